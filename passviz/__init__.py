@@ -1,0 +1,1 @@
+"""passviz: a debugger for torch.fx and ExecuTorch graph passes."""

@@ -1,0 +1,88 @@
+"""What a step did. The TUI, the text commands and the exports all show this one diff."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from passviz.trace import Match, Node, Step, Trace
+
+Mark = Literal["added", "removed", "changed", "matched"]
+
+
+class Changed(NamedTuple):
+    before: Node
+    after: Node
+    fields: tuple[str, ...]
+
+
+class Counts(NamedTuple):
+    added: int = 0
+    removed: int = 0
+    changed: int = 0
+
+
+@dataclass(frozen=True)
+class Diff:
+    added: tuple[Node, ...]
+    removed: tuple[Node, ...]
+    changed: tuple[Changed, ...]
+    matched: tuple[int, ...]  # ids; a container's may include nodes that lived only inside it
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(len(self.added), len(self.removed), len(self.changed))
+
+    @cached_property
+    def marks(self) -> Mapping[int, Mark]:
+        """One mark a node. What happened to it outranks that it matched."""
+        marks: dict[int, Mark] = dict.fromkeys(self.matched, "matched")
+        marks.update((change.after.id, "changed") for change in self.changed)
+        marks.update((node.id, "removed") for node in self.removed)
+        marks.update((node.id, "added") for node in self.added)
+        return marks
+
+
+def diff(trace: Trace, step: Step, graph: int | None = None) -> Diff:
+    """The step's net effect on its own graph, or on another. Costs the size of the change."""
+    added, removed, changed = [], [], []
+    for edit in trace.edits(step, graph).values():
+        if edit.before and edit.after:
+            if fields := edit.fields:
+                changed.append(Changed(edit.before, edit.after, fields))
+        elif edit.after:
+            added.append(edit.after)
+        elif edit.before:
+            removed.append(edit.before)
+    chosen = step.graph if graph is None else graph
+    matched = dict.fromkeys(n for m in matches(trace, step) if m.graph == chosen for n in m.nodes)
+    return Diff(tuple(added), tuple(removed), tuple(changed), tuple(matched))
+
+
+def total_counts(trace: Trace, step: Step) -> Counts:
+    """Summed over every graph that the step touched."""
+    each = [diff(trace, step, graph).counts for graph in trace.touched_graphs(step)]
+    return Counts(*map(sum, zip(*each, strict=True)))
+
+
+def changed_graphs(trace: Trace, step: Step) -> list[int]:
+    return [
+        graph
+        for graph in trace.touched_graphs(step)
+        if any(edit.is_real for edit in trace.edits(step, graph).values())
+    ]
+
+
+def rewrites(trace: Trace, step: Step) -> list[Step]:
+    """The rewrites of a pass or of a part of one. A stage has none of its own."""
+    if trace.pass_of(step) is None:
+        return []
+    return [s for s in (step, *trace.descendants(step)) if s.kind == "rewrite"]
+
+
+def matches(trace: Trace, step: Step) -> list[Match]:
+    """Each rewrite's match, then those that a matcher found and the pass left alone."""
+    applied = [rewrite.match for rewrite in rewrites(trace, step) if rewrite.match]
+    return applied + [match for match in step.matches if not match.applied]

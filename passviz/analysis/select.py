@@ -1,0 +1,89 @@
+"""Turns what a user types into a step, a graph or a node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from passviz.errors import InputError, did_you_mean
+from passviz.trace import Node, Step, Trace
+
+
+def find_step(trace: Trace, text: str) -> Step:
+    """An id, a name (its first run that changed the graph, else its first), Name#K, or a key."""
+    text = text.strip()
+    if text.isdecimal():
+        if len(text) > 9 or not 0 < int(text) <= len(trace.steps):
+            raise InputError(f"There is no step {text}: ids run from 1 to {len(trace.steps)}.")
+        return trace.step(int(text))
+    name, _, number = text.rpartition("#")
+    runs = [step for step in trace.steps if step.kind == "pass" and step.name == name]
+    for step in runs:
+        if str(step.run) == number:
+            return step
+    named = [step for step in trace.steps if step.name == text]
+    named = [step for step in named if step.kind == "pass"] or named
+    if named:
+        return next((s for s in named if s.status in ("changed", "failed")), named[0])
+    for step in trace.steps:
+        if step.key == text:
+            return step
+    if runs:
+        raise InputError(f"There is no {text}: {name} has runs #1 to #{len(runs)}.")
+    known = {s.key if "/" in text else s.name for s in trace.steps if s.kind != "rewrite"}
+    raise InputError(
+        f"There is no step {text!r}.{did_you_mean(text, sorted(known))} "
+        "`passviz steps --all` lists them."
+    )
+
+
+def find_graph(trace: Trace, text: str) -> int:
+    """An id or a name."""
+    for info in trace.graphs.values():
+        if text in (str(info.id), info.name):
+            return info.id
+    listing = ", ".join(f"{info.id} ({info.name})" for info in list(trace.graphs.values())[:12])
+    hint = did_you_mean(text, (info.name for info in trace.graphs.values()))
+    raise InputError(f"There is no graph {text!r}.{hint} The graphs include: {listing}.")
+
+
+def find_node(trace: Trace, text: str, step: Step | None = None, before: bool = False) -> Node:
+    """An id, or a name as it stands at `step`; without a step, where that name last appears."""
+    names = set()
+    for node in _nodes_at(trace, step, before) if step else _nodes_from_last_to_first(trace):
+        if text in (node.name, str(node.id)):
+            return node
+        names.add(node.name)
+    where = f" at {step.key}" if step else ""
+    raise InputError(f"There is no node {text!r}{where}.{did_you_mean(text, sorted(names))}")
+
+
+def first_stop(trace: Trace) -> Step | None:
+    """Where a viewer opens: at the failure that ended the run, else at the first changing pass."""
+    if trace.outcome is None or trace.outcome.status != "done":
+        if failed := [s for s in trace.steps if s.status == "failed"]:
+            return failed[-1]
+    changed = [step for step in trace.steps if step.status == "changed"]
+    candidates = [step for step in changed if step.kind == "pass"] or changed or trace.steps
+    return candidates[0] if candidates else None
+
+
+def _nodes_at(trace: Trace, step: Step, before: bool) -> Iterator[Node]:
+    sides = (trace.before, trace.after) if before else (trace.after, trace.before)
+    branches = [g.id for g in trace.graphs.values() if g.kind == "branch"]
+    for graph in (step.graph, *branches):
+        for side in sides:
+            yield from side(step, graph)
+
+
+def _nodes_from_last_to_first(trace: Trace) -> Iterator[Node]:
+    # A version was last seen where a later delta replaced it; the final ones outlast them all.
+    for graph, info in trace.graphs.items():
+        if info.kind != "partition":
+            yield from trace.final(graph)
+    for graph, info in reversed(list(trace.graphs.items())):
+        if info.kind == "partition":
+            yield from trace.final(graph)
+    for position in reversed(range(len(trace.delta_graphs))):
+        history = trace.histories[trace.delta_graphs[position]]
+        edits = history.edits[history.version(position)]
+        yield from (edit.before for edit in edits.values() if edit.before)

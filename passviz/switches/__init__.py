@@ -1,0 +1,1 @@
+"""Switch files and their precedence. Imports nothing else of passviz."""

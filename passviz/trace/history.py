@@ -1,0 +1,82 @@
+"""Every state of one graph, rebuilt on demand from its deltas."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from threading import Lock
+
+from passviz.trace.change import Edit, net_edits
+from passviz.trace.graph import FRONT, Delta, Graph
+from passviz.trace.records import MAX_NODES
+
+_STATES_KEPT = 8
+
+
+class History:
+    """Only ever appended to, so a trace can share it with the reader that is still filling it."""
+
+    def __init__(self, first: Graph, born: int) -> None:
+        self.first = first
+        self.born = born  # how many steps had begun when the graph was first seen
+        self.positions: list[int] = []  # of each delta, in the whole trace's sequence
+        self.deltas: list[Delta] = []
+        self.edits: list[dict[int, Edit]] = []
+        self._sizes = [len(first)]
+        self._latest = dict(first.nodes)
+        self._states: dict[int, Graph] = {}
+        self._lock = Lock()
+
+    def append(self, position: int, delta: Delta) -> None:
+        """Raises KeyError or ValueError if the delta does not fit the graph."""
+        latest = self._latest
+        edits = {node_id: Edit(latest.pop(node_id), None) for node_id in delta.removed}
+        unplaced = set()
+        for node in delta.put:
+            before = latest.get(node.id)
+            if before is None:
+                unplaced.add(node.id)
+            edits[node.id] = Edit(edits[node.id].before if node.id in edits else before, node)
+            latest[node.id] = node
+        for node_id, anchor in delta.placed:
+            anchored = anchor == FRONT or (anchor in latest and anchor not in unplaced)
+            if node_id not in latest or node_id == anchor or not anchored:
+                raise ValueError(f"node {node_id} has no place")
+            unplaced.discard(node_id)
+        if unplaced or FRONT in latest:
+            raise ValueError("a new node has no place")
+        if len(latest) > MAX_NODES:
+            raise ValueError(f"a graph has over {MAX_NODES:,} nodes, which is the limit")
+        for node_id in delta.moved:
+            before = edits[node_id].before if node_id in edits else latest[node_id]
+            edits[node_id] = Edit(before, latest[node_id], moved=True)
+        self.deltas.append(delta)
+        self.edits.append(edits)
+        self._sizes.append(len(latest))
+        self.positions.append(position)
+
+    def version(self, position: int) -> int:
+        """How many of this graph's deltas come before a position in the trace."""
+        return bisect_left(self.positions, position)
+
+    def size(self, position: int) -> int:
+        return self._sizes[self.version(position)]
+
+    def net(self, span: tuple[int, int]) -> dict[int, Edit]:
+        batches = self.edits[self.version(span[0]) : self.version(span[1])]
+        return batches[0] if len(batches) == 1 else net_edits(batches)
+
+    def state(self, position: int) -> Graph:
+        version = self.version(position)
+        with self._lock:
+            graph = self._states.pop(version, None)
+            if graph is None:
+                graph = self._rebuild(version)
+            self._states[version] = graph
+            if len(self._states) > _STATES_KEPT:
+                del self._states[next(iter(self._states))]
+        return graph
+
+    def _rebuild(self, version: int) -> Graph:
+        start = max((known for known in self._states if known < version), default=0)
+        base = self._states.get(start, self.first)
+        return base.applying(self.deltas[start:version]) if version else self.first

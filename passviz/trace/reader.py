@@ -1,0 +1,207 @@
+"""Reads a trace, whole or as it grows. Reading runs no code and opens no other file."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from passviz.errors import InputError
+from passviz.trace import records
+from passviz.trace.finding import Finding
+from passviz.trace.graph import FRONT, Delta, Graph
+from passviz.trace.history import History
+from passviz.trace.node import Node
+from passviz.trace.outline import Outline
+from passviz.trace.recipe import Outcome, Recipe
+from passviz.trace.step import Source, Step
+from passviz.trace.trace import Trace
+
+_CHUNK_BYTES = 1 << 22
+_DAMAGE = (msgspec.MsgspecError, ValueError, LookupError, TypeError, StopIteration, RecursionError)
+
+
+def load(path: str | os.PathLike[str]) -> Trace:
+    """Open a trace. One that was cut short opens up to its last whole step, with no outcome."""
+    reader = TraceReader(str(path))
+    try:
+        if Path(path).stat().st_size > records.MAX_FILE_BYTES:
+            raise InputError(f"{path} is over {records.MAX_FILE_BYTES >> 20} MiB, a trace's limit.")
+        with open(path, "rb") as file:
+            if not starts_like_a_trace(file.peek()):
+                raise InputError(f"{path} is not a passviz trace. `passviz record` makes one.")
+            while chunk := file.read(_CHUNK_BYTES):
+                reader.feed(chunk)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    reader.finish()
+    trace = reader.trace()
+    if trace is None:
+        raise InputError(f"{path} is cut short inside its first line. Record it again.")
+    return trace
+
+
+def starts_like_a_trace(start: bytes) -> bool:
+    return start.removeprefix(codecs.BOM_UTF8).startswith(records.MAGIC)
+
+
+class TraceReader:
+    """Feed it bytes as they come; `trace()` gives a frozen view of the whole lines so far."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._decoder = msgspec.json.Decoder(records.AnyRecord)
+        self._unended = bytearray()
+        self._line_number = 0
+        self._recipe: Recipe | None = None
+        self._pool = records.Pool()
+        self._operand_counts: list[int] = []
+        self._outline = Outline(self._changes_in)
+        self._histories: dict[int, History] = {}
+        self._delta_graphs: list[int] = []
+        self._sources: dict[str, Source] = {}
+        self._findings: list[Finding] = []
+        self._notes: list[str] = []
+        self._outcome: Outcome | None = None
+
+    def feed(self, data: bytes) -> None:
+        whole, newline, rest = data.rpartition(b"\n")
+        if newline:
+            lines = (bytes(self._unended) + whole).split(b"\n")
+            self._unended.clear()
+            for line in lines:
+                self._read_line(line)
+        self._unended += rest
+
+    def finish(self) -> None:
+        """Take a last line that is whole but lacks its newline."""
+        try:
+            msgspec.json.decode(self._unended, type=msgspec.Raw)
+        except _DAMAGE:
+            return
+        self.feed(b"\n")
+
+    def trace(self) -> Trace | None:
+        """None until the header has arrived."""
+        if self._recipe is None:
+            return None
+        return Trace(
+            self._recipe,
+            self._outline.steps(len(self._delta_graphs)),
+            dict(self._histories),
+            list(self._delta_graphs),
+            dict(self._sources),
+            tuple(self._findings),
+            tuple(self._notes),
+            self._outcome,
+        )
+
+    def _read_line(self, line: bytes) -> None:
+        self._line_number += 1
+        try:
+            if self._recipe is None:
+                self._read_header(line.removeprefix(codecs.BOM_UTF8))
+            elif line.strip():
+                self._take(self._decoder.decode(line))
+        except _DAMAGE as error:
+            cause = f"it names {error}, which is unknown" if type(error) is KeyError else error
+            raise InputError(
+                f"{self._name} is damaged at line {self._line_number}: {cause}. Record it again."
+            ) from error
+
+    def _read_header(self, line: bytes) -> None:
+        version = msgspec.json.decode(line, type=records.Version).passviz
+        if version > records.FORMAT_VERSION:
+            raise InputError(
+                f"{self._name} has trace format {version}, and this passviz reads up to "
+                f"{records.FORMAT_VERSION}. Upgrade passviz to open it."
+            )
+        self._recipe = msgspec.json.decode(line, type=records.Header).recipe
+
+    def _take(self, record: records.AnyRecord) -> None:
+        match record:
+            case records.Close():
+                self._check(record.step)
+                if isinstance(record, records.Leaf):
+                    self._outline.open(record.step, len(self._delta_graphs))
+                self._apply(record)
+                self._outline.close(record.step, len(self._delta_graphs))
+            case records.Open():
+                self._check(record.step)
+                self._outline.open(record.step, len(self._delta_graphs))
+            case records.Relabel():
+                self._apply(record)
+            case records.NewGraph():
+                self._add_graph(record)
+            case records.NewSource():
+                self._sources[record.source.label] = record.source
+            case records.NewFinding():
+                step = record.finding.step
+                if step is not None and not 0 < step <= len(self._outline):
+                    raise ValueError("a finding names a step that does not exist")
+                self._findings.append(record.finding)
+            case records.Note():
+                self._notes.append(record.text)
+            case records.End():
+                self._outcome = record.outcome
+
+    def _check(self, step: Step) -> None:
+        if step.graph is not None and step.graph not in self._histories:
+            raise ValueError(f"a step names graph {step.graph}, which does not exist")
+
+    def _add_graph(self, record: records.NewGraph) -> None:
+        info = record.info
+        if info.id in self._histories or (info.parent and info.parent not in self._histories):
+            raise ValueError(f"graph {info.id} is declared twice, or before its parent")
+        if len(record.nodes) > records.MAX_NODES:
+            raise ValueError(f"a graph has over {records.MAX_NODES:,} nodes, which is the limit")
+        self._extend_pool(record.pool)
+        nodes = {node.id: node for node in self._nodes(record.nodes)}
+        if FRONT in nodes:
+            raise ValueError(f"a node has the id {FRONT}")
+        self._histories[info.id] = History(Graph(info, nodes), born=len(self._outline))
+
+    def _apply(self, record: records.Close | records.Relabel) -> None:
+        self._extend_pool(record.pool)
+        for d in record.deltas:
+            delta = Delta(d.graph, self._nodes(d.put), d.removed, d.placed, d.moved)
+            self._histories[d.graph].append(len(self._delta_graphs), delta)
+            self._delta_graphs.append(d.graph)
+
+    def _extend_pool(self, more: records.Pool | None) -> None:
+        if more is None:
+            return
+        for name in records.Pool.__struct_fields__:
+            getattr(self._pool, name).extend(getattr(more, name))
+        self._operand_counts += [call.operand_count() for call in more.calls]
+
+    def _nodes(self, rows: Iterable[records.Row]) -> tuple[Node, ...]:
+        pool, operand_counts = self._pool, self._operand_counts
+        nodes = []
+        for row in rows:
+            if len(row.inputs) != operand_counts[row.call]:
+                raise ValueError(f"the inputs of node {row.id} do not fit its arguments")
+            nodes.append(
+                Node(
+                    row.id,
+                    row.name,
+                    pool.calls[row.call],
+                    row.inputs,
+                    pool.values[row.val],
+                    pool.metas[row.meta],
+                    pool.origins[row.origin],
+                    pool.bindings[row.binding],
+                    row.parents,
+                )
+            )
+        return tuple(nodes)
+
+    def _changes_in(self, span: tuple[int, int]) -> bool:
+        return any(
+            edit.is_real
+            for graph in set(self._delta_graphs[span[0] : span[1]])
+            for edit in self._histories[graph].net(span).values()
+        )

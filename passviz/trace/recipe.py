@@ -1,0 +1,42 @@
+"""How a trace was made, and how its lowering ended."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Recipe(Struct, frozen=True, omit_defaults=True):
+    """All that is needed to record again. At most one of model, sample and script is set."""
+
+    model: str | None = None  # an absolute path
+    model_sha256: str | None = None
+    sample: str | None = None
+    script: tuple[str, ...] = ()  # what followed `passviz run`
+    backend: str = "xnnpack"
+    quantize: bool = False
+    passes: tuple[str, ...] = ()  # --pass values, their files absolute
+    dialect: Literal["edge", "aten"] = "edge"
+    imports: tuple[str, ...] = ()
+    directory: str | None = None  # where modules named by --pass and --import are looked for
+    switch_file: str | None = None
+    file_switches: dict[str, bool] = {}  # noqa: RUF012 (msgspec copies it)
+    option_switches: dict[str, bool] = {}  # noqa: RUF012
+    versions: dict[str, str] = {}  # noqa: RUF012
+
+    @property
+    def title(self) -> str:
+        if self.model:
+            return self.model.replace("\\", "/").rpartition("/")[2]
+        return f"demo {self.sample}" if self.sample else " ".join(self.script) or "recording"
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True):
+    """The last line of a whole trace."""
+
+    status: Literal["done", "failed", "stopped"]
+    seconds: float = 0.0
+    message: str = ""
+    program_size: int | None = None  # bytes of the .pte
+    program_sha256: str | None = None

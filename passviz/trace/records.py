@@ -1,0 +1,113 @@
+"""The lines of a trace file. docs/trace-format.md describes them for other readers."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from passviz.trace.finding import Finding
+from passviz.trace.graph import GraphInfo
+from passviz.trace.node import Binding, Call, Origin, Value
+from passviz.trace.recipe import Outcome, Recipe
+from passviz.trace.step import Source, Step
+
+FORMAT_VERSION = 1
+MAGIC = b'{"passviz":'
+
+MAX_FILE_BYTES = 1 << 30
+MAX_STEPS = 2_000_000
+MAX_DEPTH = 100
+MAX_NODES = 1_000_000  # in one graph
+
+
+class Version(Struct):
+    passviz: int
+
+
+class Header(Version):
+    recipe: Recipe
+
+
+class Pool(Struct, omit_defaults=True):
+    """Parts that many nodes share. Each list continues that of the lines before."""
+
+    calls: list[Call] = []  # noqa: RUF012 (msgspec copies it)
+    values: list[Value | None] = []  # noqa: RUF012
+    metas: list[tuple[tuple[str, str], ...]] = []  # noqa: RUF012
+    origins: list[Origin] = []  # noqa: RUF012
+    bindings: list[Binding | None] = []  # noqa: RUF012
+
+
+class Row(Struct, array_like=True, omit_defaults=True, gc=False):
+    """A node, with its shared parts as indexes into the pool."""
+
+    id: int
+    name: str
+    call: int
+    inputs: tuple[int, ...]
+    val: int
+    meta: int
+    origin: int
+    binding: int
+    parents: tuple[int, ...] = ()
+
+
+class StoredDelta(Struct, omit_defaults=True):
+    graph: int
+    put: tuple[Row, ...] = ()
+    removed: tuple[int, ...] = ()
+    placed: tuple[tuple[int, int], ...] = ()
+    moved: tuple[int, ...] = ()
+
+
+class Record(Struct, tag_field="t", omit_defaults=True):
+    pass
+
+
+class NewGraph(Record, tag="graph"):
+    """A graph as first seen. This is no change."""
+
+    info: GraphInfo
+    nodes: tuple[Row, ...]
+    pool: Pool | None = None
+
+
+class Open(Record, tag="open"):
+    step: Step
+
+
+class Close(Record, tag="close"):
+    """Ends the innermost open step, and restates it with what is now known."""
+
+    step: Step
+    deltas: tuple[StoredDelta, ...] = ()
+    pool: Pool | None = None
+
+
+class Leaf(Close, tag="leaf"):
+    """A step that opens and closes in one line."""
+
+
+class Relabel(Record, tag="relabel"):
+    """New names and bookkeeping, which are no change and so belong to no step."""
+
+    deltas: tuple[StoredDelta, ...]
+    pool: Pool | None = None
+
+
+class NewSource(Record, tag="source"):
+    source: Source
+
+
+class NewFinding(Record, tag="finding"):
+    finding: Finding
+
+
+class Note(Record, tag="note"):
+    text: str
+
+
+class End(Record, tag="end"):
+    outcome: Outcome
+
+
+AnyRecord = NewGraph | Open | Close | Leaf | Relabel | NewSource | NewFinding | Note | End

@@ -1,0 +1,82 @@
+"""One step of a lowering: a stage, a pass, a loop turn or a single edit."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from passviz.trace.node import Data
+
+Kind = Literal["stage", "graph", "round", "pass", "iteration", "rewrite", "between"]
+Status = Literal["changed", "unchanged", "skipped", "failed"]
+Rule = Literal["option", "file", "all", "default", "required"]
+LoopEnd = Literal["converged", "limit", "stopped"]
+
+
+class Error(Data, frozen=True):
+    type: str
+    message: str
+    at: str | None = None  # "file.py:57"
+    node: int | None = None  # the node in hand
+    traceback: str = ""
+
+
+class Match(Data, frozen=True):
+    """What a rewrite looked at. `pattern` is empty where no matcher ran."""
+
+    nodes: tuple[int, ...]
+    inputs: tuple[int, ...] = ()
+    outputs: tuple[int, ...] = ()
+    pattern: str = ""
+    graph: int = 0
+    applied: bool = True
+
+
+class Source(Data, frozen=True):
+    """A pass's file. Locations name it by `label`, which is unique within a trace."""
+
+    label: str
+    path: str
+    text: str
+
+
+class Step(Data, frozen=True):
+    kind: Kind
+    name: str
+    graph: int | None = None  # the outermost graph that it works on
+
+    # Derived by the reader from the step's place in the file.
+    id: int = 0
+    parent: int | None = None
+    key: str = ""
+    status: Status = "unchanged"
+    span: tuple[int, int] = (0, 0)  # its range in the trace's sequence of deltas
+    run: int = 0  # for a pass, the K of Name#K
+    discarded: bool = False  # the flow threw its result away
+    finished: bool = True  # False while it runs, or where the trace ends inside it
+
+    seconds: float | None = None
+    at: str | None = None  # a pass's definition, a loop's head or an edit's line
+    error: Error | None = None
+    notes: tuple[str, ...] = ()  # what the recorder could not see, and warnings
+
+    # Passes.
+    claimed_modified: bool | None = None
+    skip_reason: str | None = None
+    rule: Rule = "default"
+    required: bool = False
+    switchable: bool = True
+    matches: tuple[Match, ...] = ()  # all that its matchers found, applied or not
+
+    # Rewrites and iterations.
+    match: Match | None = None
+    hand: int | None = None  # the node in hand
+    tick: int = 0  # how many loop turns and retraced nodes into its pass it began
+    loop_end: LoopEnd | None = None  # on the last turn of a loop, where known
+
+    reverts: int | None = None  # on a between step: the pass whose result the flow dropped
+
+
+def split_location(at: str) -> tuple[str, int]:
+    """ "file.py:57" as ("file.py", 57). The line is 0 where there is none."""
+    label, _, line = at.rpartition(":")
+    return (label, int(line)) if line.isdecimal() and len(line) < 10 else (at, 0)

@@ -1,0 +1,1 @@
+"""One TOML file a theme. Each colours the TUI, the pictures and the HTML alike."""

@@ -102,7 +102,8 @@ def change_lines(change: Changed, name_of: Callable[[int], str]) -> list[str]:
     if "dialect" in fields:
         pairs.append(("dialect", before.call.dialect or "aten", after.call.dialect or "aten"))
     if {"inputs", "args", "kwargs"} & set(fields):
-        pairs.append(("args", *(f"({arguments_text(n, name_of)})" for n in (before, after))))
+        old_args, new_args = (f"({arguments_text(node, name_of)})" for node in (before, after))
+        pairs.append(("args", old_args, new_args))
     if {"dtype", "shape", "outputs", "val"} & set(fields):
         pairs.append(("val", value_text(before.val), value_text(after.val)))
     if "strides" in fields:

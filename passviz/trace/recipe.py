@@ -21,9 +21,9 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     imports: tuple[str, ...] = ()
     directory: str | None = None  # where modules named by --pass and --import are looked for
     switch_file: str | None = None
-    file_switches: dict[str, bool] = {}  # noqa: RUF012 (msgspec copies it)
-    option_switches: dict[str, bool] = {}  # noqa: RUF012
-    versions: dict[str, str] = {}  # noqa: RUF012
+    file_switches: dict[str, bool] = {}
+    option_switches: dict[str, bool] = {}
+    versions: dict[str, str] = {}
 
     @property
     def title(self) -> str:

@@ -30,11 +30,11 @@ class Header(Version):
 class Pool(Struct, omit_defaults=True):
     """Parts that many nodes share. Each list continues that of the lines before."""
 
-    calls: list[Call] = []  # noqa: RUF012 (msgspec copies it)
-    values: list[Value | None] = []  # noqa: RUF012
-    metas: list[tuple[tuple[str, str], ...]] = []  # noqa: RUF012
-    origins: list[Origin] = []  # noqa: RUF012
-    bindings: list[Binding | None] = []  # noqa: RUF012
+    calls: list[Call] = []
+    values: list[Value | None] = []
+    metas: list[tuple[tuple[str, str], ...]] = []
+    origins: list[Origin] = []
+    bindings: list[Binding | None] = []
 
 
 class Row(Struct, array_like=True, omit_defaults=True, gc=False):

@@ -1,0 +1,59 @@
+"""How probes see a lowering's live graphs while the recorder follows it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import fx
+
+from passviz.trace import GraphInfo
+
+
+@dataclass(frozen=True)
+class LiveGraph:
+    """A method or a partition as it stands. It is the flow's own: read it, never edit it."""
+
+    info: GraphInfo
+    module: fx.GraphModule
+    program: Any  # the ExportedProgram that it last belonged to, or None; its graph may be older
+    weights: Mapping[fx.Node, torch.Tensor]  # what each weight placeholder holds at this moment
+    id_of: Callable[[fx.Node], int | None]  # a node's identity in the trace, in branches too
+
+
+@dataclass(frozen=True)
+class LiveStep:
+    """An outermost pass, or a change between passes."""
+
+    id: int
+    kind: str  # "pass" or "between"
+    name: str
+    run: int  # for a pass, the K of Name#K
+    stage: str  # the innermost stage around it, or ""
+    subject: Any  # the pass object or function; None between passes
+
+
+class Observer:
+    """Override what you need. The recorder ignores whatever these methods do with other graphs,
+    and calls them outside torch's dispatch modes."""
+
+    def graph_appears(self, graph: LiveGraph) -> None:
+        """A method or a partition is seen for the first time."""
+
+    def pass_begins(self, step: LiveStep, graph: LiveGraph) -> None:
+        """An outermost pass is about to run. Skipped passes are not announced."""
+
+    def step_ends(
+        self, step: LiveStep, graph: LiveGraph, changed: bool, error: BaseException | None
+    ) -> None:
+        """The step is in the trace, so findings may name it."""
+
+    def turn(self, step: LiveStep, tick: int, frame: FrameType, hand: fx.Node | None) -> bool:
+        """A loop turn or a retraced node begins inside the pass; `tick` is `Step.tick`.
+
+        Return True to skip a turn of a `for` loop. Other turns cannot be skipped.
+        """
+        return False

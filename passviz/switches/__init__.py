@@ -1,1 +1,5 @@
-"""Switch files and their precedence. Imports nothing else of passviz."""
+"""Switch files and their precedence. Imports only `errors` and `files` of passviz."""
+
+from passviz.switches.rules import ALL, Decision, Switches
+
+__all__ = ["ALL", "Decision", "Switches"]

@@ -1,0 +1,92 @@
+"""Which passes run: the option, then the file's named entry, then its ALL, then on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Literal, NamedTuple
+
+from passviz.errors import nearest
+
+ALL = "ALL"
+
+
+class Decision(NamedTuple):
+    enabled: bool
+    rule: Literal["option", "file", "all", "default", "required"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Switches:
+    """Each source maps `Name`, `Name#K` or `ALL` to on or off."""
+
+    file: Mapping[str, bool] = field(default_factory=dict)
+    option: Mapping[str, bool] = field(default_factory=dict)
+    file_name: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.file or self.option)
+
+    def decide(self, name: str, run: int, required: bool) -> Decision:
+        """For the `run`th run of a pass in the whole lowering, counted from 1."""
+        spared: Decision | None = None
+        sources: tuple[tuple[Literal["option", "file"], Mapping[str, bool], str], ...] = (
+            ("option", self.option, "--switch"),
+            ("file", self.file, self._file_label),
+        )
+        for rule, entries, where in sources:
+            for key in (f"{name}#{run}", name):
+                # A required pass that ALL has spared can still be turned off by its name.
+                if key in entries and not (spared and entries[key]):
+                    enabled = entries[key]
+                    return Decision(enabled, rule, f"{entry_text(key, enabled)} in {where}")
+            if ALL in entries and spared is None:
+                reason = f"{entry_text(ALL, entries[ALL])} in {where}"
+                if entries[ALL] or not required:
+                    return Decision(entries[ALL], "all", reason)
+                spared = Decision(True, "required", f"required, so left on by {reason}")
+        return spared or Decision(True, "default", "on by default")
+
+    def describe(self) -> str:
+        """The switches in force, or an empty string where there are none."""
+        sources = ((self.option, "--switch"), (self.file, self._file_label))
+        return ", and ".join(
+            f"{option_text(entries)} in {where}" for entries, where in sources if entries
+        )
+
+    def unknown(self, runs_by_name: Mapping[str, int]) -> dict[str, list[str]]:
+        """Entries that fit no run, each with its nearest names. Give each pass's count of runs."""
+        unknown = {}
+        for key in {**self.file, **self.option}:
+            if key == ALL or key in runs_by_name:
+                continue
+            name, _, number = key.rpartition("#")
+            if name not in runs_by_name:
+                unknown[key] = nearest(name or key, [*runs_by_name, ALL])
+            elif number not in map(str, range(1, runs_by_name[name] + 1)):
+                unknown[key] = [name, f"{name}#{runs_by_name[name]}"]
+        return unknown
+
+    def merged(self) -> dict[str, bool]:
+        """The entries of one file that would decide as both sources do."""
+        if ALL in self.option:
+            kept = {} if self.option[ALL] else {k: on for k, on in self.file.items() if not on}
+        else:
+            kept = dict(self.file)
+        overruled = {key for key in kept if key.rpartition("#")[0] in self.option}
+        return {key: on for key, on in kept.items() if key not in overruled} | dict(self.option)
+
+    @property
+    def _file_label(self) -> str:
+        return PurePath(self.file_name).name if self.file_name else "the switch file"
+
+
+def entry_text(key: str, enabled: bool) -> str:
+    return f"{key}:{'on' if enabled else 'off'}"
+
+
+def option_text(entries: Mapping[str, bool]) -> str:
+    """As `--switch` takes them."""
+    return ";".join(entry_text(key, enabled) for key, enabled in entries.items())

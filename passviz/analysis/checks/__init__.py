@@ -1,0 +1,1 @@
+"""The checks that need only a trace, one file each. `analysis.findings` lists them."""

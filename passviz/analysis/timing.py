@@ -1,0 +1,60 @@
+"""Where a lowering's time went."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from passviz.trace import Trace
+
+
+@dataclass(frozen=True)
+class PassTime:
+    name: str
+    runs: int = 0
+    seconds: float = 0.0
+    idle_runs: int = 0  # those that changed nothing
+    idle_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float  # the whole lowering
+    stages: tuple[tuple[str, float], ...]
+    passes: tuple[PassTime, ...]  # the slowest first
+
+    @property
+    def pass_seconds(self) -> float:
+        return sum(row.seconds for row in self.passes)
+
+    @property
+    def idle_seconds(self) -> float:
+        return sum(row.idle_seconds for row in self.passes)
+
+
+def timing(trace: Trace) -> Timing:
+    """A pass inside a pass counts towards the outer one, so that the rows add up."""
+    rows: dict[str, PassTime] = {}
+    for step in trace.steps:
+        if step.kind != "pass" or step.status == "skipped":
+            continue
+        if any(outer.kind == "pass" for outer in trace.ancestors(step)):
+            continue
+        row = rows.get(step.name, PassTime(step.name))
+        seconds, idle = step.seconds or 0.0, step.status == "unchanged"
+        rows[step.name] = PassTime(
+            step.name,
+            row.runs + 1,
+            row.seconds + seconds,
+            row.idle_runs + idle,
+            row.idle_seconds + seconds * idle,
+        )
+    top = trace.children(None)
+    stages: dict[str, float] = {}
+    for step in top:
+        if step.kind == "stage":
+            stages[step.name] = stages.get(step.name, 0.0) + (step.seconds or 0.0)
+    return Timing(
+        sum(step.seconds or 0.0 for step in top),
+        tuple(stages.items()),
+        tuple(sorted(rows.values(), key=lambda row: -row.seconds)),
+    )

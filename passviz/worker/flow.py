@@ -1,0 +1,70 @@
+"""Runs a recipe's lowering: the very same calls whether or not a recorder is watching."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from passviz.capture.backends import load_backend
+from passviz.capture.backends.backend import is_quantized
+from passviz.errors import InputError
+from passviz.trace import Recipe
+from passviz.worker.model import load_program
+from passviz.worker.quantize import check_can_quantize, quantize
+from passviz.worker.user_passes import TransformPasses, UserPass, load_pass
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+
+    from passviz.capture.recorder import Recorder
+
+__all__ = ["load_program", "lower", "user_passes"]
+
+
+def user_passes(recipe: Recipe) -> list[UserPass]:
+    """Those with a `where` are for the recorder to run; `lower` runs the others."""
+    return [load_pass(value, recipe.directory) for value in recipe.passes]
+
+
+def check(recipe: Recipe, program: ExportedProgram) -> None:
+    """Refuse what cannot work, before anything runs."""
+    if recipe.quantize:
+        if load_backend(recipe.backend).quantizer is None:
+            raise InputError(
+                f"The {recipe.backend} backend has no quantizer. Drop --quantize, or choose a "
+                "backend that has one, such as xnnpack."
+            )
+        check_can_quantize(program)
+
+
+def lower(
+    recipe: Recipe, program: ExportedProgram, recorder: Recorder | None = None
+) -> bytes | None:
+    """The .pte, or None where the backend makes none. `program` may be edited in place."""
+
+    def stage(name: str) -> AbstractContextManager[object]:
+        return recorder.stage(name) if recorder else nullcontext()
+
+    check(recipe, program)
+    backend = load_backend(recipe.backend)
+    unplaced = [user_pass for user_pass in user_passes(recipe) if user_pass.where is None]
+    passes = TransformPasses(unplaced) if unplaced else None
+
+    if recipe.quantize and backend.quantizer:
+        with stage("quantize"):
+            program = quantize(program, backend.quantizer())
+    elif recorder and backend.needs_quantized and not is_quantized(program):
+        recorder.note(f"{recipe.backend} takes only quantized operators. Try --quantize.")
+
+    if recipe.dialect == "aten":
+        if passes:
+            with stage("transform"):
+                program, passes = passes(program).exported_program, None
+        if recipe.backend == "none":
+            return None
+
+    if is_quantized(program):
+        import_module("executorch.kernels.quantized")  # out variants, for what no delegate takes
+    lowered = backend.lower(program, passes)
+    return None if lowered is None else lowered.buffer

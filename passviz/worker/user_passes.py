@@ -1,0 +1,157 @@
+"""Turns --pass values into passes, and runs them as ExecuTorch runs `transform_passes`."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from types import ModuleType
+from typing import Any, Literal
+
+from executorch.exir.pass_base import ExportedProgramPassResult
+from executorch.exir.pass_manager import ExportedProgramPassManager
+from torch.export import ExportedProgram
+
+from passviz.errors import InputError, did_you_mean
+from passviz.worker.user_code import describe_failure, import_user_code
+
+_PLACEMENT = re.compile(r"(.+)@(before|after):([^/\\]+)")
+_NAMED = re.compile(r"(.+):\s*(\w+(?:\.\w+)*)\s*")
+_PROGRAM_NAMES = {"exported_program", "edge_program", "exp_program", "program", "ep"}
+
+
+@dataclass(frozen=True)
+class UserPass:
+    """One --pass value. Its members are classes, still to be built, and callables."""
+
+    members: tuple[Any, ...]
+    where: Literal["before", "after"] | None = None
+    anchor: str = ""
+
+    def build(self, program: ExportedProgram | None) -> list[Any]:
+        return [_built(member, program) for member in self.members]
+
+
+def load_pass(value: str, directory: str | None) -> UserPass:
+    placed = _PLACEMENT.fullmatch(value)
+    named = _NAMED.fullmatch(placed[1] if placed else value)
+    if named is None or re.search(r"\.py:\w+@|^[\w.]+:\w+@", named[1]):
+        raise InputError(
+            f"--pass {value} is not FILE.py:Name or module:Name, which @before:PASS or "
+            "@after:PASS may follow."
+        )
+    place, name = named.groups()
+    members = tuple(_members(_attribute(import_user_code(place, directory), name), name))
+    if placed is None:
+        return UserPass(members)
+    return UserPass(members, "before" if placed[2] == "before" else "after", placed[3].strip())
+
+
+class TransformPasses(ExportedProgramPassManager):
+    """Stands where a list of `transform_passes` would, and builds each pass once the program
+    that its constructor may ask for exists."""
+
+    def __init__(self, passes: Sequence[UserPass]) -> None:
+        super().__init__()
+        self._members = [member for user_pass in passes for member in user_pass.members]
+
+    def __call__(self, exported_program: ExportedProgram, override_verifiers: Any = None) -> Any:
+        program, modified = exported_program, False
+        for batch in self._batches():
+            built = [_built(member, program) for member in batch]
+            own = isinstance(built[0], ExportedProgramPassManager)
+            manager = built[0] if own else ExportedProgramPassManager(built)
+            result = manager(program, override_verifiers)
+            if result.modified:
+                program, modified = result.exported_program, True
+        return ExportedProgramPassResult(program, modified)
+
+    def _batches(self) -> list[list[Any]]:
+        """As few as can be: a manager verifies the graph, which one pass may leave to the next."""
+        batches: list[list[Any]] = []
+        for member in self._members:
+            joins = batches and not (
+                _manages_programs(member)
+                or _manages_programs(batches[-1][0])
+                or _program_parameter(member)
+            )
+            if joins:
+                batches[-1].append(member)
+            else:
+                batches.append([member])
+        return batches
+
+
+def _attribute(module: ModuleType, name: str) -> Any:
+    try:
+        return reduce(getattr, name.split("."), module)
+    except AttributeError as error:
+        own = [
+            key
+            for key, value in vars(module).items()
+            if callable(value) and getattr(value, "__module__", None) == module.__name__
+        ]
+        hint = did_you_mean(name, own) or (f" It defines {', '.join(own[:8])}." if own else "")
+        place = getattr(module, "__file__", None) or module.__name__
+        raise InputError(f"{place} has no {name}.{hint}") from error
+
+
+def _members(found: Any, name: str) -> Iterator[Any]:
+    if isinstance(found, list | tuple):
+        for index, member in enumerate(found):
+            yield from _members(member, f"{name}[{index}]")
+        return
+    if inspect.isclass(found):
+        _check_class(found)
+    elif not callable(found):
+        raise InputError(
+            f"{name} is a {type(found).__name__}, not a pass. Name a pass class or instance, "
+            "a function of a graph module, or a list or manager of these."
+        )
+    yield found
+
+
+def _check_class(kind: type) -> None:
+    if not any("__call__" in vars(base) for base in kind.__mro__):
+        raise InputError(f"{kind.__name__} is not a pass: its instances cannot be called.")
+    given = _program_parameter(kind)
+    lacking = [p.name for p in _parameters(kind) if p.default is p.empty and p != given]
+    if lacking:
+        raise InputError(
+            f"{kind.__name__} needs {', '.join(lacking)} to be built. Build it in a file, as "
+            f"`my_pass = {kind.__name__}(...)`, and give --pass FILE.py:my_pass."
+        )
+
+
+def _built(member: Any, program: ExportedProgram | None) -> Any:
+    if not inspect.isclass(member):
+        return member
+    parameter = _program_parameter(member)
+    try:
+        if parameter is None:
+            return member()
+        if parameter.kind is parameter.POSITIONAL_ONLY:
+            return member(program)
+        return member(**{parameter.name: program})
+    except Exception as error:
+        raise InputError(f"Building {member.__name__} failed{describe_failure(error)}") from error
+
+
+def _manages_programs(member: Any) -> bool:
+    kind = member if inspect.isclass(member) else type(member)
+    return issubclass(kind, ExportedProgramPassManager)
+
+
+def _program_parameter(member: Any) -> inspect.Parameter | None:
+    """Where a class's constructor asks for the exported program, by type or by name."""
+    for parameter in _parameters(member) if inspect.isclass(member) else ():
+        if "ExportedProgram" in str(parameter.annotation) or parameter.name in _PROGRAM_NAMES:
+            return parameter
+    return None
+
+
+def _parameters(kind: type) -> list[inspect.Parameter]:
+    parameters = inspect.signature(kind).parameters.values()
+    return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]

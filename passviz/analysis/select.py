@@ -57,11 +57,17 @@ def find_node(trace: Trace, text: str, step: Step | None = None, before: bool = 
     raise InputError(f"There is no node {text!r}{where}.{did_you_mean(text, sorted(names))}")
 
 
+def failure(trace: Trace) -> Step | None:
+    """The innermost step of the failure that ended the run. A flow may survive other failures."""
+    if trace.outcome and trace.outcome.status == "done":
+        return None
+    return next((step for step in reversed(trace.steps) if step.status == "failed"), None)
+
+
 def first_stop(trace: Trace) -> Step | None:
     """Where a viewer opens: at the failure that ended the run, else at the first changing pass."""
-    if trace.outcome is None or trace.outcome.status != "done":
-        if failed := [s for s in trace.steps if s.status == "failed"]:
-            return failed[-1]
+    if failed := failure(trace):
+        return failed
     changed = [step for step in trace.steps if step.status == "changed"]
     candidates = [step for step in changed if step.kind == "pass"] or changed or trace.steps
     return candidates[0] if candidates else None

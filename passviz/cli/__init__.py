@@ -1,1 +1,130 @@
-"""The command line: one file a command."""
+"""The command line: one file a command, each with a click command named `command`.
+
+A command's file is imported only when it runs, so that `passviz --help` is instant.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from passviz.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+COMMANDS = {
+    "view": "Step through a lowering in the terminal (the default).",
+    "demo": "Step through a bundled sample.",
+    "record": "Record a model's lowering to a trace, with no UI.",
+    "steps": "Print the tree of steps.",
+    "show": "Print the graph after a step.",
+    "diff": "Print what a step changed.",
+    "switches": "List each pass as on or off, or write a switch file.",
+    "compare": "Find where two runs part, and how they end.",
+    "blame": "Trace a node back to the model's source line.",
+}
+
+_EXAMPLES = """\b
+Examples:
+  passviz demo                          take a first look
+  passviz model.pt2                     step through the XNNPACK lowering
+  passviz model.pt2 --pass my.py:MyPass --watch
+  passviz model.pt2 --switch FuseBatchNormPass:off
+  passviz record model.pt2 --backend ethos-u55 --quantize -o u55.passviz
+  passviz diff u55.passviz --step BroadcastArgsPass
+
+\b
+Shell completion (bash here; also zsh_source and fish_source):
+  eval "$(_PASSVIZ_COMPLETE=bash_source passviz)"
+"""
+_OWN_OPTIONS = ("-h", "--help", "--version")
+_BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0] not in COMMANDS and args[0] not in _OWN_OPTIONS:
+            if args[0].isalpha() and not os.path.exists(args[0]) and not ctx.resilient_parsing:
+                ctx.fail(_unknown_command(args[0]))
+            args = ["view", *args]
+        return super().parse_args(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        from click.shell_completion import CompletionItem
+
+        if incomplete.startswith("-"):
+            view = import_module(f"{__name__}.view").command
+            return view.shell_complete(click.Context(view, ctx), incomplete)
+        names = [name for name in COMMANDS if name.startswith(incomplete)]
+        files = CompletionItem(incomplete, type="file")
+        return [files, *(CompletionItem(name, help=COMMANDS[name]) for name in names)]
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            from passviz.cli.output import complain
+
+            complain(str(error))
+            ctx.exit(_BAD_INPUT)
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
+        except BrokenPipeError:
+            # Python flushes stdout once more as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(_BROKEN_PIPE)
+
+
+def _unknown_command(word: str) -> str:
+    return f"There is no command or file {word!r}.{did_you_mean(word, COMMANDS)}"
+
+
+def _print_versions(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted and not ctx.resilient_parsing:
+        from importlib.metadata import distributions
+
+        for package in ("passviz", "torch", "executorch"):
+            found = next(iter(distributions(name=package)), None)
+            click.echo(f"{package} {found.version if found else 'is not installed'}")
+        ctx.exit()
+
+
+@click.group(
+    "passviz",
+    cls=_Commands,
+    epilog=_EXAMPLES,
+    subcommand_metavar="SOURCE | COMMAND [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_versions,
+    help="Show the versions of passviz, torch and executorch.",
+)
+def main() -> None:
+    """A debugger for torch.fx and ExecuTorch graph passes.
+
+    SOURCE is a .pt2 model, whose real lowering gets recorded, or a trace of one.
+    `passviz view --help` lists its options.
+    """

@@ -1,7 +1,114 @@
 """Tells what a SOURCE file is, without torch."""
 
+from __future__ import annotations
+
+import hashlib
+import re
+import zipfile
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
+
+from passviz.errors import InputError, did_you_mean
 from passviz.trace import Recipe
+from passviz.trace.reader import starts_like_a_trace
+
+_HEAD_BYTES = 256
+_EXPORT = "torch.export.save(torch.export.export(model, example_inputs), 'model.pt2')"
+_EXPORT_ORIGINAL = f"Export the PyTorch model that it came from: {_EXPORT}."
+_CHECKPOINT = f"a torch.save checkpoint, which holds no graph. Load it, then export it: {_EXPORT}."
+_TRUNCATED = "cut short or damaged: its zip directory is unreadable. Copy or export it again."
+
+# Each table is tried in order. The text completes "FILE is ...".
+_BY_MEMBER = {
+    r"/data/aotinductor/": f"an AOTInductor package, which is compiled code. {_EXPORT_ORIGINAL}",
+    r"/constants\.pkl$": f"a TorchScript module. {_EXPORT_ORIGINAL}",
+    r"/data\.pkl$": _CHECKPOINT,
+    r"^ETRECORD_V": f"an ETRecord. {_EXPORT_ORIGINAL}",
+    r"\.(pt2|passviz)$": "a zip archive. Unpack it, and give passviz the file inside.",
+}
+_BY_START = {
+    rb"....(ET|BP)\d\d": (
+        "an ExecuTorch program (.pte), which is already lowered. Give passviz the .pt2 that it "
+        "came from, or record the script that made it: passviz run SCRIPT."
+    ),
+    rb"\x80\x02\x8a\x0a": _CHECKPOINT,
+    rb"\x80[\x02-\x05]": f"a pickle. Load it, then export the model: {_EXPORT}.",
+    rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x3a]": f"an ONNX model. {_EXPORT_ORIGINAL}",
+    rb"....TFL3": f"a TensorFlow Lite model. {_EXPORT_ORIGINAL}",
+    rb"....\x00{4}\{": f"a safetensors file, which holds no graph. {_EXPORT_ORIGINAL}",
+    rb"\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh": "compressed. Unpack it first.",
+    rb"version https://git-lfs": "only a Git LFS pointer. Fetch the real file: git lfs pull.",
+    rb'(\xef\xbb\xbf)?\{\s*"Switch"': "a switch file. Give it to --fusion-switch-file.",
+}
+_EXPORTED_PROGRAM = re.compile(r"(^|/)(models/[^/]+|serialized_exported_program)\.json$")
+
+
+def source_kind(path: Path) -> Literal["trace", "model"]:
+    """Goes by content, not by name. Anything else raises an InputError that says what it is."""
+    head = _head(path)
+    if starts_like_a_trace(head):
+        return "trace"
+    if not head.startswith(b"PK"):
+        raise InputError(f"{path} is {_what_starts(head, path)}")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.namelist()
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
+        raise InputError(f"{path} is {_TRUNCATED}") from error
+    if any(map(_EXPORTED_PROGRAM.search, members)):
+        return "model"
+    for pattern, what in _BY_MEMBER.items():
+        if any(re.search(pattern, member) for member in members):
+            raise InputError(f"{path} is {what}")
+    raise InputError(f"{path} is a zip archive with no exported program. Make one: {_EXPORT}.")
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    try:
+        with path.open("rb") as file:
+            while chunk := file.read(1 << 20):
+                digest.update(chunk)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    return digest.hexdigest()
 
 
 def fingerprinted(recipe: Recipe) -> Recipe:
-    return recipe
+    """The recipe with its model's hash, by which a later run knows that it is the same model."""
+    if recipe.model is None:
+        return recipe
+    return replace(recipe, model_sha256=sha256_of(Path(recipe.model)))
+
+
+def _head(path: Path) -> bytes:
+    try:
+        if path.is_dir():
+            inside = sorted(p for p in path.iterdir() if p.suffix in (".pt2", ".passviz"))
+            example = f", such as {inside[0]}" if inside else ""
+            raise InputError(f"{path} is a folder. Name a .pt2 model or a trace{example}.")
+        if not path.exists():
+            beside = [p.name for p in path.parent.glob("*") if p.suffix in (".pt2", ".passviz")]
+            hint = did_you_mean(path.name, beside) or " Check the path, or try `passviz demo`."
+            raise InputError(f"{path} does not exist.{hint}")
+        if not path.is_file():
+            raise InputError(f"{path} is a pipe or a device. Save it to a file first.")
+        with path.open("rb") as file:
+            return file.read(_HEAD_BYTES)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _what_starts(head: bytes, path: Path) -> str:
+    if not head:
+        return "empty. Export, record or copy it again."
+    for pattern, what in _BY_START.items():
+        if re.match(pattern, head, re.DOTALL):
+            return what
+    if path.suffix.lower() == ".py":
+        return f"a Python script. To record the lowerings in it: passviz run {path}"
+    if path.suffix.lower() == ".passviz":
+        return "cut short or damaged: it does not start as a trace does. Record it again."
+    return f"neither a .pt2 model nor a passviz trace. To make a model: {_EXPORT}."

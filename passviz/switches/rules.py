@@ -8,8 +8,7 @@ from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 from passviz.errors import nearest
-
-ALL = "ALL"
+from passviz.switches.entries import ALL, entry_text, option_text
 
 
 class Decision(NamedTuple):
@@ -81,12 +80,3 @@ class Switches:
     @property
     def _file_label(self) -> str:
         return PurePath(self.file_name).name if self.file_name else "the switch file"
-
-
-def entry_text(key: str, enabled: bool) -> str:
-    return f"{key}:{'on' if enabled else 'off'}"
-
-
-def option_text(entries: Mapping[str, bool]) -> str:
-    """As `--switch` takes them."""
-    return ";".join(entry_text(key, enabled) for key, enabled in entries.items())

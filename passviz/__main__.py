@@ -1,0 +1,3 @@
+from passviz.cli import main
+
+main(prog_name="passviz")

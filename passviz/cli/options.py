@@ -1,0 +1,210 @@
+"""The arguments and options that several commands share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from pathlib import Path
+from typing import Any, Literal
+
+import click
+from msgspec.structs import replace
+
+from passviz.cli.output import note
+from passviz.errors import InputError, did_you_mean
+from passviz.session.recipes import absolute_pass
+from passviz.switches import Switches, SwitchFile, parse_option, read_switch_file
+from passviz.trace import Recipe
+from passviz.trace.request import Request
+
+BACKENDS = (
+    "xnnpack",
+    "portable",
+    "arm-tosa",
+    "ethos-u55",
+    "ethos-u85",
+    "cortex-m",
+    "vulkan",
+    "qualcomm",
+    "nxp",
+    "none",
+)
+FILE = click.Path(path_type=Path, readable=False)
+
+Command = Callable[..., Any]
+
+source_argument = click.argument("source", type=FILE)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+graph_option = click.option(
+    "--graph", metavar="G", help="A graph's id or name, where the step spans several."
+)
+
+
+def step_option(required: bool = False, purpose: str = "The step") -> Callable[[Command], Command]:
+    text = f"{purpose}: an id, a pass name, Name#K for its Kth run, or a key."
+    return click.option("--step", metavar="S", required=required, help=text)
+
+
+@dataclass(frozen=True)
+class RecordingOptions:
+    """As typed. None or empty means that the option was not given."""
+
+    backend: str | None = None
+    quantize: bool = False
+    passes: tuple[str, ...] = ()
+    dialect: Literal["edge", "aten"] | None = None
+    imports: tuple[str, ...] = ()
+    switch_file: Path | None = None
+    switch: tuple[str, ...] = ()
+    timeout: float | None = None
+    verbose: bool = False
+    fusion_result: Path | None = None
+
+    @property
+    def given(self) -> list[str]:
+        """The flags in use that make sense only while recording."""
+        return [flag for name, flag in _RECORDING_FLAGS.items() if getattr(self, name)]
+
+    def request(self, base: Recipe) -> Request:
+        """`base` names the model or sample; the options add to it or overrule it."""
+        if self.timeout is not None and not 0 < self.timeout < math.inf:
+            raise InputError(f"--timeout {self.timeout:g} is no time. Give seconds, above 0.")
+        switches = load_switches(self.switch_file, self.switch)
+        recipe = replace(
+            base,
+            backend=_known_backend(self.backend) if self.backend else base.backend,
+            quantize=self.quantize or base.quantize,
+            passes=(*base.passes, *map(absolute_pass, self.passes)),
+            dialect=self.dialect or base.dialect,
+            imports=(*base.imports, *self.imports),
+            directory=base.directory or str(Path.cwd()),
+            switch_file=switches.file_name or base.switch_file,
+            file_switches={**base.file_switches, **switches.file},
+            option_switches={**base.option_switches, **switches.option},
+        )
+        return Request(recipe, timeout=self.timeout)
+
+
+def load_switches(file: Path | None, option: tuple[str, ...]) -> Switches:
+    entries = parse_option(option)
+    read = read_switch_file(file) if file else SwitchFile()
+    for text in read.notes:
+        note(text)
+    return Switches(read.entries, entries, str(file.absolute()) if file else None)
+
+
+def recording_options(command: Command) -> Command:
+    """Adds the options for recording a model, and passes them as `options: RecordingOptions`."""
+
+    @wraps(command)
+    def gathered(**given: Any) -> Any:
+        ours = {field.name: given.pop(field.name) for field in fields(RecordingOptions)}
+        return command(options=RecordingOptions(**ours), **given)
+
+    return _with(gathered, *_LOWERING_OPTIONS, *_SWITCH_OPTIONS, *_RUN_OPTIONS)
+
+
+def switch_options(command: Command) -> Command:
+    """Adds only the two switch options, and passes them as `switches: Switches`."""
+
+    @wraps(command)
+    def gathered(switch_file: Path | None, switch: tuple[str, ...], **given: Any) -> Any:
+        return command(switches=load_switches(switch_file, switch), **given)
+
+    return _with(gathered, *_SWITCH_OPTIONS)
+
+
+def _with(command: Command, *options: Callable[[Command], Command]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _backend_names() -> list[str]:
+    from importlib.metadata import entry_points
+
+    return [*BACKENDS, *(entry.name for entry in entry_points(group="passviz.backends"))]
+
+
+def _known_backend(name: str) -> str:
+    for known in BACKENDS if name in BACKENDS else _backend_names():
+        if name.lower() == known.lower():
+            return known
+    names = _backend_names()
+    raise InputError(
+        f"There is no backend {name!r}.{did_you_mean(name, names)} "
+        f"The backends are: {', '.join(names)}."
+    )
+
+
+_RECORDING_FLAGS = {
+    "backend": "--backend",
+    "quantize": "--quantize",
+    "passes": "--pass",
+    "dialect": "--dialect",
+    "imports": "--import",
+    "switch_file": "--fusion-switch-file",
+    "switch": "--switch",
+    "timeout": "--timeout",
+}
+_LOWERING_OPTIONS = (
+    click.option(
+        "--backend",
+        metavar="B",
+        shell_complete=lambda ctx, _, typed: [n for n in _backend_names() if n.startswith(typed)],
+        help=f"{', '.join(BACKENDS)} (only your passes). The default is xnnpack.",
+    ),
+    click.option("--quantize", is_flag=True, help="Run the backend's quantizer first."),
+    click.option(
+        "--pass",
+        "passes",
+        metavar="FILE.py:NAME",
+        multiple=True,
+        help="Your own pass, or module:NAME. Add @before:PASS or @after:PASS to run it inside "
+        "the pipeline. Repeatable.",
+    ),
+    click.option(
+        "--dialect",
+        type=click.Choice(["edge", "aten"], case_sensitive=False),
+        help="Run your passes on the edge graph (the default), or on the graph as exported.",
+    ),
+    click.option(
+        "--import",
+        "imports",
+        metavar="MODULE",
+        multiple=True,
+        help="Import this first, for custom ops. Repeatable.",
+    ),
+)
+_SWITCH_OPTIONS = (
+    click.option(
+        "--fusion-switch-file",
+        "switch_file",
+        type=FILE,
+        metavar="FILE",
+        help="Turn passes on and off as this file says.",
+    ),
+    click.option(
+        "--switch",
+        metavar="'A:off;B:on'",
+        multiple=True,
+        help="Switches that outrank the file. Repeatable.",
+    ),
+)
+_RUN_OPTIONS = (
+    click.option(
+        "--fusion-result",
+        type=FILE,
+        metavar="FILE",
+        help="Write each pass's match and effect counts, as in fusion_result.json.",
+    ),
+    click.option(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="Stop the lowering after this long, and keep its steps so far.",
+    ),
+    click.option("-v", "--verbose", is_flag=True, help="Show all that the lowering printed."),
+)

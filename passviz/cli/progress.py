@@ -1,0 +1,37 @@
+"""One line on a terminal's stderr that says how far a recording has got."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Column
+
+from passviz.render.labels import printable
+from passviz.trace import Recipe, Trace
+
+
+@contextmanager
+def progress_line(recipe: Recipe) -> Iterator[Callable[[Trace | None], None]]:
+    console = Console(stderr=True)
+    text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
+    with Progress(
+        SpinnerColumn(),
+        TimeElapsedColumn(),
+        text,
+        console=console,
+        transient=True,
+        refresh_per_second=5,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task(printable(f"{recipe.title}: loading ExecuTorch"), total=None)
+
+        def update(trace: Trace | None) -> None:
+            if trace and trace.steps:
+                last = trace.steps[-1]
+                where = (trace.pass_of(last) or last).key
+                bar.update(task, description=printable(f"step {last.id}: {where}"))
+
+        yield update

@@ -1,0 +1,61 @@
+"""What a user is told of a run on stderr, whichever command they asked for."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from passviz.analysis.passes import unknown_switches
+from passviz.analysis.select import failure
+from passviz.cli.output import complain, note, tell, warn
+from passviz.render.steps import error_text, step_label
+from passviz.session.recording import Recording
+from passviz.trace import Recipe, Trace
+from passviz.trace.coverage import GRAPHS_CHECKED, NUMERICS_CHECKED
+
+_PRINTED_LINES = 20
+
+
+def report_trace(trace: Trace, ran_here: bool) -> None:
+    for text in trace.notes:
+        if text not in (GRAPHS_CHECKED, NUMERICS_CHECKED):
+            note(text)
+    if ran_here:
+        for text in dict.fromkeys(text for step in trace.steps for text in step.notes):
+            note(text)
+        _report_unknown_switches(trace)
+    if ending := _ending(trace):
+        (complain if ran_here else note)(ending)
+
+
+def report_printed(recording: Recording, recipe: Recipe, everything: bool) -> None:
+    """Backends print a good deal. It matters where the user's code ran, or the worker died."""
+    died = recording.trace is not None and recording.trace.outcome is None
+    if not (everything or recipe.passes or died):
+        return
+    with recording.log_path.open(encoding="utf-8", errors="replace") as log:
+        lines = deque(enumerate(log), maxlen=None if everything else _PRINTED_LINES)
+    if lines and lines[0][0]:
+        note(f"The lowering printed {lines[0][0]:,} lines before these. --verbose shows them all.")
+    if text := "".join(text for _, text in lines).rstrip():
+        tell(text)
+
+
+def _report_unknown_switches(trace: Trace) -> None:
+    for name, near in unknown_switches(trace).items():
+        hint = f" Did you mean {', '.join(near)}?" if near else ""
+        warn(f"The switch {name} fits no pass that this lowering reached.{hint}")
+
+
+def _ending(trace: Trace) -> str:
+    outcome = trace.outcome
+    if outcome is None:
+        return f"The trace is cut short. It opens up to step {len(trace.steps)}."
+    if outcome.status == "done":
+        return ""
+    what = "failed" if outcome.status == "failed" else "was stopped"
+    step = failure(trace)
+    if step is None or step.error is None:
+        return f"The lowering {what}. {outcome.message}".strip()
+    at = f", {step.error.at}" if step.error.at else ""
+    name = step_label(trace.pass_of(step) or step)
+    return f"The lowering {what} in {name} (step {step.id}{at}): {error_text(step.error)}"

@@ -1,0 +1,88 @@
+"""Turns a command's SOURCE into a trace, by opening it or by recording it."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from passviz.analysis.passes import fusion_result
+from passviz.cli.options import RecordingOptions
+from passviz.cli.output import check_writable, tell
+from passviz.cli.progress import progress_line
+from passviz.cli.report import report_printed, report_trace
+from passviz.errors import InputError
+from passviz.files import replacing
+from passviz.session.recipes import pass_files
+from passviz.session.recording import Recording
+from passviz.session.sources import fingerprinted, source_kind
+from passviz.trace import Recipe, Trace, load
+from passviz.trace.request import Request
+
+_LOWERING_FAILED = 1
+
+
+def resolve(source: Path, options: RecordingOptions) -> Trace | Request:
+    """The trace in a file, or the request that records the model in it."""
+    if source_kind(source) == "model":
+        return options.request(fingerprinted(Recipe(model=str(source.absolute()))))
+    if options.given:
+        raise InputError(
+            f"{source} is a trace, already recorded, so {' and '.join(options.given)} cannot "
+            "apply. Name the model instead, to record it again."
+        )
+    if options.fusion_result:
+        check_writable(options.fusion_result, source)
+    return load(source)
+
+
+@contextmanager
+def opened(
+    source: Path | Trace | Request, options: RecordingOptions, save_to: Path | None = None
+) -> Iterator[Trace]:
+    """Yields the trace. If the lowering ran here and failed, exits with 1 after the block."""
+    subject = resolve(source, options) if isinstance(source, Path) else source
+    trace = obtain(subject, options, save_to)
+    yield trace
+    exit_if_failed(subject, trace)
+
+
+def obtain(
+    subject: Trace | Request, options: RecordingOptions, save_to: Path | None = None
+) -> Trace:
+    """Records if need be, and tells the user on stderr what they should know of the run."""
+    trace = subject if isinstance(subject, Trace) else _record(subject, options, save_to)
+    report_trace(trace, ran_here=trace is not subject)
+    if options.fusion_result:
+        with replacing(options.fusion_result) as scratch:
+            scratch.write_text(json.dumps(fusion_result(trace), indent=4) + "\n", encoding="utf-8")
+    return trace
+
+
+def exit_if_failed(subject: Trace | Request, trace: Trace) -> None:
+    if isinstance(subject, Request) and not (trace.outcome and trace.outcome.status == "done"):
+        raise click.exceptions.Exit(_LOWERING_FAILED)
+
+
+def _record(request: Request, options: RecordingOptions, save_to: Path | None) -> Trace:
+    recipe = request.recipe
+    taken: list[str | Path | None] = [recipe.model, recipe.switch_file, *pass_files(recipe)]
+    for output in filter(None, (save_to, options.fusion_result, request.program)):
+        check_writable(Path(output), *taken)
+        taken.append(output)
+    with Recording(request) as recording:
+        try:
+            with progress_line(recipe) as progress:
+                trace = recording.wait(progress)
+        finally:
+            report_printed(recording, recipe, options.verbose)
+        if save_to:
+            with replacing(save_to) as scratch, recording.path.open("rb") as recorded:
+                with scratch.open("wb") as copy:
+                    shutil.copyfileobj(recorded, copy)
+            tell(f"Wrote {len(trace.steps):,} steps to {save_to}")
+    return trace

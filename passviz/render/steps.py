@@ -1,0 +1,143 @@
+"""The wording of a step, and the folding of steps that did nothing, for every view of the tree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from passviz.analysis.diff import Counts, Mark, changed_graphs, total_counts
+from passviz.render.ink import Part, Role, counted
+from passviz.render.labels import GLYPHS, printable
+from passviz.trace import Error, Step, Trace
+from passviz.trace.step import LoopEnd, Status
+
+STATUS_GLYPHS: dict[Status, str] = {"changed": "●", "unchanged": "·", "skipped": "○", "failed": "✗"}
+STATUS_ROLES: dict[Status, Role] = {
+    "changed": "changed",
+    "unchanged": "muted",
+    "skipped": "skipped",
+    "failed": "failed",
+}
+
+_LOOP_ENDS: dict[LoopEnd, Part] = {
+    "converged": ("converged", "muted"),
+    "limit": ("hit its limit", "warning"),
+    "stopped": ("stopped", "warning"),
+}
+_MESSAGE_WIDTH = 120
+
+
+class Folded(NamedTuple):
+    """Neighbouring steps that did nothing, shown as one line."""
+
+    steps: tuple[Step, ...]
+
+    @property
+    def label(self) -> str:
+        if all(step.kind == "pass" for step in self.steps):
+            return counted(len(self.steps), "unchanged pass", "unchanged passes")
+        return counted(len(self.steps), "unchanged step")
+
+
+def step_label(step: Step) -> str:
+    """`FuseActivationPass`, `SpecPropPass#2`, `iteration 3` or `rewrite 1: relu`. Printable."""
+    if step.kind == "pass":
+        return printable(step.name if step.run <= 1 else f"{step.name}#{step.run}")
+    if step.kind in ("round", "iteration", "rewrite"):
+        numbered = step.key.rpartition("/")[2]
+        if not step.name or step.name.split()[:1] == [step.kind]:
+            return numbered
+        return printable(f"{numbered}: {step.name}")
+    return printable(step.name)
+
+
+def step_summary(trace: Trace, step: Step) -> str:
+    """What a step did, in a few printable words: `+1 -2 ~3  4 iterations`."""
+    return "".join(text for text, _ in summary_parts(trace, step))
+
+
+def summary_parts(trace: Trace, step: Step) -> list[Part]:
+    """The summary in pieces, each with the role that colours it."""
+    phrases = [_effect(trace, step), *([part] for part in _remarks(trace, step))]
+    parts: list[Part] = []
+    for phrase in filter(None, phrases):
+        parts += [("  ", ""), *phrase]
+    return [(printable(text), role) for text, role in parts[1:]]
+
+
+def counts_parts(counts: Counts) -> list[Part]:
+    marks: tuple[Mark, ...] = ("added", "removed", "changed")
+    parts: list[Part] = []
+    for mark, number in zip(marks, counts, strict=True):
+        if number:
+            parts += [(" ", ""), (f"{GLYPHS[mark]}{number}", mark)]
+    return parts[1:]
+
+
+def error_text(error: Error) -> str:
+    """The type and the start of the message, in one line."""
+    first = error.message.strip().partition("\n")[0]
+    if len(first) > _MESSAGE_WIDTH:
+        first = first[: _MESSAGE_WIDTH - 1] + "…"
+    return printable(f"{error.type}: {first}" if first else error.type)
+
+
+def is_quiet(trace: Trace, step: Step) -> bool:
+    """True if neither the step nor any inside it has something to show."""
+    # The turn that finds nothing ends a loop's story, but does not make an idle pass worth showing.
+    if step.loop_end or not _says_nothing(step):
+        return False
+    return all(map(_says_nothing, trace.descendants(step)))
+
+
+def fold(trace: Trace, siblings: Sequence[Step], at_least: int = 2) -> list[Step | Folded]:
+    """The steps in order, with each run of `at_least` quiet ones replaced by a Folded."""
+    rows: list[Step | Folded] = []
+    for quiet, group in groupby(siblings, lambda step: is_quiet(trace, step)):
+        run = tuple(group)
+        rows += [Folded(run)] if quiet and len(run) >= at_least else run
+    return rows
+
+
+def _says_nothing(step: Step) -> bool:
+    eventful = step.notes or step.matches or step.loop_end in ("limit", "stopped")
+    return step.status == "unchanged" and step.finished and not eventful
+
+
+def _effect(trace: Trace, step: Step) -> list[Part]:
+    if step.kind not in ("stage", "graph"):
+        return counts_parts(total_counts(trace, step))
+    before, after = trace.sizes(step)
+    if before != after:
+        return [(f"{before:,} → {after:,} nodes", "muted")]
+    return [(counted(after, "node"), "muted")] if after else []
+
+
+def _remarks(trace: Trace, step: Step) -> list[Part]:
+    inner = trace.children(step)
+    remarks: list[Part] = []
+    if step.kind == "pass":
+        if len(graphs := changed_graphs(trace, step)) > 1:
+            remarks.append((f"in {len(graphs)} graphs", "muted"))
+        if turns := sum(child.kind == "iteration" for child in inner):
+            remarks.append((counted(turns, "iteration"), "muted"))
+    if rewrites := sum(child.kind == "rewrite" for child in inner):
+        remarks.append((counted(rewrites, "rewrite"), "muted"))
+    if left := sum(not match.applied for match in step.matches):
+        remarks.append((f"{counted(left, 'match', 'matches')} left alone", "matched"))
+    if step.loop_end:
+        remarks.append(_LOOP_ENDS[step.loop_end])
+    elif step.kind == "pass" and any(child.loop_end == "limit" for child in inner):
+        remarks.append(_LOOP_ENDS["limit"])
+    if step.discarded:
+        remarks.append(("result discarded", "warning"))
+    elif step.status == "changed" and step.claimed_modified is False:
+        remarks.append(("claims no change", "warning"))
+    if step.skip_reason:
+        remarks.append((f"skipped: {step.skip_reason}", "skipped"))
+    if step.error and not any(child.error for child in inner):
+        remarks.append((error_text(step.error), "failed"))
+    if not step.finished:
+        remarks.append(("unfinished", "warning"))
+    return remarks

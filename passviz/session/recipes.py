@@ -1,0 +1,89 @@
+"""A recipe as a user would type it, and whether it can run again."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from passviz.errors import InputError
+from passviz.session.sources import sha256_of
+from passviz.switches import option_text
+from passviz.trace import Recipe
+
+_FILE_PASS = re.compile(r"(.+?\.py)(:.*)?", re.IGNORECASE | re.DOTALL)
+_PASS_TAIL = re.compile(r":[\w.]+(@(before|after):.+)?")
+
+
+def absolute_pass(spec: str) -> str:
+    """A checked `--pass` value that means the same from any folder."""
+    spec = spec.strip()
+    file = pass_file(spec)
+    place = file or spec.partition(":")[0]
+    tail = spec.removeprefix(place)
+    if not place or not _PASS_TAIL.fullmatch(tail):
+        raise InputError(
+            f"--pass {spec} names no pass. Write FILE.py:Name or module:Name, "
+            "then @before:PASS or @after:PASS if it is to run inside the pipeline."
+        )
+    if file is None:
+        return spec
+    path = Path(file).expanduser().absolute()
+    if not path.is_file():
+        raise InputError(f"--pass {spec}: there is no file {path}. Check the path.")
+    return f"{path}{tail}"
+
+
+def pass_file(spec: str) -> str | None:
+    """The file of a `--pass` value, or None where it names a module."""
+    found = _FILE_PASS.fullmatch(spec)
+    return found[1] if found else None
+
+
+def pass_files(recipe: Recipe) -> list[Path]:
+    return [Path(file) for file in dict.fromkeys(map(pass_file, recipe.passes)) if file]
+
+
+def arguments(recipe: Recipe) -> list[str]:
+    """What follows `passviz` to record this again. Join it with `shlex.join`."""
+    switches = ["--fusion-switch-file", recipe.switch_file] if recipe.switch_file else []
+    if recipe.option_switches:
+        switches += ["--switch", option_text(recipe.option_switches)]
+    if recipe.script:
+        return ["run", *switches, *recipe.script]
+    if recipe.sample:
+        return ["demo", recipe.sample, *switches]
+    words = [recipe.model] if recipe.model else []
+    if recipe.backend != Recipe().backend:
+        words += ["--backend", recipe.backend]
+    if recipe.quantize:
+        words.append("--quantize")
+    if recipe.dialect != Recipe().dialect:
+        words += ["--dialect", recipe.dialect]
+    for flag, values in (("--import", recipe.imports), ("--pass", recipe.passes)):
+        words += [word for value in values for word in (flag, value)]
+    return words + switches
+
+
+def why_not_rerunnable(recipe: Recipe) -> str | None:
+    """None if it can run again. Reads the model, so call it only once the user has asked."""
+    if recipe.script:
+        return "This trace is of a script. Run the script again with `passviz run`."
+    if not recipe.model and not recipe.sample:
+        return "This trace was recorded from Python and names no model. Run that code again."
+    try:
+        return _changed_input(recipe)
+    except (InputError, OSError, ValueError) as error:
+        return f"The files that this trace names cannot be read. {error}"
+
+
+def _changed_input(recipe: Recipe) -> str | None:
+    if recipe.model:
+        model = Path(recipe.model)
+        if not model.is_file():
+            return f"The model is no longer at {model}. Put it back, or open the model itself."
+        if sha256_of(model) != recipe.model_sha256:
+            return f"{model} is not the model that was recorded. Open the model itself."
+    for file in pass_files(recipe):
+        if not file.is_file():
+            return f"The pass file {file} is gone. Put it back, or open the model itself."
+    return None

@@ -1,0 +1,20 @@
+"""The node-and-wire diagram of one step, as rows of styled text. It knows nothing of Textual.
+
+A graph is cut into sections at its narrowest places, and a section is laid out only when it is
+looked at. So a large graph costs little more than a small one, and an edit moves nothing far off.
+
+    flow, marks       the nodes to draw, ghosts included, and what the step did to each
+    folding, focus    fewer of them
+    roles, sections   which nodes ride on another's row, and where the cuts fall
+    boxes, placement  straight runs as boxes, in layers and columns
+    rows, wires       the text in the boxes, and the lines between them
+    sheet, scene      one drawn section, and all of them
+    viewport, paint   the selection and the scroll position, and colour
+"""
+
+from passviz.render.diagram.options import MODES, Mode, Options
+from passviz.render.diagram.paint import Painter
+from passviz.render.diagram.scene import Scene
+from passviz.render.diagram.viewport import Direction, Viewport
+
+__all__ = ["MODES", "Direction", "Mode", "Options", "Painter", "Scene", "Viewport"]

@@ -1,0 +1,82 @@
+"""One section's nodes as boxes: a straight run shares one, and wires join only their ends."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from passviz.render.diagram.roles import FOLD, Roles, is_stored
+from passviz.render.diagram.sections import MOST_USERS, Sections
+from passviz.trace import Node
+
+
+@dataclass(eq=False, slots=True)
+class Box:
+    members: list[int]
+    sources: list[int] = field(default_factory=list)  # wired to its top, in operand order
+    kind: Literal["run", "unused", "seam"] = "run"  # a seam stands for the next section along
+    layer: int = 0
+    column: int = 0
+
+
+def delegate_tag(node: Node) -> str:
+    return next((value.strip("'") for key, value in node.meta if key == "delegation_tag"), "")
+
+
+def boxes_in(span: range, sections: Sections, roles: Roles, ports: int, runs: bool) -> list[Box]:
+    """In an order in which every wire runs forwards."""
+    order, nodes = sections.order, roles.flow.nodes
+    ends: dict[int, Box] = {}  # by last member, in the order of those
+    if span.start:
+        ends[order[span.start - 1]] = Box([order[span.start - 1]], kind="seam")
+    unused = Box([], kind="unused")
+    for node_id in order[span.start : span.stop]:
+        if roles.host(node_id) is not None:
+            continue
+        node = nodes[node_id]
+        if is_stored(node) and node.subgraph is None and not node.inputs:
+            unused.members.append(node_id)
+            continue
+        sources = _wired(node_id, span.start, sections, roles, ports)
+        if runs and len(sources) == 1 and _continues(ends[sources[0]], node, sections, roles):
+            box = ends.pop(sources[0])
+            box.members.append(node_id)
+        else:
+            box = Box([node_id], sources)
+        ends[node_id] = box
+    boxes = list(ends.values())
+    if unused.members:
+        boxes.insert(bool(span.start), unused)
+    if span and span.stop < len(order):
+        last, following = order[span.stop - 1], sections.around(span.stop)
+        readers = [r for r in sections.readers(last) if sections.position.get(r, -1) in following]
+        if any(last in _wired(r, span.stop, sections, roles, ports) for r in readers):
+            boxes.append(Box([], [last], kind="seam"))
+    return boxes
+
+
+def _wired(node_id: int, start: int, sections: Sections, roles: Roles, ports: int) -> list[int]:
+    """The operands that reach a node by wire, in the section that starts at a position."""
+    if roles.host(node_id) is not None:
+        return []
+    nodes, position = roles.flow.nodes, sections.position
+    return [
+        source
+        for source in nodes[node_id].inputs
+        if max(start - 1, 0) <= position.get(source, -1) < position[node_id]
+        and roles.host(source) is None
+        and len(sections.readers(source)) <= MOST_USERS
+        and not roles.fault(source, node_id)
+    ][:ports]
+
+
+def _continues(box: Box, node: Node, sections: Sections, roles: Roles) -> bool:
+    last = roles.flow.nodes[box.members[-1]]
+    return (
+        box.kind == "run"
+        and len(sections.readers(last.id)) == 1
+        and (last.id in roles.ghosts) == (node.id in roles.ghosts)
+        and FOLD not in (last.op, node.op)
+        and node.op != "output"
+        and delegate_tag(last) == delegate_tag(node)
+    )

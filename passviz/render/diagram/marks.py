@@ -1,0 +1,44 @@
+"""What a step did to each node, as one side of the step shows it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from passviz.analysis.diff import Changed, Diff, Mark, matches
+from passviz.trace import Node, Step, Trace
+
+
+@dataclass(frozen=True)
+class Marks:
+    of: Mapping[int, Mark]  # only nodes that are drawn on this side
+    changed: Mapping[int, Changed]
+    ghosts: frozenset[int]
+    matched: frozenset[int]  # whatever else happened to them
+    match_inputs: frozenset[int]
+    match_outputs: frozenset[int]
+    failed: int | None  # the node in hand when the pass raised
+
+    def concern(self, node_id: int) -> bool:
+        return node_id in self.of or node_id in self.match_inputs or node_id == self.failed
+
+
+def marks_of(
+    trace: Trace, step: Step, graph: int | None, diff: Diff, nodes: Mapping[int, Node], before: bool
+) -> Marks:
+    found = [match for match in matches(trace, step) if match.graph == graph]
+    # Among many matches, most nodes are the input of one or another, which tells nothing.
+    bounded = [match for match in found if match.pattern or len(found) == 1]
+    marks = dict(diff.marks)
+    for absent in marks.keys() - nodes.keys():
+        del marks[absent]
+    failed = step.error.node if step.error else None
+    return Marks(
+        marks,
+        {change.after.id: change for change in diff.changed},
+        frozenset(() if before else (node.id for node in diff.removed)),
+        frozenset(diff.matched),
+        frozenset(n for match in bounded for n in match.inputs if n in nodes),
+        frozenset(n for match in bounded for n in match.outputs),
+        failed if failed in nodes else None,
+    )

@@ -1,0 +1,113 @@
+"""Which node lies in a given direction from another: on the screen, or along an edge."""
+
+from __future__ import annotations
+
+from passviz.render.diagram.folding import enclosing
+from passviz.render.diagram.scene import Scene
+from passviz.render.diagram.sheet import Cell, Sheet
+
+
+def vertical(scene: Scene, node_id: int, sign: int) -> int | None:
+    """The next row of the box, else the nearest box of the next layer."""
+    found = scene.locate(node_id)
+    if found is None:
+        return None
+    own, here = found
+    for sheet in scene.sheets(own.span.start, backwards=sign < 0):
+        ahead = [
+            (
+                sign * cell.layer,
+                abs(cell.column - here.column),
+                -cell.column,
+                sign * cell.row,
+                other,
+            )
+            for other, cell in sheet.cells.items()
+            if sheet is not own or _is_ahead(cell, here, sign)
+        ]
+        if ahead:
+            return min(ahead)[-1]
+    return None
+
+
+def _is_ahead(cell: Cell, here: Cell, sign: int) -> bool:
+    if cell.layer == here.layer:
+        return cell.column == here.column and sign * cell.row > sign * here.row
+    return sign * cell.layer > sign * here.layer
+
+
+def sideways(scene: Scene, node_id: int, sign: int) -> int | None:
+    found = scene.locate(node_id)
+    if found is None:
+        return None
+    sheet, here = found
+    beside = [
+        (abs(cell.layer - here.layer), sign * cell.column, abs(cell.row - here.row), other)
+        for other, cell in sheet.cells.items()
+        if sign * cell.column > sign * here.column
+    ]
+    return min(beside)[-1] if beside else None
+
+
+def end(scene: Scene, last: bool) -> int | None:
+    sheets = scene.sheets(len(scene.order) - 1, backwards=True) if last else scene.sheets()
+    sheet: Sheet | None = next((sheet for sheet in sheets if sheet.cells), None)
+    if sheet is None:
+        return None
+    cells = sheet.cells
+    return (max if last else min)(cells, key=lambda node_id: cells[node_id].row)
+
+
+def inputs(scene: Scene, node_id: int) -> list[int]:
+    flow = scene.roles.flow
+    sources = flow.nodes[scene.drawn_as(node_id)].inputs
+    return [source for source in dict.fromkeys(sources) if source in flow.nodes]
+
+
+def users(scene: Scene, node_id: int) -> list[int]:
+    """Living users come before ghosts."""
+    flow, ghosts = scene.roles.flow, scene.marks.ghosts
+    found = flow.users(scene.drawn_as(node_id))
+    return sorted(found, key=lambda user: (user in ghosts, flow.position[user]))
+
+
+def next_change(scene: Scene, node_id: int | None, sign: int) -> int | None:
+    """Wraps around at either end."""
+    changes = scene.changes[::sign]
+    index = None if node_id is None else scene.index(node_id)
+    if node_id is None or index is None:
+        return next(iter(changes), None)
+    position = scene.whole.position
+    here, shown = (sign * index, sign * position[node_id]), scene.drawn_as(node_id)
+    ahead = (
+        other
+        for other in changes
+        if (sign * (scene.index(other) or 0), sign * position[other]) > here and other != shown
+    )
+    return next(ahead, next(iter(changes), None))
+
+
+def chief_change(scene: Scene) -> int | None:
+    """The node that best tells what the step did: an op before a weight, new before old."""
+    marks, flow = scene.marks, scene.whole
+    if marks.failed is not None:
+        return marks.failed
+    ranked = ("added", "removed", "changed", "matched")
+    for wanted_op in (True, False):
+        for kind in ranked:
+            found = [node_id for node_id, mark in marks.of.items() if mark == kind]
+            found.sort(key=flow.position.__getitem__)
+            for node_id in found:
+                if not wanted_op or flow.nodes[node_id].op not in ("placeholder", "get_attr"):
+                    return node_id
+    return scene.step.hand if scene.step.hand in flow.nodes else None
+
+
+def module_to_fold(scene: Scene, node_id: int) -> str | None:
+    """The innermost module that holds this node and the one before or after it."""
+    flow = scene.whole
+    index = flow.position[node_id]
+    beside = [flow.nodes[i] for i in flow.order[max(index - 1, 0) : index + 2] if i != node_id]
+    shared = {m for n in beside if n.op != "placeholder" for m in enclosing(n.origin.module)}
+    around = reversed(enclosing(flow.nodes[node_id].origin.module))
+    return next((module for module in around if module in shared), None)

@@ -1,0 +1,57 @@
+"""Turns drawn rows into styled segments, in a theme's colours and with the selection lit."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from rich.segment import Segment
+from rich.style import Style
+
+from passviz.render.diagram.spans import Ink, Line
+from passviz.render.theme import Theme, blend
+
+_CURSOR = "▶"
+_TINT = 0.14
+_EDITS = ("added", "removed", "changed")
+_BOLD = (*_EDITS, "matched", "error")
+
+
+class Painter:
+    def __init__(self, theme: Theme) -> None:
+        self._theme = theme
+        self._styles: dict[tuple[Ink, str, bool], Style] = {}
+        self.blank = Style(color=theme.text, bgcolor=theme.background)
+
+    def paint(
+        self, line: Line, cursor: int | None = None, lit: Collection[int] = ()
+    ) -> list[Segment]:
+        """`cursor` is the selected node, and `lit` are the values whose wires stand out."""
+        tints = {s.node: s.ink for s in reversed(line) if s.part == "row" and s.ink in _EDITS}
+        segments = []
+        for text, ink, node, part in line:
+            if node is None:
+                style = self.blank
+            elif part == "row":
+                ground = "selection" if node == cursor else tints.get(node, "background")
+                style = self._style(ink, ground, ink in _BOLD or node == cursor)
+            elif part == "edge" and node == cursor:
+                text, style = _CURSOR, self._style("accent", "background", True)
+            elif part == "wire" and node in lit:
+                style = self._style("accent" if ink == "wire" else ink, "background", True)
+            else:
+                style = self._style(ink, "background", False)
+            segments.append(Segment(text, style))
+        return segments
+
+    def _style(self, ink: Ink, ground: str, bold: bool) -> Style:
+        key = (ink, ground, bold)
+        if key not in self._styles:
+            theme = self._theme
+            colour = theme.removed if ink == "ghost" else getattr(theme, ink)
+            behind = getattr(theme, ground)
+            if ground in _EDITS:
+                behind = blend(behind, theme.background, _TINT)
+            self._styles[key] = Style(
+                color=colour, bgcolor=behind, bold=bold, strike=ink == "ghost"
+            )
+        return self._styles[key]

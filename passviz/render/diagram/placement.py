@@ -1,0 +1,113 @@
+"""Gives each box a layer and a column, and each long wire a lane.
+
+A box goes as late as it can, in the column of its first operand. Crossings are not minimised,
+because that is what makes a picture jump when one node is added.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from passviz.render.diagram.boxes import Box
+from passviz.render.diagram.options import PORT, Grid
+
+
+@dataclass(eq=False, slots=True)
+class Trunk:
+    """The one wire that takes a value to all the boxes that read it."""
+
+    value: int
+    source: Box
+    targets: list[Box]
+    lane: int | None = None  # its x while it passes other layers
+
+    @property
+    def last_layer(self) -> int:
+        return max(target.layer for target in self.targets)
+
+
+def place(
+    boxes: list[Box], grid: Grid, ghosts: frozenset[int]
+) -> tuple[list[list[Box]], list[Trunk]]:
+    """The layers from top to bottom. An operand that finds no lane is taken out of `sources`."""
+    made_by = {box.members[-1]: box for box in boxes if box.members}
+    trunks: dict[int, Trunk] = {}
+    for box in boxes:
+        for value in dict.fromkeys(box.sources):
+            trunks.setdefault(value, Trunk(value, made_by[value], [])).targets.append(box)
+    users = {trunk.source: trunk.targets for trunk in trunks.values()}
+    layers = _layers(_sources_last(boxes, users), users, grid.columns)
+    for layer in layers:
+        _assign_columns(layer, made_by, grid, ghosts)
+    _assign_lanes(list(trunks.values()), layers, grid)
+    return layers, [trunk for trunk in trunks.values() if trunk.targets]
+
+
+def _sources_last(boxes: list[Box], users: dict[Box, list[Box]]) -> list[Box]:
+    """A box that no wire enters waits until just before its first user."""
+    waiting: dict[Box, list[Box]] = defaultdict(list)
+    ordered = []
+    for box in boxes:
+        if box in users and not box.sources and box.kind != "seam":
+            waiting[users[box][0]].append(box)
+        else:
+            ordered += [*waiting.pop(box, ()), box]
+    return ordered
+
+
+def _layers(boxes: list[Box], users: dict[Box, list[Box]], columns: int) -> list[list[Box]]:
+    heights: dict[Box, int] = {}
+    filled: Counter[int] = Counter()
+    height = 0
+    for box in reversed(boxes):
+        if box.kind != "run":
+            height = len(filled)
+        elif box in users:
+            height = max(heights[user] for user in users[box]) + 1
+        # A dead end stays beside the box that follows it in the program.
+        while filled[height] >= columns:
+            height += 1
+        filled[height] += 1 if box.kind == "run" else columns
+        heights[box] = height
+    layers: list[list[Box]] = [[] for _ in filled]
+    for box in boxes:
+        box.layer = len(layers) - 1 - heights[box]
+        layers[box.layer].append(box)
+    return layers
+
+
+def _assign_columns(
+    layer: list[Box], made_by: dict[int, Box], grid: Grid, ghosts: frozenset[int]
+) -> None:
+    taken = set()
+    for box in sorted(layer, key=lambda b: (not ghosts.isdisjoint(b.members), not b.sources)):
+        follows = box.sources and box.kind == "run"
+        wanted = made_by[box.sources[0]].column if follows else grid.home
+        box.column = next(column for column in grid.nearest(wanted) if column not in taken)
+        taken.add(box.column)
+    layer.sort(key=lambda box: box.column)
+
+
+def _assign_lanes(trunks: list[Trunk], layers: list[list[Box]], grid: Grid) -> None:
+    """Short wires choose first, so that they nest inside long ones."""
+    busy: dict[int, set[int]] = defaultdict(set)  # by x, the gaps between layers that are in use
+    for trunk in sorted(
+        trunks, key=lambda t: (t.source.kind != "seam", t.last_layer - t.source.layer)
+    ):
+        first, last, column = trunk.source.layer, trunk.last_layer, trunk.source.column
+        if last == first + 1:
+            continue
+        if all(box.column != column for layer in layers[first + 1 : last] for box in layer):
+            trunk.lane = grid.left(column) + PORT
+            continue
+        gaps = range(first, last)
+        lanes = (x for near in grid.nearest(column) for x in grid.lanes(near))
+        trunk.lane = next((x for x in lanes if busy[x].isdisjoint(gaps)), None)
+        if trunk.lane is not None:
+            busy[trunk.lane].update(gaps)
+            continue
+        for target in trunk.targets:
+            if target.layer > first + 1:
+                target.sources = [value for value in target.sources if value != trunk.value]
+        trunk.targets = [target for target in trunk.targets if target.layer == first + 1]

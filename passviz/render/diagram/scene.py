@@ -1,0 +1,178 @@
+"""One side of one step, as a column of rows that are laid out only where they are looked at."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import count
+from typing import NamedTuple
+
+from passviz.analysis.diff import diff
+from passviz.render.diagram.flow import Flow, with_ghosts
+from passviz.render.diagram.folding import fold_modules
+from passviz.render.diagram.marks import Marks, marks_of
+from passviz.render.diagram.options import Grid, Options
+from passviz.render.diagram.roles import Roles
+from passviz.render.diagram.rows import RowWriter
+from passviz.render.diagram.sections import Sections
+from passviz.render.diagram.sheet import Cell, Sheet
+from passviz.render.diagram.spans import Line, plain
+from passviz.trace import Step, Trace
+
+_SHEETS_KEPT = 16
+
+
+class Spot(NamedTuple):
+    """A row of the diagram. The rows above it are not counted, as they may never be laid out."""
+
+    section: int = 0  # the position of the section's first node
+    row: int = 0
+
+
+class Scene:
+    def __init__(
+        self,
+        trace: Trace,
+        step: Step,
+        graph: int | None = None,
+        before: bool = False,
+        options: Options | None = None,
+        like: Scene | None = None,
+    ) -> None:
+        """`like` is the scene shown last. It saves time and alters nothing."""
+        self.trace, self.step, self.before = trace, step, before
+        self.graph = step.graph if graph is None else graph
+        self.options = options = options or Options()
+        self.whole: Flow  # every node, folded or not
+        self.marks: Marks
+        if like and like.shows(trace, step, self.graph, before):
+            self.whole, self.marks = like.whole, like.marks
+        else:
+            self.whole, self.marks = self._read(like.whole if like else None)
+        flow, self.folds = fold_modules(self.whole, self.marks, options)
+        self._stand_ins = {m: last for last, fold in self.folds.items() for m in fold.members}
+        self.roles = Roles(flow, self.marks.ghosts)
+        focus = self._focus()
+        self.order = flow.order if focus is None else focus
+        self.position = flow.position if focus is None else dict(zip(focus, count()))
+        self.grid = Grid.fitting(options.width)
+        self._sections = Sections(self.order, self.position, self.roles)
+        self._writer = RowWriter(
+            self.roles, self.marks, self.folds, trace.graphs, options, before, self.grid.box - 2
+        )
+        self._sheets: dict[int, Sheet] = {}
+
+    def shows(self, trace: Trace, step: Step, graph: int | None, before: bool) -> bool:
+        return self.trace is trace and (self.step, self.graph, self.before) == (step, graph, before)
+
+    def drawn_as(self, node_id: int) -> int:
+        """The node itself, or the fold that hides it."""
+        return self._stand_ins.get(node_id, node_id)
+
+    def index(self, node_id: int) -> int | None:
+        """How far along the diagram a node's box comes. None if it is not in this view."""
+        if node_id not in self.whole.nodes:
+            return None
+        return self.position.get(self.roles.home(self.drawn_as(node_id)))
+
+    def sheet(self, index: int) -> Sheet:
+        span = self._sections.around(index)
+        sheet = self._sheets.pop(span.start, None)
+        self._sheets[span.start] = sheet or Sheet(span, self._sections, self._writer, self.grid)
+        if len(self._sheets) > _SHEETS_KEPT:
+            del self._sheets[next(iter(self._sheets))]
+        return self._sheets[span.start]
+
+    def sheets(self, index: int = 0, backwards: bool = False) -> Iterator[Sheet]:
+        while 0 <= index < len(self.order):
+            sheet = self.sheet(index)
+            yield sheet
+            index = sheet.span.start - 1 if backwards else sheet.span.stop
+
+    def locate(self, node_id: int) -> tuple[Sheet, Cell] | None:
+        """Where a node has a row. A weight that is only a badge has none."""
+        index = self.index(node_id)
+        if index is None:
+            return None
+        sheet = self.sheet(index)
+        cell = sheet.cells.get(self.drawn_as(node_id))
+        return (sheet, cell) if cell else None
+
+    def shifted(self, spot: Spot, rows: int) -> Spot:
+        """The spot some rows further down or up, or the end that comes first."""
+        row, last = spot.row + rows, Spot()
+        if row < 0:
+            for sheet in self.sheets(spot.section - 1, backwards=True):
+                row += sheet.height
+                if row >= 0:
+                    return Spot(sheet.span.start, row)
+            return last
+        for sheet in self.sheets(spot.section):
+            last = Spot(sheet.span.start, min(row, max(sheet.height - 1, 0)))
+            row -= sheet.height
+            if row < 0:
+                break
+        return last
+
+    def distance(self, start: Spot, stop: Spot, limit: int) -> int | None:
+        """How many rows down from one spot another is, unless it is past a limit either way."""
+        upper, lower = sorted((start, stop))
+        rows = lower.row - upper.row
+        for sheet in self.sheets(upper.section):
+            if sheet.span.start == lower.section:
+                break
+            rows += sheet.height
+            if rows > limit:
+                break
+        return None if rows > limit else rows if start == upper else -rows
+
+    def window(self, top: Spot, height: int) -> list[Line]:
+        lines: list[Line] = []
+        first = top.row
+        for sheet in self.sheets(top.section):
+            lines += map(sheet.line, range(first, min(first + height - len(lines), sheet.height)))
+            if len(lines) >= height:
+                break
+            first = 0
+        return lines
+
+    def text(self) -> str:
+        """The whole diagram, without colour."""
+        lines = (sheet.line(row) for sheet in self.sheets() for row in range(sheet.height))
+        return "\n".join(map(plain, lines))
+
+    @cached_property
+    def changes(self) -> Sequence[int]:
+        """The marked nodes, from the top of the diagram down."""
+        position = self.whole.position
+        places = ((self.index(node_id), position[node_id], node_id) for node_id in self.marks.of)
+        return [place[2] for place in sorted(p for p in places if p[0] is not None)]
+
+    def _read(self, like: Flow | None) -> tuple[Flow, Marks]:
+        trace, step, graph = self.trace, self.step, self.graph
+        changes = diff(trace, step, graph)
+        if changes.removed and not self.before:
+            was = trace.before(step, graph)
+            flow = with_ghosts(trace.after(step, graph), was, changes.removed, like)
+        else:
+            nodes = (trace.before if self.before else trace.after)(step, graph).nodes
+            same = like is not None and like.nodes is nodes
+            flow = like if like and same else Flow(nodes, list(nodes), like)
+        return flow, marks_of(trace, step, graph, changes, flow.nodes, self.before)
+
+    def _focus(self) -> list[int] | None:
+        """The nodes that a focus view keeps. With nothing to focus on, all are shown."""
+        options, flow = self.options, self.roles.flow
+        seeds: set[int | None] = set()
+        if options.mode == "change":
+            seeds = {*self.marks.of, self.marks.failed}
+        elif options.mode == "node":
+            seeds = {options.centre}
+        centres = {self.drawn_as(i) for i in seeds if i is not None and i in self.whole.nodes}
+        if not centres:
+            return None
+        kept = centres | {self.drawn_as(i) for i in options.revealed}
+        for centre in centres:
+            kept.update(flow.nodes[centre].inputs, flow.users(centre))
+        homes = {self.roles.home(node_id) for node_id in kept if node_id in flow.nodes}
+        return sorted(homes, key=flow.position.__getitem__)

@@ -1,0 +1,146 @@
+"""The diagram pane. It paints a Viewport and passes on the mouse; the app owns the keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+from rich.segment import Segment
+from textual import events
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.signal import Signal
+from textual.strip import Strip
+
+from passviz.render.diagram import Direction, Mode, Painter, Viewport
+from passviz.render.theme import Theme, load_theme
+from passviz.trace import Node, Step, Trace
+
+_WHEEL_ROWS = 3
+
+
+class DiagramView(ScrollView, can_focus=True, inherit_bindings=False):
+    # The diagram's full height is never worked out, so the overview strip is its scrollbar.
+    DEFAULT_CSS = "DiagramView { overflow: hidden hidden; }"
+    ALLOW_SELECT = False
+
+    @dataclass
+    class Selected(Message):
+        """The user chose another node. `show` and `select` do not send it."""
+
+        node_id: int
+
+    @dataclass
+    class Entered(Message):
+        node_id: int
+
+    def __init__(
+        self, theme: Theme | None = None, *, id: str | None = None, classes: str | None = None
+    ) -> None:
+        super().__init__(id=id, classes=classes)
+        self.viewport = Viewport()
+        self.colours = theme or load_theme("dark")
+        self.redrawn: Signal[None] = Signal(self, "redrawn")
+        self._painter = Painter(self.colours)
+        self._clicked: int | None = None
+
+    @property
+    def selected(self) -> int | None:
+        return self.viewport.selected
+
+    @property
+    def mode(self) -> Mode:
+        return self.viewport.options.mode
+
+    def node(self, node_id: int) -> Node | None:
+        """A node of the graph on show, or a ghost."""
+        scene = self.viewport.scene
+        return scene.whole.nodes.get(node_id) if scene else None
+
+    def show(
+        self, trace: Trace, step: Step, graph: int | None = None, before: bool = False
+    ) -> None:
+        with self._changing(quietly=True) as viewport:
+            viewport.show(trace, step, graph, before)
+
+    def select(self, node_id: int, quietly: bool = True) -> None:
+        with self._changing(quietly) as viewport:
+            viewport.select(node_id)
+
+    def set_mode(self, mode: Mode) -> None:
+        with self._changing() as viewport:
+            viewport.set_mode(mode)
+
+    def toggle_fold(self) -> None:
+        with self._changing() as viewport:
+            viewport.toggle_fold()
+
+    def move(self, direction: Direction) -> None:
+        with self._changing() as viewport:
+            viewport.move(direction)
+
+    def jump(self, fraction: float) -> None:
+        with self._changing() as viewport:
+            viewport.jump(fraction)
+
+    def scroll_rows(self, rows: int) -> None:
+        with self._changing() as viewport:
+            viewport.scroll(rows)
+
+    def set_theme(self, theme: Theme) -> None:
+        with self._changing():
+            self.colours, self._painter = theme, Painter(theme)
+
+    def render_line(self, y: int) -> Strip:
+        viewport, painter = self.viewport, self._painter
+        scene, cursor = viewport.scene, viewport.cursor
+        segments: list[Segment] = []
+        if scene and y < len(viewport.lines):
+            lit = () if cursor is None else (cursor, *scene.roles.flow.nodes[cursor].inputs)
+            segments = painter.paint(viewport.lines[y], cursor, lit)
+        return Strip(segments).adjust_cell_length(self.size.width, painter.blank)
+
+    def on_resize(self) -> None:
+        if self.size.area:
+            with self._changing() as viewport:
+                viewport.resize(*self.size)
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        # The first click may have scrolled another row under the pointer.
+        node_id = self._node_at(*offset) if offset and event.chain == 1 else None
+        if node_id is not None:
+            with self._changing() as viewport:
+                viewport.point_at(node_id)
+        if event.chain == 1:
+            self._clicked = node_id
+        elif event.chain == 2 and self._clicked is not None:
+            if self.viewport.is_folded(self._clicked):
+                self.toggle_fold()
+            else:
+                self.post_message(self.Entered(self._clicked))
+
+    def on_mouse_scroll_down(self) -> None:
+        self.scroll_rows(_WHEEL_ROWS)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.scroll_rows(-_WHEEL_ROWS)
+
+    def _node_at(self, x: int, y: int) -> int | None:
+        lines = self.viewport.lines
+        for span in lines[y] if y < len(lines) else ():
+            x -= cell_len(span.text)
+            if x < 0:
+                return span.node
+        return None
+
+    @contextmanager
+    def _changing(self, quietly: bool = False) -> Iterator[Viewport]:
+        selected = self.selected
+        yield self.viewport
+        self.refresh()
+        self.redrawn.publish(None)
+        if not quietly and self.selected is not None and self.selected != selected:
+            self.post_message(self.Selected(self.selected))

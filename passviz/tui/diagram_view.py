@@ -59,6 +59,13 @@ class DiagramView(ScrollView, can_focus=True, inherit_bindings=False):
         scene = self.viewport.scene
         return scene.whole.nodes.get(node_id) if scene else None
 
+    def users(self, node_id: int) -> list[int]:
+        """In program order, ghosts included."""
+        if self.viewport.scene is None:
+            return []
+        flow = self.viewport.scene.whole
+        return sorted(flow.users(node_id), key=flow.position.__getitem__)
+
     def show(
         self, trace: Trace, step: Step, graph: int | None = None, before: bool = False
     ) -> None:

@@ -14,7 +14,8 @@ looked at. So a large graph costs little more than a small one, and an edit move
 
 from passviz.render.diagram.options import MODES, Mode, Options
 from passviz.render.diagram.paint import Painter
+from passviz.render.diagram.rows import LEGEND
 from passviz.render.diagram.scene import Scene
 from passviz.render.diagram.viewport import Direction, Viewport
 
-__all__ = ["MODES", "Direction", "Mode", "Options", "Painter", "Scene", "Viewport"]
+__all__ = ["LEGEND", "MODES", "Direction", "Mode", "Options", "Painter", "Scene", "Viewport"]

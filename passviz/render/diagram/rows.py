@@ -15,6 +15,19 @@ from passviz.render.diagram.spans import Ink, Line, Span, clipped, width_of
 from passviz.render.labels import GLYPHS, counts_text, op_text, printable, value_text
 from passviz.trace import GraphInfo, Node
 
+LEGEND = (
+    *((glyph, mark) for mark, glyph in GLYPHS.items()),
+    ("◇in ◇out", "a match's inputs and outputs"),
+    ("+2w", "reads two weights"),
+    ("↳", "a weight, a chain of weights or an assert that belongs to the op above"),
+    ("◂ name", "an input from too far off for a wire"),
+    ("↓ name", "a value that is read by name further down"),
+    ("▸", "a folded module"),
+    ("»", "a branch or a delegate that can be entered"),
+    ("⚑", "a delegation tag"),
+    ("✗", "an invalid input, or the node in hand when the pass raised"),
+)
+
 _VALUE_FIELDS = frozenset(("dtype", "shape", "outputs", "val"))
 _MARGIN = 3  # the two glyphs and a space
 
@@ -55,7 +68,7 @@ class RowWriter:
             else:
                 under += self._stub(node, source, number, fault, depth)
         if far_users:
-            name = Span(f"▸ {printable(node.name)}", "muted")
+            name = Span(f"↓ {printable(node.name)}", "muted")
             under += self._detail(node_id, name, Span(f"to {far_users} more", "muted"), depth)
         for trailer in self._trailers(node_id):
             inline = trailer in roles.ghosts and not is_assert(roles.flow.nodes[trailer])

@@ -1,0 +1,93 @@
+"""Finds the runs of boxes that share a partition or a module."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby, takewhile
+from typing import Literal, NamedTuple
+
+from passviz.render.export.scene import Item
+
+_DEEPEST = 3  # frames inside frames
+_WORTH_A_FRAME = 5  # ops of a module that has no submodules; a Linear makes four
+
+
+class Cluster(NamedTuple):
+    kind: Literal["partition", "module"]
+    label: str
+    start: int
+    stop: int
+    depth: int
+
+
+def find_clusters(piece: Sequence[Item], floating: set[int]) -> list[Cluster]:
+    """Outer ones come first. One that other nodes interrupt comes in several runs."""
+    paths = _module_paths(piece, floating)
+    is_op = [item.node.id not in floating for item in piece]
+    tags = _tags(piece)
+    clusters = []
+
+    def add_modules(start: int, stop: int, level: int, depth: int) -> None:
+        if depth == _DEEPEST:
+            return
+        names = [path[level] if len(path) > level else "" for path in paths[start:stop]]
+        for name, first, last in _runs(names, start):
+            inside = [paths[i] for i in range(first, last) if is_op[i]]
+            if name and (len(set(inside)) > 1 or len(inside) >= _WORTH_A_FRAME):
+                shared = _common(inside)
+                clusters.append(Cluster("module", shared[-1], first, last, depth))
+                add_modules(first, last, len(shared), depth + 1)
+
+    for tag, start, stop in _runs(tags, 0):
+        if tag:
+            clusters.append(Cluster("partition", f"partition {tag}", start, stop, 0))
+        add_modules(start, stop, 0, bool(tag))
+    return clusters
+
+
+def _runs(names: Sequence[str], start: int) -> Iterator[tuple[str, int, int]]:
+    for name, run in groupby(names):
+        stop = start + len(list(run))
+        yield name, start, stop
+        start = stop
+
+
+def _tags(piece: Sequence[Item]) -> list[str]:
+    """An input that is first read halfway down a partition does not cut it in two."""
+    own: list[tuple[str, ...] | None] = []
+    for node, *_ in piece:
+        tag = dict(node.meta).get("delegation_tag", "").strip("'\"")
+        own.append((tag,) if tag or node.op != "placeholder" else None)
+    sides = zip(_carried(own), _carried(own[::-1])[::-1], strict=True)
+    return ["".join(_common(pair)) for pair in sides]
+
+
+def _module_paths(piece: Sequence[Item], floating: set[int]) -> list[tuple[str, ...]]:
+    """("layer1", "layer1.0") for each box. One with no module of its own goes by its place."""
+    own: list[tuple[str, ...] | None] = []
+    for node, *_ in piece:
+        module = node.origin.module
+        if node.id in floating or (node.origin.made_at and not module):
+            own.append(None)
+        else:
+            own.append(tuple(accumulate(module.split(".")[:16], "{}.{}".format)) if module else ())
+    previous, following = _carried(own), _carried(own[::-1])[::-1]
+    return [
+        after
+        if item.node.is_weight or (item.node.id in floating and item.node.inputs)
+        else _common([before, after])
+        for item, before, after in zip(piece, previous, following, strict=True)
+    ]
+
+
+def _carried(paths: Sequence[tuple[str, ...] | None]) -> list[tuple[str, ...]]:
+    """Each gap filled with the last path before it."""
+    carried: list[tuple[str, ...]] = [()]
+    for path in paths:
+        carried.append(carried[-1] if path is None else path)
+    return carried[1:]
+
+
+def _common(paths: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
+    levels = takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
+    return tuple(names[0] for names in levels)

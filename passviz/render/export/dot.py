@@ -1,0 +1,208 @@
+"""A picture as DOT. Positions are included: `neato -n2` keeps them, and `dot` lays out afresh."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from html import escape
+
+from graphviz import Digraph
+
+from passviz.render.export.picture import clipped, wrapped
+from passviz.render.export.shapes import (
+    ARROW,
+    BOX_PADDING,
+    BOX_WIDTH,
+    LINE_HEIGHT,
+    Box,
+    Drawing,
+    Frame,
+    Line,
+    Picture,
+    Wire,
+)
+from passviz.render.labels import printable
+from passviz.render.theme import Theme, blend
+
+_FONT = "DejaVu Sans Mono,Menlo,Consolas,monospace"
+_CHARACTER = 0.61  # of the font's size
+_NARROWEST = 480
+_INDENT = 18
+_TITLE_SIZE = 15
+_TITLE_HEIGHT = 24
+_PANEL_HEAD = 26
+
+
+def to_dot(picture: Picture, theme: Theme, dpi: int | None = None) -> str:
+    graph = _Writer(picture, theme).graph
+    if dpi:
+        graph.graph_attr["dpi"] = str(dpi)
+    return graph.source
+
+
+def page_size(picture: Picture) -> tuple[int, int]:
+    """In points."""
+    width = max(_NARROWEST, picture.drawing.width * (2 if picture.side_by_side else 1))
+    header = sum(height for _, height in _header_rows(picture, width))
+    return width, header + _PANEL_HEAD * picture.side_by_side + picture.drawing.height
+
+
+def _header_rows(picture: Picture, width: int) -> list[tuple[Sequence[Line], int]]:
+    """The title, the captions and the legend, as rows of cells with their heights."""
+    length = int((width - 2 * _INDENT) / (10 * _CHARACTER))
+    rows: list[tuple[Sequence[Line], int]] = [
+        ([Line(text, "title")], _TITLE_HEIGHT)
+        for text in wrapped(printable(picture.title), length * 10 // _TITLE_SIZE, 2)
+    ]
+    for caption, colour in picture.captions:
+        rows += [([Line(t, colour)], LINE_HEIGHT) for t in wrapped(printable(caption), length, 3)]
+    legend: list[list[Line]] = [[]]
+    for entry in picture.legend:
+        if sum(len(each.text) + 3 for each in (*legend[-1], entry)) > length:
+            legend.append([])
+        legend[-1].append(entry._replace(text=f"{entry.text}   "))
+    return [*rows, ([], BOX_PADDING), *((row, LINE_HEIGHT) for row in legend)]
+
+
+def _text(text: str) -> str:
+    """Graphviz reads entities and its own backslash codes even inside an HTML-like label."""
+    legal = "".join(c if c.isprintable() else "\ufffd" for c in text)
+    return escape(legal).replace("\\", "\\\\") or " "
+
+
+class _Writer:
+    def __init__(self, picture: Picture, theme: Theme) -> None:
+        self.theme = theme
+        self.width, self.height = page_size(picture)
+        font = {"fontname": _FONT, "fontsize": "10", "fontcolor": theme.text}
+        self.graph = Digraph(
+            "passviz",
+            graph_attr={"bgcolor": theme.background, "pad": "0.15", "outputorder": "edgesfirst"}
+            | font,
+            node_attr={"shape": "box", "margin": "0", "style": "filled,rounded"} | font,
+            edge_attr={"color": theme.wire, "arrowsize": "0.6"} | font | {"fontsize": "8"},
+        )
+        self.graph.attr(bb=f"0,0,{self.width},{self.height}", notranslate="true")
+        self._header(picture)
+        drawing = picture.drawing
+        top = self.height - drawing.height
+        if not picture.side_by_side:
+            self._drawing(drawing.moved(0, top), "n")
+            return
+        for index, (name, side) in enumerate(
+            {"before": drawing.before(), "after": drawing.after()}.items()
+        ):
+            left = index * self.width // 2
+            self._panel_head(name, left, top)
+            self._drawing(side.moved(left, top), name)
+
+    def _at(self, x: float, y: float) -> str:
+        return f"{x:.10g},{self.height - y:.10g}"
+
+    def _span(self, line: Line, bold: bool = False) -> str:
+        if line.colour == "title":
+            return f'<font point-size="{_TITLE_SIZE}"><b>{_text(line.text)}</b></font>'
+        text = f"<b>{_text(line.text)}</b>" if bold else _text(line.text)
+        return f'<font color="{getattr(self.theme, line.colour)}">{text}</font>'
+
+    def _table(self, rows: Sequence[tuple[str, int]], width: int) -> str:
+        cells = "".join(
+            f'<tr><td align="left" width="{width}" height="{height}">{text}</td></tr>'
+            for text, height in rows
+        )
+        return f'<<table border="0" cellspacing="0" cellpadding="0">{cells}</table>>'
+
+    def _header(self, picture: Picture) -> None:
+        rows = [("".join(map(self._span, row)), h) for row, h in _header_rows(picture, self.width)]
+        middle = self._at(self.width / 2, sum(height for _, height in rows) / 2)
+        label = self._table(rows, self.width - 2 * _INDENT)
+        self.graph.node("title", label, shape="plain", style="", pos=middle)
+
+    def _panel_head(self, name: str, left: int, top: int) -> None:
+        self.graph.node(
+            name,
+            f"<<b>{name}</b>>",
+            pos=self._at(left + self.width / 4, top - 9),
+            width=f"{(self.width / 2 - 2 * _INDENT) / 72:.3f}",
+            height="0.25",
+            style="filled",
+            color=self.theme.selection,
+        )
+
+    def _drawing(self, drawing: Drawing, prefix: str) -> None:
+        for box in drawing.boxes:
+            self._box(box, prefix)
+        drawn = {box.node for box in drawing.boxes}
+        self._frames(self.graph, list(reversed(drawing.frames)), 0, prefix, drawn)
+        for index, wire in enumerate(drawing.wires):
+            self._wire(wire, prefix, f"{prefix}_cropped{index}")
+
+    def _box(self, box: Box, prefix: str) -> None:
+        theme = self.theme
+        mark = "error" if box.failed else box.mark
+        colour = getattr(theme, mark or "border")
+        fill = theme.surface if box.is_op else theme.background
+        rows = [(self._span(line, bold=not i), LINE_HEIGHT) for i, line in enumerate(box.lines)]
+        self.graph.node(
+            f"{prefix}{box.node}",
+            self._table(rows, BOX_WIDTH - 2 * BOX_PADDING - 2),
+            pos=self._at(box.x + BOX_WIDTH / 2, box.y + box.height / 2),
+            width=f"{BOX_WIDTH / 72:.3f}",
+            height=f"{box.height / 72:.3f}",
+            color=colour,
+            fillcolor=blend(colour, theme.background, 0.05 if mark == "removed" else 0.1)
+            if mark
+            else fill,
+            style="filled,rounded,dashed" if box.mark == "removed" else None,
+            penwidth="1.8" if mark and mark != "removed" else None,
+            _attributes={"class": mark},
+        )
+
+    def _frames(
+        self, parent: Digraph, pending: list[Frame], depth: int, prefix: str, drawn: set[int]
+    ) -> None:
+        while pending and pending[-1].depth == depth:
+            frame = pending.pop()
+            is_partition = frame.kind == "partition"
+            colour = self.theme.accent if is_partition else self.theme.border
+            text = clipped(printable(frame.label), int((frame.width - 16) / (9 * _CHARACTER)))
+            span = self._span(Line(text, "accent" if is_partition else "muted"))
+            cluster = Digraph(f"cluster_{prefix}{len(pending)}")
+            cluster.attr(
+                label=f"<{span}>",
+                fontsize="9",
+                lp=self._at(frame.x + 8 + len(text) * 9 * _CHARACTER / 2, frame.y + 10),
+                bb=f"{self._at(frame.x, frame.y + frame.height)},"
+                f"{self._at(frame.x + frame.width, frame.y)}",
+                style="rounded,filled",
+                color=colour,
+                penwidth="1.2" if is_partition else "0.7",
+                fillcolor=colour + "12",
+            )
+            for node_id in filter(drawn.__contains__, frame.nodes):
+                cluster.node(f"{prefix}{node_id}")
+            self._frames(cluster, pending, depth + 1, prefix, drawn)
+            parent.subgraph(cluster)
+
+    def _wire(self, wire: Wire, prefix: str, loose_end: str) -> None:
+        x, y = wire.points[-1]
+        tail, head = (
+            loose_end if i is None else f"{prefix}{i}" for i in (wire.source, wire.target)
+        )
+        style = "dashed" if wire.mark == "removed" else None
+        if loose_end in (tail, head):
+            style = "dotted"
+            where = self._at(*wire.points[0]) if wire.source is None else self._at(x, y + ARROW)
+            self.graph.node(loose_end, "", shape="point", style="invis", pos=where)
+        colour = getattr(self.theme, wire.mark) if wire.mark else None
+        path = " ".join(self._at(*point) for point in wire.points)
+        self.graph.edge(
+            tail,
+            head,
+            pos=f"e,{self._at(x, y + ARROW)} {path}",
+            color=colour,
+            style=style,
+            penwidth="1.5" if wire.mark == "added" else None,
+            headlabel=wire.label or None,
+            head_lp=self._at(x + 5 + 2.5 * len(wire.label), y + 1) if wire.label else None,
+            fontcolor=(colour or self.theme.muted) if wire.label else None,
+        )

@@ -1,0 +1,155 @@
+"""Gives each box a column and a row, in linear time.
+
+A column depends only on a node's operands and on what is still waiting to be read. Nothing is
+moved to save a crossing, so an edit in one place leaves the rest of the picture where it was.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from passviz.render.export.clusters import Cluster, find_clusters
+from passviz.render.export.scene import Item, Link
+
+MAX_COLUMNS = 7
+
+
+@dataclass(frozen=True)
+class Grid:
+    """One connected piece of a scene."""
+
+    items: Sequence[Item]
+    column: Mapping[int, int]
+    row: Mapping[int, int]
+    next_row: Mapping[int, int]  # of the next box down the same column, where there is one
+    outgoing: Mapping[int, Sequence[Link]]
+    clusters: Sequence[Cluster]
+
+
+def grids(items: Mapping[int, Item], with_clusters: bool) -> Iterator[Grid]:
+    constants = _constants(items)
+    floating = constants | {i for i, item in items.items() if item.node.op == "placeholder"}
+    for piece in _pieces(_drawing_order(items, floating, constants)):
+        clusters = find_clusters(piece, floating) if with_clusters else []
+        outgoing: dict[int, list[Link]] = {item.node.id: [] for item in piece}
+        for item in piece:
+            for link in item.links:
+                if link.source in outgoing:
+                    outgoing[link.source].append(link)
+        column = _columns(piece, outgoing)
+        row, next_row = _rows(piece, column, outgoing, clusters, floating)
+        yield Grid(piece, column, row, next_row, outgoing, clusters)
+
+
+def _constants(items: Mapping[int, Item]) -> set[int]:
+    """Weights, and what is made of weights alone. Like inputs, they float to where first needed."""
+    constants: set[int] = set()
+    for node_id, item in items.items():
+        is_input = item.node.op == "placeholder" and not item.node.is_weight
+        if not is_input and all(link.source in constants for link in item.links):
+            constants.add(node_id)
+    return constants
+
+
+def _drawing_order(
+    items: Mapping[int, Item], floating: set[int], constants: set[int]
+) -> list[Item]:
+    """Program order, but for floating nodes and the straight runs that hang from them.
+
+    Those follow operand order, so that an op inserted on one input does not swap it with another.
+    """
+    deferred = set(floating)
+    for node_id, item in items.items():
+        sources = {link.source for link in item.links if link.mark != "removed"}
+        hangs = len(sources - constants) == 1 and sources <= deferred
+        if hangs and item.node.op != "output":
+            deferred.add(node_id)
+    ordered, seen = [], set()
+    for start in [*(i for i in items if i not in deferred), *(i for i in items if i in deferred)]:
+        stack = [(start, False)]
+        while stack:
+            node_id, ready = stack.pop()
+            if ready:
+                ordered.append(items[node_id])
+            elif node_id not in seen:
+                seen.add(node_id)
+                stack.append((node_id, True))
+                needed = [link.source for link in items[node_id].links if link.source in deferred]
+                needed.sort(key=constants.__contains__)
+                stack += [(source, False) for source in reversed(needed)]
+    return ordered
+
+
+def _pieces(ordered: Sequence[Item]) -> list[list[Item]]:
+    leader = {item.node.id: item.node.id for item in ordered}
+
+    def find(node_id: int) -> int:
+        while leader[node_id] != node_id:
+            leader[node_id] = leader[leader[node_id]]
+            node_id = leader[node_id]
+        return node_id
+
+    for item in ordered:
+        for link in item.links:
+            if link.source in leader:
+                leader[find(link.target)] = find(link.source)
+    pieces: dict[int, list[Item]] = {}
+    for item in ordered:
+        pieces.setdefault(find(item.node.id), []).append(item)
+    return list(pieces.values())
+
+
+def _columns(piece: Sequence[Item], outgoing: Mapping[int, Sequence[Link]]) -> dict[int, int]:
+    """Under an operand that ends a column, else in the first column that nothing waits in."""
+    column: dict[int, int] = {}
+    ends: list[int | None] = [None] * MAX_COLUMNS
+    unread: set[int] = set()
+    for item in piece:
+        node_id = item.node.id
+        operands = {link.source for link in item.links}
+        under = (c for c, end in enumerate(ends) if end in operands)
+        free = (c for c, end in enumerate(ends) if end not in unread)
+        column[node_id] = next(under, next(free, MAX_COLUMNS - 1))
+        ends[column[node_id]] = node_id
+        unread -= operands
+        if outgoing[node_id]:
+            unread.add(node_id)
+    return column
+
+
+def _rows(
+    piece: Sequence[Item],
+    column: Mapping[int, int],
+    outgoing: Mapping[int, Sequence[Link]],
+    clusters: Sequence[Cluster],
+    floating: set[int],
+) -> tuple[dict[int, int], dict[int, int]]:
+    """As high as each box can go, then sources sink to their users. No row straddles a frame."""
+    borders = {edge for cluster in clusters for edge in (cluster.start, cluster.stop)}
+    row: dict[int, int] = {}
+    vacant = [0] * MAX_COLUMNS
+    band_end: dict[int, int] = {}
+    for index, item in enumerate(piece):
+        node_id = item.node.id
+        if index in borders:
+            band_end[index - 1] = max(vacant)
+            vacant = [max(vacant)] * MAX_COLUMNS
+        under_operands = (row[link.source] + 1 for link in item.links if link.source in row)
+        row[node_id] = max([vacant[column[node_id]], *under_operands])
+        vacant[column[node_id]] = row[node_id] + 1
+
+    next_row: dict[int, int] = {}
+    below: dict[int, int] = {}
+    end = max(vacant)
+    for index, item in reversed(list(enumerate(piece))):
+        node_id = item.node.id
+        end = band_end.get(index, end)
+        if column[node_id] in below:
+            next_row[node_id] = below[column[node_id]]
+        is_source = node_id in floating or not any(link.source in row for link in item.links)
+        if is_source and outgoing[node_id]:
+            users = (row[link.target] for link in outgoing[node_id])
+            row[node_id] = max(row[node_id], min(end, next_row.get(node_id, end), *users) - 1)
+        below[column[node_id]] = row[node_id]
+    return row, next_row

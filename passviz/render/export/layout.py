@@ -1,0 +1,198 @@
+"""Turns grids into geometry: sizes the rows, routes the wires and packs the pieces."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from heapq import heappop, heappush
+from itertools import pairwise
+
+from passviz.render.export.grid import MAX_COLUMNS, Grid
+from passviz.render.export.scene import Item, Link
+from passviz.render.export.shapes import ARROW, BOX_WIDTH, Box, Drawing, Frame, Point, Wire
+
+_GAP = 34  # between rows; wires change column only there
+_GAP_PER_COLUMN = 7  # more, for each column that a wire crosses
+_GUTTER = 48  # between columns; wires pass boxes only there
+_LANE = 8
+_PORT = 26
+_STUB = 20
+_FRAME_HEAD = 20
+_FRAME_FOOT = 8
+_PAGE = (MAX_COLUMNS - 2) * (BOX_WIDTH + 2 * _GUTTER)
+
+Trunk = tuple[int, str | None]  # the wires of one value that have one mark share a lane
+
+
+def lay_out(grids: Iterable[Grid], boxes: Mapping[int, Box]) -> Drawing:
+    """Pieces go left to right, then down, like words on a page."""
+    placed = []
+    x = y = width = height = 0
+    for grid in grids:
+        piece = _Piece(grid, boxes).drawing()
+        if x and x + piece.width > max(_PAGE, width):
+            x, y = 0, height
+        placed.append(piece.moved(x, y) if x or y else piece)
+        x += piece.width
+        width, height = max(width, x), max(height, y + piece.height)
+    return Drawing(
+        width,
+        height,
+        [box for piece in placed for box in piece.boxes],
+        [wire for piece in placed for wire in piece.wires],
+        [frame for piece in placed for frame in piece.frames],
+    )
+
+
+class _Piece:
+    def __init__(self, grid: Grid, boxes: Mapping[int, Box]) -> None:
+        self.grid = grid
+        self.lanes = _lanes(grid)
+        self._measure_columns()
+        self._measure_rows(boxes)
+        self.boxes = {
+            i: boxes[i]._replace(x=self.left[column], y=self.top[grid.row[i]])
+            for i, column in grid.column.items()
+        }
+
+    def drawing(self) -> Drawing:
+        wires = [wire for item in self.grid.items for wire in self._wires(item)]
+        # Where wires share a trunk, the one that stays is drawn last.
+        wires.sort(key=lambda wire: ("removed", "added", None).index(wire.mark))
+        height = self.gap[len(self.top) - 1][0] + _STUB + _FRAME_FOOT
+        return Drawing(self.left[-1], height, list(self.boxes.values()), wires, self.frames())
+
+    def _measure_columns(self) -> None:
+        self.lane_count: Counter[int] = Counter()
+        for gutter, lane in self.lanes.values():
+            self.lane_count[gutter] = max(self.lane_count[gutter], lane + 1)
+        self.left: list[int] = []
+        x = 0
+        for gutter in range(max(self.grid.column.values()) + 2):
+            x += _GUTTER + _LANE * max(0, self.lane_count[gutter] - 2)
+            self.left.append(x)
+            x += BOX_WIDTH
+
+    def _measure_rows(self, boxes: Mapping[int, Box]) -> None:
+        grid = self.grid
+        heights: Counter[int] = Counter()
+        crossed: Counter[int] = Counter()
+        for item in grid.items:
+            node_id = item.node.id
+            row = grid.row[node_id]
+            heights[row] = max(heights[row], boxes[node_id].height)
+            for link in item.links:
+                span = abs(
+                    grid.column.get(link.source, grid.column[node_id]) - grid.column[node_id]
+                )
+                crossed[row] = max(crossed[row], span)
+        self.frame_rows = []
+        for cluster in grid.clusters:
+            rows = [grid.row[item.node.id] for item in grid.items[cluster.start : cluster.stop]]
+            self.frame_rows.append((min(rows), max(rows)))
+        opening = Counter(first for first, _ in self.frame_rows)
+        closing = Counter(last for _, last in self.frame_rows)
+
+        self.top: list[int] = []
+        self.gap: dict[int, tuple[int, int]] = {-1: (0, _STUB)}  # the one below each row
+        for row in range(max(heights) + 1):
+            self.top.append(self.gap[row - 1][1] + _FRAME_HEAD * opening[row])
+            start = self.top[row] + heights[row] + _FRAME_FOOT * closing[row]
+            self.gap[row] = (start, start + _GAP + _GAP_PER_COLUMN * crossed[row + 1])
+
+    def frames(self) -> list[Frame]:
+        frames = []
+        opened: Counter[int] = Counter()
+        closed: Counter[int] = Counter()
+        for cluster, (first, last) in zip(self.grid.clusters, self.frame_rows, strict=True):
+            nodes = [item.node.id for item in self.grid.items[cluster.start : cluster.stop]]
+            lefts = [self.boxes[node_id].x for node_id in nodes]
+            margin = 13 - 4 * cluster.depth
+            x, width = min(lefts) - margin, max(lefts) - min(lefts) + BOX_WIDTH + 2 * margin
+            y = self.gap[first - 1][1] + _FRAME_HEAD * opened[first]
+            height = self.gap[last][0] - _FRAME_FOOT * closed[last] - y
+            opened[first] += 1
+            closed[last] += 1
+            frames.append(
+                Frame(cluster.kind, cluster.label, x, y, width, height, cluster.depth, nodes)
+            )
+        return frames
+
+    def _wires(self, item: Item) -> Iterator[Wire]:
+        box = self.boxes[item.node.id]
+        middle = box.x + BOX_WIDTH // 2
+        spacing = min(_PORT, (BOX_WIDTH - _PORT) / max(1, len(item.links)))
+        numbered = spacing >= _PORT / 2 and any(link.operand for link in item.links)
+        for port, link in enumerate(item.links):
+            x = middle + round((port - (len(item.links) - 1) / 2) * spacing)
+            label = str(link.operand) if numbered else ""
+            end = (x, box.y - ARROW)
+            if link.source in self.boxes:
+                yield Wire(link.source, box.node, link.mark, label, self._route(link, end))
+            else:
+                yield Wire(None, box.node, link.mark, label, _curve([(x, box.y - _STUB), end]))
+        if item.cropped_users:
+            x, y = middle + 3 * _PORT * bool(self.grid.outgoing[box.node]), box.y + box.height
+            yield Wire(box.node, None, None, "", _curve([(x, y), (x, y + _STUB - ARROW)]))
+
+    def _route(self, link: Link, end: Point) -> list[Point]:
+        source = self.boxes[link.source]
+        start = (source.x + BOX_WIDTH // 2, source.y + source.height)
+        first, last = self.grid.row[link.source], self.grid.row[link.target]
+        leave, enter = self.gap[first], self.gap[last - 1]
+        port = (end[0], min(enter[1] - ARROW, end[1]))
+        if not _is_blocked(self.grid, link):
+            return _curve([start, (start[0], enter[0]), port, end])
+        gutter, lane = self.lanes[link.source, link.mark]
+        x = self.left[gutter] - _GUTTER // 2 + _LANE // 2 - _LANE * lane
+        if last > first:
+            return _curve([start, (start[0], leave[0]), (x, leave[1]), (x, enter[0]), port, end])
+        # Upwards: two nodes changed places, or a pass left a use ahead of its definition.
+        low, high = leave[0] + _STUB, port[1] - _STUB
+        return [
+            *_curve([start, (start[0], leave[0])]),
+            *[(start[0], low), (x, low)],
+            *_curve([(x, leave[0]), (x, port[1])]),
+            *[(x, high), (port[0], high)],
+            *_curve([port, end]),
+        ]
+
+
+def _is_blocked(grid: Grid, link: Link) -> bool:
+    """Whether the wire cannot drop straight down its source's column."""
+    row = grid.row[link.target]
+    return not grid.row[link.source] < row <= grid.next_row.get(link.source, row)
+
+
+def _lanes(grid: Grid) -> dict[Trunk, tuple[int, int]]:
+    """A gutter, numbered by the column on its right, and a lane in it for each blocked trunk."""
+    trunks: dict[Trunk, list[Link]] = defaultdict(list)
+    for links in grid.outgoing.values():
+        for link in links:
+            if _is_blocked(grid, link):
+                trunks[link.source, link.mark].append(link)
+    spans = []
+    for trunk, links in trunks.items():
+        column, last = grid.column[trunk[0]], links[-1]
+        on_right = (grid.column[last.target], last.operand) > (column, 0)
+        gaps = [grid.row[trunk[0]], *(grid.row[link.target] - 1 for link in links)]
+        spans.append((min(gaps), max(gaps), column + on_right, trunk))
+    lanes = {}
+    busy: dict[int, list[tuple[int, int]]] = defaultdict(list)  # heaps of (last gap, lane)
+    for start, stop, gutter, trunk in sorted(spans, key=lambda span: span[:2]):
+        heap = busy[gutter]
+        lane = heappop(heap)[1] if heap and heap[0][0] < start else len(heap)
+        heappush(heap, (stop, lane))
+        lanes[trunk] = (gutter, lane)
+    return lanes
+
+
+def _curve(stops: list[Point]) -> list[Point]:
+    """Cubic curves that pass through each stop vertically."""
+    if all(x == stops[0][0] for x, _ in stops):
+        stops = [stops[0], stops[-1]]
+    points = [stops[0]]
+    for (x0, y0), (x1, y1) in pairwise(dict.fromkeys(stops)):
+        bend = (y1 - y0) * 2 // 3
+        points += [(x0, y0 + bend), (x1, y1 - bend), (x1, y1)]
+    return points

@@ -1,0 +1,97 @@
+"""A picture as plain geometry, in points from the top left. DOT and the HTML both draw it.
+
+A `colour` is the name of a theme's field.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+BOX_WIDTH = 204
+BOX_PADDING = 6
+LINE_HEIGHT = 14
+LINE_LENGTH = 31  # characters of a 10-point monospaced font
+ARROW = 6
+
+Point = tuple[int, int]
+
+
+class Line(NamedTuple):
+    text: str
+    colour: str
+
+
+class Box(NamedTuple):
+    node: int
+    x: int
+    y: int
+    height: int
+    mark: str | None
+    failed: bool
+    is_op: bool
+    lines: Sequence[Line]  # the first is the heading
+    lines_before: Sequence[Line]  # empty where they are the same
+
+
+class Wire(NamedTuple):
+    source: int | None  # None where that end is cropped away
+    target: int | None
+    mark: str | None
+    label: str
+    points: Sequence[Point]  # a start, then three for each cubic curve; an arrow follows the last
+
+
+class Frame(NamedTuple):
+    kind: str
+    label: str
+    x: int
+    y: int
+    width: int
+    height: int
+    depth: int
+    nodes: Sequence[int]
+
+
+class Drawing(NamedTuple):
+    width: int
+    height: int
+    boxes: Sequence[Box]
+    wires: Sequence[Wire]
+    frames: Sequence[Frame]  # each comes before those inside it
+
+    def moved(self, dx: int, dy: int) -> Drawing:
+        return Drawing(
+            self.width + dx,
+            self.height + dy,
+            [box._replace(x=box.x + dx, y=box.y + dy) for box in self.boxes],
+            [w._replace(points=[(x + dx, y + dy) for x, y in w.points]) for w in self.wires],
+            [frame._replace(x=frame.x + dx, y=frame.y + dy) for frame in self.frames],
+        )
+
+    def before(self) -> Drawing:
+        side = self._without("added")
+        return side._replace(
+            boxes=[b._replace(lines=b.lines_before or b.lines) for b in side.boxes]
+        )
+
+    def after(self) -> Drawing:
+        return self._without("removed")
+
+    def _without(self, mark: str) -> Drawing:
+        gone = {box.node for box in self.boxes if box.mark == mark}
+        return self._replace(
+            boxes=[box for box in self.boxes if box.node not in gone],
+            wires=[
+                w for w in self.wires if w.mark != mark and gone.isdisjoint((w.source, w.target))
+            ],
+            frames=[frame for frame in self.frames if not gone.issuperset(frame.nodes)],
+        )
+
+
+class Picture(NamedTuple):
+    title: str
+    captions: Sequence[Line]
+    legend: Sequence[Line]
+    drawing: Drawing
+    side_by_side: bool

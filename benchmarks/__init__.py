@@ -1,0 +1,1 @@
+"""Speed and memory targets, each measured beside its yardstick in one run."""

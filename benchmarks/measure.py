@@ -1,0 +1,84 @@
+"""What the benchmarks share: fresh processes, their time and memory, and a table of targets."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CACHE = ROOT / "benchmarks" / ".cache"
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of a process and those that it waited for. CPU time suffers least from a busy machine."""
+
+    cpu_seconds: float
+    wall_seconds: float
+    megabytes: float  # at its peak
+    output: str
+    capped: bool = False  # it was stopped, so its true cost is higher
+
+
+def run_python(*arguments: str | Path, cap_seconds: float | None = None) -> Cost:
+    """Runs a fresh interpreter in the project's root. Raises if it fails."""
+    command = [sys.executable, *map(str, arguments)]
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, cwd=ROOT, stdout=output, stderr=errors)
+        timer = threading.Timer(cap_seconds or threading.TIMEOUT_MAX, process.kill)
+        timer.start()
+        try:
+            _, status, usage = os.wait4(process.pid, 0)
+        finally:
+            timer.cancel()
+        wall = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        capped = cap_seconds is not None and wall >= cap_seconds
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode and not capped:
+            raise RuntimeError(f"{' '.join(command)} failed:\n{errors.read()}")
+        megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        return Cost(usage.ru_utime + usage.ru_stime, wall, megabytes, output.read(), capped)
+
+
+def best_of(runs: int, *arguments: str | Path) -> Cost:
+    return min((run_python(*arguments) for _ in range(runs)), key=lambda cost: cost.cpu_seconds)
+
+
+def percentile(values: Sequence[float], rank: int) -> float:
+    return sorted(values)[min(len(values) * rank // 100, len(values) - 1)]
+
+
+@dataclass
+class Table:
+    """Prints each row in Markdown as soon as it is measured."""
+
+    missed: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        print("| measure | ours | yardstick | ratio | at most | |\n|---|---|---|---|---|---|")
+
+    def row(self, measure: str, ours: float, yardstick: float, unit: str, most: float) -> None:
+        ratio = ours / yardstick
+        if ratio > most:
+            self.missed.append(measure)
+        figures = " | ".join(f"{_rounded(value)} {unit}" for value in (ours, yardstick))
+        verdict = "MISSED" if ratio > most else "met"
+        print(f"| {measure} | {figures} | {ratio:.3g} | {most:g} | {verdict} |", flush=True)
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.missed else 0
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

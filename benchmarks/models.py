@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.measure import CACHE, ROOT
 
-LLAMA_LAYERS = {"llama-2": 2, "llama-30": 30, "llama-300": 300}  # 123 nodes a layer
+LLAMA_LAYERS = {"llama-2": 2, "llama-30": 30, "llama-300": 300}  # 121 nodes a layer
 VISION = {"resnet18": "resnet18", "mobilenet-v3": "mobilenet_v3_small"}
 NAMES = (*VISION, *LLAMA_LAYERS)
 

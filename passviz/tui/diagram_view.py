@@ -129,10 +129,12 @@ class DiagramView(ScrollView, can_focus=True, inherit_bindings=False):
             else:
                 self.post_message(self.Entered(self._clicked))
 
-    def on_mouse_scroll_down(self) -> None:
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        event.stop()
         self.scroll_rows(_WHEEL_ROWS)
 
-    def on_mouse_scroll_up(self) -> None:
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        event.stop()
         self.scroll_rows(-_WHEEL_ROWS)
 
     def _node_at(self, x: int, y: int) -> int | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import accumulate, groupby, takewhile
+from itertools import accumulate, compress, count, groupby, takewhile
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from passviz.render.diagram.options import Options
 from passviz.render.diagram.roles import FOLD
 from passviz.trace import Call, Node
 
+_ENDS = frozenset(("placeholder", "output"))
 _LOOSE = "\0loose"  # in no module, and content to be folded with the nodes on both sides
 
 
@@ -56,10 +57,8 @@ def _stretches(flow: Flow, marks: Marks, options: Options) -> Iterator[tuple[str
     wanted = {*marks.of, *options.revealed, marks.failed} & flow.nodes.keys()
     hot = {flow.nodes[i].origin.module for i in wanted if i and not flow.nodes[i].is_weight}
     keys = list(map(_fold_keys(set(modules), hot, options).__getitem__, modules))
-    for index, node in enumerate(nodes):
-        is_end = node.call.op in ("placeholder", "output")
-        if is_end or (keys[index] == _LOOSE and node.id in wanted):
-            keys[index] = ""
+    for index in compress(count(), map(_ENDS.__contains__, map(attrgetter("call.op"), nodes))):
+        keys[index] = ""
     current = ""
     members: list[int] = []
     loose: list[int] = []
@@ -68,7 +67,7 @@ def _stretches(flow: Flow, marks: Marks, options: Options) -> Iterator[tuple[str
         if key == _LOOSE:
             loose = ids
             continue
-        if key == current:
+        if key == current and (key in options.shut or wanted.isdisjoint(loose)):
             members += loose + ids
         else:
             yield current, _ending_alive(members, marks.ghosts)

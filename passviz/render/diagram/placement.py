@@ -80,11 +80,14 @@ def _layers(boxes: list[Box], users: dict[Box, list[Box]], columns: int) -> list
 def _assign_columns(
     layer: list[Box], made_by: dict[int, Box], grid: Grid, ghosts: frozenset[int]
 ) -> None:
+    layer.sort(key=lambda box: (not ghosts.isdisjoint(box.members), not box.sources))
+    wishes = [made_by[box.sources[0]].column if box.sources else grid.home for box in layer]
+    # The spine is never left empty, or one detour would shift all that comes after it.
+    if grid.home not in wishes:
+        wishes[0] = grid.home
     taken = set()
-    for box in sorted(layer, key=lambda b: (not ghosts.isdisjoint(b.members), not b.sources)):
-        follows = box.sources and box.kind == "run"
-        wanted = made_by[box.sources[0]].column if follows else grid.home
-        box.column = next(column for column in grid.nearest(wanted) if column not in taken)
+    for box, wish in zip(layer, wishes, strict=True):
+        box.column = next(column for column in grid.nearest(wish) if column not in taken)
         taken.add(box.column)
     layer.sort(key=lambda box: box.column)
 

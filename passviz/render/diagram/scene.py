@@ -98,6 +98,10 @@ class Scene:
         cell = sheet.cells.get(self.drawn_as(node_id))
         return (sheet, cell) if cell else None
 
+    def spot_of(self, node_id: int) -> Spot | None:
+        found = self.locate(node_id)
+        return Spot(found[0].span.start, found[1].row) if found else None
+
     def shifted(self, spot: Spot, rows: int) -> Spot:
         """The spot some rows further down or up, or the end that comes first."""
         row, last = spot.row + rows, Spot()

@@ -31,7 +31,7 @@ def clipped(spans: Line, width: int) -> Line:
     """Ends in an ellipsis if it had to be cut."""
     if width_of(spans) <= width:
         return spans
-    kept = []
+    kept: Line = []
     for span in spans:
         size = cell_len(span.text)
         if size >= width:

@@ -30,6 +30,7 @@ class Viewport:
         self.lines: list[Line] = []
         self._top = Spot()
         self._chosen = False  # the user made the selection, so a step should not take it away
+        self._missed: int | None = None  # the selection, where it is only on the other side
         self._siblings: list[int] = []  # the other ends of the edges at the node that was left
         self._elsewhere: dict[int | None, int | None] = {}  # the selection in each other graph
 
@@ -46,12 +47,16 @@ class Viewport:
             self._elsewhere[old.graph] = self.selected
             self.selected, self._chosen, self.lines = self._elsewhere.get(graph), False, []
         if not same_step:
-            kept = {self.selected} & self.options.revealed
-            self.options = replace(self.options, shut=frozenset(), revealed=frozenset(kept))
+            kept = self.options.revealed & {self.selected}
+            self.options = replace(self.options, shut=frozenset(), revealed=kept)
+        if same_step and same_graph and self._missed is not None and not self._chosen:
+            self.selected = self._missed
         self._build(trace, step, graph, before)
         if not (same_step and same_graph) and not returning:
             self._go_to_change()
+        wanted = self.selected
         self._keep_a_selection()
+        self._missed = wanted if wanted != self.selected else None
         if not same_graph:
             self._bring_into_view(self.selected)
         if self.options.mode == "node" and self.options.centre != self.selected:
@@ -182,9 +187,8 @@ class Viewport:
         scene = self.scene
         if scene and scene.order:
             index = min(max(int(fraction * len(scene.order)), 0), len(scene.order) - 1)
-            found = scene.locate(scene.roles.home(scene.order[index])) if fraction > 0 else None
-            spot = Spot(found[0].span.start, found[1].row) if found else Spot()
-            self._scroll_to(scene.shifted(spot, -(self.height // 2)))
+            spot = scene.spot_of(scene.roles.home(scene.order[index])) if fraction > 0 else None
+            self._scroll_to(scene.shifted(spot or Spot(), -(self.height // 2)))
 
     def _follow(self, node_id: int | None) -> None:
         if self.scene and node_id is not None:
@@ -217,8 +221,7 @@ class Viewport:
         anchors = sorted(rows, key=lambda node_id: node_id != self.cursor)
         scene = self.scene = Scene(trace, step, graph, before, self.options, like=self.scene)
         for anchor in anchors:
-            if found := scene.locate(anchor):
-                spot = Spot(found[0].span.start, found[1].row)
+            if spot := scene.spot_of(anchor):
                 return self._scroll_to(scene.shifted(spot, -rows[anchor]))
         return self._scroll_to(Spot())
 
@@ -243,9 +246,14 @@ class Viewport:
         if selected is not None and scene.index(selected) is not None and self._chosen:
             self._change(revealed=self.options.revealed | {selected})
             return
-        rows = self.visible()
-        middle = min(rows, key=lambda n: (n not in scene.marks.of, rows[n]), default=None)
-        self.selected, self._chosen = middle or moves.end(scene, last=False), False
+        rows, roles = self.visible(), scene.roles
+
+        def dullness(node_id: int) -> tuple[bool, bool, int]:
+            is_aside = scene.whole.nodes[node_id].is_weight or roles.host(node_id) is not None
+            return node_id not in scene.marks.of, is_aside, rows[node_id]
+
+        best = min(rows, key=dullness, default=None)
+        self.selected, self._chosen = best or moves.end(scene, last=False), False
 
     def _bring_into_view(self, node_id: int | None, context: int = _CONTEXT) -> None:
         """Scrolls the least that will do if the node is in the window, else centres it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from threading import Lock
 
 from passviz.trace.change import Edit, net_edits
@@ -10,6 +10,7 @@ from passviz.trace.graph import FRONT, Delta, Graph
 from passviz.trace.records import MAX_NODES
 
 _STATES_KEPT = 8
+_MILESTONE_GRAPHS = 2  # milestones lie this many graphs' worth of edits apart
 
 
 class History:
@@ -24,6 +25,9 @@ class History:
         self._sizes = [len(first)]
         self._latest = dict(first.nodes)
         self._states: dict[int, Graph] = {}
+        self._milestones = [0]  # versions whose states are kept for good once built
+        self._milestone_states = [first]
+        self._edits_since_milestone = 0
         self._lock = Lock()
 
     def append(self, position: int, delta: Delta) -> None:
@@ -53,6 +57,10 @@ class History:
         self.edits.append(edits)
         self._sizes.append(len(latest))
         self.positions.append(position)
+        self._edits_since_milestone += len(edits) + len(delta.placed) + 1
+        if self._edits_since_milestone > _MILESTONE_GRAPHS * len(latest):
+            self._milestones.append(len(self.deltas))
+            self._edits_since_milestone = 0
 
     def version(self, position: int) -> int:
         """How many of this graph's deltas come before a position in the trace."""
@@ -77,6 +85,14 @@ class History:
         return graph
 
     def _rebuild(self, version: int) -> Graph:
-        start = max((known for known in self._states if known < version), default=0)
-        base = self._states.get(start, self.first)
-        return base.applying(self.deltas[start:version]) if version else self.first
+        """Starts from the last milestone or later, so going back costs no more than going on."""
+        milestones, states = self._milestones, self._milestone_states
+        index = bisect_right(milestones, version) - 1
+        for done in range(len(states) - 1, index):
+            states.append(
+                states[done].applying(self.deltas[milestones[done] : milestones[done + 1]])
+            )
+        passed = (known for known in self._states if milestones[index] < known < version)
+        start = max(passed, default=milestones[index])
+        base = self._states.get(start, states[index])
+        return base.applying(self.deltas[start:version]) if start < version else base

@@ -61,6 +61,18 @@ def diff(trace: Trace, step: Step, graph: int | None = None) -> Diff:
     return Diff(tuple(added), tuple(removed), tuple(changed), tuple(matched))
 
 
+def matched_nodes(trace: Trace, step: Step, graph: int | None = None) -> list[Node]:
+    """Each as the step found it or, if it was made inside the step, as it was made."""
+    ids = diff(trace, step, graph).matched
+    known = dict(trace.before(step, graph).nodes) if ids else {}
+    if not known.keys() >= set(ids):
+        for inner in (step, *trace.descendants(step)):
+            for node_id, edit in trace.edits(inner, graph or step.graph).items():
+                if edit.after:
+                    known.setdefault(node_id, edit.after)
+    return [known[node_id] for node_id in ids if node_id in known]
+
+
 def total_counts(trace: Trace, step: Step) -> Counts:
     """Summed over every graph that the step touched."""
     each = [diff(trace, step, graph).counts for graph in trace.touched_graphs(step)]

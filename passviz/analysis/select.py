@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from passviz.analysis.subgraphs import exists_at, graph_path
 from passviz.errors import InputError, did_you_mean
 from passviz.trace import Node, Step, Trace
 
@@ -36,11 +37,26 @@ def find_step(trace: Trace, text: str) -> Step:
     )
 
 
-def find_graph(trace: Trace, text: str) -> int:
-    """An id or a name."""
-    for info in trace.graphs.values():
-        if text in (str(info.id), info.name):
-            return info.id
+def find_graph(trace: Trace, text: str, step: Step | None = None) -> int:
+    """An id, a name or a path of names. Of graphs that share a name, the step's own comes first."""
+    text = text.strip()
+    named = [
+        info.id
+        for info in trace.graphs.values()
+        if text in (str(info.id), info.name) or ("/" in text and text == graph_path(trace, info.id))
+    ]
+    if named and step is None:
+        return named[0]
+    if named and step:
+        own = {step.graph, *trace.touched_graphs(step)}
+        present = [graph for graph in named if exists_at(trace, graph, step)]
+        if not present:
+            raise InputError(
+                f"The graph {text!r} does not exist yet at {step.key}. Try later steps."
+            )
+        return min(
+            present, key=lambda graph: (graph not in own, trace.graphs[graph].parent not in own)
+        )
     listing = ", ".join(f"{info.id} ({info.name})" for info in list(trace.graphs.values())[:12])
     hint = did_you_mean(text, (info.name for info in trace.graphs.values()))
     raise InputError(f"There is no graph {text!r}.{hint} The graphs include: {listing}.")

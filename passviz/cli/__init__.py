@@ -25,6 +25,7 @@ COMMANDS = {
     "steps": "Print the tree of steps.",
     "show": "Print the graph after a step.",
     "diff": "Print what a step changed.",
+    "export": "Draw steps with Graphviz, or write an HTML report.",
     "switches": "List each pass as on or off, or write a switch file.",
     "compare": "Find where two runs part, and how they end.",
     "blame": "Trace a node back to the model's source line.",

@@ -67,6 +67,9 @@ class RecordingOptions:
         """The flags in use that make sense only while recording."""
         return [flag for name, flag in _RECORDING_FLAGS.items() if getattr(self, name)]
 
+    def for_a_trace(self) -> RecordingOptions:
+        return RecordingOptions(fusion_result=self.fusion_result)
+
     def request(self, base: Recipe) -> Request:
         """`base` names the model or sample; the options add to it or overrule it."""
         if self.timeout is not None and not 0 < self.timeout < math.inf:

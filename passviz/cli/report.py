@@ -8,6 +8,7 @@ from passviz.analysis.passes import unknown_switches
 from passviz.analysis.select import failure
 from passviz.cli.output import complain, note, tell, warn
 from passviz.render.steps import error_text, step_label
+from passviz.session.recipes import pass_files
 from passviz.session.recording import Recording
 from passviz.trace import Recipe, Trace
 from passviz.trace.coverage import GRAPHS_CHECKED, NUMERICS_CHECKED
@@ -22,7 +23,7 @@ def report_trace(trace: Trace, ran_here: bool) -> None:
     if ran_here:
         for text in dict.fromkeys(text for step in trace.steps for text in step.notes):
             note(text)
-        _report_unknown_switches(trace)
+        report_unknown_switches(trace)
     if ending := _ending(trace):
         (complain if ran_here else note)(ending)
 
@@ -30,7 +31,8 @@ def report_trace(trace: Trace, ran_here: bool) -> None:
 def report_printed(recording: Recording, recipe: Recipe, everything: bool) -> None:
     """Backends print a good deal. It matters where the user's code ran, or the worker died."""
     died = recording.trace is not None and recording.trace.outcome is None
-    if not (everything or recipe.passes or died):
+    users_code = pass_files(recipe) or (recipe.passes and not recipe.sample)
+    if not (everything or users_code or died):
         return
     with recording.log_path.open(encoding="utf-8", errors="replace") as log:
         lines = deque(enumerate(log), maxlen=None if everything else _PRINTED_LINES)
@@ -40,7 +42,7 @@ def report_printed(recording: Recording, recipe: Recipe, everything: bool) -> No
         tell(text)
 
 
-def _report_unknown_switches(trace: Trace) -> None:
+def report_unknown_switches(trace: Trace) -> None:
     for name, near in unknown_switches(trace).items():
         hint = f" Did you mean {', '.join(near)}?" if near else ""
         warn(f"The switch {name} fits no pass that this lowering reached.{hint}")

@@ -29,7 +29,7 @@ _LOWERING_FAILED = 1
 def resolve(source: Path, options: RecordingOptions) -> Trace | Request:
     """The trace in a file, or the request that records the model in it."""
     if source_kind(source) == "model":
-        return options.request(fingerprinted(Recipe(model=str(source.absolute()))))
+        return resolve_model(source, options)
     if options.given:
         raise InputError(
             f"{source} is a trace, already recorded, so {' and '.join(options.given)} cannot "
@@ -38,6 +38,15 @@ def resolve(source: Path, options: RecordingOptions) -> Trace | Request:
     if options.fusion_result:
         check_writable(options.fusion_result, source)
     return load(source)
+
+
+def resolve_model(model: Path, options: RecordingOptions) -> Request:
+    """For commands that have to record."""
+    if source_kind(model) == "trace":
+        raise InputError(
+            f"{model} is a trace, and this command needs a .pt2 model. Name the model."
+        )
+    return options.request(fingerprinted(Recipe(model=str(model.absolute()))))
 
 
 @contextmanager
@@ -71,7 +80,8 @@ def exit_if_failed(subject: Trace | Request, trace: Trace) -> None:
 def _record(request: Request, options: RecordingOptions, save_to: Path | None) -> Trace:
     recipe = request.recipe
     taken: list[str | Path | None] = [recipe.model, recipe.switch_file, *pass_files(recipe)]
-    for output in filter(None, (save_to, options.fusion_result, request.program)):
+    outputs: list[str | Path | None] = [save_to, options.fusion_result, request.program]
+    for output in filter(None, outputs):
         check_writable(Path(output), *taken)
         taken.append(output)
     with Recording(request) as recording:
@@ -81,8 +91,7 @@ def _record(request: Request, options: RecordingOptions, save_to: Path | None) -
         finally:
             report_printed(recording, recipe, options.verbose)
         if save_to:
-            with replacing(save_to) as scratch, recording.path.open("rb") as recorded:
-                with scratch.open("wb") as copy:
-                    shutil.copyfileobj(recorded, copy)
+            with replacing(save_to) as scratch:
+                shutil.copyfile(recording.path, scratch)
             tell(f"Wrote {len(trace.steps):,} steps to {save_to}")
     return trace

@@ -93,8 +93,10 @@ def counts_text(counts: Counts) -> str:
     return " ".join(f"{GLYPHS[m]}{n}" for m, n in zip(marks, counts, strict=True) if n)
 
 
-def change_lines(change: Changed, name_of: Callable[[int], str]) -> list[str]:
-    """Each difference as `what: old → new`."""
+def change_lines(
+    change: Changed, name_of: Callable[[int], str], old_name_of: Callable[[int], str] | None = None
+) -> list[str]:
+    """Each difference as `what: old → new`. A retrace may since have given old names to others."""
     before, after, fields = change
     pairs: list[tuple[str, object, object]] = []
     if "op" in fields or "target" in fields:
@@ -102,8 +104,10 @@ def change_lines(change: Changed, name_of: Callable[[int], str]) -> list[str]:
     if "dialect" in fields:
         pairs.append(("dialect", before.call.dialect or "aten", after.call.dialect or "aten"))
     if {"inputs", "args", "kwargs"} & set(fields):
-        old_args, new_args = (f"({arguments_text(node, name_of)})" for node in (before, after))
-        pairs.append(("args", old_args, new_args))
+        old_args = arguments_text(before, old_name_of or name_of)
+        new_args = arguments_text(after, name_of)
+        same_names = ", on new nodes of the same names" if old_args == new_args else ""
+        pairs.append(("args", f"({old_args})", f"({new_args}){same_names}"))
     if {"dtype", "shape", "outputs", "val"} & set(fields):
         pairs.append(("val", value_text(before.val), value_text(after.val)))
     if "strides" in fields:

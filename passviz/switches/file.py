@@ -59,10 +59,7 @@ def write_switch_file(
     path: Path, entries: Mapping[str, bool], based_on: SwitchFile | None = None
 ) -> None:
     """Keeps the other sections of the file that it replaces, and adds those of `based_on`."""
-    try:
-        kept = read_switch_file(path).others if path.is_file() else {}
-    except InputError as error:
-        raise InputError(f"{path} was left as it is, since it is no switch file. {error}") from None
+    kept = sections_kept(path)
     base = based_on.others if based_on else {}
     sections = {
         _GRAPH_FUSION: {key: state_text(enabled) for key, enabled in entries.items()},
@@ -72,6 +69,14 @@ def write_switch_file(
     document = {_SWITCH: None, **base, **kept} | {_SWITCH: sections}
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(document, indent=4) + "\n", encoding="utf-8")
+
+
+def sections_kept(path: Path) -> dict[str, Any]:
+    """What writing to `path` would keep. Raises if it holds anything but a switch file."""
+    try:
+        return read_switch_file(path).others if path.is_file() else {}
+    except InputError as error:
+        raise InputError(f"Not writing over {path}, which is no switch file. {error}") from None
 
 
 def _line_entries(lines: list[str], name: str) -> Iterator[tuple[str, tuple[str, bool]]]:

@@ -70,10 +70,9 @@ class Switches:
 
     def merged(self) -> dict[str, bool]:
         """The entries of one file that would decide as both sources do."""
+        kept = dict(self.file)
         if ALL in self.option:
-            kept = {} if self.option[ALL] else {k: on for k, on in self.file.items() if not on}
-        else:
-            kept = dict(self.file)
+            kept = {key: on for key, on in kept.items() if not on and not self.option[ALL]}
         overruled = {key for key in kept if key.rpartition("#")[0] in self.option}
         return {key: on for key, on in kept.items() if key not in overruled} | dict(self.option)
 

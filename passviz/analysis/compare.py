@@ -1,0 +1,99 @@
+"""Two runs side by side: where they part, and how they end."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from passviz.analysis.parting import Parting, first_parting
+from passviz.analysis.passes import switches_of
+from passviz.analysis.structure import GraphDiff, structural_diff
+from passviz.analysis.subgraphs import destinations, final_graphs, graph_path
+from passviz.trace import Graph, Recipe, Trace
+
+__all__ = ["Comparison", "Ending", "Parting", "compare", "first_parting"]
+
+
+@dataclass(frozen=True)
+class Ending:
+    """One run's totals."""
+
+    status: str  # done, failed, stopped or unfinished
+    ops: Mapping[str, int]  # by target, over the final graphs, partitions included
+    delegated_nodes: int  # as the partitioner handed them over
+    partitions: int
+    program_size: int | None
+    program_sha256: str | None
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    parting: Parting | None
+    settings: Mapping[str, tuple[str, str]]  # those in which the recipes differ
+    a: Ending
+    b: Ending
+    graphs: Mapping[str, GraphDiff]  # by path, the final graphs of both runs that differ
+    only_in_a: tuple[str, ...]
+    only_in_b: tuple[str, ...]
+
+    @property
+    def same_program(self) -> bool | None:
+        """None unless both runs made one."""
+        if self.a.program_sha256 is None or self.b.program_sha256 is None:
+            return None
+        return self.a.program_sha256 == self.b.program_sha256
+
+
+def compare(a: Trace, b: Trace) -> Comparison:
+    left, right = _final_by_path(a), _final_by_path(b)
+    diffs = {path: structural_diff(left[path], right[path]) for path in left if path in right}
+    was, now = _settings(a.recipe), _settings(b.recipe)
+    settings = {name: (was.get(name, ""), now.get(name, "")) for name in was | now}
+    return Comparison(
+        first_parting(a, b),
+        {name: pair for name, pair in settings.items() if pair[0] != pair[1]},
+        _ending(a, left),
+        _ending(b, right),
+        {path: found for path, found in diffs.items() if any(found.diff.counts)},
+        tuple(path for path in left if path not in right),
+        tuple(path for path in right if path not in left),
+    )
+
+
+def _final_by_path(trace: Trace) -> dict[str, Graph]:
+    graphs = {}
+    uses: Counter[str] = Counter()
+    for info in final_graphs(trace):
+        path = graph_path(trace, info.id)
+        uses[path] += 1
+        graphs[path if uses[path] == 1 else f"{path}#{uses[path]}"] = trace.final(info.id)
+    return graphs
+
+
+def _ending(trace: Trace, graphs: Mapping[str, Graph]) -> Ending:
+    outcome = trace.outcome
+    ops = Counter(node.target for graph in graphs.values() for node in graph if "call_" in node.op)
+    return Ending(
+        status=outcome.status if outcome else "unfinished",
+        ops=dict(ops.most_common()),
+        delegated_nodes=len(destinations(trace)),
+        partitions=sum(graph.info.kind == "partition" for graph in graphs.values()),
+        program_size=outcome.program_size if outcome else None,
+        program_sha256=outcome.program_sha256 if outcome else None,
+        seconds=outcome.seconds if outcome else None,
+    )
+
+
+def _settings(recipe: Recipe) -> dict[str, str]:
+    return {
+        "source": recipe.title,
+        "model sha256": (recipe.model_sha256 or "")[:12],
+        "backend": "" if recipe.script else recipe.backend,
+        "quantize": "yes" if recipe.quantize else "",
+        "passes": ", ".join(recipe.passes),
+        "dialect": recipe.dialect,
+        "switches": switches_of(recipe).describe(),
+        **recipe.versions,
+    }

@@ -1,0 +1,72 @@
+"""Loops that go round in circles."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from passviz.analysis.structure import fingerprint
+from passviz.trace import Step, Trace
+
+MAX_TURNS_COMPARED = 2000
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """`again` leaves the graph as `first` found it."""
+
+    first: Step
+    again: Step
+    length: int  # turns that changed the graph, both ends included
+
+
+def cycle(trace: Trace, step: Step) -> Cycle | None:
+    """The first cycle in a loop that never converged. Give a turn, or any step around the loop."""
+    parent = trace.step(step.parent) if step.parent else None
+    if _is_turn(step):
+        own = [turns for turns in loops(trace, parent) if turns[0].id <= step.id <= turns[-1].id]
+    else:
+        own = []
+    inner = (turns for holder in (step, *trace.descendants(step)) for turns in loops(trace, holder))
+    for turns in (*own, *inner):
+        if turns[-1].loop_end != "converged" and (found := _first_repeat(trace, turns)):
+            return found
+    return None
+
+
+def loops(trace: Trace, holder: Step | None) -> Iterator[list[Step]]:
+    """The turns of each loop directly inside a step."""
+    turns: list[Step] = []
+    for step in filter(_is_turn, trace.children(holder)):
+        if turns and (turns[-1].loop_end or (turns[-1].kind, turns[-1].at) != (step.kind, step.at)):
+            yield turns
+            turns = []
+        turns.append(step)
+    if turns:
+        yield turns
+
+
+def _is_turn(step: Step) -> bool:
+    return step.kind in ("iteration", "round")
+
+
+def _first_repeat(trace: Trace, turns: list[Step]) -> Cycle | None:
+    turns = [turn for turn in turns if turn.status == "changed" and turn.finished]
+    turns = turns[:MAX_TURNS_COMPARED]
+    if not turns:
+        return None
+    graphs = sorted({graph for turn in turns for graph in trace.touched_graphs(turn)})
+    histories = [trace.histories[graph] for graph in graphs]
+    positions = [turns[0].span[0], *(turn.span[1] for turn in turns)]
+    sizes = [tuple(history.size(at) for history in histories) for at in positions]
+    size_counts = Counter(sizes)
+    seen: dict[Hashable, int] = {}
+    for index, position in enumerate(positions):
+        # A graph that only grows or shrinks is never rebuilt.
+        if size_counts[sizes[index]] > 1:
+            state = hash(tuple(fingerprint(history.state(position)) for history in histories))
+            earlier = seen.setdefault(state, index)
+            if earlier != index:
+                return Cycle(turns[earlier], turns[index - 1], index - earlier)
+    return None

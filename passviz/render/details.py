@@ -1,0 +1,98 @@
+"""What there is to say about one step, besides its diff."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from rich.text import Text
+
+from passviz.analysis.loops import Cycle, cycle
+from passviz.analysis.subgraphs import delegation, graph_path, new_orphans
+from passviz.render.ink import counted, line
+from passviz.render.labels import namer, op_text, printable_lines
+from passviz.render.steps import step_label, summary_parts
+from passviz.trace import Step, Trace
+from passviz.trace.step import split_location
+
+_OPS_NAMED = 6
+
+
+def step_title(trace: Trace, step: Step) -> Text:
+    summary = summary_parts(trace, step) or [("no change", "muted")]
+    return line((f"step {step.id} ", "muted"), (step.key, "title"), "  ", *summary)
+
+
+def step_details(trace: Trace, step: Step) -> list[Text]:
+    lines = [*_claim(step), *_match(trace, step), *_error(trace, step)]
+    if trace.pass_of(step) or step.kind == "round":
+        lines += [line((cycle_text(found), "warning")) for found in [cycle(trace, step)] if found]
+    for graph in sorted(new_orphans(trace, step)):
+        lines.append(line((f"No node refers to {graph_path(trace, graph)} any more.", "warning")))
+    lines += delegation_lines(trace, step)
+    return lines + [line(("note: ", "muted"), note) for note in step.notes]
+
+
+def cycle_text(found: Cycle) -> str:
+    return (
+        f"The loop cycles every {counted(found.length, 'turn')}: {step_label(found.again)} "
+        f"leaves the graph as {step_label(found.first)} found it."
+    )
+
+
+def delegation_lines(trace: Trace, step: Step) -> list[Text]:
+    """One line for each partition that the step cut out."""
+    ops: dict[int, Counter[str]] = {}
+    for node_id, info in delegation(trace, step).items():
+        node = trace.histories[info.id].first.nodes[node_id]
+        ops.setdefault(info.id, Counter())[op_text(node)] += 1
+    lines = []
+    for graph, counts in sorted(ops.items()):
+        info = trace.graphs[graph]
+        named = ", ".join(f"{number} {op}" for op, number in counts.most_common(_OPS_NAMED))
+        more = ", …" if len(counts) > _OPS_NAMED else ""
+        backend = f" ({info.backend})" if info.backend else ""
+        took = f"{backend} took {counted(counts.total(), 'node')}: "
+        lines.append(line((info.name, "title"), took, (named + more, "muted")))
+    return lines
+
+
+def source_line(trace: Trace, at: str | None) -> str:
+    """The text of a location such as `fuse.py:57`, where the trace holds that file."""
+    label, number = split_location(at or "")
+    lines = trace.sources[label].text.split("\n") if label in trace.sources else []
+    return lines[number - 1].strip() if 0 < number <= len(lines) else ""
+
+
+def location(trace: Trace, at: str) -> Text:
+    text = source_line(trace, at)
+    return line((f"{at}{': ' if text else ''}", "muted"), text)
+
+
+def _claim(step: Step) -> list[Text]:
+    if step.claimed_modified and step.status == "unchanged":
+        return [line(("It reported modified=True, and changed nothing.", "muted"))]
+    if step.claimed_modified is False and step.status == "changed":
+        return [line(("It reported modified=False, and changed the graph.", "warning"))]
+    return []
+
+
+def _match(trace: Trace, step: Step) -> list[Text]:
+    lines = [line(("at ", "muted"), location(trace, step.at))] if step.at else []
+    if step.match and step.match.pattern:
+        lines.append(line(("pattern ", "muted"), (step.match.pattern, "matched")))
+    return lines
+
+
+def _error(trace: Trace, step: Step) -> list[Text]:
+    error = step.error
+    if error is None:
+        return []
+    first, *rest = printable_lines(error.message.strip())
+    lines = [line((f"{error.type}: ", "failed"), first), *map(line, rest)]
+    if error.at:
+        lines.append(line(("raised at ", "muted"), location(trace, error.at)))
+    if error.node is not None:
+        graphs = dict.fromkeys((step.graph, *trace.touched_graphs(step)))
+        name_of = namer(*(side(step, g) for g in graphs for side in (trace.after, trace.before)))
+        lines.append(line(("node in hand ", "muted"), name_of(error.node)))
+    return lines

@@ -1,0 +1,32 @@
+"""The table of passes and their switches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from passviz.analysis.passes import PassRow
+from passviz.render.ink import Part, line, seconds_text, table
+from passviz.render.steps import counts_parts
+
+
+def pass_lines(rows: Sequence[PassRow]) -> list[Text]:
+    heads: list[Part] = [
+        (h, "muted") for h in ("pass", "state", "rule", "runs", "time", "effect", "")
+    ]
+    return table([heads, *map(pass_cells, rows)], "<<<>><<")
+
+
+def pass_cells(row: PassRow) -> list[Text]:
+    """Name, state, rule, runs, time, effect and a remark."""
+    remark = "cannot be switched" if not row.switchable else "required" if row.required else ""
+    return [
+        line(row.name),
+        line((row.state, "skipped" if row.runs_off else "added")),
+        line((row.rule, "muted" if row.rule == "default" else "")),
+        line(str(len(row.runs))),
+        line((seconds_text(row.seconds) if row.enabled else "", "muted")),
+        line(*counts_parts(row.effect)),
+        line((remark, "muted")),
+    ]

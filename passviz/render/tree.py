@@ -1,0 +1,92 @@
+"""The step tree as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from rich.text import Text
+
+from passviz.analysis.passes import switches_of
+from passviz.render.ink import counted, line, seconds_text
+from passviz.render.steps import (
+    STATUS_GLYPHS,
+    STATUS_ROLES,
+    Folded,
+    fold,
+    step_label,
+    summary_parts,
+)
+from passviz.trace import Step, Trace
+
+# Of a long run of like steps, how many to show from its start. Its last is shown too.
+_SHOWN = {"rewrite": 2, "iteration": 10, "round": 10}
+_LABEL_WIDTH = 56
+
+
+def run_title(trace: Trace) -> Text:
+    recipe = trace.recipe
+    facts = [recipe.backend] if (recipe.model or recipe.sample) and recipe.backend != "none" else []
+    facts += ["quantized"] * recipe.quantize
+    passes = [step for step in trace.steps if step.kind == "pass" and step.status != "skipped"]
+    changed = sum(step.status == "changed" for step in passes)
+    facts.append(f"{changed:,} of {counted(len(passes), 'pass run')} changed a graph")
+    if trace.outcome:
+        facts.append(seconds_text(trace.outcome.seconds))
+        if trace.outcome.program_size is not None:
+            facts.append(f"{counted(trace.outcome.program_size, 'byte')} of program")
+    return line((recipe.title, "title"), ("".join(f" · {fact}" for fact in facts), "muted"))
+
+
+def tree_lines(trace: Trace, everything: bool = False) -> list[Text]:
+    """Unless `everything`, quiet steps are folded and long runs of rewrites are cut short."""
+    rows = list(_rows(trace, None, "", everything))
+    id_width = len(str(len(trace.steps)))
+    width = min(max((label.cell_len for step, label in rows if step), default=0), _LABEL_WIDTH)
+    lines = [run_title(trace)]
+    if switches := switches_of(trace.recipe).describe():
+        lines.append(line(("Switches: ", "muted"), switches))
+    lines.append(line())
+    for step, label in rows:
+        text = line((f"{step.id if step else '':>{id_width}} ", "muted"), label)
+        if step:
+            gap = " " * (width - label.cell_len)
+            time = f" {seconds_text(step.seconds):>7}  "
+            text = line(text, gap, (time, "muted"), *summary_parts(trace, step))
+        text.rstrip()
+        lines.append(text)
+    return lines
+
+
+def _rows(
+    trace: Trace, parent: Step | None, indent: str, everything: bool
+) -> Iterator[tuple[Step | None, Text]]:
+    children = trace.children(parent)
+    items = children if everything else _shortened(fold(trace, children, at_least=1))
+    for place, item in enumerate(items, start=1):
+        last = place == len(items)
+        branch, below = ("", "") if parent is None else ("└ ", "  ") if last else ("├ ", "│ ")
+        if isinstance(item, Step):
+            glyph = line((f"{STATUS_GLYPHS[item.status]} ", STATUS_ROLES[item.status]))
+            name = line((step_label(item), "title" if item.kind in ("stage", "graph") else ""))
+            yield item, line((indent + branch, "muted"), glyph, name)
+            yield from _rows(trace, item, indent + below, everything)
+        else:
+            yield None, line((f"{indent}{branch}{item}", "muted"))
+
+
+def _shortened(items: Sequence[Step | Folded]) -> list[Step | str]:
+    shown: list[Step | str] = []
+    for kind, group in groupby(items, _kind_if_plain):
+        run = [f"· {item.label}" if isinstance(item, Folded) else item for item in group]
+        keep = _SHOWN.get(kind, len(run))
+        if len(run) > keep + 2:
+            run[keep:-1] = [f"… {len(run) - keep - 1:,} more {kind}s"]
+        shown += run
+    return shown
+
+
+def _kind_if_plain(item: Step | Folded) -> str:
+    if isinstance(item, Folded) or item.status == "failed" or item.loop_end == "limit":
+        return ""
+    return item.kind

@@ -21,7 +21,7 @@ else:
     import tomli as tomllib
 
 DEFAULT_THEME = "dark"
-MAX_THEME_BYTES = 64 * 1024
+MAX_THEME_BYTES = 8 * 1024
 
 _HEX_COLOUR = re.compile(r"#([0-9a-f]{3}){1,2}")
 
@@ -145,7 +145,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read the theme {path}: {error.strerror}.") from error
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(
             f'{path} is not valid TOML: {error}. Write each line as added = "#5fd48a", with quotes.'
         ) from None

@@ -20,6 +20,7 @@ from passviz.files import replacing
 from passviz.render.export.dot import to_dot
 from passviz.render.export.images import draw
 from passviz.render.export.picture import compose, title
+from passviz.render.export.report import to_html
 from passviz.render.export.scene import Options
 from passviz.render.export.shapes import Picture
 from passviz.render.theme import Theme
@@ -31,7 +32,9 @@ PICTURE_FORMATS: dict[str, Callable[[Iterable[Picture], Theme], Iterator[bytes]]
     "pdf": partial(draw, "pdf"),
     "dot": lambda pictures, theme: (to_dot(each, theme).encode() for each in pictures),
 }
-TRACE_FORMATS: dict[str, Callable[[Trace, Step | None, int | None, Theme, Options], bytes]] = {}
+TRACE_FORMATS: dict[str, Callable[[Trace, Step | None, int | None, Theme, Options], bytes]] = {
+    "html": to_html
+}
 FORMATS = (*PICTURE_FORMATS, *TRACE_FORMATS)
 
 
@@ -50,7 +53,7 @@ def export(
     A file shows `step`, by default the one where a viewer opens. A folder gets each changing
     step, or those of `step`.
     """
-    format, folder = check_output(out, format, folder)
+    format, folder = output_kind(out, format, folder)
     settings = Options(**options)
     if format in TRACE_FORMATS:
         return [_write(out, TRACE_FORMATS[format](trace, step, graph, theme, settings))]
@@ -65,10 +68,11 @@ def export(
     return [_write(path, content) for path, content in zip(paths, contents, strict=True)]
 
 
-def check_output(out: Path, format: str | None = None, folder: bool = False) -> tuple[str, bool]:
-    """The format that `out` asks for, and whether it is a folder. Raises if it cannot be written."""
+def output_kind(out: Path, format: str | None = None, folder: bool = False) -> tuple[str, bool]:
+    """The format that `out` asks for, and whether it is a folder."""
     suffix = out.suffix[1:].lower()
-    folder = folder or os.path.isdir(out) or not (suffix or os.path.exists(out))
+    bare_name = not (suffix or os.path.exists(out) or format in TRACE_FORMATS)
+    folder = folder or bare_name or os.path.isdir(out)
     if folder:
         if format in TRACE_FORMATS:
             raise InputError(f"A report is one file. Use -o {out / f'report.{format}'}.")
@@ -79,13 +83,6 @@ def check_output(out: Path, format: str | None = None, folder: bool = False) -> 
             f"Cannot tell what to write to {out}. End it in {', '.join(f'.{f}' for f in FORMATS)}, "
             "or in / for a folder of pictures."
         )
-    nearest = next(path for path in (out, *out.parents) if os.path.exists(path))
-    if nearest == out and not folder:
-        nearest = out.parent if out.is_file() else out
-    elif not nearest.is_dir():
-        raise InputError(f"Cannot write {out}: {nearest} is a file, not a folder.")
-    if not os.access(nearest, os.W_OK):
-        raise InputError(f"Cannot write {out}: {nearest} is read-only. Choose another folder.")
     return format or ("svg" if folder else suffix), folder
 
 
@@ -105,7 +102,7 @@ def default_graph(trace: Trace, step: Step) -> int | None:
 
 
 def file_stem(trace: Trace, step: Step, graph: int | None = None) -> str:
-    """`0042-FusePass-iteration-2`: it sorts in step order, and is safe whatever a pass is called."""
+    """`0042-FusePass-iteration-2`: in step order, and safe whatever a pass is called."""
     name = re.sub(r"\W+", "-", title(trace, step)).strip("-")
     name = name.encode()[:120].decode(errors="ignore")
     other_graph = "" if graph in (None, step.graph) else f"graph-{graph}"
@@ -137,6 +134,6 @@ def _folder_views(
 
 def _write(path: Path, content: bytes) -> Path:
     with replacing(path) as scratch:
-        scratch.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         scratch.write_bytes(content)
     return path

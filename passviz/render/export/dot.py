@@ -53,7 +53,7 @@ def _header_rows(picture: Picture, width: int) -> list[tuple[Sequence[Line], int
         ([Line(text, "title")], _TITLE_HEIGHT)
         for text in wrapped(printable(picture.title), length * 10 // _TITLE_SIZE, 2)
     ]
-    for caption, colour in picture.captions:
+    for caption, colour in (*picture.captions, *(Line(t, "muted") for t in picture.omitted)):
         rows += [([Line(t, colour)], LINE_HEIGHT) for t in wrapped(printable(caption), length, 3)]
     legend: list[list[Line]] = [[]]
     for entry in picture.legend:

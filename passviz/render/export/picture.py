@@ -47,10 +47,9 @@ def compose(trace: Trace, step: Step, graph: int | None, options: Options) -> Pi
         Line(f"step {step.id}: {step.key}", "muted"),
         Line(" · ".join(place), "muted"),
         *_remarks(step, change),
-        *(Line(note, "muted") for note in scene.notes),
     ]
     legend = _legend(change, drawing, any(item.weights for item in scene.items.values()))
-    return Picture(title(trace, step), captions, legend, drawing, options.side_by_side)
+    return Picture(title(trace, step), captions, scene.notes, legend, drawing, options.side_by_side)
 
 
 def title(trace: Trace, step: Step) -> str:

@@ -58,7 +58,8 @@ def choose(before: Graph, after: Graph, change: Diff, hand: int | None, options:
     sources = {node_id: nodes[node_id].inputs for node_id in boxes}
     sources.update((c.after.id, c.after.inputs + c.before.inputs) for c in change.changed)
 
-    shown, notes = set(boxes), []
+    shown = set(boxes)
+    notes: list[str] = []
     if options.crop or (options.crop is None and len(boxes) > options.large):
         shown, notes = _cropped(sources, focus, hand, options)
     read = {source for inputs in sources.values() for source in inputs}

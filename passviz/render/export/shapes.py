@@ -92,6 +92,7 @@ class Drawing(NamedTuple):
 class Picture(NamedTuple):
     title: str
     captions: Sequence[Line]
+    omitted: Sequence[str]
     legend: Sequence[Line]
     drawing: Drawing
     side_by_side: bool

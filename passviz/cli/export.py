@@ -1,0 +1,118 @@
+"""`passviz export`: Graphviz snapshots and the HTML report."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from passviz.analysis.select import find_graph, find_step
+from passviz.cli.options import (
+    RecordingOptions,
+    graph_option,
+    json_option,
+    recording_options,
+    source_argument,
+    step_option,
+)
+from passviz.cli.output import check_writable, note, print_json, print_lines
+from passviz.cli.source import opened
+from passviz.errors import InputError
+from passviz.render.export import FORMATS, PICTURE_FORMATS, default_step, export, output_kind
+from passviz.render.ink import line
+from passviz.render.theme import load_theme, remembered_theme, theme_names
+
+_EXAMPLES = """\b
+Examples:
+  passviz export model.pt2 --step FuseBatchNormPass -o fuse.svg
+  passviz export run.passviz --step 42 --side-by-side --theme light -o change.png
+  passviz export run.passviz -o pictures/ --format pdf
+  passviz export run.passviz -o report.html
+"""
+
+
+@click.command("export", epilog=_EXAMPLES)
+@source_argument
+@click.option(
+    "-o",
+    "--output",
+    metavar="OUT",
+    required=True,
+    type=click.Path(readable=False),
+    help=f"A file ({' '.join(f'.{name}' for name in FORMATS)}), or a folder for every change.",
+)
+@step_option(purpose="The step, by default the first change")
+@graph_option
+@click.option(
+    "--format",
+    type=click.Choice(FORMATS, case_sensitive=False),
+    help="For a folder, where the default is svg, or a file whose name does not say.",
+)
+@click.option(
+    "--theme",
+    metavar="T",
+    shell_complete=lambda ctx, _, typed: [n for n in theme_names() if n.startswith(typed)],
+    help=f"{', '.join(theme_names())} or a .toml file. The default is the TUI's.",
+)
+@click.option("--side-by-side", is_flag=True, help="Draw before and after next to each other.")
+@click.option(
+    "--crop/--no-crop",
+    default=None,
+    help="Draw only the change and its neighbours, or all. The default crops large graphs.",
+)
+@click.option(
+    "--context",
+    metavar="N",
+    type=click.IntRange(min=0),
+    default=1,
+    help="How many edges from the change a crop reaches. The default is 1.",
+)
+@click.option(
+    "--clusters/--no-clusters",
+    default=True,
+    help="Frame modules and partitions (the default), or not.",
+)
+@click.option("--rewrites", is_flag=True, help="In a folder, also draw each single rewrite.")
+@json_option
+@recording_options
+def command(
+    source: Path,
+    output: str,
+    step: str | None,
+    graph: str | None,
+    format: str | None,
+    theme: str | None,
+    as_json: bool,
+    options: RecordingOptions,
+    **drawing: Any,
+) -> None:
+    """Draw a step with Graphviz, or write the whole trace as one HTML page."""
+    if not output:
+        raise InputError("-o is empty. Name a file or a folder.")
+    out = Path(output)
+    format, folder = output_kind(out, format, folder=output.endswith(("/", os.sep)))
+    if folder:
+        # A folder is made if need be, so what matters is the nearest one that exists.
+        missing = [path for path in (out, *out.parents) if not os.path.isdir(path)]
+        if missing and os.path.exists(missing[-1]):
+            raise InputError(f"Cannot write {out}: {missing[-1]} is a file. Name a folder.")
+        check_writable(missing[-1] if missing else out / f"picture.{format}")
+    else:
+        check_writable(out, source)
+    colours = load_theme(theme) if theme else remembered_theme()
+
+    with opened(source, options) as trace:
+        chosen_graph = None if graph is None else find_graph(trace, graph)
+        chosen = None if step is None else find_step(trace, step)
+        if chosen is None and not folder and format in PICTURE_FORMATS:
+            chosen = default_step(trace, chosen_graph)
+            note(f"Drawing step {chosen.id}, {chosen.key}. --step picks another.")
+        paths = export(trace, out, chosen, chosen_graph, colours, format, folder, **drawing)
+        if not paths:
+            note("No step changed the graph, so no picture was written.")
+        if as_json:
+            print_json({"files": [str(path) for path in paths]})
+        else:
+            print_lines([line(str(path)) for path in paths])

@@ -1,0 +1,73 @@
+"""What the page's side panel says of the trace, a step and a node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from passviz.render import labels
+from passviz.render.ink import counted, seconds_text
+from passviz.trace import Node, Step, Trace
+
+Facts = list[tuple[str, str]]
+
+
+def headline(trace: Trace) -> str:
+    passes = [step for step in trace.steps if step.kind == "pass"]
+    changed = sum(step.status == "changed" for step in passes)
+    parts = [f"{changed:,} of {counted(len(passes), 'pass', 'passes')} changed the graph"]
+    if trace.recipe.model:
+        parts.insert(0, trace.recipe.backend + " quantized" * trace.recipe.quantize)
+    if trace.outcome is None:
+        parts.append("the trace was cut short")
+    elif trace.outcome.status != "done":
+        parts.append(f"the lowering {trace.outcome.status}")
+    return labels.printable(" · ".join(parts))
+
+
+def step_facts(step: Step) -> Facts:
+    error = step.error
+    return _stated(
+        ("error", error and f"{error.type}: {error.message}"),
+        ("raised at", error and error.at),
+        ("step", f"{step.id}: {step.key}"),
+        ("code", step.at),
+        ("time", seconds_text(step.seconds)),
+        ("claimed", step.claimed_modified is not None and f"modified={step.claimed_modified}"),
+        ("skipped", step.skip_reason),
+        ("pattern", step.match and step.match.pattern),
+        *(("note", note) for note in step.notes),
+        ("traceback", error and error.traceback),
+    )
+
+
+def node_facts(node: Node, name_of: Callable[[int], str]) -> dict[str, Any]:
+    value, binding = node.val, node.binding
+    constant = binding.constant if binding else None
+    return {
+        "id": node.id,
+        "name": labels.printable(node.name),
+        "op": labels.printable(node.target if "call" in node.op else node.op),
+        "value": labels.value_text(value),
+        "module": labels.printable(node.origin.module),
+        "facts": _stated(
+            ("args", labels.arguments_text(node, name_of)),
+            ("dialect", node.call.dialect),
+            ("strides", value and value.strides and list(value.strides)),
+            *(value.ranges if value else ()),
+            ("holds", binding and f"{binding.role} {binding.key}"),
+            ("size", constant and counted(constant.size, "byte")),
+            ("range", constant and constant.low and f"{constant.low}..{constant.high}"),
+            ("source", node.origin.source),
+            ("made at", node.origin.made_at),
+            *node.meta,
+        ),
+    }
+
+
+def _stated(*facts: tuple[str, object]) -> Facts:
+    return [
+        (labels.printable(name), "\n".join(labels.printable_lines(str(fact))))
+        for name, fact in facts
+        if fact
+    ]

@@ -1,0 +1,82 @@
+import json
+import os
+
+import pytest
+from click.testing import CliRunner
+
+from passviz.cli import main
+from passviz.render.theme import load_theme, remember_theme
+from tests.builder import TraceBuilder
+from tests.render.export import stories
+
+
+@pytest.fixture
+def export(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("passviz.render.theme.user_config_path", lambda name: tmp_path / name)
+    nodes = stories.layers(1)
+    built = TraceBuilder(nodes)
+    built.step("pass", "Idle")
+    built.step("pass", "Clone", stories.inserted(nodes, 50, 103))
+    built.step("pass", "Undo", nodes)
+    built.finish()
+    (tmp_path / "run.passviz").write_bytes(built.file.getvalue())
+
+    def run(*args, source="run.passviz"):
+        return CliRunner().invoke(main, ["export", source, *args], catch_exceptions=False)
+
+    return run
+
+
+def test_without_a_step_it_draws_the_first_change_and_says_so(export, tmp_path):
+    result = export("-o", "a.dot")
+    assert (result.exit_code, result.stdout) == (0, "a.dot\n")
+    assert "Drawing step 2, Clone#1" in result.stderr
+    assert "+ clone" in (tmp_path / "a.dot").read_text("utf-8")
+
+
+def test_the_remembered_theme_is_used_unless_another_is_named(export, tmp_path):
+    remember_theme("light")
+    for name, args in (("light", ()), ("high-contrast", ("--theme", "high-contrast"))):
+        export("--step", "Undo", "-o", "a.dot", *args)
+        assert load_theme(name).removed in (tmp_path / "a.dot").read_text("utf-8")
+
+
+def test_a_new_folder_gets_a_picture_of_each_change(export):
+    result = export("-o", "new/v1.0/", "--json")
+    files = json.loads(result.stdout)["files"]
+    assert files == ["new/v1.0/2-Clone.svg", "new/v1.0/3-Undo.svg"]
+    assert all(map(os.path.getsize, files))
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["-o", "a.jpg"], "End it in .svg, .png"),
+        (["-o", "a.svg", "--format", "png"], "but --format says png"),
+        (["-o", "missing/a.svg"], "there is no folder missing"),
+        (["-o", "run.passviz/pictures"], "run.passviz is a file"),
+        (["-o", "pictures/", "--format", "html"], "A report is one file"),
+        (["-o", "a.svg", "--theme", "drak"], "Did you mean dark"),
+        (["-o", ""], "-o is empty"),
+        (["-o", "model.pt2", "--format", "svg"], "another of this command's files"),
+    ],
+)
+def test_a_bad_output_is_refused_before_the_model_is_even_opened(export, args, message):
+    result = export(*args, source="model.pt2")
+    assert result.exit_code == 2
+    assert message in result.stderr
+    assert os.listdir() == ["run.passviz"]
+
+
+def test_a_report_can_be_named_by_its_format(export, tmp_path):
+    assert export("-o", "report", "--format", "html").exit_code == 0
+    assert (tmp_path / "report").read_text("utf-8").startswith("<!doctype html>")
+
+
+def test_a_mistyped_step_leaves_the_old_picture(export, tmp_path):
+    (tmp_path / "a.svg").write_text("mine")
+    result = export("-o", "a.svg", "--step", "Clon")
+    assert result.exit_code == 2
+    assert "Did you mean Clone" in result.stderr
+    assert (tmp_path / "a.svg").read_text() == "mine"

@@ -1,0 +1,108 @@
+"""The geometry: what is cropped, that wires are true, and that boxes stay put."""
+
+from itertools import combinations
+
+import pytest
+
+from passviz.render.export.picture import compose
+from passviz.render.export.scene import Options
+from passviz.render.export.shapes import ARROW, BOX_WIDTH
+from tests.builder import call, output, placeholder
+from tests.render.export import stories
+
+
+def picture(trace, **options):
+    return compose(trace, trace.step(1), None, Options(**options))
+
+
+def nodes_in(picture):
+    return {box.node for box in picture.drawing.boxes}
+
+
+def one_insertion(layers, after):
+    nodes = stories.layers(layers)
+    return stories.one_step(nodes, stories.inserted(nodes, 50, after))
+
+
+def test_a_large_graph_is_cropped_to_the_change_and_says_so():
+    trace = one_insertion(30, 1503)
+    cropped = picture(trace)
+    assert nodes_in(cropped) == {1502, 1503, 50, 1504, 1505}
+    assert cropped.omitted == ("cropped to the change: 179 more not drawn",)
+    assert {w.target for w in cropped.drawing.wires if w.source is None} == {1502, 1503, 1505}
+    assert nodes_in(picture(trace, context=0)) == {50, 1504}
+    assert len(nodes_in(picture(trace, crop=False))) == 184
+
+
+def test_a_change_too_large_to_draw_says_how_much_is_shown():
+    nodes = stories.layers(30)
+    trace = stories.one_step(nodes, stories.tagged(nodes, "tag0", range(100, 4000)))
+    assert "the first 20 of 210 marked nodes" in picture(trace, most=20).omitted[0]
+
+
+def test_an_unused_weight_is_counted():
+    nodes = [placeholder(9, "spare", role="buffer"), *stories.layers(1)]
+    assert picture(stories.one_step(nodes, nodes)).omitted == ("1 unused weight not drawn",)
+
+
+def test_an_operand_read_twice_has_two_wires():
+    nodes = [placeholder(1, "x"), call(2, "mul", 1, 1), output(3, 2)]
+    wires = picture(stories.one_step(nodes, nodes)).drawing.wires
+    first, second = (wire for wire in wires if wire.target == 2)
+    assert (first.label, second.label) == ("0", "1")
+    assert first.points[-1] < second.points[-1]
+
+
+@pytest.mark.parametrize("after", [1, 2, 501, 502, 503, 504, 505, 506])
+def test_an_insertion_moves_no_box_to_another_column_and_none_above_it_at_all(after):
+    nodes = stories.layers(10)
+    was, now = (
+        {box.node: box for box in picture(trace, crop=False).drawing.boxes}
+        for trace in (stories.one_step(nodes, nodes), one_insertion(10, after))
+    )
+    assert [i for i in was if was[i].x != now[i].x] == []
+    assert [i for i in was if 100 < i < after - 100 and was[i].y != now[i].y] == []
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_wires_are_the_edges_and_nothing_overlaps(seed):
+    trace = stories.random_step(seed)
+    drawing = picture(trace).drawing
+    boxes = {box.node: box for box in drawing.boxes}
+
+    def covers(box, x, y):
+        return box.x < x < box.x + BOX_WIDTH and box.y < y < box.y + box.height
+
+    step = trace.step(1)
+    for graph, side in (
+        (trace.before(step), drawing.before()),
+        (trace.after(step), drawing.after()),
+    ):
+        for node in graph:
+            arriving = sorted((w.points[-1], w.source) for w in side.wires if w.target == node.id)
+            assert [source for _, source in arriving] == [i for i in node.inputs if i in boxes]
+    for wire in drawing.wires:
+        source, target = boxes[wire.source], boxes[wire.target]
+        (x0, y0), (x1, y1) = wire.points[0], wire.points[-1]
+        assert covers(source, x0, y0 - 1) and covers(target, x1, y1 + ARROW + 1)
+        points = list(along(wire.points))
+        assert not any(covers(box, x, y) for box in boxes.values() for x, y in points)
+    for one, other in combinations(boxes.values(), 2):
+        assert one.x != other.x or max(one.y, other.y) > min(
+            one.y + one.height, other.y + other.height
+        )
+    for frame in drawing.frames:
+        inside = {
+            box.node
+            for box in boxes.values()
+            if frame.x < box.x < frame.x + frame.width and frame.y < box.y < frame.y + frame.height
+        }
+        assert inside == set(frame.nodes)
+
+
+def along(points):
+    for start in range(0, len(points) - 1, 3):
+        for t in (0.15, 0.3, 0.5, 0.7, 0.85):
+            weights = ((1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t * t * (1 - t), t**3)
+            curve = zip(*points[start : start + 4], strict=True)
+            yield [sum(w * c for w, c in zip(weights, axis, strict=True)) for axis in curve]

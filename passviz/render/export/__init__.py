@@ -65,7 +65,10 @@ def export(
         views, paths = [(step, default_graph(trace, step) if graph is None else graph)], [out]
     pictures = (compose(trace, *view, settings) for view in views)
     contents = PICTURE_FORMATS[format](pictures, theme)
-    return [_write(path, content) for path, content in zip(paths, contents, strict=True)]
+    try:
+        return [_write(path, content) for path, content in zip(paths, contents, strict=True)]
+    except OSError as error:
+        raise InputError(f"Cannot draw {out}: {error}. Check the temporary folder.") from error
 
 
 def output_kind(out: Path, format: str | None = None, folder: bool = False) -> tuple[str, bool]:

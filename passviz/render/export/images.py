@@ -18,27 +18,27 @@ MAX_PNG_PIXELS = 60_000_000
 MAX_PNG_SIDE = 32_000  # Cairo's limit is 32,767
 _SHARP_DPI = 144
 _LEGIBLE_DPI = 48
-
-# Graphviz holds the GIL, is not thread-safe, and writes font warnings straight to the terminal
-# that the TUI is drawing on, so it gets a process of its own.
-_DRAW = """
-import pathlib, sys, pygraphviz
-for source in pathlib.Path().glob("*.dot"):
-    graph = pygraphviz.AGraph(str(source))
-    graph.draw(f"{source.stem}.out", format=sys.argv[1], prog="nop2")
-    graph.close()
-"""
+_BATCH = 2_000_000  # characters of DOT for one painter, which bounds its memory
 
 
 def draw(extension: str, pictures: Iterable[Picture], theme: Theme) -> Iterator[bytes]:
-    with TemporaryDirectory(prefix="passviz-") as name:
-        folder = Path(name)
-        sources = []
-        for index, picture in enumerate(pictures):
-            dpi = _resolution(picture) if extension == "png" else None
-            sources.append(folder / f"{index}.dot")
-            sources[-1].write_text(to_dot(picture, theme, dpi), "utf-8")
-        command = [sys.executable, "-c", _DRAW, extension]
+    batch: list[str] = []
+    for picture in pictures:
+        batch.append(to_dot(picture, theme, _resolution(picture) if extension == "png" else None))
+        if sum(map(len, batch)) > _BATCH:
+            yield from _paint(extension, batch)
+            batch = []
+    if batch:
+        yield from _paint(extension, batch)
+
+
+def _paint(extension: str, sources: list[str]) -> list[bytes]:
+    with TemporaryDirectory(prefix="passviz-") as folder:
+        paths = [Path(folder, f"{index}.dot") for index in range(len(sources))]
+        for path, source in zip(paths, sources, strict=True):
+            path.write_text(source, "utf-8")
+        painter = Path(__file__).with_name("painter.py")
+        command = [sys.executable, str(painter), extension, *(path.name for path in paths)]
         done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
         if done.returncode:
             said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
@@ -46,8 +46,7 @@ def draw(extension: str, pictures: Iterable[Picture], theme: Theme) -> Iterator[
                 f"Graphviz could not draw the picture (exit {done.returncode}): {said} "
                 "Try --crop, or export .dot or .html, which do not need it."
             )
-        for source in sources:
-            yield source.with_suffix(".out").read_bytes()
+        return [path.with_suffix(".out").read_bytes() for path in paths]
 
 
 def _resolution(picture: Picture) -> int:

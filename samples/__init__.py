@@ -42,6 +42,8 @@ SAMPLES = {
     "convnet": Sample(
         "XNNPACK fuses batch norms and activations into convolutions", "xnnpack", has_passes=False
     ),
+    "upsample": Sample("XNNPACK's pattern matcher turns two decomposed resizes into two nodes"),
+    "upsample-dynamic": Sample("The same pass refuses a resize whose size is dynamic"),
     "subgraphs": Sample("A pass rewrites inside both branches of a cond", "portable"),
     "crash": Sample("A pass trips over a node that an earlier one made"),
     "wrong-numbers": Sample("One of three tidy passes changes the result", "portable"),

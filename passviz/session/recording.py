@@ -4,45 +4,58 @@ from __future__ import annotations
 
 import os
 import signal
-import subprocess
-import sys
 import tempfile
+import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 import msgspec
 
 from passviz.errors import InputError
+from passviz.session.death import death_notice
+from passviz.session.process import WorkerProcess
 from passviz.session.sources import fingerprinted
-from passviz.trace import Recipe, Trace, TraceReader
-from passviz.trace.request import BAD_INPUT, Request
+from passviz.trace import Outcome, Recipe, Trace, TraceReader, records
+from passviz.trace.protocol import BadInput, Job, Parking
+from passviz.trace.request import Request
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.02
 _GRACE_SECONDS = 5.0  # for a stopped worker to write its last steps
+_MAX_LOG_BYTES = 64 << 20
 
 
 class Recording:
-    """Starts at once and never blocks, except in `wait`. Call `close` when done with it."""
+    """Starts at once and never blocks, except in `wait`. Call `close` when done with it.
 
-    def __init__(self, request: Request) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="passviz-")
-        folder = Path(self._folder.name)
-        self.path = folder / "trace.passviz"
-        self.log_path = folder / "output.txt"  # all that the passes printed
-        self.problem_path = folder / "problem.txt"
+    However the worker ends, a trace that has begun ends with an outcome that says how.
+    """
+
+    def __init__(
+        self, request: Request, parking: Parking | None = None, checkpoints: Iterable[str] = ()
+    ) -> None:
+        self.request = request
         self.trace: Trace | None = None
         self.done = False
         self.problem: str | None = None  # set where bad input kept the lowering from starting
-        self._request = msgspec.structs.replace(
-            request, trace=str(self.path), problem=str(self.problem_path)
-        )
-        self.path.touch()
-        self._file = self.path.open("rb")
+        self.died = False  # the worker did not end its own trace
         self._reader = TraceReader("The recording")
-        self._kill_at: float | None = None
-        self._process = self._start(folder / "request.json")
+        self._whole_bytes = 0  # of the trace file, up to the last line that was read
+        self._began: float | None = None
+        self._stopped_at: float | None = None
+        try:
+            self._folder = tempfile.TemporaryDirectory(
+                prefix="passviz-", ignore_cleanup_errors=True
+            )
+            job = Job(request, self._folder.name, os.getcwd(), parking)
+            self.path, self.log_path = job.trace, job.log
+            self.log_path.touch()
+            self._file = self.path.open("w+b", buffering=0)
+            self._process = WorkerProcess(job, checkpoints)
+        except OSError as error:
+            raise InputError(
+                f"Cannot start a worker: {error}. If the disk is full, set TMPDIR to another."
+            ) from error
 
     def __enter__(self) -> Recording:
         return self
@@ -50,74 +63,126 @@ class Recording:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @property
+    def resumed(self) -> bool:
+        """Whether it runs in a fork of a checkpoint, and not in a fresh worker."""
+        return self._process.resumed
+
+    @property
+    def closed(self) -> bool:
+        return self._file.closed
+
     def poll(self) -> bool:
         """Read what is new into `trace`, `done` and `problem`. True if any of them changed."""
         if self.done:
             return False
-        if self._kill_at is not None and time.monotonic() > self._kill_at:
-            self._signal(signal.SIGKILL)
-        code = self._process.poll()
-        data = self._file.read()
-        if data:
-            self._reader.feed(data)
-            self.trace = self._reader.trace()
-        if code is not None:
-            self._finish(code)
-        return bool(data) or self.done
+        self._process.poll()
+        grew = self._read()
+        if self._process.ended:
+            self._finish()
+        else:
+            self._enforce_limits()
+        return grew or self.done
 
     def wait(self, progress: Callable[[Trace | None], None] = lambda trace: None) -> Trace:
         """Block until the end. A first Ctrl-C stops the lowering and keeps its trace."""
-        while not self.done:
-            try:
+        with _deferred_interrupts() as interrupts:
+            while not self.done:
+                if interrupts and (self.trace is None or len(interrupts) > 1):
+                    raise KeyboardInterrupt
+                if interrupts:
+                    self.stop()
                 if self.poll():
                     progress(self.trace)
                 time.sleep(0 if self.done else _POLL_SECONDS)
-            except KeyboardInterrupt:
-                if self._kill_at is not None or self.trace is None:
-                    raise
-                self.stop()
         if self.trace is None or self.problem:
             raise InputError(self.problem)
         return self.trace
 
     def stop(self) -> None:
         """Interrupt the lowering. The trace then ends with the step that was running."""
-        if self._kill_at is None:
-            self._kill_at = time.monotonic() + _GRACE_SECONDS
-            self._signal(signal.SIGINT)
+        if self._stopped_at is None and not self.done:
+            self._stopped_at = time.monotonic()
+            self._process.signal(signal.SIGINT)
 
     def close(self) -> None:
         """End the worker and all that it started, and delete the scratch files."""
-        self._signal(signal.SIGKILL)
-        self._process.wait()
-        if self._process.stdin:
-            self._process.stdin.close()
+        self._process.close()
         self._file.close()
         self._folder.cleanup()
         self.done = True
 
-    def _start(self, request_path: Path) -> subprocess.Popen[bytes]:
-        request_path.write_bytes(msgspec.json.encode(self._request))
-        with self.log_path.open("wb") as log:
-            # The worker watches its stdin, and leaves when this process is gone.
-            return subprocess.Popen(
-                [sys.executable, "-m", "passviz.worker", str(request_path)],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+    def _read(self) -> bool:
+        self._file.seek(self._whole_bytes)
+        data = self._file.read()
+        lines = data[: data.rfind(b"\n") + 1]
+        if not lines:
+            return False
+        try:
+            self._reader.feed(lines)
+        except InputError as error:
+            self.problem = str(error)
+            self._process.close()
+            return True
+        self._whole_bytes += len(lines)
+        self._began = self._began or time.monotonic()
+        self.trace = self._reader.trace()
+        return True
 
-    def _signal(self, number: int) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, number)
+    def _enforce_limits(self) -> None:
+        now, timeout = time.monotonic(), self.request.timeout
+        if self._stopped_at is not None:
+            if self.trace is None or now > self._stopped_at + _GRACE_SECONDS:
+                self._process.close()
+        elif self._began and timeout is not None and now > self._began + timeout:
+            self.stop()
+        if self.log_path.stat().st_size > _MAX_LOG_BYTES:
+            self.log_path.write_text("[Earlier output was dropped: there was too much.]\n")
 
-    def _finish(self, code: int) -> None:
-        if code == BAD_INPUT and self.problem_path.exists():
-            self.problem = self.problem_path.read_text()
+    def _finish(self) -> None:
+        self._process.close()
+        last_word = self._process.last_word
+        if isinstance(last_word, BadInput):
+            self.problem = last_word.message
         elif self.trace is None:
-            self.problem = f"The worker ended with code {code} before it began to record."
+            self.problem = self.problem or self._outcome().message
+        elif self.trace.outcome is None and not self.problem:
+            self.died = True
+            line = msgspec.json.encode(records.End(self._outcome())) + b"\n"
+            self._reader.feed(line)
+            self.trace = self._reader.trace()
+            with suppress(OSError):  # on a full disk the file stays a trace that is cut short
+                self._file.truncate(self._whole_bytes)
+                self._file.seek(self._whole_bytes)
+                self._file.write(line)
         self.done = True
+
+    def _outcome(self) -> Outcome:
+        """For a worker that gave none."""
+        now = time.monotonic()
+        began = self._began or now
+        if self._stopped_at is not None:
+            why = self.request.why_stopped(self._stopped_at - began)
+            return Outcome("stopped", now - began, why)
+        if self._process.last_word:
+            return Outcome("failed", now - began, self._process.last_word.message)
+        notice = death_notice(self._process.code, self.trace, self.log_path)
+        return Outcome("failed", now - began, notice)
+
+
+@contextmanager
+def _deferred_interrupts() -> Iterator[list[int]]:
+    """Collects each Ctrl-C, which raised in mid-read would leave the reader half updated."""
+    interrupts: list[int] = []
+    ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not ours or threading.current_thread() is not threading.main_thread():
+        yield interrupts
+        return
+    signal.signal(signal.SIGINT, lambda number, frame: interrupts.append(number))
+    try:
+        yield interrupts
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def record(recipe: Recipe) -> Recording:

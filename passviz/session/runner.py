@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import sys
+
+from passviz.session.checkpoints import Checkpoints, default_budget
 from passviz.session.recording import Recording
 from passviz.trace.request import Request
 
 
 class Runner:
-    """Whoever records the same model more than once starts every run here."""
+    """Whoever records the same model more than once starts every run here.
 
-    def __init__(self) -> None:
+    Each run leaves checkpoints, and a later one resumes from the last that its request agrees
+    with. They hold about `budget` bytes at most; with none, every run gets a fresh worker.
+    """
+
+    def __init__(self, budget: int | None = None) -> None:
+        self._budget = default_budget() if budget is None else budget
         self._recordings: list[Recording] = []
+        self.checkpoints: Checkpoints | None = None
 
     def __enter__(self) -> Runner:
         return self
@@ -20,9 +29,20 @@ class Runner:
 
     def start(self, request: Request) -> Recording:
         """Never blocks. Close the recording to cancel it."""
-        self._recordings.append(Recording(request))
-        return self._recordings[-1]
+        # The system libraries of macOS do not survive a fork.
+        if self.checkpoints is None and self._budget > 0 and sys.platform == "linux":
+            self.checkpoints = Checkpoints(self._budget)
+        if self.checkpoints:
+            fitting = self.checkpoints.addresses_for(request)
+            recording = Recording(request, self.checkpoints.parking, fitting)
+        else:
+            recording = Recording(request)
+        self._recordings = [each for each in self._recordings if not each.closed] + [recording]
+        return recording
 
     def close(self) -> None:
         while self._recordings:
             self._recordings.pop().close()
+        if self.checkpoints:
+            self.checkpoints.close()
+            self.checkpoints = None

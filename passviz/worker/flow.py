@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -10,9 +11,10 @@ from passviz.capture.backends import load_backend
 from passviz.capture.backends.backend import is_quantized
 from passviz.errors import InputError
 from passviz.trace import Recipe
+from passviz.worker.dynamic import has_unbounded_input
 from passviz.worker.model import load_program
 from passviz.worker.quantize import check_can_quantize, quantize
-from passviz.worker.user_passes import TransformPasses, UserPass, load_pass
+from passviz.worker.user_passes import UserPass, load_pass, transform_passes
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -48,14 +50,14 @@ def lower(
 
     check(recipe, program)
     backend = load_backend(recipe.backend)
-    unplaced = [user_pass for user_pass in user_passes(recipe) if user_pass.where is None]
-    passes = TransformPasses(unplaced) if unplaced else None
+    passes = transform_passes([each for each in user_passes(recipe) if each.where is None])
 
     if recipe.quantize and backend.quantizer:
         with stage("quantize"):
             program = quantize(program, backend.quantizer())
-    elif recorder and backend.needs_quantized and not is_quantized(program):
-        recorder.note(f"{recipe.backend} takes only quantized operators. Try --quantize.")
+    if recorder:
+        for warning in _warnings(recipe, program):
+            recorder.note(warning)
 
     if recipe.dialect == "aten":
         if passes:
@@ -68,3 +70,14 @@ def lower(
         import_module("executorch.kernels.quantized")  # out variants, for what no delegate takes
     lowered = backend.lower(program, passes)
     return None if lowered is None else lowered.buffer
+
+
+def _warnings(recipe: Recipe, program: ExportedProgram) -> Iterator[str]:
+    """What a lowering goes along with in silence, though nobody would want it."""
+    if load_backend(recipe.backend).needs_quantized and not is_quantized(program):
+        yield f"{recipe.backend} takes only quantized operators. Try --quantize."
+    if recipe.backend != "none" and has_unbounded_input(program):
+        yield (
+            "An input has a dynamic size with no upper bound, so ExecuTorch plans memory for the "
+            "example's size at most. Export it with Dim(..., max=N)."
+        )

@@ -6,14 +6,14 @@ import inspect
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from types import ModuleType
 from typing import Any, Literal
 
-from executorch.exir.pass_base import ExportedProgramPassResult
 from executorch.exir.pass_manager import ExportedProgramPassManager
 from torch.export import ExportedProgram
 
+from passviz.capture.backends.sequence import InSequence, run_passes
 from passviz.errors import InputError, did_you_mean
 from passviz.worker.user_code import describe_failure, import_user_code
 
@@ -49,39 +49,21 @@ def load_pass(value: str, directory: str | None) -> UserPass:
     return UserPass(members, "before" if placed[2] == "before" else "after", placed[3].strip())
 
 
-class TransformPasses(ExportedProgramPassManager):
-    """Stands where a list of `transform_passes` would, and builds each pass once the program
-    that its constructor may ask for exists."""
+def transform_passes(passes: Sequence[UserPass]) -> InSequence | None:
+    """Each pass is built once the program that its constructor may ask for exists."""
+    # As few batches as can be: a manager verifies the graph, which one pass may leave to the next.
+    batches: list[list[Any]] = []
+    for member in (member for user_pass in passes for member in user_pass.members):
+        stands_first = _manages_programs(member) or _program_parameter(member)
+        if not batches or stands_first or _manages_programs(batches[-1][0]):
+            batches.append([])
+        batches[-1].append(member)
+    return InSequence([partial(_run_batch, batch) for batch in batches]) if batches else None
 
-    def __init__(self, passes: Sequence[UserPass]) -> None:
-        super().__init__()
-        self._members = [member for user_pass in passes for member in user_pass.members]
 
-    def __call__(self, exported_program: ExportedProgram, override_verifiers: Any = None) -> Any:
-        program, modified = exported_program, False
-        for batch in self._batches():
-            built = [_built(member, program) for member in batch]
-            own = isinstance(built[0], ExportedProgramPassManager)
-            manager = built[0] if own else ExportedProgramPassManager(built)
-            result = manager(program, override_verifiers)
-            if result.modified:
-                program, modified = result.exported_program, True
-        return ExportedProgramPassResult(program, modified)
-
-    def _batches(self) -> list[list[Any]]:
-        """As few as can be: a manager verifies the graph, which one pass may leave to the next."""
-        batches: list[list[Any]] = []
-        for member in self._members:
-            joins = batches and not (
-                _manages_programs(member)
-                or _manages_programs(batches[-1][0])
-                or _program_parameter(member)
-            )
-            if joins:
-                batches[-1].append(member)
-            else:
-                batches.append([member])
-        return batches
+def _run_batch(members: list[Any], program: ExportedProgram) -> ExportedProgram:
+    built = [_built(member, program) for member in members]
+    return run_passes(built[0] if _manages_programs(built[0]) else built, program)
 
 
 def _attribute(module: ModuleType, name: str) -> Any:
@@ -130,11 +112,7 @@ def _built(member: Any, program: ExportedProgram | None) -> Any:
         return member
     parameter = _program_parameter(member)
     try:
-        if parameter is None:
-            return member()
-        if parameter.kind is parameter.POSITIONAL_ONLY:
-            return member(program)
-        return member(**{parameter.name: program})
+        return member(**{parameter.name: program}) if parameter else member()
     except Exception as error:
         raise InputError(f"Building {member.__name__} failed{describe_failure(error)}") from error
 

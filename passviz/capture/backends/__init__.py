@@ -20,6 +20,10 @@ _BUILT_IN = {
     "arm-tosa": ("arm_tosa:BACKEND", "arm"),
     "ethos-u55": ("ethos_u:U55", "arm"),
     "ethos-u85": ("ethos_u:U85", "arm"),
+    "cortex-m": ("cortex_m:BACKEND", "arm"),
+    "vulkan": ("vulkan:BACKEND", None),
+    "qualcomm": ("qualcomm:BACKEND", "qualcomm"),
+    "nxp": ("nxp:BACKEND", None),
     "none": ("none:BACKEND", None),
 }
 

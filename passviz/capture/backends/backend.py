@@ -21,6 +21,7 @@ class Backend:
     quantizer: Callable[[], Any] | None = None  # makes a configured PT2E quantizer
     needs_quantized: bool = False  # it leaves float operators alone
     warm_up: Callable[[], object] | None = None  # fills caches that no model affects
+    forks: bool = True  # False where a vendor's library may not survive a fork in mid-flow
 
 
 def is_quantized(program: ExportedProgram) -> bool:

@@ -1,0 +1,145 @@
+"""The parked forks that a session's workers have left: which one fits a request, which must go."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from passviz.switches import Switches
+from passviz.trace.protocol import Checkpoint, Parking, stamp_of
+from passviz.trace.request import Request
+
+_TRIM_SECONDS = 2.0  # measuring a checkpoint's memory takes some milliseconds
+_CLOSE_SECONDS = 5.0
+
+
+class Checkpoints:
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self._folder = tempfile.TemporaryDirectory(prefix="passviz-", ignore_cleanup_errors=True)
+        self._lifeline, self._their_end = socket.socketpair()
+        self.parking = Parking(self._folder.name, self._their_end.fileno())
+        self._parked: dict[Path, Checkpoint] = {}  # the longest unused first
+        self._latest: Request | None = None
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+        threading.Thread(target=self._keep_trimming, daemon=True).start()
+
+    def addresses_for(self, request: Request) -> Iterator[str]:
+        """The sockets of those that can take it, the one that saves most work first."""
+        with self._lock:
+            self._latest = request
+            fitting = {path: each for path, each in self.parked().items() if fits(each, request)}
+            for path in fitting:
+                self._parked[path] = self._parked.pop(path)
+        stamp = cache(stamp_of)
+        for path in sorted(fitting, key=lambda path: fitting[path].work, reverse=True):
+            files = msgspec.json.decode(fitting[path].files, type=dict[str, int])
+            if all(stamp(file) == then for file, then in files.items()):
+                yield str(path.with_suffix(".sock"))
+            else:
+                self._end(path)
+
+    def parked(self) -> dict[Path, Checkpoint]:
+        with self._lock:
+            for path in Path(self._folder.name).glob("*.json"):
+                if path not in self._parked:
+                    self._parked[path] = msgspec.json.decode(path.read_bytes(), type=Checkpoint)
+            return dict(self._parked)
+
+    def memory(self) -> int:
+        return sum(_memory_of(each.pid) for each in self.parked().values())
+
+    def trim(self) -> None:
+        """End checkpoints until the rest fit the budget."""
+        while (excess := self.memory() - self._budget) > 0:
+            while excess > 0 and (victim := self._least_useful()):
+                excess -= _memory_of(victim[1].pid)
+                self._end(victim[0])
+
+    def close(self) -> None:
+        """Returns once every checkpoint has gone."""
+        with self._lock:
+            if self._closed.is_set():
+                return
+            self._closed.set()
+        self._their_end.close()
+        with self._lifeline, suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+            self._lifeline.settimeout(_CLOSE_SECONDS)
+            self._lifeline.recv(1)
+        self._folder.cleanup()
+
+    def _least_useful(self) -> tuple[Path, Checkpoint] | None:
+        """One that the latest request had no use for, else the one nearest to another."""
+        parked, latest = self.parked(), self._latest
+        unfit = [path for path, each in parked.items() if not (latest and fits(each, latest))]
+        path = unfit[0] if unfit else min(parked, key=lambda p: parked[p].gap, default=None)
+        return (path, parked[path]) if path else None
+
+    def _end(self, path: Path) -> None:
+        with self._lock:
+            self._parked.pop(path, None)
+            path.unlink(missing_ok=True)
+        address = path.with_suffix(".sock")
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as no_job:
+            no_job.connect(str(address))
+        address.unlink(missing_ok=True)
+
+    def _keep_trimming(self) -> None:
+        measured: set[Path] = set()
+        settled = True
+        while not self._closed.wait(_TRIM_SECONDS):
+            with suppress(OSError):  # the folder is being deleted
+                present = set(self.parked())
+                # A checkpoint's share grows for a while, as the run that it left goes its own way.
+                if present != measured or not settled:
+                    self.trim()
+                settled, measured = present == measured, present
+
+
+def fits(checkpoint: Checkpoint, request: Request) -> bool:
+    """Whether a fresh run of the request would pass through the state that it is parked in."""
+    if checkpoint.holds == "executorch":
+        return True
+    if checkpoint.holds == "backend":
+        return checkpoint.request.recipe.backend == request.recipe.backend
+    if _apart_from_switches(checkpoint.request) != _apart_from_switches(request):
+        return False
+    old, new = _switches(checkpoint.request), _switches(request)
+    return all(old.decide(*asked) == new.decide(*asked) for asked in checkpoint.asked)
+
+
+def default_budget() -> int:
+    """2 GiB, or a quarter of the machine's memory if that is less."""
+    return min(2 << 30, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4)
+
+
+def _apart_from_switches(request: Request) -> Request:
+    recipe = replace(
+        request.recipe, switch_file=None, file_switches={}, option_switches={}, versions={}
+    )
+    return replace(request, recipe=recipe, program=None, timeout=None)
+
+
+def _switches(request: Request) -> Switches:
+    recipe = request.recipe
+    return Switches(recipe.file_switches, recipe.option_switches, recipe.switch_file)
+
+
+def _memory_of(pid: int) -> int:
+    """Its share of each page that it holds, so that the figures of several add up."""
+    with suppress(OSError):
+        if share := re.search(r"\nPss:\s*(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()):
+            return int(share[1]) << 10
+    return 0

@@ -1,0 +1,91 @@
+"""A worker's end of its connection to the viewer."""
+
+from __future__ import annotations
+
+import io
+import os
+import shutil
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, NoReturn
+
+import msgspec
+
+from passviz.trace.protocol import Broke, Job, Report
+
+THREAD_NAME = "passviz"  # of threads that only wait, and so do not make a fork unsafe
+
+
+class Link:
+    """Serves one job, and then another where the process is a fork that has been given one."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.attach(connection, receive_job(connection))
+
+    def attach(self, connection: socket.socket, job: Job) -> None:
+        self.connection, self.job = connection, job
+        connection.set_inheritable(False)
+        os.chdir(job.directory)
+        # Whoever starts a program in the background has it ignore this signal.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        end_with(connection, job.folder)
+
+    def open_trace(self) -> BinaryIO:
+        return io.BufferedWriter(_TraceFile(self))
+
+    def leave(self, report: Report | None = None) -> NoReturn:
+        """At once: threads that a pass left running are not waited for."""
+        if report is not None:
+            send(self.connection, report)
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError, AttributeError):
+                stream.flush()
+        os._exit(0 if report is None else 1)
+
+
+class _TraceFile(io.FileIO):
+    """The trace is all that a worker is for, so where it cannot grow the worker leaves."""
+
+    def __init__(self, link: Link) -> None:
+        super().__init__(link.job.trace, "r+")
+        self._link = link
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            folder = Path(self._link.job.folder).parent
+            cure = "Make room there, or set TMPDIR to another folder."
+            self._link.leave(Broke(f"Cannot write the trace in {folder}: {error.strerror}. {cure}"))
+
+
+def receive_job(connection: socket.socket) -> Job:
+    with connection.makefile("rb") as lines:
+        return msgspec.json.decode(lines.readline(), type=Job)
+
+
+def send(connection: socket.socket, report: Report) -> None:
+    with suppress(OSError):
+        connection.sendall(msgspec.json.encode(report) + b"\n")
+
+
+def end_with(connection: socket.socket, scratch: str) -> None:
+    """Once the viewer is gone, remove its scratch folder and end all that this process started."""
+    in_background(partial(_wait_and_end, connection, scratch))
+
+
+def in_background(wait: Callable[[], None]) -> None:
+    threading.Thread(target=wait, name=THREAD_NAME, daemon=True).start()
+
+
+def _wait_and_end(connection: socket.socket, scratch: str) -> None:
+    with suppress(OSError):
+        connection.recv(1)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(os.getpid(), signal.SIGKILL)

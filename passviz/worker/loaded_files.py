@@ -1,0 +1,36 @@
+"""The files that a process has loaded, so that a checkpoint is never used once one is edited."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from passviz.trace.protocol import stamp_of
+from passviz.trace.request import Request
+
+
+class LoadedFiles:
+    """Covers installed packages too: people edit a backend's passes in place."""
+
+    def __init__(self) -> None:
+        self._stamps: dict[str, int] = {}
+        self.loading_resumes()
+
+    def loading_resumes(self) -> None:
+        """Files that are not stamped yet are read after this moment."""
+        self._since = time.time_ns()
+
+    def stamps(self, request: Request | None) -> dict[str, int]:
+        """Each file's stamp, newest import first. Raises where one may have changed since
+        it was read."""
+        # Asking a lazy module for an attribute could import more.
+        paths = [getattr(each, "__dict__", {}).get("__file__") for each in [*sys.modules.values()]]
+        if request:
+            paths += [request.recipe.model, request.numerics and request.numerics.inputs]
+        for path in paths:
+            if isinstance(path, str) and os.path.isabs(path) and path not in self._stamps:
+                stamp = self._stamps[path] = stamp_of(path)
+                if stamp >= self._since:
+                    raise OSError(f"{path} changed while it was being loaded")
+        return dict(reversed(self._stamps.items()))

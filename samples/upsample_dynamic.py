@@ -1,0 +1,11 @@
+"""ConvertToUpsampleBilinear2d matches a resize of any size, and then refuses it."""
+
+from passviz.samples.upsample import PASSES, add_pattern, decomposed
+from torch.export import ExportedProgram
+
+__all__ = ["PASSES", "program"]
+
+
+def program() -> ExportedProgram:
+    add_pattern(dynamic=True)
+    return decomposed(1, dynamic=True)

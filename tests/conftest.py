@@ -1,0 +1,56 @@
+"""Recordings for tests. Importing ExecuTorch takes seconds, so they fork from a warm worker."""
+
+import fcntl
+import shutil
+
+import passviz.samples
+import pytest
+
+from passviz.session.runner import Runner
+from passviz.session.sources import fingerprinted
+from passviz.trace import load
+from passviz.trace.request import Request
+
+
+@pytest.fixture(scope="session")
+def runner():
+    """For what needs the Recording itself: `with runner.start(request) as recording`."""
+    with Runner() as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def record(runner):
+    """`record(recipe, **request_fields)` gives the Trace, or raises InputError."""
+
+    def record(recipe, **fields):
+        with runner.start(Request(fingerprinted(recipe), **fields)) as recording:
+            return recording.wait()
+
+    return record
+
+
+@pytest.fixture(scope="session")
+def sample_path(runner, tmp_path_factory, worker_id):
+    """`sample_path(name)` is the sample's trace file, recorded once a test run. Do not edit it."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "samples"
+    folder.mkdir(exist_ok=True)
+
+    def sample_path(name):
+        path = folder / f"{name}.passviz"
+        with open(folder / f"{name}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                with runner.start(Request(passviz.samples.recipe(name))) as recording:
+                    recording.wait()
+                    shutil.copy(recording.path, path)
+        return path
+
+    return sample_path
+
+
+@pytest.fixture(scope="session")
+def sample_trace(sample_path):
+    """`sample_trace(name)` is that file, opened."""
+    return lambda name: load(sample_path(name))

@@ -28,6 +28,7 @@ COMMANDS = {
     "export": "Draw steps with Graphviz, or write an HTML report.",
     "switches": "List each pass as on or off, or write a switch file.",
     "compare": "Find where two runs part, and how they end.",
+    "check": "Name the pass behind a crash, a stale shape or wrong numbers.",
     "blame": "Trace a node back to the model's source line.",
 }
 

@@ -65,7 +65,12 @@ class RecordingOptions:
     @property
     def given(self) -> list[str]:
         """The flags in use that make sense only while recording."""
-        return [flag for name, flag in _RECORDING_FLAGS.items() if getattr(self, name)]
+        unset = RecordingOptions()
+        return [
+            flag
+            for name, flag in _RECORDING_FLAGS.items()
+            if getattr(self, name) != getattr(unset, name)
+        ]
 
     def for_a_trace(self) -> RecordingOptions:
         return RecordingOptions(fusion_result=self.fusion_result)

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from passviz.errors import InputError
-from passviz.trace import records
+from passviz.trace import limits, records
 from passviz.trace.finding import Finding
 from passviz.trace.graph import FRONT, Delta, Graph
 from passviz.trace.history import History
@@ -28,11 +28,14 @@ def load(path: str | os.PathLike[str]) -> Trace:
     """Open a trace. One that was cut short opens up to its last whole step, with no outcome."""
     reader = TraceReader(str(path))
     try:
-        if Path(path).stat().st_size > records.MAX_FILE_BYTES:
+        size = Path(path).stat().st_size
+        if size > records.MAX_FILE_BYTES:
             raise InputError(f"{path} is over {records.MAX_FILE_BYTES >> 20} MiB, a trace's limit.")
         with open(path, "rb") as file:
             if not starts_like_a_trace(file.peek()):
                 raise InputError(f"{path} is not a passviz trace. `passviz record` makes one.")
+            if limits.has_too_many_steps(file, size):
+                raise InputError(f"{path} has over {records.MAX_STEPS:,} steps, a trace's limit.")
             while chunk := file.read(_CHUNK_BYTES):
                 reader.feed(chunk)
     except OSError as error:
@@ -60,6 +63,7 @@ class TraceReader:
         self._pool = records.Pool()
         self._operand_counts: list[int] = []
         self._outline = Outline(self._changes_in)
+        self._keys = limits.KeyBudget()
         self._histories: dict[int, History] = {}
         self._delta_graphs: list[int] = []
         self._sources: dict[str, Source] = {}
@@ -75,6 +79,11 @@ class TraceReader:
             for line in lines:
                 self._read_line(line)
         self._unended += rest
+        if len(self._unended) > limits.MAX_LINE_BYTES:
+            raise InputError(
+                f"{self._name}: line {self._line_number + 1} is over "
+                f"{limits.MAX_LINE_BYTES >> 20} MiB, the limit for a line of a trace."
+            )
 
     def finish(self) -> None:
         """Take a last line that is whole but lacks its newline."""
@@ -108,6 +117,8 @@ class TraceReader:
                 self._take(self._decoder.decode(line))
         except _DAMAGE as error:
             cause = f"it names {error}, which is unknown" if type(error) is KeyError else error
+            if str(cause).endswith("the limit"):
+                raise InputError(f"{self._name} is too large to open: {cause}.") from error
             raise InputError(
                 f"{self._name} is damaged at line {self._line_number}: {cause}. Record it again."
             ) from error
@@ -126,12 +137,13 @@ class TraceReader:
             case records.Close():
                 self._check(record.step)
                 if isinstance(record, records.Leaf):
-                    self._outline.open(record.step, len(self._delta_graphs))
+                    self._open(record.step)
                 self._apply(record)
                 self._outline.close(record.step, len(self._delta_graphs))
+                self._keys.close()
             case records.Open():
                 self._check(record.step)
-                self._outline.open(record.step, len(self._delta_graphs))
+                self._open(record.step)
             case records.Relabel():
                 self._apply(record)
             case records.NewGraph():
@@ -148,6 +160,10 @@ class TraceReader:
             case records.End():
                 self._outcome = record.outcome
 
+    def _open(self, step: Step) -> None:
+        self._keys.open(step.name)
+        self._outline.open(step, len(self._delta_graphs))
+
     def _check(self, step: Step) -> None:
         if step.graph is not None and step.graph not in self._histories:
             raise ValueError(f"a step names graph {step.graph}, which does not exist")
@@ -160,8 +176,8 @@ class TraceReader:
             raise ValueError(f"a graph has over {records.MAX_NODES:,} nodes, which is the limit")
         self._extend_pool(record.pool)
         nodes = {node.id: node for node in self._nodes(record.nodes)}
-        if FRONT in nodes:
-            raise ValueError(f"a node has the id {FRONT}")
+        if FRONT in nodes or len(nodes) != len(record.nodes):
+            raise ValueError(f"a node has the id {FRONT}, or shares its id")
         self._histories[info.id] = History(Graph(info, nodes), born=len(self._outline))
 
     def _apply(self, record: records.Close | records.Relabel) -> None:
@@ -174,6 +190,7 @@ class TraceReader:
     def _extend_pool(self, more: records.Pool | None) -> None:
         if more is None:
             return
+        limits.check_nesting(more)
         for name in records.Pool.__struct_fields__:
             getattr(self._pool, name).extend(getattr(more, name))
         self._operand_counts += [call.operand_count() for call in more.calls]

@@ -1,0 +1,66 @@
+"""Checks that keep a small, crafted or damaged trace from costing much memory or time."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Any, BinaryIO
+
+from passviz.trace import records
+
+MAX_LINE_BYTES = 128 << 20
+MAX_NESTING = 50  # of lists in arguments, and of tuples in a value
+MAX_KEY_CHARACTERS = 1 << 28  # over all steps: each key repeats the names around its step
+
+_STEP_STARTS = (b'\n{"t":"leaf"', b'\n{"t":"open"')
+_SHORTEST_STEP_BYTES = 40
+
+
+def has_too_many_steps(file: BinaryIO, size: int) -> bool:
+    """Counts them without decoding, which would take a hundred times as long."""
+    if size < records.MAX_STEPS * _SHORTEST_STEP_BYTES:
+        return False
+    steps = 0
+    while chunk := file.read(1 << 22):
+        steps += sum(map(chunk.count, _STEP_STARTS))
+    file.seek(0)
+    return steps > records.MAX_STEPS
+
+
+def check_nesting(pool: records.Pool) -> None:
+    """Every view walks arguments and values by recursion."""
+    texts = (text for call in pool.calls for text in (call.args, call.kwargs))
+    bracketed = [json.loads(text) for text in texts if sum(map(text.count, "[{")) > MAX_NESTING]
+    _check_depth(bracketed, _json_items)
+    _check_depth(list(filter(None, pool.values)), lambda value: value.items or ())
+
+
+class KeyBudget:
+    def __init__(self) -> None:
+        self._lengths = [0]
+        self._spent = 0
+
+    def open(self, name: str) -> None:
+        self._lengths.append(self._lengths[-1] + len(name))
+        self._spent += self._lengths[-1]
+        if self._spent > MAX_KEY_CHARACTERS:
+            raise ValueError(
+                f"its steps' keys have over {MAX_KEY_CHARACTERS:,} characters, which is the limit"
+            )
+
+    def close(self) -> None:
+        self._lengths.pop()
+
+
+def _check_depth(level: list[Any], inner: Callable[[Any], Iterable[Any]]) -> None:
+    for _ in range(MAX_NESTING + 1):
+        level = [item for outer in level for item in inner(outer)]
+        if not level:
+            return
+    raise ValueError(
+        f"a node's arguments or value nest over {MAX_NESTING} deep, which is the limit"
+    )
+
+
+def _json_items(thing: object) -> Iterable[Any]:
+    return thing.values() if isinstance(thing, dict) else thing if isinstance(thing, list) else ()

@@ -1,0 +1,94 @@
+from passviz.analysis.compare import compare, first_parting
+from passviz.analysis.structure import same_structure, structural_diff
+from passviz.trace import Error, TraceReader
+from tests.builder import TraceBuilder, call, output, placeholder, tensor
+from tests.stories import lowering
+
+
+def chain(*ops, first_id=1, val=None):
+    nodes = [placeholder(first_id, "x")]
+    for op in ops:
+        nodes.append(call(nodes[-1].id + 1, op, nodes[-1].id, val=val))
+    return [*nodes, output(nodes[-1].id + 1, nodes[-1].id)]
+
+
+def graph(nodes):
+    return TraceBuilder(nodes).finish().final(1)
+
+
+def run(*passes):
+    built = TraceBuilder(chain("relu"))
+    for name, nodes in passes:
+        built.step("pass", name, nodes)
+    return built.finish()
+
+
+def test_ids_and_names_are_no_structure_but_shapes_are():
+    assert same_structure(graph(chain("relu", "neg")), graph(chain("relu", "neg", first_id=50)))
+    assert not same_structure(graph(chain("relu")), graph(chain("relu", val=tensor(2))))
+
+
+def test_one_node_in_a_chain_of_like_ones_is_found_though_every_id_differs():
+    before = graph(chain(*["relu"] * 20))
+    after = graph(chain(*["relu"] * 7, "neg", *["relu"] * 13, first_id=3))
+    found = structural_diff(before, after).diff
+    assert [node.target for node in found.added] == ["aten.neg.default"]
+    assert [(change.before.name, change.fields[0]) for change in found.changed] == [
+        ("relu_9", "inputs")
+    ]
+    assert not found.removed
+
+
+def test_runs_part_at_the_pass_that_was_turned_off():
+    comparison = compare(lowering().finish(), lowering(off=["Fuse"]).finish())
+    parting = comparison.parting
+    assert parting.a.key == parting.b.key == "to_edge/Fuse#1"
+    assert (
+        parting.reason == "it changed the graph in A, and was skipped (Fuse:off in --switch) in B"
+    )
+    assert (comparison.a.delegated_nodes, comparison.b.delegated_nodes) == (1, 2)
+    assert list(comparison.graphs) == ["forward/partition 0"]
+    assert comparison.settings == {"switches": ("", "Fuse:off in --switch")}
+
+
+def test_turning_off_an_idle_pass_parts_nothing():
+    comparison = compare(lowering().finish(), lowering(off=["Idle"]).finish())
+    assert comparison.parting is None
+    assert not comparison.graphs
+
+
+def test_the_parting_shows_as_soon_as_it_is_recorded_and_no_sooner():
+    first = lowering().finish()
+    reader = TraceReader("growing")
+    for line in lowering(off=["Layout"]).file.getvalue().splitlines(keepends=True):
+        reader.feed(line)
+        second = reader.trace()
+        reached = any(step.name == "Layout" for step in second.steps)
+        parting = first_parting(first, second)
+        assert (parting and parting.b.name) == ("Layout" if reached else None)
+
+
+def test_one_pass_with_two_results():
+    parting = first_parting(run(("Tidy", chain("neg"))), run(("Tidy", chain("abs"))))
+    assert (parting.a.name, parting.b.name) == ("Tidy", "Tidy")
+    assert (
+        first_parting(run(("Tidy", chain("neg"))), run(("Tidy", chain("neg", first_id=9)))) is None
+    )
+
+
+def test_an_extra_pass_is_the_parting_on_either_side():
+    plain = run(("Tidy", chain("neg")))
+    extra = run(("Mine", chain("abs")), ("Tidy", chain("neg")))
+    assert (first_parting(plain, extra).a, first_parting(plain, extra).b.name) == (None, "Mine")
+    assert (first_parting(extra, plain).a.name, first_parting(extra, plain).b) == ("Mine", None)
+
+
+def test_a_failure_and_another_model_part_too():
+    failing = TraceBuilder(chain("relu"))
+    failing.step("pass", "Tidy", error=Error("KeyError", "val"))
+    assert (
+        "raised KeyError in B"
+        in first_parting(run(("Tidy", None)), failing.finish("failed")).reason
+    )
+    other = TraceBuilder(chain("neg")).finish()
+    assert first_parting(run(), other).reason == "they start from different graphs"

@@ -1,0 +1,162 @@
+"""Whatever a file holds, it opens or is refused in one line."""
+
+import json
+import random
+
+import pytest
+
+from passviz.analysis.compare import compare
+from passviz.analysis.lineage import blame
+from passviz.analysis.passes import pass_rows
+from passviz.errors import InputError
+from passviz.render import documents
+from passviz.render.blame import blame_lines
+from passviz.render.compare import comparison_lines
+from passviz.render.details import step_details
+from passviz.render.listing import graph_lines
+from passviz.render.passes import pass_lines
+from passviz.render.tree import tree_lines
+from passviz.trace import Call, Node, Recipe, Value, limits, load, outline, records
+from passviz.trace.writer import header_line
+from tests.builder import TraceBuilder
+from tests.stories import lowering
+
+BUILT = lowering()
+WHOLE = BUILT.finish()
+DATA = BUILT.file.getvalue()
+HEADER = header_line(Recipe())
+LEAF = b'{"t":"leaf","step":{"kind":"pass","name":"P"}}\n'
+OPEN = LEAF.replace(b"leaf", b"open")
+
+
+@pytest.fixture
+def opening(tmp_path):
+    def opening(data):
+        (tmp_path / "t.passviz").write_bytes(data)
+        return load(tmp_path / "t.passviz")
+
+    return opening
+
+
+def view_in_every_way(trace):
+    tree_lines(trace)
+    pass_lines(pass_rows(trace))
+    comparison_lines(compare(WHOLE, trace))
+    json.dumps(documents.steps_document(trace), allow_nan=False)
+    for step in trace.steps:
+        step_details(trace, step)
+        graph_lines(trace.after(step), {})
+        json.dumps(documents.diff_document(trace, step, None), allow_nan=False)
+    for graph in trace.graphs:
+        for node in trace.final(graph):
+            blame_lines(trace, blame(trace, node))
+
+
+def test_a_trace_cut_at_any_byte_opens_up_to_its_last_whole_step(opening):
+    for length in range(len(DATA)):
+        if length < DATA.index(b"\n"):
+            with pytest.raises(InputError, match=r"not a passviz trace|cut short"):
+                opening(DATA[:length])
+            continue
+        trace = opening(DATA[:length])
+        whole_lines = DATA[: DATA.rfind(b"\n", 0, length + 1)]
+        steps = whole_lines.count(b'"t":"leaf"') + whole_lines.count(b'"t":"open"')
+        assert [step.key for step in trace.steps] == [step.key for step in WHOLE.steps[:steps]]
+        assert (trace.outcome is None) == (length < len(DATA) - 1)
+        if DATA[length] == ord("\n"):
+            view_in_every_way(trace)
+
+
+def test_a_trace_that_went_through_a_windows_editor_opens(opening):
+    assert opening(b"\xef\xbb\xbf" + DATA.replace(b"\n", b"\r\n") + b"\r\n").steps == WHOLE.steps
+
+
+def slots(thing):
+    for key in thing if isinstance(thing, dict) else range(len(thing)):
+        yield thing, key
+        if isinstance(thing[key], dict | list):
+            yield from slots(thing[key])
+
+
+def damaged(rng):
+    lines = [json.loads(line) for line in DATA.splitlines()]
+    for _ in range(rng.randint(1, 2)):
+        holder, key = rng.choice(list(slots(lines)))
+        if rng.random() < 0.2:
+            del holder[key]
+        elif rng.random() < 0.1 and isinstance(holder, list):
+            holder.insert(rng.randrange(len(holder)), holder[key])
+        elif isinstance(holder[key], int):
+            holder[key] = rng.choice([-1, 0, 1, 2, 3, 6, 12, 10**12])
+        else:
+            holder[key] = rng.choice(
+                [None, "", "[", "{}", "pass", "iteration", "branch", [], {}, 1]
+            )
+    return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()
+
+
+def test_a_damaged_trace_is_refused_in_one_line_or_can_be_viewed(opening):
+    rng = random.Random(8)
+    viewed = 0
+    for _ in range(600):
+        try:
+            trace = opening(damaged(rng))
+        except InputError as refusal:
+            assert "\n" not in str(refusal)
+        else:
+            view_in_every_way(trace)
+            viewed += 1
+    assert 50 < viewed < 550
+
+
+def test_damage_is_placed_and_a_newer_format_is_named(opening):
+    with pytest.raises(InputError, match="damaged at line 3"):
+        opening(HEADER + LEAF + b"garbage\n" + LEAF)
+    with pytest.raises(InputError, match="format 99, and this passviz reads up to 1"):
+        opening(b'{"passviz":99,"recipe":"of another shape"}\n')
+
+
+def test_a_file_over_the_size_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "huge").open("wb") as file:
+        file.write(HEADER)
+        file.truncate(records.MAX_FILE_BYTES + 1)
+    with pytest.raises(InputError, match="over 1024 MiB"):
+        load(tmp_path / "huge")
+
+
+def test_too_many_steps_are_refused_before_any_is_decoded(opening, monkeypatch):
+    monkeypatch.setattr(records, "MAX_STEPS", 100)
+    assert len(opening(HEADER + LEAF * 100).steps) == 100
+    with pytest.raises(InputError, match="over 100 steps"):
+        opening(HEADER + b"garbage\n" + LEAF * 101)
+
+
+def test_steps_that_nest_too_deep(opening):
+    view_in_every_way(opening(HEADER + OPEN * outline.MAX_DEPTH))
+    with pytest.raises(InputError, match="nest over 100 deep"):
+        opening(HEADER + OPEN * (outline.MAX_DEPTH + 1))
+
+
+def test_a_long_name_cannot_be_multiplied_into_gigabytes_of_keys(opening, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_KEY_CHARACTERS", 100_000)
+    with pytest.raises(InputError, match="keys have over"):
+        opening(HEADER + OPEN.replace(b"P", b"P" * 1000) + LEAF * 100)
+
+
+def test_a_line_or_a_graph_that_is_too_large(opening, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LINE_BYTES", 1 << 20)
+    with pytest.raises(InputError, match="line 2 is over 1 MiB"):
+        opening(HEADER + b"x" * (2 << 20))
+    monkeypatch.setattr(records, "MAX_NODES", 4)
+    with pytest.raises(InputError, match="over 4 nodes"):
+        opening(DATA)
+
+
+def test_arguments_and_values_that_nest_too_deep():
+    value = Value(text="1")
+    for _ in range(200):
+        value = Value(items=(value,))
+    deep_call = Call("call_function", "f", args="[" * 200 + "]" * 200)
+    for node in (Node(1, "n", deep_call), Node(1, "n", Call("placeholder"), val=value)):
+        with pytest.raises(InputError, match="nest over 50 deep"):
+            TraceBuilder([node]).finish()

@@ -30,9 +30,8 @@ def report_trace(trace: Trace, ran_here: bool) -> None:
 
 def report_printed(recording: Recording, recipe: Recipe, everything: bool) -> None:
     """Backends print a good deal. It matters where the user's code ran, or the worker died."""
-    died = recording.trace is not None and recording.trace.outcome is None
     users_code = pass_files(recipe) or (recipe.passes and not recipe.sample)
-    if not (everything or users_code or died):
+    if not (everything or users_code or recording.died):
         return
     with recording.log_path.open(encoding="utf-8", errors="replace") as log:
         lines = deque(enumerate(log), maxlen=None if everything else _PRINTED_LINES)

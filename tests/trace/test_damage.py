@@ -2,6 +2,7 @@
 
 import json
 import random
+from pathlib import Path
 
 import pytest
 
@@ -69,6 +70,15 @@ def test_a_trace_cut_at_any_byte_opens_up_to_its_last_whole_step(opening):
 
 def test_a_trace_that_went_through_a_windows_editor_opens(opening):
     assert opening(b"\xef\xbb\xbf" + DATA.replace(b"\n", b"\r\n") + b"\r\n").steps == WHOLE.steps
+
+
+@pytest.mark.parametrize("version", range(1, records.FORMAT_VERSION + 1))
+def test_a_trace_kept_from_each_format_still_opens(version):
+    trace = load(Path(__file__).with_name(f"format-{version}.passviz"))
+    assert trace.steps[-1].key == "to_backend/partition 0/Layout#1"
+    assert [node.name for node in trace.final(2)] == ["x", "fused", "output"]
+    assert trace.final(2).nodes[6].val.shape == (8, 1)
+    view_in_every_way(trace)
 
 
 def slots(thing):

@@ -43,6 +43,9 @@ class Observer:
     def graph_appears(self, graph: LiveGraph) -> None:
         """A method or a partition is seen for the first time."""
 
+    def pass_due(self, name: str, run: int) -> None:
+        """An outermost pass is next. Its switch is undecided, and nothing of it is written."""
+
     def pass_begins(self, step: LiveStep, graph: LiveGraph) -> None:
         """An outermost pass is about to run. Skipped passes are not announced."""
 
@@ -50,6 +53,9 @@ class Observer:
         self, step: LiveStep, graph: LiveGraph, changed: bool, error: BaseException | None
     ) -> None:
         """The step is in the trace, so findings may name it."""
+
+    def recording_ends(self, error: BaseException | None) -> None:
+        """The lowering is over. Findings and notes can still be written."""
 
     def turn(self, step: LiveStep, tick: int, frame: FrameType, hand: fx.Node | None) -> bool:
         """A loop turn or a retraced node begins inside the pass; `tick` is `Step.tick`.

@@ -1,0 +1,122 @@
+"""When the recorder listens, and how its own faults and Ctrl-C are kept from doing harm."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import wraps
+from time import perf_counter
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+
+class _Thread(threading.local):
+    muted = False  # the flow is at work on a graph that is not the model
+    in_pass = False  # inside a recorded pass, and neither muted nor in the recorder's own code
+    busy = False
+
+
+class Attention:
+    def __init__(self, note: Callable[[str], None]) -> None:
+        self.thread = _Thread()
+        self.fault: Exception | None = None
+        self._note = note
+        self._overhead = 0.0
+        self._interrupt: Callable[[], object] | None = None
+        self._strict = bool(os.environ.get("PASSVIZ_STRICT"))
+
+    def clock(self) -> float:
+        """Seconds, without those spent recording and probing."""
+        return perf_counter() - self._overhead
+
+    @contextmanager
+    def muted(self, untimed: bool = False) -> Iterator[None]:
+        thread, start = self.thread, perf_counter()
+        before = thread.muted, thread.in_pass
+        thread.muted, thread.in_pass = True, False
+        try:
+            yield
+        finally:
+            thread.muted, thread.in_pass = before
+            if untimed and not thread.busy:
+                self._overhead += perf_counter() - start
+
+    @contextmanager
+    def deferring_interrupts(self) -> Iterator[None]:
+        """A KeyboardInterrupt in the middle of a delta would leave the trace at odds with itself."""
+        handler = signal.getsignal(signal.SIGINT)
+        if threading.current_thread() is not threading.main_thread() or not callable(handler):
+            yield
+            return
+
+        def defer(number: int, frame: Any) -> None:
+            if self.thread.busy:
+                self._interrupt = lambda: handler(number, frame)
+            else:
+                handler(number, frame)
+
+        signal.signal(signal.SIGINT, defer)
+        try:
+            yield
+        finally:
+            if signal.getsignal(signal.SIGINT) is defer:
+                signal.signal(signal.SIGINT, handler)
+
+    def run(self, work: Callable[[], Any]) -> Any:
+        thread = self.thread
+        if thread.busy:
+            return work()
+        if self.fault:
+            return None
+        start, in_pass = perf_counter(), thread.in_pass
+        thread.busy, thread.in_pass = True, False
+        try:
+            return work()
+        except Exception as error:
+            if self._strict:
+                raise
+            self._give_up(error)
+            return None
+        finally:
+            thread.busy, thread.in_pass = False, in_pass and not self.fault
+            self._overhead += perf_counter() - start
+
+    def deliver_interrupt(self) -> None:
+        """Call where the pass could have been interrupted anyway."""
+        if self._interrupt and threading.current_thread() is threading.main_thread():
+            interrupt, self._interrupt = self._interrupt, None
+            interrupt()
+
+    def _give_up(self, error: Exception) -> None:
+        self.fault = error
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        with suppress(Exception):  # the fault may be that the trace cannot be written
+            self._note(
+                f"The trace is incomplete from here on: the recorder failed with "
+                f"{type(error).__name__}: {error} ({os.path.basename(where.filename)}:"
+                f"{where.lineno}). The lowering went on unrecorded."
+            )
+
+
+class _Attentive(Protocol):
+    attention: Attention
+
+
+_Self = TypeVar("_Self", bound=_Attentive)
+_Result = TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+
+
+def guarded(
+    method: Callable[Concatenate[_Self, _Arguments], _Result],
+) -> Callable[Concatenate[_Self, _Arguments], _Result | None]:
+    """The recorder's own work: unheard by its hooks, and a fault in it ends only the recording."""
+
+    @wraps(method)
+    def run(self: _Self, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result | None:
+        return self.attention.run(lambda: method(self, *args, **kwargs))
+
+    return run

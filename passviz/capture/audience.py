@@ -1,0 +1,79 @@
+"""Calls the observers, unheard by the recorder, and keeps their faults from the lowering."""
+
+from __future__ import annotations
+
+import os
+from bdb import BdbQuit
+from collections.abc import Callable, Sequence
+from types import FrameType
+
+from torch import fx
+
+from passviz.capture.attention import Attention
+from passviz.capture.constants import outside_modes
+from passviz.capture.journal import TurnWatcher
+from passviz.capture.observer import LiveStep, Observer
+from passviz.capture.track import Track
+from passviz.capture.tracks import Tracks
+from passviz.trace.writer import TraceWriter
+
+
+class Audience:
+    def __init__(self, writer: TraceWriter, observers: Sequence[Observer]) -> None:
+        self.observers = list(observers)
+        self.attention = Attention(self.note_once)
+        self._writer = writer
+        self._notes: set[str] = set()
+
+    def note_once(self, text: str) -> None:
+        if text not in self._notes:
+            self._notes.add(text)
+            self._writer.note(text)
+            self._writer.flush()
+
+    def pass_due(self, name: str, run: int) -> None:
+        self._tell(lambda observer: observer.pass_due(name, run))
+
+    def graph_appears(self, tracks: Tracks, track: Track) -> None:
+        self._tell(lambda observer: observer.graph_appears(tracks.live(track)))
+
+    def pass_begins(self, step: LiveStep, tracks: Tracks, track: Track) -> None:
+        self._tell(lambda observer: observer.pass_begins(step, tracks.live(track)))
+
+    def step_ends(
+        self,
+        step: LiveStep,
+        tracks: Tracks,
+        track: Track,
+        changed: bool,
+        error: BaseException | None,
+    ) -> None:
+        self._tell(lambda observer: observer.step_ends(step, tracks.live(track), changed, error))
+
+    def recording_ends(self, error: BaseException | None) -> None:
+        self._tell(lambda observer: observer.recording_ends(error))
+
+    def turn_watcher(self, step: LiveStep) -> TurnWatcher | None:
+        """None unless somebody listens, since turns come by the million."""
+        listeners = [each for each in self.observers if type(each).turn is not Observer.turn]
+
+        def watch(tick: int, frame: FrameType, hand: fx.Node | None) -> bool:
+            return sum(bool(each.turn(step, tick, frame, hand)) for each in listeners) > 0
+
+        return watch if listeners else None
+
+    def _tell(self, call: Callable[[Observer], None]) -> None:
+        for observer in list(self.observers):
+            try:
+                with self.attention.muted(untimed=True), outside_modes():
+                    call(observer)
+            except BdbQuit:
+                raise
+            except Exception as error:
+                if os.environ.get("PASSVIZ_STRICT"):
+                    raise
+                self.observers.remove(observer)
+                self.note_once(
+                    f"{type(observer).__name__} failed with {type(error).__name__}: {error}. "
+                    "Its checks stop here."
+                )

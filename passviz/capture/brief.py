@@ -1,0 +1,118 @@
+"""Short, stable text for the objects that passes keep in `meta` and in arguments.
+
+`repr` will not do: it holds addresses, reads fake tensors, and can run to megabytes.
+"""
+
+from __future__ import annotations
+
+import enum
+import zlib
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+import torch
+from torch import fx
+
+from passviz.capture.constants import Fingerprints, is_real
+from passviz.capture.values import SYMBOLIC, describe_value
+
+# What any retrace or copy rewrites, and what a node's origin already shows.
+_BOOKKEEPING = frozenset(
+    {
+        "val",
+        "example_value",
+        "eager_input_vals",
+        "tensor_meta",
+        "from_node",
+        "seq_nr",
+        "debug_handle",
+        "unbacked_bindings",
+        "stack_trace",
+        "nn_module_stack",
+        "source_fn_stack",
+        "torch_fn",
+        "original_aten",
+    }
+)
+_SCALARS = frozenset({int, float, bool, str, type(None), complex, bytes})
+_NAMED = (type, FunctionType, BuiltinFunctionType, MethodType)
+_PLAIN = (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.qscheme, slice)
+_OPAQUE = (torch.nn.Module, fx.Graph, torch.export.ExportedProgram)
+_MAX_CHARS = 400
+_MAX_ITEMS = 8
+_MAX_DEPTH = 5
+
+
+class Briefs:
+    def __init__(self, id_of: Callable[[fx.Node], int | None], fingerprints: Fingerprints) -> None:
+        self._id_of = id_of
+        self._fingerprints = fingerprints
+
+    def meta(self, meta: Mapping[Any, Any]) -> tuple[tuple[str, str], ...]:
+        keys = meta.keys() - _BOOKKEEPING
+        if not keys:
+            return ()
+        pairs = ((str(key), self.text(meta[key])) for key in keys)
+        # Export leaves an empty `custom` on some nodes and not on others.
+        return tuple(sorted(pair for pair in pairs if pair != ("custom", "{}")))
+
+    def text(self, thing: Any) -> str:
+        text = self._text(thing, _MAX_DEPTH)
+        return text if len(text) <= _MAX_CHARS else f"{text[:_MAX_CHARS]}… {_checksum(text)}"
+
+    def _text(self, thing: Any, depth: int) -> str:
+        if type(thing) in _SCALARS:
+            return repr(thing)
+        if isinstance(thing, (list, tuple)) and not hasattr(thing, "_fields"):
+            return self._sequence(thing, depth)
+        if isinstance(thing, enum.Enum):
+            return f"{type(thing).__name__}.{thing.name}"
+        if isinstance(thing, _PLAIN + SYMBOLIC) or hasattr(type(thing), "free_symbols"):
+            return str(thing)
+        if isinstance(thing, fx.Node):
+            return f"node {self._id_of(thing) or '?'}"
+        if isinstance(thing, torch.Tensor):
+            return self._tensor(thing)
+        if isinstance(thing, _NAMED) or type(thing).__name__.endswith("Overload"):
+            return str(getattr(thing, "__name__", "?"))
+        if depth == 0 or isinstance(thing, _OPAQUE):
+            return type(thing).__name__
+        return self._container(thing, partial(self._text, depth=depth - 1))
+
+    def _sequence(self, items: Any, depth: int) -> str:
+        if _SCALARS.issuperset(map(type, items)):
+            if len(items) <= _MAX_ITEMS:
+                return repr(list(items))
+            numbers = not isinstance(items[0], (str, bytes, type(None)))
+            digest = f"{hash(tuple(items)) & 0xFFFFFFFF:08x}" if numbers else _checksum(repr(items))
+            return f"{repr(list(items[:3]))[:-1]}, … {len(items)} in all, {digest}]"
+        return f"[{', '.join(self._text(item, depth - 1) for item in items)}]" if depth else "[…]"
+
+    def _container(self, thing: Any, inner: Callable[[Any], str]) -> str:
+        if isinstance(thing, Mapping):
+            return f"{{{', '.join(f'{inner(k)}: {inner(v)}' for k, v in thing.items())}}}"
+        if isinstance(thing, (set, frozenset)):
+            return f"{{{', '.join(sorted(map(inner, thing)))}}}"
+        if isinstance(thing, partial):
+            return f"partial({inner(thing.func)}, {inner(thing.keywords)})"
+        if type(thing).__module__ == "numpy":
+            return inner(thing.tolist()) if hasattr(thing, "tolist") else type(thing).__name__
+        if isinstance(thing, tuple):
+            fields = dict(zip(thing._fields, thing, strict=True))  # type: ignore[attr-defined]
+        else:
+            slots = getattr(type(thing), "__slots__", ())
+            fields = getattr(thing, "__dict__", None) or {s: getattr(thing, s, None) for s in slots}
+        shown = (f"{name}={inner(value)}" for name, value in fields.items() if value is not None)
+        return f"{type(thing).__name__}({', '.join(shown)})"
+
+    def _tensor(self, tensor: torch.Tensor) -> str:
+        value = describe_value(tensor)
+        text = f"{value.dtype}{list(value.shape or ())}" if value else "tensor"
+        constant = self._fingerprints.of(tensor) if is_real(tensor) else None
+        return f"{text} {constant.low}..{constant.high} {constant.digest}" if constant else text
+
+
+def _checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}"

@@ -1,0 +1,70 @@
+"""What happened inside a pass, as it was heard. `shaping` decides which of it become steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import fx
+
+from passviz.capture.identity import Visit
+from passviz.capture.loop_sites import Site
+from passviz.capture.mirror import Change
+from passviz.capture.subjects import Code
+from passviz.trace import Match, Step
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    item: Any  # what a `for` loop took
+    hand: fx.Node | None
+    tick: int
+    seconds: float  # the clock at its start, until it ends
+    held: fx.Graph | None  # the graph whose edits an enclosing turn was already gathering
+    events: list[Event] = field(default_factory=list)
+    searched: bool = False  # it looked through a whole graph
+    visit: Visit | None = None  # where it builds nodes in a new graph
+    hand_id: int | None = None
+    hand_graph: int | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Loop:
+    facts: tuple[Any, ...]
+    turns: list[Turn] = field(default_factory=list)  # those that did or searched something
+    turn: Turn | None = None
+    kept: int = 0
+    exhausted: bool = False
+    aborted: bool = False
+    pending: int = 0  # a worklist's length when the last turn began
+    grew_idle: bool = False  # a worklist that grows without an edit is only a walk
+    surplus: list[Event] | None = None  # the changes of the turns past the limit
+
+    @property
+    def site(self) -> Site:
+        return Site(*self.facts)
+
+
+@dataclass(slots=True, eq=False)
+class Nested:
+    """A pass, or a round of a manager inside one."""
+
+    step: Step
+    code: Code | None = None
+    subject: Any = None
+    events: list[Event] = field(default_factory=list)
+    searched: bool = False
+    found: list[tuple[Any, Match]] = field(default_factory=list)  # what its matchers returned
+
+
+Event = Change | Loop | Nested
+
+
+def is_eventful(events: list[Event]) -> bool:
+    """True if a graph really changed in them, or another pass ran."""
+    return any(
+        bool(event.edits)
+        if isinstance(event, Change)
+        else isinstance(event, Nested) or any(is_eventful(turn.events) for turn in event.turns)
+        for event in events
+    )

@@ -1,0 +1,81 @@
+"""Describes an exception: its real cause, the pass's line, and the node in hand."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator, Mapping
+from types import FrameType
+
+from torch import fx
+
+from passviz.capture.identity import Ancestry
+from passviz.capture.locations import Sources, is_framework, is_ours, own_line
+from passviz.trace import Error
+
+_MAX_MESSAGE_CHARS = 4_000
+_MAX_TRACEBACK_CHARS = 40_000
+_HAND_NAMES = ("node", "n")
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        yield link
+        link = link.__cause__ or link.__context__
+
+
+def real_cause(error: BaseException) -> BaseException:
+    """Pass managers wrap whatever a pass raises in a bare Exception."""
+    while type(error) is Exception and error.__cause__ is not None:
+        error = error.__cause__
+    return error
+
+
+def describe_error(
+    raised: BaseException, ranks: Mapping[str, int], sources: Sources, ancestry: Ancestry
+) -> Error:
+    error = real_cause(raised)
+    walked = list(traceback.walk_tb(error.__traceback__))[::-1]
+    lines = [(frame.f_code.co_filename, number) for frame, number in walked]
+    at = own_line(lines, ranks) or next((line for line in lines if not is_ours(line[0])), None)
+    # The interpreter appends the node and a long advertisement to the message.
+    message = str(error).partition("\n\nWhile executing ")[0]
+    return Error(
+        type(error).__name__,
+        "" if message.startswith("While executing ") else message[:_MAX_MESSAGE_CHARS],
+        sources.name(at),
+        _node_in_hand([frame for frame, _ in walked], ranks, ancestry),
+        format_without_us(error)[-_MAX_TRACEBACK_CHARS:],
+    )
+
+
+def format_without_us(error: BaseException) -> str:
+    summary = traceback.TracebackException.from_exception(error)
+    pending = [summary]
+    while pending:
+        link = pending.pop()
+        link.stack[:] = [frame for frame in link.stack if not is_ours(frame.filename)]
+        pending += [inner for inner in (link.__cause__, link.__context__) if inner]
+    return "".join(summary.format())
+
+
+def _node_in_hand(
+    frames: list[FrameType], ranks: Mapping[str, int], ancestry: Ancestry
+) -> int | None:
+    """From the frames' own variables, innermost first: the node being run, else the pass's."""
+
+    def held(frame: FrameType, names: tuple[str, ...] | None) -> Iterator[int]:
+        for name, value in frame.f_locals.items():
+            wanted = isinstance(value, fx.Node) and (names is None or name in names)
+            if wanted and (identity := ancestry.nodes.get(value)):
+                yield from (each.id for each in [identity, *identity.known_parents()] if each.id)
+
+    running = [frame for frame in frames if frame.f_code.co_name == "run_node"]
+    own = [frame for frame in frames if frame.f_code.co_filename in ranks]
+    others = [frame for frame in frames if not is_framework(frame.f_code.co_filename)]
+    searches = [(running, _HAND_NAMES), (own, _HAND_NAMES), (own, None), (others, _HAND_NAMES)]
+    searches += [(frames, _HAND_NAMES)]
+    found = (i for group, names in searches for frame in group for i in held(frame, names))
+    return next(found, None)

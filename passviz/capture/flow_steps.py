@@ -1,0 +1,215 @@
+"""Writes the steps around and between passes: stages, partitions, rounds and stray changes."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from passviz.capture.attention import Attention, guarded
+from passviz.capture.audience import Audience
+from passviz.capture.events import Nested
+from passviz.capture.failures import causes, describe_error
+from passviz.capture.journal import Journal
+from passviz.capture.locations import Sources
+from passviz.capture.observer import LiveStep
+from passviz.capture.shaping import unknown_origins
+from passviz.capture.subjects import Held
+from passviz.capture.track import Track
+from passviz.capture.tracks import Tracks
+from passviz.switches import Switches
+from passviz.trace import Error, Step
+from passviz.trace.step import Kind
+from passviz.trace.writer import TraceWriter
+
+_STRAY = "between passes"
+
+
+@dataclass
+class Scope:
+    step: Step
+    start: float
+    nested: Nested | None = None  # where it lies inside a pass
+    fields: dict[str, Any] = field(default_factory=dict)  # for the step, known only at its end
+
+
+class FlowSteps:
+    def __init__(self, writer: TraceWriter, switches: Switches, audience: Audience) -> None:
+        self.writer = writer
+        self.switches = switches
+        self.audience = audience
+        self.attention: Attention = audience.attention
+        self.sources = Sources(writer)
+        self.tracks = Tracks(writer, self.sources)
+        self.journal = Journal(self.attention, self.tracks)
+        self.scopes: list[Scope] = []
+        self.exclusive = False  # only graphs that stem from a followed one are the model
+        self.latest: Track | None = None
+        self._turnstile = threading.RLock()
+        self._reported: tuple[BaseException, Error] | None = None
+
+    @property
+    def stage(self) -> str:
+        return next((s.step.name for s in reversed(self.scopes) if s.step.kind == "stage"), "")
+
+    @contextmanager
+    def listening(self) -> Iterator[bool]:
+        """Yields whether what this thread does now can be recorded."""
+        thread = self.attention.thread
+        if thread.muted or thread.busy or self.attention.fault:
+            yield False
+        elif self._turnstile.acquire(blocking=False):
+            try:
+                yield True
+            finally:
+                self._turnstile.release()
+                self.attention.deliver_interrupt()
+        else:
+            self.audience.note_once("Passes that ran in a second thread at once are not recorded.")
+            yield False
+
+    @guarded
+    def locate(self, held: Held | None, name: str = "forward", label: str = _STRAY) -> Track | None:
+        """The track of the graph that the flow is about to use, brought up to date. None where it
+        is not the model, such as a pattern that a pass lowers for its own use."""
+        if held is None:
+            return None
+        tracks = self.tracks
+        if self.journal.passes:
+            descent = tracks.descent(held.graph)
+            if descent is None or tracks.ancestry.visits.open:
+                return None
+            self.journal.sync(descent.track, held)
+            return descent.track
+        if not tracks.is_whole(held.graph):
+            # It may be a piece of the model, which becomes a branch once its parent is read.
+            self._write_between(label, self.latest, tracks.flush())
+        descent = tracks.descent(held.graph)
+        if descent is None or not tracks.is_whole(held.graph):
+            return None if self.scopes or self.exclusive else self.adopt(name, held)
+        track: Track = descent.track
+        reverts = None
+        if descent.epoch < track.epoch:
+            if track.last_input is None or descent.epoch < track.last_input[0]:
+                return self.adopt(name, held)  # the same model is being lowered again
+            label, reverts = "result dropped", track.last_input[1]
+        self.catch_up(track, held, label, reverts)
+        return track
+
+    @guarded
+    def adopt(self, name: str, held: Held) -> Track:
+        track = self.latest = self.tracks.new_method(name, held)
+        self.audience.graph_appears(self.tracks, track)
+        return track
+
+    @guarded
+    def catch_up(
+        self,
+        track: Track,
+        held: Held,
+        label: str,
+        reverts: int | None = None,
+        seconds: float | None = None,
+    ) -> None:
+        if self.journal.passes:
+            self.journal.sync(track, held)
+            return
+        self.latest = track
+        changes = self.tracks.sync(track, held)
+        self._write_between(label, track, changes, reverts, seconds)
+
+    @contextmanager
+    def scope(self, kind: Kind, name: str, track: Track | None) -> Iterator[None]:
+        depth = len(self.scopes)
+        self.open(kind, name, track)
+        try:
+            yield
+        except BaseException as error:
+            self.close(depth, error)
+            raise
+        self.close(depth)
+
+    @guarded
+    def open(self, kind: Kind, name: str, track: Track | None) -> None:
+        step = Step(kind, name, track.info.id if track else None)
+        scope = Scope(step, self.attention.clock())
+        if self.journal.passes:
+            scope.nested = Nested(step)
+            self.journal.begin(scope.nested)
+        else:
+            self.writer.open(step)
+            self.writer.flush()
+        self.scopes.append(scope)
+
+    @guarded
+    def close(self, depth: int, raised: BaseException | None = None) -> None:
+        """Close scopes until `depth` remain."""
+        error = self.blame(raised) if raised and len(self.scopes) > depth else None
+        while len(self.scopes) > depth:
+            scope = self.scopes.pop()
+            seconds = self.attention.clock() - scope.start
+            step = replace(scope.step, seconds=seconds, error=error, **scope.fields)
+            if scope.nested:
+                scope.nested.step = step
+                self.journal.end(scope.nested)
+            else:
+                self.writer.close(step)
+                self.writer.flush()
+
+    @guarded
+    def blame(self, raised: BaseException, name: str = "outside any pass") -> Error | None:
+        """The error for the steps around a failure. One that no pass raised gets a step first."""
+        if isinstance(raised, KeyboardInterrupt) or self.journal.passes:
+            return None
+        if not (self._reported and any(c is self._reported[0] for c in causes(raised))):
+            track = self.latest
+            self._write_between(_STRAY, track, self.tracks.flush())
+            error = self.describe(raised, {})
+            step = Step("between", name, track.info.id if track else None, at=error.at, error=error)
+            step_id = self.writer.leaf(step)
+            self.writer.flush()
+            if track:
+                live = LiveStep(step_id, "between", name, 0, self.stage, None)
+                self.audience.step_ends(live, self.tracks, track, False, raised)
+        return replace(self._reported[1], traceback="") if self._reported else None
+
+    @guarded
+    def finish(self, raised: BaseException | None) -> None:
+        if isinstance(raised, Exception):
+            self.blame(raised)
+        else:
+            self._write_between(_STRAY, self.latest, self.tracks.flush())
+        self.close(0)
+
+    def describe(self, raised: BaseException, ranks: dict[str, int]) -> Error:
+        error = describe_error(raised, ranks, self.sources, self.tracks.ancestry)
+        if self.switches:
+            mention = f"Switches in force: {self.switches.describe()}"
+            error = replace(error, message=f"{error.message}\n{mention}".lstrip())
+        self._reported = raised, error
+        return error
+
+    def _write_between(
+        self,
+        name: str,
+        track: Track | None,
+        changes: Sequence[Any],
+        reverts: int | None = None,
+        seconds: float | None = None,
+    ) -> None:
+        deltas = [change.delta for change in changes]
+        real = [change for change in changes if change.edits]
+        if not real or track is None:
+            if deltas:
+                self.writer.relabel(deltas)
+            return
+        notes = unknown_origins([change for change in real if change.name == "retrace"])
+        step = Step("between", name, track.info.id, seconds=seconds, notes=notes, reverts=reverts)
+        step_id = self.writer.leaf(step, deltas)
+        self.writer.flush()
+        live = LiveStep(step_id, "between", name, 0, self.stage, None)
+        self.audience.step_ends(live, self.tracks, track, True, None)

@@ -1,0 +1,199 @@
+"""Hooks on fx itself: every node that is made, copied, run, edited or looked for.
+
+These run millions of times, so they are closures that decide quickly to do nothing.
+"""
+
+from __future__ import annotations
+
+import linecache
+import re
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from torch import fx
+
+from passviz.capture.identity import Visit
+from passviz.capture.journal import Journal
+from passviz.capture.locations import frames_from, is_framework, is_ours
+from passviz.capture.patches import Patches
+from passviz.capture.subjects import Held
+
+_EDITED_FIELDS = frozenset({"args", "kwargs", "_args", "_kwargs", "target", "op", "name", "meta"})
+_WRITES_META = re.compile(r"\.meta\b(\[.*\][\w.]*\s*[|+]?=[^=]|\.(pop|update|setdefault|clear)\()")
+
+
+def install(patches: Patches, journal: Journal) -> None:
+    touch = _toucher(journal)
+    _hook_creation(patches, journal, touch)
+    _hook_edits(patches, journal, touch)
+    _hook_meta(patches, journal)
+    _hook_searches(patches, journal)
+
+
+def _toucher(journal: Journal) -> Callable[[fx.Graph], bool]:
+    tracks, thread = journal.tracks, journal.attention.thread
+    watched = tracks.watched
+
+    def is_watched(graph: fx.Graph) -> bool:
+        """Call before an edit. A pass that edits its own copy of the model is followed there."""
+        if graph in watched:
+            return True
+        if not thread.in_pass or journal.rebuilding:
+            return False
+        descent = tracks.descent(graph)
+        if descent and descent.complete and _is_direct() and tracks.is_whole(graph):
+            journal.sync(descent.track, Held(graph, graph.owning_module))
+        return graph in watched
+
+    return is_watched
+
+
+def _is_direct() -> bool:
+    """False where torch edits a copy for its own purposes, as `ExportedProgram.module` does."""
+    paths = (path for path, _ in frames_from(sys._getframe(1)) if not is_ours(path))
+    core = (fx.graph.__file__, fx.node.__file__)
+    return not is_framework(next(path for path in paths if path not in core))
+
+
+def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph], bool]) -> None:
+    tracks, thread = journal.tracks, journal.attention.thread
+    ancestry, stale = tracks.ancestry, tracks.stale
+    identities, visits = ancestry.nodes, ancestry.visits
+    create, copy, run = fx.Graph.create_node, fx.Graph.node_copy, fx.Interpreter.run_node
+
+    def create_node(graph: fx.Graph, *args: Any, **kwargs: Any) -> fx.Node:
+        edit = touch(graph)
+        node = create(graph, *args, **kwargs)
+        turn = journal.hand if thread.in_pass else None
+        visit = visits.open[-1] if visits.open else None
+        if edit:
+            at = journal.note_edit(creating=True) if thread.in_pass else None
+            ancestry.created(node, turn.hand if turn else None, at)
+            stale[graph][node] = None
+            return node
+        if visit:
+            ancestry.derive(node, visit.node)
+        elif turn and turn.hand:  # the pass builds a new graph by hand
+            visit = turn.visit = turn.visit or Visit(turn.hand, ancestry.of(turn.hand), turn.tick)
+        if visit:
+            at = journal.own_line(run_node.__code__) if thread.in_pass else None
+            identities[node] = visit.descendant(at)
+            visit.created.append(node)
+        if node.op == "output" and (descent := ancestry.graphs.get(graph)):
+            descent.complete = True
+        return node
+
+    def node_copy(graph: fx.Graph, node: fx.Node, *args: Any, **kwargs: Any) -> fx.Node:
+        duplicate = copy(graph, node, *args, **kwargs)
+        ancestry.copied(duplicate, node)
+        return duplicate
+
+    def run_node(interpreter: fx.Interpreter, n: fx.Node) -> Any:
+        identity = identities.get(n)
+        if identity is None or thread.busy:
+            return run(interpreter, n)
+        visit = Visit(n, identity)
+        if thread.in_pass:
+            visit.tick = journal.tick = journal.tick + 1
+            if journal.on_turn:
+                journal.on_turn(visit.tick, sys._getframe(), n)
+        visits.open.append(visit)
+        try:
+            result = run(interpreter, n)
+        finally:
+            visits.open.pop()
+        ancestry.settle(visit, result)
+        if thread.in_pass and visit.result:
+            journal.visits.append(visit)
+        return result
+
+    patches.set(fx.Graph, "create_node", create_node)
+    patches.set(fx.Graph, "node_copy", node_copy)
+    patches.set(fx.Interpreter, "run_node", run_node)
+
+
+def _hook_edits(patches: Patches, journal: Journal, touch: Callable[[fx.Graph], bool]) -> None:
+    tracks, thread = journal.tracks, journal.attention.thread
+
+    def editing(node: fx.Node) -> bool:
+        graph = getattr(node, "graph", None)  # unset while a node is being unpickled
+        if graph is None or not touch(graph):
+            return False
+        tracks.stale[graph][node] = None
+        if thread.in_pass:
+            journal.note_edit()
+        return True
+
+    erase, assign = fx.Graph.erase_node, fx.Node.__setattr__
+    rewire, prepend = fx.Node._replace_input_with, fx.Node._prepend
+
+    def erase_node(graph: fx.Graph, to_erase: fx.Node) -> None:
+        editing(to_erase)
+        erase(graph, to_erase)
+
+    def set_attribute(node: fx.Node, name: str, value: Any) -> None:
+        if name in _EDITED_FIELDS:
+            editing(node)
+        assign(node, name, value)
+
+    def replace_input(node: fx.Node, old: fx.Node, new: fx.Node) -> None:
+        editing(node)
+        rewire(node, old, new)
+
+    def put_before(node: fx.Node, other: fx.Node) -> None:
+        # A new node is linked in this way too, and has no neighbours yet.
+        if other._next is not other and editing(other):
+            tracks.moved.add(other)
+        prepend(node, other)
+
+    patches.set(fx.Graph, "erase_node", erase_node)
+    patches.set(fx.Node, "__setattr__", set_attribute)
+    patches.set(fx.Node, "_replace_input_with", replace_input)
+    patches.set(fx.Node, "_prepend", put_before)
+
+
+def _hook_meta(patches: Patches, journal: Journal) -> None:
+    """`meta` is a plain dict, so whoever fetches it is taken to have changed it, until checked."""
+    watched, stale, thread = journal.tracks.watched, journal.tracks.stale, journal.attention.thread
+    slot = fx.Node.meta
+    read = slot.__get__
+
+    def get_meta(node: fx.Node) -> Any:
+        graph = node.graph
+        if graph in watched and not thread.busy:
+            stale[graph][node] = None
+            if journal.edited_at is None and thread.in_pass:
+                frame = sys._getframe(1)
+                if _writes_meta(frame.f_code.co_filename, frame.f_lineno):
+                    journal.note_edit()
+        return read(node)
+
+    patches.set(fx.Node, "meta", property(get_meta, slot.__set__))
+
+
+@cache
+def _writes_meta(path: str, line: int) -> bool:
+    """Only chooses the line to show for an edit, never whether there was one."""
+    return not is_framework(path) and bool(_WRITES_META.search(linecache.getline(path, line)))
+
+
+def _hook_searches(patches: Patches, journal: Journal) -> None:
+    thread = journal.attention.thread
+
+    def searching(original: Callable[..., Any]) -> Callable[..., Any]:
+        def search(*args: Any, **kwargs: Any) -> Any:
+            if thread.in_pass:
+                journal.spans[-1].searched = True
+            return original(*args, **kwargs)
+
+        return search
+
+    node_list = fx.graph._node_list
+    for owner, name in (
+        (node_list, "__iter__"),
+        (node_list, "__reversed__"),
+        (fx.Graph, "find_nodes"),
+    ):
+        patches.set(owner, name, searching(getattr(owner, name)))

@@ -1,0 +1,64 @@
+"""Finds an upstream function once its module is imported, or says what goes unrecorded."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any
+
+from passviz.capture.patches import Hook, Patches
+
+
+class Places:
+    def __init__(self, patches: Patches, note: Callable[[str], None]) -> None:
+        self.patches = patches
+        self._note = note
+
+    def find(self, path: str, loss: str | None, use: Callable[[Any], None]) -> None:
+        """`path` is "module:Class.name". `loss` says what the trace lacks without it, or is None
+        for something that only some supported releases have."""
+        module_name, _, dotted = path.partition(":")
+
+        def look(module: ModuleType) -> None:
+            thing: Any = module
+            for name in dotted.split("."):
+                thing = inspect.getattr_static(thing, name, None)
+            if thing is not None:
+                use(getattr(thing, "__func__", thing))
+            elif loss:
+                self._note(f"This release has no {module_name}.{dotted}, so {loss}.")
+
+        self.patches.after_import(module_name, look)
+
+    def hook(self, path: str, loss: str | None, hook: Hook) -> None:
+        def intercept(function: Any) -> None:
+            if isinstance(function, FunctionType):
+                self.patches.intercept(function, hook)
+            elif loss:
+                self._note(f"In this release {path} is no plain function, so {loss}.")
+
+        self.find(path, loss, intercept)
+
+    def each_subclass(self, base: type, use: Callable[[type], None]) -> None:
+        """The base, its subclasses, and those that are defined later."""
+        pending = [base]
+        while pending:
+            kind = pending.pop()
+            use(kind)
+            pending += type.__subclasses__(kind)
+        own = vars(base).get("__init_subclass__")
+
+        def init_subclass(kind: type, /, **options: Any) -> None:
+            inherited = super(base, kind).__init_subclass__  # type: ignore[arg-type]
+            (own.__get__(None, kind) if own else inherited)(**options)
+            use(kind)
+
+        self.patches.set(base, "__init_subclass__", classmethod(init_subclass))
+
+    def hook_methods(self, kind: type, names: tuple[str, ...], hook: Hook) -> None:
+        for name in names:
+            member = vars(kind).get(name)
+            function = getattr(member, "__func__", member)
+            if isinstance(function, FunctionType):
+                self.patches.intercept(function, hook)

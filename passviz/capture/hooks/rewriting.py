@@ -1,0 +1,124 @@
+"""Hooks on the tools that passes rewrite with: retraces, matchers and dead code elimination."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from torch import fx
+
+from passviz.capture.attention import guarded
+from passviz.capture.flow_steps import FlowSteps
+from passviz.capture.hooks.places import Places
+from passviz.capture.loop_probes import LoopProbes
+from passviz.capture.matching import source_match, subgraph_match
+from passviz.capture.pass_steps import PassSteps
+from passviz.capture.subjects import Held, held_by
+from passviz.trace import Match
+
+_NO_MATCHES = "matches are not recorded"
+_NO_RETRACES = "rewrites made in a retrace are not told apart from those before it"
+
+
+def install(places: Places, flow: FlowSteps, passes: PassSteps, probes: LoopProbes) -> None:
+    hooks = _Rewriting(flow, passes, probes)
+    for base in ("_ExportPassBase", "ExportPass"):
+        places.hook(f"executorch.exir.pass_base:{base}.call_submodule", _NO_RETRACES, hooks.retrace)
+    places.hook("torch.fx.interpreter:Transformer.transform", _NO_RETRACES, hooks.transform)
+    places.hook("torch.fx.graph:Graph.eliminate_dead_code", None, hooks.dead_code)
+    places.hook("torch.fx.subgraph_rewriter:_replace_pattern", _NO_MATCHES, hooks.replace_pattern)
+    utils = "torch.fx.passes.utils"
+    places.hook(f"{utils}.matcher_utils:SubgraphMatcher.match", _NO_MATCHES, hooks.match)
+    places.hook(f"{utils}.source_matcher_utils:get_source_partitions", _NO_MATCHES, hooks.sources)
+
+
+class _Rewriting:
+    def __init__(self, flow: FlowSteps, passes: PassSteps, probes: LoopProbes) -> None:
+        self.attention = flow.attention
+        self._thread = flow.attention.thread
+        self._flow = flow
+        self._journal = flow.journal
+        self._passes = passes
+        self._probes = probes
+
+    def retrace(
+        self, original: Any, subject: Any, graph_module: Any, *rest: Any, **named: Any
+    ) -> Any:
+        return self._rebuild(graph_module, lambda: original(subject, graph_module, *rest, **named))
+
+    def transform(self, original: Any, transformer: Any) -> Any:
+        module = transformer.module
+
+        def proceed() -> Any:
+            return self._rebuild(module, lambda: original(transformer))
+
+        return self._passes.run(transformer, module, proceed, lambda: module)
+
+    def dead_code(self, original: Any, graph: fx.Graph, *args: Any, **kwargs: Any) -> Any:
+        journal = self._journal
+        if not self._thread.in_pass or journal.rebuilding or journal.held is not None:
+            return original(graph, *args, **kwargs)
+        journal.flush()
+        with self.attention.muted():
+            result = original(graph, *args, **kwargs)
+        journal.flush(between="dead code")
+        return result
+
+    def replace_pattern(self, original: Any, gm: Any, *args: Any, **kwargs: Any) -> Any:
+        self._probe(original)
+        if self._thread.in_pass:
+            return original(gm, *args, **kwargs)
+        subject = inspect.unwrap(fx.subgraph_rewriter.replace_pattern)
+        return self._passes.run(subject, gm, lambda: original(gm, *args, **kwargs), list)
+
+    def match(self, original: Any, matcher: Any, graph: fx.Graph, *args: Any, **kwargs: Any) -> Any:
+        matches = original(matcher, graph, *args, **kwargs)
+        if self._thread.in_pass:
+            ancestry = self._flow.tracks.ancestry
+            self._found(
+                graph, matches, lambda m, g: subgraph_match(m, matcher.pattern, ancestry, g)
+            )
+        return matches
+
+    def sources(self, original: Any, graph: fx.Graph, *args: Any, **kwargs: Any) -> Any:
+        by_source = original(graph, *args, **kwargs)
+        if self._thread.in_pass:
+            ancestry = self._flow.tracks.ancestry
+            partitions = [partition for group in by_source.values() for partition in group]
+            self._found(graph, partitions, lambda p, g: source_match(p, ancestry, g))
+        return by_source
+
+    def _rebuild(self, module: Any, proceed: Callable[[], Any]) -> Any:
+        journal = self._journal
+        if not self._thread.in_pass or journal.rebuilding:
+            return proceed()
+        track = self._flow.locate(held_by(module))
+        journal.rebuilding += 1
+        try:
+            result = proceed()
+        finally:
+            journal.rebuilding -= 1
+        if track and (held := held_by(result)):
+            journal.sync(track, held)
+        return result
+
+    @guarded
+    def _probe(self, function: Any) -> None:
+        self._probes.install([inspect.unwrap(function)])
+
+    @guarded
+    def _found(
+        self, graph: fx.Graph, items: list[Any], describe: Callable[[Any, int], Match]
+    ) -> None:
+        tracks, journal = self._flow.tracks, self._journal
+        if (
+            items
+            and not journal.rebuilding
+            and graph not in tracks.watched
+            and tracks.is_whole(graph)
+        ):
+            self._flow.locate(Held(graph, graph.owning_module))
+        if track := tracks.watched.get(graph):
+            journal.flush()
+            journal.passes[-1].found += [(item, describe(item, track.info.id)) for item in items]

@@ -1,0 +1,106 @@
+"""Lines of pass source: finding the one that matters, naming it, and embedding its file."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import os
+import sysconfig
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from pathlib import PurePath
+from types import FrameType
+from typing import Any
+
+import torch
+
+from passviz.trace import Source
+from passviz.trace.writer import TraceWriter
+
+Line = tuple[str, int]  # a file's path and a line number
+
+_PASSVIZ = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+_FRAMEWORK = tuple(
+    os.path.join("executorch", "exir", name) for name in ("pass_base.py", "pass_manager.py")
+)
+_MAX_SOURCE_CHARS = 1 << 20
+
+
+def is_ours(path: str) -> bool:
+    return path == "<passviz>" or (
+        path.startswith(_PASSVIZ) and not path.startswith(_PASSVIZ + "samples")
+    )
+
+
+@cache
+def is_framework(path: str) -> bool:
+    """True for code that runs passes and edits graphs on their behalf."""
+    return (
+        is_ours(path)
+        or path.startswith((_TORCH, "<"))
+        or (path.startswith(_STDLIB) and not is_installed(path))
+        or path.endswith(_FRAMEWORK)
+    )
+
+
+def is_installed(path: str) -> bool:
+    return "site-packages" in path or "dist-packages" in path
+
+
+def frames_from(frame: FrameType | None, boundary: object = None) -> Iterator[Line]:
+    """From `frame` outwards, up to a frame that runs the code `boundary`."""
+    while frame is not None and frame.f_code is not boundary:
+        yield frame.f_code.co_filename, frame.f_lineno
+        frame = frame.f_back
+
+
+def own_line(lines: Iterable[Line], ranks: Mapping[str, int]) -> Line | None:
+    """Given innermost first, the innermost line in the pass's most derived file. The frame that
+    makes a node is often a shared helper or a base class, which says little."""
+    best, best_rank = None, len(ranks) + 1
+    for line in lines:
+        rank = ranks.get(line[0])
+        if rank == 0:
+            return line
+        if rank is None:
+            if is_framework(line[0]):
+                continue
+            rank = len(ranks)
+        if rank < best_rank:
+            best, best_rank = line, rank
+    return best
+
+
+def definition(function: Any) -> Line | None:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return (code.co_filename, code.co_firstlineno) if code else None
+
+
+class Sources:
+    """Gives each file a short label that is unique within the trace."""
+
+    def __init__(self, writer: TraceWriter) -> None:
+        self._writer = writer
+        self._labels: dict[str, str] = {}
+        self._embedded: set[str] = set()
+
+    def name(self, line: Line | None, embed: bool = True) -> str | None:
+        if line is None:
+            return None
+        path, number = line
+        label = self._labels.get(path) or self._new_label(path)
+        if embed and path not in self._embedded:
+            self._embedded.add(path)
+            text = "".join(linecache.getlines(path))
+            if 0 < len(text) <= _MAX_SOURCE_CHARS:
+                self._writer.source(Source(label, path, text))
+        return f"{label}:{number}"
+
+    def _new_label(self, path: str) -> str:
+        parts = PurePath(path).parts
+        taken = set(self._labels.values())
+        tails = ("/".join(parts[-length:]) for length in range(1, len(parts)))
+        label = self._labels[path] = next((tail for tail in tails if tail not in taken), path)
+        return label

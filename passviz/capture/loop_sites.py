@@ -1,0 +1,151 @@
+"""Compiles a pass's source with a probe around each loop. Lines and behaviour stay the same."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+SLOT = "the loop probe goes here"
+
+# A loop over these is part of one edit, never a series of them.
+_OPERANDS = frozenset({"users", "args", "kwargs", "all_input_nodes", "shape", "meta"})
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_LOOPS = (ast.For, ast.While)
+
+
+class Site(NamedTuple):
+    """What the source says of a loop. Whether it is a fixpoint shows only as it runs."""
+
+    path: str
+    line: int
+    repeats: bool  # `while`, or a count that can end early or whose index is unused
+    limited: bool  # it has a bound on its turns as well as another way out
+    blind: bool  # its turns do not depend on an index
+    takes: int | None = None  # for a worklist, the end that it takes from
+    counts: bool = False  # its bound is a counter of its own, so running out cannot be seen
+
+
+def compile_probed(source: str, path: str) -> CodeType:
+    tree = ast.parse(source)
+    tree.body = [s for s in tree.body if _probe_within(s, path) or _is_future_import(s)]
+    return compile(tree, path, "exec", dont_inherit=True)
+
+
+def _is_future_import(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.ImportFrom) and statement.module == "__future__"
+
+
+def _probe_within(statement: ast.AST, path: str, probing: bool = False) -> bool:
+    """True if it holds any probe afterwards."""
+    if isinstance(statement, _SCOPES):
+        # A generator leaves its loops open while other code runs.
+        probing = isinstance(statement, ast.FunctionDef) and not any(
+            isinstance(node, (ast.Yield, ast.YieldFrom)) for node in _own_nodes(statement, _SCOPES)
+        )
+    found = False
+    for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+        block = getattr(statement, field, ())
+        for index, inner in enumerate(block):
+            site = _site(inner, path) if probing and isinstance(inner, _LOOPS) else None
+            found |= _probe_within(inner, path, probing) or site is not None
+            if site:
+                block[index] = _probed(inner, site)
+    return found
+
+
+def _own_nodes(root: ast.AST, barriers: tuple[type, ...]) -> Iterator[ast.AST]:
+    pending = list(ast.iter_child_nodes(root))
+    while pending:
+        node = pending.pop()
+        yield node
+        if not isinstance(node, barriers):
+            pending += ast.iter_child_nodes(node)
+
+
+def _site(loop: ast.For | ast.While, path: str) -> Site | None:
+    if isinstance(loop, ast.While):
+        worklist = _worklist(loop)
+        takes = worklist[1] if worklist else None
+        counts = _has_counter(loop)
+        return Site(path, loop.lineno, True, counts, True, takes, counts)
+    attributes = {node.attr for node in ast.walk(loop.iter) if isinstance(node, ast.Attribute)}
+    if attributes & _OPERANDS and "nodes" not in attributes:
+        return None
+    callee = loop.iter.func if isinstance(loop.iter, ast.Call) else None
+    if getattr(callee, "id", getattr(callee, "attr", "")) not in ("range", "count", "repeat"):
+        return Site(path, loop.lineno, False, False, False)
+    leaves = any(isinstance(node, ast.Break) for node in _own_nodes(loop, _SCOPES + _LOOPS))
+    leaves |= any(isinstance(node, ast.Return) for node in _own_nodes(loop, _SCOPES))
+    index = _names(loop.target)
+    indexes = any(
+        isinstance(node, ast.Subscript) and index & _names(node.slice) for node in ast.walk(loop)
+    )
+    blind = not any(index & _names(statement) for statement in loop.body)
+    return Site(path, loop.lineno, blind or (leaves and not indexes), leaves, blind)
+
+
+def _names(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def _has_counter(loop: ast.While) -> bool:
+    nodes = list(_own_nodes(loop, _SCOPES))
+    stepped = {
+        ast.unparse(node.target)
+        for node in nodes
+        if isinstance(node, ast.AugAssign) and isinstance(node.op, (ast.Add, ast.Sub))
+    }
+    exits = [loop.test] + [
+        node.test
+        for node in nodes
+        if isinstance(node, ast.If) and isinstance(node.body[-1], (ast.Break, ast.Return))
+    ]
+    compared = (n for test in exits for n in ast.walk(test) if isinstance(n, ast.Compare))
+    return any(
+        isinstance(comparison.ops[0], (ast.Lt, ast.LtE, ast.Gt, ast.GtE))
+        and any(ast.unparse(side) in stepped for side in (comparison.left, *comparison.comparators))
+        for comparison in compared
+    )
+
+
+def _worklist(loop: ast.While) -> tuple[str, int] | None:
+    """The name that the loop tests, takes from and adds to, and the index that it takes."""
+    tested = _names(loop.test)
+    taken: dict[str, int] = {}
+    refilled = set()
+    for node in _own_nodes(loop, _SCOPES):
+        match node:
+            case ast.Call(ast.Attribute(ast.Name(name), "pop" | "popleft" as how), args):
+                taken[name] = 0 if how == "popleft" or args else -1
+            case ast.Call(ast.Attribute(ast.Name(name))) | ast.AugAssign(ast.Name(name)):
+                refilled.add(name)
+    return next(((name, end) for name, end in taken.items() if name in tested & refilled), None)
+
+
+def _probed(loop: ast.For | ast.While, site: Site) -> ast.stmt:
+    def located(node: ast.AST) -> Any:
+        line, column = loop.lineno, loop.col_offset
+        vars(node).update(lineno=line, end_lineno=line, col_offset=column, end_col_offset=column)
+        return node
+
+    def probe(method: str, *args: ast.expr) -> Any:
+        function = located(ast.Attribute(located(ast.Constant(SLOT)), method, ast.Load()))
+        return located(ast.Call(function, list(args), []))
+
+    def statement(call: ast.expr) -> Any:
+        return located(ast.Expr(call))
+
+    if isinstance(loop, ast.For):
+        loop.iter = probe("over", loop.iter)
+    else:
+        worklist = _worklist(loop)
+        pending = [located(ast.Name(worklist[0], ast.Load()))] if worklist else []
+        # The turn begins before the test, which may be where the work is done.
+        loop.test = located(ast.BoolOp(ast.And(), [probe("again", *pending), loop.test]))
+    facts: Any = tuple(site)
+    enter = statement(probe("enter", located(ast.Constant(facts))))
+    reraise = [statement(probe("abort")), located(ast.Raise())]
+    handler = located(ast.ExceptHandler(None, None, reraise))
+    return located(ast.Try([enter, loop], [handler], [], [statement(probe("leave"))]))

@@ -1,0 +1,88 @@
+"""What the trace says of one graph so far, and the deltas that bring it up to date."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from passviz.capture.locations import Line
+from passviz.trace import Delta, Node
+from passviz.trace.change import Edit
+from passviz.trace.graph import FRONT, Order
+
+
+@dataclass(slots=True)
+class Change:
+    delta: Delta
+    edits: dict[int, Edit]  # the real ones; empty where nodes were only relabelled
+    kind: Literal["edit", "rewrite", "between"] = "edit"  # edits in a row make up one rewrite
+    name: str = ""  # of a between step
+    at: Line | None = None
+    hand: int | None = None
+    tick: int = 0
+
+
+class Mirror:
+    def __init__(self, graph: int, nodes: Iterable[Node]) -> None:
+        self.graph = graph
+        self.nodes = {node.id: node for node in nodes}
+        self.order = Order(self.nodes)
+
+    def commit(
+        self,
+        put: Iterable[Node],
+        removed: Iterable[int] = (),
+        placed: Iterable[tuple[int, int]] = (),
+        moved: Iterable[int] = (),
+    ) -> Change | None:
+        nodes = self.nodes
+        differing = tuple(node for node in put if nodes.get(node.id) != node)
+        delta = Delta(self.graph, differing, tuple(removed), tuple(placed), tuple(moved))
+        if not (delta.put or delta.removed or delta.placed):
+            return None
+        edits = {node_id: Edit(nodes.pop(node_id), None) for node_id in delta.removed}
+        edits.update((node.id, Edit(nodes.get(node.id), node)) for node in delta.put)
+        nodes.update((node.id, node) for node in delta.put)
+        for node_id in delta.moved:
+            before = edits[node_id].before if node_id in edits else nodes[node_id]
+            edits[node_id] = Edit(before, nodes[node_id], moved=True)
+        self.order.apply(delta)
+        return Change(delta, {node_id: edit for node_id, edit in edits.items() if edit.is_real})
+
+    def moved(self, nodes: Sequence[Node]) -> list[int]:
+        """The fewest nodes whose moving explains the new order. A retrace moves get_attr nodes
+        to their first user, which means nothing."""
+        ids = [node.id for node in nodes if node.op != "get_attr" and node.id in self.nodes]
+        settled = self._in_order(ids)
+        return [node_id for node_id in ids if node_id not in settled]
+
+    def become(self, nodes: Sequence[Node], moved: Sequence[int]) -> Change | None:
+        ids = [node.id for node in nodes]
+        if ids == list(self.order):
+            return self.commit(nodes)
+        settled = self._in_order([i for i in ids if i in self.nodes and i not in moved])
+        anchors = zip(ids, [FRONT, *ids], strict=False)
+        placed = [pair for pair in anchors if pair[0] not in settled]
+        present = set(ids)
+        removed = [node_id for node_id in self.order if node_id not in present]
+        return self.commit(nodes, removed, placed, moved)
+
+    def _in_order(self, ids: Sequence[int]) -> Collection[int]:
+        """The longest subsequence of `ids` that keeps the present order."""
+        rank = {node_id: index for index, node_id in enumerate(self.order)}
+        tails: list[int] = []
+        ends: list[int] = []
+        previous: dict[int, int] = {}
+        for node_id in ids:
+            length = bisect_left(tails, rank[node_id])
+            previous[node_id] = ends[length - 1] if length else FRONT
+            tails[length : length + 1] = [rank[node_id]]
+            ends[length : length + 1] = [node_id]
+        kept = set()
+        node_id = ends[-1] if ends else FRONT
+        while node_id != FRONT:
+            kept.add(node_id)
+            node_id = previous[node_id]
+        return kept

@@ -1,0 +1,91 @@
+"""Identity for the nodes that a tracer makes on its own account when it rebuilds a graph.
+
+No hook sees where they come from, but each is fully defined by what it stands for: the output,
+the Nth input, one weight, one branch, or one element of one tuple.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+
+from torch import fx
+
+from passviz.capture.bindings import Feed
+from passviz.capture.identity import Ancestry, Identity
+from passviz.trace import Node
+
+
+def pair(
+    live: Sequence[fx.Node],
+    old: Sequence[Node],
+    old_feeds: Mapping[int, Feed],
+    identities: Mapping[int, Identity],
+    feed_of: Callable[[fx.Node], Feed | None],
+    ancestry: Ancestry,
+) -> None:
+    kept = {ancestry.of(node).id for node in live}
+    vacant: dict[Hashable, int] = {}
+    inputs = _Counter()
+    for node in old:
+        feed = old_feeds.get(node.id)
+        position = inputs.next(node.op, feed)
+        if node.id not in kept:
+            element = (node.inputs, node.call.args) if node.call.target == "getitem" else None
+            for key in _keys(node.op, feed, position, element, ancestry):
+                vacant.setdefault(key, node.id)
+    if not vacant:
+        return
+    # Positions only mean the same where no input came or went.
+    feeds = {node: feed_of(node) for node in live if node.op in ("placeholder", "get_attr")}
+    count = sum(feed is not None and feed.role == "input" for feed in feeds.values())
+    same_inputs = count == inputs.count
+    inputs = _Counter()
+    for new in live:
+        position = inputs.next(new.op, feeds.get(new))
+        if ancestry.of(new).id in identities:
+            continue
+        element = _element(new, ancestry)
+        keys = _keys(new.op, feeds.get(new), position if same_inputs else None, element, ancestry)
+        found = next((vacant[k] for k in keys if k in vacant and vacant[k] not in kept), None)
+        if found is not None:
+            kept.add(found)
+            ancestry.nodes[new] = identities[found]
+
+
+class _Counter:
+    count = 0
+
+    def next(self, op: str, feed: Feed | None) -> int | None:
+        if op != "placeholder" or (feed is not None and feed.role != "input"):
+            return None
+        self.count += 1
+        return self.count
+
+
+def _element(node: fx.Node, ancestry: Ancestry) -> Hashable | None:
+    if node.target is not operator.getitem or not isinstance(node.args[0], fx.Node):
+        return None
+    return (ancestry.of(node.args[0]).id,), f"[{{}},{node.args[1]}]"
+
+
+def _keys(
+    op: str, feed: Feed | None, position: int | None, element: Hashable | None, ancestry: Ancestry
+) -> Iterator[Hashable]:
+    """The surest first."""
+    if op == "output":
+        yield "output"
+    elif position is not None:
+        yield "input", position
+    elif element is not None:
+        yield "element", element
+    elif feed is not None and feed.role != "input" and op != "call_module":
+        if op == "placeholder":
+            yield "lifted", feed.key
+        if isinstance(feed.value, fx.GraphModule):
+            descent = ancestry.graphs.get(feed.value.graph)
+            if descent is not None:
+                yield "branch", descent.track
+        if feed.value is not None:
+            yield "object", id(feed.value)
+        yield "key", feed.key

@@ -1,0 +1,107 @@
+"""Watches whatever lowerings run while it is entered, and writes them to a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from passviz.capture.audience import Audience
+from passviz.capture.flow_steps import FlowSteps
+from passviz.capture.hooks import graphs, passes, rewriting, stages
+from passviz.capture.hooks.places import Places
+from passviz.capture.loop_probes import LoopProbes
+from passviz.capture.observer import Observer
+from passviz.capture.pass_steps import PassSteps
+from passviz.capture.patches import Patches
+from passviz.capture.placed import Placed
+from passviz.capture.subjects import Held, held_by
+from passviz.capture.turns import Turns
+from passviz.errors import InputError
+from passviz.switches import Switches
+from passviz.trace import Finding
+from passviz.trace.writer import TraceWriter
+
+
+class Recorder:
+    """The caller ends the trace. An exception that leaves the block becomes a failed step."""
+
+    _entered = False  # fx is hooked for the whole process
+
+    def __init__(
+        self,
+        writer: TraceWriter,
+        switches: Switches | None = None,
+        observers: Sequence[Observer] = (),
+        extras: Sequence[Placed] = (),
+    ) -> None:
+        self.writer = writer
+        self._audience = Audience(writer, observers)
+        self._flow = FlowSteps(writer, switches or Switches(), self._audience)
+        self._patches = Patches()
+        self._probes = LoopProbes(self._patches, Turns(self._flow.journal))
+        self.passes = PassSteps(self._flow, self._probes, extras)
+        self.places = Places(self._patches, self.note)
+        self._exits = ExitStack()
+
+    @property
+    def switches(self) -> Switches:
+        return self._flow.switches
+
+    @switches.setter
+    def switches(self, switches: Switches) -> None:
+        self._flow.switches = switches
+
+    @property
+    def observers(self) -> list[Observer]:
+        return self._audience.observers
+
+    @property
+    def fault(self) -> Exception | None:
+        """What made the recorder give up, if anything did."""
+        return self._flow.attention.fault
+
+    def __enter__(self) -> Recorder:
+        if Recorder._entered:
+            raise InputError("A recording is already under way in this process.")
+        with ExitStack() as exits:
+            Recorder._entered = True
+            exits.callback(setattr, Recorder, "_entered", False)
+            exits.callback(self._patches.remove)
+            exits.enter_context(self._flow.attention.deferring_interrupts())
+            graphs.install(self._patches, self._flow.journal)
+            rewriting.install(self.places, self._flow, self.passes, self._probes)
+            passes.install(self.places, self._flow, self.passes)
+            stages.install(self.places, self._flow)
+            self._exits = exits.pop_all()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._exits:
+            self._flow.finish(error)
+            if error is None:
+                self._flow.attention.run(self.passes.report_idle_extras)
+            self._audience.recording_ends(error)
+
+    def follow(self, program: Any, name: str = "forward") -> None:
+        """Declare the model. Graphs that do not stem from a followed one are then ignored."""
+        held = held_by(program)
+        if held is None:
+            raise TypeError(f"{type(program).__name__} holds no fx graph")
+        self._flow.exclusive = True
+        self._flow.adopt(name, held)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """For a phase that no hook can see the ends of."""
+        flow = self._flow
+        with flow.listening(), flow.scope("stage", name, flow.latest):
+            yield
+            if flow.latest and flow.latest.graph:
+                flow.catch_up(flow.latest, Held(flow.latest.graph), f"end of {name}")
+
+    def note(self, text: str) -> None:
+        self._audience.note_once(text)
+
+    def finding(self, finding: Finding) -> None:
+        self.writer.finding(finding)

@@ -1,0 +1,210 @@
+"""Follows one method, partition or branch through all the fx graphs that embody it in turn."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import fx
+
+from passviz.capture.bindings import Feed, Feeds
+from passviz.capture.brief import Briefs
+from passviz.capture.calls import describe_call, describe_origin
+from passviz.capture.constants import Fingerprints, is_real
+from passviz.capture.identity import Ancestry, Identity
+from passviz.capture.locations import Sources
+from passviz.capture.mirror import Change, Mirror
+from passviz.capture.pairing import pair
+from passviz.capture.values import describe_value
+from passviz.trace import Binding, GraphInfo, Node, Origin
+from passviz.trace.graph import FRONT
+
+read_meta = fx.Node.meta.__get__  # taken before it is hooked
+_FED_OPS = ("placeholder", "get_attr", "call_module")
+_MAX_PARENTS = 12
+
+
+@dataclass(frozen=True)
+class Tools:
+    """What all the tracks of a recording share."""
+
+    ancestry: Ancestry
+    briefs: Briefs
+    fingerprints: Fingerprints
+    sources: Sources
+    subgraph_of: Callable[[Track, fx.Node, Any], Track | None]
+
+
+class Track:
+    def __init__(self, info: GraphInfo, tools: Tools, parent: Track | None = None) -> None:
+        self.info = info
+        self.parent = parent
+        self.mirror = Mirror(info.id, ())
+        self.epoch = 0  # counts its versions, to tell a stale copy from a fresh one
+        self.last_input: tuple[int, int] | None = None  # the last pass's input epoch, and its step
+        self.graph: fx.Graph | None = None
+        self.module: Any = None
+        self.programs: list[Any] = []  # the newest first
+        self.feeds: dict[int, Feed] = {}
+        self.branches: dict[int, Track] = {}  # by the node that refers to each
+        self.fed: dict[fx.Node, None] = {}  # its live nodes that a binding feeds
+        self._tools = tools
+        self._identities: dict[int, Identity] = {}
+        self._seen: dict[fx.Node, tuple[Any, Any, Any]] = {}
+
+    def release(self) -> None:
+        """Let go of the flow's objects. It can still be followed if it turns up again."""
+        for branch in self.branches.values():
+            branch.release()
+        self.graph = self.module = None
+        self.programs, self.fed, self._seen = [], {}, {}
+        self.feeds = {node_id: feed._replace(value=None) for node_id, feed in self.feeds.items()}
+
+    def read(self, graph: fx.Graph) -> list[Node]:
+        """Describe every node of `graph`, which from now on is this track's."""
+        ancestry = self._tools.ancestry
+        live = list(graph.nodes)
+        feeds = self._feeds(graph)
+        if graph is not self.graph:
+            self._seen = {}
+            self._separate_duplicates(live)
+            old = [self.mirror.nodes[node_id] for node_id in self.mirror.order]
+
+            def feed_of(node: fx.Node) -> Feed | None:
+                return feeds.of(node, self.feeds.get(ancestry.of(node).id))
+
+            pair(live, old, self.feeds, self._identities, feed_of, ancestry)
+            self.graph = graph
+        self.fed = {}
+        present = set(map(ancestry.number, live))
+        nodes = [self._describe(node, feeds) for node in live]
+        self._forget(self.mirror.nodes.keys() - present)
+        return nodes
+
+    def update(self, stale: Iterable[fx.Node], moved: Collection[fx.Node]) -> Change | None:
+        """Describe only the nodes that were touched, so that a rewrite costs its own size."""
+        ancestry, known = self._tools.ancestry, self.mirror.nodes
+        live, removed = [], []
+        for node in stale:
+            if not node._erased:
+                live.append(node)
+            elif (node_id := ancestry.id_of(node)) in known:
+                removed.append(node_id)
+                self.fed.pop(node, None)
+        unplaced = [node for node in live if ancestry.number(node) not in known or node in moved]
+        replaced = tuple(self._identities[node_id] for node_id in removed[:_MAX_PARENTS])
+        for node in unplaced:
+            identity = ancestry.of(node)
+            if identity.id not in known:
+                identity.parents += replaced
+        feeds = self._feeds(self.graph)
+        put = [self._describe(node, feeds) for node in live]
+        self._forget(removed)
+        placed = self._places(unplaced)
+        shifted = self._shifted(placed, removed)
+        return self.mirror.commit(put, removed, placed, shifted)
+
+    def _places(self, unplaced: Sequence[fx.Node]) -> list[tuple[int, int]]:
+        """Each after the node before it, which must have its own place by then."""
+        number = self._tools.ancestry.number
+        waiting = set(unplaced)
+        placed = []
+        for node in unplaced:
+            run = []
+            while node in waiting:
+                waiting.remove(node)
+                run.append(node)
+                node = node.prev
+            placed += [
+                (number(n), FRONT if n.prev.op == "root" else number(n.prev)) for n in reversed(run)
+            ]
+        return placed
+
+    def _shifted(self, placed: Sequence[tuple[int, int]], removed: Collection[int]) -> list[int]:
+        """The old nodes among those placed that no longer follow the same old node."""
+        known, previous = self.mirror.nodes, self.mirror.order.previous
+        anchors = dict(placed)
+        shifted = []
+        for node_id, anchor in placed:
+            if node_id in known and known[node_id].op != "get_attr":
+                was = previous[node_id]
+                while was in removed:
+                    was = previous[was]
+                while anchor in anchors and anchor not in known:
+                    anchor = anchors[anchor]
+                if anchor != was:
+                    shifted.append(node_id)
+        return shifted
+
+    def _feeds(self, graph: Any) -> Feeds:
+        return Feeds(self.programs, (self.module, graph.owning_module))
+
+    def _forget(self, ids: Iterable[int]) -> None:
+        for node_id in ids:
+            self.feeds.pop(node_id, None)
+            self.branches.pop(node_id, None)
+            self._identities.pop(node_id, None)
+
+    def _separate_duplicates(self, live: Sequence[fx.Node]) -> None:
+        ancestry = self._tools.ancestry
+        taken = set()
+        for node in live:
+            identity = ancestry.of(node)
+            if identity in taken:
+                ancestry.nodes[node] = Identity((identity,))
+            taken.add(identity)
+
+    def _describe(self, node: fx.Node, feeds: Feeds) -> Node:
+        tools = self._tools
+        identity = tools.ancestry.of(node)
+        old = self.mirror.nodes.get(identity.id)
+        meta, op = read_meta(node), node.op
+        parts = node._args, node._kwargs, node.target
+        seen = self._seen.get(node)
+        if old and seen and old.op == op and all(map(operator.is_, seen, parts)):
+            call, inputs = old.call, old.inputs
+        else:
+            call, operands = describe_call(node, tools.briefs.text)
+            inputs = tuple(map(tools.ancestry.number, operands))
+            self._seen[node] = parts
+        if old:
+            origin, parents = old.origin, old.parents
+        else:
+            origin, parents = self._introduce(identity, meta)
+        return Node(
+            identity.id,
+            node.name,
+            call,
+            inputs,
+            # Export leaves the output's val unset, and any retrace fills it in.
+            None if op == "output" else describe_value(meta.get("val")),
+            tools.briefs.meta(meta),
+            origin,
+            self._bind(node, identity.id, feeds, old) if op in _FED_OPS else None,
+            parents,
+        )
+
+    def _introduce(self, identity: Identity, meta: Any) -> tuple[Origin, tuple[int, ...]]:
+        self._identities[identity.id] = identity
+        parents = [p for p in identity.known_parents() if p is not identity][:_MAX_PARENTS]
+        if identity.origin == Origin():
+            inherited = next((p.origin for p in parents if p.origin.source), Origin())
+            made_at = self._tools.sources.name(identity.made_at)
+            identity.origin = describe_origin(meta, inherited, made_at)
+        return identity.origin, tuple(parent.id for parent in parents)
+
+    def _bind(self, node: fx.Node, node_id: int, feeds: Feeds, old: Node | None) -> Binding | None:
+        feed = feeds.of(node, self.feeds.get(node_id))
+        if feed is None:
+            return None
+        self.fed[node] = None
+        self.feeds[node_id] = feed
+        was = old.binding if old else None
+        if feed.role == "graph":
+            subgraph = self._tools.subgraph_of(self, node, feed.value)
+            return Binding("graph", feed.key, subgraph=subgraph.info.id) if subgraph else was
+        if is_real(feed.value):
+            return Binding(feed.role, feed.key, self._tools.fingerprints.of(feed.value))
+        return Binding(feed.role, feed.key, was.constant if was and was.key == feed.key else None)

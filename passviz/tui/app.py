@@ -1,0 +1,82 @@
+"""The application: it puts the debugger on the terminal, and takes it off again."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import ClassVar
+
+from textual.app import App
+from textual.binding import Binding, BindingType
+
+from passviz.errors import InputError
+from passviz.render.theme import Theme
+from passviz.trace import Trace
+from passviz.trace.request import Request
+from passviz.tui.colours import textual_theme
+from passviz.tui.debugger import Debugger
+from passviz.tui.palette import ActionProvider
+from passviz.tui.runs import Runs
+
+_ENDING_SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
+
+
+class PassvizApp(App[None], inherit_bindings=False):
+    TITLE = "passviz"
+    CSS_PATH = "app.tcss"
+    COMMANDS = {ActionProvider}  # noqa: RUF012
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+q", "quit", priority=True)]
+
+    def __init__(self, runs: Runs, theme: Theme, watch: bool = False) -> None:
+        super().__init__()
+        self.animation_level = "none"
+        self.register_theme(registered := textual_theme(theme))
+        self.theme = registered.name
+        self.debugger = Debugger(runs, theme, watch)
+
+    def get_default_screen(self) -> Debugger:
+        return self.debugger
+
+
+def run(
+    source: Trace | Request,
+    *,
+    trace_path: Path | None = None,
+    step: str | None = None,
+    graph: str | None = None,
+    theme: Theme,
+    watch: bool = False,
+) -> int:
+    """Returns the exit code. Bad input is raised once the terminal is the user's again."""
+    runs = Runs(source, trace_path, step, graph)
+    app = PassvizApp(runs, theme, watch)
+    with _leaving_on_signals(app):
+        try:
+            app.run()
+        finally:
+            app.debugger.recorder.close()
+    if runs.fatal_problem:
+        raise InputError(runs.fatal_problem)
+    return app.return_code or runs.exit_code
+
+
+@contextmanager
+def _leaving_on_signals(app: PassvizApp) -> Iterator[None]:
+    def leave(number: int, frame: object) -> None:
+        app.debugger.recorder.close()
+        if not os.isatty(sys.stdin.fileno()):
+            # The terminal is gone, and Textual would wait for ever to restore it.
+            os._exit(128 + number)
+        asyncio.get_running_loop().call_soon_threadsafe(app.exit, None, 128 + number)
+
+    earlier = {number: signal.signal(number, leave) for number in _ENDING_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -1,0 +1,224 @@
+"""The debugger's screen. It lays out the panes and keeps them in step; the verbs do the rest."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+from textual.message import Message
+from textual.screen import Screen
+
+from passviz.analysis.breakpoints import Breakpoint
+from passviz.errors import InputError
+from passviz.render import ink
+from passviz.render.theme import Theme
+from passviz.trace import Node
+from passviz.tui.actions import ACTIONS
+from passviz.tui.bar import Bar
+from passviz.tui.colours import textual_theme
+from passviz.tui.diagram_view import DiagramView
+from passviz.tui.dialogs.dialog import Dialog
+from passviz.tui.drawer import Drawer
+from passviz.tui.footer import Footer
+from passviz.tui.graph_pane import GraphPane
+from passviz.tui.lines import Listing, paragraph
+from passviz.tui.list_pane import ListPane
+from passviz.tui.listings.node_facts import node_facts
+from passviz.tui.listings.source import location, source_listing
+from passviz.tui.listings.step_facts import step_facts
+from passviz.tui.navigation import Navigator
+from passviz.tui.notice import Notice
+from passviz.tui.place import Place
+from passviz.tui.recorder import Recorder, Run
+from passviz.tui.runs import Runs
+from passviz.tui.status_bar import StatusBar
+from passviz.tui.step_tree import StepTree
+from passviz.tui.switch_panel import SwitchPanel
+from passviz.tui.text_pane import TextPane
+from passviz.tui.verbs import running
+
+Answer = TypeVar("Answer")
+
+_WIDE = 130  # columns, from which the facts stand beside the graph
+_TALL = 40  # rows, from which a wide screen has room for the source
+
+
+class Debugger(Screen[None], inherit_bindings=False):
+    # With priority, keys take effect in the order that they were typed.
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(action.keys.replace(" ", ","), f"act({name!r})", priority=True)
+        for name, action in ACTIONS.items()
+    ]
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (_WIDE, "-wide")]  # noqa: RUF012
+    AUTO_FOCUS = "StepTree"
+    ALLOW_SELECT = False
+
+    @dataclass
+    class Progressed(Message):
+        run: Run
+
+    def __init__(self, runs: Runs, theme: Theme, watching: bool) -> None:
+        super().__init__()
+        self.runs = runs
+        self.colours = theme
+        self.watching = watching
+        self.recorder = Recorder(lambda run: self.post_message(self.Progressed(run)))
+        self.breakpoints: list[Breakpoint] = []
+        self.status = StatusBar(theme, runs, watching)
+        self.steps = StepTree(theme)
+        self.switches = SwitchPanel(theme, runs.switchboard)
+        self.switches.display = False
+        self.graph = GraphPane(theme)
+        self.step_facts = TextPane(theme, id="step-facts")
+        self.inspector = TextPane(theme, id="inspector")
+        self.drawer = Drawer(theme)
+        self.notice = Notice()
+        self.footer = Footer(theme)
+        self._facts_of: object = None
+
+    @property
+    def navigator(self) -> Navigator:
+        if self.runs.navigator is None:
+            raise InputError("There are no steps yet.")
+        return self.runs.navigator
+
+    @property
+    def node(self) -> Node:
+        if self.runs.navigator is None or self.graph.selected is None:
+            raise InputError("There is no node to act on.")
+        return self.graph.selected
+
+    def compose(self) -> ComposeResult:
+        facts = Container(self.step_facts, self.inspector, id="facts")
+        yield self.status
+        yield Container(self.steps, self.switches, self.graph, facts, self.drawer, id="panes")
+        yield self.notice
+        yield self.footer
+
+    def on_mount(self) -> None:
+        if self.app.size.width >= _WIDE and self.app.size.height >= _TALL:
+            self.drawer.open("source")
+        self.run_worker(self.recorder.work, thread=True)
+        running.begin(self)
+        self.redraw()
+
+    def on_unmount(self) -> None:
+        self.recorder.close()
+
+    async def action_act(self, name: str) -> None:
+        self.notice.say("")
+        with self.reporting():
+            if waiting := ACTIONS[name].verb(self):
+                self.spawn(waiting)
+                await self._let_a_dialog_open()
+        self.redraw()
+
+    def spawn(self, work: Awaitable[None], group: str | None = None) -> None:
+        """Work in a named group cancels the group's earlier work."""
+
+        async def reported() -> None:
+            with self.reporting():
+                await work
+            self.redraw()
+
+        self.run_worker(reported, group=group or "verbs", exclusive=group is not None)
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.notice.say(str(error), bad=True)
+
+    async def compute(self, analysis: Callable[..., Answer], *arguments: object) -> Answer:
+        """Off the screen's thread. The verb ends here if another run has gone on show meanwhile."""
+        number = self.runs.shown.number
+        answer = await asyncio.to_thread(analysis, *arguments)
+        if number != self.runs.shown.number:
+            raise asyncio.CancelledError
+        return answer
+
+    async def ask(self, dialog: Dialog[Answer]) -> Answer | None:
+        return await self.app.push_screen_wait(dialog)
+
+    def go_to(self, place: Place) -> None:
+        self.navigator.go_to(place)
+        self.graph.show(self.navigator)
+        if place.node is not None:
+            self.graph.diagram.select(place.node)
+
+    def set_theme(self, theme: Theme) -> None:
+        self.colours = theme
+        self.app.register_theme(registered := textual_theme(theme))
+        self.app.theme = registered.name
+        for widget in (self.graph, *self.query(ListPane), *self.query(Bar)):
+            widget.set_theme(theme)
+
+    def redraw(self) -> None:
+        navigator = self.runs.navigator
+        self.status.refresh()
+        self.steps.show(navigator)
+        self.footer.stoppable = self.runs.running
+        self.footer.refresh()
+        if navigator is None:
+            self.graph.show_message(paragraph(running.why_no_steps(self.runs)))
+            return
+        self.graph.show(navigator)
+        self.graph.share_selection()
+        trace, here, node = navigator.trace, navigator.place, self.graph.selected
+        was, now = self._facts_of, (self.runs.shown.number, navigator.step, here, node)
+        if was != now:
+            self._facts_of = now
+            self._show_facts(self.step_facts, step_facts(trace, here))
+            diagram = self.graph.diagram
+            users = diagram.users(node.id) if node else []
+            listing = node_facts(trace, here, node, diagram.node, users) if node else Listing()
+            self._show_facts(self.inspector, listing)
+        if self.drawer.tab == "source":
+            edit = trace.edits(navigator.step, here.graph).get(node.id) if node else None
+            at = location(trace, navigator.step, node if edit and not edit.before else None)
+            if self.drawer.listing.caption != (at or "?"):
+                self.drawer.put("source", source_listing(trace, at))
+
+    def on_debugger_progressed(self, message: Progressed) -> None:
+        with self.reporting():
+            running.take(self, message.run)
+        self.redraw()
+
+    def on_list_pane_chosen(self, message: ListPane.Chosen) -> None:
+        if self.runs.navigator and message.place.step <= len(self.navigator.trace.steps):
+            self.go_to(message.place)
+            self.redraw()
+
+    def on_step_tree_moved(self) -> None:
+        self.notice.say("")
+        self.redraw()
+
+    def on_diagram_view_selected(self) -> None:
+        self.redraw()
+
+    def on_descendant_focus(self) -> None:
+        self.footer.refresh()
+
+    async def on_diagram_view_entered(self, message: DiagramView.Entered) -> None:
+        await self.action_act("enter_subgraph")
+
+    async def on_switch_panel_toggled(self) -> None:
+        await self.action_act("toggle_pass")
+
+    def _show_facts(self, pane: TextPane, listing: Listing) -> None:
+        pane.show(listing, keep_place=listing.caption == pane.listing.caption)
+        pane.border_title = ink.line(listing.caption)
+
+    async def _let_a_dialog_open(self) -> None:
+        """So that the keys typed straight after the one that opens a dialog go to the dialog."""
+        for _ in range(5):
+            await asyncio.sleep(0)
+        if isinstance(dialog := self.app.screen, Dialog):
+            await dialog.ready.wait()

@@ -1,0 +1,1 @@
+"""Small screens that ask one thing. Escape dismisses each with None."""

@@ -1,0 +1,36 @@
+"""The base of every dialog."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import ClassVar, TypeVar
+
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.screen import ModalScreen
+
+Answer = TypeVar("Answer")
+
+
+class Dialog(ModalScreen[Answer | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,ctrl+c", "cancel", priority=True)]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ready = asyncio.Event()  # set once it can take keys
+
+    def on_mount(self) -> None:
+        self.set_focus(self.query_one(self.AUTO_FOCUS or "*"))
+        self.ready.set()
+
+    def answer(self, answer: Answer | None) -> None:
+        """Only the first answer counts: keys can come faster than a dialog closes."""
+        if self.is_active:
+            self.dismiss(answer)
+
+    def action_cancel(self) -> None:
+        self.answer(None)
+
+    def on_click(self, click: events.Click) -> None:
+        if click.widget is self:
+            self.answer(None)

@@ -1,0 +1,90 @@
+"""The step tree with its idle runs folded. A level is worked out when it is first looked at."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from passviz.render.steps import Folded, fold
+from passviz.trace import Step, Trace
+
+Item = Step | Folded
+Handle = int  # a step's id, the negated id of a fold's first step, or TOP
+
+TOP: Handle = 0
+GROUP_KINDS = ("stage", "graph", "round")
+_MOST_OPENED_SIBLINGS = 6
+
+
+def handle(item: Item) -> Handle:
+    return -item.steps[0].id if isinstance(item, Folded) else item.id
+
+
+def first_step(item: Item) -> Step:
+    return item.steps[0] if isinstance(item, Folded) else item
+
+
+class Levels:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self._folded: dict[int | None, list[Item]] = {}
+
+    def inside(self, item: Item | None) -> Sequence[Item]:
+        """For None, the top level."""
+        if isinstance(item, Folded):
+            return item.steps
+        key = item.id if item else None
+        if key not in self._folded:
+            self._folded[key] = fold(self.trace, self.trace.children(item))
+        return self._folded[key]
+
+    def has_inside(self, item: Item) -> bool:
+        return isinstance(item, Folded) or bool(self.trace.children(item))
+
+    def parent(self, item: Item) -> Item | None:
+        step = first_step(item)
+        outer = self.trace.step(step.parent) if step.parent else None
+        holder = self.inside(outer)[self._index(outer, step)]
+        return holder if isinstance(holder, Folded) and not isinstance(item, Folded) else outer
+
+    def ancestors(self, item: Item) -> Iterator[Item]:
+        while (parent := self.parent(item)) is not None:
+            yield parent
+            item = parent
+
+    def index(self, item: Item) -> int:
+        """Among its siblings."""
+        return self._index(self.parent(item), first_step(item))
+
+    def siblings(self, item: Item, direction: int) -> Iterator[Item]:
+        """Those after it (1) or before it (-1), nearest first."""
+        level, index = self.inside(self.parent(item)), self.index(item)
+        indexes = range(index + 1, len(level)) if direction > 0 else range(index - 1, -1, -1)
+        return map(level.__getitem__, indexes)
+
+    def item(self, wanted: Handle) -> Item:
+        """A fold that a grown trace no longer has gives its first step."""
+        step = self.trace.step(abs(wanted))
+        parent = self.parent(step) if wanted < 0 else None
+        return parent if isinstance(parent, Folded) else step
+
+    @cached_property
+    def open_at_first(self) -> frozenset[Handle]:
+        """Stages and partitions that did something, unless there are many side by side."""
+        opened: set[Handle] = set()
+        waiting: list[Step | None] = [None]
+        while waiting:
+            groups = [
+                item
+                for item in self.inside(waiting.pop())
+                if isinstance(item, Step) and item.kind in GROUP_KINDS
+                if item.status != "unchanged" or not item.finished
+            ]
+            if len(groups) <= _MOST_OPENED_SIBLINGS:
+                opened.update(group.id for group in groups)
+                waiting += groups
+        return frozenset(opened)
+
+    def _index(self, parent: Item | None, step: Step) -> int:
+        return bisect_right(self.inside(parent), step.id, key=lambda i: first_step(i).id) - 1

@@ -1,0 +1,48 @@
+"""The findings panel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from passviz.analysis.findings import unchecked
+from passviz.render.ink import Part
+from passviz.render.steps import step_label
+from passviz.trace import Finding, Trace
+from passviz.trace.coverage import GRAPHS_CHECKED, NOT_CHECKED, NUMERICS_CHECKED
+from passviz.tui.lines import BLANK, Line, Listing, line
+from passviz.tui.place import Place
+
+SEVERITIES: dict[str, Part] = {
+    "error": ("✗", "failed"),
+    "warning": ("⚠", "warning"),
+    "note": ("·", "muted"),
+}
+_MOST_SHOWN = 300
+
+
+def findings_listing(trace: Trace, found: Sequence[Finding]) -> Listing:
+    lines = [row for finding in found[:_MOST_SHOWN] for row in _lines(trace, finding)]
+    if len(found) > _MOST_SHOWN:
+        rest = f"… and {len(found) - _MOST_SHOWN:,} more, which `passviz check` lists."
+        lines.append(line((rest, "muted")))
+    lines = lines or [line("No findings.")]
+    if gaps := unchecked(trace):
+        lines += [BLANK, *(line((f"Not checked: {gap}", "muted")) for gap in gaps)]
+    lines += [line((note, "muted")) for note in trace.notes[:_MOST_SHOWN] if _is_news(note)]
+    return Listing(
+        lines, cursor=0 if found else None, caption="N runs the graphs and checks values"
+    )
+
+
+def _lines(trace: Trace, finding: Finding) -> list[Line]:
+    glyph, role = SEVERITIES[finding.severity]
+    place = Place(finding.step, node=finding.node) if finding.step else None
+    where = finding.culprit or (
+        f"at {step_label(trace.step(finding.step))}" if finding.step else ""
+    )
+    head = line((f"{glyph} {finding.kind}  ", role), (where, "title"), place=place)
+    return [head, *(line(f"  {row}") for row in finding.message.splitlines())]
+
+
+def _is_news(note: str) -> bool:
+    return not note.startswith((NOT_CHECKED, GRAPHS_CHECKED, NUMERICS_CHECKED))

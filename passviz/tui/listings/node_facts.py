@@ -1,0 +1,113 @@
+"""The inspector: all that the trace knows of a node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from rich.filesize import decimal
+
+from passviz.analysis.diff import Changed
+from passviz.render.ink import counted
+from passviz.render.labels import GLYPHS, argument_text, change_lines, value_text
+from passviz.trace import Node, Ref, Trace, Value
+from passviz.trace.change import Edit
+from passviz.tui.lines import MOST_LISTED, Line, Listing, field, fields, line, tinted
+from passviz.tui.place import Place
+
+_Lookup = Callable[[int], Node | None]
+
+
+def node_facts(
+    trace: Trace, here: Place, node: Node, lookup: _Lookup, users: Sequence[int]
+) -> Listing:
+    def name_of(node_id: int) -> str:
+        return found.name if (found := lookup(node_id)) else f"#{node_id}"
+
+    def link(node_id: int) -> Line:
+        other = lookup(node_id)
+        if other is None:
+            return line((f"#{node_id}, which is not in the graph", "failed"))
+        shape = tinted("" if other.op == "output" else value_text(other.val), "shape")
+        return line(other.name, " ", shape, place=here._replace(node=node_id))
+
+    step = trace.step(here.step)
+    sources = node.inputs[:MOST_LISTED]
+    lines = [
+        line(tinted(node.target if node.op == "call_function" else _role(node), "key")),
+        *fields("out", _value_lines(node)),
+        *_fate(trace.edits(step, here.graph).get(node.id), name_of),
+        *fields("in", map(link, sources), len(node.inputs)),
+        *_arguments(node, name_of),
+        *fields("users", map(link, users[:MOST_LISTED]), len(users)),
+        *_binding(trace, here, node),
+        *fields("meta", (line((f"{key} ", "muted"), text) for key, text in node.meta)),
+        *_origin(node, name_of),
+    ]
+    return Listing(lines, caption=node.name)
+
+
+def _role(node: Node) -> str:
+    if node.binding:
+        return f"{node.binding.role} {node.binding.key}"
+    return node.op if node.op == "output" else f"{node.op} {node.target}"
+
+
+def _value_lines(node: Node) -> Iterator[Line]:
+    if node.val is None and node.op != "output":
+        yield line(('unknown: it has no meta["val"]', "muted"))
+    values = (node.val.items or (node.val,)) if node.val else ()
+    for value in values[:MOST_LISTED]:
+        yield line(tinted(value_text(value), "shape"), (_layout(value), "muted"))
+    if len(values) > MOST_LISTED:
+        yield line((f"… and {len(values) - MOST_LISTED:,} more", "muted"))
+    for symbol, span in dict(pair for value in values for pair in value.ranges).items():
+        yield line(f"{symbol} in {span}")
+
+
+def _layout(value: Value) -> str:
+    if value.strides:
+        return f" strides [{','.join(map(str, value.strides))}]"
+    return " contiguous" if value.shape else ""
+
+
+def _fate(edit: Edit | None, name_of: Callable[[int], str]) -> list[Line]:
+    if edit is None or not edit.is_real:
+        return []
+    if edit.before is None:
+        return [line((f"{GLYPHS['added']} added by this step", "added"))]
+    if edit.after is None:
+        return [line((f"{GLYPHS['removed']} removed by this step", "removed"))]
+    changes = change_lines(Changed(edit.before, edit.after, edit.fields), name_of)
+    return [line((f"{GLYPHS['changed']} {text}", "changed")) for text in changes]
+
+
+def _arguments(node: Node, name_of: Callable[[int], str]) -> list[Line]:
+    args, kwargs = node.arguments()
+    lines = []
+    if not all(isinstance(arg, Ref) for arg in args) and node.op != "output":
+        lines.append(field("args", ", ".join(argument_text(arg, name_of) for arg in args)))
+    named = (line(f"{key}={argument_text(arg, name_of)}") for key, arg in kwargs.items())
+    return lines + fields("kwargs", named)
+
+
+def _binding(trace: Trace, here: Place, node: Node) -> Iterator[Line]:
+    if node.binding and (constant := node.binding.constant):
+        span = f", from {constant.low} to {constant.high}" if constant.low else ""
+        yield field("holds", decimal(constant.size), span, (f"  crc {constant.digest}", "muted"))
+    if info := trace.graphs.get(node.subgraph or 0):
+        backend = f" on {info.backend}" if info.backend else ""
+        yield field("enters", info.name, backend, place=here._replace(graph=info.id, node=None))
+
+
+def _origin(node: Node, name_of: Callable[[int], str]) -> Iterator[Line]:
+    origin = node.origin
+    known = {"module": origin.module, "model": origin.source, "made at": origin.made_at}
+    yield from (field(label, text) for label, text in known.items() if text)
+    if node.parents:
+        names = ", ".join(map(name_of, node.parents[:MOST_LISTED]))
+        yield field(
+            "from",
+            names if len(node.parents) <= MOST_LISTED else counted(len(node.parents), "node"),
+        )
+    dialect = f", {node.call.dialect} dialect" if node.call.dialect else ""
+    yield field("node", f"#{node.id}, {node.op}{dialect}")

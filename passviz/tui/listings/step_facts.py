@@ -1,0 +1,114 @@
+"""What a step did and claimed, with links to the nodes that it matched and touched."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+
+from passviz.analysis.diff import Diff, Mark, diff, matches, rewrites
+from passviz.render import ink
+from passviz.render.details import step_details
+from passviz.render.labels import GLYPHS, namer, value_text
+from passviz.render.steps import step_label, summary_parts
+from passviz.trace import Match, Node, Step, Trace
+from passviz.tui.levels import GROUP_KINDS
+from passviz.tui.lines import (
+    BLANK,
+    MOST_LISTED,
+    Line,
+    Listing,
+    field,
+    fields,
+    line,
+    paragraph,
+    tinted,
+)
+from passviz.tui.place import Place
+
+_NameOf = Callable[[int], str]
+
+
+def step_facts(trace: Trace, here: Place) -> Listing:
+    step = trace.step(here.step)
+    name_of = namer(trace.before(step, here.graph), trace.after(step, here.graph))
+    lines = [
+        line(*(summary_parts(trace, step) or [("no change", "muted")])),
+        *_claim(step),
+        *_tally(trace, step),
+        *_in_hand(step, here, name_of),
+        *(Line(text) for text in step_details(trace, step)[: 2 * MOST_LISTED]),
+        *_match(step.match, here, name_of),
+        *_left_alone(trace, step),
+        *([] if step.kind in GROUP_KINDS else _edits(diff(trace, step, here.graph), here)),
+        *_switch(step),
+        *([field("time", ink.seconds_text(step.seconds))] if step.seconds is not None else []),
+        field("key", (step.key, "muted")),
+    ]
+    if step.error and step.error.traceback:
+        lines += [BLANK, *paragraph(step.error.traceback, "muted")[-4 * MOST_LISTED :]]
+    return Listing(lines, caption=step_label(step))
+
+
+def _claim(step: Step) -> Iterator[Line]:
+    """A claim that is wrong is among the step's details."""
+    if step.kind == "pass" and step.claimed_modified is (step.status == "changed"):
+        yield line((f"It reported modified={step.claimed_modified}, rightly.", "muted"))
+
+
+def _tally(trace: Trace, step: Step) -> Iterator[Line]:
+    if step.kind != "rewrite" and (found := matches(trace, step)):
+        applied = ink.counted(len(rewrites(trace, step)), "rewrite")
+        yield line(f"{ink.counted(len(found), 'match', 'matches')} found, {applied} applied")
+
+
+def _in_hand(step: Step, here: Place, name_of: _NameOf) -> Iterator[Line]:
+    if step.hand is not None and step.match is None:
+        yield field("in hand", name_of(step.hand), place=here._replace(node=step.hand))
+
+
+def _match(match: Match | None, here: Place, name_of: _NameOf) -> Iterator[Line]:
+    if match is None:
+        return
+    parts = {"matched": match.nodes, "reads": match.inputs, "gives": match.outputs}
+    for label, nodes in parts.items():
+        if nodes:
+            place = Place(here.step, match.graph, nodes[0], before=True)
+            yield field(label, (_names(nodes, name_of), "matched"), place=place)
+
+
+def _left_alone(trace: Trace, step: Step) -> list[Line]:
+    def link(match: Match) -> Line:
+        name_of = namer(trace.before(step, match.graph), trace.after(step, match.graph))
+        place = Place(step.id, match.graph, match.nodes[0], before=True)
+        return line((f"{GLYPHS['matched']} {_names(match.nodes, name_of)}", "matched"), place=place)
+
+    left = unapplied(trace, step)
+    return fields("left", map(link, left[:MOST_LISTED]), len(left))
+
+
+def unapplied(trace: Trace, step: Step) -> list[Match]:
+    return [m for m in step.matches if m.nodes and not m.applied and m.graph in trace.graphs]
+
+
+def _edits(effect: Diff, here: Place) -> list[Line]:
+    def link(mark: Mark, node: Node, detail: str) -> Line:
+        place = here._replace(node=node.id)
+        return line((f"{GLYPHS[mark]} {node.name} ", mark), tinted(detail, "shape"), place=place)
+
+    def links() -> Iterator[Line]:
+        yield from (link("added", node, value_text(node.val)) for node in effect.added)
+        yield from (link("changed", c.after, ", ".join(c.fields)) for c in effect.changed)
+        yield from (link("removed", node, value_text(node.val)) for node in effect.removed)
+
+    return fields("edits", islice(links(), MOST_LISTED), sum(effect.counts))
+
+
+def _switch(step: Step) -> Iterator[Line]:
+    if step.kind == "pass" and not step.switchable:
+        yield field("switch", "none: the lowering calls it directly")
+    elif step.required:
+        yield field("switch", "the lowering cannot do without this pass")
+
+
+def _names(nodes: Sequence[int], name_of: _NameOf) -> str:
+    return ", ".join(map(name_of, nodes[:MOST_LISTED])) + (", …" * (len(nodes) > MOST_LISTED))

@@ -1,0 +1,94 @@
+"""The step tree. It draws a Navigator's rows, and passes the mouse on to it."""
+
+from __future__ import annotations
+
+from rich.text import Text
+from textual import events
+from textual.message import Message
+
+from passviz.render import ink
+from passviz.render.steps import STATUS_GLYPHS, STATUS_ROLES, Folded, step_label, summary_parts
+from passviz.render.theme import Theme
+from passviz.trace import Step, Trace
+from passviz.tui.levels import GROUP_KINDS, handle
+from passviz.tui.list_pane import ListPane, spread
+from passviz.tui.navigation import Navigator
+from passviz.tui.rows import Rows
+
+_WIDE = 44  # columns, from which a level is indented by two
+
+
+class StepTree(ListPane):
+    class Moved(Message):
+        pass
+
+    def __init__(self, theme: Theme, id: str | None = None) -> None:
+        super().__init__(theme, id)
+        self.border_title = "Steps"
+        self._navigator: Navigator | None = None
+        self._rows: Rows | None = None
+        self._summaries: dict[Step, Text] = {}
+
+    def show(self, navigator: Navigator | None) -> None:
+        rows = navigator.rows if navigator else None
+        old_trace = self._rows.levels.trace if self._rows else None
+        if rows is None or old_trace is None or old_trace.recipe is not rows.levels.trace.recipe:
+            self._summaries.clear()
+        self._navigator, self._rows, was = navigator, rows, self.cursor
+        if navigator is None or rows is None:
+            self.set_rows(0, None)
+            return
+        self.set_rows(len(rows), rows.row_of(navigator.cursor))
+        self.border_subtitle = f"{navigator.step.id:,} of {len(navigator.trace.steps):,}"
+        # A growing trace must not undo the user's scrolling.
+        if self.cursor != was or old_trace is navigator.trace:
+            self.reveal_cursor()
+
+    def move(self, rows: int) -> None:
+        if navigator := self._navigator:
+            navigator.go_to_row(navigator.rows.row_of(navigator.cursor) + rows)
+            self.post_message(self.Moved())
+
+    def choose(self) -> None:
+        if self._navigator and self._navigator.toggle_open():
+            self.post_message(self.Moved())
+
+    def row_text(self, index: int) -> Text:
+        assert self._rows is not None
+        item, depth = self._rows[index]
+        levels = self._rows.levels
+        twisty = "▾" if handle(item) in self._rows.opened else "▸"
+        lead = " " * self._indent(depth) + (twisty if levels.has_inside(item) else " ")
+        if isinstance(item, Folded):
+            return spread(ink.line((f"{lead}┄ {item.label}", "muted")), Text(), self.room)
+        role: ink.Role = "" if item.status == "changed" else STATUS_ROLES[item.status]
+        if item.kind in GROUP_KINDS and item.status == "changed":
+            label = ink.line((lead, "muted"), " ", (step_label(item), "title"))
+        else:
+            glyph = STATUS_GLYPHS[item.status], STATUS_ROLES[item.status]
+            label = ink.line((lead, "muted"), glyph, " ", (step_label(item), role))
+        return spread(label, self._summary(levels.trace, item), self.room)
+
+    def row_clicked(self, index: int, click: events.Click) -> None:
+        if self._navigator is None or self._rows is None:
+            return
+        # The first click of two may have scrolled another row under the pointer.
+        if click.chain == 1:
+            self._navigator.go_to_row(index)
+        column = click.x - self.gutter.left - 1 - self._indent(self._rows[index].depth)
+        if (click.chain == 2) != (column in (0, 1)):
+            self._navigator.toggle_open()
+        self.post_message(self.Moved())
+
+    def on_resize(self) -> None:
+        self.reveal_cursor()
+
+    def _indent(self, depth: int) -> int:
+        return min(depth * (2 if self.room >= _WIDE else 1), self.room // 3)
+
+    def _summary(self, trace: Trace, step: Step) -> Text:
+        if not step.finished:
+            return ink.line(("…", "muted"))
+        if step not in self._summaries:
+            self._summaries[step] = ink.line(*summary_parts(trace, step))
+        return self._summaries[step]

@@ -1,0 +1,5 @@
+"""What the actions do: functions of the debugger's screen, grouped as the help groups them.
+
+A verb that cannot act raises InputError, which the screen shows. One that waits, for an answer or
+for a thread, is a coroutine.
+"""

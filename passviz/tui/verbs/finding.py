@@ -1,0 +1,58 @@
+"""Searching, and asking for a node's history."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from passviz.errors import InputError
+from passviz.tui.dialogs.prompt import Prompt
+from passviz.tui.dialogs.search import Search
+from passviz.tui.listings.history import history_listing
+from passviz.tui.listings.hits import hits_in_graph, hits_in_trace
+from passviz.tui.verbs import panes
+
+if TYPE_CHECKING:
+    from passviz.tui.debugger import Debugger
+
+
+async def find(ui: Debugger, everywhere: bool) -> None:
+    if ui.switches.has_focus and not everywhere:
+        await _filter_switches(ui)
+        return
+    trace, step, here = ui.navigator.trace, ui.navigator.step, ui.navigator.place
+    graph = (trace.before if here.before else trace.after)(step, here.graph)
+    scopes = [
+        ("this graph", partial(hits_in_graph, graph, here)),
+        ("all steps", partial(hits_in_trace, trace)),
+    ]
+    hits = await ui.ask(Search(ui.colours, dict(scopes[:: -1 if everywhere else 1])))
+    if hits is not None and ui.navigator.trace.recipe is trace.recipe:
+        ui.drawer.put("search", hits)
+        next_hit(ui, 0)
+
+
+def next_hit(ui: Debugger, by: int) -> None:
+    hits = ui.drawer.listing_of("search")
+    if hits is None:
+        raise InputError("Search first: / in this graph, or F across all steps.")
+    index = ((hits.cursor or 0) + by) % len(hits.lines)
+    ui.drawer.put("search", hits._replace(cursor=index))
+    text, place, _ = hits.lines[index]
+    if place:
+        ui.go_to(place)
+    ui.notice.say(f"{index + 1:,} of {len(hits.lines):,} (; for the next): {text.plain.strip()}")
+
+
+async def blame(ui: Debugger) -> None:
+    if ui.drawer.tab == "blame" and ui.drawer.has_focus:
+        panes.open_tab(ui, None)
+        return
+    ui.drawer.put("blame", await ui.compute(history_listing, ui.navigator.trace, ui.node))
+    panes.open_tab(ui, "blame", focus=True)
+
+
+async def _filter_switches(ui: Debugger) -> None:
+    was, hint = ui.switches.filter, "part of a name, or: on, off, changed, idle, required"
+    text = await ui.ask(Prompt("Filter the passes", was, hint, ui.switches.set_filter))
+    ui.switches.set_filter(was if text is None else text)

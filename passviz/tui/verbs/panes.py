@@ -1,0 +1,107 @@
+"""Verbs whose meaning depends on the pane that has the focus, and those that arrange the panes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from passviz.render.diagram import Direction
+from passviz.tui.diagram_view import DiagramView
+from passviz.tui.drawer import Tab
+from passviz.tui.list_pane import ListPane
+from passviz.tui.listings.output import output_listing
+from passviz.tui.text_pane import TextPane
+from passviz.tui.verbs import nodes, stepping
+
+if TYPE_CHECKING:
+    from passviz.tui.debugger import Debugger
+
+_SIDEWAYS_COLUMNS = 8
+
+
+def move(ui: Debugger, direction: Direction) -> None:
+    pane = ui.focused
+    if isinstance(pane, DiagramView):
+        pane.move(direction)
+    elif isinstance(pane, ListPane):
+        reach = {"up": 1, "down": 1, "page_up": pane.page, "page_down": pane.page}
+        rows = reach.get(direction, pane.count + 1)
+        pane.move(-rows if direction in ("up", "page_up", "first") else rows)
+
+
+def move_sideways(ui: Debugger, direction: Literal["left", "right"]) -> None:
+    pane = ui.focused
+    if isinstance(pane, DiagramView):
+        pane.move(direction)
+    elif isinstance(pane, TextPane) and pane.max_scroll_x:
+        columns = _SIDEWAYS_COLUMNS if direction == "right" else -_SIDEWAYS_COLUMNS
+        pane.scroll_to(x=pane.scroll_offset.x + columns, animate=False, force=True)
+    elif direction == "left":
+        stepping.step_back(ui)
+    else:
+        stepping.step_over(ui)
+
+
+def choose(ui: Debugger) -> None:
+    pane = ui.focused
+    if isinstance(pane, ListPane):
+        pane.choose()
+    elif ui.graph.diagram.viewport.is_folded(ui.node.id):
+        nodes.toggle_fold(ui)
+    else:
+        nodes.enter_subgraph(ui)
+
+
+def next_pane(ui: Debugger, direction: int) -> None:
+    ui.minimize()
+    (ui.focus_next if direction > 0 else ui.focus_previous)()
+
+
+def zoom(ui: Debugger) -> None:
+    if ui.maximized:
+        ui.minimize()
+    elif pane := (ui.graph if ui.graph.has_focus_within else ui.focused):
+        ui.maximize(pane, container=False)
+
+
+def close(ui: Debugger) -> None:
+    """Undoes the innermost thing that is open."""
+    if ui.maximized:
+        ui.minimize()
+    elif ui.switches.has_focus and ui.switches.filter:
+        ui.switches.set_filter("")
+    elif ui.switches.has_focus or (ui.switches.display and not ui.drawer.tab):
+        show_switches(ui, False)
+    elif ui.drawer.tab and (ui.drawer.has_focus or ui.focused is ui.steps):
+        open_tab(ui, None)
+    else:
+        _focus_the_left_pane(ui)
+
+
+def toggle_tab(ui: Debugger, tab: Tab) -> None:
+    if ui.drawer.tab == tab and (ui.drawer.has_focus or tab == "source"):
+        open_tab(ui, None)
+    else:
+        open_tab(ui, tab, focus=tab != "source")
+
+
+def open_tab(ui: Debugger, tab: Tab | None, focus: bool = False) -> None:
+    lost_focus = ui.drawer.has_focus if tab is None else ui.query_one("#facts").has_focus_within
+    ui.minimize()
+    if tab == "output":
+        ui.drawer.put(tab, output_listing(ui.runs.latest.log_path))
+    ui.drawer.open(tab)
+    if focus:
+        ui.set_focus(ui.drawer)
+    elif lost_focus:
+        _focus_the_left_pane(ui)
+
+
+def show_switches(ui: Debugger, shown: bool) -> None:
+    ui.minimize()
+    ui.set_class(shown, "-switches-open")
+    ui.switches.display, ui.steps.display = shown, not shown
+    _focus_the_left_pane(ui)
+
+
+def _focus_the_left_pane(ui: Debugger) -> None:
+    ui.set_focus(ui.switches if ui.switches.display else ui.steps)

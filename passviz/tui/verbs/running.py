@@ -1,0 +1,202 @@
+"""Starting and stopping runs, and bringing their progress to the screen."""
+
+from __future__ import annotations
+
+import asyncio
+import shlex
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from passviz.analysis.findings import findings
+from passviz.analysis.passes import pass_rows, unknown_switches
+from passviz.analysis.select import failure
+from passviz.errors import InputError
+from passviz.render.steps import error_text, step_label
+from passviz.session.recipes import arguments, why_not_rerunnable
+from passviz.switches import read_switch_file
+from passviz.trace import Trace
+from passviz.trace.request import Numerics
+from passviz.tui.dialogs.confirm import Confirm
+from passviz.tui.lines import Listing, line
+from passviz.tui.listings.comparison import comparison_listing, parting_listing
+from passviz.tui.listings.findings import findings_listing
+from passviz.tui.listings.output import output_listing
+from passviz.tui.recorder import Run
+from passviz.tui.runs import Runs
+from passviz.tui.verbs import panes
+from passviz.tui.watch import Watch
+
+if TYPE_CHECKING:
+    from passviz.tui.debugger import Debugger
+
+_WATCH_SECONDS = 0.2
+_RUNNING = Listing([line(("Running. So far it has not parted from the run before.", "muted"))])
+
+
+def begin(ui: Debugger) -> None:
+    if ui.runs.may_run:
+        start(ui)
+    else:
+        _conclude(ui, ui.runs.shown)
+    if ui.watching:
+        ui.spawn(_watch(ui))
+
+
+def start(ui: Debugger, compare: bool = True) -> None:
+    ui.runs.start(ui.recorder.start)
+    ui.switches.refresh()
+    if ui.runs.baseline:
+        ui.drawer.put("compare", _RUNNING)
+        if compare and ui.drawer.tab not in ("compare", "findings", "output"):
+            panes.open_tab(ui, "compare")
+
+
+async def run_again(ui: Debugger) -> None:
+    if await allowed(ui):
+        board = ui.runs.switchboard
+        if board.recipe.switch_file:
+            entries = read_switch_file(board.recipe.switch_file).entries
+            board.recipe = replace(board.recipe, file_switches=entries)
+        start(ui)
+
+
+async def toggle_numerics(ui: Debugger) -> None:
+    runs = ui.runs
+    if runs.request.numerics and not runs.running:
+        runs.request = replace(runs.request, check=False, numerics=None)
+        ui.notice.say("Later runs will leave the values unchecked.")
+    elif await allowed(ui):
+        runs.request = replace(runs.request, check=True, numerics=Numerics())
+        start(ui, compare=False)
+        ui.drawer.put("findings", None)
+        panes.open_tab(ui, "findings", focus=True)
+        ui.notice.say("Running the graph after each step, in this run and the next. N ends that.")
+
+
+def stop(ui: Debugger) -> None:
+    if ui.runs.running:
+        ui.recorder.stop()
+        ui.notice.say("Stopping the lowering. The steps so far are kept.")
+    else:
+        ui.notice.say("Nothing is running. q quits.")
+
+
+async def allowed(ui: Debugger) -> bool:
+    """A trace's recipe names code to run and files to read, so the user must agree first."""
+    recipe = ui.runs.request.recipe
+    if ui.runs.may_run:
+        return True
+    if (recipe.model or recipe.sample) and not recipe.script:
+        folder = f"\nin {recipe.directory}" if recipe.directory else ""
+        preamble = (
+            "This needs the lowering to run again. The trace's recipe is\n\n"
+            f"passviz {shlex.join(arguments(recipe))}{folder}\n\n"
+            "A model or a pass can run any code. Agree only if you trust these files."
+        )
+        if not await ui.ask(Confirm("Run this recipe?", preamble, "run it")):
+            return False
+    if reason := await asyncio.to_thread(why_not_rerunnable, recipe):
+        raise InputError(reason)
+    ui.runs.may_run = True
+    return True
+
+
+def take(ui: Debugger, run: Run) -> None:
+    runs, was_shown = ui.runs, ui.runs.shown.number
+    if run.number != runs.latest.number:
+        return
+    try:
+        runs.take(run)
+    finally:
+        _follow(ui, run, was_shown)
+
+
+def why_no_steps(runs: Runs) -> str:
+    run = runs.latest
+    if runs.running:
+        return "Loading torch and the model. The steps appear as the lowering reaches them."
+    message = run.trace.outcome.message if run.trace and run.trace.outcome else ""
+    return run.problem or f"This trace has no steps.\n{message}"
+
+
+async def fill_switches(ui: Debugger, at: str | None = None) -> None:
+    ui.switches.show(await ui.compute(pass_rows, ui.navigator.trace), at)
+
+
+def _follow(ui: Debugger, run: Run, was_shown: int) -> None:
+    runs = ui.runs
+    if runs.shown.number != was_shown:
+        _forget_the_old_run(ui)
+    if ui.drawer.tab == "output":
+        ui.drawer.put("output", output_listing(run.log_path), keep_place=True)
+    if run.problem and runs.fatal_problem and not ui.watching:
+        ui.app.exit()
+    elif run.problem:
+        ui.drawer.put("compare", None)
+        ui.notice.say(run.problem, bad=True)
+    if run.done:
+        _conclude(ui, runs.shown)
+    elif runs.shown is run and ui.drawer.listing_of("compare") is _RUNNING:
+        ui.spawn(_compare(ui, run), "compare")
+
+
+def _forget_the_old_run(ui: Debugger) -> None:
+    """Step and node ids hold within one run only."""
+    for tab in ("findings", "blame", "search", "source"):
+        ui.drawer.put(tab, None)
+    ui.status.findings = ()
+    ui.breakpoints = [point for point in ui.breakpoints if point.node is None]
+
+
+def _conclude(ui: Debugger, run: Run) -> None:
+    if run.trace is None:
+        return
+    if run is ui.runs.latest:
+        ui.notice.say(*_ending(ui, run.trace))
+        ui.spawn(_compare(ui, run), "compare")
+    ui.spawn(_find_faults(ui, run.trace), "findings")
+    if ui.switches.display and ui.runs.navigator:
+        ui.spawn(fill_switches(ui), "switches")
+
+
+def _ending(ui: Debugger, trace: Trace) -> tuple[str, bool]:
+    """What the user should be told of a run's end, and whether it is bad news."""
+    if failed := failure(trace):
+        error = f": {error_text(failed.error)}" if failed.error else "."
+        here = ui.navigator.step.id == failed.id
+        where = step_label(trace.pass_of(failed) or failed)
+        return f"{where} failed{error}{'' if here else ' (! goes there)'}", True
+    if trace.outcome is None:
+        return "This trace is cut short: it ends before the lowering did.", True
+    if trace.outcome.status != "done":
+        return trace.outcome.message or f"The lowering {trace.outcome.status}.", True
+    if unknown := unknown_switches(trace):
+        names = (f"{key} ({', '.join(near)}?)" if near else key for key, near in unknown.items())
+        return f"These switches fit no pass: {', '.join(names)}", True
+    return "", False
+
+
+async def _compare(ui: Debugger, run: Run) -> None:
+    baseline = ui.runs.baseline
+    if baseline and baseline.trace and run.trace:
+        make = comparison_listing if run.done else parting_listing
+        listing = await ui.compute(make, baseline.trace, run.trace)
+        if listing and run.number == ui.runs.latest.number:
+            ui.drawer.put("compare", listing)
+
+
+async def _find_faults(ui: Debugger, trace: Trace) -> None:
+    ui.status.findings = await ui.compute(findings, trace)
+    ui.drawer.put("findings", findings_listing(trace, ui.status.findings))
+
+
+async def _watch(ui: Debugger) -> None:
+    if not await allowed(ui):
+        return
+    watch = Watch(ui.runs.request.recipe)
+    while True:
+        await asyncio.sleep(_WATCH_SECONDS)
+        if watch.saved():
+            ui.notice.say("")
+            ui.spawn(run_again(ui))

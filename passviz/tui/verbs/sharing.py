@@ -1,0 +1,111 @@
+"""Writing files and copying text."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+import shlex
+import shutil
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from passviz.analysis.passes import present_switches
+from passviz.errors import InputError
+from passviz.files import replacing
+from passviz.render.ink import counted
+from passviz.render.labels import node_line, printable
+from passviz.session.recipes import arguments
+from passviz.switches import read_switch_file, write_switch_file
+from passviz.tui.dialogs.confirm import Confirm
+from passviz.tui.dialogs.prompt import Prompt
+
+if TYPE_CHECKING:
+    from passviz.tui.debugger import Debugger
+
+
+async def save_trace(ui: Debugger) -> None:
+    stem = re.sub(r"\W+", "-", ui.navigator.trace.recipe.title.removesuffix(".pt2"))
+    suggestion = _unused(stem.strip("-")[:60] or "trace", ".passviz")
+    if path := await _ask_for_a_path(ui, "Save the trace as", suggestion):
+        run = ui.runs.shown
+        if run.path is None or not run.path.exists():
+            raise InputError("The file of the run on show is gone. Wait for the next run to end.")
+        await asyncio.to_thread(_copy, run.path, path)
+        ui.runs.saved_as[run.number] = path
+        ui.notice.say(f"Saved {'the trace' if run.done else 'the steps so far'} as {path}.")
+
+
+async def export_step(ui: Debugger) -> None:
+    # Graphviz and the report's templates would slow the first frame.
+    from passviz.render.export import FORMATS, export, file_stem
+
+    trace, step, graph = ui.navigator.trace, ui.navigator.step, ui.navigator.graph
+    suggestion = _unused(file_stem(trace, step, graph), ".svg")
+    hint = " ".join(f".{name}" for name in FORMATS)
+    if path := await _ask_for_a_path(ui, "Export this step as", suggestion, hint):
+        ui.notice.say(f"Drawing {path}…")
+        paired = ui.graph.form == "side by side"
+        files = await asyncio.to_thread(
+            export, trace, path, step, graph, ui.colours, side_by_side=paired
+        )
+        what = "" if files == [path] else f"{counted(len(files), 'picture')} to "
+        ui.notice.say(f"Exported {what}{path}.")
+
+
+async def write_switches(ui: Debugger) -> None:
+    recipe = ui.runs.switchboard.recipe
+    entries = present_switches(replace(ui.navigator.trace, recipe=recipe))
+    # A trace that was only opened may name any file, which is then left unread.
+    own_file = recipe.switch_file if ui.runs.may_run else None
+    suggestion = own_file or _unused("fusion_switch", ".cfg")
+    if path := await _ask_for_a_path(ui, "Write the switches to", suggestion):
+        based_on = read_switch_file(own_file) if own_file and os.path.isfile(own_file) else None
+        write_switch_file(path, entries, based_on)
+        ui.notice.say(f"Wrote {path}. Use it with --fusion-switch-file.")
+
+
+def copy_node(ui: Debugger) -> None:
+    def name_of(node_id: int) -> str:
+        return node.name if (node := ui.graph.diagram.node(node_id)) else f"#{node_id}"
+
+    _to_clipboard(ui, node_line(ui.node, name_of))
+
+
+def copy_command(ui: Debugger) -> None:
+    navigator, saved = ui.navigator, ui.runs.saved_as.get(ui.runs.shown.number)
+    words = [str(saved.absolute())] if saved else arguments(navigator.trace.recipe)
+    words += ["--step", navigator.step.key]
+    if navigator.graph != navigator.step.graph:
+        words += ["--graph", str(navigator.graph)]
+    _to_clipboard(ui, shlex.join(["passviz", *words]))
+
+
+async def _ask_for_a_path(
+    ui: Debugger, question: str, suggestion: str, hint: str = ""
+) -> Path | None:
+    text = await ui.ask(Prompt(question, suggestion, hint))
+    if not text:
+        return None
+    # A file dragged into a terminal arrives in quotes.
+    path = Path(os.path.expanduser(text.strip("'\"")))
+    if os.path.isfile(path) and not await ui.ask(Confirm("Replace?", f"{path} exists.", "replace")):
+        return None
+    return path
+
+
+def _unused(stem: str, suffix: str) -> str:
+    names = (f"{stem}-{number}{suffix}" if number > 1 else stem + suffix for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def _copy(source: Path, target: Path) -> None:
+    with replacing(target) as scratch:
+        shutil.copyfile(source, scratch)
+
+
+def _to_clipboard(ui: Debugger, text: str) -> None:
+    ui.app.copy_to_clipboard(printable(text))
+    ui.notice.say(f"Copied: {text}")

@@ -2,4 +2,10 @@
 
 GRAPHS_CHECKED = 'Each step was checked: its graph, meta["val"] and conditions.'
 NUMERICS_CHECKED = "The graphs were run after each changing step."
+RUNTIME_AGREES = "On ExecuTorch's runtime, the finished program agrees with eager."
 NOT_CHECKED = "Not checked: "  # begins a note on what a live check had to leave out
+
+
+def is_coverage(note: str) -> bool:
+    checked = (GRAPHS_CHECKED, NUMERICS_CHECKED, RUNTIME_AGREES)
+    return note in checked or note.startswith(NOT_CHECKED)

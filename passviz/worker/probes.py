@@ -8,6 +8,7 @@ from typing import Protocol
 from torch.export import ExportedProgram
 
 from passviz.capture.observer import Observer
+from passviz.probe.checks import LiveChecks
 from passviz.trace.request import Request
 from passviz.trace.writer import TraceWriter
 
@@ -24,7 +25,9 @@ class Probe(Protocol):
 Builder = Callable[[Request, ExportedProgram, TraceWriter], Probe]
 
 # One line a probe: whether the request wants it, and what builds it.
-PROBES: list[tuple[Callable[[Request], object], Builder]] = []
+PROBES: list[tuple[Callable[[Request], object], Builder]] = [
+    (lambda request: request.check or request.numerics, LiveChecks),
+]
 
 
 def probes_for(request: Request, program: ExportedProgram, writer: TraceWriter) -> list[Probe]:

@@ -1,31 +1,173 @@
-"""A failed lowering: the node in hand, its history, and the step that brought the fault."""
+"""A failed lowering: the node in hand, its history, and the pass that brought the fault.
+
+That is often not the pass that raised. Where the trace leaves it open, no pass is named, and
+`Crash.suspects` says whose switches would settle it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from passviz.analysis.checks.suspects import node_at, outermost_pass, touches
-from passviz.trace import Finding, Step, Trace
+from passviz.analysis.checks.recorded import recorded_findings
+from passviz.analysis.checks.suspects import (
+    changing_passes,
+    is_material,
+    is_users,
+    marks,
+    node_at,
+    outermost_pass,
+)
+from passviz.analysis.lineage import Event
+from passviz.analysis.select import failure
+from passviz.trace import Finding, Node, Step, Trace
+from passviz.trace.coverage import GRAPHS_CHECKED
+
+_INPUTS_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Crash:
+    failed: Step
+    raiser: Step | None  # the outermost pass around it
+    node: Node | None
+    story: tuple[str, ...]  # what happened, then the history of the node and its inputs
+    suspects: tuple[Step, ...] = ()  # earlier passes, the latest first
+    cause: Step | None = None
+    reason: str = ""
+
+    def finding(self, trace: Trace) -> Finding:
+        guilty = outermost_pass(trace, self.cause) if self.cause else None
+        message = "\n".join(filter(None, (self.story[0], self.reason, *self.story[1:])))
+        node = self.node.id if self.node else None
+        step = self.cause or self.failed
+        return Finding("crash", "error", message, step.id, guilty.name if guilty else None, node)
 
 
 def crashes(trace: Trace) -> Iterator[Finding]:
-    if trace.outcome is None or trace.outcome.status != "failed":
-        return
-    failed = [step for step in trace.steps if step.error]
-    if not failed:
-        yield Finding("crash", "error", f"The lowering failed: {trace.outcome.message}")
-        return
-    yield _explain(trace, failed[-1])
+    if settled := [finding for finding in trace.findings if finding.kind == "crash"]:
+        yield settled[-1]
+    elif crash := diagnose(trace):
+        yield crash.finding(trace)
+    elif trace.outcome and trace.outcome.status == "failed":
+        # No step failed: the worker died, or the error came from outside the flow.
+        running = next((s for s in trace.steps if s.kind == "pass" and not s.finished), None)
+        place = (running.id, running.name) if running else ()
+        yield Finding("crash", "error", f"The lowering failed: {trace.outcome.message}", *place)
 
 
-def _explain(trace: Trace, step: Step) -> Finding:
-    error = step.error
+def diagnose(trace: Trace) -> Crash | None:
+    failed = failure(trace) if trace.outcome and trace.outcome.status == "failed" else None
+    if failed is None or failed.error is None:
+        return None
+    raiser = outermost_pass(trace, failed)
+    hand = failed.error.node or failed.hand
+    node = node_at(trace, hand, failed) if hand else None
+    start = (raiser or failed).span[0]
+    story = (_headline(failed, raiser, node), *(_history(trace, node, failed) if node else ()))
+
+    def verdict(cause: Step | None, reason: str, suspects: tuple[Step, ...] = ()) -> Crash:
+        return Crash(failed, raiser, node, story, suspects, cause, reason)
+
+    if found := _recorded_cause(trace, failed, raiser, node):
+        cause = trace.step(found.step or failed.id)
+        guilty = outermost_pass(trace, cause)
+        if guilty is raiser:
+            return verdict(failed, "")
+        who = guilty.name if guilty else "A step between passes"
+        return verdict(cause, f"{who} brought the fault. {found.message.splitlines()[0]}")
+
+    own = [e for e in marks(trace, node.id, start) if is_material(e)] if node else []
+    near = [e for i in (node.inputs if node else ()) for e in marks(trace, i, start)]
+    on_node = _passes(trace, own)
+    around = _passes(trace, [*own, *filter(is_material, near)])
+    earlier = [step for step in reversed(changing_passes(trace)) if step.span[1] <= start]
+    users = [step for step in earlier if is_users(trace, step)]
+    checked = GRAPHS_CHECKED in trace.notes
+
+    if raiser is None:
+        made = [event for event in own if event.event == "made" or "target" in event.edit.fields]
+        if len(on_node) == 1 and _passes(trace, made) == on_node and users in ([], on_node):
+            return verdict(made[-1].step, f"{on_node[0].name} made the node that is refused.")
+        suspects = [*users, *around, *earlier[:1]]
+    elif is_users(trace, raiser):
+        suspects = [] if checked else users
+    else:
+        suspects = [*users, *(on_node if checked else around)]
+    suspects = list({step.name: step for step in reversed(suspects)}.values())[::-1]
+    if raiser and not suspects:
+        passed = "The graph that it was given had passed every check." if checked else ""
+        return verdict(failed, passed)
+    hint = "" if checked else " `passviz check` on the model can tell more."
+    return verdict(None, f"No pass can be shown to have brought it.{hint}", tuple(suspects))
+
+
+def _recorded_cause(
+    trace: Trace, failed: Step, raiser: Step | None, node: Node | None
+) -> Finding | None:
+    """A fault that a live check saw, that still stood, and that lies where the crash happened."""
+    near = {node.id, *node.inputs} if node else set()
+    fitting = []
+    for finding in recorded_findings(trace):
+        if finding.step is None or finding.kind not in _CRASHING:
+            continue
+        step = trace.step(finding.step)
+        if finding.kind == "postcondition":
+            fits = _raised_in_a_condition(failed) and finding is _last_condition(trace)
+        elif finding.severity != "error":
+            # An op that raises in eager is a fault after all, if the lowering trips on it too.
+            fits = finding.severity == "note" and finding.kind == "invalid-graph"
+            fits = fits and node is not None and finding.node == node.id
+        elif finding.node in near:
+            fits = True
+        else:
+            invalid = finding.kind == "invalid-graph" and step.graph == (raiser or failed).graph
+            fits = invalid and (node is None or raiser is None)
+        if fits:
+            fitting.append(finding)
+    return min(fitting, key=lambda finding: finding.step or 0, default=None)
+
+
+_CRASHING = ("invalid-graph", "stale-meta", "postcondition")
+
+
+def _raised_in_a_condition(failed: Step) -> bool:
+    lines = failed.error.traceback.splitlines() if failed.error else []
+    return any(line.endswith((", in requires", ", in ensures")) for line in lines)
+
+
+def _last_condition(trace: Trace) -> Finding | None:
+    return next((f for f in reversed(trace.findings) if f.kind == "postcondition"), None)
+
+
+def _passes(trace: Trace, events: list[Event]) -> list[Step]:
+    """The latest first."""
+    found = {step.id: step for event in events if (step := outermost_pass(trace, event.step))}
+    return [found[key] for key in sorted(found, reverse=True)]
+
+
+def _headline(failed: Step, raiser: Step | None, node: Node | None) -> str:
+    error = failed.error
     assert error is not None
-    running = outermost_pass(trace, step)
-    node = node_at(trace, error.node, step) if error.node else None
-    headline = f"{(running or step).name} raised {error.type}"
-    headline += f" on {node.name}" if node else ""
-    lines = [f"{headline}: {error.message}" if error.message else headline]
-    if node and (mark := next(touches(trace, node.id, (running or step).span[0]), None)):
-        lines.append(f"{node.name} was {'made' if mark.made else 'changed'} by {mark.step.key}")
-    return Finding("crash", "error", "\n".join(lines), step.id, None, error.node)
+    who = raiser.name if raiser else f"Outside any pass, {failed.name}"
+    where = (f" at {error.at}" if error.at else "") + (f", on {node.name}" if node else "")
+    message = error.message.strip().partition("\n")[0]
+    return f"{who} raised {error.type}{where}" + (f": {message}" if message else "")
+
+
+def _history(trace: Trace, node: Node, failed: Step) -> Iterator[str]:
+    sources = (node_at(trace, i, failed) for i in list(dict.fromkeys(node.inputs))[:_INPUTS_SHOWN])
+    for each in (node, *filter(None, sources)):
+        past = [event for event in marks(trace, each.id, failed.span[0]) if is_material(event)]
+        told = [event for event in past if event.event == "made" or event is past[-1]]
+        parts = [f"{_VERBS[event.event]} by {_place(trace, event)}" for event in told]
+        role = "In hand" if each is node else "Its input"
+        yield f"{role}: {each.name}, {', '.join(parts) or 'as exported'}."
+
+
+_VERBS = {"made": "made", "changed": "last changed"}
+
+
+def _place(trace: Trace, event: Event) -> str:
+    at = f", {event.at}" if event.at else ""
+    return f"{(trace.pass_of(event.step) or event.step).name} (step {event.step.id}{at})"

@@ -1,34 +1,16 @@
-"""Which steps left their mark on a node."""
+"""Which passes could have brought a fault, as far as a trace tells."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import re
 
+from passviz.analysis.lineage import Event, events
 from passviz.trace import Node, Step, Trace
-from passviz.trace.change import Edit
+from passviz.trace.step import split_location
 
-
-class Touch(NamedTuple):
-    step: Step  # a leaf: a rewrite where there is one
-    edit: Edit
-
-    @property
-    def made(self) -> bool:
-        return self.edit.before is None
-
-
-def touches(trace: Trace, node: int, end: int, start: int = 0) -> Iterator[Touch]:
-    """The leaf steps within a range of deltas that made or changed the node, the latest first."""
-    for step in reversed(trace.steps):
-        if not start <= step.span[0] < step.span[1] <= end or trace.children(step):
-            continue
-        if step.reverts or any(outer.discarded for outer in (step, *trace.ancestors(step))):
-            continue
-        for graph in trace.touched_graphs(step):
-            edit = trace.edits(step, graph).get(node)
-            if edit and edit.after and edit.is_real:
-                yield Touch(step, edit)
+_SHIPPED = re.compile(r"[/\\](executorch[/\\](exir|backends|extension)|torch|torchao)[/\\]")
+# Every node changes dialect, and a retrace refreshes shapes: neither makes a pass a suspect.
+_MATERIAL = {"op", "target", "inputs", "args", "kwargs", "value"}
 
 
 def outermost_pass(trace: Trace, step: Step) -> Step | None:
@@ -36,10 +18,41 @@ def outermost_pass(trace: Trace, step: Step) -> Step | None:
     return passes[-1] if passes else None
 
 
+def changing_passes(trace: Trace) -> list[Step]:
+    """The outermost ones whose work was kept, in order."""
+    return [
+        step
+        for step in trace.steps
+        if step.kind == "pass" and step.status == "changed" and not step.discarded
+        if outermost_pass(trace, step) is step
+    ]
+
+
+def is_users(trace: Trace, step: Step) -> bool:
+    """Whether the pass is defined outside torch and ExecuTorch."""
+    source = trace.sources.get(split_location(step.at or "")[0])
+    return source is not None and not _SHIPPED.search(source.path)
+
+
+def marks(trace: Trace, node: int, end: int) -> list[Event]:
+    """How the node was made and changed before a position in the trace, oldest first."""
+    return [
+        event
+        for event in events(trace, node)
+        if event.position < end and event.event in ("made", "changed")
+        if not event.step.reverts
+        if not any(step.discarded for step in (event.step, *trace.ancestors(event.step)))
+    ]
+
+
+def is_material(event: Event) -> bool:
+    return event.event == "made" or bool(_MATERIAL.intersection(event.edit.fields))
+
+
 def node_at(trace: Trace, node: int, step: Step) -> Node | None:
-    """The node as the step left it, else as it found it, in whichever graph holds it."""
+    """The node as the step found it, else as it left it, in whichever graph holds it."""
     for graph in dict.fromkeys((step.graph, *reversed(list(trace.graphs)))):
-        for side in (trace.after, trace.before):
+        for side in (trace.before, trace.after):
             if found := side(step, graph).nodes.get(node):
                 return found
     return None

@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
-from passviz.analysis.checks.suspects import outermost_pass
-from passviz.trace import Finding, Trace
+from passviz.analysis.checks.suspects import changing_passes
+from passviz.trace import Finding, Graph, Node, Step, Trace
 
 
 def undone_work(trace: Trace) -> Iterator[Finding]:
-    makers: dict[int, int] = {}
-    erased: Counter[tuple[int, int]] = Counter()
-    for step in trace.steps:
-        if step.status != "changed" or outermost_pass(trace, step) is not step or step.discarded:
-            continue
-        edits = trace.edits(step)
-        adds = any(edit.before is None for edit in edits.values())
-        for node, edit in edits.items():
-            if edit.before is None:
-                makers[node] = step.id
-            elif edit.after is None and node in makers and not adds:
-                erased[makers[node], step.id] += 1
-    for (maker, eraser), count in erased.items():
-        first, second = trace.step(maker), trace.step(eraser)
-        message = f"{second.name} removed {count} of the nodes that {first.name} added."
-        yield Finding("undone", "note", message, first.id, first.name)
+    left_by: dict[tuple[int, Hashable], Step] = {}  # the pass that took a node out of a state
+    undone: dict[tuple[int, int], list[int]] = {}
+    for step in changing_passes(trace):
+        for graph in trace.touched_graphs(step):
+            before, after = trace.before(step, graph), trace.after(step, graph)
+            for node_id, edit in trace.edits(step, graph).items():
+                if not (edit.before and edit.after):
+                    continue
+                was, now = _state(edit.before, before), _state(edit.after, after)
+                if was == now:
+                    continue
+                if doer := left_by.pop((node_id, now), None):
+                    undone.setdefault((doer.id, step.id), []).append(node_id)
+                else:
+                    left_by[node_id, was] = step
+    for (doer_id, undoer_id), nodes in undone.items():
+        first, second = trace.step(doer_id), trace.step(undoer_id)
+        places = f" in {len(nodes)} places" if len(nodes) > 1 else ""
+        message = f"{second.name} (step {second.id}) undoes what {first.name} did{places}."
+        yield Finding("undone", "note", message, first.id, first.name, nodes[0])
+
+
+def _state(node: Node, graph: Graph) -> Hashable:
+    """Inputs count by what they compute, as a pass that restores one makes a new node."""
+    sources = (graph.nodes.get(i) for i in node.inputs)
+    return _call(node), tuple((_call(s), s.inputs) if s else None for s in sources)
+
+
+def _call(node: Node) -> Hashable:
+    return node.call if node.op.startswith("call") or node.op == "output" else node.id

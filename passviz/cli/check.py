@@ -1,0 +1,127 @@
+"""`passviz check`: what is wrong with a lowering, and which pass brought it."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+
+from passviz.analysis.findings import findings, unchecked
+from passviz.analysis.timing import timing
+from passviz.cli.options import (
+    FILE,
+    RecordingOptions,
+    json_option,
+    recording_options,
+    source_argument,
+)
+from passviz.cli.output import check_writable, print_json, print_lines, tell
+from passviz.cli.progress import progress_line
+from passviz.cli.source import exit_if_failed, obtain, resolve
+from passviz.errors import InputError
+from passviz.render.findings import check_document, findings_lines, timing_lines, verdict_lines
+from passviz.session.cures import add_findings, settle
+from passviz.session.runner import Runner
+from passviz.trace import Trace
+from passviz.trace.coverage import NUMERICS_CHECKED
+from passviz.trace.request import Numerics, Request
+
+_FOUND_AN_ERROR = 1
+_EXAMPLES = """\b
+Examples:
+  passviz check model.pt2
+  passviz check model.pt2 --numerics --pass my.py:MyPass
+  passviz check model.pt2 --inputs batch.pt --rtol 1e-2 -o checked.passviz
+"""
+
+
+@click.command("check", epilog=_EXAMPLES)
+@source_argument
+@click.option(
+    "--numerics",
+    is_flag=True,
+    help="Also run the graph after each step, and the finished program, and compare values.",
+)
+@click.option(
+    "--inputs",
+    type=FILE,
+    metavar="FILE",
+    help="Tensors saved with torch.save, to run on instead of the model's example inputs.",
+)
+@click.option("--atol", type=float, help="The absolute error to allow. The default is by dtype.")
+@click.option("--rtol", type=float, help="The relative error to allow. The default is by dtype.")
+@click.option(
+    "-o", "--output", type=FILE, metavar="TRACE", help="Keep the trace, with its findings."
+)
+@json_option
+@recording_options
+def command(
+    source: Path,
+    numerics: bool,
+    inputs: Path | None,
+    atol: float | None,
+    rtol: float | None,
+    output: Path | None,
+    as_json: bool,
+    options: RecordingOptions,
+) -> None:
+    """Name the pass that brings a crash, an invalid graph, a stale shape or wrong numbers.
+
+    Exits with 1 if it finds an error. --inputs, --atol and --rtol imply --numerics.
+    """
+    given = _numerics(inputs, atol, rtol)
+    wanted = given if numerics or given != Numerics() else None
+    subject = resolve(source, options)
+    if isinstance(subject, Trace):
+        _check_can_answer(subject, source, wanted, output)
+        trace = obtain(subject, options)
+    else:
+        if output:
+            check_writable(output, inputs)
+        trace = _checked(replace(subject, check=True, numerics=wanted), options, output)
+    found = findings(trace)
+    if as_json:
+        print_json(check_document(found, unchecked(trace), timing(trace)))
+    else:
+        time = timing_lines(timing(trace))
+        print_lines([*findings_lines(trace, found), *time, *verdict_lines(trace, found)])
+    if any(finding.severity == "error" for finding in found):
+        raise click.exceptions.Exit(_FOUND_AN_ERROR)
+    exit_if_failed(subject, trace)
+
+
+def _numerics(inputs: Path | None, atol: float | None, rtol: float | None) -> Numerics:
+    for flag, bound in (("--atol", atol), ("--rtol", rtol)):
+        if bound is not None and not 0 <= bound < math.inf:
+            raise InputError(f"{flag} {bound:g} is no tolerance. Give a number, 0 or more.")
+    if inputs and not inputs.is_file():
+        raise InputError(f"There is no file {inputs}. Save the inputs with torch.save first.")
+    return Numerics(str(inputs.absolute()) if inputs else None, atol, rtol)
+
+
+def _check_can_answer(
+    trace: Trace, source: Path, wanted: Numerics | None, output: Path | None
+) -> None:
+    if output:
+        raise InputError(f"{source} is already a trace. Drop -o, or name the model.")
+    if wanted and (wanted != Numerics() or NUMERICS_CHECKED not in trace.notes):
+        model = trace.recipe.model or "MODEL.pt2"
+        raise InputError(
+            f"{source} is a trace, which holds no weights, so its graphs cannot be run. "
+            f"Name the model instead: passviz check {model} --numerics"
+        )
+
+
+def _checked(request: Request, options: RecordingOptions, output: Path | None) -> Trace:
+    trace = obtain(request, options, output)
+    with Runner() as runner:
+
+        def rerun(again: Request) -> Trace:
+            off = again.recipe.option_switches.items() - request.recipe.option_switches.items()
+            tell(f"Lowering again with {', '.join(name for name, _ in off)} off")
+            with runner.start(again) as recording, progress_line(again.recipe) as progress:
+                return recording.wait(progress)
+
+        return add_findings(trace, list(settle(trace, request, rerun)), output)

@@ -1,0 +1,108 @@
+"""Settles what one recording leaves open, by lowering again with a suspect switched off."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace as copy_with
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from passviz.analysis.checks.crash import Crash, diagnose
+from passviz.analysis.checks.recorded import recorded_findings
+from passviz.analysis.checks.suspects import changing_passes, is_users
+from passviz.errors import InputError
+from passviz.files import replacing
+from passviz.trace import Finding, Step, Trace
+from passviz.trace.coverage import RUNTIME_AGREES
+from passviz.trace.records import NewFinding
+from passviz.trace.request import Request
+
+MAX_RERUNS = 24
+
+Rerun = Callable[[Request], Trace]
+
+
+def settle(trace: Trace, request: Request, rerun: Rerun) -> Iterator[Finding]:
+    """Findings that replace the trace's own on its crash, or on its wrong program."""
+    crash = diagnose(trace)
+    if crash and crash.suspects:
+        yield _settle_crash(trace, crash, replace(request, check=False, numerics=None), rerun)
+    for finding in recorded_findings(trace):
+        if (finding.kind, finding.severity) == ("runtime", "error") and request.numerics:
+            quick = replace(request, numerics=replace(request.numerics, narrow=False))
+            yield _settle_runtime(trace, finding, quick, rerun)
+
+
+def add_findings(trace: Trace, more: Sequence[Finding], saved: Path | None = None) -> Trace:
+    """Also writes them into the trace's file, if it was `saved`, ahead of its last line."""
+    if more and saved and saved.is_file():
+        *lines, end = saved.read_bytes().splitlines(keepends=True)
+        lines += [msgspec.json.encode(NewFinding(finding)) + b"\n" for finding in more]
+        with replacing(saved) as scratch:
+            scratch.write_bytes(b"".join([*lines, end]))
+    return copy_with(trace, findings=(*trace.findings, *more))
+
+
+def _settle_crash(trace: Trace, crash: Crash, request: Request, rerun: Rerun) -> Finding:
+    def cures(step: Step) -> bool:
+        without = _without(step, request, rerun)
+        return bool(without and without.outcome and without.outcome.status == "done")
+
+    tried = [step for step in crash.suspects if step.switchable][:MAX_RERUNS]
+    curing = _curing(trace, tried, cures)
+    # With a shipped pass on either side, a switch may only be hiding the node from the other.
+    if not any(is_users(trace, step) for step in curing) and crash.raiser and cures(crash.raiser):
+        curing = [crash.raiser]
+    if len(curing) == 1:
+        cause = crash.failed if curing[0] is crash.raiser else curing[0]
+        reason = f"The lowering finishes with --switch {curing[0].name}:off."
+        return copy_with(crash, cause=cause, reason=reason).finding(trace)
+    return copy_with(crash, reason=_no_culprit(tried, curing)).finding(trace)
+
+
+def _settle_runtime(trace: Trace, finding: Finding, request: Request, rerun: Rerun) -> Finding:
+    def cures(step: Step) -> bool:
+        without = _without(step, request, rerun)
+        return without is not None and RUNTIME_AGREES in without.notes
+
+    passes = [step for step in changing_passes(trace) if step.switchable]
+    if finding.step:  # a delegate is wrong by itself; other switches could only keep ops out of it
+        inside = {step.id for step in trace.descendants(trace.step(finding.step))}
+        passes = [step for step in passes if step.id in inside]
+    tried = list({step.name: step for step in reversed(passes)}.values())[::-1]
+    tried = sorted(tried, key=lambda step: not is_users(trace, step))[:MAX_RERUNS]
+    curing = _curing(trace, tried, cures)
+    if len(curing) != 1:
+        return replace(finding, message=f"{finding.message}\n{_no_culprit(tried, curing)}")
+    (step,) = curing
+    cure = f"No graph shows the fault in eager, but --switch {step.name}:off cures it."
+    return replace(finding, message=f"{finding.message}\n{cure}", step=step.id, culprit=step.name)
+
+
+def _curing(trace: Trace, steps: Sequence[Step], cures: Callable[[Step], bool]) -> list[Step]:
+    """If the flow is sound without one of the user's passes, the shipped ones need no trial."""
+    users = [step for step in steps if is_users(trace, step)]
+    shipped = (step for step in steps if not is_users(trace, step))
+    return list(filter(cures, users)) or list(filter(cures, shipped))
+
+
+def _without(step: Step, request: Request, rerun: Rerun) -> Trace | None:
+    switches = {**request.recipe.option_switches, step.name: False}
+    recipe = replace(request.recipe, option_switches=switches)
+    try:
+        trace = rerun(replace(request, recipe=recipe, program=None))
+    except InputError:  # such as a --pass whose anchor no longer runs
+        return None
+    if trace.outcome and trace.outcome.status == "stopped" and request.timeout is None:
+        raise KeyboardInterrupt  # the user's, which the recording took as meant for itself
+    return trace
+
+
+def _no_culprit(tried: Sequence[Step], curing: Sequence[Step]) -> str:
+    if curing:
+        names = ", ".join(step.name for step in curing)
+        return f"It cannot be told which pass brought it: switching off any of {names} cures it."
+    trials = f" Switching off {', '.join(step.name for step in tried)}, one at a time, is no cure."
+    return "No pass can be shown to have brought it." + trials * bool(tried)

@@ -102,7 +102,9 @@ class Debugger(Screen[None], inherit_bindings=False):
         yield self.footer
 
     def on_mount(self) -> None:
-        if self.app.size.width >= _WIDE and self.app.size.height >= _TALL:
+        wide = self.app.size.width >= _WIDE
+        self.add_class("-wide" if wide else "-narrow")  # the breakpoints come a frame too late
+        if wide and self.app.size.height >= _TALL:
             self.drawer.open("source")
         self.run_worker(self.recorder.work, thread=True)
         running.begin(self)
@@ -127,7 +129,7 @@ class Debugger(Screen[None], inherit_bindings=False):
                 await work
             self.redraw()
 
-        self.run_worker(reported, group=group or "verbs", exclusive=group is not None)
+        self.run_worker(reported(), group=group or "verbs", exclusive=group is not None)
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -194,6 +196,11 @@ class Debugger(Screen[None], inherit_bindings=False):
     def on_list_pane_chosen(self, message: ListPane.Chosen) -> None:
         if self.runs.navigator and message.place.step <= len(self.navigator.trace.steps):
             self.go_to(message.place)
+            self.redraw()
+
+    def on_switch_panel_pointed(self, message: SwitchPanel.Pointed) -> None:
+        if self.runs.navigator and (step := self.navigator.levels.ids_by_key.get(message.key)):
+            self.go_to(Place(step))
             self.redraw()
 
     def on_step_tree_moved(self) -> None:

@@ -71,4 +71,6 @@ class Footer(Bar):
 
 
 def _hint(name: str, word: str) -> Text:
-    return ink.line(" ", tinted(ACTIONS[name].key_labels[0], "key"), f" {word} ")
+    return ink.line(
+        " ", tinted(ACTIONS[name].key_labels[0].replace("ctrl+", "^"), "key"), f" {word} "
+    )

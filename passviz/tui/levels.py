@@ -70,6 +70,10 @@ class Levels:
         return parent if isinstance(parent, Folded) else step
 
     @cached_property
+    def ids_by_key(self) -> dict[str, int]:
+        return {step.key: step.id for step in self.trace.steps}
+
+    @cached_property
     def open_at_first(self) -> frozenset[Handle]:
         """Stages and partitions that did something, unless there are many side by side."""
         opened: set[Handle] = set()

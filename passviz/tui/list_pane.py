@@ -16,6 +16,7 @@ from passviz.tui.colours import console_for
 from passviz.tui.place import Place
 
 _CONTEXT_ROWS = 2  # kept in sight beyond the cursor
+_SHORT_REMARK = 16  # columns
 
 
 class ListPane(ScrollView, can_focus=True, inherit_bindings=False):
@@ -94,9 +95,10 @@ class ListPane(ScrollView, can_focus=True, inherit_bindings=False):
 
 
 def spread(label: Text, remarks: Text, room: int) -> Text:
-    """The label on the left, and on the right the remarks that fit. The first always stays."""
+    """The label on the left, and on the right the remarks that fit. A short first one stays."""
     first, *others = remarks.split("  ")
-    first.truncate(max(room // 2, room - label.cell_len - 1), overflow="ellipsis")
+    if first.cell_len > _SHORT_REMARK:
+        first.truncate(max(room - label.cell_len - 1, _SHORT_REMARK // 2), overflow="ellipsis")
     for remark in others:
         if label.cell_len + first.cell_len + remark.cell_len + 3 <= room:
             first = Text("  ").join([first, remark])

@@ -110,7 +110,8 @@ class Navigator:
 
     def switch_to(self, trace: Trace) -> None:
         """Another run of the same model, in which steps are found again by their keys."""
-        old, ids = self.trace, {step.key: step.id for step in trace.steps}
+        old, self.levels = self.trace, Levels(trace)
+        ids = self.levels.ids_by_key
         outwards = (self.step, *old.ancestors(self.step))
         same = next((trace.step(ids[step.key]) for step in outwards if step.key in ids), None)
         failed = failure(trace) if self.step.key not in ids else None
@@ -123,7 +124,6 @@ class Navigator:
         self._graph = graph.id if graph and trace.graphs.get(graph.id) == graph else None
         self._passed_through.clear()
         self._trail.clear()
-        self.levels = Levels(trace)
         self._land(failed or same or first_stop(trace) or trace.steps[0], stay=True)
 
     def _leap(self, target: Item, graph: int | None = None, remember: bool = True) -> None:

@@ -71,7 +71,9 @@ class StatusBar(Bar):
         return ink.line(ends[run.trace.outcome.status])
 
     def _finding_counts(self) -> Text:
-        counts = Counter(finding.severity for finding in self.findings)
+        counts = Counter(
+            finding.severity for finding in self.findings if finding.severity != "note"
+        )
         parts = [
             ink.line((ink.counted(number, severity), SEVERITIES[severity][1]))
             for severity, number in counts.items()
@@ -81,7 +83,7 @@ class StatusBar(Bar):
 
 def _progress(trace: Trace | None) -> str:
     if trace is None or not trace.steps:
-        return "loading torch and the model"
+        return "starting"
     last = trace.steps[-1]
     return f"step {last.id:,}: {step_label(trace.pass_of(last) or last)}"
 

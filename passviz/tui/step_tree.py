@@ -90,5 +90,10 @@ class StepTree(ListPane):
         if not step.finished:
             return ink.line(("…", "muted"))
         if step not in self._summaries:
-            self._summaries[step] = ink.line(*summary_parts(trace, step))
+            parts = summary_parts(trace, step)
+            if step.skip_reason and step.rule != "default":
+                parts = [(f"off ({step.rule})", "skipped")]
+            # A narrow tree has no room for the words of a warning.
+            warned = step.notes or any(role == "warning" for _, role in parts)
+            self._summaries[step] = ink.line(("⚠ " if warned else "", "warning"), *parts)
         return self._summaries[step]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from rich.text import Text
 from textual import events
@@ -13,7 +14,6 @@ from passviz.render import ink
 from passviz.render.steps import counts_parts
 from passviz.render.theme import Theme
 from passviz.tui.list_pane import ListPane, spread
-from passviz.tui.place import Place
 from passviz.tui.switchboard import Switchboard
 
 _BOX_COLUMNS = 4
@@ -23,6 +23,10 @@ _EFFECT_COLUMNS = 14
 class SwitchPanel(ListPane):
     class Toggled(Message):
         pass
+
+    @dataclass
+    class Pointed(Message):
+        key: str  # of a run of the pass: the panel's rows may be those of an earlier lowering
 
     def __init__(self, theme: Theme, switchboard: Switchboard, id: str | None = None) -> None:
         super().__init__(theme, id)
@@ -37,7 +41,7 @@ class SwitchPanel(ListPane):
 
     def show(self, rows: Sequence[PassRow], at: str | None = None) -> None:
         """The cursor goes to the pass named `at`, or stays on its pass."""
-        at = at or (self.current and self.current.name)
+        at = at or (self.current.name if self.current else None)
         words = self.filter.casefold().split()
         self._all = rows
         self._rows = [row for row in rows if all(word in self._words(row) for word in words)]
@@ -60,7 +64,7 @@ class SwitchPanel(ListPane):
     def choose(self) -> None:
         if row := self.current:
             run = next((run for run in row.runs if run.status != "unchanged"), row.runs[0])
-            self.post_message(self.Chosen(Place(run.id)))
+            self.post_message(self.Pointed(run.key))
 
     def row_text(self, index: int) -> Text:
         row = self._rows[index]

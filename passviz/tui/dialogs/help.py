@@ -21,6 +21,7 @@ _COLUMN_WIDTH = 72
 _KEY_WIDTH = 13
 _TREE_LEGEND = (
     *((glyph, status) for status, glyph in STATUS_GLYPHS.items()),
+    ("⚠", "the step has a warning or a note"),
     ("┄", "a run of steps that changed nothing"),
     ("›", "in a text pane, a line that leads to a step or a node"),
 )

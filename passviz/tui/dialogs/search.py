@@ -74,7 +74,7 @@ class Search(Dialog[Listing]):
 
     def _restart(self) -> None:
         self._box.border_title = f"Find in {self._scopes[0][0]} · tab: {self._scopes[-1][0]}"
-        self.run_worker(self._search_after_a_pause, exclusive=True)
+        self.run_worker(self._search_after_a_pause(), exclusive=True)
 
     async def _search_after_a_pause(self) -> None:
         await asyncio.sleep(_PAUSE_SECONDS)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from passviz.analysis.diff import Diff, Mark, diff, matches, rewrites
+from passviz.analysis.diff import Diff, Mark, diff, matches
 from passviz.render import ink
 from passviz.render.details import step_details
 from passviz.render.labels import GLYPHS, namer, value_text
@@ -32,8 +32,7 @@ def step_facts(trace: Trace, here: Place) -> Listing:
     step = trace.step(here.step)
     name_of = namer(trace.before(step, here.graph), trace.after(step, here.graph))
     lines = [
-        line(*(summary_parts(trace, step) or [("no change", "muted")])),
-        *_claim(step),
+        *_summary(trace, step),
         *_tally(trace, step),
         *_in_hand(step, here, name_of),
         *(Line(text) for text in step_details(trace, step)[: 2 * MOST_LISTED]),
@@ -49,16 +48,19 @@ def step_facts(trace: Trace, here: Place) -> Listing:
     return Listing(lines, caption=step_label(step))
 
 
-def _claim(step: Step) -> Iterator[Line]:
-    """A claim that is wrong is among the step's details."""
+def _summary(trace: Trace, step: Step) -> Iterator[Line]:
+    """An error, and a claim that is wrong, are among the step's details."""
+    parts = [part for part in summary_parts(trace, step) if part[1] != "failed"]
+    if parts or not step.error:
+        yield line(*parts or [("no change", "muted")])
     if step.kind == "pass" and step.claimed_modified is (step.status == "changed"):
-        yield line((f"It reported modified={step.claimed_modified}, rightly.", "muted"))
+        yield line((f"It reported modified={step.claimed_modified}.", "muted"))
 
 
 def _tally(trace: Trace, step: Step) -> Iterator[Line]:
     if step.kind != "rewrite" and (found := matches(trace, step)):
-        applied = ink.counted(len(rewrites(trace, step)), "rewrite")
-        yield line(f"{ink.counted(len(found), 'match', 'matches')} found, {applied} applied")
+        applied = sum(match.applied for match in found)
+        yield line(f"{ink.counted(len(found), 'match', 'matches')} found, {applied:,} applied")
 
 
 def _in_hand(step: Step, here: Place, name_of: _NameOf) -> Iterator[Line]:

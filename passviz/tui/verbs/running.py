@@ -24,14 +24,14 @@ from passviz.tui.listings.findings import findings_listing
 from passviz.tui.listings.output import output_listing
 from passviz.tui.recorder import Run
 from passviz.tui.runs import Runs
-from passviz.tui.verbs import panes
+from passviz.tui.verbs import panes, stepping
 from passviz.tui.watch import Watch
 
 if TYPE_CHECKING:
     from passviz.tui.debugger import Debugger
 
 _WATCH_SECONDS = 0.2
-_RUNNING = Listing([line(("Running. So far it has not parted from the run before.", "muted"))])
+_RUNNING = Listing([line(("Running again…", "muted"))])
 
 
 def begin(ui: Debugger) -> None:
@@ -77,6 +77,8 @@ async def toggle_numerics(ui: Debugger) -> None:
 def stop(ui: Debugger) -> None:
     if ui.runs.running:
         ui.recorder.stop()
+        if ui.runs.navigator and ui.runs.shown is ui.runs.latest:
+            stepping.go_to_the_end(ui)
         ui.notice.say("Stopping the lowering. The steps so far are kept.")
     else:
         ui.notice.say("Nothing is running. q quits.")
@@ -138,7 +140,8 @@ def _follow(ui: Debugger, run: Run, was_shown: int) -> None:
     if run.done:
         _conclude(ui, runs.shown)
     elif runs.shown is run and ui.drawer.listing_of("compare") is _RUNNING:
-        ui.spawn(_compare(ui, run), "compare")
+        if not any(worker.group == "compare" for worker in ui.workers):
+            ui.spawn(_compare(ui, run), "compare")
 
 
 def _forget_the_old_run(ui: Debugger) -> None:
@@ -168,7 +171,7 @@ def _ending(ui: Debugger, trace: Trace) -> tuple[str, bool]:
         where = step_label(trace.pass_of(failed) or failed)
         return f"{where} failed{error}{'' if here else ' (! goes there)'}", True
     if trace.outcome is None:
-        return "This trace is cut short: it ends before the lowering did.", True
+        return "This trace is cut short: it ends before the lowering did (! goes there).", True
     if trace.outcome.status != "done":
         return trace.outcome.message or f"The lowering {trace.outcome.status}.", True
     if unknown := unknown_switches(trace):

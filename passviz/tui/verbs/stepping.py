@@ -44,10 +44,10 @@ def step_back(ui: Debugger) -> None:
         ui.notice.say("This is the first step.")
 
 
-def go_to_failure(ui: Debugger) -> None:
-    step = failure(ui.navigator.trace)
-    if step is None:
-        raise InputError(f"No step has failed{_so_far(ui)}.")
+def go_to_the_end(ui: Debugger) -> None:
+    """To the failure or, without one, to the pass that ran last."""
+    trace = ui.navigator.trace
+    step = failure(trace) or trace.pass_of(trace.steps[-1]) or trace.steps[-1]
     ui.go_to(Place(step.id, node=step.error.node if step.error else None))
 
 

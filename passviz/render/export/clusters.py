@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate, groupby, takewhile
 from typing import Literal, NamedTuple
 
@@ -20,11 +20,13 @@ class Cluster(NamedTuple):
     depth: int
 
 
-def find_clusters(piece: Sequence[Item], floating: set[int]) -> list[Cluster]:
+def find_clusters(
+    piece: Sequence[Item], floating: set[int], kinds: Collection[str]
+) -> list[Cluster]:
     """Outer ones come first. One that other nodes interrupt comes in several runs."""
     paths = _module_paths(piece, floating)
     is_op = [item.node.id not in floating for item in piece]
-    tags = _tags(piece)
+    tags = _tags(piece) if "partition" in kinds else [""] * len(piece)
     clusters = []
 
     def add_modules(start: int, stop: int, level: int, depth: int) -> None:
@@ -41,7 +43,8 @@ def find_clusters(piece: Sequence[Item], floating: set[int]) -> list[Cluster]:
     for tag, start, stop in _runs(tags, 0):
         if tag:
             clusters.append(Cluster("partition", f"partition {tag}", start, stop, 0))
-        add_modules(start, stop, 0, bool(tag))
+        if "module" in kinds:
+            add_modules(start, stop, 0, bool(tag))
     return clusters
 
 

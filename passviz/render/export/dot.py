@@ -7,7 +7,7 @@ from html import escape
 
 from graphviz import Digraph
 
-from passviz.render.export.picture import clipped, wrapped
+from passviz.render.export.boxes import clipped, wrapped
 from passviz.render.export.shapes import (
     ARROW,
     BOX_PADDING,

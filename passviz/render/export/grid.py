@@ -6,13 +6,14 @@ moved to save a crossing, so an edit in one place leaves the rest of the picture
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from passviz.render.export.clusters import Cluster, find_clusters
 from passviz.render.export.scene import Item, Link
 
 MAX_COLUMNS = 7
+_WEIGHT_COLUMNS = 2  # an op's further weights stack under these, to keep the picture narrow
 
 
 @dataclass(frozen=True)
@@ -27,17 +28,18 @@ class Grid:
     clusters: Sequence[Cluster]
 
 
-def grids(items: Mapping[int, Item], with_clusters: bool) -> Iterator[Grid]:
+def grids(items: Mapping[int, Item], framed: Collection[str]) -> Iterator[Grid]:
+    """`framed` names the kinds of cluster that are wanted."""
     constants = _constants(items)
     floating = constants | {i for i, item in items.items() if item.node.op == "placeholder"}
     for piece in _pieces(_drawing_order(items, floating, constants)):
-        clusters = find_clusters(piece, floating) if with_clusters else []
+        clusters = find_clusters(piece, floating, framed)
         outgoing: dict[int, list[Link]] = {item.node.id: [] for item in piece}
         for item in piece:
             for link in item.links:
                 if link.source in outgoing:
                     outgoing[link.source].append(link)
-        column = _columns(piece, outgoing)
+        column = _columns(piece, outgoing, constants)
         row, next_row = _rows(piece, column, outgoing, clusters, floating)
         yield Grid(piece, column, row, next_row, outgoing, clusters)
 
@@ -100,17 +102,23 @@ def _pieces(ordered: Sequence[Item]) -> list[list[Item]]:
     return list(pieces.values())
 
 
-def _columns(piece: Sequence[Item], outgoing: Mapping[int, Sequence[Link]]) -> dict[int, int]:
+def _columns(
+    piece: Sequence[Item], outgoing: Mapping[int, Sequence[Link]], constants: set[int]
+) -> dict[int, int]:
     """Under an operand that ends a column, else in the first column that nothing waits in."""
     column: dict[int, int] = {}
-    ends: list[int | None] = [None] * MAX_COLUMNS
+    ends = [0] * MAX_COLUMNS  # the last node in each; no node has the id 0
     unread: set[int] = set()
+    place = {item.node.id: index for index, item in enumerate(piece)}
     for item in piece:
         node_id = item.node.id
         operands = {link.source for link in item.links}
         under = (c for c, end in enumerate(ends) if end in operands)
-        free = (c for c, end in enumerate(ends) if end not in unread)
-        column[node_id] = next(under, next(free, MAX_COLUMNS - 1))
+        vacant = next((c for c, end in enumerate(ends) if end not in unread), MAX_COLUMNS - 1)
+        weights = [end for end in ends if end in unread and end in constants]
+        if node_id in constants and len(weights) >= _WEIGHT_COLUMNS:
+            vacant = column[min(weights, key=place.__getitem__)]
+        column[node_id] = next(under, vacant)
         ends[column[node_id]] = node_id
         unread -= operands
         if outgoing[node_id]:

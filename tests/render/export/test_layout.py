@@ -40,6 +40,22 @@ def test_a_change_too_large_to_draw_says_how_much_is_shown():
     assert "the first 20 of 210 marked nodes" in picture(trace, most=20).omitted[0]
 
 
+def test_a_long_change_keeps_the_part_that_differs():
+    def graph(offset):
+        spec = f"TensorSpec(scalar_type=float32, const=False, offset={offset})"
+        return [call(1, "ones", meta=(("spec", spec),)), output(2, 1)]
+
+    box = picture(stories.one_step(graph(None), graph(64))).drawing.boxes[0]
+    assert [line.text for line in box.lines[-2:]] == ["meta[spec]:", " …offset=None) → …offset=64)"]
+
+
+def test_an_op_with_many_new_weights_stays_three_columns_wide():
+    x, weights = placeholder(1, "x"), [placeholder(i, f"w{i}", role="buffer") for i in range(4, 10)]
+    after = [*weights, x, call(3, "norm", 1, *range(4, 10)), output(2, 3)]
+    boxes = picture(stories.one_step([x, output(2, 1)], after)).drawing.boxes
+    assert (len(boxes), len({box.x for box in boxes})) == (9, 3)
+
+
 def test_an_unused_weight_is_counted():
     nodes = [placeholder(9, "spare", role="buffer"), *stories.layers(1)]
     assert picture(stories.one_step(nodes, nodes)).omitted == ("1 unused weight not drawn",)

@@ -114,7 +114,7 @@ def test_a_rewrite_past_the_bound_is_shown_on_its_pass(visit, monkeypatch):
     monkeypatch.setattr(contents, "MOST_EXTRA_PICTURES", 2)
     page = visit(many_rewrites(4), "#step-5")
     assert "shown on the picture of Clone" in page.text("#caption")
-    assert "+ clone_450" in page.text("#changes")
+    assert "+\xa0clone_450" in page.text("#changes")
     assert len(page.texts(".box.added")) == 4
 
 

@@ -12,7 +12,8 @@ from passviz.analysis.findings import findings, unchecked
 from passviz.analysis.search import own_edits
 from passviz.analysis.select import first_stop
 from passviz.render import labels, steps
-from passviz.render.export.picture import FAILED_GLYPH, compose, title
+from passviz.render.export.boxes import FAILED_GLYPH
+from passviz.render.export.picture import compose, title
 from passviz.render.export.report.facts import headline, node_facts, step_facts
 from passviz.render.export.scene import Options
 from passviz.render.export.shapes import ARROW, BOX_PADDING, BOX_WIDTH, LINE_HEIGHT
@@ -113,7 +114,7 @@ class _Book:
             "glyph": steps.STATUS_GLYPHS[step.status],
             "status": step.status,
             "summary": steps.summary_parts(trace, step),
-            "facts": step_facts(step),
+            "facts": step_facts(trace, step),
             "rows": _rows(trace, step),
             "views": [self._view(step, graph, draw) for graph in shown],
         }
@@ -133,16 +134,23 @@ class _Book:
     def _view(self, step: Step, graph: int, draw: bool) -> Json:
         names, edits = self._names_in(graph, step), self.trace.edits(step, graph)
 
+        def old_name_of(node_id: int) -> str:
+            return names.get(node_id, f"#{node_id}")
+
         def name_of(node_id: int) -> str:
             node = edits[node_id].after if node_id in edits else None
-            return node.name if node else names.get(node_id, f"#{node_id}")
+            return node.name if node else old_name_of(node_id)
 
         change = diff(self.trace, step, graph)
         changes = [
             *(["added", self._node(node, name_of)] for node in change.added),
-            *(["removed", self._node(node, name_of)] for node in change.removed),
+            *(["removed", self._node(node, old_name_of)] for node in change.removed),
             *(
-                ["changed", self._node(each.after, name_of), labels.change_lines(each, name_of)]
+                [
+                    "changed",
+                    self._node(each.after, name_of),
+                    labels.change_lines(each, name_of, old_name_of),
+                ]
                 for each in change.changed
             ),
         ]
@@ -163,13 +171,12 @@ class _Book:
             options = replace(options, large=Options.large, most=Options.large)
         picture = compose(self.trace, step, graph, options)
         before, after = self.trace.before(step, graph), self.trace.after(step, graph)
-        name_of = labels.namer(after, before)
         drawing = picture.drawing
-        nodes = (after.nodes.get(box.node) or before.nodes[box.node] for box in drawing.boxes)
+        homes = ((before if box.mark == "removed" else after, box.node) for box in drawing.boxes)
         self.drawings.append(
             {
                 **drawing._asdict(),
-                "nodes": [self._node(node, name_of) for node in nodes],
+                "nodes": [self._node(home.nodes[i], labels.namer(home)) for home, i in homes],
                 "legend": picture.legend,
                 "omitted": picture.omitted,
             }

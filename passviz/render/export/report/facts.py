@@ -6,18 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from passviz.render import labels
+from passviz.render.details import location
 from passviz.render.ink import counted, seconds_text
+from passviz.render.tree import run_title
 from passviz.trace import Node, Step, Trace
 
 Facts = list[tuple[str, str]]
 
 
 def headline(trace: Trace) -> str:
-    passes = [step for step in trace.steps if step.kind == "pass"]
-    changed = sum(step.status == "changed" for step in passes)
-    parts = [f"{changed:,} of {counted(len(passes), 'pass', 'passes')} changed the graph"]
-    if trace.recipe.model:
-        parts.insert(0, trace.recipe.backend + " quantized" * trace.recipe.quantize)
+    parts = [run_title(trace).plain.removeprefix(labels.printable(trace.recipe.title) + " · ")]
     if trace.outcome is None:
         parts.append("the trace was cut short")
     elif trace.outcome.status != "done":
@@ -25,11 +23,11 @@ def headline(trace: Trace) -> str:
     return labels.printable(" · ".join(parts))
 
 
-def step_facts(step: Step) -> Facts:
+def step_facts(trace: Trace, step: Step) -> Facts:
     error = step.error
     return _stated(
         ("error", error and f"{error.type}: {error.message}"),
-        ("raised at", error and error.at),
+        ("raised at", error and error.at and location(trace, error.at).plain),
         ("step", f"{step.id}: {step.key}"),
         ("code", step.at),
         ("time", seconds_text(step.seconds)),

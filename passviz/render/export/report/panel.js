@@ -27,7 +27,7 @@ function changesSection(data, changes, onPick, most = CHANGES_LISTED) {
     const node = data.nodes[place];
     return entry(
       () => onPick(node.id),
-      coloured([[`${data.glyphs[mark]} ${node.name} `, mark], [node.value, "shape"]]),
+      coloured([[`${data.glyphs[mark]}\u00a0${node.name} `, mark], [node.value, "shape"]]),
       html("small", {}, details?.join("\n") ?? node.op),
     );
   };

@@ -46,7 +46,7 @@ class Attention:
 
     @contextmanager
     def deferring_interrupts(self) -> Iterator[None]:
-        """A KeyboardInterrupt in the middle of a delta would leave the trace at odds with itself."""
+        """Ctrl-C in the middle of a delta would leave the trace at odds with itself."""
         handler = signal.getsignal(signal.SIGINT)
         if threading.current_thread() is not threading.main_thread() or not callable(handler):
             yield

@@ -34,13 +34,15 @@ _BOOKKEEPING = frozenset(
         "source_fn_stack",
         "torch_fn",
         "original_aten",
+        "desc",
+        "mutation_region_id",
     }
 )
 _SCALARS = frozenset({int, float, bool, str, type(None), complex, bytes})
 _NAMED = (type, FunctionType, BuiltinFunctionType, MethodType)
 _PLAIN = (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.qscheme, slice)
 _OPAQUE = (torch.nn.Module, fx.Graph, torch.export.ExportedProgram)
-_MAX_CHARS = 400
+_MAX_CHARS = 1000
 _MAX_ITEMS = 8
 _MAX_DEPTH = 5
 

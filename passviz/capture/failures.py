@@ -9,7 +9,8 @@ from types import FrameType
 from torch import fx
 
 from passviz.capture.identity import Ancestry
-from passviz.capture.locations import Sources, is_framework, is_ours, own_line
+from passviz.capture.locations import Sources, is_framework, own_line
+from passviz.capture.own_frames import format_without_us, is_ours
 from passviz.trace import Error
 
 _MAX_MESSAGE_CHARS = 4_000
@@ -49,16 +50,6 @@ def describe_error(
         _node_in_hand([frame for frame, _ in walked], ranks, ancestry),
         format_without_us(error)[-_MAX_TRACEBACK_CHARS:],
     )
-
-
-def format_without_us(error: BaseException) -> str:
-    summary = traceback.TracebackException.from_exception(error)
-    pending = [summary]
-    while pending:
-        link = pending.pop()
-        link.stack[:] = [frame for frame in link.stack if not is_ours(frame.filename)]
-        pending += [inner for inner in (link.__cause__, link.__context__) if inner]
-    return "".join(summary.format())
 
 
 def _node_in_hand(

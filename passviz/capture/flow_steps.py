@@ -16,6 +16,7 @@ from passviz.capture.events import Nested
 from passviz.capture.failures import causes, describe_error
 from passviz.capture.journal import Journal
 from passviz.capture.locations import Sources
+from passviz.capture.mirror import Change
 from passviz.capture.observer import LiveStep
 from passviz.capture.shaping import unknown_origins
 from passviz.capture.subjects import Held
@@ -197,18 +198,22 @@ class FlowSteps:
         self,
         name: str,
         track: Track | None,
-        changes: Sequence[Any],
+        changes: Sequence[Change],
         reverts: int | None = None,
         seconds: float | None = None,
     ) -> None:
         deltas = [change.delta for change in changes]
         real = [change for change in changes if change.edits]
+        editor, self.journal.editor = self.journal.editor, None
         if not real or track is None:
             if deltas:
                 self.writer.relabel(deltas)
             return
-        notes = unknown_origins([change for change in real if change.name == "retrace"])
+        notes = unknown_origins(real)
         step = Step("between", name, track.info.id, seconds=seconds, notes=notes, reverts=reverts)
+        if editor and name == _STRAY:
+            name = editor[0]
+            step = replace(step, name=name, at=self.sources.name(editor[1]))
         step_id = self.writer.leaf(step, deltas)
         self.writer.flush()
         live = LiveStep(step_id, "between", name, 0, self.stage, None)

@@ -25,6 +25,7 @@ _FRAMING_OPS = ("placeholder", "get_attr", "output")
 class Identity:
     parents: tuple[Identity, ...] = ()
     made_at: Line | None = None
+    witnessed: bool = False  # it was seen being added to a graph
     id: int = 0  # given when a snapshot first sees it, so scratch nodes use up none
     origin: Origin = field(default_factory=Origin)
 
@@ -96,7 +97,10 @@ class Ancestry:
     def created(self, node: fx.Node, source: fx.Node | None, at: Line | None) -> None:
         """`source` is the node being run, or the one in hand."""
         parent = self.nodes.get(source) if source is not None else None
-        self.nodes[node] = Identity((parent,) if parent else (), at)
+        self.nodes[node] = Identity((parent,) if parent else (), at, witnessed=True)
+
+    def stands_for(self, node: fx.Node, others: Iterable[object]) -> None:
+        self.of(node).parents = tuple(self.of(n) for n in others if isinstance(n, fx.Node))
 
     def derive(self, node: fx.Node, source: fx.Node) -> Descent | None:
         """Note that `node` was built from `source`, and return its graph's descent."""

@@ -11,7 +11,7 @@ from torch import fx
 from passviz.capture.attention import Attention, guarded
 from passviz.capture.events import Event, Nested, Turn
 from passviz.capture.identity import Visit
-from passviz.capture.locations import Line, frames_from, own_line
+from passviz.capture.locations import Line, editing_function, frames_from, own_line
 from passviz.capture.mirror import Change
 from passviz.capture.splitting import Handling
 from passviz.capture.subjects import Held
@@ -33,6 +33,7 @@ class Journal:
         self.held: fx.Graph | None = None  # that node's graph
         self.edited_at: Line | None = None
         self.created = False  # whether `edited_at` made a node, which outranks other edits
+        self.editor: tuple[str, Line] | None = None  # the function that edited between passes
         self.rebuilding = 0  # how many retraces are under way
         self.visits: list[Visit] = []  # since the last rebuilt graph was read
         self.rebuilt_at: Line | None = None  # the loop that builds a new graph by hand
@@ -60,6 +61,10 @@ class Journal:
         return own_line(frames_from(sys._getframe(1), boundary), code.ranks if code else {})
 
     def note_edit(self, creating: bool = False) -> Line | None:
+        if not self.attention.thread.in_pass:
+            if self.editor is None and not self.spans:
+                self.editor = editing_function(sys._getframe(1))
+            return None
         if self.edited_at is not None and not creating:
             return None
         line = self.own_line()

@@ -14,24 +14,19 @@ from typing import Any
 
 import torch
 
+from passviz.capture.own_frames import is_ours
 from passviz.trace import Source
 from passviz.trace.writer import TraceWriter
 
 Line = tuple[str, int]  # a file's path and a line number
 
-_PASSVIZ = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _FRAMEWORK = tuple(
     os.path.join("executorch", "exir", name) for name in ("pass_base.py", "pass_manager.py")
 )
+_FX_CORE = (torch.fx.graph.__file__, torch.fx.node.__file__, torch.fx.proxy.__file__)
 _MAX_SOURCE_CHARS = 1 << 20
-
-
-def is_ours(path: str) -> bool:
-    return path == "<passviz>" or (
-        path.startswith(_PASSVIZ) and not path.startswith(_PASSVIZ + "samples")
-    )
 
 
 @cache
@@ -54,6 +49,16 @@ def frames_from(frame: FrameType | None, boundary: object = None) -> Iterator[Li
     while frame is not None and frame.f_code is not boundary:
         yield frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back
+
+
+def editing_function(frame: FrameType | None) -> tuple[str, Line] | None:
+    """The innermost caller outside fx's own classes."""
+    while frame is not None:
+        code = frame.f_code
+        if not is_ours(code.co_filename) and code.co_filename not in _FX_CORE:
+            return code.co_name, (code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
 
 
 def own_line(lines: Iterable[Line], ranks: Mapping[str, int]) -> Line | None:

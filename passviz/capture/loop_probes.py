@@ -98,7 +98,7 @@ def _has_loop(code: CodeType) -> bool:
 def _may_edit(helper: FunctionType) -> bool:
     """Compiling every utility of a library would cost more than the passes that use them."""
     code = helper.__code__
-    return not is_installed(code.co_filename) or not EDITING_NAMES.isdisjoint(names_in(code))
+    return not is_installed(code.co_filename) or bool(names_in(code) & {*EDITING_NAMES, "nodes"})
 
 
 def _helpers(function: FunctionType) -> Iterator[FunctionType]:

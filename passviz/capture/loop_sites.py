@@ -46,7 +46,7 @@ def _probe_within(statement: ast.AST, path: str, probing: bool = False) -> bool:
         )
     found = False
     for field in ("body", "orelse", "finalbody", "handlers", "cases"):
-        block = getattr(statement, field, ())
+        block = getattr(statement, field, [])
         for index, inner in enumerate(block):
             site = _site(inner, path) if probing and isinstance(inner, _LOOPS) else None
             found |= _probe_within(inner, path, probing) or site is not None

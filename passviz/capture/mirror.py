@@ -22,6 +22,7 @@ class Change:
     at: Line | None = None
     hand: int | None = None
     tick: int = 0
+    strangers: int = 0  # new nodes of a rebuilt graph that no hook saw being made from anything
 
 
 class Mirror:
@@ -54,7 +55,8 @@ class Mirror:
     def moved(self, nodes: Sequence[Node]) -> list[int]:
         """The fewest nodes whose moving explains the new order. A retrace moves get_attr nodes
         to their first user, which means nothing."""
-        ids = [node.id for node in nodes if node.op != "get_attr" and node.id in self.nodes]
+        kept = ((node, self.nodes[node.id]) for node in nodes if node.id in self.nodes)
+        ids = [new.id for new, old in kept if "get_attr" not in (new.op, old.op)]
         settled = self._in_order(ids)
         return [node_id for node_id in ids if node_id not in settled]
 

@@ -24,6 +24,7 @@ def pair(
     feed_of: Callable[[fx.Node], Feed | None],
     ancestry: Ancestry,
 ) -> None:
+    element: Hashable | None
     kept = {ancestry.of(node).id for node in live}
     vacant: dict[Hashable, int] = {}
     inputs = _Counter()

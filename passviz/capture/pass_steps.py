@@ -35,9 +35,8 @@ from passviz.capture.track import Track
 from passviz.errors import did_you_mean
 from passviz.trace import Step
 
-Skip = (
-    Callable[[], Any] | None
-)  # what the caller gets in place of a result; None if nothing will do
+# Gives what the caller of a skipped pass gets as its result. None where nothing will do.
+Skip = Callable[[], Any] | None
 
 
 @dataclass
@@ -64,7 +63,7 @@ class PassSteps:
 
     def run(self, subject: Any, given: Any, proceed: Callable[[], Any], skip: Skip) -> Any:
         """`subject` is the pass as its author wrote it, and `given` what it is run on."""
-        if self._running and self._running[-1] is subject:
+        if self.current is subject:
             return proceed()
         with self._flow.listening() as heard:
             held = held_by(given)
@@ -89,6 +88,11 @@ class PassSteps:
             return runnable(given)
         skipped = given if legacy else unmodified(given)
         return self.run(subject, given, lambda: runnable(given), lambda: skipped)
+
+    @property
+    def current(self) -> Any:
+        """The innermost pass that is running."""
+        return self._running[-1] if self._running else None
 
     def report_idle_extras(self) -> None:
         for extra in self._extras:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from passviz.capture.audience import Audience
 from passviz.capture.flow_steps import FlowSteps
-from passviz.capture.hooks import graphs, passes, rewriting, stages
+from passviz.capture.hooks import functions, graphs, passes, rewriting, stages
 from passviz.capture.hooks.places import Places
 from passviz.capture.loop_probes import LoopProbes
 from passviz.capture.observer import Observer
@@ -90,6 +90,10 @@ class Recorder:
             raise TypeError(f"{type(program).__name__} holds no fx graph")
         self._flow.exclusive = True
         self._flow.adopt(name, held)
+
+    def look_for_functions(self) -> Callable[[], None]:
+        """Take the program's own graph-editing functions for passes. Returns the search."""
+        return functions.install(self.places, self.passes)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

@@ -50,13 +50,7 @@ class Draft:
 
 
 def unknown_origins(changes: Sequence[Change]) -> tuple[str, ...]:
-    edits = [edit for change in changes for edit in change.edits.values()]
-    orphans = sum(
-        edit.before is None and edit.after.op == "call_function" and not edit.after.parents
-        for edit in edits
-        if edit.after
-    )
-    if orphans and any(edit.after is None for edit in edits):
+    if orphans := sum(change.strangers for change in changes):
         return (
             f"Identity unknown for {orphans} new nodes: the graph was rebuilt in a way that does "
             "not show what they came from, so they may stand for removed ones.",
@@ -86,7 +80,9 @@ class Shaper:
         if all(s.kind == "between" and s.graph == step.graph for s in steps) and len(steps) < 2:
             notes = step.notes + tuple(note for s in steps for note in s.notes)
             return Draft(replace(step, notes=notes), [c for d in children for c in d.changes])
-        return Draft(step, children=self._by_graph(children, step.graph))
+        if step.kind != "graph":
+            children = self._by_graph(children, step.graph)
+        return Draft(step, children=children)
 
     def _by_graph(self, drafts: list[Draft], home: int | None) -> list[Draft]:
         """Work on a branch nests under a step of its own, after the work on the main graph."""
@@ -96,7 +92,7 @@ class Shaper:
         def release() -> None:
             for graph, group in sorted(waiting.items()):
                 if any(draft.step for draft in group):
-                    group = [Draft(Step("graph", self._names[graph], graph), children=group)]
+                    group = [self._container(Step("graph", self._names[graph], graph), group)]
                 ordered.extend(group)
             waiting.clear()
 
@@ -143,7 +139,7 @@ class Shaper:
             return [self._container(event.step, self._steps(event.events))]
         if event.kind == "rewrite":
             return [self._rewrite([event])]
-        notes = unknown_origins([event]) if event.name == "retrace" else ()
+        notes = unknown_origins([event])
         step = Step("between", event.name, event.delta.graph, notes=notes)
         return [Draft(step if event.edits else None, [event])]
 

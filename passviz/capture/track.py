@@ -50,6 +50,7 @@ class Track:
         self.feeds: dict[int, Feed] = {}
         self.branches: dict[int, Track] = {}  # by the node that refers to each
         self.fed: dict[fx.Node, None] = {}  # its live nodes that a binding feeds
+        self.strangers = 0  # in the last graph read, nodes of unknown origin
         self._tools = tools
         self._identities: dict[int, Identity] = {}
         self._seen: dict[fx.Node, tuple[Any, Any, Any]] = {}
@@ -77,6 +78,8 @@ class Track:
 
             pair(live, old, self.feeds, self._identities, feed_of, ancestry)
             self.graph = graph
+        calls = (ancestry.of(node) for node in live if node.op == "call_function")
+        self.strangers = sum(not (each.id or each.parents or each.witnessed) for each in calls)
         self.fed = {}
         present = set(map(ancestry.number, live))
         nodes = [self._describe(node, feeds) for node in live]
@@ -93,6 +96,8 @@ class Track:
             elif (node_id := ancestry.id_of(node)) in known:
                 removed.append(node_id)
                 self.fed.pop(node, None)
+        if renewed := self._keep_output(live, removed):
+            moved = {*moved, renewed}
         unplaced = [node for node in live if ancestry.number(node) not in known or node in moved]
         replaced = tuple(self._identities[node_id] for node_id in removed[:_MAX_PARENTS])
         for node in unplaced:
@@ -105,6 +110,17 @@ class Track:
         placed = self._places(unplaced)
         shifted = self._shifted(placed, removed)
         return self.mirror.commit(put, removed, placed, shifted)
+
+    def _keep_output(self, live: Sequence[fx.Node], removed: list[int]) -> fx.Node | None:
+        """A graph has one output, however often passes replace the node that holds it."""
+        ancestry, known = self._tools.ancestry, self.mirror.nodes
+        old = next((node_id for node_id in removed if known[node_id].op == "output"), None)
+        new = next((n for n in live if n.op == "output" and not ancestry.id_of(n)), None)
+        if old is None or new is None:
+            return None
+        removed.remove(old)
+        ancestry.nodes[new] = self._identities[old]
+        return new
 
     def _places(self, unplaced: Sequence[fx.Node]) -> list[tuple[int, int]]:
         """Each after the node before it, which must have its own place by then."""
@@ -128,7 +144,7 @@ class Track:
         anchors = dict(placed)
         shifted = []
         for node_id, anchor in placed:
-            if node_id in known and known[node_id].op != "get_attr":
+            if node_id in known and known[node_id].op not in ("get_attr", "output"):
                 was = previous[node_id]
                 while was in removed:
                     was = previous[was]

@@ -118,11 +118,12 @@ class Tracks:
         self._unwatch(track)
         nodes = track.read(graph)
         moved = track.mirror.moved(nodes)
-        changes = []
+        changes: list[Change] = []
         if rebuilt and handled:
             changes += splitting.rewrites(track.mirror, nodes, handled(track))
         if rest := track.mirror.become(nodes, moved):
             rest.kind, rest.name = "between", "retrace" if rebuilt else "other edits"
+            rest.strangers = track.strangers if rest.delta.removed else 0
             changes.append(rest)
         self.watched[graph] = track
         return self._advance(track, changes, rebuilt)

@@ -22,6 +22,7 @@ COMMANDS = {
     "view": "Step through a lowering in the terminal (the default).",
     "demo": "Step through a bundled sample.",
     "record": "Record a model's lowering to a trace, with no UI.",
+    "run": "Record an unmodified Python script or module.",
     "steps": "Print the tree of steps.",
     "show": "Print the graph after a step.",
     "diff": "Print what a step changed.",

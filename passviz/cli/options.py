@@ -105,23 +105,22 @@ def load_switches(file: Path | None, option: tuple[str, ...]) -> Switches:
 
 def recording_options(command: Command) -> Command:
     """Adds the options for recording a model, and passes them as `options: RecordingOptions`."""
+    options = (*_LOWERING_OPTIONS, *_SWITCH_OPTIONS, *_RUN_OPTIONS, _VERBOSE_OPTION)
+    return _with(_gathering(command), *options)
 
+
+def program_options(command: Command) -> Command:
+    """The same for a program that does its own lowering: only switches and a time limit."""
+    return _with(_gathering(command), *_SWITCH_OPTIONS, *_RUN_OPTIONS)
+
+
+def _gathering(command: Command) -> Command:
     @wraps(command)
     def gathered(**given: Any) -> Any:
-        ours = {field.name: given.pop(field.name) for field in fields(RecordingOptions)}
+        ours = {f.name: given.pop(f.name) for f in fields(RecordingOptions) if f.name in given}
         return command(options=RecordingOptions(**ours), **given)
 
-    return _with(gathered, *_LOWERING_OPTIONS, *_SWITCH_OPTIONS, *_RUN_OPTIONS)
-
-
-def switch_options(command: Command) -> Command:
-    """Adds only the two switch options, and passes them as `switches: Switches`."""
-
-    @wraps(command)
-    def gathered(switch_file: Path | None, switch: tuple[str, ...], **given: Any) -> Any:
-        return command(switches=load_switches(switch_file, switch), **given)
-
-    return _with(gathered, *_SWITCH_OPTIONS)
+    return gathered
 
 
 def _with(command: Command, *options: Callable[[Command], Command]) -> Command:
@@ -214,5 +213,7 @@ _RUN_OPTIONS = (
         metavar="SECONDS",
         help="Stop the lowering after this long, and keep its steps so far.",
     ),
-    click.option("-v", "--verbose", is_flag=True, help="Show all that the lowering printed."),
+)
+_VERBOSE_OPTION = click.option(
+    "-v", "--verbose", is_flag=True, help="Show all that the lowering printed."
 )

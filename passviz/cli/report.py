@@ -21,8 +21,7 @@ def report_trace(trace: Trace, ran_here: bool) -> None:
         if text not in (GRAPHS_CHECKED, NUMERICS_CHECKED):
             note(text)
     if ran_here:
-        for text in dict.fromkeys(text for step in trace.steps for text in step.notes):
-            note(text)
+        report_step_notes(trace)
         report_unknown_switches(trace)
     if ending := _ending(trace):
         (complain if ran_here else note)(ending)
@@ -45,6 +44,15 @@ def report_unknown_switches(trace: Trace) -> None:
     for name, near in unknown_switches(trace).items():
         hint = f" Did you mean {', '.join(near)}?" if near else ""
         warn(f"The switch {name} fits no pass that this lowering reached.{hint}")
+
+
+def report_step_notes(trace: Trace) -> None:
+    told = set(trace.notes)
+    for step in trace.steps:
+        for text in step.notes:
+            if text not in told:
+                told.add(text)
+                note(f"step {step.id}, {step_label(trace.pass_of(step) or step)}: {text}")
 
 
 def _ending(trace: Trace) -> str:

@@ -16,7 +16,7 @@ from torch import fx
 
 from passviz.capture.identity import Visit
 from passviz.capture.journal import Journal
-from passviz.capture.locations import frames_from, is_framework, is_ours
+from passviz.capture.locations import editing_function, is_framework
 from passviz.capture.patches import Patches
 from passviz.capture.subjects import Held
 
@@ -52,9 +52,8 @@ def _toucher(journal: Journal) -> Callable[[fx.Graph], bool]:
 
 def _is_direct() -> bool:
     """False where torch edits a copy for its own purposes, as `ExportedProgram.module` does."""
-    paths = (path for path, _ in frames_from(sys._getframe(1)) if not is_ours(path))
-    core = (fx.graph.__file__, fx.node.__file__)
-    return not is_framework(next(path for path in paths if path not in core))
+    editor = editing_function(sys._getframe(1))
+    return editor is not None and not is_framework(editor[1][0])
 
 
 def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph], bool]) -> None:
@@ -69,7 +68,7 @@ def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph
         turn = journal.hand if thread.in_pass else None
         visit = visits.open[-1] if visits.open else None
         if edit:
-            at = journal.note_edit(creating=True) if thread.in_pass else None
+            at = journal.note_edit(creating=True)
             ancestry.created(node, turn.hand if turn else None, at)
             stale[graph][node] = None
             return node
@@ -115,15 +114,14 @@ def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph
 
 
 def _hook_edits(patches: Patches, journal: Journal, touch: Callable[[fx.Graph], bool]) -> None:
-    tracks, thread = journal.tracks, journal.attention.thread
+    tracks = journal.tracks
 
     def editing(node: fx.Node) -> bool:
         graph = getattr(node, "graph", None)  # unset while a node is being unpickled
         if graph is None or not touch(graph):
             return False
         tracks.stale[graph][node] = None
-        if thread.in_pass:
-            journal.note_edit()
+        journal.note_edit()
         return True
 
     erase, assign = fx.Graph.erase_node, fx.Node.__setattr__
@@ -164,7 +162,7 @@ def _hook_meta(patches: Patches, journal: Journal) -> None:
         graph = node.graph
         if graph in watched and not thread.busy:
             stale[graph][node] = None
-            if journal.edited_at is None and thread.in_pass:
+            if journal.edited_at is None and not journal.rebuilding:
                 frame = sys._getframe(1)
                 if _writes_meta(frame.f_code.co_filename, frame.f_lineno):
                     journal.note_edit()

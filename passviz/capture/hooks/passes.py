@@ -18,11 +18,11 @@ from passviz.capture.subjects import announces_itself, author_of, held_by, unmod
 Stand = Callable[[Any], Any] | None  # from a skipped function's input to its result
 
 
-def _same(given: Any) -> Any:
+def same(given: Any) -> Any:
     return given
 
 
-def _nothing(given: Any) -> None:
+def nothing(given: Any) -> None:
     return None
 
 
@@ -31,37 +31,38 @@ def _with_signature(program: Any) -> Any:
 
 
 _EXIR = "executorch.exir.passes"
+_BACKENDS = "executorch.backends"
 _PT2E = "torchao.quantization.pt2e"
 
 # The flow calls these directly, so no class or manager announces them.
 _FUNCTIONS: dict[str, Stand] = {
     f"{_EXIR}:dead_code_elimination_pass": unmodified,
-    f"{_EXIR}.remove_unused_parameters_pass:remove_unused_parameters_pass": _same,
-    f"{_EXIR}.constant_prop_pass:constant_prop_pass": _same,
-    f"{_EXIR}.convert_constant_dim_order_pass:convert_constant_dim_order_pass": _same,
-    f"{_EXIR}.weights_to_outputs_pass:weights_to_outputs_pass": _same,
+    f"{_EXIR}.remove_unused_parameters_pass:remove_unused_parameters_pass": same,
+    f"{_EXIR}.constant_prop_pass:constant_prop_pass": same,
+    f"{_EXIR}.convert_constant_dim_order_pass:convert_constant_dim_order_pass": same,
+    f"{_EXIR}.weights_to_outputs_pass:weights_to_outputs_pass": same,
     f"{_EXIR}.insert_write_back_for_buffers_pass:insert_write_back_for_buffers_pass": (
         _with_signature
     ),
     f"{_EXIR}.external_constants_pass:external_constants_pass": unmodified,
     f"{_EXIR}.external_constants_pass:external_mutable_weights_pass": unmodified,
-    f"{_EXIR}.quant_fusion_pass:quant_fusion_and_const_prop_pass": _same,
-    f"{_EXIR}.reinplace:reinplace_pass": _same,
-    "executorch.exir.program._program:lift_constant_tensor_pass": _same,
-    "executorch.exir.program._program:unsafe_remove_auto_functionalized_pass": _same,
-    "executorch.backends.xnnpack.quantizer.xnnpack_quantizer_utils:_convert_scalars_to_attrs": _same,
-    "executorch.backends.vulkan.quantizer.vulkan_quantizer_utils:_convert_scalars_to_attrs": _same,
-    "executorch.backends.vulkan._passes.insert_prepack_nodes:insert_prepack_nodes": _same,
-    "executorch.backends.vulkan._passes.remove_asserts:remove_asserts": _same,
-    f"{_PT2E}.quantize_pt2e:_fuse_conv_bn_": _nothing,
-    f"{_PT2E}.quantize_pt2e:_fold_conv_bn_qat": _same,
-    f"{_PT2E}.quantize_pt2e:_fuse_conv_bn_qat": _same,
-    f"{_PT2E}.quantize_pt2e:constant_fold": _nothing,
+    f"{_EXIR}.quant_fusion_pass:quant_fusion_and_const_prop_pass": same,
+    f"{_EXIR}.reinplace:reinplace_pass": same,
+    "executorch.exir.program._program:lift_constant_tensor_pass": same,
+    "executorch.exir.program._program:unsafe_remove_auto_functionalized_pass": same,
+    f"{_BACKENDS}.xnnpack.quantizer.xnnpack_quantizer_utils:_convert_scalars_to_attrs": same,
+    f"{_BACKENDS}.vulkan.quantizer.vulkan_quantizer_utils:_convert_scalars_to_attrs": same,
+    f"{_BACKENDS}.vulkan._passes.insert_prepack_nodes:insert_prepack_nodes": same,
+    f"{_BACKENDS}.vulkan._passes.remove_asserts:remove_asserts": same,
+    f"{_PT2E}.quantize_pt2e:_fuse_conv_bn_": nothing,
+    f"{_PT2E}.quantize_pt2e:_fold_conv_bn_qat": same,
+    f"{_PT2E}.quantize_pt2e:_fuse_conv_bn_qat": same,
+    f"{_PT2E}.quantize_pt2e:constant_fold": nothing,
     f"{_PT2E}.quantize_pt2e:prepare": None,
     f"{_PT2E}.quantize_pt2e:_convert_to_reference_decomposed_fx": None,
 }
-_NEWER_FUNCTIONS: dict[str, Stand] = {f"{_PT2E}.quantize_pt2e:_fuse_linear_bn_": _nothing}
-_WRAPPER_CODE = pass_result_wrapper(_same).__code__
+_NEWER_FUNCTIONS: dict[str, Stand] = {f"{_PT2E}.quantize_pt2e:_fuse_linear_bn_": nothing}
+_WRAPPER_CODE = pass_result_wrapper(same).__code__
 
 
 def install(places: Places, flow: FlowSteps, passes: PassSteps) -> None:

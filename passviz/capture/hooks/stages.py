@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -192,10 +193,17 @@ class _Stages:
         for node in held.graph.find_nodes(op="placeholder"):
             if node.name in passed:
                 tracks.ancestry.created(node, passed[node.name], None)
+        results = held.graph.output_node().args[0]
+        tracks.ancestry.stands_for(call, results)
+        for user in call.users:
+            if user.target is operator.getitem:
+                tracks.ancestry.stands_for(user, [results[user.args[1]]])
         track = tracks.new_partition(descent.track, self._backends.get(tag, ""), held)
         self._flow.audience.graph_appears(tracks, track)
 
     def _read_owners(self, label: str) -> None:
         with self._flow.listening() as heard:
             for track, program in self._owners if heard else ():
-                self._flow.catch_up(track, held_by(program), label)
+                self._flow.catch_up(
+                    track, Held(program.graph, program.graph_module, (program,)), label
+                )

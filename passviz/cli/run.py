@@ -1,0 +1,89 @@
+"""`passviz run`: record an unmodified program."""
+
+from __future__ import annotations
+
+import os
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from passviz.cli.options import FILE, RecordingOptions, program_options
+from passviz.cli.output import check_writable, note, tell
+from passviz.cli.report import report_step_notes, report_unknown_switches
+from passviz.cli.source import obtain
+from passviz.errors import InputError
+from passviz.files import replacing
+from passviz.session.script import run_script
+from passviz.trace import Recipe, load
+
+_EXAMPLES = """\b
+Examples:
+  passviz run export.py --size 224
+  passviz run -o tests.passviz -m pytest tests/test_passes.py -k fuse
+  passviz run --switch FuseBatchNormPass:off export.py
+"""
+
+
+@click.command("run", epilog=_EXAMPLES, context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-o",
+    "--output",
+    type=FILE,
+    metavar="TRACE",
+    help="The trace to write. The default is the program's name with .passviz, in this folder.",
+)
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
+@program_options
+@click.argument("script", type=click.Path(readable=False))
+@click.argument("args", nargs=-1, type=click.UNPROCESSED)
+def command(
+    output: Path | None,
+    is_module: bool,
+    script: str,
+    args: tuple[str, ...],
+    options: RecordingOptions,
+) -> None:
+    """Run a Python program unchanged, and record every lowering and fx pass in it.
+
+    All that follows SCRIPT goes to the program. The exit code is the program's own.
+    """
+    _check_exists(script, is_module)
+    words = ("-m", script, *args) if is_module else (script, *args)
+    request = options.request(Recipe(script=words))
+    output = output or Path(f"{script if is_module else Path(script).stem}.passviz")
+    check_writable(output, script, options.switch_file)
+    if options.fusion_result:
+        check_writable(options.fusion_result, script, options.switch_file, output)
+
+    code = 0
+    try:
+        with replacing(output) as scratch:
+            code = run_script(request, scratch)
+            trace = load(scratch)
+            if not trace.steps:
+                raise _NothingRecorded
+    except _NothingRecorded:
+        note(f"No pass ran in this process, so {output} was not written.")
+    else:
+        obtain(trace, options.for_a_trace())
+        report_step_notes(trace)
+        report_unknown_switches(trace)
+        tell(f"Wrote {len(trace.steps):,} steps to {output}")
+    raise click.exceptions.Exit(code)
+
+
+class _NothingRecorded(Exception):
+    """An earlier trace is worth more than an empty one."""
+
+
+def _check_exists(script: str, is_module: bool) -> None:
+    if is_module:
+        package = script.partition(".")[0]
+        if not (package and (PathFinder.find_spec(package, [os.getcwd()]) or find_spec(package))):
+            raise InputError(f"There is no module {script!r} here or in this environment.")
+    elif not os.path.exists(script):
+        raise InputError(f"There is no file {script}. For a module, try `passviz run -m {script}`.")
+    elif script.endswith((".pt2", ".passviz")):
+        raise InputError(f"{script} is not a Python program. Try `passviz {script}`.")

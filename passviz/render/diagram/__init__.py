@@ -7,9 +7,11 @@ looked at. So a large graph costs little more than a small one, and an edit move
     folding, focus    fewer of them
     roles, sections   which nodes ride on another's row, and where the cuts fall
     boxes, placement  straight runs as boxes, in layers and columns
-    rows, wires       the text in the boxes, and the lines between them
+    rows, fitting     the text in the boxes
+    frames, wires     the lines around them and between them
     sheet, scene      one drawn section, and all of them
-    viewport, paint   the selection and the scroll position, and colour
+    viewport, moves   the selection and the scroll position
+    paint, survey     colour, and the overview
 """
 
 from passviz.render.diagram.options import MODES, Mode, Options

@@ -46,7 +46,7 @@ def boxes_in(span: range, sections: Sections, roles: Roles, ports: int, runs: bo
         ends[node_id] = box
     boxes = list(ends.values())
     if unused.members:
-        boxes.insert(bool(span.start), unused)
+        boxes.insert(len(boxes) if span.stop == len(order) else bool(span.start), unused)
     if span and span.stop < len(order):
         last, following = order[span.stop - 1], sections.around(span.stop)
         readers = [r for r in sections.readers(last) if sections.position.get(r, -1) in following]

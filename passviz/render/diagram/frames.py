@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from passviz.render.diagram.boxes import Box, delegate_tag
+from passviz.render.diagram.fitting import tail_of
 from passviz.render.diagram.folding import shared_module
-from passviz.render.diagram.options import PORT
+from passviz.render.diagram.options import OUTLET
 from passviz.render.diagram.rows import Row, RowWriter
 from passviz.render.diagram.spans import Ink, Line, Span, clipped, width_of
 from passviz.render.labels import printable
@@ -23,6 +24,7 @@ def framed(
     def border(corners: str, joints: dict[int, str], label: Span, node: int) -> Line:
         stem = "".join(joints.get(x, across) for x in range(1, max(joints, default=0) + 2))
         room = width - len(stem) - 3
+        label = tail_of(label, width_of([label]) - room)
         words = clipped([label], room) if label.text and room >= 4 else []
         words = [Span(f" {word.text} ", word.ink, node, "frame") for word in words]
         rule = stem.ljust(width - width_of(words) - 1, across)
@@ -33,7 +35,7 @@ def framed(
     for node, spans in rows:
         inside = [Span(span.text, span.ink, node) for span in spans if span.text]
         lines.append([Span(down, ink, node, "edge"), *inside, Span(down, ink, node, "frame")])
-    return [*lines, border("╰╯", {PORT: "┬"} if is_read else {}, _footer(box, writer), last)]
+    return [*lines, border("╰╯", {OUTLET: "┬"} if is_read else {}, _footer(box, writer), last)]
 
 
 def _ink(box: Box, writer: RowWriter) -> Ink:

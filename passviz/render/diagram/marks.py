@@ -20,7 +20,7 @@ class Marks:
     failed: int | None  # the node in hand when the pass raised
 
     def concern(self, node_id: int) -> bool:
-        return node_id in self.of or node_id in self.match_inputs or node_id == self.failed
+        return node_id in self.of or node_id == self.failed
 
 
 def marks_of(

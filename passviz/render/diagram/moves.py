@@ -54,8 +54,8 @@ def end(scene: Scene, last: bool) -> int | None:
     sheet: Sheet | None = next((sheet for sheet in sheets if sheet.cells), None)
     if sheet is None:
         return None
-    cells = sheet.cells
-    return (max if last else min)(cells, key=lambda node_id: cells[node_id].row)
+    cells, sign = sheet.cells, -1 if last else 1
+    return min(cells, key=lambda n: (scene.whole.nodes[n].is_weight, sign * cells[n].row))
 
 
 def inputs(scene: Scene, node_id: int) -> list[int]:

@@ -8,8 +8,9 @@ from typing import Literal, get_args
 Mode = Literal["all", "modules", "change", "node"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 
-PORT = 2  # from a box's left edge to its first port, and from one port to the next
-_COLUMN = 40
+OUTLET = 4  # from a box's left edge to where its wire leaves, under the first letter of its ops
+PORT = 2  # from one of a box's inputs to the next
+_COLUMN = 42
 _MOST_COLUMNS = 5
 _WIDEST_BOX = 46
 _NARROWEST_BOX = 16
@@ -41,7 +42,7 @@ class Grid:
     @classmethod
     def fitting(cls, width: int) -> Grid:
         columns = min(max(width // _COLUMN, 1), _MOST_COLUMNS)
-        gutter = 4 if width // columns < _COLUMN + 4 else 6
+        gutter = 4 if columns == 1 and width < _WIDEST_BOX + 4 else 6
         box = min(max(width // columns - gutter, _NARROWEST_BOX), _WIDEST_BOX)
         return cls(columns, box, gutter, max(width - columns * (box + gutter), 0) // 2)
 
@@ -52,10 +53,13 @@ class Grid:
 
     @property
     def ports(self) -> int:
-        return min(_MOST_PORTS, (self.box - 2) // PORT - 1)
+        return min(_MOST_PORTS, (self.box - 2 - OUTLET) // PORT)
 
     def left(self, column: int) -> int:
         return self.margin + column * (self.box + self.gutter) + self.gutter
+
+    def outlet(self, column: int) -> int:
+        return self.left(column) + OUTLET
 
     def nearest(self, column: int) -> list[int]:
         return sorted(range(self.columns), key=lambda other: (abs(other - column), -other))
@@ -63,5 +67,5 @@ class Grid:
     def lanes(self, column: int) -> list[int]:
         """Where wires can run down the gutter, those that stand apart first."""
         offsets = sorted(range(1, self.gutter + 1), key=lambda n: (n % 2, n == 1, n))
-        touches_neighbour = self.gutter if column else None
-        return [self.left(column) - n for n in offsets if n != touches_neighbour]
+        touching = (1, self.gutter) if column else (1,) if self.columns > 1 else ()
+        return [self.left(column) - n for n in offsets if n not in touching]

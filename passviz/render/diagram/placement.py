@@ -1,16 +1,17 @@
 """Gives each box a layer and a column, and each long wire a lane.
 
-A box goes as late as it can, in the column of its first operand. Crossings are not minimised,
-because that is what makes a picture jump when one node is added.
+A box goes as late as the program's order lets it, in the column of its first operand. Crossings are
+not minimised, because that is what makes a picture jump when one node is added.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from passviz.render.diagram.boxes import Box
-from passviz.render.diagram.options import PORT, Grid
+from passviz.render.diagram.options import Grid
 
 
 @dataclass(eq=False, slots=True)
@@ -39,7 +40,8 @@ def place(
     users = {trunk.source: trunk.targets for trunk in trunks.values()}
     layers = _layers(_sources_last(boxes, users), users, grid.columns)
     for layer in layers:
-        _assign_columns(layer, made_by, grid, ghosts)
+        layer.sort(key=lambda b: (not ghosts.isdisjoint(b.members), b not in users, not b.sources))
+        _assign_columns(layer, made_by, grid)
     _assign_lanes(list(trunks.values()), layers, grid)
     return layers, [trunk for trunk in trunks.values() if trunk.targets]
 
@@ -64,8 +66,7 @@ def _layers(boxes: list[Box], users: dict[Box, list[Box]], columns: int) -> list
         if box.kind != "run":
             height = len(filled)
         elif box in users:
-            height = max(heights[user] for user in users[box]) + 1
-        # A dead end stays beside the box that follows it in the program.
+            height = max(height, *(heights[user] + 1 for user in users[box]))
         while filled[height] >= columns:
             height += 1
         filled[height] += 1 if box.kind == "run" else columns
@@ -77,10 +78,8 @@ def _layers(boxes: list[Box], users: dict[Box, list[Box]], columns: int) -> list
     return layers
 
 
-def _assign_columns(
-    layer: list[Box], made_by: dict[int, Box], grid: Grid, ghosts: frozenset[int]
-) -> None:
-    layer.sort(key=lambda box: (not ghosts.isdisjoint(box.members), not box.sources))
+def _assign_columns(layer: list[Box], made_by: dict[int, Box], grid: Grid) -> None:
+    """The boxes choose in turn."""
     wishes = [made_by[box.sources[0]].column if box.sources else grid.home for box in layer]
     # The spine is never left empty, or one detour would shift all that comes after it.
     if grid.home not in wishes:
@@ -95,22 +94,23 @@ def _assign_columns(
 def _assign_lanes(trunks: list[Trunk], layers: list[list[Box]], grid: Grid) -> None:
     """Short wires choose first, so that they nest inside long ones."""
     busy: dict[int, set[int]] = defaultdict(set)  # by x, the gaps between layers that are in use
-    for trunk in sorted(
-        trunks, key=lambda t: (t.source.kind != "seam", t.last_layer - t.source.layer)
-    ):
-        first, last, column = trunk.source.layer, trunk.last_layer, trunk.source.column
-        if last == first + 1:
-            continue
-        if all(box.column != column for layer in layers[first + 1 : last] for box in layer):
-            trunk.lane = grid.left(column) + PORT
-            continue
-        gaps = range(first, last)
-        lanes = (x for near in grid.nearest(column) for x in grid.lanes(near))
-        trunk.lane = next((x for x in lanes if busy[x].isdisjoint(gaps)), None)
-        if trunk.lane is not None:
-            busy[trunk.lane].update(gaps)
-            continue
-        for target in trunk.targets:
-            if target.layer > first + 1:
-                target.sources = [value for value in target.sources if value != trunk.value]
-        trunk.targets = [target for target in trunk.targets if target.layer == first + 1]
+    trunks.sort(key=lambda t: (t.source.kind != "seam", t.last_layer - t.source.layer))
+    for trunk in trunks:
+        while trunk.targets and trunk.last_layer > trunk.source.layer + 1:
+            gaps = range(trunk.source.layer, trunk.last_layer)
+            lanes = _lanes(trunk.source.column, layers[gaps.start + 1 : gaps.stop], grid)
+            trunk.lane = next((x for x in lanes if busy[x].isdisjoint(gaps)), None)
+            if trunk.lane is not None:
+                busy[trunk.lane].update(gaps)
+                break
+            farthest = max(trunk.targets, key=lambda target: target.layer)
+            farthest.sources = [value for value in farthest.sources if value != trunk.value]
+            trunk.targets.remove(farthest)
+
+
+def _lanes(column: int, passed: list[list[Box]], grid: Grid) -> Iterator[int]:
+    """Straight down if no box is in the way, else the gutters from the nearest outwards."""
+    if all(box.column != column for layer in passed for box in layer):
+        yield grid.outlet(column)
+    for near in grid.nearest(column):
+        yield from grid.lanes(near)

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from passviz.analysis.diff import Changed
+from passviz.render.diagram.fitting import fitted, justified, spare_room, tail_of
 from passviz.render.diagram.folding import Fold
 from passviz.render.diagram.marks import Marks
 from passviz.render.diagram.options import Options
@@ -51,7 +53,7 @@ class RowWriter:
         """`wired` are the operands that need no words: they come by wire or from the row above."""
         roles = self.roles
         node = roles.flow.nodes[node_id]
-        drawn, weights, under = Counter(wired), 0, []
+        drawn, weights, named, under = Counter(wired), [], [], []
         for number, source in enumerate(node.inputs, 1):
             fault = roles.fault(source, node_id)
             if drawn[source] > 0:
@@ -64,12 +66,16 @@ class RowWriter:
                 if not fault:
                     continue
             if feeds and not fault and is_stored(roles.flow.nodes[source]):
-                weights += 1
+                weights.append(source)
+            elif node_id in self.folds and not fault:
+                named.append(self._name(source))
             else:
-                under += self._stub(node, source, number, fault, depth)
+                under.append(self._stub(node, source, number, fault, depth))
+        if named:
+            under.append(self._detail(node_id, Span(f"◂ {', '.join(named)}", "muted"), Span(""), 0))
         if far_users:
             name = Span(f"↓ {printable(node.name)}", "muted")
-            under += self._detail(node_id, name, Span(f"to {far_users} more", "muted"), depth)
+            under.append(self._detail(node_id, name, Span(f"to {far_users} more", "muted"), depth))
         for trailer in self._trailers(node_id):
             inline = trailer in roles.ghosts and not is_assert(roles.flow.nodes[trailer])
             under += self.rows(trailer, (node_id,), 0, depth if inline else depth + 1)
@@ -100,9 +106,11 @@ class RowWriter:
         trailers = [user for user in roles.flow.users(node_id) if roles.host(user) == node_id]
         return sorted(trailers, key=lambda t: (t in roles.ghosts, roles.flow.position[t]))
 
-    def _own(self, node: Node, weights: int, depth: int) -> list[Row]:
+    def _own(self, node: Node, weights: list[int], depth: int) -> list[Row]:
         marks, fold = self.marks, self.folds.get(node.id)
-        badges = [Span(f" +{weights}w", "muted")] if weights else []
+        badges = [Span(f" +{len(weights)}w", "muted")] if weights else []
+        if not marks.match_inputs.isdisjoint(weights) and node.id in marks.matched:
+            badges.append(Span("◇", "matched"))
         if fold:
             head = [Span(" ▸ ", "accent"), Span(printable(fold.module), "accent")]
             if counts := counts_text(fold.counts):
@@ -116,14 +124,21 @@ class RowWriter:
             Span("  " * (depth - 1) + "↳ " if depth else "", "muted"),
             Span(op_text(node), "muted" if depth and not mark else ink),
         ]
-        return self._fit(node.id, head, badges + self._badges(node), self._value(node))
+        badges += self._badges(node)
+        value = self._value(node)
+        room = spare_room(head + badges, value, self.width)
+        if is_stored(node):
+            head[-1] = tail_of(head[-1], -room)
+        if change := marks.changed.get(node.id):
+            hint = Span(_what_changed(change, self.before), "muted")
+            badges += [hint] if width_of([hint]) <= room else []
+        return self._fit(node.id, head, badges, value)
 
     def _badges(self, node: Node) -> Line:
         marks, nodes = self.marks, self.roles.flow.nodes
         badges = []
-        if node.subgraph in self.graphs or any(
-            source in nodes and nodes[source].subgraph in self.graphs for source in node.inputs
-        ):
+        attributes = [nodes[s] for s in node.inputs if s in nodes and nodes[s].op == "get_attr"]
+        if any(each.subgraph in self.graphs for each in (node, *attributes)):
             badges.append(Span(" »", "accent"))
         if node.id in marks.match_inputs:
             badges.append(Span(" ◇in", "matched"))
@@ -134,51 +149,38 @@ class RowWriter:
         return badges
 
     def _value(self, node: Node) -> Line:
-        if node.subgraph is not None and node.subgraph in self.graphs:
+        if node.op == "get_attr" and node.subgraph is not None and node.subgraph in self.graphs:
             return [Span(printable(self.graphs[node.subgraph].name), "accent")]
-        if node.op == "output" and node.val is None:
+        if node.val is None and (node.op == "output" or is_assert(node)):
             return []
         change, text = self.marks.changed.get(node.id), value_text(node.val)
         if change and not self.before and not _VALUE_FIELDS.isdisjoint(change.fields):
             return [Span(value_text(change.before.val), "muted"), Span(f" → {text}", "changed")]
         return [Span(text, "muted" if node.id in self.marks.ghosts else "shape")]
 
-    def _stub(self, node: Node, source: int, number: int, fault: str, depth: int) -> list[Row]:
-        known = self.roles.flow.nodes.get(source)
-        name = printable(known.name) if known else f"#{source}"
-        if fault:
-            return self._detail(
-                node.id, Span(f"◂ {name}", "error"), Span(f"✗ {fault}", "error"), depth
-            )
-        which = f"in {number}" if len(node.inputs) > 1 and node.id not in self.folds else ""
-        return self._detail(node.id, Span(f"◂ {name}", "muted"), Span(which, "muted"), depth)
+    def _stub(self, node: Node, source: int, number: int, fault: str, depth: int) -> Row:
+        ink: Ink = "error" if fault else "muted"
+        which = f"in {number}" if len(node.inputs) > 1 else ""
+        note = Span(f"✗ {fault}" if fault else which, ink)
+        return self._detail(node.id, Span(f"◂ {self._name(source)}", ink), note, depth)
 
-    def _detail(self, node_id: int, name: Span, note: Span, depth: int) -> list[Row]:
+    def _name(self, node_id: int) -> str:
+        node = self.roles.flow.nodes.get(node_id)
+        return printable(node.name) if node else f"#{node_id}"
+
+    def _detail(self, node_id: int, name: Span, note: Span, depth: int) -> Row:
         left = clipped([Span(" " * (_MARGIN + 2 * depth)), name], self.width - len(note.text) - 2)
-        return [self._row(node_id, left, [note])]
+        return Row(node_id, justified(left, [note], self.width))
 
     def _fit(self, node_id: int, head: Line, badges: Line, value: Line) -> list[Row]:
-        """One row if it all fits. Otherwise the value goes below, and the name is cut last."""
-        room = self.width - 1
-        left = clipped(head, max(room - width_of(badges), _MARGIN + 4)) + badges
-        if width_of(left) + 1 + width_of(value) <= room or not value:
-            return [self._row(node_id, clipped(left, room), value)]
-        parts = [value] if width_of(value) <= room - 1 else _broken(value)
-        return [self._row(node_id, clipped(left, room), [])] + [
-            self._row(node_id, [], clipped(part, room - 1)) for part in parts
-        ]
-
-    def _row(self, node_id: int, left: Line, right: Line) -> Row:
-        gap = Span(" " * (self.width - 1 - width_of(left) - width_of(right)))
-        return Row(node_id, [*left, gap, *right, Span(" ")])
+        return [Row(node_id, line) for line in fitted(head, badges, value, self.width)]
 
 
-def _broken(value: Line, most: int = 3) -> list[Line]:
-    """A long value on several rows: old and new apart, and a tuple item by item."""
-    parts = []
-    for span in value:
-        items = span.text.strip().replace(", ", ",\n").split("\n")
-        if len(items) > most:
-            items[most - 1 :] = [f"… {len(items) - most + 1} more)"]
-        parts += [[Span(item, span.ink)] for item in items]
-    return parts
+def _what_changed(change: Changed, before: bool) -> str:
+    """A word for a change that the row would not otherwise show."""
+    if "target" in change.fields or "op" in change.fields:
+        other = op_text(change.after if before else change.before)
+        if other != op_text(change.before if before else change.after):
+            return f" ({'to be' if before else 'was'} {other})"
+    unseen = [field for field in change.fields if before or field not in _VALUE_FIELDS]
+    return f" ({unseen[0]})" if unseen else ""

@@ -76,7 +76,7 @@ class Sheet:
         """For each layer, the wires in the gap below it."""
         gaps: list[dict[int, Link]] = [{} for _ in self.layers]
         for value, trunk in self._trunks.items():
-            x, last = self._grid.left(trunk.source.column) + PORT, trunk.last_layer
+            x, last = self._grid.outlet(trunk.source.column), trunk.last_layer
             for index in range(trunk.source.layer, last):
                 goes_on = [trunk.lane] if trunk.lane is not None and index + 1 < last else []
                 gaps[index][value] = Link(value, x, goes_on)
@@ -84,9 +84,8 @@ class Sheet:
         for links, layer in zip(gaps, self.layers[1:], strict=False):
             arriving = {link.top: link.value for link in links.values()}
             for box in layer:
-                first = self._grid.left(box.column) + PORT
-                if box.sources and arriving.get(first, box.sources[0]) != box.sources[0]:
-                    first += PORT
+                first = self._grid.outlet(box.column)
+                first += PORT * _port_shift(box.sources, arriving.get(first))
                 self._ports[box] = [first + PORT * n for n in range(len(box.sources))]
                 for value, x in zip(box.sources, self._ports[box], strict=True):
                     links[value].bottoms.append(x)
@@ -118,7 +117,7 @@ class Sheet:
             is_read = box.members[-1] in self._trunks
             lines = framed(box, self._rows[box], ports, is_read, self._writer)
             for row, line in zip(rows, lines, strict=False):
-                row.pop(left + PORT, None)
+                row.pop(grid.outlet(box.column), None)
                 row[left] = (line, grid.box)
         return list(map(_joined, rows))
 
@@ -138,6 +137,13 @@ class Sheet:
         if marks.ghosts.issuperset(self._sections.readers(value)):
             return "removed"
         return "added" if marks.of.get(value) == "added" else "wire"
+
+
+def _port_shift(sources: list[int], overhead: int | None) -> int:
+    """A wire from straight above drops into its own port, or the ports step out of its way."""
+    if overhead is None or overhead in sources[:1]:
+        return 0
+    return -1 if len(sources) == 1 or overhead in sources[:2] else 1
 
 
 def _joined(pieces: dict[int, tuple[Line, int]]) -> Line:

@@ -79,7 +79,7 @@ def read_operands(text, box_width):
     for left, top, rows in boxes:
         ops = [row for row in rows if row["op"]]
         living = [row for row in ops if not row["ghost"]]
-        outlets[left + 2, top + len(rows) + 1] = (living or ops)[-1]["op"]
+        outlets[left + 4, top + len(rows) + 1] = (living or ops)[-1]["op"]
     operands = {}
     for left, top, rows in boxes:
         ports = [x for x in range(left, left + box_width) if lines[top][x] == "┴"]

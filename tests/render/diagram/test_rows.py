@@ -26,9 +26,9 @@ def test_a_fused_away_node_stays_in_its_run_as_a_ghost():
         "    │   x                     f32[1,8] │",
         "    │   conv +1w              f32[1,8] │",
         "    │ - norm                  f32[1,8] │",
-        "    │ ~ relu                  f32[1,8] │",
-        "    ╰─┬────────────────────────────────╯",
-        "    ╭─┴────────────────────────────────╮",
+        "    │ ~ relu (inputs)         f32[1,8] │",
+        "    ╰───┬──────────────────────────────╯",
+        "    ╭───┴──────────────────────────────╮",
         "    │   output                         │",
         "    ╰──────────────────────────────────╯",
     ]
@@ -67,11 +67,11 @@ def test_symbolic_tuple_and_missing_values_all_show():
 def test_a_match_shows_its_nodes_its_inputs_and_its_outputs():
     builder = TraceBuilder(UNFUSED)
     with builder.inside("pass", "Fuse"):
-        builder.step("rewrite", "fuse", FUSED, match=Match((3, 4), (1,), (4,), "conv_norm", 1))
+        builder.step("rewrite", "fuse", FUSED, match=Match((3, 4), (1, 2), (4,), "conv_norm", 1))
     trace = builder.finish()
     text = Scene(trace, trace.steps[1], before=True, options=Options(40)).text()
     assert row_of(text, "x") == "│ x ◇in f32[1,8] │"
-    assert row_of(text, "conv") == "│◆ conv +1w f32[1,8] │"
+    assert row_of(text, "conv") == "│◆ conv +1w◇ f32[1,8] │"
     assert row_of(text, "norm") == "│◆- norm ◇out f32[1,8] │"
 
 

@@ -108,7 +108,7 @@ def test_the_user_folds_even_a_change_and_the_fold_counts_it(trace):
 def test_selecting_unfolds_a_module_a_weight_or_an_unused_weight(trace):
     viewport = at(trace, 0)
     viewport.set_mode("modules")
-    assert "3 weights" in screen(viewport)
+    assert "3 weights" in viewport.scene.text()
     for node_id, word in ((153, "tanh"), (250, "↳ w24"), (4, "spare4")):
         viewport.select(node_id)
         assert viewport.cursor == node_id

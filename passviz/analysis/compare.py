@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from passviz.analysis.parting import Parting, first_parting
 from passviz.analysis.passes import switches_of
-from passviz.analysis.structure import GraphDiff, structural_diff
+from passviz.analysis.structure import GraphDiff, comparable, same_releases, structural_diff
 from passviz.analysis.subgraphs import destinations, final_graphs, graph_path
 from passviz.trace import Graph, Recipe, Trace
 
@@ -37,6 +37,7 @@ class Comparison:
     graphs: Mapping[str, GraphDiff]  # by path, the final graphs of both runs that differ
     only_in_a: tuple[str, ...]
     only_in_b: tuple[str, ...]
+    meta_compared: bool
 
     @property
     def same_program(self) -> bool | None:
@@ -47,7 +48,10 @@ class Comparison:
 
 
 def compare(a: Trace, b: Trace) -> Comparison:
-    left, right = _final_by_path(a), _final_by_path(b)
+    left, right = (
+        {path: comparable(graph, a, b) for path, graph in _final_by_path(trace).items()}
+        for trace in (a, b)
+    )
     diffs = {path: structural_diff(left[path], right[path]) for path in left if path in right}
     was, now = _settings(a.recipe), _settings(b.recipe)
     settings = {name: (was.get(name, ""), now.get(name, "")) for name in was | now}
@@ -59,6 +63,7 @@ def compare(a: Trace, b: Trace) -> Comparison:
         {path: found for path, found in diffs.items() if any(found.diff.counts)},
         tuple(path for path in left if path not in right),
         tuple(path for path in right if path not in left),
+        same_releases(a, b),
     )
 
 

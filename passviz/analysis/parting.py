@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from passviz.analysis.diff import changed_graphs
-from passviz.analysis.structure import same_structure
+from passviz.analysis.structure import comparable, same_structure
 from passviz.analysis.subgraphs import graph_path
-from passviz.trace import Step, Trace
+from passviz.trace import Graph, Step, Trace
 
 
 @dataclass(frozen=True)
@@ -25,16 +26,8 @@ def first_parting(a: Trace, b: Trace) -> Parting | None:
 
     Steps that change nothing do not count, so turning an idle pass off parts no runs.
     """
-    starts = (
-        [
-            history.first
-            for history in trace.histories.values()
-            if history.first.info.kind == "method"
-        ]
-        for trace in (a, b)
-    )
-    first_a, first_b = (graphs[:1] for graphs in starts)
-    if first_a and first_b and not same_structure(first_a[0], first_b[0]):
+    starts = [history.first for trace in (a, b) for history in islice(trace.histories.values(), 1)]
+    if len(starts) == 2 and not _alike(starts[0], starts[1], a, b):
         return Parting(None, None, "they start from different graphs")
     run_a, run_b = _Run(a), _Run(b)
     while True:
@@ -97,9 +90,13 @@ def _difference(a: Trace, step_a: Step, b: Trace, step_b: Step) -> str:
         }
         for trace, step in ((a, step_a), (b, step_b))
     )
-    if left.keys() == right.keys() and all(same_structure(left[k], right[k]) for k in left):
+    if left.keys() == right.keys() and all(_alike(left[k], right[k], a, b) for k in left):
         return ""
     return "it changed the graph in both, but not in the same way"
+
+
+def _alike(left: Graph, right: Graph, a: Trace, b: Trace) -> bool:
+    return same_structure(comparable(left, a, b), comparable(right, a, b))
 
 
 def _told(a: Step | None, b: Step | None) -> Parting:

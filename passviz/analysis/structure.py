@@ -12,7 +12,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from passviz.analysis.diff import Changed, Diff
-from passviz.trace import Graph, Node
+from passviz.trace import Graph, Node, Trace
 from passviz.trace.change import _unnumbered, changed_fields
 
 # Aligning is quadratic in the nodes that look alike; past this, difflib skips the commonest.
@@ -40,6 +40,21 @@ def same_structure(one: Graph, other: Graph) -> bool:
     if len(one) != len(other):
         return False
     return list(one) == list(other) or fingerprint(one) == fingerprint(other)
+
+
+def comparable(graph: Graph, one: Trace, other: Trace) -> Graph:
+    """The graph of either run, less what the two cannot be compared on."""
+    if same_releases(one, other):
+        return graph
+    return Graph(graph.info, {node.id: replace(node, meta=()) for node in graph})
+
+
+def same_releases(one: Trace, other: Trace) -> bool:
+    """Each release keeps its own bookkeeping in `meta`, which would drown the real differences."""
+    return all(
+        one.recipe.versions.get(package) == other.recipe.versions.get(package)
+        for package in ("torch", "executorch")
+    )
 
 
 def structural_diff(before: Graph, after: Graph) -> GraphDiff:
@@ -88,6 +103,13 @@ def _counterparts(before: Graph, after: Graph) -> dict[int, int]:
     matcher = SequenceMatcher(None, list(old.values()), list(new.values()), autojunk=crowded)
     for old_start, new_start, size in matcher.get_matching_blocks():
         pairs.update((new_ids[new_start + i], old_ids[old_start + i]) for i in range(size))
+    # Of the rest, those that do the same to the same inputs differ only in their model source.
+    paired = set(pairs.values())
+    spare = {(n.call, n.inputs): n.id for n in before if n.id not in paired and n.inputs}
+    for node in after:
+        work = (node.call, tuple(pairs.get(source, 0) for source in node.inputs))
+        if node.id not in pairs and work in spare:
+            pairs[node.id] = spare.pop(work)
     return pairs
 
 

@@ -17,9 +17,11 @@ _PRINTED_LINES = 20
 
 
 def report_trace(trace: Trace, ran_here: bool) -> None:
+    # The recorder repeats a step's warning as a note of the whole trace.
+    warnings = {text for step in trace.steps for text in step.notes}
     for text in trace.notes:
         if text not in (GRAPHS_CHECKED, NUMERICS_CHECKED):
-            note(text)
+            (warn if text in warnings else note)(text)
     if ran_here:
         report_step_notes(trace)
         report_unknown_switches(trace)

@@ -32,6 +32,8 @@ def parting_lines(parting: Parting) -> list[Text]:
     if not steps:
         return [line(("The runs part at once: ", "title"), f"{parting.reason}.")]
     names = " and ".join(dict.fromkeys(step.name for _, step in steps))
+    if len(steps) == 2 and len({(step.id, step.key) for _, step in steps}) == 1:
+        steps = [("A and B", steps[0][1])]
     return [
         line((f"The runs part at {names}: ", "title"), f"{parting.reason}."),
         *(line((f"  {side}: step {step.id} ", "muted"), step.key) for side, step in steps),
@@ -45,6 +47,8 @@ def _verdict(comparison: Comparison) -> list[Text]:
         lines = [line(("The runs agree as far as both go.", "title"))]
     else:
         lines = [line(("The runs never part: ", "title"), "each step leaves the same graphs.")]
+    if not comparison.meta_compared:
+        lines.append(line(("The releases differ, so meta is not compared; shapes are.", "muted")))
     if comparison.same_program is not None:
         same = "are the same, byte for byte" if comparison.same_program else "differ"
         lines.append(line(f"The programs {same}."))

@@ -12,6 +12,7 @@ from passviz.trace import Graph, Node, Ref, Symbol, Value
 GLYPHS: dict[Mark, str] = {"added": "+", "removed": "-", "changed": "~", "matched": "◆"}
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SHORT_ARGUMENTS = 2
 _DTYPE_PREFIXES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "complex": "c"}
 
 
@@ -104,10 +105,7 @@ def change_lines(
     if "dialect" in fields:
         pairs.append(("dialect", before.call.dialect or "aten", after.call.dialect or "aten"))
     if {"inputs", "args", "kwargs"} & set(fields):
-        old_args = arguments_text(before, old_name_of or name_of)
-        new_args = arguments_text(after, name_of)
-        same_names = ", on new nodes of the same names" if old_args == new_args else ""
-        pairs.append(("args", f"({old_args})", f"({new_args}){same_names}"))
+        pairs += _argument_changes(before, after, old_name_of or name_of, name_of)
     if {"dtype", "shape", "outputs", "val"} & set(fields):
         pairs.append(("val", value_text(before.val), value_text(after.val)))
     if "strides" in fields:
@@ -120,6 +118,36 @@ def change_lines(
         pairs.append(("value", _contents(before), _contents(after)))
     lines = [printable(f"{what}: {old} → {new}") for what, old, new in pairs]
     return lines + (["moved in the graph's order"] if "position" in fields else [])
+
+
+def _argument_changes(
+    before: Node, after: Node, old_name_of: Callable[[int], str], name_of: Callable[[int], str]
+) -> list[tuple[str, str, str]]:
+    """Of a long list of arguments, only those that differ."""
+    was, now = _by_place(before), _by_place(after)
+    if was.keys() != now.keys() or len(was) <= _SHORT_ARGUMENTS:
+        texts = {
+            "args": (
+                f"({arguments_text(before, old_name_of)})",
+                f"({arguments_text(after, name_of)})",
+            )
+        }
+    else:
+        # By repr, since 1, 1.0 and True are equal and NaN is not.
+        places = [place for place in was if repr(was[place]) != repr(now[place])]
+        texts = {
+            p: (argument_text(was[p], old_name_of), argument_text(now[p], name_of)) for p in places
+        }
+    return [
+        (what, old, new if new != old else f"{new}, now another node of that name")
+        for what, (old, new) in texts.items()
+    ]
+
+
+def _by_place(node: Node) -> dict[str, Any]:
+    args, kwargs = node.arguments()
+    places = {f"args[{index}]": arg for index, arg in enumerate(args)}
+    return places | {f"kwargs[{name}]": arg for name, arg in kwargs.items()}
 
 
 def _operation(node: Node) -> str:

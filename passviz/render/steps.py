@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from passviz.analysis.diff import Counts, Mark, changed_graphs, total_counts
+from passviz.analysis.loops import cycle
 from passviz.render.ink import Part, Role, counted
 from passviz.render.labels import GLYPHS, printable
 from passviz.trace import Error, Step, Trace
@@ -106,7 +107,7 @@ def _says_nothing(step: Step) -> bool:
 
 
 def _effect(trace: Trace, step: Step) -> list[Part]:
-    if step.kind not in ("stage", "graph"):
+    if step.kind not in ("stage", "graph") or trace.pass_of(step):
         return counts_parts(total_counts(trace, step))
     before, after = trace.sizes(step)
     if before != after:
@@ -122,14 +123,17 @@ def _remarks(trace: Trace, step: Step) -> list[Part]:
             remarks.append((f"in {len(graphs)} graphs", "muted"))
         if turns := sum(child.kind == "iteration" for child in inner):
             remarks.append((counted(turns, "iteration"), "muted"))
-    if rewrites := sum(child.kind == "rewrite" for child in inner):
+    in_branches = (s for child in inner if child.kind == "graph" for s in trace.children(child))
+    if rewrites := sum(each.kind == "rewrite" for each in (*inner, *in_branches)):
         remarks.append((counted(rewrites, "rewrite"), "muted"))
     if left := sum(not match.applied for match in step.matches):
         remarks.append((f"{counted(left, 'match', 'matches')} left alone", "matched"))
     if step.loop_end:
         remarks.append(_LOOP_ENDS[step.loop_end])
-    elif step.kind == "pass" and any(child.loop_end == "limit" for child in inner):
-        remarks.append(_LOOP_ENDS["limit"])
+    elif ends := [child.loop_end for child in inner if child.loop_end in ("limit", "stopped")]:
+        remarks.append(_LOOP_ENDS[ends[0]])
+        if found := cycle(trace, step):
+            remarks.append((f"cycles every {counted(found.length, 'turn')}", "warning"))
     if step.discarded:
         remarks.append(("result discarded", "warning"))
     elif step.status == "changed" and step.claimed_modified is False:
@@ -138,6 +142,8 @@ def _remarks(trace: Trace, step: Step) -> list[Part]:
         remarks.append((f"skipped: {step.skip_reason}", "skipped"))
     if step.error and not any(child.error for child in inner):
         remarks.append((error_text(step.error), "failed"))
+    if step.notes:
+        remarks.append((counted(len(step.notes), "note"), "muted"))
     if not step.finished:
         remarks.append(("unfinished", "warning"))
     return remarks

@@ -62,6 +62,8 @@ def _rows(
     trace: Trace, parent: Step | None, indent: str, everything: bool
 ) -> Iterator[tuple[Step | None, Text]]:
     children = trace.children(parent)
+    if not everything and parent and trace.pass_of(parent) and _is_one_edit(children):
+        return  # it would only repeat its parent's line
     items = children if everything else _shortened(fold(trace, children, at_least=1))
     for place, item in enumerate(items, start=1):
         last = place == len(items)
@@ -73,6 +75,10 @@ def _rows(
             yield from _rows(trace, item, indent + below, everything)
         else:
             yield None, line((f"{indent}{branch}{item}", "muted"))
+
+
+def _is_one_edit(steps: Sequence[Step]) -> bool:
+    return len(steps) == 1 and _kind_if_plain(steps[0]) in ("rewrite", "between")
 
 
 def _shortened(items: Sequence[Step | Folded]) -> list[Step | str]:

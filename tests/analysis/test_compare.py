@@ -1,6 +1,8 @@
+from msgspec.structs import replace
+
 from passviz.analysis.compare import compare, first_parting
 from passviz.analysis.structure import same_structure, structural_diff
-from passviz.trace import Error, TraceReader
+from passviz.trace import Error, Origin, Recipe, TraceReader
 from tests.builder import TraceBuilder, call, output, placeholder, tensor
 from tests.stories import lowering
 
@@ -74,6 +76,22 @@ def test_one_pass_with_two_results():
     assert (
         first_parting(run(("Tidy", chain("neg"))), run(("Tidy", chain("neg", first_id=9)))) is None
     )
+
+
+def test_a_new_model_line_is_no_difference():
+    moved = [replace(node, origin=Origin(source="m.py:9")) for node in chain("relu", "neg")]
+    assert not any(structural_diff(graph(chain("relu", "neg")), graph(moved)).diff.counts)
+
+
+def test_meta_counts_within_a_release_but_not_between_two():
+    def tagged(release, tag):
+        nodes = [replace(node, meta=(("tag", tag),)) for node in chain("relu")]
+        return TraceBuilder(nodes, Recipe(versions={"executorch": release})).finish()
+
+    assert compare(tagged("1.5", "a"), tagged("1.5", "b")).graphs
+    between = compare(tagged("1.5", "a"), tagged("1.6", "b"))
+    assert (between.parting, between.graphs, between.meta_compared) == (None, {}, False)
+    assert between.settings == {"executorch": ("1.5", "1.6")}
 
 
 def test_an_extra_pass_is_the_parting_on_either_side():

@@ -24,7 +24,6 @@ def test_steps_folds_what_did_nothing(cli, story):
         "1 ● to_edge 5 → 4 nodes",
         "├ · 1 unchanged pass",
         "3 └ ● Fuse 250 ms +1 -2 ~1 1 rewrite 1 match left alone",
-        "4 └ ● rewrite 1: relu +1 -2 ~1",
         "5 ● to_backend 4 → 5 nodes",
         "6 ├ ● cut +2 -1 ~1",
         "7 └ ● partition 0 3 nodes",
@@ -70,6 +69,17 @@ def test_diff_shows_the_line_of_the_pass_and_each_change(cli, story):
     assert (
         "partition 0 (Npu) took 1 node: 1 conv_relu" in cli("diff", story, "--step", "cut").stdout
     )
+
+
+def test_of_many_arguments_a_diff_shows_those_that_differ(cli, tmp_path):
+    def graph(arguments):
+        clamp = Node(2, "clamp", Call("call_function", "clamp", args=arguments), (1,))
+        return [placeholder(1, "x"), clamp, output(3, 2)]
+
+    built = TraceBuilder(graph("[{}, NaN, 1]"))
+    built.step("pass", "ToFloat", graph("[{}, NaN, 1.0]"))
+    lines = words(cli("diff", saved(built, tmp_path / "t"), "--step", "1").stdout)
+    assert lines[-2:] == ["~ 2 clamp: ? = clamp(x, nan, 1.0)", "args[2]: 1 → 1.0"]
 
 
 def test_show_picks_a_side_and_a_graph(cli, story):

@@ -1,7 +1,7 @@
 """Exports: the picture of a step, a folder of pictures, or a report of the whole trace.
 
-scene chooses the nodes, grid and layout place them, picture words them, and dot, images and
-report write them out.
+scene and crop choose the nodes, boxes words them, grid, clusters and layout place them, picture
+adds a title and a legend, and dot, images and report write the result.
 """
 
 from __future__ import annotations

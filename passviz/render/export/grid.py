@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from passviz.render.export.clusters import Cluster, find_clusters
+from passviz.render.export.crop import pieces
 from passviz.render.export.scene import Item, Link
 
 MAX_COLUMNS = 7
@@ -32,7 +33,9 @@ def grids(items: Mapping[int, Item], framed: Collection[str]) -> Iterator[Grid]:
     """`framed` names the kinds of cluster that are wanted."""
     constants = _constants(items)
     floating = constants | {i for i, item in items.items() if item.node.op == "placeholder"}
-    for piece in _pieces(_drawing_order(items, floating, constants)):
+    order = _drawing_order(items, floating, constants)
+    for ids in pieces({i: [link.source for link in items[i].links] for i in order}):
+        piece = [items[node_id] for node_id in ids]
         clusters = find_clusters(piece, floating, framed)
         outgoing: dict[int, list[Link]] = {item.node.id: [] for item in piece}
         for item in piece:
@@ -54,26 +57,25 @@ def _constants(items: Mapping[int, Item]) -> set[int]:
     return constants
 
 
-def _drawing_order(
-    items: Mapping[int, Item], floating: set[int], constants: set[int]
-) -> list[Item]:
+def _drawing_order(items: Mapping[int, Item], floating: set[int], constants: set[int]) -> list[int]:
     """Program order, but for floating nodes and the straight runs that hang from them.
 
     Those follow operand order, so that an op inserted on one input does not swap it with another.
     """
     deferred = set(floating)
     for node_id, item in items.items():
-        sources = {link.source for link in item.links if link.mark != "removed"}
-        hangs = len(sources - constants) == 1 and sources <= deferred
-        if hangs and item.node.op != "output":
+        inputs = item.node.inputs
+        if len(inputs) == 1 and inputs[0] in deferred:
             deferred.add(node_id)
+    read = {link.source for item in items.values() for link in item.links}
+    deferred -= {i for i, item in items.items() if item.links and i not in read}
     ordered, seen = [], set()
     for start in [*(i for i in items if i not in deferred), *(i for i in items if i in deferred)]:
         stack = [(start, False)]
         while stack:
             node_id, ready = stack.pop()
             if ready:
-                ordered.append(items[node_id])
+                ordered.append(node_id)
             elif node_id not in seen:
                 seen.add(node_id)
                 stack.append((node_id, True))
@@ -81,25 +83,6 @@ def _drawing_order(
                 needed.sort(key=constants.__contains__)
                 stack += [(source, False) for source in reversed(needed)]
     return ordered
-
-
-def _pieces(ordered: Sequence[Item]) -> list[list[Item]]:
-    leader = {item.node.id: item.node.id for item in ordered}
-
-    def find(node_id: int) -> int:
-        while leader[node_id] != node_id:
-            leader[node_id] = leader[leader[node_id]]
-            node_id = leader[node_id]
-        return node_id
-
-    for item in ordered:
-        for link in item.links:
-            if link.source in leader:
-                leader[find(link.target)] = find(link.source)
-    pieces: dict[int, list[Item]] = {}
-    for item in ordered:
-        pieces.setdefault(find(item.node.id), []).append(item)
-    return list(pieces.values())
 
 
 def _columns(
@@ -110,17 +93,22 @@ def _columns(
     ends = [0] * MAX_COLUMNS  # the last node in each; no node has the id 0
     unread: set[int] = set()
     place = {item.node.id: index for index, item in enumerate(piece)}
-    for item in piece:
-        node_id = item.node.id
-        operands = {link.source for link in item.links}
-        under = (c for c, end in enumerate(ends) if end in operands)
-        vacant = next((c for c, end in enumerate(ends) if end not in unread), MAX_COLUMNS - 1)
-        weights = [end for end in ends if end in unread and end in constants]
-        if node_id in constants and len(weights) >= _WEIGHT_COLUMNS:
+    operands = {item.node.id: {link.source for link in item.links} for item in piece}
+    for node_id, reads in operands.items():
+        # A dead end, such as an assert, steps aside for the readers that come after it.
+        aside = not outgoing[node_id] and any(
+            outgoing[source][-1].target != node_id for source in reads if source in outgoing
+        )
+        taken = {end for end in ends if end in unread}
+        if aside:
+            taken.update(end for end in ends if end in reads or operands.get(end) == reads)
+        vacant = next((c for c, end in enumerate(ends) if end not in taken), MAX_COLUMNS - 1)
+        if node_id in constants and len(weights := taken & constants) >= _WEIGHT_COLUMNS:
             vacant = column[min(weights, key=place.__getitem__)]
+        under = (c for c, end in enumerate(ends) if end in reads and not aside)
         column[node_id] = next(under, vacant)
         ends[column[node_id]] = node_id
-        unread -= operands
+        unread -= reads
         if outgoing[node_id]:
             unread.add(node_id)
     return column

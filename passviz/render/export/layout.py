@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from heapq import heappop, heappush
 from itertools import pairwise
 
-from passviz.render.export.grid import MAX_COLUMNS, Grid
+from passviz.render.export.grid import Grid
 from passviz.render.export.scene import Item, Link
 from passviz.render.export.shapes import ARROW, BOX_WIDTH, Box, Drawing, Frame, Point, Wire
 
@@ -19,7 +19,7 @@ _PORT = 26
 _STUB = 20
 _FRAME_HEAD = 20
 _FRAME_FOOT = 8
-_PAGE = (MAX_COLUMNS - 2) * (BOX_WIDTH + 2 * _GUTTER)
+_PAGE = 1150  # small pieces wrap at this width
 
 Trunk = tuple[int, str | None]  # the wires of one value that have one mark share a lane
 

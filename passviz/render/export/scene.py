@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import Literal, NamedTuple
 
 from passviz.analysis.diff import Diff, Mark
+from passviz.render.export.crop import Sources, repeats, with_neighbours
+from passviz.render.ink import counted
 from passviz.trace import Graph, Node
-
-_NEIGHBOURS = 6  # of one node, in each direction: a mask that 30 layers read must not bring all 30
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Options:
     side_by_side: bool = False
     clusters: bool = True
     rewrites: bool = False  # a folder gets a picture of each rewrite too
+    skip_repeats: bool = True  # a large change that recurs in each layer is cropped to one
     large: int = 40  # boxes
     most: int = 400  # marked nodes in a cropped picture
 
@@ -58,13 +60,18 @@ def choose(before: Graph, after: Graph, change: Diff, hand: int | None, options:
     sources = {node_id: nodes[node_id].inputs for node_id in boxes}
     sources.update((c.after.id, c.after.inputs + c.before.inputs) for c in change.changed)
 
+    def look(node_id: int) -> Hashable:
+        versions = (graph.nodes.get(node_id) for graph in (before, after))
+        calls = [n and (n.call if n.op.startswith("call") else n.op, n.val) for n in versions]
+        return marks.get(node_id), *calls
+
     shown = set(boxes)
     notes: list[str] = []
     if options.crop or (options.crop is None and len(boxes) > options.large):
-        shown, notes = _cropped(sources, focus, hand, options)
+        shown, notes = _cropped(sources, focus, hand, look, options)
     read = {source for inputs in sources.values() for source in inputs}
     if unused := len(folded - read):
-        notes.append(f"{unused:,} unused weight{'s' * (unused > 1)} not drawn")
+        notes.append(f"{counted(unused, 'unused weight')} not drawn")
     read_outside = {source for i in boxes if i not in shown for source in sources[i]}
 
     items = {}
@@ -91,8 +98,37 @@ def _with_ghosts(before: Graph, after: Graph) -> dict[int, Node]:
             waiting.append(node)
         elif waiting:
             ahead_of[node.id], waiting = waiting, []
-    ordered = [each for node in after for each in (*ahead_of.get(node.id, ()), node)]
-    return {node.id: node for node in ordered + waiting}
+    ordered: list[Node] = []
+    added: list[Node] = []
+    for node in after:
+        if node.id not in before.nodes:
+            added.append(node)
+            continue
+        if added or node.id in ahead_of:
+            ordered += _interleaved(added, ahead_of.get(node.id, []))
+            added = []
+        ordered.append(node)
+    return {node.id: node for node in (*ordered, *_interleaved(added, waiting))}
+
+
+def _interleaved(added: list[Node], ghosts: list[Node]) -> Iterator[Node]:
+    """Module by module, so that where a long stretch is replaced, old stands beside new."""
+    ends: dict[str, deque[int]] = defaultdict(deque)
+    end = 0
+    for module, run in groupby(ghosts, _module):
+        end += len(list(run))
+        ends[module].append(end)
+    start = 0
+    for module, run in groupby(added, _module):
+        yield from run
+        end = max(start, ends[module].popleft()) if ends[module] else start
+        yield from ghosts[start:end]
+        start = end
+    yield from ghosts[start:]
+
+
+def _module(node: Node) -> str:
+    return node.origin.module
 
 
 def _folded_weights(nodes: Mapping[int, Node], change: Diff) -> set[int | None]:
@@ -116,33 +152,30 @@ def _links(target: int, before: Node | None, after: Node | None) -> Iterator[Lin
 
 
 def _cropped(
-    sources: Mapping[int, tuple[int, ...]], focus: list[int], hand: int | None, options: Options
+    sources: Sources,
+    focus: list[int],
+    hand: int | None,
+    look: Callable[[int], Hashable],
+    options: Options,
 ) -> tuple[set[int], list[str]]:
+    notes = []
+    if options.skip_repeats and len(focus) > options.large:
+        near = with_neighbours(focus, sources, options.context)
+        if again := repeats({i: sources[i] for i in sources if i in near}, look):
+            skipped = {node_id for piece in again for node_id in piece} - {hand}
+            focus = [node_id for node_id in focus if node_id not in skipped]
+            notes.append(
+                f"{counted(len(again), 'more place')} with the same ops and shapes not drawn"
+            )
     if not focus:
         shown = set(list(sources)[: options.most])
-        kept = f"the first {len(shown):,} of {len(sources):,} boxes"
+        kept = f"the first {len(shown):,} boxes"
     else:
         shown = {*focus[: options.most], *(i for i in focus if i == hand)}
         kept = "the change"
         if len(shown) < len(focus):
             kept = f"the first {options.most:,} of {len(focus):,} marked nodes"
-        shown = _with_neighbours(shown, sources, options.context)
-    hidden = len(sources) - len(shown)
-    return shown, [f"cropped to {kept}: {hidden:,} more not drawn"] if hidden else []
-
-
-def _with_neighbours(
-    start: set[int], sources: Mapping[int, tuple[int, ...]], reach: int
-) -> set[int]:
-    users: dict[int, list[int]] = {}
-    for node_id, inputs in sources.items():
-        for source in inputs:
-            users.setdefault(source, []).append(node_id)
-    shown = rim = start
-    while rim and reach > 0:
-        near: set[int] = set()
-        for node_id in rim:
-            for side in (sources[node_id], users.get(node_id, ())):
-                near.update([i for i in side if i in sources and i not in shown][:_NEIGHBOURS])
-        shown, rim, reach = shown | near, near, reach - 1
-    return shown
+        shown = with_neighbours(shown, sources, options.context)
+    if hidden := len(sources) - len(shown):
+        notes.insert(0, f"cropped to {kept}: {hidden:,} more not drawn")
+    return shown, notes

@@ -56,6 +56,32 @@ def test_an_op_with_many_new_weights_stays_three_columns_wide():
     assert (len(boxes), len({box.x for box in boxes})) == (9, 3)
 
 
+def test_a_replaced_stretch_stands_beside_its_replacement():
+    def graph(first):
+        ops = [call(first + k, "op", first + k - 1 if k else 1, module=f"m{k}") for k in range(9)]
+        return [placeholder(1, "x"), *ops, output(2, first + 8)]
+
+    boxes = picture(stories.one_step(graph(10), graph(20))).drawing.boxes
+    places = {box.node: (box.x, box.y) for box in boxes}
+    assert all(places[10 + k] == (places[10][0], places[20 + k][1]) for k in range(9))
+
+
+def test_a_change_that_recurs_in_every_layer_is_drawn_once():
+    nodes = stories.layers(30)
+    ids = [node.id for node in nodes if node.id % 100 in (2, 3) and node.id > 100]
+    trace = stories.one_step(nodes, stories.tagged(nodes, "tag0", ids))
+    once = picture(trace)
+    assert nodes_in(once) == {101, 102, 103, 104}
+    assert "29 more places with the same ops and shapes not drawn" in once.omitted
+    assert set(ids) <= nodes_in(picture(trace, crop=False))
+
+
+def test_an_assert_stands_beside_the_flow_and_not_in_it():
+    nodes = [placeholder(1, "x"), call(2, "check", 1), call(3, "add", 1, 1), output(4, 3)]
+    x = {box.node: box.x for box in picture(stories.one_step(nodes, nodes)).drawing.boxes}
+    assert x[1] == x[3] == x[4] < x[2]
+
+
 def test_an_unused_weight_is_counted():
     nodes = [placeholder(9, "spare", role="buffer"), *stories.layers(1)]
     assert picture(stories.one_step(nodes, nodes)).omitted == ("1 unused weight not drawn",)

@@ -101,7 +101,7 @@ class App {
     const sideButton = (side) =>
       html("button", { "aria-pressed": side === this.side, click: () => this.flip(side) }, side);
     refill(byId("sides"), SIDES.map(sideButton));
-    refill(byId("caption"), coloured(step.summary), html("div", { class: "muted" }, this.caption()));
+    refill(byId("caption"), ["stage", "graph"].includes(step.kind) ? [] : coloured(step.summary), html("div", { class: "muted" }, this.caption()));
     refill(byId("legend"), coloured(drawing?.legend ?? []));
     this.canvas.draw(drawing, this.side, this.node);
     this.drawPanel();

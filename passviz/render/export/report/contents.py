@@ -96,7 +96,7 @@ class _Book:
         self._pictured = _pictured(trace)
         changing = sum(step.kind == "pass" and step.status == "changed" for step in trace.steps)
         boxes = min(max(_BOXES_EACH[0], _BOXES_IN_ALL // (changing + 1)), _BOXES_EACH[1])
-        self._options = replace(options, large=boxes, most=boxes)
+        self._options = replace(options, skip_repeats=False, large=boxes, most=boxes)
 
     def page(self, step: Step, extra_graph: int | None, must_draw: bool) -> Json:
         trace = self.trace

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from executorch.exir.pass_base import ExportPass
 from executorch.exir.passes.remove_graph_asserts_pass import RemoveGraphAssertsPass
@@ -22,26 +24,28 @@ class RemoveIdleCasts(PassBase):
         return PassResult(graph_module, bool(idle))
 
 
-class ClampLogits(PassBase):
-    """Inserts exactly one node."""
+class ClampSomeProducts(PassBase):
+    """Inserts one node at each of twenty places, spread over the graph."""
 
     def call(self, graph_module: GraphModule) -> PassResult:
         graph = graph_module.graph
-        output = graph.output_node()
-        logits = output.args[0][0]
-        with graph.inserting_before(output):
-            clamped = graph.call_function(aten.clamp.default, (logits, -30.0, 30.0))
-        clamped.meta["val"] = logits.meta["val"]
-        output.replace_input_with(logits, clamped)
+        products = graph.find_nodes(op="call_function", target=aten.mul.Tensor)
+        for product in products[:: len(products) // 20 + 1]:
+            users = list(product.users)
+            with graph.inserting_after(product):
+                clamped = graph.call_function(aten.clamp.default, (product, -1e4, 1e4))
+            clamped.meta["val"] = product.meta["val"]
+            for user in users:
+                user.replace_input_with(product, clamped)
         return PassResult(graph_module, True)
 
 
 class DecomposeSilu(ExportPass):
-    def call_operator(self, op, args, kwargs, meta):  # type: ignore[no-untyped-def]
+    def call_operator(self, op: Any, args: Any, kwargs: Any, meta: Any) -> Any:
         if op != aten.silu.default:
             return super().call_operator(op, args, kwargs, meta)
         gate = super().call_operator(aten.sigmoid.default, args, {}, meta)
         return super().call_operator(aten.mul.Tensor, (args[0], gate), {}, meta)
 
 
-PASSES = [RemoveIdleCasts, DecomposeSilu, RemoveGraphAssertsPass, ClampLogits]
+PASSES = [RemoveIdleCasts, DecomposeSilu, RemoveGraphAssertsPass, ClampSomeProducts]

@@ -10,7 +10,8 @@ looked at. So a large graph costs little more than a small one, and an edit move
     rows, fitting     the text in the boxes
     frames, wires     the lines around them and between them
     sheet, scene      one drawn section, and all of them
-    viewport, moves   the selection and the scroll position
+    window            the rows on screen
+    viewport, moves   the selection and the folds
     paint, survey     colour, and the overview
 """
 

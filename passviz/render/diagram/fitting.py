@@ -31,7 +31,7 @@ def fitted(head: Line, badges: Line, value: Line, width: int) -> list[Line]:
 
 
 def tail_of(name: Span, excess: int) -> Span:
-    """Names of weights and modules differ at the end, so the start goes, if enough would be left."""
+    """Weights and modules differ at the end of their names, so it is the start that goes."""
     if excess <= 0 or cell_len(name.text[excess + 1 :]) < _SHORTEST_TAIL:
         return name
     return name._replace(text="…" + name.text[excess + 1 :])

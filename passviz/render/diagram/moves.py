@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from passviz.render.diagram.folding import enclosing
 from passviz.render.diagram.scene import Scene
 from passviz.render.diagram.sheet import Cell, Sheet
@@ -111,3 +113,13 @@ def module_to_fold(scene: Scene, node_id: int) -> str | None:
     shared = {m for n in beside if n.op != "placeholder" for m in enclosing(n.origin.module)}
     around = reversed(enclosing(flow.nodes[node_id].origin.module))
     return next((module for module in around if module in shared), None)
+
+
+def most_telling(scene: Scene, rows: Mapping[int, int]) -> int | None:
+    """Of the nodes in sight: a marked one before a plain one, and an op before what rides on it."""
+
+    def dullness(node_id: int) -> tuple[bool, bool, int]:
+        is_aside = scene.whole.nodes[node_id].is_weight or scene.roles.host(node_id) is not None
+        return node_id not in scene.marks.of, is_aside, rows[node_id]
+
+    return min(rows, key=dullness) if rows else end(scene, last=False)

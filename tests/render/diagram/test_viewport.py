@@ -58,6 +58,10 @@ def test_the_view_moves_to_a_change_and_stays_put_otherwise(trace):
     assert viewport.visible()[NEW] == rows[NEW]
 
 
+def test_a_short_pane_frames_as_much_of_the_change_as_fits(trace):
+    assert {NEW, 214} <= at(trace, 1, height=12).visible().keys()
+
+
 def test_flipping_to_before_and_back_restores_the_selection_and_the_picture(trace):
     viewport = at(trace, 1)
     after = screen(viewport)

@@ -25,7 +25,7 @@ _CLOSE_SECONDS = 5.0
 
 class Checkpoints:
     def __init__(self, budget: int) -> None:
-        self._budget = budget
+        self.budget = budget
         self._folder = tempfile.TemporaryDirectory(prefix="passviz-", ignore_cleanup_errors=True)
         self._lifeline, self._their_end = socket.socketpair()
         self.parking = Parking(self._folder.name, self._their_end.fileno())
@@ -62,7 +62,7 @@ class Checkpoints:
 
     def trim(self) -> None:
         """End checkpoints until the rest fit the budget."""
-        while (excess := self.memory() - self._budget) > 0:
+        while (excess := self.memory() - self.budget) > 0:
             while excess > 0 and (victim := self._least_useful()):
                 excess -= _memory_of(victim[1].pid)
                 self._end(victim[0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import signal
 import socket
 import sys
 import traceback
@@ -16,6 +17,8 @@ from passviz.worker.versions import explained_imports
 
 def main() -> None:
     faulthandler.enable()
+    # Whoever starts a program in the background has it ignore this signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     link = Link(socket.socket(fileno=int(sys.argv.pop())))
     try:
         _serve(link)
@@ -31,12 +34,11 @@ def main() -> None:
 
 def _serve(link: Link) -> None:
     files = LoadedFiles()
+    # Imports of torch wait until here, where a failure can be explained.
     with explained_imports():
-        import torch
+        from passviz.worker.forking import do_without_threads
 
-        # A process that has used torch's thread pool hangs after a fork. Runs that are never
-        # forked do without it too, so that all of them give the same numbers.
-        torch.set_num_threads(1)
+        do_without_threads()
         import executorch.exir  # noqa: F401
 
     from passviz.capture.backends import load_backend

@@ -6,11 +6,8 @@ where the checkpoint was parked as though the job had been its own from the star
 
 from __future__ import annotations
 
-import gc
 import os
-import random
 import socket
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,12 +15,12 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-import torch
 
 from passviz.capture.observer import Observer
 from passviz.trace.protocol import Asked, Checkpoint, Exited, Forked, Holds, Parking
 from passviz.trace.writer import header_line
-from passviz.worker.link import THREAD_NAME, Link, end_with, in_background, receive_job, send
+from passviz.worker.forking import can_fork, fork
+from passviz.worker.link import Link, end_with, in_background, receive_job, send
 from passviz.worker.loaded_files import LoadedFiles
 from passviz.worker.run import Run
 
@@ -73,12 +70,12 @@ class Checkpoints:
         self, holds: Holds, asked: list[Asked], warm_up: Callable[[], object] | None = None
     ) -> bool:
         """Returns False in the process that called it, and True once in each resumed run."""
-        if self._parking is None or not _can_fork():
+        if self._parking is None or not can_fork():
             return False
         work = self._work()
         gap, self._parked_at = work - self._parked_at, work
         try:
-            if _fork():
+            if fork():
                 return False
         except OSError:
             return False
@@ -113,7 +110,7 @@ class Checkpoints:
             job = receive_job(connection)
             if warm_up:
                 warm_up()
-            pid = _fork()
+            pid = fork()
             if pid == 0:
                 break
             earlier.append(connection)
@@ -155,23 +152,6 @@ class _SoFar:
 
     def content(self) -> bytes:
         return os.pread(self._descriptor, self._size, 0)
-
-
-def _can_fork() -> bool:
-    """Other threads do not survive a fork, and whatever they had locked stays locked."""
-    threads = [thread for thread in threading.enumerate() if thread.name != THREAD_NAME]
-    return threads == [threading.current_thread()] and torch.get_num_threads() == 1
-
-
-def _fork() -> int:
-    # Collecting garbage writes to every object, which would unshare their pages.
-    gc.freeze()
-    state = random.getstate()
-    pid = os.fork()
-    if pid == 0:
-        os.setsid()
-        random.setstate(state)  # which a fork reseeds
-    return pid
 
 
 def _report_exit(connection: socket.socket, pid: int) -> None:

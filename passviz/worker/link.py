@@ -32,8 +32,6 @@ class Link:
         self.connection, self.job = connection, job
         connection.set_inheritable(False)
         os.chdir(job.directory)
-        # Whoever starts a program in the background has it ignore this signal.
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         end_with(connection, job.folder)
 
     def open_trace(self) -> BinaryIO:

@@ -114,6 +114,10 @@ class _LoggedSwitches(Switches):
 
     asked: list[Asked] = field(default_factory=list)
 
+    def __bool__(self) -> bool:
+        """Never to be swapped for empty switches that keep no log."""
+        return True
+
     def decide(self, name: str, run: int, required: bool) -> Decision:
         self.asked.append((name, run, required))
         return super().decide(name, run, required)

@@ -10,6 +10,7 @@ from functools import partial, reduce
 from types import ModuleType
 from typing import Any, Literal
 
+from executorch.exir.pass_base import ExportedProgramPassBase, ExportedProgramPassResult
 from executorch.exir.pass_manager import ExportedProgramPassManager
 from torch.export import ExportedProgram
 
@@ -37,7 +38,7 @@ class UserPass:
 def load_pass(value: str, directory: str | None) -> UserPass:
     placed = _PLACEMENT.fullmatch(value)
     named = _NAMED.fullmatch(placed[1] if placed else value)
-    if named is None or re.search(r"\.py:\w+@|^[\w.]+:\w+@", named[1]):
+    if named is None or re.search(r":\w+@\w*$", named[1]):
         raise InputError(
             f"--pass {value} is not FILE.py:Name or module:Name, which @before:PASS or "
             "@after:PASS may follow."
@@ -66,6 +67,20 @@ def _run_batch(members: list[Any], program: ExportedProgram) -> ExportedProgram:
     return run_passes(built[0] if _manages_programs(built[0]) else built, program)
 
 
+class _OfProgram(ExportedProgramPassBase):
+    """A function of an exported program, as many of ExecuTorch's own passes are."""
+
+    def __init__(self, function: Any) -> None:
+        self.__wrapped__ = function
+
+    def call(self, exported_program: ExportedProgram) -> ExportedProgramPassResult:
+        result = self.__wrapped__(exported_program)
+        if isinstance(result, ExportedProgramPassResult):
+            return result
+        kept = result if isinstance(result, ExportedProgram) else exported_program
+        return ExportedProgramPassResult(kept, True)
+
+
 def _attribute(module: ModuleType, name: str) -> Any:
     try:
         return reduce(getattr, name.split("."), module)
@@ -89,7 +104,7 @@ def _members(found: Any, name: str) -> Iterator[Any]:
         _check_class(found)
     elif not callable(found):
         raise InputError(
-            f"{name} is a {type(found).__name__}, not a pass. Name a pass class or instance, "
+            f"{name} is of type {type(found).__name__}, not a pass. Name a pass class or instance, "
             "a function of a graph module, or a list or manager of these."
         )
     yield found
@@ -109,7 +124,7 @@ def _check_class(kind: type) -> None:
 
 def _built(member: Any, program: ExportedProgram | None) -> Any:
     if not inspect.isclass(member):
-        return member
+        return _OfProgram(member) if _takes_program(member) else member
     parameter = _program_parameter(member)
     try:
         return member(**{parameter.name: program}) if parameter else member()
@@ -123,13 +138,18 @@ def _manages_programs(member: Any) -> bool:
 
 
 def _program_parameter(member: Any) -> inspect.Parameter | None:
-    """Where a class's constructor asks for the exported program, by type or by name."""
-    for parameter in _parameters(member) if inspect.isclass(member) else ():
-        if "ExportedProgram" in str(parameter.annotation) or parameter.name in _PROGRAM_NAMES:
-            return parameter
-    return None
+    """Where a class's constructor asks for the exported program."""
+    return next(filter(_is_program, _parameters(member)), None) if inspect.isclass(member) else None
 
 
-def _parameters(kind: type) -> list[inspect.Parameter]:
-    parameters = inspect.signature(kind).parameters.values()
+def _takes_program(member: Any) -> bool:
+    return inspect.isfunction(member) and any(map(_is_program, _parameters(member)[:1]))
+
+
+def _is_program(parameter: inspect.Parameter) -> bool:
+    return "ExportedProgram" in str(parameter.annotation) or parameter.name in _PROGRAM_NAMES
+
+
+def _parameters(member: Any) -> list[inspect.Parameter]:
+    parameters = inspect.signature(member).parameters.values()
     return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]

@@ -1,0 +1,124 @@
+"""A run that resumes from a checkpoint is the run that a fresh worker would have made."""
+
+import os
+import re
+import signal
+import sys
+
+import pytest
+from msgspec.structs import replace
+from torch import nn
+
+from passviz import samples
+from passviz.session.recording import Recording
+from passviz.session.runner import Runner
+from passviz.trace import Recipe
+from passviz.trace.request import Request
+from tests.models import exported, saved
+from tests.processes import is_gone, wait_until
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="checkpoints need Linux")
+
+# Each pass works for long enough that a checkpoint is due before the next.
+PASSES = """
+import os, pathlib, time
+
+def log(name):
+    with open(pathlib.Path(__file__).with_name("ran.txt"), "a") as file:
+        print(name, file=file)
+    print(name, "says hello")
+    until = time.process_time() + 0.6
+    while time.process_time() < until:
+        pass
+
+def first(module): log("first")
+def second(module): log("second")
+PASSES = [first, second]
+"""
+
+
+def timeless(recording):
+    """The trace file, byte for byte, but for how long things took."""
+    recording.wait()
+    return re.sub(r'"seconds":[-\d.e]+', "", recording.path.read_text()).splitlines()
+
+
+def switched(recipe, **switches):
+    return Request(replace(recipe, option_switches=switches))
+
+
+@pytest.fixture
+def logged(tmp_path):
+    """A recipe whose passes log that they ran."""
+    (tmp_path / "logged.py").write_text(PASSES)
+    model = saved(exported(nn.ReLU(), 2), tmp_path / "model.pt2")
+    return Recipe(model=model, backend="none", passes=(f"{tmp_path}/logged.py:PASSES",))
+
+
+def passes_run(runner, request, folder):
+    (folder / "ran.txt").write_text("")
+    with runner.start(request) as recording:
+        assert recording.wait().outcome.status == "done"
+    return (folder / "ran.txt").read_text().split()
+
+
+def test_a_resumed_run_equals_a_cold_one_and_on_again_gives_the_first(runner):
+    recipe = samples.recipe("convnet")
+    off = switched(recipe, FuseBatchNormPass=False)
+    with runner.start(Request(recipe)) as recording:
+        first = timeless(recording)
+    with runner.start(off) as resumed, Recording(off) as cold:
+        assert timeless(resumed) == timeless(cold) != first
+        assert resumed.resumed and not cold.resumed
+    with runner.start(Request(recipe)) as again:
+        assert timeless(again) == first
+
+
+def test_only_the_work_from_the_switched_pass_on_is_done_again(runner, logged, tmp_path):
+    assert passes_run(runner, Request(logged), tmp_path) == ["first", "second"]
+    with runner.start(switched(logged, second=False)) as recording:
+        recording.wait()
+        assert (tmp_path / "ran.txt").read_text().split() == ["first", "second"]
+        assert recording.log_path.read_text().count("says hello") == 1
+    assert passes_run(runner, switched(logged, first=False), tmp_path) == ["second"]
+
+
+def test_an_edited_pass_or_model_is_never_stale(runner, logged, tmp_path):
+    passes_run(runner, Request(logged), tmp_path)
+    (tmp_path / "logged.py").write_text(PASSES.replace('log("first")', 'log("fixed")'))
+    assert passes_run(runner, Request(logged), tmp_path) == ["fixed", "second"]
+
+    saved(exported(nn.Tanh(), 2), tmp_path / "model.pt2")
+    assert passes_run(runner, Request(logged), tmp_path) == ["fixed", "second"]
+
+
+def test_other_probes_start_from_the_beginning(runner, logged, tmp_path):
+    passes_run(runner, Request(logged), tmp_path)
+    assert passes_run(runner, Request(logged, check=True), tmp_path) == ["first", "second"]
+
+
+def test_no_checkpoint_is_left_while_a_pass_has_threads(runner, logged, tmp_path):
+    thread = "import threading; threading.Thread(target=time.sleep, args=(600,)).start()"
+    (tmp_path / "logged.py").write_text(f"{PASSES}\n{thread}")
+    passes_run(runner, Request(logged), tmp_path)
+    assert passes_run(runner, switched(logged, second=False), tmp_path) == ["first"]
+
+
+def test_checkpoints_keep_to_their_budget_may_die_and_end_with_the_runner(logged, tmp_path):
+    budget = 1 << 40
+    with Runner(budget) as runner:
+        passes_run(runner, Request(logged), tmp_path)
+        checkpoints = runner.checkpoints
+        pids = [each.pid for each in checkpoints.parked().values()]
+
+        checkpoints.budget = checkpoints.memory() - 1
+        checkpoints.trim()
+        left = sorted(checkpoints.parked().values(), key=lambda each: each.work)
+        assert 1 < len(left) < len(pids)
+        assert checkpoints.memory() <= checkpoints.budget
+
+        for each in left[1:]:
+            os.kill(each.pid, signal.SIGKILL)
+        wait_until(lambda: all(is_gone(each.pid) for each in left[1:]))
+        assert passes_run(runner, switched(logged, second=False), tmp_path) == ["first"]
+    wait_until(lambda: all(map(is_gone, pids)))

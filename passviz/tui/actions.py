@@ -52,7 +52,7 @@ _TABLE: dict[str, list[tuple[str, str, Callable[[Debugger], Awaitable[None] | No
         ("step_out", "f", stepping.step_out, "Step out, to the finished whole"),
         ("step_back", "backspace", stepping.step_back, "Step back, the way you came"),
         ("go_to_step", ":", stepping.go_to_step, "Go to a step by id, name or key"),
-        ("go_to_the_end", "!", stepping.go_to_the_end, "Go to the failure, or the last pass to run"),
+        ("go_to_the_end", "!", stepping.go_to_the_end, "Go to the failure, or to the last pass"),
         ("breakpoints", "B", stepping.edit_breakpoints, "Set or remove a breakpoint"),
         ("run_on", "c", stepping.run_on, "Continue to the next breakpoint"),
         ("run_back", "C", stepping.run_back, "Continue backwards to a breakpoint"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import os
 import signal
 import sys
@@ -55,6 +56,7 @@ def run(
     """Returns the exit code. Bad input is raised once the terminal is the user's again."""
     runs = Runs(source, trace_path, step, graph)
     app = PassvizApp(runs, theme, watch)
+    gc.freeze()  # or each full collection, which walks the trace, would hold up a key
     with _leaving_on_signals(app):
         try:
             app.run()

@@ -16,7 +16,6 @@ from textual.screen import Screen
 
 from passviz.analysis.breakpoints import Breakpoint
 from passviz.errors import InputError
-from passviz.render import ink
 from passviz.render.theme import Theme
 from passviz.trace import Node
 from passviz.tui.actions import ACTIONS
@@ -25,13 +24,11 @@ from passviz.tui.colours import textual_theme
 from passviz.tui.diagram_view import DiagramView
 from passviz.tui.dialogs.dialog import Dialog
 from passviz.tui.drawer import Drawer
+from passviz.tui.facts import Facts
 from passviz.tui.footer import Footer
 from passviz.tui.graph_pane import GraphPane
-from passviz.tui.lines import Listing, paragraph
+from passviz.tui.lines import paragraph
 from passviz.tui.list_pane import ListPane
-from passviz.tui.listings.node_facts import node_facts
-from passviz.tui.listings.source import location, source_listing
-from passviz.tui.listings.step_facts import step_facts
 from passviz.tui.navigation import Navigator
 from passviz.tui.notice import Notice
 from passviz.tui.place import Place
@@ -40,7 +37,6 @@ from passviz.tui.runs import Runs
 from passviz.tui.status_bar import StatusBar
 from passviz.tui.step_tree import StepTree
 from passviz.tui.switch_panel import SwitchPanel
-from passviz.tui.text_pane import TextPane
 from passviz.tui.verbs import running
 
 Answer = TypeVar("Answer")
@@ -75,12 +71,10 @@ class Debugger(Screen[None], inherit_bindings=False):
         self.switches = SwitchPanel(theme, runs.switchboard)
         self.switches.display = False
         self.graph = GraphPane(theme)
-        self.step_facts = TextPane(theme, id="step-facts")
-        self.inspector = TextPane(theme, id="inspector")
+        self.facts = Facts(theme)
         self.drawer = Drawer(theme)
         self.notice = Notice()
         self.footer = Footer(theme)
-        self._facts_of: object = None
 
     @property
     def navigator(self) -> Navigator:
@@ -95,9 +89,8 @@ class Debugger(Screen[None], inherit_bindings=False):
         return self.graph.selected
 
     def compose(self) -> ComposeResult:
-        facts = Container(self.step_facts, self.inspector, id="facts")
         yield self.status
-        yield Container(self.steps, self.switches, self.graph, facts, self.drawer, id="panes")
+        yield Container(self.steps, self.switches, self.graph, self.facts, self.drawer, id="panes")
         yield self.notice
         yield self.footer
 
@@ -165,28 +158,15 @@ class Debugger(Screen[None], inherit_bindings=False):
     def redraw(self) -> None:
         navigator = self.runs.navigator
         self.status.refresh()
+        self.footer.offer_stop(self.runs.running)
         self.steps.show(navigator)
-        self.footer.stoppable = self.runs.running
-        self.footer.refresh()
         if navigator is None:
             self.graph.show_message(paragraph(running.why_no_steps(self.runs)))
             return
         self.graph.show(navigator)
         self.graph.share_selection()
-        trace, here, node = navigator.trace, navigator.place, self.graph.selected
-        was, now = self._facts_of, (self.runs.shown.number, navigator.step, here, node)
-        if was != now:
-            self._facts_of = now
-            self._show_facts(self.step_facts, step_facts(trace, here))
-            diagram = self.graph.diagram
-            users = diagram.users(node.id) if node else []
-            listing = node_facts(trace, here, node, diagram.node, users) if node else Listing()
-            self._show_facts(self.inspector, listing)
-        if self.drawer.tab == "source":
-            edit = trace.edits(navigator.step, here.graph).get(node.id) if node else None
-            at = location(trace, navigator.step, node if edit and not edit.before else None)
-            if self.drawer.listing.caption != (at or "?"):
-                self.drawer.put("source", source_listing(trace, at))
+        self.facts.show(navigator, self.graph)
+        self.drawer.show_source(navigator, self.graph.selected)
 
     def on_debugger_progressed(self, message: Progressed) -> None:
         with self.reporting():
@@ -218,10 +198,6 @@ class Debugger(Screen[None], inherit_bindings=False):
 
     async def on_switch_panel_toggled(self) -> None:
         await self.action_act("toggle_pass")
-
-    def _show_facts(self, pane: TextPane, listing: Listing) -> None:
-        pane.show(listing, keep_place=listing.caption == pane.listing.caption)
-        pane.border_title = ink.line(listing.caption)
 
     async def _let_a_dialog_open(self) -> None:
         """So that the keys typed straight after the one that opens a dialog go to the dialog."""

@@ -9,7 +9,10 @@ from rich.text import Text
 
 from passviz.render import ink
 from passviz.render.theme import Theme
+from passviz.trace import Node
 from passviz.tui.lines import Listing, line
+from passviz.tui.listings.source import location, source_listing
+from passviz.tui.navigation import Navigator
 from passviz.tui.text_pane import TextPane
 
 Tab = Literal["source", "findings", "compare", "blame", "output", "search"]
@@ -52,6 +55,12 @@ class Drawer(TextPane):
             self._listings[tab] = listing
         if tab == self.tab:
             self._draw(keep_place)
+
+    def show_source(self, navigator: Navigator, node: Node | None) -> None:
+        if self.tab == "source":
+            at = location(navigator.trace, navigator.place, node)
+            if "source" not in self._listings or self.listing.caption != (at or ""):
+                self.put("source", source_listing(navigator.trace, at))
 
     def _draw(self, keep_place: bool = False) -> None:
         if self.tab is not None:

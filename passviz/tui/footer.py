@@ -41,7 +41,12 @@ _BY_PANE = {DiagramView: _IN_THE_GRAPH, SwitchPanel: _IN_THE_SWITCHES, TextPane:
 
 
 class Footer(Bar):
-    stoppable = False
+    _stoppable = False
+
+    def offer_stop(self, stoppable: bool) -> None:
+        if stoppable != self._stoppable:
+            self._stoppable = stoppable
+            self.refresh()
 
     def render_line(self, y: int) -> Strip:
         return self.strip(Text().join(self._hints().values()))
@@ -57,7 +62,7 @@ class Footer(Bar):
     def _hints(self) -> dict[str, Text]:
         focused = self.screen.focused
         words = next((w for kind, w in _BY_PANE.items() if isinstance(focused, kind)), _IN_THE_TREE)
-        always = {"stop": "stop", "help": "help"} if self.stoppable else {"help": "help"}
+        always = {"stop": "stop", "help": "help"} if self._stoppable else {"help": "help"}
         last = {name: _hint(name, word) for name, word in always.items()}
         room = self.size.width + 1 - sum(hint.cell_len for hint in last.values())
         hints = {}

@@ -34,7 +34,7 @@ class GraphPane(Horizontal):
         self.earlier = DiagramView(theme, id="earlier")
         self.text = TextPane(theme, id="code")
         self._overview = Overview(self.diagram)
-        self._code_of: object = None
+        self._subject: object = None
 
     @property
     def selected(self) -> Node | None:
@@ -50,19 +50,22 @@ class GraphPane(Horizontal):
 
     def show(self, navigator: Navigator) -> None:
         trace, step, graph = navigator.trace, navigator.step, navigator.graph
+        subject = navigator.subject, self.form, self.diagram.mode
+        if subject == self._subject:
+            return
+        self._subject = subject
         self._arrange(self.form)
         self.diagram.show(trace, step, graph, navigator.before and self.form == "diagram")
         if self.form == "side by side":
             self.earlier.show(trace, step, graph, before=True)
-        if self.form == "code" and self._code_of != (code_of := (trace.recipe, step, graph)):
-            self._code_of = code_of
+        if self.form == "code":
             self.text.show(code_diff(trace, navigator.place))
         self.border_title = ink.line(_breadcrumb(trace, step))
         self.border_subtitle = ink.line(" · ".join(filter(None, self._captions(navigator))))
 
     def show_message(self, lines: list[Line]) -> None:
         self._arrange("code")
-        self._code_of = None
+        self._subject = None
         self.text.show(Listing(lines))
         self.border_title = self.border_subtitle = ""
 

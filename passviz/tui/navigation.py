@@ -50,6 +50,12 @@ class Navigator:
         return Place(self.step.id, self._graph, before=self.before)
 
     @property
+    def subject(self) -> object:
+        """Equal for as long as there is nothing new to say of the step. Each run has its recipe."""
+        growth = 0 if self.step.finished else len(self.trace.steps)
+        return id(self.trace.recipe), self.step, growth, self._graph, self.before
+
+    @property
     def rows(self) -> Rows:
         by_hand = self._unfolded
         opened = self.levels.open_at_first | by_hand.keys() | self._passed_through

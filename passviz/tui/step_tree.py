@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
+
 from rich.text import Text
-from textual import events
 from textual.message import Message
 
 from passviz.render import ink
@@ -16,6 +17,10 @@ from passviz.tui.navigation import Navigator
 from passviz.tui.rows import Rows
 
 _WIDE = 44  # columns, from which a level is indented by two
+_MANY_EDITS = 2000  # past this, a step's counts are worked out on a thread
+_PENDING = ink.line(("…", "muted"))
+
+_Summaries = dict[tuple[int, bool], Text]  # by a step's id, and whether it is discarded by now
 
 
 class StepTree(ListPane):
@@ -27,13 +32,21 @@ class StepTree(ListPane):
         self.border_title = "Steps"
         self._navigator: Navigator | None = None
         self._rows: Rows | None = None
-        self._summaries: dict[Step, Text] = {}
+        self._summaries: _Summaries = {}
+        self._summarising = asyncio.Lock()
 
     def show(self, navigator: Navigator | None) -> None:
         rows = navigator.rows if navigator else None
+        if (
+            navigator
+            and rows
+            and rows is self._rows
+            and rows.row_of(navigator.cursor) == self.cursor
+        ):
+            return
         old_trace = self._rows.levels.trace if self._rows else None
         if rows is None or old_trace is None or old_trace.recipe is not rows.levels.trace.recipe:
-            self._summaries.clear()
+            self._summaries = {}
         self._navigator, self._rows, was = navigator, rows, self.cursor
         if navigator is None or rows is None:
             self.set_rows(0, None)
@@ -69,31 +82,48 @@ class StepTree(ListPane):
             label = ink.line((lead, "muted"), glyph, " ", (step_label(item), role))
         return spread(label, self._summary(levels.trace, item), self.room)
 
-    def row_clicked(self, index: int, click: events.Click) -> None:
+    def row_clicked(self, index: int, column: int, chain: int) -> None:
         if self._navigator is None or self._rows is None:
             return
         # The first click of two may have scrolled another row under the pointer.
-        if click.chain == 1:
+        if chain == 1:
             self._navigator.go_to_row(index)
-        column = click.x - self.gutter.left - 1 - self._indent(self._rows[index].depth)
-        if (click.chain == 2) != (column in (0, 1)):
+        column -= self._indent(self._rows[index].depth)
+        if (chain == 2) != (column in (0, 1)):
             self._navigator.toggle_open()
         self.post_message(self.Moved())
-
-    def on_resize(self) -> None:
-        self.reveal_cursor()
 
     def _indent(self, depth: int) -> int:
         return min(depth * (2 if self.room >= _WIDE else 1), self.room // 3)
 
     def _summary(self, trace: Trace, step: Step) -> Text:
         if not step.finished:
-            return ink.line(("…", "muted"))
-        if step not in self._summaries:
-            parts = summary_parts(trace, step)
-            if step.skip_reason and step.rule != "default":
-                parts = [(f"off ({step.rule})", "skipped")]
-            # A narrow tree has no room for the words of a warning.
-            warned = step.notes or any(role == "warning" for _, role in parts)
-            self._summaries[step] = ink.line(("⚠ " if warned else "", "warning"), *parts)
-        return self._summaries[step]
+            return _PENDING
+        summaries, key = self._summaries, (step.id, step.discarded)
+        if key not in summaries and _is_large(trace, step):
+            summaries[key] = _PENDING
+            self.run_worker(self._summarise_later(trace, step, summaries), "summary")
+        elif key not in summaries:
+            summaries[key] = _summarise(trace, step)
+        return summaries[key]
+
+    async def _summarise_later(self, trace: Trace, step: Step, summaries: _Summaries) -> None:
+        async with self._summarising:
+            summaries[step.id, step.discarded] = await asyncio.to_thread(_summarise, trace, step)
+        self.refresh()
+
+
+def _is_large(trace: Trace, step: Step) -> bool:
+    if step.kind in ("stage", "graph"):
+        return False
+    edits = (len(trace.edits(step, graph)) for graph in trace.touched_graphs(step))
+    return step.span[1] - step.span[0] > _MANY_EDITS or sum(edits) > _MANY_EDITS
+
+
+def _summarise(trace: Trace, step: Step) -> Text:
+    parts = summary_parts(trace, step)
+    if step.skip_reason and step.rule != "default":
+        parts = [(f"off ({step.rule})", "skipped")]
+    # A narrow tree has no room for the words of a warning.
+    warned = step.notes or any(role == "warning" for _, role in parts)
+    return ink.line(("⚠ " if warned else "", "warning"), *parts)

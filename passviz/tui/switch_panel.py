@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rich.text import Text
-from textual import events
 from textual.message import Message
 
 from passviz.analysis.passes import PassRow
@@ -79,14 +78,11 @@ class SwitchPanel(ListPane):
         name = ink.line(f"{box} ", (row.name, role), (times, "muted"))
         return spread(name, Text(), self.room - columns.cell_len) + columns
 
-    def row_clicked(self, index: int, click: events.Click) -> None:
+    def row_clicked(self, index: int, column: int, chain: int) -> None:
         self.set_rows(self.count, index)
         self.choose()
-        if click.x - self.gutter.left <= _BOX_COLUMNS:
+        if column < _BOX_COLUMNS:
             self.post_message(self.Toggled())
-
-    def on_resize(self) -> None:
-        self.reveal_cursor()
 
     def _state(self, row: PassRow) -> tuple[str, str]:
         """By the switches as they now stand, which a run may not have caught up with."""

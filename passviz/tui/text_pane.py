@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from rich.text import Text
-from textual import events
+from textual.geometry import clamp
 
 from passviz.render.theme import Theme
 from passviz.tui.lines import Line, Listing
@@ -24,16 +24,20 @@ class TextPane(ListPane):
         self.listing = listing
         self._lay_out(self.cursor if keep_place else listing.cursor)
         if not keep_place:
-            self.scroll_to(0, 0, animate=False, force=True)
+            self.top = self.left = 0
             self.reveal_cursor(centre=True)
 
     def move(self, rows: int) -> None:
         """To a line that leads somewhere, if one is near. Else it scrolls."""
         if abs(rows) == 1 and (link := self._link_near(rows)) is not None:
-            self.set_rows(self.count, link, self.virtual_size.width)
+            self.set_rows(self.count, link)
             self.reveal_cursor()
         else:
-            self.scroll_to_row(self.scroll_offset.y + rows)
+            self.scroll_to_row(self.top + rows)
+
+    def move_sideways(self, columns: int) -> None:
+        self.left = clamp(self.left + columns, 0, max((self.listing.width or 0) - self.room, 0))
+        self.refresh()
 
     def choose(self) -> None:
         if self.cursor is not None and (place := self._rows[self.cursor].place):
@@ -45,9 +49,9 @@ class TextPane(ListPane):
     def row_mark(self, index: int) -> str:
         return "›" if self._rows[index].place and self.listing.width is None else " "
 
-    def row_clicked(self, index: int, click: events.Click) -> None:
+    def row_clicked(self, index: int, column: int, chain: int) -> None:
         if self._rows[index].place:
-            self.set_rows(self.count, index, self.virtual_size.width)
+            self.set_rows(self.count, index)
             self.choose()
 
     def on_resize(self) -> None:
@@ -55,7 +59,7 @@ class TextPane(ListPane):
         self.reveal_cursor(centre=self.listing.width is not None)
 
     def _link_near(self, direction: int) -> int | None:
-        top, cursor = self.scroll_offset.y, self.cursor
+        top, cursor = self.top, self.cursor
         near = range(max(top - 1, 0), min(top + self.page + 2, self.count))[::direction]
         if cursor is not None and cursor in near:
             near = near[near.index(cursor) + 1 :]
@@ -67,7 +71,7 @@ class TextPane(ListPane):
         else:
             self._rows = [row for line in self.listing.lines for row in self._wrapped(line)]
         in_range = cursor is not None and cursor < len(self._rows)
-        self.set_rows(len(self._rows), cursor if in_range else None, self.listing.width or 0)
+        self.set_rows(len(self._rows), cursor if in_range else None)
 
     def _wrapped(self, line: Line) -> Iterator[Line]:
         room = self.room

@@ -8,7 +8,7 @@ from passviz.analysis.findings import unchecked
 from passviz.render.ink import Part
 from passviz.render.steps import step_label
 from passviz.trace import Finding, Trace
-from passviz.trace.coverage import GRAPHS_CHECKED, NOT_CHECKED, NUMERICS_CHECKED
+from passviz.trace.coverage import is_coverage
 from passviz.tui.lines import BLANK, Line, Listing, line
 from passviz.tui.place import Place
 
@@ -28,7 +28,7 @@ def findings_listing(trace: Trace, found: Sequence[Finding]) -> Listing:
     lines = lines or [line("No findings.")]
     if gaps := unchecked(trace):
         lines += [BLANK, *(line((f"Not checked: {gap}", "muted")) for gap in gaps)]
-    lines += [line((note, "muted")) for note in trace.notes[:_MOST_SHOWN] if _is_news(note)]
+    lines += [line((note, "muted")) for note in trace.notes[:_MOST_SHOWN] if not is_coverage(note)]
     return Listing(
         lines, cursor=0 if found else None, caption="N runs the graphs and checks values"
     )
@@ -42,7 +42,3 @@ def _lines(trace: Trace, finding: Finding) -> list[Line]:
     )
     head = line((f"{glyph} {finding.kind}  ", role), (where, "title"), place=place)
     return [head, *(line(f"  {row}") for row in finding.message.splitlines())]
-
-
-def _is_news(note: str) -> bool:
-    return not note.startswith((NOT_CHECKED, GRAPHS_CHECKED, NUMERICS_CHECKED))

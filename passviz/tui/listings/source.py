@@ -10,19 +10,22 @@ from functools import lru_cache
 from rich.text import Span, Text
 
 from passviz.render.labels import printable_lines
-from passviz.trace import Node, Step, Trace
+from passviz.trace import Node, Trace
 from passviz.trace.step import split_location
 from passviz.tui.lines import Lazy, Line, Listing, line
+from passviz.tui.place import Place
 
 _TOKEN_STYLES = {tokenize.COMMENT: "muted", tokenize.STRING: "added", tokenize.NUMBER: "shape"}
 _MOST_COLOURED_LINES = 5000
 
 
-def location(trace: Trace, step: Step, made: Node | None) -> str | None:
-    """The line that raised, else the one that made the node, else the step's own."""
+def location(trace: Trace, here: Place, node: Node | None) -> str | None:
+    """The line that raised, else the one that added the node in this step, else the step's own."""
+    step = trace.step(here.step)
+    edit = trace.edits(step, here.graph).get(node.id) if node and trace.pass_of(step) else None
     candidates = (
         step.error and step.error.at,
-        made and made.origin.made_at,
+        node and edit and not edit.before and node.origin.made_at,
         *(around.at for around in (step, *trace.ancestors(step))),
     )
     known = [at for at in candidates if at]

@@ -32,9 +32,8 @@ def move_sideways(ui: Debugger, direction: Literal["left", "right"]) -> None:
     pane = ui.focused
     if isinstance(pane, DiagramView):
         pane.move(direction)
-    elif isinstance(pane, TextPane) and pane.max_scroll_x:
-        columns = _SIDEWAYS_COLUMNS if direction == "right" else -_SIDEWAYS_COLUMNS
-        pane.scroll_to(x=pane.scroll_offset.x + columns, animate=False, force=True)
+    elif isinstance(pane, TextPane) and pane.listing.width:
+        pane.move_sideways(_SIDEWAYS_COLUMNS if direction == "right" else -_SIDEWAYS_COLUMNS)
     elif direction == "left":
         stepping.step_back(ui)
     else:
@@ -85,7 +84,7 @@ def toggle_tab(ui: Debugger, tab: Tab) -> None:
 
 
 def open_tab(ui: Debugger, tab: Tab | None, focus: bool = False) -> None:
-    lost_focus = ui.drawer.has_focus if tab is None else ui.query_one("#facts").has_focus_within
+    lost_focus = ui.drawer.has_focus if tab is None else ui.facts.has_focus_within
     ui.minimize()
     if tab == "output":
         ui.drawer.put(tab, output_listing(ui.runs.latest.log_path))

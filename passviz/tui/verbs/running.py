@@ -140,7 +140,8 @@ def _follow(ui: Debugger, run: Run, was_shown: int) -> None:
     if run.done:
         _conclude(ui, runs.shown)
     elif runs.shown is run and ui.drawer.listing_of("compare") is _RUNNING:
-        if not any(worker.group == "compare" for worker in ui.workers):
+        comparing = any(worker.group == "compare" for worker in ui.workers)
+        if not comparing:
             ui.spawn(_compare(ui, run), "compare")
 
 

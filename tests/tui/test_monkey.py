@@ -1,0 +1,46 @@
+"""Seeded random keys, clicks and resizes raise no exception."""
+
+import random
+
+import passviz.samples
+import pytest
+
+from passviz.tui.actions import ACTIONS
+from passviz.tui.dialogs.confirm import Confirm
+from tests.tui.stories import lowering
+from tests.tui.user import opened, story
+
+LEAVING = ("quit", "suspend", "palette", "export")
+KEYS = [a.keys.split()[0].replace("comma", ",") for a in ACTIONS.values() if a.name not in LEAVING]
+# Nothing typed into a prompt can lead out of the test's folder.
+DIALOG_KEYS = [*"ac1[:*", "enter", "enter", "enter", "escape", "escape", "down", "tab"]
+SIZES = [(80, 24), (80, 24), (140, 45), (40, 10), (12, 5), (1, 1)]
+
+
+async def monkey(user, seed, moves, may_run=False):
+    chance = random.Random(seed)
+    for _ in range(moves):
+        roll, (width, height) = chance.random(), user.app.size
+        if isinstance(user.app.screen, Confirm) and not may_run:
+            await user.press("n")
+        elif roll < 0.05:
+            await user.pilot.resize_terminal(*chance.choice(SIZES))
+        elif roll < 0.2:
+            spot = chance.randrange(width), chance.randrange(height - 1 or 1)
+            await user.pilot.click(offset=spot, times=chance.choice([1, 1, 2]))
+        else:
+            await user.press(chance.choice(KEYS if user.app.screen is user.ui else DIALOG_KEYS))
+    assert user.app.is_running and user.app.return_code is None
+
+
+@story
+async def test_on_a_trace_with_one_of_everything():
+    async with opened(lowering("failed")) as user:
+        await monkey(user, seed=0, moves=200)
+
+
+@pytest.mark.parametrize("name", passviz.samples.SAMPLES)
+@story
+async def test_on_every_sample(name, sample_trace):
+    async with opened(sample_trace(name)) as user:
+        await monkey(user, seed=name, moves=30)

@@ -39,6 +39,13 @@ def events(trace: Trace, node_id: int) -> list[Event]:
     return list(_index(trace).events.get(node_id, ()))
 
 
+def replacements(trace: Trace, removal: Event) -> list[Event]:
+    """What the step that removed a node made from it."""
+    index = _index(trace)
+    heirs = index.events_of(set(index.heirs.get(removal.node.id, ())))
+    return [e for e in heirs if e.event == "made" and e.step.id == removal.step.id]
+
+
 def blame(trace: Trace, node: Node) -> Blame:
     index = _index(trace)
     history = events(trace, node.id)
@@ -68,7 +75,9 @@ def follow(trace: Trace, node_id: int, step: Step, forwards: bool) -> Event | No
         return None
     for generation in _generations(index.heirs, node_id):
         if found := [e for e in index.events_of(generation) if e.position >= step.span[1]]:
-            return _or_its_heir(index, min(found, key=lambda event: event.position))
+            event = min(found, key=lambda event: event.position)
+            made = replacements(trace, event) if event.event == "removed" else []
+            return made[-1] if made else event
         if not all(map(index.is_gone, generation)):
             break
     return None
@@ -163,12 +172,3 @@ def _generations(links: Mapping[int, Mapping[int, None]], node_id: int) -> Itera
         yield generation
         generation = {linked for node in generation for linked in links.get(node, ())} - seen
         seen |= generation
-
-
-def _or_its_heir(index: _Index, event: Event) -> Event:
-    """Where the step that removes a node makes others from it, the last of those stands for it."""
-    if event.event != "removed":
-        return event
-    heirs = index.events_of(set(index.heirs.get(event.node.id, ())))
-    made = [e for e in heirs if e.event == "made" and e.step.id == event.step.id]
-    return made[-1] if made else event

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 
 from passviz.analysis.passes import unknown_switches
 from passviz.analysis.select import failure
 from passviz.cli.output import complain, note, tell, warn
-from passviz.render.steps import error_text, step_label
+from passviz.render.steps import step_label
 from passviz.session.recipes import pass_files
 from passviz.session.recording import Recording
-from passviz.trace import Recipe, Trace
-from passviz.trace.coverage import GRAPHS_CHECKED, NUMERICS_CHECKED
+from passviz.trace import Recipe, Step, Trace
+from passviz.trace.coverage import is_coverage
 
 _PRINTED_LINES = 20
+_MESSAGE_LINES = 8
+_TORCH_CHATTER = re.compile(r"[IW]\d{4} [\d:.]+ +\d+ \S*torch/")
 
 
 def report_trace(trace: Trace, ran_here: bool) -> None:
     # The recorder repeats a step's warning as a note of the whole trace.
     warnings = {text for step in trace.steps for text in step.notes}
     for text in trace.notes:
-        if text not in (GRAPHS_CHECKED, NUMERICS_CHECKED):
+        if not is_coverage(text):
             (warn if text in warnings else note)(text)
     if ran_here:
         report_step_notes(trace)
@@ -35,7 +38,8 @@ def report_printed(recording: Recording, recipe: Recipe, everything: bool) -> No
     if not (everything or users_code or recording.died):
         return
     with recording.log_path.open(encoding="utf-8", errors="replace") as log:
-        lines = deque(enumerate(log), maxlen=None if everything else _PRINTED_LINES)
+        printed = (text for text in log if everything or not _TORCH_CHATTER.match(text))
+        lines = deque(enumerate(printed), maxlen=None if everything else _PRINTED_LINES)
     if lines and lines[0][0]:
         note(f"The lowering printed {lines[0][0]:,} lines before these. --verbose shows them all.")
     if text := "".join(text for _, text in lines).rstrip():
@@ -66,7 +70,16 @@ def _ending(trace: Trace) -> str:
     what = "failed" if outcome.status == "failed" else "was stopped"
     step = failure(trace)
     if step is None or step.error is None:
-        return f"The lowering {what}. {outcome.message}".strip()
-    at = f", {step.error.at}" if step.error.at else ""
-    name = step_label(trace.pass_of(step) or step)
-    return f"The lowering {what} in {name} (step {step.id}{at}): {error_text(step.error)}"
+        last = trace.steps[-1] if trace.steps else None
+        where = f" at {_place(trace, last)}" if last and trace.pass_of(last) else ""
+        return f"The lowering {what}{where}. {outcome.message}".strip()
+    lines = f"{step.error.type}: {step.error.message}".strip().split("\n")
+    if len(lines) > _MESSAGE_LINES:
+        lines[_MESSAGE_LINES:] = [f"… `passviz diff SOURCE --step {step.id}` has the rest."]
+    return f"The lowering {what} in {_place(trace, step)}: " + "\n".join(lines)
+
+
+def _place(trace: Trace, step: Step) -> str:
+    owner = trace.pass_of(step) or next(trace.ancestors(step), step)
+    at = f", {step.error.at}" if step.error and step.error.at else ""
+    return f"{step_label(owner)} (step {step.id}{at})"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.text import Text
 
 from passviz.analysis.diff import Changed, Mark
-from passviz.analysis.lineage import Blame, Event, EventKind
+from passviz.analysis.lineage import Blame, Event, EventKind, replacements
 from passviz.analysis.subgraphs import destinations
 from passviz.render.details import location
 from passviz.render.ink import line
@@ -20,6 +20,7 @@ _MARKS: dict[EventKind, Mark] = {
     "removed": "removed",
 }
 _ORIGINALS_SHOWN = 8
+_DETAIL_WIDTH = 200  # `passviz diff` has a change in full
 
 
 def blame_lines(trace: Trace, blame: Blame) -> list[Text]:
@@ -38,6 +39,8 @@ def event_line(trace: Trace, event: Event) -> Text:
     mark = _MARKS[event.event]
     doer = trace.pass_of(event.step) or event.step
     what = f": {_description(event.node)}" if event.event == "made" else ""
+    if event.event == "removed" and (made := replacements(trace, event)):
+        what = f", for {', '.join(each.node.name for each in made)}"
     if event.event == "delegated":
         partition = destinations(trace)[event.node.id]
         what = f" to {partition.name}" + (f" ({partition.backend})" if partition.backend else "")
@@ -68,6 +71,8 @@ def _details(trace: Trace, event: Event) -> list[Text]:
         graphs = trace.before(event.step, event.graph), trace.after(event.step, event.graph)
         change = Changed(edit.before, edit.after, edit.fields)
         details += map(line, change_lines(change, namer(*reversed(graphs)), namer(*graphs)))
+    for detail in details:
+        detail.truncate(_DETAIL_WIDTH, overflow="ellipsis")
     return details + ([location(trace, event.at)] if event.at else [])
 
 

@@ -28,6 +28,9 @@ STEP = "id parent key graph kind name status claimed_modified seconds nodes_befo
 STEP += " added removed changed matched skip_reason error"
 
 
+RUN_FLAGS = "-o -m --fusion-switch-file --switch"
+
+
 def has(document, keys):
     return set(keys.split()) <= set(document)
 
@@ -38,6 +41,11 @@ def test_flags(name):
     assert has(
         [flag for param in command.params for flag in param.opts], FLAGS[name] + " " + RECORDING
     )
+
+
+def test_the_flags_of_run():
+    command = main.get_command(click.Context(main), "run")
+    assert has([flag for param in command.params for flag in param.opts], RUN_FLAGS)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

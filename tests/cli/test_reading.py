@@ -134,6 +134,10 @@ def test_compare_names_the_parting_and_the_ops_that_differ(cli, story, tmp_path)
     assert {"delegated nodes 1 2 +1", "aten.relu.default 0 1 +1"} <= set(lines)
 
 
+def test_blame_says_what_took_a_nodes_place(cli, story):
+    assert "4 - Fuse removed relu_3, for fused" in words(cli("blame", story, "relu_3").stdout)
+
+
 def test_the_trace_of_a_failed_lowering_reads_with_exit_code_0(cli, tmp_path):
     built = TraceBuilder([placeholder(1, "x"), output(2, 1)])
     built.step("pass", "Boom", error=Error("KeyError", "'val'\nmore", "boom.py:3", node=1))

@@ -6,6 +6,8 @@ import json
 import pytest
 import torch
 
+from passviz.capture.backends import backend_names
+from passviz.cli.options import BACKENDS
 from passviz.trace import load
 
 ONLY = ("--backend", "none", "--dialect", "aten")
@@ -110,3 +112,7 @@ def test_a_loop_that_never_converges_shows_its_cycle(cli, sample_path):
     assert "hit its limit  cycles every 2 turns" in cli("steps", path).stdout
     told = "iteration 2 leaves the graph as iteration 1 found it"
     assert told in cli("diff", path, "--step", "OrderOperands").stdout
+
+
+def test_the_options_offer_the_backends_that_the_recorder_has():
+    assert set(BACKENDS) == set(backend_names())

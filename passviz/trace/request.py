@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+from passviz.trace.experiments import Errand, Skip
 from passviz.trace.recipe import Recipe
 
 
@@ -22,6 +23,9 @@ class Request(Struct, frozen=True, omit_defaults=True):
     timeout: float | None = None  # seconds of lowering, after which it is stopped
     check: bool = False  # check each step's graph, meta["val"] and conditions while recording
     numerics: Numerics | None = None  # also run the graphs and the finished program
+    skip: Skip | None = None
+    repeat: bool = False  # it must not resume from the run that it repeats
+    errand: Errand | None = None  # done instead of the lowering
 
     def why_stopped(self, seconds: float) -> str:
         """The message of a lowering that was interrupted after so long."""

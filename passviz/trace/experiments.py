@@ -1,0 +1,48 @@
+"""What `bisect` and `reduce` ask of a worker, beyond a recipe."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+
+class Skip(Struct, frozen=True, omit_defaults=True):
+    """Leave out the rewrites of one run of a pass, from the one at `tick` on."""
+
+    name: str
+    run: int
+    tick: int
+    alone: bool = False  # only those of the node that is in hand at `tick`
+
+
+class Selection(Struct, frozen=True, omit_defaults=True):
+    """A part of a model, by node names. Operands that it does not compute become inputs."""
+
+    keep: tuple[str, ...]
+    outputs: tuple[str, ...]
+    bridges: tuple[tuple[str, str], ...] = ()  # a dropped operand, and the node to read instead
+
+
+class Cut(Struct, frozen=True, omit_defaults=True, tag=True):
+    """Save the recipe's model, or a part of it, with the request's inputs as its examples."""
+
+    path: str
+    selection: Selection | None = None
+    random_weights: bool = False
+    random_inputs: bool = False
+
+
+class Script(Struct, frozen=True, omit_defaults=True, tag=True):
+    """Write a script that lowers as the recipe does, with stock ExecuTorch alone."""
+
+    path: str
+    model: str  # the name of the .pt2 that will lie beside it
+    summary: str
+    off: dict[str, tuple[int, ...]] = {}  # the runs of each pass that are off; () for all
+    runs_program: bool = False  # it holds the finished program against eager
+    watched: tuple[str, str] | None = None  # a pass, and the kind of fault to check it for
+
+
+Errand = Cut | Script
+
+# How a script words the faults that it has to look for itself.
+DIFFERS = "The results differ"

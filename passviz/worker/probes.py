@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 
 from passviz.capture.observer import Observer
 from passviz.probe.checks import LiveChecks
+from passviz.probe.skipping import Skipping
 from passviz.trace.request import Request
 from passviz.trace.writer import TraceWriter
 
@@ -27,6 +28,7 @@ Builder = Callable[[Request, ExportedProgram, TraceWriter], Probe]
 # One line a probe: whether the request wants it, and what builds it.
 PROBES: list[tuple[Callable[[Request], object], Builder]] = [
     (lambda request: request.check or request.numerics, LiveChecks),
+    (lambda request: request.skip, Skipping),
 ]
 
 

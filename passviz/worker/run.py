@@ -53,7 +53,8 @@ class Run:
 
     def record(self, observers: Sequence[Observer] = ()) -> Outcome:
         watchers = [*observers, *(each for probe in self._probes for each in probe.observers)]
-        self.recorder = Recorder(self.writer, self._switches(), watchers, self._placed)
+        self.recorder = Recorder(self.writer, observers=watchers, extras=self._placed)
+        self.recorder.switches = self._switches()
         if wrong_pair := mismatch(self._versions):
             self.writer.note(wrong_pair)
         try:
@@ -113,10 +114,6 @@ class _LoggedSwitches(Switches):
     """The questions asked so far are all that the lowering knows of its switches."""
 
     asked: list[Asked] = field(default_factory=list)
-
-    def __bool__(self) -> bool:
-        """Never to be swapped for empty switches that keep no log."""
-        return True
 
     def decide(self, name: str, run: int, required: bool) -> Decision:
         self.asked.append((name, run, required))

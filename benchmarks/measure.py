@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -23,7 +23,7 @@ class Cost:
     cpu_seconds: float
     wall_seconds: float
     megabytes: float  # at its peak
-    output: str
+    output: str = ""
     capped: bool = False  # it was stopped, so its true cost is higher
 
 
@@ -36,18 +36,23 @@ def run_python(*arguments: str | Path, cap_seconds: float | None = None) -> Cost
         timer = threading.Timer(cap_seconds or threading.TIMEOUT_MAX, process.kill)
         timer.start()
         try:
-            _, status, usage = os.wait4(process.pid, 0)
+            cost = reap(process, start)
         finally:
             timer.cancel()
-        wall = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
-        capped = cap_seconds is not None and wall >= cap_seconds
+        capped = cap_seconds is not None and cost.wall_seconds >= cap_seconds
         output.seek(0)
         errors.seek(0)
         if process.returncode and not capped:
             raise RuntimeError(f"{' '.join(command)} failed:\n{errors.read()}")
-        megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-        return Cost(usage.ru_utime + usage.ru_stime, wall, megabytes, output.read(), capped)
+        return replace(cost, output=output.read(), capped=capped)
+
+
+def reap(process: subprocess.Popen[bytes], start: float) -> Cost:
+    """Waits for a process that began at `start` on the performance counter."""
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - start, megabytes)
 
 
 def best_of(runs: int, *arguments: str | Path) -> Cost:

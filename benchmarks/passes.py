@@ -24,19 +24,18 @@ class RemoveIdleCasts(PassBase):
         return PassResult(graph_module, bool(idle))
 
 
-class ClampSomeProducts(PassBase):
-    """Inserts one node at each of twenty places, spread over the graph."""
+class ClampSomeEdges(PassBase):
+    """Inserts one node at each of twenty forks, where it cannot just join a straight run."""
 
     def call(self, graph_module: GraphModule) -> PassResult:
         graph = graph_module.graph
-        products = graph.find_nodes(op="call_function", target=aten.mul.Tensor)
-        for product in products[:: len(products) // 20 + 1]:
-            users = list(product.users)
-            with graph.inserting_after(product):
-                clamped = graph.call_function(aten.clamp.default, (product, -1e4, 1e4))
-            clamped.meta["val"] = product.meta["val"]
-            for user in users:
-                user.replace_input_with(product, clamped)
+        forks = [n for n in graph.nodes if len(n.users) > 1 and torch.is_tensor(n.meta.get("val"))]
+        for fork in forks[:: len(forks) // 20 + 1]:
+            user = max(fork.users)
+            with graph.inserting_before(user):
+                clamped = graph.call_function(aten.clamp.default, (fork, -1e4, 1e4))
+            clamped.meta["val"] = fork.meta["val"]
+            user.replace_input_with(fork, clamped)
         return PassResult(graph_module, True)
 
 
@@ -48,4 +47,4 @@ class DecomposeSilu(ExportPass):
         return super().call_operator(aten.mul.Tensor, (args[0], gate), {}, meta)
 
 
-PASSES = [RemoveIdleCasts, DecomposeSilu, RemoveGraphAssertsPass, ClampSomeProducts]
+PASSES = [RemoveIdleCasts, DecomposeSilu, RemoveGraphAssertsPass, ClampSomeEdges]

@@ -31,11 +31,13 @@ def boxes_in(span: range, sections: Sections, roles: Roles, ports: int, runs: bo
         ends[order[span.start - 1]] = Box([order[span.start - 1]], kind="seam")
     unused = Box([], kind="unused")
     for node_id in order[span.start : span.stop]:
-        if roles.host(node_id) is not None:
-            continue
         node = nodes[node_id]
-        if is_stored(node) and node.subgraph is None and not node.inputs:
-            unused.members.append(node_id)
+        # Weights are told apart first, and cheaply: the first section holds every one.
+        if not node.inputs and is_stored(node) and node.subgraph is None:
+            if not roles.flow.users(node_id):
+                unused.members.append(node_id)
+            continue
+        if roles.host(node_id) is not None:
             continue
         sources = _wired(node_id, span.start, sections, roles, ports)
         if runs and len(sources) == 1 and _continues(ends[sources[0]], node, sections, roles):

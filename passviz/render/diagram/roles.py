@@ -64,10 +64,13 @@ class Roles:
             return known
         depth = never = _FEEDER_DEPTH + 1
         node = self.flow.nodes.get(node_id)
-        if node is not None and self.flow.users(node_id):
-            if is_stored(node) and not node.inputs:
-                depth = 0
-            elif node.inputs and node.op != FOLD and len(self._closest_users(node_id)) == 1:
+        users = self.flow.users(node_id)
+        if node is not None and users:
+            if not node.inputs:
+                depth = 0 if is_stored(node) else never
+            elif self._depths.get(node.inputs[0]) == never or node.call.op == FOLD:
+                depth = never
+            elif len(users) == 1 or len(self._closest_users(node_id)) == 1:
                 if not budget:
                     return never
                 depth = 0

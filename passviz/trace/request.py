@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from passviz.trace.experiments import Errand, Skip
 from passviz.trace.recipe import Recipe
+from passviz.trace.stop import Stop
+from passviz.trace.why import Question
 
 
 class Numerics(Struct, frozen=True, omit_defaults=True):
@@ -23,6 +25,9 @@ class Request(Struct, frozen=True, omit_defaults=True):
     timeout: float | None = None  # seconds of lowering, after which it is stopped
     check: bool = False  # check each step's graph, meta["val"] and conditions while recording
     numerics: Numerics | None = None  # also run the graphs and the finished program
+    why: Question | None = None  # answer it in a note, and stop there
+    stop: Stop | None = None  # enter the debugger there
+    terminal: str | None = None  # the socket at which a debugger can borrow the user's terminal
     skip: Skip | None = None
     repeat: bool = False  # it must not resume from the run that it repeats
     errand: Errand | None = None  # done instead of the lowering

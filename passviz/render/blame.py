@@ -26,11 +26,11 @@ _DETAIL_WIDTH = 200  # `passviz diff` has a change in full
 def blame_lines(trace: Trace, blame: Blame) -> list[Text]:
     node = blame.node
     lines = [line((node.name, "title"), f": {_description(node)}", (f"  node {node.id}", "muted"))]
-    lines += [line(), *_origin(blame), line()]
+    lines += [line(), *origin_lines(blame), line()]
     width = len(str(len(trace.steps)))
     for event in blame.history:
         lines.append(line((f"{event.step.id:>{width}} ", "muted"), event_line(trace, event)))
-        lines += [line(" " * (width + 3), detail) for detail in _details(trace, event)]
+        lines += [line(" " * (width + 3), detail) for detail in event_details(trace, event)]
     return lines if blame.history else [*lines, line("No step changed it.")]
 
 
@@ -53,7 +53,7 @@ def event_line(trace: Trace, event: Event) -> Text:
     )
 
 
-def _origin(blame: Blame) -> list[Text]:
+def origin_lines(blame: Blame) -> list[Text]:
     lines = [line(("Model source: ", "muted"), blame.model_source or "unknown")]
     for node in blame.originals[:_ORIGINALS_SHOWN]:
         module = f"  in {node.origin.module}" if node.origin.module else ""
@@ -64,7 +64,7 @@ def _origin(blame: Blame) -> list[Text]:
     return lines
 
 
-def _details(trace: Trace, event: Event) -> list[Text]:
+def event_details(trace: Trace, event: Event) -> list[Text]:
     details: list[Text] = []
     edit = event.edit
     if edit.before and edit.after:

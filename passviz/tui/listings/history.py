@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from passviz.analysis.lineage import Event, blame
-from passviz.render.blame import _details as event_details
-from passviz.render.blame import _origin as origin_lines
+from passviz.render.blame import event_details
+from passviz.render.blame import origin_lines
 from passviz.render.blame import event_line
 from passviz.trace import Node, Trace
 from passviz.tui.lines import Line, Listing, line

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from passviz.trace import Match, Node, Step, Trace
+from passviz.trace.history import History
 
 Mark = Literal["added", "removed", "changed", "matched"]
 
@@ -47,8 +48,19 @@ class Diff:
 
 def diff(trace: Trace, step: Step, graph: int | None = None) -> Diff:
     """The step's net effect on its own graph, or on another. Costs the size of the change."""
+    chosen = step.graph if graph is None else graph
+    if chosen is None:
+        return Diff((), (), (), ())
+    matched = dict.fromkeys(n for m in matches(trace, step) if m.graph == chosen for n in m.nodes)
+    return Diff(*_effect(trace.histories[chosen], step.span), tuple(matched))
+
+
+@lru_cache(maxsize=32)  # the panes of a viewer each ask for the same step
+def _effect(
+    history: History, span: tuple[int, int]
+) -> tuple[tuple[Node, ...], tuple[Node, ...], tuple[Changed, ...]]:
     added, removed, changed = [], [], []
-    for edit in trace.edits(step, graph).values():
+    for edit in history.net(span).values():
         if edit.before and edit.after:
             if fields := edit.fields:
                 changed.append(Changed(edit.before, edit.after, fields))
@@ -56,9 +68,7 @@ def diff(trace: Trace, step: Step, graph: int | None = None) -> Diff:
             added.append(edit.after)
         elif edit.before:
             removed.append(edit.before)
-    chosen = step.graph if graph is None else graph
-    matched = dict.fromkeys(n for m in matches(trace, step) if m.graph == chosen for n in m.nodes)
-    return Diff(tuple(added), tuple(removed), tuple(changed), tuple(matched))
+    return tuple(added), tuple(removed), tuple(changed)
 
 
 def matched_nodes(trace: Trace, step: Step, graph: int | None = None) -> list[Node]:

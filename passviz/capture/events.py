@@ -23,6 +23,8 @@ class Turn:
     held: fx.Graph | None  # the graph whose edits an enclosing turn was already gathering
     events: list[Event] = field(default_factory=list)
     searched: bool = False  # it looked through a whole graph
+    outer: Turn | None = None  # the turn that had a node in hand before this one
+    tried: bool = False  # in a loop that retries, it was more than the closing test
     visit: Visit | None = None  # where it builds nodes in a new graph
     hand_id: int | None = None
     hand_graph: int | None = None
@@ -31,6 +33,8 @@ class Turn:
 @dataclass(slots=True, eq=False)
 class Loop:
     facts: tuple[Any, ...]
+    held: fx.Graph | None  # as when it began
+    hand: fx.Node | None = None  # the node that it retries on
     turns: list[Turn] = field(default_factory=list)  # those that did or searched something
     turn: Turn | None = None
     kept: int = 0

@@ -52,6 +52,14 @@ def describe_error(
     )
 
 
+def failing_function(raised: BaseException) -> str:
+    """A name for a failure outside any pass: the function that `Error.at` lies in."""
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(real_cause(raised).__traceback__)]
+    theirs = [code for code in codes if not is_ours(code.co_filename)]
+    named = [code for code in theirs if not is_framework(code.co_filename)] or theirs
+    return named[-1].co_name if named else "the lowering"
+
+
 def _node_in_hand(
     frames: list[FrameType], ranks: Mapping[str, int], ancestry: Ancestry
 ) -> int | None:

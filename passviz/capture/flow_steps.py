@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from passviz.capture.attention import Attention, guarded
 from passviz.capture.audience import Audience
 from passviz.capture.events import Nested
-from passviz.capture.failures import causes, describe_error
+from passviz.capture.failures import causes, describe_error, failing_function
 from passviz.capture.journal import Journal
 from passviz.capture.locations import Sources
 from passviz.capture.mirror import Change
@@ -50,6 +50,7 @@ class FlowSteps:
         self.scopes: list[Scope] = []
         self.exclusive = False  # only graphs that stem from a followed one are the model
         self.latest: Track | None = None
+        self.twins: list[str] = []  # methods given the very same program as an earlier one
         self._turnstile = threading.RLock()
         self._reported: tuple[BaseException, Error] | None = None
 
@@ -96,7 +97,8 @@ class FlowSteps:
         reverts = None
         if descent.epoch < track.epoch:
             if track.last_input is None or descent.epoch < track.last_input[0]:
-                return self.adopt(name, held)  # the same model is being lowered again
+                # The same model is being lowered again.
+                return self.adopt(self.twins.pop(0) if self.twins else name, held)
             label, reverts = "result dropped", track.last_input[1]
         self.catch_up(track, held, label, reverts)
         return track
@@ -162,7 +164,7 @@ class FlowSteps:
                 self.writer.flush()
 
     @guarded
-    def blame(self, raised: BaseException, name: str = "outside any pass") -> Error | None:
+    def blame(self, raised: BaseException, name: str = "") -> Error | None:
         """The error for the steps around a failure. One that no pass raised gets a step first."""
         if isinstance(raised, KeyboardInterrupt) or self.journal.passes:
             return None
@@ -170,6 +172,7 @@ class FlowSteps:
             track = self.latest
             self._write_between(_STRAY, track, self.tracks.flush())
             error = self.describe(raised, {})
+            name = name or failing_function(raised)
             step = Step("between", name, track.info.id if track else None, at=error.at, error=error)
             step_id = self.writer.leaf(step)
             self.writer.flush()

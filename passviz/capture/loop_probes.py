@@ -8,6 +8,7 @@ import linecache
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 
@@ -104,6 +105,9 @@ def _may_edit(helper: FunctionType) -> bool:
 def _helpers(function: FunctionType) -> Iterator[FunctionType]:
     names = sorted(names_in(function.__code__))
     used = [function.__globals__.get(name) for name in names]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not yet assigned
+            used.append(cell.cell_contents)
     used += [vars(m).get(name) for m in used if isinstance(m, ModuleType) for name in names]
     for thing in used:
         if isinstance(thing, type) and not issubclass(thing, (torch.nn.Module, PassBase)):

@@ -24,7 +24,8 @@ class Site(NamedTuple):
     limited: bool  # it has a bound on its turns as well as another way out
     blind: bool  # its turns do not depend on an index
     takes: int | None = None  # for a worklist, the end that it takes from
-    counts: bool = False  # its bound is a counter of its own, so running out cannot be seen
+    counts: bool = False  # its bound is a counter of its own
+    retries: bool = False  # it tries the same thing until that fails, and walks along nothing
 
 
 def compile_probed(source: str, path: str) -> CodeType:
@@ -68,8 +69,9 @@ def _site(loop: ast.For | ast.While, path: str) -> Site | None:
     if isinstance(loop, ast.While):
         worklist = _worklist(loop)
         takes = worklist[1] if worklist else None
-        counts = _has_counter(loop)
-        return Site(path, loop.lineno, True, counts, True, takes, counts)
+        counts = bool(_bounds(loop))
+        retries = not worklist and _is_flag(loop.test, _bounds(loop)) and not _has_cursor(loop)
+        return Site(path, loop.lineno, True, counts, True, takes, counts, retries)
     attributes = {node.attr for node in ast.walk(loop.iter) if isinstance(node, ast.Attribute)}
     if attributes & _OPERANDS and "nodes" not in attributes:
         return None
@@ -90,23 +92,54 @@ def _names(tree: ast.AST) -> set[str]:
     return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
-def _has_counter(loop: ast.While) -> bool:
-    nodes = list(_own_nodes(loop, _SCOPES))
-    stepped = {
+def _bounds(loop: ast.While) -> list[tuple[ast.Compare, bool]]:
+    """The comparisons of a counter that end the loop, each with the value at which it does."""
+    nodes = list(_own_nodes(loop, _SCOPES + _LOOPS))
+    counters = {
         ast.unparse(node.target)
         for node in nodes
         if isinstance(node, ast.AugAssign) and isinstance(node.op, (ast.Add, ast.Sub))
     }
-    exits = [loop.test] + [
-        node.test
+    exits = [(loop.test, False)] + [
+        (node.test, True)
         for node in nodes
         if isinstance(node, ast.If) and isinstance(node.body[-1], (ast.Break, ast.Return))
     ]
-    compared = (n for test in exits for n in ast.walk(test) if isinstance(n, ast.Compare))
+    return [
+        (node, ends)
+        for test, ends in exits
+        for node in ast.walk(test)
+        if isinstance(node, ast.Compare)
+        and not counters.isdisjoint(map(ast.unparse, (node.left, *node.comparators)))
+        # `changes == 0` asks whether a turn did anything.
+        and not (isinstance(node.ops[0], ast.Eq) and ast.unparse(node.comparators[0]) == "0")
+    ]
+
+
+def _is_flag(test: ast.expr, bounds: list[tuple[ast.Compare, bool]]) -> bool:
+    if isinstance(test, ast.BoolOp):
+        parts = [part for part in test.values if all(part is not bound for bound, _ in bounds)]
+        return bool(parts) and all(_is_flag(part, bounds) for part in parts)
+    if isinstance(test, ast.UnaryOp):
+        return _is_flag(test.operand, bounds)
+    return isinstance(test, (ast.Constant, ast.Name, ast.Call))
+
+
+def _has_cursor(loop: ast.While) -> bool:
+    """True if a turn reads a variable and then moves it on, as in `node = node.args[0]`."""
+    nodes = list(_own_nodes(loop, _SCOPES))
+    first_read: dict[str, int] = {}
+    first_set: dict[str, int] = {}
+    for node in nodes:
+        if isinstance(node, ast.Name):
+            first = first_read if isinstance(node.ctx, ast.Load) else first_set
+            first[node.id] = min(node.lineno, first.get(node.id, node.lineno))
+    flags = _names(loop.test) if not isinstance(loop.test, ast.Call) else set()
     return any(
-        isinstance(comparison.ops[0], (ast.Lt, ast.LtE, ast.Gt, ast.GtE))
-        and any(ast.unparse(side) in stepped for side in (comparison.left, *comparison.comparators))
-        for comparison in compared
+        name not in flags and first_read.get(name, first_set[name] + 1) <= first_set[name]
+        for node in nodes
+        if isinstance(node, ast.Assign) and not isinstance(node.value, (ast.Constant, ast.BoolOp))
+        for name in (target.id for target in node.targets if isinstance(target, ast.Name))
     )
 
 
@@ -140,10 +173,20 @@ def _probed(loop: ast.For | ast.While, site: Site) -> ast.stmt:
     if isinstance(loop, ast.For):
         loop.iter = probe("over", loop.iter)
     else:
-        worklist = _worklist(loop)
+        worklist, bounds = _worklist(loop), _bounds(loop)
+
+        class Bounds(ast.NodeTransformer):
+            def visit_Compare(self, node: ast.Compare) -> ast.expr:
+                ends = next((ends for bound, ends in bounds if bound is node), None)
+                return node if ends is None else probe("bound", node, located(ast.Constant(ends)))
+
+        Bounds().visit(loop)
         pending = [located(ast.Name(worklist[0], ast.Load()))] if worklist else []
         # The turn begins before the test, which may be where the work is done.
-        loop.test = located(ast.BoolOp(ast.And(), [probe("again", *pending), loop.test]))
+        again = probe("again", located(ast.Constant(isinstance(loop.test, ast.Call))), *pending)
+        loop.test = located(ast.BoolOp(ast.And(), [again, loop.test]))
+        if site.retries:
+            loop.body.insert(0, statement(probe("body")))
     facts: Any = tuple(site)
     enter = statement(probe("enter", located(ast.Constant(facts))))
     reraise = [statement(probe("abort")), located(ast.Raise())]

@@ -16,6 +16,8 @@ def is_ours(path: str) -> bool:
 
 def format_without_us(error: BaseException) -> str:
     summary = traceback.TracebackException.from_exception(error)
+    if summary.stack and summary.stack[0].filename == "<string>":  # how `passviz run` starts
+        del summary.stack[0]
     pending = [summary]
     while pending:
         link = pending.pop()

@@ -106,7 +106,9 @@ class PassSteps:
         # Switches outlast a recorder that gave up, but do not reach a pass's own patterns.
         if skip and self.attention.fault and not self.attention.thread.muted:
             name = name_of(subject)
-            if not self._flow.switches.decide(name, 0, is_required(name, subject)).enabled:
+            self._runs[name] += 1
+            required = is_required(name, subject)
+            if not self._flow.switches.decide(name, self._runs[name], required).enabled:
                 return skip()
         with self.attention.muted():
             return proceed()
@@ -227,7 +229,7 @@ class PassSteps:
             # After a crash, the last graph that the pass worked on. Else it edited its input.
             module = track.module if raised else given.module
             held = Held(module.graph if module else track.graph or given.graph, module)
-        if code and not all(map(is_installed, code.ranks)):
+        if code and (code.bypasses_versions or not all(map(is_installed, code.ranks))):
             self._flow.tracks.fingerprints.forget()
         held = held._replace(programs=programs_of(run.nested.subject) + held.programs)
         self._journal.sync(track, held, thorough=held.graph is given.graph)

@@ -1,7 +1,8 @@
 """Turns the events of a pass into steps.
 
 A turn of a loop over nodes or matches that edits the graph is a rewrite. A turn of a repeating
-loop that holds a whole search of the graph is an iteration. Other loops leave no step.
+loop that holds a whole search of the graph is an iteration, and so is a turn of a loop that
+retries an edit or refills a worklist. Other loops leave no step.
 """
 
 from __future__ import annotations
@@ -149,7 +150,7 @@ class Shaper:
     def _turn(self, turn: Turn) -> list[Draft]:
         changes = _changes(turn)
         graphs = {change.delta.graph for change in changes if change.edits}
-        if turn.hand_id and changes and graphs <= {turn.hand_graph} and not _holds_pass(turn):
+        if turn.hand_id and changes and graphs <= {turn.hand_graph} and not _has_parts(turn):
             return [self._rewrite(changes, turn)]
         return self._steps(turn.events)
 
@@ -219,11 +220,12 @@ def _speaks(loop: Loop) -> bool:
     )
 
 
-def _holds_pass(turn: Turn) -> bool:
+def _has_parts(turn: Turn) -> bool:
+    """True if another pass or a fixpoint ran in it, which one rewrite would hide."""
     return any(
-        isinstance(event, Nested)
-        or (isinstance(event, Loop) and any(map(_holds_pass, event.turns)))
+        isinstance(event, Nested) or _is_fixpoint(event) or any(map(_has_parts, event.turns))
         for event in turn.events
+        if not isinstance(event, Change)
     )
 
 
@@ -236,7 +238,7 @@ def _is_fixpoint(loop: Loop) -> bool:
         return worked and not loop.grew_idle
     searches = sum(turn.searched for turn in loop.turns)
     if worked:
-        return searches > 0
+        return searches > 0 or site.retries
     # It changed nothing, and still did not end by itself.
     return searches > 1 and site.blind and (loop.aborted or (site.limited and loop.exhausted))
 
@@ -245,9 +247,8 @@ def _ending(loop: Loop) -> LoopEnd | None:
     site = loop.site
     if loop.aborted:
         return "stopped"
-    if site.takes is not None:
-        return "converged" if loop.exhausted else "limit" if site.limited else None
-    idle = not any(change.edits for change in _changes(loop.turns[-1]))
-    if site.limited and (loop.exhausted or (site.counts and not idle)):
-        return "limit"
-    return "converged" if idle else None
+    # A closing retrace may refresh shapes in a turn that found nothing.
+    idle = not any(c.edits and c.kind != "between" for c in _changes(loop.turns[-1]))
+    if not loop.exhausted or (site.counts and idle) or (site.takes is not None and not site.counts):
+        return "converged"
+    return "limit" if site.limited else "converged" if idle else None

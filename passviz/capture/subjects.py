@@ -17,6 +17,7 @@ from passviz.capture.locations import Line, definition, is_framework
 
 _NODE_HANDLERS = ("call_operator", "call_function", "call_getitem", "call_module", "placeholder")
 _HOOKED_BASES = ("PassBase", "ExportedProgramPassBase", "PassManager")
+_IN_PLACE = ("copy_", "add_", "sub_", "mul_", "div_", "clamp_", "fill_", "zero_", "numpy")
 _ENTRIES = ("run", "call", *_NODE_HANDLERS, "__call__", "__init__")
 
 
@@ -93,6 +94,12 @@ class Code(NamedTuple):
     ranks: dict[str, int]  # its files, the most derived first
     at: Line | None
     handler: Line | None  # where it takes over from a retrace, if it does
+
+    @property
+    def bypasses_versions(self) -> bool:
+        """True if it may write to a weight in a way that a tensor's version does not count."""
+        names = {name for function in self.functions for name in function.__code__.co_names}
+        return "data" in names and not names.isdisjoint(_IN_PLACE)
 
 
 def code_of(subject: Any) -> Code:

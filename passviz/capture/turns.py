@@ -14,7 +14,7 @@ from passviz.capture.events import Loop, Turn
 from passviz.capture.journal import Journal
 
 MAX_TURNS = 5_000  # recorded of one repeating loop; the rest become a single step
-_REPEATS, _TAKES = 2, 5  # fields of a loop's facts, read without building a Site
+_REPEATS, _TAKES, _RETRIES = 2, 5, 7  # fields of a loop's facts, read without building a Site
 
 
 class _Loops(threading.local):
@@ -32,18 +32,24 @@ class Turns:
     def enter(self, facts: tuple[Any, ...]) -> None:
         # Inside a retrace, the node being run is the unit of work.
         heard = self._thread.in_pass and not self._journal.rebuilding
-        self._loops.open.append(Loop(facts) if heard else None)
+        journal = self._journal
+        loop = Loop(facts, journal.held) if heard else None
+        self._loops.open.append(loop)
+        if loop and facts[_RETRIES] and journal.hand:
+            # Each try on the node in hand is a rewrite of its own.
+            loop.hand, journal.held = journal.hand.hand, None
 
     def over(self, items: Iterable[Any]) -> Iterable[Any]:
         loop = self._loops.open[-1]
         # A Proxy reads its caller's bytecode to learn how it is being iterated.
         return items if loop is None or isinstance(items, fx.Proxy) else self._each(loop, items)
 
-    def again(self, pending: Any = None) -> bool:
+    def again(self, in_test: bool, pending: Any = None) -> bool:
+        """A `while` loop is about to test. `in_test` says that the test does the work."""
         loop = self._loops.open[-1]
         if loop is None:
             return True
-        item = None
+        item = loop.hand
         if isinstance(pending, (list, deque, set, dict)):
             grew = loop.turn is not None and len(pending) >= loop.pending
             kept = loop.kept
@@ -53,7 +59,20 @@ class Turns:
             if pending and isinstance(pending, (list, deque)):
                 item = pending[loop.facts[_TAKES]]
         self._begin(loop, item)
+        if loop.turn and loop.facts[_RETRIES]:
+            loop.turn.tried = in_test
         return True
+
+    def body(self) -> None:
+        loop = self._loops.open[-1]
+        if loop and loop.turn:
+            loop.turn.tried = True
+
+    def bound(self, outcome: Any, ends: bool) -> Any:
+        loop = self._loops.open[-1]
+        if loop and isinstance(outcome, bool):
+            loop.exhausted = outcome is ends
+        return outcome
 
     def abort(self) -> None:
         if loop := self._loops.open[-1]:
@@ -67,6 +86,8 @@ class Turns:
             self._thread.muted, self._thread.in_pass = False, not self._attention.fault
             self._journal.flush(into=loop.surplus)
         self._close(loop)
+        self._journal.held = loop.held
+        loop.held = loop.hand = None
 
     def _each(self, loop: Loop, items: Iterable[Any]) -> Iterator[Any]:
         for item in items:
@@ -80,7 +101,7 @@ class Turns:
         journal = self._journal
         if loop.turn is not None:
             self._close(loop)
-        elif journal.has_news():
+        elif loop.surplus is None and journal.has_news():
             journal.flush()
         self._attention.deliver_interrupt()
         if loop.kept >= MAX_TURNS and loop.facts[_REPEATS]:
@@ -92,7 +113,7 @@ class Turns:
         journal.spans.append(turn)
         if hand is not None and hand.graph is not journal.held:
             if hand.graph in journal.tracks.watched:
-                journal.held, journal.hand = hand.graph, turn
+                journal.held, journal.hand, turn.outer = hand.graph, turn, journal.hand
             else:
                 turn.hand = None
         return bool(journal.on_turn and journal.on_turn(turn.tick, sys._getframe(2), turn.hand))
@@ -114,19 +135,21 @@ class Turns:
             return
         spans.pop()
         if journal.hand is turn:
-            outer = (s for s in spans if isinstance(s, Turn) and s.hand is not None)
-            journal.hand = next((s for s in outer if s.hand and s.hand.graph is turn.held), None)
+            journal.hand, turn.outer = turn.outer, None
         if turn.searched:
             spans[-1].searched = True
         if self._is_worth_keeping(loop, turn):
             self._keep(loop, turn)
 
     def _is_worth_keeping(self, loop: Loop, turn: Turn) -> bool:
+        if turn.tried and loop.kept:
+            return True
         if turn.events:
             return turn.hand is None or _holds_changes(turn)
         if turn.hand is not None or turn.held is not None or not loop.facts[_REPEATS]:
             return False
-        return turn.searched or (loop.exhausted and loop.kept > 0)
+        drained = loop.exhausted and loop.facts[_TAKES] is not None
+        return turn.searched or (drained and loop.kept > 0)
 
     def _keep(self, loop: Loop, turn: Turn) -> None:
         turn.seconds = self._attention.clock() - turn.seconds

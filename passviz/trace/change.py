@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from passviz.trace.node import Data, Node, Value
 
 _UNBACKED_SYMBOL = re.compile(r"\b(z?uf?)\d+\b")
+_MAY_BE_UNBACKED = re.compile(r"uf?\d").search  # far quicker, since it starts with a letter
 
 
 class Edit(Data, frozen=True):
@@ -105,4 +106,5 @@ def _without_ranges(items: tuple[Value, ...] | None) -> object:
 
 def _unnumbered(thing: object) -> str:
     """Each retrace numbers unbacked symbols afresh."""
-    return _UNBACKED_SYMBOL.sub(r"\1", repr(thing))
+    text = repr(thing)
+    return _UNBACKED_SYMBOL.sub(r"\1", text) if _MAY_BE_UNBACKED(text) else text

@@ -121,7 +121,8 @@ def _manage(
 ) -> Any:
     with flow.listening() as heard:
         track = flow.locate(held_by(_first(args, kwargs))) if heard else None
-        if track is None or isinstance(manager.passes, _Watched):
+        # A recorder that gave up still applies the switches.
+        if not (track or flow.attention.fault) or isinstance(manager.passes, _Watched):
             return original(manager, *args, **kwargs)
         legacy = not hasattr(manager, "solve_constraints")
         if not legacy and not manager._validated:

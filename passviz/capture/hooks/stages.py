@@ -173,9 +173,12 @@ class _Stages:
         with flow.listening() as heard, ExitStack() as stack:
             found = [flow.locate(held, method) for method, held in methods.items() if heard]
             tracks = [track for track in found if track]
-            if not tracks:
+            if tracks:
+                named = enumerate(zip(methods, found, strict=True))
+                flow.twins = [method for i, (method, track) in named if track in found[:i]]
+            if not tracks and not self.attention.fault:
                 stack.enter_context(self.attention.muted())
-            elif flow.stage != name and not flow.journal.passes:
+            elif tracks and flow.stage != name and not flow.journal.passes:
                 stack.enter_context(flow.scope("stage", name, tracks[0]))
             result = proceed()
             for held in _methods(result).values() if tracks else ():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from passviz.trace import GraphInfo, Step, Trace
 
 
@@ -40,6 +42,7 @@ def final_graphs(trace: Trace) -> list[GraphInfo]:
     return [info for info in everything if info.id not in gone]
 
 
+@lru_cache(maxsize=2)  # a viewer asks at every step
 def destinations(trace: Trace) -> dict[int, GraphInfo]:
     """For each op that a delegate took, its partition. Nodes keep their ids as they move."""
     return {

@@ -76,7 +76,12 @@ class _Writer:
         font = {"fontname": _FONT, "fontsize": "10", "fontcolor": theme.text}
         self.graph = Digraph(
             "passviz",
-            graph_attr={"bgcolor": theme.background, "pad": "0.15", "outputorder": "edgesfirst"}
+            graph_attr={
+                "bgcolor": theme.background,
+                "pad": "0.15",
+                "margin": "0",
+                "outputorder": "edgesfirst",
+            }
             | font,
             node_attr={"shape": "box", "margin": "0", "style": "filled,rounded"} | font,
             edge_attr={"color": theme.wire, "arrowsize": "0.6"} | font | {"fontsize": "8"},
@@ -170,6 +175,7 @@ class _Writer:
             cluster.attr(
                 label=f"<{span}>",
                 fontsize="9",
+                margin="8",
                 lp=self._at(frame.x + 8 + len(text) * 9 * _CHARACTER / 2, frame.y + 10),
                 bb=f"{self._at(frame.x, frame.y + frame.height)},"
                 f"{self._at(frame.x + frame.width, frame.y)}",

@@ -101,7 +101,8 @@ class App {
     const sideButton = (side) =>
       html("button", { "aria-pressed": side === this.side, click: () => this.flip(side) }, side);
     refill(byId("sides"), SIDES.map(sideButton));
-    refill(byId("caption"), ["stage", "graph"].includes(step.kind) ? [] : coloured(step.summary), html("div", { class: "muted" }, this.caption()));
+    const summary = ["stage", "graph"].includes(step.kind) ? [] : step.summary; // only its sizes
+    refill(byId("caption"), html("div", {}, coloured(summary)), html("div", { class: "muted" }, this.caption()));
     refill(byId("legend"), coloured(drawing?.legend ?? []));
     this.canvas.draw(drawing, this.side, this.node);
     this.drawPanel();
@@ -190,7 +191,8 @@ class App {
 }
 
 async function unpack(text) {
-  const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+  const binary = atob(text);
+  const bytes = new Uint8Array(binary.length).map((_, index) => binary.charCodeAt(index));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
 
 from passviz.analysis.structure import fingerprint
 from passviz.trace import Step, Trace
@@ -30,7 +32,7 @@ def cycle(trace: Trace, step: Step) -> Cycle | None:
         own = []
     inner = (turns for holder in (step, *trace.descendants(step)) for turns in loops(trace, holder))
     for turns in (*own, *inner):
-        if turns[-1].loop_end != "converged" and (found := _first_repeat(trace, turns)):
+        if turns[-1].loop_end != "converged" and (found := _first_repeat(trace, _ids(turns))):
             return found
     return None
 
@@ -51,9 +53,15 @@ def _is_turn(step: Step) -> bool:
     return step.kind in ("iteration", "round")
 
 
-def _first_repeat(trace: Trace, turns: list[Step]) -> Cycle | None:
-    turns = [turn for turn in turns if turn.status == "changed" and turn.finished]
-    turns = turns[:MAX_TURNS_COMPARED]
+def _ids(turns: list[Step]) -> tuple[int, ...]:
+    """Of the turns that are worth comparing."""
+    ids = (turn.id for turn in turns if turn.status == "changed" and turn.finished)
+    return tuple(islice(ids, MAX_TURNS_COMPARED))
+
+
+@lru_cache(maxsize=4)  # a viewer asks again at every turn
+def _first_repeat(trace: Trace, ids: tuple[int, ...]) -> Cycle | None:
+    turns = list(map(trace.step, ids))
     if not turns:
         return None
     graphs = sorted({graph for turn in turns for graph in trace.touched_graphs(turn)})

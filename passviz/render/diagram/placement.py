@@ -1,7 +1,7 @@
 """Gives each box a layer and a column, and each long wire a lane.
 
-A box goes as late as the program's order lets it, in the column of its first operand. Crossings are
-not minimised, because that is what makes a picture jump when one node is added.
+A box goes as late as the program's order lets it, in its operand's column, or on the spine if it
+joins several. Crossings are not minimised: that is what makes a picture jump when a node is added.
 """
 
 from __future__ import annotations
@@ -80,7 +80,9 @@ def _layers(boxes: list[Box], users: dict[Box, list[Box]], columns: int) -> list
 
 def _assign_columns(layer: list[Box], made_by: dict[int, Box], grid: Grid) -> None:
     """The boxes choose in turn."""
-    wishes = [made_by[box.sources[0]].column if box.sources else grid.home for box in layer]
+    wishes = [
+        made_by[b.sources[0]].column if len(set(b.sources)) == 1 else grid.home for b in layer
+    ]
     # The spine is never left empty, or one detour would shift all that comes after it.
     if grid.home not in wishes:
         wishes[0] = grid.home

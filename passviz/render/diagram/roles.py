@@ -27,9 +27,10 @@ def is_assert(node: Node) -> bool:
 
 
 class Roles:
-    def __init__(self, flow: Flow, ghosts: frozenset[int]) -> None:
+    def __init__(self, flow: Flow, ghosts: frozenset[int], ghosts_trail: bool) -> None:
         self.flow = flow
         self.ghosts = ghosts
+        self._trailing_ghosts = ghosts if ghosts_trail else frozenset()
         self._hosts: dict[int, int | None] = {}
         self._depths: dict[int, int] = {}
 
@@ -94,7 +95,8 @@ class Roles:
         node = self.flow.nodes[node_id]
         if is_assert(node) and not self.flow.users(node_id):
             return self._only_source(node_id)
-        if node_id in self.ghosts and self._ends_nowhere(node_id) and self._hangs_alone(node_id):
+        may_trail = node_id in self._trailing_ghosts
+        if may_trail and self._ends_nowhere(node_id) and self._hangs_alone(node_id):
             return self._only_source(node_id)
         return None
 

@@ -51,7 +51,7 @@ class Scene:
             self.whole, self.marks = self._read(like.whole if like else None)
         flow, self.folds = fold_modules(self.whole, self.marks, options)
         self._stand_ins = {m: last for last, fold in self.folds.items() for m in fold.members}
-        self.roles = Roles(flow, self.marks.ghosts)
+        self.roles = Roles(flow, self.marks.ghosts, ghosts_trail=options.runs)
         focus = self._focus()
         self.order = flow.order if focus is None else focus
         self.position = flow.position if focus is None else dict(zip(focus, count()))

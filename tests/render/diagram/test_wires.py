@@ -41,7 +41,7 @@ def test_following_the_wires_gives_back_every_edge_in_operand_order(seed, width)
 def test_ghosts_keep_the_inputs_that_they_had(seed, width):
     before = random_graph(seed, 300 if seed % 4 == 0 else 40)
     after = edited(before, seed)
-    scene = Scene(*one_step(before, after), options=Options(width))
+    scene = Scene(*one_step(before, after), options=Options(width, runs=seed % 3 > 0))
     expected = {node.id: list(node.inputs) for node in (*before, *after)}
     assert read_operands(scene.text(), scene.grid.box) == expected
 

@@ -31,6 +31,10 @@ COMMANDS = {
     "compare": "Find where two runs part, and how they end.",
     "check": "Name the pass behind a crash, a stale shape or wrong numbers.",
     "blame": "Trace a node back to the model's source line.",
+    "why": "Show the condition that kept a pass or the partitioner from a node.",
+    "bisect": "Find the first pass, then the rewrite, that brings a fault.",
+    "reduce": "Shrink a model to the least that has the same fault.",
+    "debug": "Stop in pdb inside a pass, an iteration or a rewrite.",
 }
 
 _EXAMPLES = """\b

@@ -9,16 +9,18 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from passviz.analysis.passes import fusion_result
+from passviz.cli.attended import terminal_at_hand, wait_for
 from passviz.cli.options import RecordingOptions
 from passviz.cli.output import check_writable, tell
-from passviz.cli.progress import progress_line
 from passviz.cli.report import report_printed, report_trace
 from passviz.errors import InputError
 from passviz.files import replacing
 from passviz.session.recipes import pass_files
 from passviz.session.recording import Recording
+from passviz.session.runner import Runner
 from passviz.session.sources import fingerprinted, source_kind
 from passviz.trace import Recipe, Trace, load
 from passviz.trace.request import Request
@@ -61,10 +63,13 @@ def opened(
 
 
 def obtain(
-    subject: Trace | Request, options: RecordingOptions, save_to: Path | None = None
+    subject: Trace | Request,
+    options: RecordingOptions,
+    save_to: Path | None = None,
+    runner: Runner | None = None,
 ) -> Trace:
     """Records if need be, and tells the user on stderr what they should know of the run."""
-    trace = subject if isinstance(subject, Trace) else _record(subject, options, save_to)
+    trace = subject if isinstance(subject, Trace) else _record(subject, options, save_to, runner)
     report_trace(trace, ran_here=trace is not subject)
     if options.fusion_result:
         with replacing(options.fusion_result) as scratch:
@@ -77,17 +82,22 @@ def exit_if_failed(subject: Trace | Request, trace: Trace) -> None:
         raise click.exceptions.Exit(_LOWERING_FAILED)
 
 
-def _record(request: Request, options: RecordingOptions, save_to: Path | None) -> Trace:
+def _record(
+    request: Request, options: RecordingOptions, save_to: Path | None, runner: Runner | None
+) -> Trace:
     recipe = request.recipe
     taken: list[str | Path | None] = [recipe.model, recipe.switch_file, *pass_files(recipe)]
     outputs: list[str | Path | None] = [save_to, options.fusion_result, request.program]
     for output in filter(None, outputs):
         check_writable(Path(output), *taken)
         taken.append(output)
-    with Recording(request) as recording:
+    start = runner.start if runner else Recording
+    with (
+        terminal_at_hand() as terminal,
+        start(replace(request, terminal=terminal.address if terminal else None)) as recording,
+    ):
         try:
-            with progress_line(recipe) as progress:
-                trace = recording.wait(progress)
+            trace = wait_for(recording, terminal)
         finally:
             report_printed(recording, recipe, options.verbose)
         if save_to:

@@ -9,7 +9,9 @@ from torch.export import ExportedProgram
 
 from passviz.capture.observer import Observer
 from passviz.probe.checks import LiveChecks
+from passviz.probe.debugging.breakpoints import Debugging
 from passviz.probe.skipping import Skipping
+from passviz.probe.why.inquiry import Inquiry
 from passviz.trace.request import Request
 from passviz.trace.writer import TraceWriter
 
@@ -29,6 +31,8 @@ Builder = Callable[[Request, ExportedProgram, TraceWriter], Probe]
 PROBES: list[tuple[Callable[[Request], object], Builder]] = [
     (lambda request: request.check or request.numerics, LiveChecks),
     (lambda request: request.skip, Skipping),
+    (lambda request: request.why, Inquiry),
+    (lambda request: True, Debugging),
 ]
 
 

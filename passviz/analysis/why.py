@@ -1,0 +1,186 @@
+"""What a trace alone can say of why a node was left alone, and what to ask a re-run otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from passviz.analysis.lineage import Event, events
+from passviz.analysis.select import find_node, find_step
+from passviz.analysis.subgraphs import destinations, exists_at, graph_path
+from passviz.errors import InputError
+from passviz.trace import Node, Step, Trace
+from passviz.trace.why import Answer, Question
+
+# A node whose neighbour was rewritten changes in these ways, and has still been left alone.
+_CONSEQUENCES = frozenset({"inputs", "args", "dtype", "shape", "strides", "outputs", "val"})
+
+
+@dataclass(frozen=True)
+class Case:
+    node: Node
+    step: Step | None  # the pass; None for the partitioner
+
+
+def find_case(trace: Trace, node: str, by: str | None) -> Case:
+    """From what a user typed. A bare pass name means a run of it on the node's own graph."""
+    if by is None:
+        return Case(_named(trace, node, _partitioning(trace)), None)
+    chosen = find_step(trace, by)
+    step = trace.pass_of(chosen)
+    if step is None:
+        raise InputError(
+            f"{chosen.key} is no pass. Name a pass for --by (`passviz steps --all` lists them), "
+            "or drop --by to ask the partitioner."
+        )
+    runs = [step]
+    if by.strip() == step.name:
+        runs += [each for each in trace.steps if each.kind == "pass" and each.name == step.name]
+    for run in runs:
+        for graph in _graphs_of(trace, run):
+            for found in trace.before(run, graph):
+                if node in (found.name, str(found.id)):
+                    return Case(found, run)
+    return Case(_named(trace, node, step), step)
+
+
+def examine(trace: Trace, case: Case) -> Answer | Question:
+    return _of_pass(trace, case.node, case.step) if case.step else _of_partitioner(trace, case.node)
+
+
+def _named(trace: Trace, text: str, step: Step | None) -> Node:
+    try:
+        return find_node(trace, text, step, before=True)
+    except InputError as not_there:
+        try:
+            return find_node(trace, text)
+        except InputError:
+            raise not_there from None
+
+
+def _of_pass(trace: Trace, node: Node, step: Step) -> Answer | Question:
+    if step.status == "skipped":
+        return Answer("switched-off", f"{step.name} was switched off: {step.skip_reason}.")
+    inside = [e for e in events(trace, node.id) if step.span[0] <= e.position < step.span[1]]
+    if own := [event for event in inside if not _only_follows(event)]:
+        return _changed(trace, step, own[-1] if own[-1].event == "removed" else own[0])
+    given = _as_given(trace, node, step)
+    if given is None:
+        return _absent(trace, node, step, step.name)
+    hands = tuple(
+        each.hand for each in trace.descendants(step) if each.hand and each.kind == "rewrite"
+    )
+    rewrite = next(
+        (s for s in trace.descendants(step) if s.kind == "rewrite" and s.hand == node.id), None
+    )
+    if rewrite:
+        reason = f"{step.name} did act on it, in step {rewrite.id}: it kept the node and edited around it."
+        return Answer("changed", reason, rewrite.at)
+    if step.error and step.error.node == node.id:
+        reason = f"{step.name} raised {step.error.type} with it in hand: {step.error.message}"
+        return Answer("declined", reason, step.error.at)
+    return Question(node.id, given.name, step.name, step.run, hands, step.error is not None)
+
+
+def _only_follows(event: Event) -> bool:
+    before, after = event.edit.before, event.edit.after
+    if not (before and after) or event.step.hand == after.id:
+        return False
+    return before.call == after.call and _CONSEQUENCES.issuperset({*event.edit.fields} - {"kwargs"})
+
+
+def _changed(trace: Trace, step: Step, event: Event) -> Answer:
+    fields = f" its {', '.join(event.edit.fields)}" if event.event == "changed" else " it"
+    reason = (
+        f"{step.name} did not leave it alone: it {event.event}{fields}, in step {event.step.id}."
+    )
+    if step.discarded:
+        reason += " But it reported no change, so its manager threw the result away."
+    return Answer("changed", reason, event.at)
+
+
+def _of_partitioner(trace: Trace, node: Node) -> Answer | Question:
+    taken = destinations(trace).get(node.id)
+    if taken:
+        backend = f" ({taken.backend})" if taken.backend else ""
+        return Answer("delegated", f"It was delegated, in {graph_path(trace, taken.id)}{backend}.")
+    stage = _partitioning(trace)
+    if stage is None:
+        ended = trace.outcome and trace.outcome.status == "done"
+        why = "this lowering has none" if ended else "the lowering ended before one could"
+        return Answer("no-partitioner", f"No partitioner ran: {why}. --by PASS asks a pass.")
+    given = _as_given(trace, node, stage)
+    if given is None:
+        return _absent(trace, node, stage, "The partitioner")
+    if given.op.startswith("call_"):
+        return Question(node.id, given.name)
+    for info in trace.graphs.values():
+        first = trace.histories[info.id].first
+        if given.is_weight and info.kind == "partition":
+            if any(n.is_weight and node.id in (n.id, *n.parents) for n in first):
+                return Answer("delegated", f"This weight went into {graph_path(trace, info.id)}.")
+    return Answer(
+        "not-looked-at",
+        f"It is no operator, but a{'n' if given.op == 'output' else ''} {given.op}. Ask about an operator next to it.",
+    )
+
+
+def _absent(trace: Trace, node: Node, step: Step, who: str) -> Answer:
+    history = events(trace, node.id)
+    never = f"{who} never saw it"
+    if history and history[0].event == "made" and history[0].position >= step.span[1]:
+        return Answer("absent", f"{never}: it is made later, by {_title(trace, history[0])}.")
+    past = [event for event in history if event.position < step.span[0]]
+    if past and past[-1].event == "removed":
+        heir = next(
+            (
+                n
+                for g in _graphs_of(trace, step)
+                for n in trace.before(step, g)
+                if node.id in n.parents
+            ),
+            None,
+        )
+        instead = f" {heir.name} stands in its place." if heir else ""
+        return Answer(
+            "absent", f"{never}: {_title(trace, past[-1])} had removed it.{instead}", past[-1].at
+        )
+    homes = [
+        g
+        for g in trace.graphs
+        if exists_at(trace, g, step) and node.id in trace.before(step, g).nodes
+    ]
+    homes = homes or [info.id for info in [destinations(trace).get(node.id)] if info]
+    home = f", and the node is in {graph_path(trace, homes[-1])}" if homes else ""
+    hint = ""
+    if (
+        homes
+        and step.graph
+        and trace.graphs[step.graph].kind == "partition" != trace.graphs[homes[-1]].kind
+    ):
+        hint = " It was not delegated: ask why without --by."
+    ran_on = graph_path(trace, step.graph) if step.graph else "no graph"
+    return Answer("absent", f"{never}: it ran on {ran_on}{home}.{hint}")
+
+
+def _title(trace: Trace, event: Event) -> str:
+    return f"{(trace.pass_of(event.step) or event.step).name} (step {event.step.id})"
+
+
+def _partitioning(trace: Trace) -> Step | None:
+    return next((s for s in trace.steps if s.kind == "stage" and s.name == "partition"), None)
+
+
+def _as_given(trace: Trace, node: Node, step: Step) -> Node | None:
+    graphs = (trace.before(step, graph) for graph in _graphs_of(trace, step))
+    return next((graph.nodes[node.id] for graph in graphs if node.id in graph.nodes), None)
+
+
+def _graphs_of(trace: Trace, step: Step) -> Iterator[int]:
+    """Its own, and the branches and bodies within that."""
+    pending = [step.graph] if step.graph else []
+    while pending:
+        graph = pending.pop(0)
+        yield graph
+        inner = {node.subgraph for node in trace.before(step, graph) if node.subgraph}
+        pending += sorted(each for each in inner if trace.graphs[each].kind == "branch")

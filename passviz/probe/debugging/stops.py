@@ -1,0 +1,126 @@
+"""Waits for the step that `passviz debug` names, and enters the debugger in the pass's own frame."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType, MethodType
+from typing import Any
+
+from torch import fx
+
+from passviz.capture.failures import real_cause
+from passviz.capture.locations import is_framework, is_ours
+from passviz.capture.observer import LiveGraph, LiveStep, Observer
+from passviz.capture.subjects import code_of
+from passviz.probe.debugging.debugger import Debugger
+from passviz.probe.debugging.frames import is_visible
+from passviz.trace.stop import Stop
+
+Announce = Callable[[str, dict[str, object]], Debugger]
+
+_ENTRIES = ("call", "run", "__call__", "placeholder", "output", "get_attr")
+
+
+class Stopper(Observer):
+    def __init__(self, stop: Stop, announce: Announce) -> None:
+        self._stop, self._announce = stop, announce
+        self._module: fx.GraphModule | None = None
+        self._subject: Any = None
+        self._waiting: object = None
+        self._done = False
+
+    def pass_begins(self, step: LiveStep, graph: LiveGraph) -> None:
+        self._module = graph.module
+        self.inner_pass_begins(step.name, step.run, step.subject)
+
+    def inner_pass_begins(self, name: str, run: int, subject: Any) -> None:
+        stop = self._stop
+        if (name, run) != (stop.name, stop.run):
+            return
+        self._subject = subject
+        if stop.when == "line":
+            self._wait(lambda frame: frame.f_code.co_filename == stop.path, line=stop.line)
+        elif stop.when == "entry":
+            entries = _entries(subject, own_only=stop.works)
+            self._wait(lambda frame: frame.f_code in entries if entries else is_visible(frame))
+
+    def step_ends(
+        self, step: LiveStep, graph: LiveGraph, changed: bool, error: BaseException | None
+    ) -> None:
+        self._module = graph.module
+        if not self._stop.name:
+            self._subject = step.subject
+        self.inner_pass_ends(step.name, step.run, error)
+
+    def inner_pass_ends(self, name: str, run: int, error: BaseException | None) -> None:
+        if (name, run) == (self._stop.name, self._stop.run):
+            if self._waiting and sys.gettrace() is self._waiting:
+                sys.settrace(None)
+            self._post_mortem(error)
+
+    def recording_ends(self, error: BaseException | None) -> None:
+        # Whoever runs under a debugger wants to see a crash, wherever they stopped before.
+        self._post_mortem(error)
+
+    def _post_mortem(self, error: BaseException | None) -> None:
+        if self._done or not isinstance(error, Exception):
+            return
+        self._done, cause = True, real_cause(error)
+        if cause.__traceback__ and type(cause).__name__ != "BdbQuit":
+            message = str(cause).partition("\n\nWhile executing ")[0]
+            debugger = self._greet(f"Post-mortem of {type(cause).__name__}: {message}", None)
+            ranks = code_of(self._subject).ranks if self._subject is not None else {}
+            debugger.post_mortem(cause.__traceback__, ranks)
+
+    def _wait(
+        self, is_wanted: Callable[[FrameType], bool], line: int = 0, hand: fx.Node | None = None
+    ) -> None:
+        def on_call(frame: FrameType, event: str, arg: object) -> Any:
+            return on_line if is_wanted(frame) else None
+
+        def on_line(frame: FrameType, event: str, arg: object) -> Any:
+            if event != "line" or line not in (0, frame.f_lineno) or sys.gettrace() is not on_call:
+                return on_line
+            return self._greet(f"Stopped in {self._stop.title}", hand).stop_on_this_line(frame)
+
+        self._waiting = on_call
+        sys.settrace(on_call)
+
+    def _greet(self, heading: str, hand: fx.Node | None) -> Debugger:
+        module = (hand.graph.owning_module if hand else None) or self._module
+        in_hand = f", and _node the node in hand, {hand.name}" if hand else ""
+        legend = f"_gm is the live graph module{in_hand}. c lowers on, q leaves."
+        return self._announce(f"{heading}\n{legend}", {"_gm": module, "_node": hand})
+
+
+class TurnStopper(Stopper):
+    """Apart from `Stopper`, since listening to every turn slows a lowering."""
+
+    def turn(self, step: LiveStep, tick: int, frame: FrameType, hand: fx.Node | None) -> bool:
+        stop = self._stop
+        if (step.name, step.run, tick) == (stop.name, stop.run, stop.tick):
+            if is_ours(frame.f_code.co_filename):  # a retrace, which is about to call the pass
+                self._wait(
+                    lambda f: not is_framework(f.f_code.co_filename) and is_visible(f), hand=hand
+                )
+            else:
+                self._greet(f"Stopped in {stop.title}", hand).stop_in(frame)
+        return False
+
+
+def _entries(subject: Any, own_only: bool) -> list[CodeType]:
+    """Where a pass begins. A base class may turn back before the pass's own code is reached."""
+    if isinstance(subject, MethodType):
+        return [subject.__func__.__code__]
+    code = code_of(subject)
+    entries = [
+        function.__code__
+        for function in code.functions
+        if function is subject
+        or function.__name__ in _ENTRIES
+        or function.__name__.startswith("call_")
+    ]
+    entries = [each for each in entries if each.co_filename in code.ranks]
+    nearest = min((code.ranks[each.co_filename] for each in entries), default=0)
+    return [each for each in entries if not own_only or code.ranks[each.co_filename] == nearest]

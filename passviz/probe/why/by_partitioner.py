@@ -1,0 +1,94 @@
+"""Listens to a partitioner, and says why it left the node out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from executorch.exir.backend import utils
+from torch import fx
+from torch.fx.passes.operator_support import OperatorSupportBase
+
+from passviz.capture.calls import target_name
+from passviz.capture.patches import Patches
+from passviz.probe.why.by_pass import IdOf
+from passviz.probe.why.conditions import conditions, sentence
+from passviz.probe.why.deciding import Weight, checks, decide, explained
+from passviz.probe.why.hearing import Hearing, Scope
+from passviz.trace.why import Answer, Question
+
+_LOGGERS = {"WhyNoPartition": "__call__", "WhyNoPartitionReporter": "report_reject"}
+
+
+class PartitionerInquiry:
+    def __init__(self, patches: Patches, question: Question, id_of: IdOf, partitioner: Any) -> None:
+        self._partitioner, self._name = partitioner, type(partitioner).__name__
+        self._is_it = lambda node: id_of(node) == question.node
+        self._hearing = Hearing(patches, self._is_it)
+        self._logged: list[tuple[str, Scope | None]] = []
+        self._hearing.swapper.pass_(partitioner)
+        # torch's own partitioner calls these, so no call in the backend's source leads to them.
+        for kind in _subclasses(OperatorSupportBase):
+            self._hearing.callee(vars(kind).get("is_node_supported"))
+        for name, method in _LOGGERS.items():
+            if kind := getattr(utils, name, None):
+                patches.set(kind, method, self._listening(getattr(kind, method)))
+
+    def answer(self, node: fx.Node) -> Answer:
+        decided = [(look, d) for look in self._hearing.looks if (d := decide(look))]
+        own = [
+            decision
+            for look, decision in decided
+            if look.is_own and decision.weight > Weight.PASSED
+        ]
+        # A partitioner judges a node first, and then only passes by those that it has not taken.
+        chain = (
+            max(own, key=lambda decision: decision.weight >= Weight.SORTING).chain if own else []
+        )
+        said, test = self._logged[0] if self._logged else ("", None)
+        if test and test not in chain:
+            chain = explained(test)
+        found = conditions(chain)
+        configs = getattr(self._partitioner, "target_partitioner_configs", None)
+        op = target_name(node.target)[0]
+        if found and configs is not None and op.partition(".")[2] not in configs:
+            reason = f"{self._name} has no config for this op, {op}."
+            return Answer("no-config", reason, found[-1].at, found, by=self._name)
+        if found:
+            methods = [each.function for each in found if "." in each.function]
+            judge = methods[-1].partition(".")[0] if methods else self._name
+            reason = f"{judge} refused it: {sentence(found[-1])}."
+            reason += f' Its own words: "{said}"' if said else ""
+            return Answer("declined", reason, found[-1].at, found, by=self._name)
+        if said:
+            return Answer("declined", f'{self._name} refused it: "{said}"', by=self._name)
+        if self._hearing.looks:
+            reason = (
+                f"No check of {self._name} turned it down, yet it is in none of its partitions."
+            )
+            return Answer("unknown", reason, by=self._name)
+        return Answer("not-looked-at", f"{self._name} never looked at it.", by=self._name)
+
+    def _listening(self, log: Any) -> Any:
+        def listen(logger: Any, node: Any, reason: Any) -> Any:
+            if isinstance(node, fx.Node) and self._is_it(node):
+                self._logged.append((" ".join(str(reason).split()), self._last_test()))
+            return log(logger, node, reason)
+
+        return listen
+
+    def _last_test(self) -> Scope | None:
+        """In the call that logs, or in the one that called a function for logging."""
+        scope: Scope | None = self._hearing.top
+        while scope and scope.look:
+            tests = [check for check in checks(scope) if check.site and check.site.kind == "test"]
+            if tests:
+                return tests[-1]
+            scope = scope.parent
+        return None
+
+
+def _subclasses(kind: type) -> Iterator[type]:
+    for child in type.__subclasses__(kind):
+        yield child
+        yield from _subclasses(child)

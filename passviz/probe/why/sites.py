@@ -1,0 +1,119 @@
+"""The places in a pass's source that report as they run, and what the source says of each."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from passviz.capture.loop_probes import EDITING_NAMES
+
+Kind = Literal[
+    "function",
+    "loop",
+    "mark",  # after a loop, or before a `break`
+    "test",  # of an `if`, a `while`, a `case` or a comprehension; also an `except`
+    "item",  # what a comprehension yields, or the test of `a if b else c`
+    "assign",
+    "return",
+    "do",  # a call made for its effect
+    "operand",  # of `and`, `or` and `not`; a statement with none of these has one
+    "value",
+]
+
+_REPORTING = re.compile(
+    r"(^|\.)_?(why|print|debug|info|warn(ing)?|log(_\w+)?|report\w*|ensures|requires)$"
+)
+_EXITS = (ast.Continue, ast.Break, ast.Return, ast.Raise)
+
+
+@dataclass(eq=False)
+class Site:
+    index: int
+    kind: Kind
+    path: str
+    lines: tuple[int, int]
+    text: str
+    function: Site | None  # the one around it
+    loops: tuple[Site, ...]  # those around it, within that function
+    guard: Site | None  # the innermost test that it lies under
+
+    exits: dict[bool, str] = field(default_factory=dict)  # by a test's outcome: "continue"
+    skips: dict[bool, str] = field(default_factory=dict)  # by outcome: the work passed over
+    works: dict[bool, bool] = field(default_factory=dict)  # by outcome: whether work follows
+    names: frozenset[str] = frozenset()  # that an assignment binds, or an operand tests
+    negated: bool = False  # an operand under an odd number of `not`
+    constant: bool = False  # a return or an assignment that decides nothing itself
+    operand: Site | None = None  # that a value is part of
+    is_base: bool = False  # a value that is only there for its attribute or item
+    searches: bool = False  # a loop over a whole graph
+
+
+def describe_branches(site: Site, yes: Sequence[ast.stmt], no: Sequence[ast.stmt]) -> None:
+    for outcome, taken, other in ((True, yes, no), (False, no, yes)):
+        chained = not outcome and len(taken) == 1 and isinstance(taken[0], ast.If)
+        site.works[outcome] = _does_work(taken) and not chained
+        if _leaves(taken):
+            site.exits[outcome] = ast.unparse(taken[-1])
+        elif _does_work(other) and not site.works[outcome]:
+            first, last = other[0].lineno, other[-1].end_lineno
+            site.skips[outcome] = f"line {first}" if first == last else f"lines {first} to {last}"
+
+
+def is_idle(value: ast.expr | None) -> bool:
+    """True for what only logs, or hands back what the pass was given."""
+    match value:
+        case ast.Call(ast.Attribute(ast.Call(ast.Name("super")), name), args, keywords):
+            given = [*args, *(keyword.value for keyword in keywords)]
+            return name != "call" and all(isinstance(a, ast.Name | ast.Constant) for a in given)
+        case ast.Call(callee, args):
+            name = ast.unparse(callee)
+            if name.endswith("PassResult"):
+                return all(map(is_idle, args))
+            return bool(_REPORTING.search(name))
+        case ast.Tuple(items) | ast.List(items):
+            return all(map(is_idle, items))
+    return value is None or isinstance(value, ast.Constant | ast.Name | ast.JoinedStr)
+
+
+def tested_names(operand: ast.expr) -> frozenset[str]:
+    """The variable that an operand merely reads out: `ok`, `found is None`, `len(found) == 0`."""
+    match operand:
+        case ast.Name(name):
+            return frozenset({name})
+        case ast.Compare(inner, [_], [ast.Constant()]) | ast.Call(ast.Name("len"), [inner]):
+            return tested_names(inner)
+        case ast.Subscript(inner, ast.Constant()):
+            return tested_names(inner)
+    return frozenset()
+
+
+def _leaves(block: Sequence[ast.stmt]) -> bool:
+    if not block or not isinstance(block[-1], _EXITS):
+        return False
+    if isinstance(block[-1], ast.Return) and not is_idle(block[-1].value):
+        return False
+    return not any(_edits(node) for statement in block for node in ast.walk(statement))
+
+
+def _edits(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and node.attr in EDITING_NAMES
+
+
+def _does_work(block: Sequence[ast.stmt]) -> bool:
+    return any(_is_work(node) for statement in block for node in ast.walk(statement))
+
+
+def _is_work(node: ast.AST) -> bool:
+    match node:
+        case ast.Return(ast.Constant(value)) | ast.Assign(_, ast.Constant(True as value)):
+            return bool(value)
+        case ast.Return(value) | ast.Expr(value):
+            return not is_idle(value)
+        case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
+            return True
+        case ast.AugAssign(value=ast.Call()):
+            return True
+    return _edits(node)

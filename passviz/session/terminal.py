@@ -1,0 +1,82 @@
+"""Lends the user's terminal to a worker that enters a debugger.
+
+A worker prints to a log and reads nothing until it asks. It is then handed these descriptors
+themselves, so that line editing and full-screen debuggers work, whether it is fresh or a fork.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import tempfile
+import termios
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+
+class Terminal:
+    """Put `address` in a request, and call `lend_if_asked` whenever its trace has grown."""
+
+    def __init__(self, descriptors: Sequence[int] = (0, 1, 2)) -> None:
+        self.was_lent = False
+        self._descriptors = descriptors
+        self._folder = tempfile.TemporaryDirectory(prefix="passviz-")
+        self.address = os.path.join(self._folder.name, "terminal")
+        self._inbox = socket.create_server(self.address, family=socket.AF_UNIX)
+        self._inbox.setblocking(False)
+
+    def __enter__(self) -> Terminal:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._inbox.close()
+        self._folder.cleanup()
+
+    def lend_if_asked(self, clear: Callable[[], object] = lambda: None) -> None:
+        """Blocks until the worker has left. `clear` takes the viewer's own output off the screen."""
+        try:
+            connection, _ = self._inbox.accept()
+        except BlockingIOError:
+            return
+        clear()
+        self.was_lent = True
+        connection.setblocking(True)
+        with connection, suppress(ConnectionError), connection.makefile("rb") as lines:
+            if pid := lines.readline():
+                with _relaying_keys(int(pid)), _keeping_modes(self._descriptors[0]):
+                    socket.send_fds(connection, [b"."], self._descriptors)
+                    lines.read()
+
+
+@contextmanager
+def _relaying_keys(pid: int) -> Iterator[None]:
+    """The worker has a session of its own, so Ctrl-C and Ctrl-Z come here."""
+
+    def relay(number: int, frame: object = None) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+    def suspend(number: int, frame: object) -> None:
+        relay(signal.SIGSTOP)
+        with _keeping_modes(0):
+            os.kill(os.getpid(), signal.SIGSTOP)
+        relay(signal.SIGCONT)
+
+    handlers = {signal.SIGINT: relay, signal.SIGWINCH: relay, signal.SIGTSTP: suspend}
+    with ExitStack() as undo:
+        for number, handler in handlers.items():
+            undo.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
+        yield
+
+
+@contextmanager
+def _keeping_modes(descriptor: int) -> Iterator[None]:
+    """A worker that dies at a prompt leaves echo off."""
+    modes = termios.tcgetattr(descriptor) if os.isatty(descriptor) else None
+    try:
+        yield
+    finally:
+        if modes:
+            with suppress(termios.error):
+                termios.tcsetattr(descriptor, termios.TCSADRAIN, modes)

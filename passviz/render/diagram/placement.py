@@ -42,7 +42,13 @@ def place(
     for layer in layers:
         layer.sort(key=lambda b: (not ghosts.isdisjoint(b.members), b not in users, not b.sources))
         _assign_columns(layer, made_by, grid)
-    _assign_lanes(list(trunks.values()), layers, grid)
+
+    def claim(trunk: Trunk) -> tuple[bool, bool, int]:
+        """The living come before ghosts, and short wires before long, to nest inside them."""
+        is_dead = not any(ghosts.isdisjoint(target.members) for target in trunk.targets)
+        return trunk.source.kind != "seam", is_dead, trunk.last_layer - trunk.source.layer
+
+    _assign_lanes(sorted(trunks.values(), key=claim), layers, grid)
     return layers, [trunk for trunk in trunks.values() if trunk.targets]
 
 
@@ -80,23 +86,17 @@ def _layers(boxes: list[Box], users: dict[Box, list[Box]], columns: int) -> list
 
 def _assign_columns(layer: list[Box], made_by: dict[int, Box], grid: Grid) -> None:
     """The boxes choose in turn."""
-    wishes = [
-        made_by[b.sources[0]].column if len(set(b.sources)) == 1 else grid.home for b in layer
-    ]
-    # The spine is never left empty, or one detour would shift all that comes after it.
-    if grid.home not in wishes:
-        wishes[0] = grid.home
     taken = set()
-    for box, wish in zip(layer, wishes, strict=True):
+    for box in layer:
+        follows = box.kind == "run" and len(set(box.sources)) == 1
+        wish = made_by[box.sources[0]].column if follows else grid.home
         box.column = next(column for column in grid.nearest(wish) if column not in taken)
         taken.add(box.column)
     layer.sort(key=lambda box: box.column)
 
 
 def _assign_lanes(trunks: list[Trunk], layers: list[list[Box]], grid: Grid) -> None:
-    """Short wires choose first, so that they nest inside long ones."""
     busy: dict[int, set[int]] = defaultdict(set)  # by x, the gaps between layers that are in use
-    trunks.sort(key=lambda t: (t.source.kind != "seam", t.last_layer - t.source.layer))
     for trunk in trunks:
         while trunk.targets and trunk.last_layer > trunk.source.layer + 1:
             gaps = range(trunk.source.layer, trunk.last_layer)

@@ -127,7 +127,7 @@ class RowWriter:
         badges += self._badges(node)
         value = self._value(node)
         room = spare_room(head + badges, value, self.width)
-        if is_stored(node):
+        if node.op in ("placeholder", "get_attr"):
             head[-1] = tail_of(head[-1], -room)
         if change := marks.changed.get(node.id):
             hint = Span(_what_changed(change, self.before), "muted")

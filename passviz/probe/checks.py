@@ -19,7 +19,7 @@ from passviz.probe.plan import BrokenGraph, Plan, freeze
 from passviz.probe.report import Report
 from passviz.probe.runtime import RuntimeCheck, Stateful
 from passviz.probe.stuck import find_stuck
-from passviz.probe.validity import Validity
+from passviz.probe.validity import Ending, Validity
 from passviz.probe.wording import error_text
 from passviz.trace.coverage import GRAPHS_CHECKED, NOT_CHECKED, NUMERICS_CHECKED
 from passviz.trace.request import Request
@@ -30,7 +30,7 @@ _OPS_KEPT = 200_000  # of past graphs, in which to look for the cause of a crash
 class LiveChecks(Observer):
     def __init__(self, request: Request, program: Any, report: Report) -> None:
         self._report, self._numerics = report, request.numerics
-        self._makes_program = request.recipe.backend != "none"
+        self._ending: Ending = "graph" if request.recipe.backend == "none" else "program"
         self._inputs = model_inputs(program, self._numerics.inputs if self._numerics else None)
         self._output_count = len(program.graph_signature.user_outputs)
         self._validity = Validity(report)
@@ -89,7 +89,7 @@ class LiveChecks(Observer):
     def recording_ends(self, error: BaseException | None) -> None:
         crashed = isinstance(error, Exception)
         with self._harmlessly("the end"):
-            self._validity.finish(made_program=self._makes_program and error is None)
+            self._validity.finish("early" if error else self._ending)
             for replays in self._replays.values():
                 replays.finish(crashed)
             if crashed and not self._numerics and self._failed and not self._broken:

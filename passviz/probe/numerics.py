@@ -6,21 +6,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
 from passviz.capture.observer import LiveStep
 from passviz.probe.closeness import Gap, Tolerance
 from passviz.probe.inputs import fits, inputs_for
-from passviz.probe.parting import Parting, parting
+from passviz.probe.parting import Parting, parting, precision
 from passviz.probe.plan import Plan
-from passviz.probe.replay.meaning import NotComparable, is_executorchs
+from passviz.probe.replay.meaning import NotComparable
 from passviz.probe.replay.meanings import meaning_of
 from passviz.probe.replay.run import Run, Stuck, replay
-from passviz.probe.report import Report, culprit, subject
+from passviz.probe.report import Report, culprit, is_shipped, subject
 from passviz.probe.stuck import stuck_finding
 from passviz.trace import Finding
 from passviz.trace.coverage import NOT_CHECKED
 from passviz.trace.finding import Severity
 
-_POOR_SQNR = 10.0  # in decibels
+# In decibels.
+_POOR_SQNR = 10.0
+_APPROXIMATION_SQNR = 50.0  # backends replace some functions by polynomials, on purpose
 
 
 @dataclass
@@ -28,6 +32,7 @@ class _Fault:
     steps: list[LiveStep]  # several where those before the last could not be run
     parting: Parting
     good: Run | None  # the run before it; kept only for the first, which a later step may undo
+    is_slight: bool
     undone_by: LiveStep | None = None
 
 
@@ -49,10 +54,11 @@ class Replays:
             self.last = self.eager = replay(first, inputs, first)
         except (Stuck, NotComparable) as reason:
             self._why_unrun = str(reason)
+        self._has_run = self.last is not None
 
     @property
     def is_wrong(self) -> bool:
-        return any(fault.undone_by is None for fault in self._faults)
+        return any(not (fault.undone_by or fault.is_slight) for fault in self._faults)
 
     def graph_changes(self, step: LiveStep, plan: Plan | None) -> None:
         try:
@@ -69,6 +75,7 @@ class Replays:
         steps = [*self._unrun, step]
         self._note_unrun()
         before, self.last, self.stuck = self.last, run, None
+        self._has_run = True
         if before is None:
             return
         if _quantizes(step, before.plan, plan):
@@ -79,7 +86,7 @@ class Replays:
     def finish(self, crashed: bool) -> None:
         for fault in self._faults:
             self._report.finding(_finding(fault))
-        if self.stuck and (crashed or not is_executorchs(self.stuck[0])):
+        if self.stuck and (crashed or not is_shipped(self.stuck[0])):
             self._report.finding(stuck_finding(*self.stuck, self.first))
         self._note_unrun()
 
@@ -104,7 +111,13 @@ class Replays:
         elif excuse := meaning_of(run.plan).excuse(step, before.plan):
             self._not_comparable(step.name, excuse)
         else:
-            self._faults.append(_Fault(steps, found, None if earlier else before))
+            slight = is_shipped(step) and self._is_approximation(found.gap, before)
+            self._faults.append(_Fault(steps, found, None if earlier else before, slight))
+
+    def _is_approximation(self, gap: Gap, before: Run) -> bool:
+        by_dtype = self._tolerance.atol is None and self._tolerance.rtol is None
+        close = gap.is_finite and gap.sqnr >= _APPROXIMATION_SQNR
+        return by_dtype and close and precision(before) != torch.float64
 
     def _report_loss(self, step: LiveStep, before: Run, run: Run) -> None:
         found = parting(before, run, Tolerance(), self.first)
@@ -116,8 +129,9 @@ class Replays:
             self._report.finding(Finding("numerics", severity, message, step.id))
 
     def _note_unrun(self) -> None:
-        if self._why_unrun:
-            names = [step.name for step in self._unrun] or ["its start"]
+        # Between partitioning and delegation the weights are out of reach, and no pass runs.
+        if self._why_unrun and {step.kind for step in self._unrun} != {"between"}:
+            names = ["its start"] * (not self._has_run) + [step.name for step in self._unrun]
             span = names[0] if len(names) == 1 else f"{names[0]} to {names[-1]}"
             self._not_comparable(span, self._why_unrun)
         self._unrun, self._why_unrun = [], ""
@@ -150,11 +164,13 @@ def _finding(fault: _Fault) -> Finding:
         lines.append(f"The values first part at {found.op.label}{detail}.")
     if not alone:
         lines.append("The graphs between them do not run, so it cannot be told which.")
+    if fault.is_slight:
+        lines.append("That is little enough to be an approximation. --rtol sets a firm limit.")
     if fault.undone_by:
         lines.append(f"They are right again after {fault.undone_by.name}.")
     return Finding(
         "numerics",
-        "note" if fault.undone_by else "error",
+        "note" if fault.undone_by else "warning" if fault.is_slight else "error",
         "\n".join(lines),
         step.id,
         culprit(step) if alone else None,

@@ -34,14 +34,15 @@ class _Result(NamedTuple):
 def parting(before: Run, after: Run, tolerance: Tolerance, first: Plan) -> Parting | None:
     """None where the results agree. `first` is the graph as it appeared."""
     tolerance = replace(tolerance, precision=precision(before))
-    plain = _first_gap(before, after, tolerance)
+    plain = _first_gap(before, after, tolerance, first)
     if plain is None:
         return None
     steering = _Steering(before, after.plan, tolerance)
     try:
-        steered = _first_gap(before, replay(after.plan, after.inputs, first, steering), tolerance)
+        again = replay(after.plan, after.inputs, first, steering)
     except (Stuck, NotComparable):
         return Parting(plain[0].name, plain[1])
+    steered = _first_gap(before, again, tolerance, first)
     if steered is None:
         return Parting(plain[0].name, plain[1], is_rounding=True)
     op = steering.origin(steered[0].new) if isinstance(steered[0].new, Op) else None
@@ -70,12 +71,15 @@ def grid_step(op: Any, run: Run) -> float:
     return 0.0
 
 
-def _results(before: Run, after: Run) -> Iterator[_Result]:
+def _results(before: Run, after: Run, first: Plan) -> Iterator[_Result]:
     # Functionalizing puts the new state before the user's outputs, so pair from the end.
     count = min(len(before.outputs), len(after.outputs))
     for back in range(count, 0, -1):
         ops = (before.plan.outputs[-back], after.plan.outputs[-back])
-        yield _Result(f"output {count - back}", *ops, before.outputs[-back], after.outputs[-back])
+        index = len(first.outputs) - back
+        name = f"output {index}" if index >= 0 else "the new value of a buffer or input"
+        name += " of its partition" if first.backend else ""
+        yield _Result(name, *ops, before.outputs[-back], after.outputs[-back])
     for cond in before.untaken.keys() & after.untaken.keys() - {None}:
         pairs = zip(before.untaken[cond].outputs, after.untaken[cond].outputs, strict=False)
         for old, new in pairs:
@@ -83,8 +87,10 @@ def _results(before: Run, after: Run) -> Iterator[_Result]:
             yield _Result("the branch that these inputs do not take", old, new, *values)
 
 
-def _first_gap(before: Run, after: Run, tolerance: Tolerance) -> tuple[_Result, Gap] | None:
-    for result in _results(before, after):
+def _first_gap(
+    before: Run, after: Run, tolerance: Tolerance, first: Plan
+) -> tuple[_Result, Gap] | None:
+    for result in _results(before, after, first):
         if found := gap(result.was, result.now, _at(result.old, before, tolerance)):
             return result, found
     return None

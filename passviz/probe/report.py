@@ -21,5 +21,11 @@ def culprit(step: LiveStep) -> str | None:
     return step.name if step.kind == "pass" else None
 
 
+def is_shipped(step: LiveStep) -> bool:
+    """False for a user's own pass, which cannot lean on what a pipeline does next."""
+    package = getattr(step.subject, "__module__", "").partition(".")[0]
+    return step.kind != "pass" or package in ("executorch", "torch", "torchao")
+
+
 def subject(step: LiveStep) -> str:
     return step.name if step.kind == "pass" else f"The step between passes ({step.name})"

@@ -6,15 +6,19 @@ A fault is held back until the lowering ends, since only then is it known whethe
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from passviz.capture.observer import LiveGraph, LiveStep
 from passviz.probe.plan import Plan
-from passviz.probe.report import Report, culprit, subject
+from passviz.probe.report import Report, culprit, is_shipped, subject
 from passviz.probe.shapes import ShapeChecker, changed_outputs
 from passviz.probe.structure import structural_faults
 from passviz.trace import Finding
-from passviz.trace.finding import Severity
+from passviz.trace.coverage import STILL_THERE
+from passviz.trace.finding import FindingKind, Severity
+
+# With a program, with a graph for want of a backend, or before its time.
+Ending = Literal["program", "graph", "early"]
 
 
 class _Fault(NamedTuple):
@@ -75,10 +79,10 @@ class Validity:
         self._episodes += brought.values()
         self._states[graph.info.id] = after
 
-    def finish(self, made_program: bool) -> None:
+    def finish(self, ending: Ending) -> None:
         lasting = {e for state in self._states.values() for e in state.episodes.values()}
         for episode in self._episodes:
-            self._report.finding(_finding(episode, episode in lasting, made_program))
+            self._report.finding(_finding(episode, episode in lasting, ending))
 
     def _examine(self, graph: LiveGraph, plan: Plan | None) -> tuple[list[_Fault], list[Any]]:
         faults = [
@@ -108,7 +112,7 @@ def _heirs(before: _State, plan: Plan | None) -> dict[tuple[int | None, str], _E
     return heirs
 
 
-def _finding(episode: _Episode, lasts: bool, made_program: bool) -> Finding:
+def _finding(episode: _Episode, lasts: bool, ending: Ending) -> Finding:
     step, (first, *others) = episode.step, episode.faults
     assert step is not None
     invalid = first.kind in ("structure", "rejected")
@@ -124,9 +128,13 @@ def _finding(episode: _Episode, lasts: bool, made_program: bool) -> Finding:
         lines.append(f"The model's results change with it: {episode.harm}.")
     if not lasts and episode.repaired_by:
         lines.append(f"It is gone after {episode.repaired_by.name}.")
-    elif made_program and first.kind in ("missing", "rejected"):
+    elif ending == "early":
+        lines.append(STILL_THERE)
+        # The retrace that a shipped pass counts on may be what the lowering did not reach.
+        severity = severity if is_shipped(step) and not invalid else "error"
+    elif ending == "program" and is_shipped(step) and first.kind in ("missing", "rejected"):
         lines.append("The backend took the graph as it was.")
     else:
         severity = "error"
-    kind = "invalid-graph" if invalid else "stale-meta"
-    return Finding(kind, severity, "\n".join(lines), step.id, culprit(step), first.node)  # type: ignore[arg-type]
+    kind: FindingKind = "invalid-graph" if invalid else "stale-meta"
+    return Finding(kind, severity, "\n".join(lines), step.id, culprit(step), first.node)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace as copy_with
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import msgspec
@@ -50,11 +52,14 @@ def _settle_crash(trace: Trace, crash: Crash, request: Request, rerun: Rerun) ->
         without = _without(step, request, rerun)
         return bool(without and without.outcome and without.outcome.status == "done")
 
-    tried = [step for step in crash.suspects if step.switchable][:MAX_RERUNS]
+    raiser = crash.raiser
+    # Without a pass that every model needs, a verifier may merely have nothing left to refuse.
+    tried = [s for s in crash.suspects if s.switchable and (raiser or not s.required)][:MAX_RERUNS]
     curing = _curing(trace, tried, cures)
-    # With a shipped pass on either side, a switch may only be hiding the node from the other.
-    if not any(is_users(trace, step) for step in curing) and crash.raiser and cures(crash.raiser):
-        curing = [crash.raiser]
+    # Between two shipped passes, one's switch may only be hiding the node from the other.
+    if raiser and raiser.switchable and not any(is_users(trace, step) for step in curing):
+        tried.append(raiser)
+        curing += filter(cures, [raiser])
     if len(curing) == 1:
         cause = crash.failed if curing[0] is crash.raiser else curing[0]
         reason = f"The lowering finishes with --switch {curing[0].name}:off."
@@ -72,7 +77,7 @@ def _settle_runtime(trace: Trace, finding: Finding, request: Request, rerun: Rer
         inside = {step.id for step in trace.descendants(trace.step(finding.step))}
         passes = [step for step in passes if step.id in inside]
     tried = list({step.name: step for step in reversed(passes)}.values())[::-1]
-    tried = sorted(tried, key=lambda step: not is_users(trace, step))[:MAX_RERUNS]
+    tried = sorted(tried, key=partial(_rank, trace))[:MAX_RERUNS]
     curing = _curing(trace, tried, cures)
     if len(curing) != 1:
         return replace(finding, message=f"{finding.message}\n{_no_culprit(tried, curing)}")
@@ -82,10 +87,16 @@ def _settle_runtime(trace: Trace, finding: Finding, request: Request, rerun: Rer
 
 
 def _curing(trace: Trace, steps: Sequence[Step], cures: Callable[[Step], bool]) -> list[Step]:
-    """If the flow is sound without one of the user's passes, the shipped ones need no trial."""
-    users = [step for step in steps if is_users(trace, step)]
-    shipped = (step for step in steps if not is_users(trace, step))
-    return list(filter(cures, users)) or list(filter(cures, shipped))
+    """The user's passes come first, then optional ones, then those that a pipeline counts on.
+    Where the flow is sound without one of the former, the latter need no trial."""
+    for _, group in groupby(sorted(steps, key=partial(_rank, trace)), partial(_rank, trace)):
+        if curing := list(filter(cures, group)):
+            return curing
+    return []
+
+
+def _rank(trace: Trace, step: Step) -> int:
+    return 0 if is_users(trace, step) else 2 if step.required else 1
 
 
 def _without(step: Step, request: Request, rerun: Rerun) -> Trace | None:

@@ -4,6 +4,7 @@ GRAPHS_CHECKED = 'Each step was checked: its graph, meta["val"] and conditions.'
 NUMERICS_CHECKED = "The graphs were run after each changing step."
 RUNTIME_AGREES = "On ExecuTorch's runtime, the finished program agrees with eager."
 NOT_CHECKED = "Not checked: "  # begins a note on what a live check had to leave out
+STILL_THERE = "It was still there when the lowering broke off."  # ends a finding's message
 
 
 def is_coverage(note: str) -> bool:

@@ -6,6 +6,7 @@ That is often not the pass that raised. Where the trace leaves it open, no pass 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -21,9 +22,13 @@ from passviz.analysis.checks.suspects import (
 from passviz.analysis.lineage import Event
 from passviz.analysis.select import failure
 from passviz.trace import Finding, Node, Step, Trace
-from passviz.trace.coverage import GRAPHS_CHECKED
+from passviz.trace.coverage import GRAPHS_CHECKED, STILL_THERE
 
 _INPUTS_SHOWN = 4
+_TRACEBACK_TAIL = 1500
+_IN_A_CONDITION = re.compile(r", in (requires|ensures)$", re.MULTILINE)
+_RAISES = re.compile(r"\n +(raise|assert)\b.*\n(?: +[~^]+\n)?\S")  # in the innermost frame
+_ABOUT_META = re.compile(r"\bval\b|\bmeta\b|NoneType")
 
 
 @dataclass(frozen=True)
@@ -74,8 +79,7 @@ def diagnose(trace: Trace) -> Crash | None:
         guilty = outermost_pass(trace, cause)
         if guilty is raiser:
             return verdict(failed, "")
-        who = guilty.name if guilty else "A step between passes"
-        return verdict(cause, f"{who} brought the fault. {found.message.splitlines()[0]}")
+        return verdict(cause, f"The cause: {found.message.splitlines()[0]}")
 
     own = [e for e in marks(trace, node.id, start) if is_material(e)] if node else []
     near = [e for i in (node.inputs if node else ()) for e in marks(trace, i, start)]
@@ -89,15 +93,14 @@ def diagnose(trace: Trace) -> Crash | None:
         made = [event for event in own if event.event == "made" or "target" in event.edit.fields]
         if len(on_node) == 1 and _passes(trace, made) == on_node and users in ([], on_node):
             return verdict(made[-1].step, f"{on_node[0].name} made the node that is refused.")
-        suspects = [*users, *around, *earlier[:1]]
+        suspects = [*users, *(around if node else earlier[:1])]
     elif is_users(trace, raiser):
         suspects = [] if checked else users
     else:
         suspects = [*users, *(on_node if checked else around)]
     suspects = list({step.name: step for step in reversed(suspects)}.values())[::-1]
     if raiser and not suspects:
-        passed = "The graph that it was given had passed every check." if checked else ""
-        return verdict(failed, passed)
+        return verdict(failed, "No check saw an earlier fault that explains it." * checked)
     hint = "" if checked else " `passviz check` on the model can tell more."
     return verdict(None, f"No pass can be shown to have brought it.{hint}", tuple(suspects))
 
@@ -105,39 +108,43 @@ def diagnose(trace: Trace) -> Crash | None:
 def _recorded_cause(
     trace: Trace, failed: Step, raiser: Step | None, node: Node | None
 ) -> Finding | None:
-    """A fault that a live check saw, that still stood, and that lies where the crash happened."""
+    """A fault that a live check saw, that still stood, and that the crash can have come from."""
+    assert failed.error is not None
+    recorded = list(recorded_findings(trace))
+    if _IN_A_CONDITION.search(failed.error.traceback):
+        return next((f for f in reversed(recorded) if f.kind == "postcondition"), None)
     near = {node.id, *node.inputs} if node else set()
-    fitting = []
-    for finding in recorded_findings(trace):
-        if finding.step is None or finding.kind not in _CRASHING:
-            continue
-        step = trace.step(finding.step)
-        if finding.kind == "postcondition":
-            fits = _raised_in_a_condition(failed) and finding is _last_condition(trace)
-        elif finding.severity != "error":
-            # An op that raises in eager is a fault after all, if the lowering trips on it too.
-            fits = finding.severity == "note" and finding.kind == "invalid-graph"
-            fits = fits and node is not None and finding.node == node.id
-        elif finding.node in near:
-            fits = True
-        else:
-            invalid = finding.kind == "invalid-graph" and step.graph == (raiser or failed).graph
-            fits = invalid and (node is None or raiser is None)
-        if fits:
-            fitting.append(finding)
-    return min(fitting, key=lambda finding: finding.step or 0, default=None)
+    # A user's pass that raises by its own choice has not tripped over anything.
+    own_will = raiser and is_users(trace, raiser) and _RAISES.search(failed.error.traceback)
+
+    def explains(finding: Finding, step: Step) -> bool:
+        if finding.kind == "stale-meta":
+            if not finding.message.endswith(STILL_THERE):
+                return False
+            if "has no meta" in finding.message.splitlines()[0]:
+                return _misses_meta(failed) and (node is None or _lacks_val(trace, near, step))
+            return finding.node in near and (finding.severity == "error" or not own_will)
+        if finding.kind != "invalid-graph" or finding.severity == "warning":
+            return False
+        if finding.severity == "note":
+            # An op that eager cannot run is a fault after all, if the lowering trips on it too.
+            return node is not None and finding.node == node.id and not own_will
+        on_its_graph = step.graph == (raiser or failed).graph
+        return finding.node in near or (on_its_graph and not own_will)
+
+    fitting = [f for f in recorded if f.step and explains(f, trace.step(f.step))]
+    return max(fitting, key=lambda f: (f.severity == "error", -(f.step or 0)), default=None)
 
 
-_CRASHING = ("invalid-graph", "stale-meta", "postcondition")
+def _misses_meta(failed: Step) -> bool:
+    error = failed.error
+    return error is not None and bool(_ABOUT_META.search(error.traceback[-_TRACEBACK_TAIL:]))
 
 
-def _raised_in_a_condition(failed: Step) -> bool:
-    lines = failed.error.traceback.splitlines() if failed.error else []
-    return any(line.endswith((", in requires", ", in ensures")) for line in lines)
-
-
-def _last_condition(trace: Trace) -> Finding | None:
-    return next((f for f in reversed(trace.findings) if f.kind == "postcondition"), None)
+def _lacks_val(trace: Trace, nodes: set[int], step: Step) -> bool:
+    """Whether the step's pass left any of the nodes without its meta["val"]."""
+    edits = trace.edits(trace.pass_of(step) or step)
+    return any((edit := edits.get(n)) and edit.after and edit.after.val is None for n in nodes)
 
 
 def _passes(trace: Trace, events: list[Event]) -> list[Step]:
@@ -149,7 +156,7 @@ def _passes(trace: Trace, events: list[Event]) -> list[Step]:
 def _headline(failed: Step, raiser: Step | None, node: Node | None) -> str:
     error = failed.error
     assert error is not None
-    who = raiser.name if raiser else f"Outside any pass, {failed.name}"
+    who = raiser.name if raiser else "Outside any pass, the flow"
     where = (f" at {error.at}" if error.at else "") + (f", on {node.name}" if node else "")
     message = error.message.strip().partition("\n")[0]
     return f"{who} raised {error.type}{where}" + (f": {message}" if message else "")

@@ -10,7 +10,8 @@ from torch import fx
 
 from passviz.capture.observer import LiveStep
 from passviz.probe.plan import Op, Plan
-from passviz.probe.replay.meaning import Call, Meaning, ValueOf, is_executorchs
+from passviz.probe.replay.meaning import Call, Meaning, ValueOf
+from passviz.probe.report import is_shipped
 
 _INPUTS, _OUTPUTS = "input_qparams", "output_qparams"
 # A quantized elu keeps stand-ins as its arguments, and the real ones in meta.
@@ -43,7 +44,7 @@ class ArmMeaning(Meaning):
     def excuse(self, step: LiveStep, before: Plan) -> str | None:
         if step.name == _MOVES_THE_BOUNDARY:
             return "it turns the layout of the delegate's inputs and outputs into permutes"
-        if is_executorchs(step) and any(map(_is_folded, before.walk())):
+        if is_shipped(step) and any(map(_is_folded, before.walk())):
             return "it rewrites ops whose quantization is folded, in a way that is not modelled"
         return None
 

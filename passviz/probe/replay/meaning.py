@@ -8,6 +8,7 @@ from typing import Any
 
 from passviz.capture.observer import LiveStep
 from passviz.probe.plan import Op, Plan
+from passviz.probe.report import is_shipped
 
 ValueOf = Callable[[Op], Any]
 Call = Callable[[Any, Any], Any]  # runs an op on args and kwargs
@@ -53,14 +54,9 @@ class UnknownMeaning(Meaning):
     def excuse(self, step: LiveStep, before: Plan) -> str | None:
         known = {key for op in before.walk() for key in op.meta}
         added = sorted({str(key) for op in self.plan.walk() for key in op.meta} - known)
-        if added and is_executorchs(step):
+        if added and is_shipped(step):
             return f"it adds meta[{added[0]!r}], whose meaning is not modelled"
         return None
-
-
-def is_executorchs(step: LiveStep) -> bool:
-    """Only a backend's own passes can know its conventions."""
-    return step.kind != "pass" or getattr(step.subject, "__module__", "").startswith("executorch.")
 
 
 def is_tosa(op: Op) -> bool:

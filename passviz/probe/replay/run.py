@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -127,12 +128,12 @@ class _Machine:
 def _write_backs(plan: Plan) -> set[Op]:
     """The copies by which `to_executorch` stores new state. They stand for what the outputs
     meant before, so here they leave the old state to whoever still reads it."""
-    return {
-        op
-        for op in plan.outputs
-        if isinstance(op, Op) and op.operator == "aten::copy_" and len(op.inputs) == 2
-        if op.inputs[0].kind == "placeholder"
-    }
+    last = takewhile(lambda op: op.operator == "aten::copy_", reversed(plan.ops[:-1]))
+    copies = {op for op in last if len(op.inputs) == 2 and op.inputs[0].kind == "placeholder"}
+    # A graph that still has views is as its author wrote it, and means what it says.
+    return (
+        set() if copies and any(op.overload and op.overload.is_view for op in plan.ops) else copies
+    )
 
 
 def _may_write(op: Op) -> bool:

@@ -39,8 +39,10 @@ class XnnpackMeaning(Meaning):
             self._nhwc[op] = self._holds_nhwc(op)
 
     def run(self, op: Op, value_of: ValueOf, call: Call) -> Any:
-        if op.operator == "aten::_to_copy" and op.kwargs.keys() == {"memory_format"}:
-            value = value_of(op.inputs[0])  # new strides would change eager's rounding
+        if op.operator == "aten::_to_copy":
+            # New strides would mean nothing here, and would change eager's rounding.
+            args, kwargs = op.arguments(value_of)
+            value = call(args, {**kwargs, "memory_format": torch.preserve_format})
         elif not self._has_layouts or not op.overload or _is_transparent(op):
             value = super().run(op, value_of, call)
         else:

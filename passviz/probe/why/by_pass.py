@@ -73,11 +73,9 @@ class PassInquiry:
         ranked = []
         for look in reversed(self._hearing.looks):
             decision = None if self._is_incidental(look) else decide(look)
-            if decision and (
+            if (decision and (
                 look.is_own or (decision.weight is Weight.SPECIFIC and decision.mentions)
-            ):
-                ranked.append((look, decision))
-            elif decision and decision.weight is Weight.SPECIFIC and self._came_through(look):
+            )) or (decision and decision.weight is Weight.SPECIFIC and self._came_through(look)):
                 ranked.append((look, decision))
         return sorted(
             ranked,

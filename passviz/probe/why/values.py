@@ -20,7 +20,7 @@ from passviz.capture.values import SYMBOLIC
 _SCALARS = frozenset({bool, int, float, str, bytes, type(None)})
 _TORCH_SCALARS = frozenset({torch.dtype, torch.memory_format, torch.device, *SYMBOLIC})
 _MAPPINGS = frozenset({dict, immutable_dict, defaultdict, OrderedDict})
-_BRACKETS = {kind: "[]" for kind in (list, immutable_list, deque, torch.Size)}
+_BRACKETS = dict.fromkeys((list, immutable_list, deque, torch.Size), "[]")
 _BRACKETS |= {tuple: "()", set: "{}", frozenset: "{}", type({}.keys()): "[]"}
 _NAMED = (type, FunctionType, BuiltinFunctionType)
 _MAX_ITEMS, _MAX_CHARS = 6, 200

@@ -1,0 +1,130 @@
+"""Passes with one flaw each, and some with none."""
+
+import os
+import signal
+
+import torch
+from executorch.exir.dialects._ops import ops
+from executorch.exir.pass_base import ExportPass
+from torch.fx.passes.infra.pass_base import PassBase, PassResult
+
+aten = ops.edge.aten
+
+
+def first(graph_module, target):
+    modules = [m for m in graph_module.modules() if isinstance(m, torch.fx.GraphModule)]
+    return next(node for m in modules for node in m.graph.nodes if node.target == target)
+
+
+def insert_after(node, target, *args):
+    with node.graph.inserting_after(node):
+        new = node.graph.call_function(target, (node, *args))
+    node.replace_all_uses_with(new, delete_user_cb=lambda user: user is not new)
+    new.meta = dict(node.meta)
+    return new
+
+
+class Retrace(ExportPass):
+    pass
+
+
+class Swap(ExportPass):
+    old = new = None
+
+    def call_operator(self, op, args, kwargs, meta):
+        return super().call_operator(self.new if op == self.old else op, args, kwargs, meta)
+
+
+class SinForCos(Swap):
+    old, new = aten.cos.default, aten.sin.default
+
+
+class CosForSin(Swap):
+    old, new = aten.sin.default, aten.cos.default
+
+
+class LogForCos(Swap):
+    old, new = aten.cos.default, aten.log.default
+
+
+class PromisesNoSin(SinForCos):
+    def ensures(self, graph_module):
+        assert all(node.target != aten.sin.default for node in graph_module.graph.nodes), "a sin"
+
+
+class NeedsCos(PassBase):
+    def requires(self, graph_module):
+        assert any(node.target == aten.cos.default for node in graph_module.graph.nodes), "no cos"
+
+    def call(self, graph_module):
+        return PassResult(graph_module, False)
+
+
+class DeniesItsWork(SinForCos):
+    def call(self, graph_module):
+        return PassResult(super().call(graph_module).graph_module, False)
+
+
+def edits_silently(graph_module):
+    insert_after(first(graph_module, aten.cos.default), aten.alias_copy.default)
+    return PassResult(graph_module, False)
+
+
+def nudge(graph_module):
+    insert_after(first(graph_module, aten.cos.default), aten.mul.Scalar, 1.001)
+
+
+def nudge_by_an_ulp(graph_module):
+    insert_after(first(graph_module, aten.cos.default), aten.mul.Scalar, 1 - 2**-23)
+
+
+def add_alias(graph_module):
+    insert_after(first(graph_module, aten.cos.default), aten.alias_copy.default)
+
+
+def reads_too_early(graph_module):
+    graph_module.graph.output_node().prepend(first(graph_module, aten.cos.default))
+
+
+def reads_a_stranger(graph_module):
+    first(graph_module, aten.cos.default).args = (torch.fx.Graph().placeholder("stranger"),)
+
+
+def freezes_the_batch(graph_module):
+    node = first(graph_module, aten.cos.default)
+    val = node.meta["val"]
+    with val.fake_mode:
+        node.meta["val"] = torch.empty([size.node.hint for size in val.shape[:1]] + [3])
+
+
+def reshapes_badly(graph_module):
+    node = first(graph_module, aten.cos.default)
+    insert_after(node, aten.view_copy.default, [-1, 1]).meta["val"] = node.meta["val"].view(-1, 1)
+
+
+def refuses(graph_module):
+    node = first(graph_module, aten.cos.default)
+    raise ValueError(f"no rule for {node.name}")
+
+
+def segfaults(graph_module):
+    os.kill(os.getpid(), signal.SIGSEGV)
+
+
+class DoublesWeights(PassBase):
+    def __init__(self, exported_program):
+        self.weights = exported_program.state_dict
+
+    def call(self, graph_module):
+        self.weights["linear.weight"].data.mul_(2)
+        return PassResult(graph_module, True)
+
+
+class QuantizesWrongly(PassBase):
+    """Doubles a scale that Arm has folded into a node's meta."""
+
+    def call(self, graph_module):
+        node = first(graph_module, aten.convolution.default)
+        scales = node.meta["output_qparams"]
+        node.meta["output_qparams"] = {i: q._replace(scale=q.scale * 2) for i, q in scales.items()}
+        return PassResult(graph_module, True)

@@ -8,7 +8,17 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from passviz.tui.dialogs.help import Help
-from passviz.tui.verbs import finding, nodes, panes, running, sharing, stepping, switching, viewing
+from passviz.tui.verbs import (
+    cornering,
+    finding,
+    nodes,
+    panes,
+    running,
+    sharing,
+    stepping,
+    switching,
+    viewing,
+)
 
 if TYPE_CHECKING:
     from passviz.tui.debugger import Debugger
@@ -121,6 +131,7 @@ _TABLE: dict[str, list[tuple[str, str, Callable[[Debugger], Awaitable[None] | No
         ("show_blame", "4", finding.blame, "Blame: this node's history"),
         ("show_output", "5", partial(panes.toggle_tab, tab="output"), "Output of the passes"),
         ("show_search", "6", partial(panes.toggle_tab, tab="search"), "Search results"),
+        ("show_why", "7", partial(panes.toggle_tab, tab="why"), "The last answer to why"),
     ],
     "Switches and runs": [
         ("toggle_pass", "space", switching.toggle_pass, "Switch this pass off or on"),
@@ -134,6 +145,15 @@ _TABLE: dict[str, list[tuple[str, str, Callable[[Debugger], Awaitable[None] | No
         ("run_again", "r", running.run_again, "Run the lowering again"),
         ("numerics", "N", running.toggle_numerics, "Run again, checking graphs and numerics"),
         ("stop", "ctrl+c", running.stop, "Stop the running lowering"),
+    ],
+    "Cornering a fault": [
+        ("why", "w", partial(cornering.why, by_the_pass=True),
+         "Why this pass left this node alone"),
+        ("why_not_delegated", "P", partial(cornering.why, by_the_pass=False),
+         "Why the partitioner left this node out"),
+        ("bisect", "G", cornering.bisect, "Bisect to the guilty pass"),
+        ("reduce", "R", cornering.reduce, "Reduce the model, keeping the fault"),
+        ("debug", "D", cornering.debug, "Debug: pdb inside this step"),
     ],
     "Sharing and the rest": [
         ("save", "S ctrl+s", sharing.save_trace, "Save the trace"),

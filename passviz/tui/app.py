@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar
 
+from textual import events
 from textual.app import App
 from textual.binding import Binding, BindingType
 
@@ -42,6 +43,12 @@ class PassvizApp(App[None], inherit_bindings=False):
 
     def get_default_screen(self) -> Debugger:
         return self.debugger
+
+    async def on_event(self, event: events.Event) -> None:
+        typed = isinstance(event, events.Key) and not event.is_forwarded
+        await super().on_event(event)
+        if typed:
+            await self.debugger.catch_up()
 
 
 def run(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container
 from textual.message import Message
 from textual.screen import Screen
+from textual.worker import Worker
 
 from passviz.analysis.breakpoints import Breakpoint
 from passviz.errors import InputError
@@ -21,7 +23,6 @@ from passviz.trace import Node
 from passviz.tui.actions import ACTIONS
 from passviz.tui.bar import Bar
 from passviz.tui.colours import textual_theme
-from passviz.tui.diagram_view import DiagramView
 from passviz.tui.dialogs.dialog import Dialog
 from passviz.tui.drawer import Drawer
 from passviz.tui.facts import Facts
@@ -43,6 +44,7 @@ Answer = TypeVar("Answer")
 
 _WIDE = 130  # columns, from which the facts stand beside the graph
 _TALL = 40  # rows, from which a wide screen has room for the source
+_CATCH_UP_SECONDS = 0.4
 
 
 class Debugger(Screen[None], inherit_bindings=False):
@@ -75,6 +77,7 @@ class Debugger(Screen[None], inherit_bindings=False):
         self.drawer = Drawer(theme)
         self.notice = Notice()
         self.footer = Footer(theme)
+        self._latest_verb: Worker[None] | None = None
 
     @property
     def navigator(self) -> Navigator:
@@ -106,12 +109,11 @@ class Debugger(Screen[None], inherit_bindings=False):
     def on_unmount(self) -> None:
         self.recorder.close()
 
-    async def action_act(self, name: str) -> None:
+    def action_act(self, name: str) -> None:
         self.notice.say("")
         with self.reporting():
             if waiting := ACTIONS[name].verb(self):
                 self.spawn(waiting)
-                await self._let_a_dialog_open()
         self.redraw()
 
     def spawn(self, work: Awaitable[None], group: str | None = None) -> None:
@@ -122,7 +124,20 @@ class Debugger(Screen[None], inherit_bindings=False):
                 await work
             self.redraw()
 
-        self.run_worker(reported(), group=group or "verbs", exclusive=group is not None)
+        worker = self.run_worker(reported(), group=group or "verbs", exclusive=group is not None)
+        self._latest_verb = self._latest_verb if group else worker
+
+    async def catch_up(self) -> None:
+        """Waits a little for the latest verb to end or to ask, so that typing ahead works."""
+        deadline = time.monotonic() + _CATCH_UP_SECONDS
+        while self._latest_verb and not self._latest_verb.is_finished:
+            if isinstance(dialog := self.app.screen, Dialog):
+                await dialog.ready.wait()
+                return
+            if time.monotonic() > deadline:
+                break
+            await asyncio.sleep(0.002)
+        self._latest_verb = None
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -193,15 +208,8 @@ class Debugger(Screen[None], inherit_bindings=False):
     def on_descendant_focus(self) -> None:
         self.footer.refresh()
 
-    async def on_diagram_view_entered(self, message: DiagramView.Entered) -> None:
-        await self.action_act("enter_subgraph")
+    def on_diagram_view_entered(self) -> None:
+        self.action_act("enter_subgraph")
 
-    async def on_switch_panel_toggled(self) -> None:
-        await self.action_act("toggle_pass")
-
-    async def _let_a_dialog_open(self) -> None:
-        """So that the keys typed straight after the one that opens a dialog go to the dialog."""
-        for _ in range(5):
-            await asyncio.sleep(0)
-        if isinstance(dialog := self.app.screen, Dialog):
-            await dialog.ready.wait()
+    def on_switch_panel_toggled(self) -> None:
+        self.action_act("toggle_pass")

@@ -15,13 +15,14 @@ from passviz.tui.listings.source import location, source_listing
 from passviz.tui.navigation import Navigator
 from passviz.tui.text_pane import TextPane
 
-Tab = Literal["source", "findings", "compare", "blame", "output", "search"]
+Tab = Literal["source", "findings", "compare", "blame", "output", "search", "why"]
 TABS: tuple[Tab, ...] = get_args(Tab)
 
 _WHEN_EMPTY: dict[Tab, str] = {
     "findings": "Findings come once the lowering has ended.",
     "compare": "Switch a pass with space. This then compares the new run with the one before.",
     "blame": "Select a node, then press 4 for its history.",
+    "why": "Select a node. w asks why this pass left it alone, and P why it was not delegated.",
     "search": "Press / to search.",
 }
 

@@ -26,7 +26,8 @@ _IN_THE_GRAPH = {
     "input": "input", "user": "user", "next_edit": "next edit", "enter_subgraph": "enter",
     "follow_back": "earlier", "follow_on": "later", "show_blame": "blame", "flip": "before",
     "next_change": "next", "leave_subgraph": "leave", "modules": "modules", "focus_change": "focus",
-    "breakpoints": "breakpoint", "copy_node": "copy", "zoom": "zoom", "close": "steps",
+    "why": "why", "breakpoints": "breakpoint", "copy_node": "copy",
+    "zoom": "zoom", "close": "steps",
 }
 _IN_THE_SWITCHES = {
     "toggle_pass": "toggle", "find": "filter", "all_on": "all on", "all_off": "all off",

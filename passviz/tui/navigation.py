@@ -53,7 +53,8 @@ class Navigator:
     def subject(self) -> object:
         """Equal for as long as there is nothing new to say of the step. Each run has its recipe."""
         growth = 0 if self.step.finished else len(self.trace.steps)
-        return id(self.trace.recipe), self.step, growth, self._graph, self.before
+        several = len(self.trace.graphs) > 1
+        return id(self.trace.recipe), self.step, growth, self._graph, self.before, several
 
     @property
     def rows(self) -> Rows:
@@ -103,6 +104,9 @@ class Navigator:
         self._unfolded[at] = at not in self.rows.opened
         self.moved = True
         return self.levels.has_inside(self.cursor)
+
+    def view_side(self, before: bool) -> None:
+        self.before, self.moved = before, True
 
     def view_graph(self, graph: int) -> None:
         self._graph, self.moved = graph, True

@@ -12,7 +12,10 @@ from passviz.tui.dialogs.choice import Choice
 class Confirm(Choice):
     """Its answer is true only for a yes."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("y", "agree"), Binding("n", "cancel")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("y", "agree", priority=True),
+        Binding("n", "cancel", priority=True),
+    ]
 
     def __init__(self, title: str, preamble: str, yes: str) -> None:
         super().__init__(title, ["n  No", f"y  Yes, {yes}"], preamble)

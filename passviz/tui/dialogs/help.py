@@ -29,7 +29,7 @@ _TREE_LEGEND = (
 
 class Help(Dialog[None]):
     AUTO_FOCUS = "VerticalScroll"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q", "cancel")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q", "cancel", priority=True)]
 
     def __init__(self, keys: Mapping[str, Section]) -> None:
         super().__init__()

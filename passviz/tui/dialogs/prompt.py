@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import ClassVar
 
 from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
 from passviz.render.labels import printable
@@ -13,6 +15,7 @@ from passviz.tui.dialogs.dialog import Dialog
 
 class Prompt(Dialog[str]):
     AUTO_FOCUS = "Input"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "accept", priority=True)]
 
     def __init__(
         self,
@@ -33,5 +36,5 @@ class Prompt(Dialog[str]):
     def on_input_changed(self, message: Input.Changed) -> None:
         self._while_typing(message.value)
 
-    def on_input_submitted(self, message: Input.Submitted) -> None:
-        self.answer(message.value.strip())
+    async def action_accept(self) -> None:
+        self.answer(await self.typed(self._input))

@@ -32,10 +32,11 @@ class Search(Dialog[Listing]):
     AUTO_FOCUS = "Input"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("tab,shift+tab", "next_scope", priority=True),
-        Binding("down", "move(1)"),
-        Binding("up", "move(-1)"),
-        Binding("pagedown", "move(10)"),
-        Binding("pageup", "move(-10)"),
+        Binding("enter", "accept", priority=True),
+        Binding("down", "move(1)", priority=True),
+        Binding("up", "move(-1)", priority=True),
+        Binding("pagedown", "move(10)", priority=True),
+        Binding("pageup", "move(-10)", priority=True),
     ]
 
     def __init__(self, theme: Theme, scopes: Mapping[str, Callable[[Query], Listing]]) -> None:
@@ -56,19 +57,20 @@ class Search(Dialog[Listing]):
     def on_input_changed(self) -> None:
         self._restart()
 
-    async def on_input_submitted(self) -> None:
+    async def action_accept(self) -> None:
         await self._search()
-        self._results.choose()
+        if self._results.cursor is not None:
+            self.answer(self._results.listing._replace(cursor=self._results.cursor))
 
-    def on_list_pane_chosen(self, message: TextPane.Chosen) -> None:
-        message.stop()
-        self.answer(self._results.listing._replace(cursor=self._results.cursor))
+    async def on_list_pane_chosen(self) -> None:
+        await self.action_accept()
 
     def action_next_scope(self) -> None:
         self._scopes.append(self._scopes.pop(0))
         self._restart()
 
-    def action_move(self, rows: int) -> None:
+    async def action_move(self, rows: int) -> None:
+        await self._search()
         for _ in range(abs(rows)):
             self._results.move(1 if rows > 0 else -1)
 
@@ -81,15 +83,18 @@ class Search(Dialog[Listing]):
         await self._search()
 
     async def _search(self) -> None:
-        text, (scope, search) = self._input.value.strip(), self._scopes[0]
+        text, (scope, search) = await self.typed(self._input), self._scopes[0]
         if self._searched == (text, scope):
             return
         listing = Listing(paragraph(_EXAMPLES, "muted"))
         try:
             if text:
                 listing = await asyncio.to_thread(search, parse_query(text))
+            if not listing.lines:
+                listing = Listing(paragraph(f"Nothing in {scope} fits.\n\n{_EXAMPLES}", "muted"))
         except InputError as error:
             listing = Listing(paragraph(str(error), "warning"))
-        self._searched = text, scope
-        self._results.show(listing)
-        self._box.border_subtitle = ink.line(listing.caption)
+        if self._searched != (text, scope):
+            self._searched = text, scope
+            self._results.show(listing)
+            self._box.border_subtitle = ink.line(listing.caption)

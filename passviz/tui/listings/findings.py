@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from passviz.analysis.findings import unchecked
+from passviz.analysis.timing import timing
+from passviz.render.findings import timing_lines, verdict_lines
 from passviz.render.ink import Part
 from passviz.render.steps import step_label
 from passviz.trace import Finding, Trace
@@ -25,20 +26,17 @@ def findings_listing(trace: Trace, found: Sequence[Finding]) -> Listing:
     if len(found) > _MOST_SHOWN:
         rest = f"… and {len(found) - _MOST_SHOWN:,} more, which `passviz check` lists."
         lines.append(line((rest, "muted")))
-    lines = lines or [line("No findings.")]
-    if gaps := unchecked(trace):
-        lines += [BLANK, *(line((f"Not checked: {gap}", "muted")) for gap in gaps)]
+    lines += map(Line, verdict_lines(trace, found))
     lines += [line((note, "muted")) for note in trace.notes[:_MOST_SHOWN] if not is_coverage(note)]
-    return Listing(
-        lines, cursor=0 if found else None, caption="N runs the graphs and checks values"
-    )
+    lines += [BLANK, *map(Line, timing_lines(timing(trace)))]
+    return Listing(lines, cursor=0 if found else None, caption="N also checks the values")
 
 
 def _lines(trace: Trace, finding: Finding) -> list[Line]:
     glyph, role = SEVERITIES[finding.severity]
     place = Place(finding.step, node=finding.node) if finding.step else None
-    where = finding.culprit or (
-        f"at {step_label(trace.step(finding.step))}" if finding.step else ""
+    seen = f"at {step_label(trace.step(finding.step))}" if finding.step else ""
+    head = line(
+        (f"{glyph} {finding.kind}  ", role), (finding.culprit or seen, "title"), place=place
     )
-    head = line((f"{glyph} {finding.kind}  ", role), (where, "title"), place=place)
     return [head, *(line(f"  {row}") for row in finding.message.splitlines())]

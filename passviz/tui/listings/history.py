@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from passviz.analysis.lineage import Event, blame
-from passviz.render.blame import event_details
-from passviz.render.blame import origin_lines
-from passviz.render.blame import event_line
+from passviz.render.blame import event_details, event_line, origin_lines
 from passviz.trace import Node, Trace
 from passviz.tui.lines import Line, Listing, line
 from passviz.tui.place import Place

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from itertools import islice
 
+from passviz.analysis.diff import diff
 from passviz.analysis.search import Hit, Query, first_appearances, steps_named
 from passviz.render.ink import Part, counted
 from passviz.render.labels import GLYPHS, op_text, value_text
 from passviz.render.steps import STATUS_GLYPHS, STATUS_ROLES, step_label
-from passviz.trace import Graph, Node, Step, Trace
+from passviz.trace import Node, Step, Trace
 from passviz.tui.lines import Lazy, Line, Listing, Piece, line, tinted
 from passviz.tui.place import Place
 
@@ -20,8 +21,12 @@ _EVENTS: dict[str, Part] = {
 }
 
 
-def hits_in_graph(graph: Graph, here: Place, query: Query) -> Listing:
-    nodes = list(filter(query.fits, graph))
+def hits_in_graph(trace: Trace, here: Place, query: Query) -> Listing:
+    """Ghosts count, since they are on show."""
+    step = trace.step(here.step)
+    graph = trace.before(step, here.graph) if here.before else trace.after(step, here.graph)
+    ghosts = () if here.before else diff(trace, step, here.graph).removed
+    nodes = list(filter(query.fits, (*graph, *ghosts)))
     lines = Lazy(
         len(nodes), lambda i: line(*_node(nodes[i]), place=here._replace(node=nodes[i].id))
     )

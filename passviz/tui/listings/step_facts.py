@@ -109,7 +109,7 @@ def _switch(step: Step) -> Iterator[Line]:
     if step.kind == "pass" and not step.switchable:
         yield field("switch", "none: the lowering calls it directly")
     elif step.required:
-        yield field("switch", "the lowering cannot do without this pass")
+        yield field("switch", "required, so ALL:off leaves it on")
 
 
 def _names(nodes: Sequence[int], name_of: _NameOf) -> str:

@@ -20,10 +20,9 @@ async def find(ui: Debugger, everywhere: bool) -> None:
     if ui.switches.has_focus and not everywhere:
         await _filter_switches(ui)
         return
-    trace, step, here = ui.navigator.trace, ui.navigator.step, ui.navigator.place
-    graph = (trace.before if here.before else trace.after)(step, here.graph)
+    trace, here = ui.navigator.trace, ui.navigator.place
     scopes = [
-        ("this graph", partial(hits_in_graph, graph, here)),
+        ("this graph", partial(hits_in_graph, trace, here)),
         ("all steps", partial(hits_in_trace, trace)),
     ]
     hits = await ui.ask(Search(ui.colours, dict(scopes[:: -1 if everywhere else 1])))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import shlex
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -11,13 +10,12 @@ from msgspec.structs import replace
 from passviz.analysis.findings import findings
 from passviz.analysis.passes import pass_rows, unknown_switches
 from passviz.analysis.select import failure
-from passviz.errors import InputError
 from passviz.render.steps import error_text, step_label
-from passviz.session.recipes import arguments, why_not_rerunnable
+from passviz.session.cures import add_findings, settle
 from passviz.switches import read_switch_file
 from passviz.trace import Trace
-from passviz.trace.request import Numerics
-from passviz.tui.dialogs.confirm import Confirm
+from passviz.trace.coverage import is_coverage
+from passviz.trace.request import Numerics, Request
 from passviz.tui.lines import Listing, line
 from passviz.tui.listings.comparison import comparison_listing, parting_listing
 from passviz.tui.listings.findings import findings_listing
@@ -25,12 +23,14 @@ from passviz.tui.listings.output import output_listing
 from passviz.tui.recorder import Run
 from passviz.tui.runs import Runs
 from passviz.tui.verbs import panes, stepping
+from passviz.tui.verbs.consent import allowed
 from passviz.tui.watch import Watch
 
 if TYPE_CHECKING:
     from passviz.tui.debugger import Debugger
 
 _WATCH_SECONDS = 0.2
+_NOTES_SAID = 2  # the findings list them all
 _RUNNING = Listing([line(("Running again…", "muted"))])
 
 
@@ -40,7 +40,7 @@ def begin(ui: Debugger) -> None:
     else:
         _conclude(ui, ui.runs.shown)
     if ui.watching:
-        ui.spawn(_watch(ui))
+        ui.spawn(_watch(ui), "watch")
 
 
 def start(ui: Debugger, compare: bool = True) -> None:
@@ -75,33 +75,15 @@ async def toggle_numerics(ui: Debugger) -> None:
 
 
 def stop(ui: Debugger) -> None:
-    if ui.runs.running:
+    if ui.recorder.cancel_asides():
+        ui.notice.say("Stopped.")
+    elif ui.runs.running:
         ui.recorder.stop()
         if ui.runs.navigator and ui.runs.shown is ui.runs.latest:
             stepping.go_to_the_end(ui)
         ui.notice.say("Stopping the lowering. The steps so far are kept.")
     else:
         ui.notice.say("Nothing is running. q quits.")
-
-
-async def allowed(ui: Debugger) -> bool:
-    """A trace's recipe names code to run and files to read, so the user must agree first."""
-    recipe = ui.runs.request.recipe
-    if ui.runs.may_run:
-        return True
-    if (recipe.model or recipe.sample) and not recipe.script:
-        folder = f"\nin {recipe.directory}" if recipe.directory else ""
-        preamble = (
-            "This needs the lowering to run again. The trace's recipe is\n\n"
-            f"passviz {shlex.join(arguments(recipe))}{folder}\n\n"
-            "A model or a pass can run any code. Agree only if you trust these files."
-        )
-        if not await ui.ask(Confirm("Run this recipe?", preamble, "run it")):
-            return False
-    if reason := await asyncio.to_thread(why_not_rerunnable, recipe):
-        raise InputError(reason)
-    ui.runs.may_run = True
-    return True
 
 
 def take(ui: Debugger, run: Run) -> None:
@@ -147,7 +129,7 @@ def _follow(ui: Debugger, run: Run, was_shown: int) -> None:
 
 def _forget_the_old_run(ui: Debugger) -> None:
     """Step and node ids hold within one run only."""
-    for tab in ("findings", "blame", "search", "source"):
+    for tab in ("findings", "blame", "search", "source", "why"):
         ui.drawer.put(tab, None)
     ui.status.findings = ()
     ui.breakpoints = [point for point in ui.breakpoints if point.node is None]
@@ -178,7 +160,10 @@ def _ending(ui: Debugger, trace: Trace) -> tuple[str, bool]:
     if unknown := unknown_switches(trace):
         names = (f"{key} ({', '.join(near)}?)" if near else key for key, near in unknown.items())
         return f"These switches fit no pass: {', '.join(names)}", True
-    return "", False
+    notes = [note for note in trace.notes if not is_coverage(note)]
+    if notes and "breakpoint()" in notes[0]:
+        return f"{notes[0]} Here, D does that for the step under the cursor.", False
+    return "\n".join(notes[:_NOTES_SAID]), False
 
 
 async def _compare(ui: Debugger, run: Run) -> None:
@@ -191,8 +176,20 @@ async def _compare(ui: Debugger, run: Run) -> None:
 
 
 async def _find_faults(ui: Debugger, trace: Trace) -> None:
+    """After a checked run, switches are tried as `passviz check` tries them."""
+    request = ui.runs.request
+
+    def rerun(again: Request) -> Trace:
+        return ui.recorder.aside(again).result()
+
+    await _show_findings(ui, trace)
+    if request.check and (settled := await ui.compute(lambda: [*settle(trace, request, rerun)])):
+        await _show_findings(ui, add_findings(trace, settled))
+
+
+async def _show_findings(ui: Debugger, trace: Trace) -> None:
     ui.status.findings = await ui.compute(findings, trace)
-    ui.drawer.put("findings", findings_listing(trace, ui.status.findings))
+    ui.drawer.put("findings", await ui.compute(findings_listing, trace, ui.status.findings))
 
 
 async def _watch(ui: Debugger) -> None:
@@ -203,4 +200,4 @@ async def _watch(ui: Debugger) -> None:
         await asyncio.sleep(_WATCH_SECONDS)
         if watch.saved():
             ui.notice.say("")
-            ui.spawn(run_again(ui))
+            ui.spawn(run_again(ui), "saved")

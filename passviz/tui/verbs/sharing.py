@@ -8,7 +8,6 @@ import re
 import shlex
 import shutil
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,8 +18,7 @@ from passviz.render.ink import counted
 from passviz.render.labels import node_line, printable
 from passviz.session.recipes import arguments
 from passviz.switches import read_switch_file, write_switch_file
-from passviz.tui.dialogs.confirm import Confirm
-from passviz.tui.dialogs.prompt import Prompt
+from passviz.tui.verbs.paths import ask_for_a_path, unused
 
 if TYPE_CHECKING:
     from passviz.tui.debugger import Debugger
@@ -28,8 +26,8 @@ if TYPE_CHECKING:
 
 async def save_trace(ui: Debugger) -> None:
     stem = re.sub(r"\W+", "-", ui.navigator.trace.recipe.title.removesuffix(".pt2"))
-    suggestion = _unused(stem.strip("-")[:60] or "trace", ".passviz")
-    if path := await _ask_for_a_path(ui, "Save the trace as", suggestion):
+    suggestion = unused(stem.strip("-")[:60] or "trace", ".passviz")
+    if path := await ask_for_a_path(ui, "Save the trace as", suggestion):
         run = ui.runs.shown
         if run.path is None or not run.path.exists():
             raise InputError("The file of the run on show is gone. Wait for the next run to end.")
@@ -43,9 +41,9 @@ async def export_step(ui: Debugger) -> None:
     from passviz.render.export import FORMATS, export, file_stem
 
     trace, step, graph = ui.navigator.trace, ui.navigator.step, ui.navigator.graph
-    suggestion = _unused(file_stem(trace, step, graph), ".svg")
+    suggestion = unused(file_stem(trace, step, graph), ".svg")
     hint = " ".join(f".{name}" for name in FORMATS)
-    if path := await _ask_for_a_path(ui, "Export this step as", suggestion, hint):
+    if path := await ask_for_a_path(ui, "Export this step as", suggestion, hint):
         ui.notice.say(f"Drawing {path}…")
         paired = ui.graph.form == "side by side"
         files = await asyncio.to_thread(
@@ -60,8 +58,8 @@ async def write_switches(ui: Debugger) -> None:
     entries = present_switches(replace(ui.navigator.trace, recipe=recipe))
     # A trace that was only opened may name any file, which is then left unread.
     own_file = recipe.switch_file if ui.runs.may_run else None
-    suggestion = own_file or _unused("fusion_switch", ".cfg")
-    if path := await _ask_for_a_path(ui, "Write the switches to", suggestion):
+    suggestion = own_file or unused("fusion_switch", ".cfg")
+    if path := await ask_for_a_path(ui, "Write the switches to", suggestion):
         based_on = read_switch_file(own_file) if own_file and os.path.isfile(own_file) else None
         write_switch_file(path, entries, based_on)
         ui.notice.say(f"Wrote {path}. Use it with --fusion-switch-file.")
@@ -81,24 +79,6 @@ def copy_command(ui: Debugger) -> None:
     if navigator.graph != navigator.step.graph:
         words += ["--graph", str(navigator.graph)]
     _to_clipboard(ui, shlex.join(["passviz", *words]))
-
-
-async def _ask_for_a_path(
-    ui: Debugger, question: str, suggestion: str, hint: str = ""
-) -> Path | None:
-    text = await ui.ask(Prompt(question, suggestion, hint))
-    if not text:
-        return None
-    # A file dragged into a terminal arrives in quotes.
-    path = Path(os.path.expanduser(text.strip("'\"")))
-    if os.path.isfile(path) and not await ui.ask(Confirm("Replace?", f"{path} exists.", "replace")):
-        return None
-    return path
-
-
-def _unused(stem: str, suffix: str) -> str:
-    names = (f"{stem}-{number}{suffix}" if number > 1 else stem + suffix for number in count(1))
-    return next(name for name in names if not os.path.lexists(name))
 
 
 def _copy(source: Path, target: Path) -> None:

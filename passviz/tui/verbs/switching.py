@@ -10,17 +10,18 @@ from passviz.render.steps import Folded
 from passviz.switches.rules import entry_text
 from passviz.trace import Step
 from passviz.tui.verbs import panes, running
+from passviz.tui.verbs.consent import allowed
 
 if TYPE_CHECKING:
     from passviz.tui.debugger import Debugger
 
 
-def toggle_panel(ui: Debugger) -> None:
+async def toggle_panel(ui: Debugger) -> None:
     navigator = ui.navigator
     panes.show_switches(ui, not ui.switches.display)
     if ui.switches.display:
         at = navigator.trace.pass_of(navigator.step)
-        ui.spawn(running.fill_switches(ui, at.name if at else None), "switches")
+        await running.fill_switches(ui, at.name if at else None)
 
 
 async def toggle_pass(ui: Debugger) -> None:
@@ -57,10 +58,10 @@ async def _switch(
     board = ui.runs.switchboard
     if wanted() == board.recipe.option_switches:
         raise InputError("The switches already stand so.")
-    if await running.allowed(ui):
+    if await allowed(ui):
         board.set(wanted())
         risky = run and run.required and not board.decide(run).enabled
-        _run_again(ui, f" The lowering needs {run.name}, and may fail." if run and risky else "")
+        _run_again(ui, " It is a required pass, so expect a fault." if risky else "")
 
 
 def _run_again(ui: Debugger, warning: str = "") -> None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def flip(ui: Debugger) -> None:
-    ui.navigator.before = not ui.navigator.before or ui.graph.form != "diagram"
+    ui.navigator.view_side(not ui.navigator.before or ui.graph.form != "diagram")
     ui.graph.form = "diagram"
 
 

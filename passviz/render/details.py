@@ -23,7 +23,13 @@ def step_title(trace: Trace, step: Step) -> Text:
 
 
 def step_details(trace: Trace, step: Step) -> list[Text]:
-    lines = [*_claim(step), *_match(trace, step), *_error(trace, step)]
+    place = [line(("at ", "muted"), location(trace, step.at))] if step.at else []
+    return place + step_remarks(trace, step)
+
+
+def step_remarks(trace: Trace, step: Step) -> list[Text]:
+    """Its details, but for where it is in the source."""
+    lines = [*_error(trace, step), *_claim(step), *_pattern(step)]
     if trace.pass_of(step) or step.kind == "round":
         lines += [line((cycle_text(found), "warning")) for found in [cycle(trace, step)] if found]
     for graph in sorted(new_orphans(trace, step)):
@@ -76,11 +82,10 @@ def _claim(step: Step) -> list[Text]:
     return []
 
 
-def _match(trace: Trace, step: Step) -> list[Text]:
-    lines = [line(("at ", "muted"), location(trace, step.at))] if step.at else []
+def _pattern(step: Step) -> list[Text]:
     if step.match and step.match.pattern:
-        lines.append(line(("pattern ", "muted"), (step.match.pattern, "matched")))
-    return lines
+        return [line(("pattern ", "muted"), (step.match.pattern, "matched"))]
+    return []
 
 
 def _error(trace: Trace, step: Step) -> list[Text]:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from passviz.tui.dialogs.help import Help
+from passviz.tui.dialogs.palette import palette
 from passviz.tui.verbs import (
     cornering,
     finding,
@@ -50,6 +51,10 @@ def key_sections() -> dict[str, list[tuple[str, str]]]:
 
 async def _show_help(ui: Debugger) -> None:
     await ui.ask(Help(key_sections()))
+
+
+def _show_palette(ui: Debugger) -> None:
+    ui.app.push_screen(palette([(a.name, a.key_labels[0], a.help) for a in ACTIONS.values()]))
 
 
 # fmt: off
@@ -161,7 +166,7 @@ _TABLE: dict[str, list[tuple[str, str, Callable[[Debugger], Awaitable[None] | No
         ("copy_node", "y", sharing.copy_node, "Copy this node's text"),
         ("copy_command", "Y", sharing.copy_command, "Copy the command that reopens this step"),
         ("theme", "T", viewing.next_theme, "Next theme"),
-        ("palette", "ctrl+p", lambda ui: ui.app.action_command_palette(), "Command palette"),
+        ("palette", "ctrl+p", _show_palette, "Command palette"),
         ("help", "? f1", _show_help, "Help"),
         ("suspend", "ctrl+z", lambda ui: ui.app.action_suspend_process(), "Suspend to the shell"),
         ("quit", "q", lambda ui: ui.app.exit(), "Quit"),

@@ -22,7 +22,6 @@ from passviz.trace import Trace
 from passviz.trace.request import Request
 from passviz.tui.colours import textual_theme
 from passviz.tui.debugger import Debugger
-from passviz.tui.palette import ActionProvider
 from passviz.tui.runs import Runs
 
 _ENDING_SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
@@ -31,7 +30,7 @@ _ENDING_SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
 class PassvizApp(App[None], inherit_bindings=False):
     TITLE = "passviz"
     CSS_PATH = "app.tcss"
-    COMMANDS = {ActionProvider}  # noqa: RUF012
+    ENABLE_COMMAND_PALETTE = False  # the table of actions opens it, and never over a dialog
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+q", "quit", priority=True)]
 
     def __init__(self, runs: Runs, theme: Theme, watch: bool = False) -> None:

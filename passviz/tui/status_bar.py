@@ -40,7 +40,9 @@ class StatusBar(Bar):
         trace = self._runs.shown.trace
         recipe = trace.recipe if trace else self._runs.request.recipe
         facts = [
-            "" if recipe.script or (recipe.sample and not trace) else recipe.backend,
+            ""
+            if recipe.backend == "none" or not (recipe.model or recipe.sample)
+            else recipe.backend,
             "quantized" if recipe.quantize else "",
             "watching" if self._watching else "",
             _tally(trace) if trace else "",

@@ -7,7 +7,7 @@ from itertools import islice
 
 from passviz.analysis.diff import Diff, Mark, diff, matches
 from passviz.render import ink
-from passviz.render.details import step_details
+from passviz.render.details import source_line, step_remarks
 from passviz.render.labels import GLYPHS, namer, value_text
 from passviz.render.steps import step_label, summary_parts
 from passviz.trace import Match, Node, Step, Trace
@@ -35,12 +35,14 @@ def step_facts(trace: Trace, here: Place) -> Listing:
         *_summary(trace, step),
         *_tally(trace, step),
         *_in_hand(step, here, name_of),
-        *(Line(text) for text in step_details(trace, step)[: 2 * MOST_LISTED]),
+        *(Line(text) for text in step_remarks(trace, step)[: 2 * MOST_LISTED]),
         *_match(step.match, here, name_of),
+        *_code(trace, step),
         *_left_alone(trace, step),
         *([] if step.kind in GROUP_KINDS else _edits(diff(trace, step, here.graph), here)),
         *_switch(step),
         *([field("time", ink.seconds_text(step.seconds))] if step.seconds is not None else []),
+        *([field("at", step.at)] if step.at else []),
         field("key", (step.key, "muted")),
     ]
     if step.error and step.error.traceback:
@@ -76,6 +78,11 @@ def _match(match: Match | None, here: Place, name_of: _NameOf) -> Iterator[Line]
         if nodes:
             place = Place(here.step, match.graph, nodes[0], before=True)
             yield field(label, (_names(nodes, name_of), "matched"), place=place)
+
+
+def _code(trace: Trace, step: Step) -> Iterator[Line]:
+    if step.kind != "pass" and (code := source_line(trace, step.at)):
+        yield field("line", code)
 
 
 def _left_alone(trace: Trace, step: Step) -> list[Line]:

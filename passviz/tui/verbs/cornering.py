@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from textual.app import SuspendNotSupported
 
+from passviz.analysis.select import failure
 from passviz.analysis.why import Case, examine
 from passviz.errors import InputError
 from passviz.render.labels import printable
@@ -77,13 +78,14 @@ async def _ready(ui: Debugger) -> bool:
 def _hand_over(ui: Debugger, command: str, *options: str) -> None:
     """The command starts from the trace on show, whose recipe the user has agreed to."""
     words = [command, str(ui.runs.shown.path), "--yes", *options]
+    failed = failure(ui.navigator.trace) is not None
     # Ctrl-C reaches both processes, and is meant for the command.
     ours = signal.signal(signal.SIGINT, lambda number, frame: None)
     try:
         with ui.app.suspend():
             print(printable(f"$ passviz {shlex.join(words)}"), flush=True)
             code = subprocess.run([sys.executable, "-m", "passviz", *words]).returncode
-            if code or command != "debug":
+            if command != "debug" or code not in (0, int(failed)):
                 print("\nPress enter to return to passviz.", end=" ", flush=True)
                 with suppress(OSError):
                     sys.stdin.readline()

@@ -15,6 +15,7 @@ class Box:
     members: list[int]
     sources: list[int] = field(default_factory=list)  # wired to its top, in operand order
     kind: Literal["run", "unused", "seam"] = "run"  # a seam stands for the next section along
+    readers: int = 1  # how many nodes a wire into it reaches
     layer: int = 0
     column: int = 0
 
@@ -52,8 +53,8 @@ def boxes_in(span: range, sections: Sections, roles: Roles, ports: int, runs: bo
     if span and span.stop < len(order):
         last, following = order[span.stop - 1], sections.around(span.stop)
         readers = [r for r in sections.readers(last) if sections.position.get(r, -1) in following]
-        if any(last in _wired(r, span.stop, sections, roles, ports) for r in readers):
-            boxes.append(Box([], [last], kind="seam"))
+        if wired := sum(last in _wired(r, span.stop, sections, roles, ports) for r in readers):
+            boxes.append(Box([], [last], "seam", wired))
     return boxes
 
 
@@ -67,9 +68,18 @@ def _wired(node_id: int, start: int, sections: Sections, roles: Roles, ports: in
         for source in nodes[node_id].inputs
         if max(start - 1, 0) <= position.get(source, -1) < position[node_id]
         and roles.host(source) is None
-        and len(sections.readers(source)) <= MOST_USERS
+        and (
+            len(sections.readers(source)) <= MOST_USERS
+            or _follows_fold(source, node_id, sections, roles)
+        )
         and not roles.fault(source, node_id)
     ][:ports]
+
+
+def _follows_fold(source: int, user: int, sections: Sections, roles: Roles) -> bool:
+    """A fold has the users of all its nodes. However many, the first keeps its wire."""
+    is_fold = roles.flow.nodes[source].op == FOLD
+    return is_fold and user == min(sections.readers(source), key=roles.flow.position.__getitem__)
 
 
 def _continues(box: Box, node: Node, sections: Sections, roles: Roles) -> bool:

@@ -127,7 +127,7 @@ class Roles:
                 return False
             if source not in self.ghosts:
                 near = position[ghost] - position[source] <= _GHOST_DISTANCE
-                alone = len(self.ghosts.intersection(self.flow.users(source))) == 1
-                return near and alone and self._ends_nowhere(ghost)
+                siblings = self.ghosts.intersection(self.flow.users(source)) if near else ()
+                return len(siblings) == 1 and self._ends_nowhere(ghost)
             ghost = source
         return False

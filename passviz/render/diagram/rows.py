@@ -54,14 +54,16 @@ class RowWriter:
         roles = self.roles
         node = roles.flow.nodes[node_id]
         drawn, weights, named, under = Counter(wired), [], [], []
+        listed: set[int] = set()
         for number, source in enumerate(node.inputs, 1):
             fault = roles.fault(source, node_id)
             if drawn[source] > 0:
                 drawn[source] -= 1
                 continue
             feeds = roles.feeds(source)
-            first_mention = source not in node.inputs[: number - 1] if feeds else False
-            if first_mention and roles.host(source) == node_id and self._has_row(source):
+            is_own = feeds and source not in listed and roles.host(source) == node_id
+            if is_own and self._has_row(source):
+                listed.add(source)
                 under += self.rows(source, (), 0, depth + 1)
                 if not fault:
                     continue

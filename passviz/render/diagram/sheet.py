@@ -64,13 +64,8 @@ class Sheet:
 
     def _far_users(self, value: int) -> int:
         """How many read a value by its name and not by wire."""
-        readers, sections = self._sections.readers(value), self._sections
         targets = self._trunks[value].targets if value in self._trunks else []
-        wired = len(targets)
-        if targets and targets[-1].kind == "seam":
-            following = sections.around(self.span.stop)
-            wired += sum(sections.position.get(r, -1) in following for r in readers) - 1
-        return len(readers) - wired
+        return len(self._sections.readers(value)) - sum(target.readers for target in targets)
 
     def _link_layers(self) -> list[list[Link]]:
         """For each layer, the wires in the gap below it."""

@@ -88,6 +88,18 @@ def test_thirty_like_layers_read_as_thirty_boxes(trace):
     assert viewport.scene.text().count("▸ model.layers.") == 30
 
 
+def test_a_layer_that_all_others_read_keeps_its_wire_to_the_next():
+    nodes = [
+        call(n.id, "add", *n.inputs, 12, module=n.origin.module) if n.id % 10 == 5 else n
+        for n in layered_model(10)
+    ]
+    viewport = at(one_step(nodes)[0], 0)
+    viewport.set_mode("modules")
+    text = viewport.scene.text()
+    assert "to 8 more" in text
+    assert text.count("◂ model.layers.0") == 8
+
+
 def test_what_changed_unfolds_by_itself(trace):
     viewport = at(trace, 0)
     viewport.set_mode("modules")
@@ -155,9 +167,39 @@ def test_in_one_column_down_visits_every_node():
     assert seen == {node.id for node in nodes}
 
 
+def messy_trace(chance):
+    """Weights, asserts and modules at random, and passes that leave the graph invalid."""
+
+    def any_node(node_id):
+        reach = range(
+            max(node_id - chance.choice([2, 2, 9, 99]), 1), node_id + (chance.random() < 0.1)
+        )
+        inputs = chance.choices(reach, k=chance.choice([1, 1, 1, 2, 3])) if reach else []
+        if chance.random() < 0.2:
+            return placeholder(
+                node_id, f"p{node_id}", role=chance.choice(["input", "buffer", "buffer"])
+            )
+        module = chance.choice(["", *[f"m.{node_id // 12}.{node_id // 4}"] * 4])
+        return call(
+            node_id, chance.choice(["add", "mul", "_assert_scalar"]), *inputs, module=module
+        )
+
+    nodes = {i: any_node(i) for i in range(1, chance.choice([30, 300]))}
+    builder = TraceBuilder(nodes.values())
+    for _ in range(4):
+        for node_id in chance.sample(sorted(nodes), len(nodes) // 5):
+            nodes[node_id] = any_node(node_id)
+            if chance.random() < 0.5:
+                del nodes[node_id]
+        builder.step("pass", "Mangle", nodes.values())
+    return builder.finish()
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_whatever_the_user_does_the_selection_has_a_row(trace, seed):
-    chance, viewport = random.Random(seed), at(trace, 0)
+    chance = random.Random(seed)
+    trace = messy_trace(chance) if seed % 4 else trace
+    viewport = at(trace, 0)
     actions = [
         lambda: viewport.show(trace, chance.choice(trace.steps), before=chance.random() < 0.3),
         lambda: viewport.move(chance.choice(get_args(Direction))),
@@ -169,7 +211,7 @@ def test_whatever_the_user_does_the_selection_has_a_row(trace, seed):
         lambda: viewport.jump(chance.random()),
         viewport.toggle_fold,
     ]
-    for _ in range(150):
+    for _ in range(100):
         chance.choice(actions)()
         assert viewport.scene.locate(viewport.selected)
         assert 0 < len(viewport.lines) <= viewport.height

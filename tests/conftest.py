@@ -1,15 +1,21 @@
 """Recordings for tests. Importing ExecuTorch takes seconds, so they fork from a warm worker."""
 
 import fcntl
+import os
 import shutil
 
-import passviz.samples
 import pytest
 
+from passviz import samples
 from passviz.session.runner import Runner
 from passviz.session.sources import fingerprinted
 from passviz.trace import load
 from passviz.trace.request import Request
+
+
+def pytest_configure():
+    # A fault in the recorder or a probe then raises, where users would get a note.
+    os.environ.setdefault("PASSVIZ_STRICT", "1")
 
 
 @pytest.fixture(scope="session")
@@ -42,7 +48,7 @@ def sample_path(runner, tmp_path_factory, worker_id):
         with open(folder / f"{name}.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not path.exists():
-                with runner.start(Request(passviz.samples.recipe(name))) as recording:
+                with runner.start(Request(samples.recipe(name))) as recording:
                     recording.wait()
                     shutil.copy(recording.path, path)
         return path

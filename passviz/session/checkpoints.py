@@ -38,7 +38,8 @@ class Checkpoints:
     def addresses_for(self, request: Request) -> Iterator[str]:
         """The sockets of those that can take it, the one that saves most work first."""
         with self._lock:
-            self._latest = request
+            if not request.is_one_off:
+                self._latest = request
             fitting = {path: each for path, each in self.parked().items() if fits(each, request)}
             for path in fitting:
                 self._parked[path] = self._parked.pop(path)

@@ -93,7 +93,7 @@ class Recording:
                 if interrupts:
                     self.stop()
                 if self.poll():
-                    progress(self.trace)
+                    self._untimed(progress)
                 time.sleep(0 if self.done else _POLL_SECONDS)
         if self.trace is None or self.problem:
             raise InputError(self.problem)
@@ -111,6 +111,13 @@ class Recording:
         self._file.close()
         self._folder.cleanup()
         self.done = True
+
+    def _untimed(self, progress: Callable[[Trace | None], None]) -> None:
+        """It may block for as long as a debugger has the terminal."""
+        start = time.monotonic()
+        progress(self.trace)
+        if self._began and self._stopped_at is None:
+            self._began += time.monotonic() - start
 
     def _read(self) -> bool:
         self._file.seek(self._whole_bytes)

@@ -32,6 +32,11 @@ class Request(Struct, frozen=True, omit_defaults=True):
     repeat: bool = False  # it must not resume from the run that it repeats
     errand: Errand | None = None  # done instead of the lowering
 
+    @property
+    def is_one_off(self) -> bool:
+        """No later run will want to resume in the middle of it."""
+        return any((self.why, self.stop, self.terminal, self.skip, self.repeat, self.errand))
+
     def why_stopped(self, seconds: float) -> str:
         """The message of a lowering that was interrupted after so long."""
         if self.timeout is not None and seconds >= self.timeout:

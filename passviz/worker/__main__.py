@@ -36,13 +36,14 @@ def _serve(link: Link) -> None:
     files = LoadedFiles()
     # Imports of torch wait until here, where a failure can be explained.
     with explained_imports():
-        from passviz.worker.forking import do_without_threads
+        from passviz.worker.forking import do_without_threads, reseed
 
         do_without_threads()
         import executorch.exir  # noqa: F401
 
     from passviz.capture.backends import load_backend
     from passviz.worker.checkpoints import Checkpoints
+    from passviz.worker.errands import run_errand
     from passviz.worker.run import Run
 
     checkpoints = Checkpoints(link, files)
@@ -50,9 +51,15 @@ def _serve(link: Link) -> None:
     with explained_imports():
         backend = load_backend(link.job.request.recipe.backend)
     checkpoints.park_warm("backend", backend.warm_up)
+    reseed()
+    request = link.job.request
     with link.open_trace() as file:
-        run = Run(link.job.request, file)
-        run.record(checkpoints.observers(run) if backend.forks else ())
+        if request.errand:
+            run_errand(request, file)
+        else:
+            run = Run(request, file)
+            parks = backend.forks and not request.is_one_off
+            run.record(checkpoints.observers(run) if parks else ())
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import random
 import threading
 from contextlib import suppress
 
+import numpy
 import torch
 
 from passviz.worker.link import THREAD_NAME
@@ -42,3 +43,10 @@ def fork() -> int:
         os.setsid()
         random.setstate(state)
     return pid
+
+
+def reseed() -> None:
+    """Forks of one warm worker would all roll the same dice, as fresh workers do not."""
+    random.seed()
+    numpy.random.seed()
+    torch.seed()

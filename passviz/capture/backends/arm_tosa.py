@@ -15,7 +15,7 @@ _INTEGER, _FLOAT = "TOSA-1.0+INT", "TOSA-1.0+FP"
 
 def lower_with(partitioner: Any, program: ExportedProgram, passes: Any) -> Any:
     """The flow that all of Arm's targets share."""
-    config = EdgeCompileConfig(_check_ir_validity=False)
+    config = EdgeCompileConfig(_check_ir_validity=not is_quantized(program))
     edge = to_edge_transform_and_lower(program, passes, [partitioner], compile_config=config)
     return edge.to_executorch(ExecutorchBackendConfig(extract_delegate_segments=False))
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate, compress, count, groupby, takewhile
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
@@ -28,9 +29,10 @@ class Fold(NamedTuple):
     counts: Counts
 
 
-def enclosing(module: str) -> list[str]:
+@lru_cache(maxsize=1 << 14)
+def enclosing(module: str) -> tuple[str, ...]:
     """`a.b.c` gives `a`, `a.b` and `a.b.c`."""
-    return list(accumulate(module.split("."), "{}.{}".format)) if module else []
+    return tuple(accumulate(module.split("."), "{}.{}".format)) if module else ()
 
 
 def shared_module(modules: Iterable[str]) -> str:
@@ -85,7 +87,7 @@ def _ending_alive(members: list[int], ghosts: frozenset[int]) -> list[int]:
 def _fold_keys(modules: set[str], hot: Iterable[str], options: Options) -> dict[str, str]:
     """For each module, the outermost around it that is folded."""
     changing = {outer for module in hot for outer in enclosing(module)}
-    stay_open = _containers(modules - {""}) | options.opened
+    stay_open = _containers(frozenset(modules - {""})) | options.opened
 
     def is_folded(module: str) -> bool:
         by_mode = options.mode == "modules" and module not in stay_open
@@ -96,7 +98,8 @@ def _fold_keys(modules: set[str], hot: Iterable[str], options: Options) -> dict[
     return keys | {"": _LOOSE}
 
 
-def _containers(modules: Collection[str]) -> set[str]:
+@lru_cache(maxsize=4)
+def _containers(modules: frozenset[str]) -> set[str]:
     """Modules that only hold the parts worth a box: lists of layers, and a wrapper around all."""
     containers = set()
     for module in modules:

@@ -80,6 +80,8 @@ def _leaving_on_signals(app: PassvizApp) -> Iterator[None]:
         if not os.isatty(sys.stdin.fileno()):
             # The terminal is gone, and Textual would wait for ever to restore it.
             os._exit(128 + number)
+        if not app.is_running:
+            raise SystemExit(128 + number)
         asyncio.get_running_loop().call_soon_threadsafe(app.exit, None, 128 + number)
 
     earlier = {number: signal.signal(number, leave) for number in _ENDING_SIGNALS}

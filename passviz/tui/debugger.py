@@ -38,6 +38,7 @@ from passviz.tui.runs import Runs
 from passviz.tui.status_bar import StatusBar
 from passviz.tui.step_tree import StepTree
 from passviz.tui.switch_panel import SwitchPanel
+from passviz.tui.tasks import start_task
 from passviz.tui.verbs import running
 
 Answer = TypeVar("Answer")
@@ -56,6 +57,8 @@ class Debugger(Screen[None], inherit_bindings=False):
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (_WIDE, "-wide")]  # noqa: RUF012
     AUTO_FOCUS = "StepTree"
     ALLOW_SELECT = False
+    ALLOW_IN_MAXIMIZED_VIEW = "Bar, Notice"
+    ESCAPE_TO_MINIMIZE = False
 
     @dataclass
     class Progressed(Message):
@@ -113,18 +116,18 @@ class Debugger(Screen[None], inherit_bindings=False):
         self.notice.say("")
         with self.reporting():
             if waiting := ACTIONS[name].verb(self):
-                self.spawn(waiting)
+                self.spawn(lambda: waiting)
         self.redraw()
 
-    def spawn(self, work: Awaitable[None], group: str | None = None) -> None:
+    def spawn(self, work: Callable[[], Awaitable[None]], group: str | None = None) -> None:
         """Work in a named group cancels the group's earlier work."""
 
         async def reported() -> None:
             with self.reporting():
-                await work
+                await work()
             self.redraw()
 
-        worker = self.run_worker(reported(), group=group or "verbs", exclusive=group is not None)
+        worker = start_task(self, reported, group or "verbs", replacing=group is not None)
         self._latest_verb = self._latest_verb if group else worker
 
     async def catch_up(self) -> None:

@@ -6,7 +6,6 @@ from typing import Literal
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal
-from textual.widget import Widget
 
 from passviz.analysis.subgraphs import orphans
 from passviz.render import ink
@@ -27,6 +26,8 @@ _MODE_WORDS = {"modules": "by module", "change": "only the change", "node": "aro
 
 
 class GraphPane(Horizontal):
+    ALLOW_MAXIMIZE = True
+
     def __init__(self, theme: Theme, id: str | None = None) -> None:
         super().__init__(id=id, classes="pane")
         self.form: Form = "diagram"
@@ -40,10 +41,6 @@ class GraphPane(Horizontal):
     def selected(self) -> Node | None:
         node_id = self.diagram.selected
         return None if node_id is None else self.diagram.node(node_id)
-
-    @property
-    def front(self) -> Widget:
-        return self.text if self.text.display else self.diagram
 
     def compose(self) -> ComposeResult:
         yield from (self.earlier, self.diagram, self._overview, self.text)
@@ -90,8 +87,8 @@ class GraphPane(Horizontal):
         self.earlier.display = form == "side by side"
         self.diagram.display = self._overview.display = form != "code"
         self.text.display = form == "code"
-        if had_focus:
-            self.front.focus()
+        if had_focus and not (self.screen.focused and self.screen.focused.display):
+            self.screen.set_focus(self.text if form == "code" else self.diagram)
 
     def _captions(self, navigator: Navigator) -> list[str]:
         trace, graph = navigator.trace, navigator.graph

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from passviz.render.steps import Folded, fold
+from passviz.render.steps import Folded, fold, is_quiet
 from passviz.trace import Step, Trace
 
 Item = Step | Folded
@@ -83,7 +83,7 @@ class Levels:
                 item
                 for item in self.inside(waiting.pop())
                 if isinstance(item, Step) and item.kind in GROUP_KINDS
-                if item.status != "unchanged" or not item.finished
+                if not is_quiet(self.trace, item)
             ]
             if len(groups) <= _MOST_OPENED_SIBLINGS:
                 opened.update(group.id for group in groups)

@@ -29,6 +29,7 @@ class Listing(NamedTuple):
     width: int | None = None
     cursor: int | None = None
     caption: str = ""
+    marks_links: bool = True  # pointless where every line is one
 
 
 BLANK = Line(Text())

@@ -39,10 +39,9 @@ class StatusBar(Bar):
     def render_line(self, y: int) -> Strip:
         trace = self._runs.shown.trace
         recipe = trace.recipe if trace else self._runs.request.recipe
+        chose_a_backend = (recipe.model or recipe.sample) and recipe.backend != "none"
         facts = [
-            ""
-            if recipe.backend == "none" or not (recipe.model or recipe.sample)
-            else recipe.backend,
+            recipe.backend if chose_a_backend else "",
             "quantized" if recipe.quantize else "",
             "watching" if self._watching else "",
             _tally(trace) if trace else "",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from functools import partial
 
 from rich.text import Text
 from textual.message import Message
@@ -15,6 +16,7 @@ from passviz.tui.levels import GROUP_KINDS, handle
 from passviz.tui.list_pane import ListPane, spread
 from passviz.tui.navigation import Navigator
 from passviz.tui.rows import Rows
+from passviz.tui.tasks import start_task
 
 _WIDE = 44  # columns, from which a level is indented by two
 _MANY_EDITS = 2000  # past this, a step's counts are worked out on a thread
@@ -102,7 +104,7 @@ class StepTree(ListPane):
         summaries, key = self._summaries, (step.id, step.discarded)
         if key not in summaries and _is_large(trace, step):
             summaries[key] = _PENDING
-            self.run_worker(self._summarise_later(trace, step, summaries), "summary")
+            start_task(self, partial(self._summarise_later, trace, step, summaries), "summary")
         elif key not in summaries:
             summaries[key] = _summarise(trace, step)
         return summaries[key]

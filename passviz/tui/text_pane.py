@@ -47,7 +47,7 @@ class TextPane(ListPane):
         return self._rows[index].text
 
     def row_mark(self, index: int) -> str:
-        return "›" if self._rows[index].place and self.listing.width is None else " "
+        return "›" if self._rows[index].place and self.listing.marks_links else " "
 
     def row_clicked(self, index: int, column: int, chain: int) -> None:
         if self._rows[index].place:

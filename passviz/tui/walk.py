@@ -40,7 +40,7 @@ def previous_change(levels: Levels, item: Item) -> Step | None:
 
 def _change_beside(levels: Levels, item: Item, direction: int) -> Step | None:
     for at in (item, *levels.ancestors(item)):
-        if direction < 0 and at is not item and _is_change(at) and not _is_group(at):
+        if direction < 0 and at is not item and _is_change(levels, at) and not _is_group(at):
             return _first_step([at])
         if found := _first_change(levels, levels.siblings(at, direction), direction):
             return found
@@ -48,7 +48,7 @@ def _change_beside(levels: Levels, item: Item, direction: int) -> Step | None:
 
 
 def _first_change(levels: Levels, items: Iterable[Item], direction: int) -> Step | None:
-    step = _first_step(filter(_is_change, items))
+    step = _first_step(item for item in items if _is_change(levels, item))
     if step and _is_group(step):
         return _first_change(levels, levels.inside(step)[::direction], direction) or step
     return step
@@ -58,8 +58,14 @@ def _first_step(items: Iterable[Item]) -> Step | None:
     return next((item for item in items if not isinstance(item, Folded)), None)
 
 
-def _is_change(item: Item) -> bool:
-    return isinstance(item, Step) and item.status in ("changed", "failed")
+def _is_change(levels: Levels, item: Item) -> bool:
+    """Edits that cancel out, as those of a loop that goes round in circles, are worth a stop."""
+    if isinstance(item, Folded):
+        return False
+    if item.status in ("changed", "failed"):
+        return True
+    has_edits = item.span[0] < item.span[1]
+    return has_edits and any(_is_change(levels, inner) for inner in levels.inside(item))
 
 
 def _is_group(item: Item) -> bool:

@@ -10,7 +10,7 @@ from passviz.tui.dialogs.confirm import Confirm
 from tests.tui.stories import lowering
 from tests.tui.user import opened, story
 
-LEAVING = ("quit", "suspend", "palette", "export")
+LEAVING = ("quit", "suspend", "palette", "export", "bisect", "reduce", "debug")
 KEYS = [a.keys.split()[0].replace("comma", ",") for a in ACTIONS.values() if a.name not in LEAVING]
 # Nothing typed into a prompt can lead out of the test's folder.
 DIALOG_KEYS = [*"ac1[:*", "enter", "enter", "enter", "escape", "escape", "down", "tab"]

@@ -128,3 +128,12 @@ def test_the_last_of_thousands_of_rewrites_is_one_move_away():
     navigator.follow(walk.into)
     navigator.go_to_row(len(navigator.rows))
     assert navigator.step.key == "Busy#1/rewrite 3000"
+
+
+def test_next_change_stops_at_a_pass_whose_edits_cancel_out():
+    build = TraceBuilder([placeholder(1, "x", tensor(1))])
+    build.step("pass", "First", [placeholder(1, "x", tensor(2))])
+    with build.inside("stage", "later"), build.inside("pass", "Circles"):
+        for size in (3, 2):
+            build.step("iteration", "iteration", [placeholder(1, "x", tensor(size))])
+    assert visited(Navigator(build.finish()), walk.next_change) == ["Circles"]

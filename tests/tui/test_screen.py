@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+from textual import events
 
 from passviz.render.theme import remembered_theme
 from passviz.trace import Recipe, load
@@ -191,3 +192,22 @@ async def test_the_palette_runs_an_action_and_a_theme_is_remembered():
         await user.sees("Theme: ")
         assert remembered_theme() == user.ui.colours
         assert user.ui.colours.name != "dark"
+
+
+@story
+async def test_zoom_gives_one_pane_the_screen_and_keeps_the_keys_in_sight():
+    async with opened(lowering()) as user:
+        await user.press("tab", "Z")
+        assert "Steps" not in user.screen and "? help" in user.screen and "clone" in user.screen
+        await user.press("escape")
+        assert "Steps" in user.screen
+
+
+@story
+async def test_keys_typed_ahead_of_a_dialog_reach_the_right_place():
+    async with opened(lowering()) as user:
+        names = {":": "colon", "/": "slash"}
+        for key in (*":Unsqueeze", "enter", "p", "s", *"/mm", "enter"):
+            user.app.post_message(events.Key(names.get(key, key), key if len(key) == 1 else None))
+        await user.sees("1 of 1 (; for the next)")
+        assert (user.step.key, user.ui.node.name) == ("to_edge/Broadcast#1/rewrite 1", "mm_7")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from textual.command import CommandPalette, DiscoveryHit, Hit, Hits, Provider
@@ -23,7 +23,7 @@ def palette(entries: Sequence[tuple[str, str, str]]) -> CommandPalette:
                 if score := matcher.match(text):
                     yield Hit(score, _shown(key, text), self._command(name), text)
 
-        def _command(self, name: str) -> partial[object]:
+        def _command(self, name: str) -> Callable[[], object]:
             return partial(self.screen.run_action, f"act({name!r})")
 
     return CommandPalette([Actions], placeholder="Find an action")

@@ -17,6 +17,7 @@ from passviz.render import ink
 from passviz.render.theme import Theme
 from passviz.tui.dialogs.dialog import Dialog
 from passviz.tui.lines import Listing, paragraph
+from passviz.tui.tasks import start_task
 from passviz.tui.text_pane import TextPane
 
 _EXAMPLES = """conv             a name, op, module or dtype that holds the word
@@ -76,7 +77,7 @@ class Search(Dialog[Listing]):
 
     def _restart(self) -> None:
         self._box.border_title = f"Find in {self._scopes[0][0]} · tab: {self._scopes[-1][0]}"
-        self.run_worker(self._search_after_a_pause(), exclusive=True)
+        start_task(self, self._search_after_a_pause, "search", replacing=True)
 
     async def _search_after_a_pause(self) -> None:
         await asyncio.sleep(_PAUSE_SECONDS)

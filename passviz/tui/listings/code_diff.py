@@ -11,6 +11,7 @@ from passviz.tui.lines import Lazy, Line, Listing, line
 from passviz.tui.place import Place
 
 _CONTEXT = 3
+_MOST_WRAPPED = 60  # lines
 _WIDTH = 300  # as far as the pane scrolls sideways
 
 _Row = tuple[str, int]  # a sign, and a node's id or the count of nodes left out
@@ -36,10 +37,13 @@ def code_diff(trace: Trace, here: Place) -> Listing:
         text = f"{sign} {node_line(side.nodes[node_id], namer(side, other))}"
         place = here._replace(node=node_id)
         if sign == "+":
-            return line((text, "added"), (_unseen(changed.get(node_id)), "muted"), place=place)
-        return line((text, "removed" if sign == "-" else ""), place=place)
+            return line(
+                (text, "added"), (_unseen(changed.get(node_id)), "muted"), place=place, hang=4
+            )
+        return line((text, "removed" if sign == "-" else ""), place=place, hang=4)
 
-    return Listing(Lazy(len(rows or ids), make), _WIDTH)
+    lines = Lazy(len(rows or ids), make)
+    return Listing(lines, _WIDTH if len(lines) > _MOST_WRAPPED else None, marks_links=False)
 
 
 def _old_lines(

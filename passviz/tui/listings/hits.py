@@ -30,7 +30,7 @@ def hits_in_graph(trace: Trace, here: Place, query: Query) -> Listing:
     lines = Lazy(
         len(nodes), lambda i: line(*_node(nodes[i]), place=here._replace(node=nodes[i].id))
     )
-    return Listing(lines, 0, 0, f"{counted(len(nodes), 'node')} in {graph.info.name}")
+    return Listing(lines, 0, 0, f"{counted(len(nodes), 'node')} in {graph.info.name}", False)
 
 
 def hits_in_trace(trace: Trace, query: Query) -> Listing:
@@ -43,7 +43,7 @@ def hits_in_trace(trace: Trace, query: Query) -> Listing:
 
     nodes = f"{'the first ' if len(hits) == _MOST_HITS else ''}{counted(len(hits), 'node')}"
     caption = f"{nodes} and {counted(len(steps), 'step')}"
-    return Listing(Lazy(len(hits) + len(steps), make), 0, 0, caption)
+    return Listing(Lazy(len(hits) + len(steps), make), 0, 0, caption, False)
 
 
 def _hit(trace: Trace, hit: Hit) -> Line:

@@ -7,7 +7,8 @@ import shlex
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from textual.app import SuspendNotSupported
@@ -79,10 +80,8 @@ def _hand_over(ui: Debugger, command: str, *options: str) -> None:
     """The command starts from the trace on show, whose recipe the user has agreed to."""
     words = [command, str(ui.runs.shown.path), "--yes", *options]
     failed = failure(ui.navigator.trace) is not None
-    # Ctrl-C reaches both processes, and is meant for the command.
-    ours = signal.signal(signal.SIGINT, lambda number, frame: None)
     try:
-        with ui.app.suspend():
+        with _signals_for_a_command(), ui.app.suspend():
             print(printable(f"$ passviz {shlex.join(words)}"), flush=True)
             code = subprocess.run([sys.executable, "-m", "passviz", *words]).returncode
             if command != "debug" or code not in (0, int(failed)):
@@ -91,5 +90,15 @@ def _hand_over(ui: Debugger, command: str, *options: str) -> None:
                     sys.stdin.readline()
     except SuspendNotSupported:
         raise InputError(f"This needs a terminal. Run `passviz {command}` by itself.") from None
+
+
+@contextmanager
+def _signals_for_a_command() -> Iterator[None]:
+    """Ctrl-C reaches both processes, and is meant for the command. SIGTERM ends both."""
+    interrupt = signal.signal(signal.SIGINT, lambda number, frame: None)
+    terminate = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
     finally:
-        signal.signal(signal.SIGINT, ours)
+        signal.signal(signal.SIGINT, interrupt)
+        signal.signal(signal.SIGTERM, terminate)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from passviz.analysis.diff import changed_graphs
@@ -49,7 +50,7 @@ def enter_subgraph(ui: Debugger) -> None:
     if not inner:
         raise InputError(f"{node.name} holds no graph. Those that do are marked »; g lists all.")
     if len(inner) > 1:
-        ui.spawn(_choose_among(ui, [graph for graph in inner if graph]))
+        ui.spawn(partial(_choose_among, ui, [graph for graph in inner if graph]))
     elif inner[0]:
         navigator.view_graph(inner[0])
 

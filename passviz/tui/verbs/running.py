@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -40,7 +41,7 @@ def begin(ui: Debugger) -> None:
     else:
         _conclude(ui, ui.runs.shown)
     if ui.watching:
-        ui.spawn(_watch(ui), "watch")
+        ui.spawn(partial(_watch, ui), "watch")
 
 
 def start(ui: Debugger, compare: bool = True) -> None:
@@ -124,7 +125,7 @@ def _follow(ui: Debugger, run: Run, was_shown: int) -> None:
     elif runs.shown is run and ui.drawer.listing_of("compare") is _RUNNING:
         comparing = any(worker.group == "compare" for worker in ui.workers)
         if not comparing:
-            ui.spawn(_compare(ui, run), "compare")
+            ui.spawn(partial(_compare, ui, run), "compare")
 
 
 def _forget_the_old_run(ui: Debugger) -> None:
@@ -140,10 +141,10 @@ def _conclude(ui: Debugger, run: Run) -> None:
         return
     if run is ui.runs.latest:
         ui.notice.say(*_ending(ui, run.trace))
-        ui.spawn(_compare(ui, run), "compare")
-    ui.spawn(_find_faults(ui, run.trace), "findings")
+        ui.spawn(partial(_compare, ui, run), "compare")
+    ui.spawn(partial(_find_faults, ui, run.trace), "findings")
     if ui.switches.display and ui.runs.navigator:
-        ui.spawn(fill_switches(ui), "switches")
+        ui.spawn(partial(fill_switches, ui), "switches")
 
 
 def _ending(ui: Debugger, trace: Trace) -> tuple[str, bool]:
@@ -200,4 +201,4 @@ async def _watch(ui: Debugger) -> None:
         await asyncio.sleep(_WATCH_SECONDS)
         if watch.saved():
             ui.notice.say("")
-            ui.spawn(run_again(ui), "saved")
+            ui.spawn(partial(run_again, ui), "saved")

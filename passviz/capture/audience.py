@@ -50,6 +50,12 @@ class Audience:
     ) -> None:
         self._tell(lambda observer: observer.step_ends(step, tracks.live(track), changed, error))
 
+    def inner_pass_begins(self, name: str, run: int, subject: object) -> None:
+        self._tell(lambda observer: observer.inner_pass_begins(name, run, subject))
+
+    def inner_pass_ends(self, name: str, run: int, error: BaseException | None) -> None:
+        self._tell(lambda observer: observer.inner_pass_ends(name, run, error))
+
     def recording_ends(self, error: BaseException | None) -> None:
         self._tell(lambda observer: observer.recording_ends(error))
 

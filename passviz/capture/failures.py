@@ -8,6 +8,7 @@ from types import FrameType
 
 from torch import fx
 
+from passviz.capture.backends.backend import SdkMissing
 from passviz.capture.identity import Ancestry
 from passviz.capture.locations import Sources, is_framework, own_line
 from passviz.capture.own_frames import format_without_us, is_ours
@@ -25,6 +26,11 @@ def causes(error: BaseException) -> Iterator[BaseException]:
         seen.add(id(link))
         yield link
         link = link.__cause__ or link.__context__
+
+
+def is_stop(error: BaseException) -> bool:
+    """The lowering could go no further, through no fault of its own."""
+    return isinstance(real_cause(error), (KeyboardInterrupt, SdkMissing))
 
 
 def real_cause(error: BaseException) -> BaseException:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from passviz.capture.attention import Attention, guarded
 from passviz.capture.audience import Audience
 from passviz.capture.events import Nested
-from passviz.capture.failures import causes, describe_error, failing_function
+from passviz.capture.failures import causes, describe_error, failing_function, is_stop
 from passviz.capture.journal import Journal
 from passviz.capture.locations import Sources
 from passviz.capture.mirror import Change
@@ -166,7 +166,7 @@ class FlowSteps:
     @guarded
     def blame(self, raised: BaseException, name: str = "") -> Error | None:
         """The error for the steps around a failure. One that no pass raised gets a step first."""
-        if isinstance(raised, KeyboardInterrupt) or self.journal.passes:
+        if is_stop(raised) or self.journal.passes:
             return None
         if not (self._reported and any(c is self._reported[0] for c in causes(raised))):
             track = self.latest

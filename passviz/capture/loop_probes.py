@@ -68,10 +68,10 @@ class LoopProbes:
 
     def _swap(self, function: FunctionType) -> bool:
         code = function.__code__
-        if not any(_has_loop(each) for each in _nested(code)):
+        if not any(_has_loop(each) for each in nested(code)):
             return True
         source = "".join(linecache.getlines(code.co_filename, function.__globals__))
-        plain, probed = _compiled(source, code.co_filename)
+        plain, probed = compiled(source, code.co_filename)
         key = code.co_name, code.co_firstlineno
         # The source may be absent, edited since it was loaded, or rewritten by pytest.
         if plain.get(key) != code:
@@ -82,14 +82,14 @@ class LoopProbes:
 
 
 def names_in(code: CodeType) -> set[str]:
-    return {name for each in _nested(code) for name in each.co_names}
+    return {name for each in nested(code) for name in each.co_names}
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested(constant)
 
 
 def _has_loop(code: CodeType) -> bool:
@@ -123,7 +123,7 @@ _Codes = dict[tuple[str, int], CodeType]
 
 
 @lru_cache(maxsize=1024)
-def _compiled(source: str, path: str) -> tuple[_Codes, _Codes]:
+def compiled(source: str, path: str) -> tuple[_Codes, _Codes]:
     """The file's functions by name and line, as it stands and with probes."""
     try:
         with warnings.catch_warnings():
@@ -131,5 +131,5 @@ def _compiled(source: str, path: str) -> tuple[_Codes, _Codes]:
             modules = compile(source, path, "exec", dont_inherit=True), compile_probed(source, path)
     except (SyntaxError, ValueError, RecursionError):
         return {}, {}
-    plain, probed = ({(c.co_name, c.co_firstlineno): c for c in _nested(m)} for m in modules)
+    plain, probed = ({(c.co_name, c.co_firstlineno): c for c in nested(m)} for m in modules)
     return plain, probed

@@ -54,6 +54,12 @@ class Observer:
     ) -> None:
         """The step is in the trace, so findings may name it."""
 
+    def inner_pass_begins(self, name: str, run: int, subject: Any) -> None:
+        """A pass is about to run inside another."""
+
+    def inner_pass_ends(self, name: str, run: int, error: BaseException | None) -> None:
+        """It is over, but not yet in the trace."""
+
     def recording_ends(self, error: BaseException | None) -> None:
         """The lowering is over. Findings and notes can still be written."""
 

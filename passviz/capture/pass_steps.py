@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from passviz.capture.attention import guarded
 from passviz.capture.events import Nested
+from passviz.capture.failures import is_stop
 from passviz.capture.flow_steps import FlowSteps
 from passviz.capture.locations import is_installed
 from passviz.capture.loop_probes import LoopProbes
@@ -45,6 +46,7 @@ class _Run:
     track: Track
     live: LiveStep | None  # only for an outermost pass
     epoch: int
+    number: int  # the K of Name#K
     start: float = 0.0
 
 
@@ -137,6 +139,8 @@ class PassSteps:
             if run.live:
                 self._flow.audience.pass_begins(run.live, self._flow.tracks, track)
                 self._journal.on_turn = self._flow.audience.turn_watcher(run.live)
+            else:
+                self._flow.audience.inner_pass_begins(name, run.number, subject)
             run.start = self.attention.clock()
             thread.in_pass = True
             self.attention.deliver_interrupt()
@@ -187,7 +191,7 @@ class PassSteps:
             live = LiveStep(step_id, "pass", name, self._runs[name], flow.stage, subject)
         nested = Nested(step, code, subject)
         self._journal.begin(nested)
-        return _Run(nested, track, live, track.epoch)
+        return _Run(nested, track, live, track.epoch, self._runs[name])
 
     @guarded
     def _end(self, run: _Run, given: Held, result: Any, raised: BaseException | None) -> None:
@@ -198,7 +202,7 @@ class PassSteps:
             claim = claim_of(result)
             self.claims += claim is not False
             self._read_result(run, given, result, raised)
-            failed = raised is not None and not isinstance(raised, KeyboardInterrupt)
+            failed = raised is not None and not is_stop(raised)
             ranks = nested.code.ranks if nested.code else {}
             error = flow.describe(raised, ranks) if raised and failed else None
             stopped = ("It was stopped before it finished.",) if raised and not failed else ()
@@ -211,6 +215,8 @@ class PassSteps:
             )
         self._journal.end(nested)
         if run.live is None:
+            if ran:
+                flow.audience.inner_pass_ends(nested.step.name, run.number, raised)
             return
         self._journal.on_turn = None
         draft = Shaper(nested, flow.sources, flow.tracks.names).draft()

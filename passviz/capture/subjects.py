@@ -15,10 +15,10 @@ from torch.fx.passes.infra.pass_base import PassResult
 
 from passviz.capture.locations import Line, definition, is_framework
 
-_NODE_HANDLERS = ("call_operator", "call_function", "call_getitem", "call_module", "placeholder")
+NODE_HANDLERS = ("call_operator", "call_function", "call_getitem", "call_module", "placeholder")
 _HOOKED_BASES = ("PassBase", "ExportedProgramPassBase", "PassManager")
 _IN_PLACE = ("copy_", "add_", "sub_", "mul_", "div_", "clamp_", "fill_", "zero_", "numpy")
-_ENTRIES = ("run", "call", *_NODE_HANDLERS, "__call__", "__init__")
+_ENTRIES = ("run", "call", *NODE_HANDLERS, "__call__", "__init__")
 
 
 class Held(NamedTuple):
@@ -129,7 +129,7 @@ def _class_code(kind: type) -> Code:
         ]
         return definition(min(found, key=lambda each: each[:2])[2]) if found else None
 
-    return Code(tuple(f for _, f in methods), ranks, first(_ENTRIES), first(_NODE_HANDLERS))
+    return Code(tuple(f for _, f in methods), ranks, first(_ENTRIES), first(NODE_HANDLERS))
 
 
 def methods_of(kind: type) -> Iterator[tuple[str, FunctionType]]:

@@ -1,19 +1,22 @@
 """On each backend: the same program with and without recording, and no pass missed or invented."""
 
 import sys
+import traceback
 from collections import Counter
 from contextlib import suppress
 
 import pytest
 import torch
 from executorch.exir import ExecutorchProgramManager
-from torch.fx.passes.infra.pass_base import PassBase
 
 from passviz.capture.backends import SdkMissing
 from passviz.capture.observer import Observer
 from passviz.trace import Recipe
 from passviz.worker import flow
 from tests.capture.watching import assert_same_graph, exported, watching
+
+ENTRIES = {"__call__", "call", "run"}
+GRAPHS = (torch.fx.GraphModule, torch.export.ExportedProgram)
 
 
 def model():
@@ -32,45 +35,42 @@ def lower(recipe, recorder=None):
         return flow.lower(recipe, program, recorder)
 
 
-class Profiler:
-    """Counts pass objects, and functions named as passes, from the interpreter's own events."""
+def pass_in(frame):
+    subject = frame.f_locals.get("self") if frame.f_code.co_name in ENTRIES else None
+    bases = {kind.__name__ for kind in type(subject).__mro__}
+    adapts = "Adapter" in type(subject).__name__
+    return subject if bases & {"PassBase", "ExportedProgramPassBase"} and not adapts else None
+
+
+class Census:
+    """Counts pass objects, and functions named as passes, from the interpreter's call events."""
 
     def __init__(self):
         self.objects, self.functions = Counter(), Counter()
-        self.running = []
         self.lowered = None
 
-    def __call__(self, frame, event, result):
-        if event == "call":
-            self.enter(frame, frame.f_code)
-        elif event == "return":
-            if self.running and self.running[-1][0] is frame:
-                self.running.pop()
-            if type(result) is ExecutorchProgramManager:
-                self.lowered = result
+    def __call__(self, frame, event, argument):
+        code = frame.f_code
+        if code.co_name in ENTRIES or code.co_name.endswith("_pass"):
+            self.count(frame, code)
+        elif code is ExecutorchProgramManager.__init__.__code__:
+            self.lowered = frame.f_locals["self"]
 
-    def enter(self, frame, code):
-        if code.co_filename == "<passviz>":
+    def count(self, frame, code):
+        subject = pass_in(frame)
+        given = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+        is_function = code.co_name.endswith("_pass") and isinstance(given, GRAPHS)
+        if subject is None and not is_function:
             return
-        if code.co_name in ("run_decompositions", "_export"):
-            self.running.append((frame, None))  # torch's own business, with passes of its own
-        elif any(subject is None for _, subject in self.running):
+        callers = [caller for caller, _ in traceback.walk_stack(frame.f_back)]
+        # Inside these, torch runs passes of its own on half-made graphs.
+        if any(caller.f_code.co_name in ("run_decompositions", "_export") for caller in callers):
             return
-        elif code.co_name in ("__call__", "call", "run"):
-            subject = frame.f_locals.get("self")
-            is_pass = isinstance(subject, PassBase) or any(
-                kind.__name__ == "ExportedProgramPassBase" for kind in type(subject).__mro__
-            )
-            if is_pass and "Adapter" not in type(subject).__name__:
-                if not self.running or self.running[-1][1] is not subject:
-                    self.objects[type(subject).__name__] += 1
-                self.running.append((frame, subject))
-        elif (
-            code.co_name.endswith("_pass") and not self.running and "executorch" in code.co_filename
-        ):
-            first = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
-            if isinstance(first, torch.fx.GraphModule | torch.export.ExportedProgram):
-                self.functions[code.co_name] += 1
+        around = next((each for each in map(pass_in, callers) if each is not None), None)
+        if is_function:
+            self.functions[code.co_name] += around is None and "executorch" in code.co_filename
+        elif around is not subject:
+            self.objects[type(subject).__name__] += 1
 
 
 class ComparesEveryStep(Observer):
@@ -103,23 +103,23 @@ def test_census(backend, quantize):
     recipe = Recipe(backend=backend, quantize=quantize)
     plain = lower(recipe)  # it also has passes lower their patterns, which they do only once
 
-    profiler, steps = Profiler(), ComparesEveryStep()
+    census, steps = Census(), ComparesEveryStep()
     with watching(observers=[steps]) as seen:
-        sys.setprofile(profiler)
+        sys.settrace(census)
         try:
             recorded = lower(recipe, seen.recorder)
         finally:
-            sys.setprofile(None)
+            sys.settrace(None)
     trace = seen.trace
 
     assert recorded == plain
     passes = Counter(step.name for step in trace.steps if step.kind == "pass")
-    assert Counter({n: runs for n, runs in passes.items() if n[0].isupper()}) == profiler.objects
-    assert profiler.functions <= passes
+    assert Counter({n: runs for n, runs in passes.items() if n[0].isupper()}) == census.objects
+    assert census.functions <= passes
     assert not [note for step in trace.steps for note in step.notes]
     for (step, graph), rows in steps.real.items():
         nodes = trace.after(trace.step(step), graph).nodes
         told = [(n.name, [nodes[i].name for i in dict.fromkeys(n.inputs)]) for n in nodes.values()]
         assert told == rows
     if plain is not None:
-        assert_same_graph(trace.final(1), profiler.lowered.exported_program().graph)
+        assert_same_graph(trace.final(1), census.lowered.exported_program().graph)

@@ -1,0 +1,100 @@
+"""`passviz.record` and `passviz.load`, and the names that programs may rely on."""
+
+import inspect
+import os
+from importlib.metadata import version
+
+import pytest
+import torch
+from executorch.exir import to_edge
+
+import passviz
+import passviz.trace
+from tests.capture.watching import exported
+
+
+def relu_to_tanh(module):
+    for node in module.graph.nodes:
+        if node.target is torch.relu:
+            node.target = torch.tanh
+    module.recompile()
+    return module
+
+
+def traced():
+    return torch.fx.symbolic_trace(lambda x: torch.relu(x))
+
+
+def test_a_block_is_recorded_and_opens_again(tmp_path):
+    with passviz.record(tmp_path / "x.passviz"):
+        to_edge(exported(lambda x: x.relu())).to_executorch()
+    trace = passviz.load(tmp_path / "x.passviz")
+    assert [step.name for step in trace.children(None)] == ["to_edge", "to_executorch"]
+    assert (trace.outcome.status, trace.recipe.versions["torch"]) == ("done", version("torch"))
+
+
+def test_a_plain_function_is_a_pass_that_can_be_switched_off(tmp_path):
+    switches = tmp_path / "fusion.cfg"
+    switches.write_text("relu_to_tanh:off\n")
+    x = torch.tensor([-1.0])
+    with passviz.record(tmp_path / "x.passviz", switches="relu_to_tanh#2:on", switch_file=switches):
+        results = [relu_to_tanh(traced())(x) for _ in range(2)]
+    assert results == [x.relu(), x.tanh()]
+    steps = passviz.load(tmp_path / "x.passviz").children(None)
+    assert [(step.status, step.rule) for step in steps] == [
+        ("skipped", "file"),
+        ("changed", "option"),
+    ]
+
+
+def test_an_exception_is_recorded_and_raised_again(tmp_path):
+    code = relu_to_tanh.__code__
+    with pytest.raises(KeyError), passviz.record(tmp_path / "x.passviz"):
+        relu_to_tanh(traced()).meta["absent"]
+    assert relu_to_tanh.__code__ is code
+    assert passviz.load(tmp_path / "x.passviz").outcome.message == "KeyError: 'absent'"
+
+
+def test_bad_switches_leave_an_earlier_trace_alone(tmp_path):
+    path = tmp_path / "x.passviz"
+    path.write_text("earlier")
+    with pytest.raises(passviz.InputError, match="maybe"), passviz.record(path, switches="A:maybe"):
+        pass
+    assert path.read_text() == "earlier"
+
+
+def test_a_forked_child_does_not_write_into_the_trace(tmp_path):
+    with passviz.record(tmp_path / "x.passviz"):
+        module = traced()
+        if (child := os.fork()) == 0:
+            relu_to_tanh(module)
+            os._exit(0)
+        os.waitpid(child, 0)
+        relu_to_tanh(module)
+    assert len(passviz.load(tmp_path / "x.passviz").children(None)) == 1
+
+
+def test_the_public_names_stay():
+    assert set(passviz.__all__) >= {"InputError", "load", "record"}
+    assert list(inspect.signature(passviz.record).parameters)[:3] == [
+        "path",
+        "switches",
+        "switch_file",
+    ]
+    members = {
+        "Trace": "recipe steps graphs sources findings notes outcome step children ancestors "
+        "descendants before after final",
+        "Step": "id parent key graph kind name status seconds at error claimed_modified "
+        "skip_reason match matches loop_end discarded notes",
+        "Graph": "info nodes users",
+        "GraphInfo": "id name kind parent backend",
+        "Node": "id name op target inputs arguments val meta origin parents subgraph",
+        "Value": "dtype shape strides items text ranges",
+        "Origin": "module source made_at",
+        "Match": "nodes inputs outputs pattern applied",
+        "Error": "type message at node traceback",
+        "Outcome": "status seconds message",
+    }
+    for name, wanted in members.items():
+        kind = getattr(passviz.trace, name)
+        assert set(wanted.split()) <= {*dir(kind), *kind.__annotations__}, name

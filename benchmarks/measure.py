@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import resource
+import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -27,19 +28,21 @@ class Cost:
     capped: bool = False  # it was stopped, so its true cost is higher
 
 
-def run_python(*arguments: str | Path, cap_seconds: float | None = None) -> Cost:
-    """Runs a fresh interpreter in the project's root. Raises if it fails."""
+def run_python(*arguments: str | Path, cap_seconds: int | None = None) -> Cost:
+    """Runs a fresh interpreter in the project's root. The cap is on CPU time. Raises if it fails."""
+
+    def limit() -> None:
+        if cap_seconds is not None:
+            resource.setrlimit(resource.RLIMIT_CPU, (cap_seconds, cap_seconds))
+
     command = [sys.executable, *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
-        process = subprocess.Popen(command, cwd=ROOT, stdout=output, stderr=errors)
-        timer = threading.Timer(cap_seconds or threading.TIMEOUT_MAX, process.kill)
-        timer.start()
-        try:
-            cost = reap(process, start)
-        finally:
-            timer.cancel()
-        capped = cap_seconds is not None and cost.wall_seconds >= cap_seconds
+        process = subprocess.Popen(
+            command, cwd=ROOT, stdout=output, stderr=errors, preexec_fn=limit
+        )
+        cost = reap(process, start)
+        capped = cap_seconds is not None and process.returncode == -signal.SIGKILL
         output.seek(0)
         errors.seek(0)
         if process.returncode and not capped:

@@ -36,7 +36,7 @@ from passviz.render.diagram import Options, Scene
 from passviz.trace import load
 
 _PROBES = ("-m", "benchmarks.viewer_probes")
-_DOT_CAP_SECONDS = 120
+_DOT_CAP_SECONDS = 60
 _FRAME_CAP_SECONDS = 120
 _INSERTING_PASS = "ClampSomeEdges"
 

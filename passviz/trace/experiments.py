@@ -44,5 +44,11 @@ class Script(Struct, frozen=True, omit_defaults=True, tag=True):
 
 Errand = Cut | Script
 
-# How a script words the faults that it has to look for itself.
-DIFFERS = "The results differ"
+# The faults that a script can look for by itself, and what it prints on finding one.
+SIGNS = {
+    "numerics": "The results differ",
+    "stale-meta": 'has a stale meta["val"]',
+    "invalid-graph": "in check_graph",
+    "postcondition": "in ensures",
+    "unreported-change": "reports no change",
+}

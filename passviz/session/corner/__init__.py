@@ -1,0 +1,1 @@
+"""Corners a fault by lowering again and again: `bisect` and `reduce`."""

@@ -71,8 +71,12 @@ def _rows(trace: Trace, parent: Step | None) -> list[int | Json]:
 
 
 def _pictured(trace: Trace) -> set[int]:
-    """Every pass, and the earliest of the other steps in each, so that the size has a bound."""
-    chosen = {step.id for step in trace.steps if step.kind == "pass" or step.error}
+    """Passes and the changes between them; then, up to a bound, each step's earliest children."""
+    chosen = {
+        step.id
+        for step in trace.steps
+        if step.kind == "pass" or step.error or (step.kind == "between" and not trace.pass_of(step))
+    }
     places: Counter[int | None] = Counter()
     queue = []
     for step in trace.steps:

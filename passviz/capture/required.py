@@ -49,6 +49,7 @@ _OPTIONAL = {
     },
     "executorch.backends.transforms.": {"FuseClampPass", "FuseViewCopyTransform"},
     "executorch.backends.": set(),
+    "torch.export.": set(),
     "torchao.": set(),
 }
 

@@ -12,9 +12,11 @@ from torch.fx.passes.operator_support import OperatorSupportBase
 from passviz.capture.calls import target_name
 from passviz.capture.patches import Patches
 from passviz.probe.why.by_pass import IdOf
+from passviz.probe.why.causes import explained
 from passviz.probe.why.conditions import conditions, sentence
-from passviz.probe.why.deciding import Weight, checks, decide, explained
-from passviz.probe.why.hearing import Hearing, Scope
+from passviz.probe.why.deciding import Weight, decide
+from passviz.probe.why.hearing import Hearing
+from passviz.probe.why.scopes import Scope
 from passviz.trace.why import Answer, Question
 
 _LOGGERS = {"WhyNoPartition": "__call__", "WhyNoPartitionReporter": "report_reject"}
@@ -35,12 +37,8 @@ class PartitionerInquiry:
                 patches.set(kind, method, self._listening(getattr(kind, method)))
 
     def answer(self, node: fx.Node) -> Answer:
-        decided = [(look, d) for look in self._hearing.looks if (d := decide(look))]
-        own = [
-            decision
-            for look, decision in decided
-            if look.is_own and decision.weight > Weight.PASSED
-        ]
+        looks = [look for look in self._hearing.looks if look.is_own]
+        own = [decision for decision in map(decide, looks) if decision.weight > Weight.PASSED]
         # A partitioner judges a node first, and then only passes by those that it has not taken.
         chain = (
             max(own, key=lambda decision: decision.weight >= Weight.SORTING).chain if own else []
@@ -57,12 +55,12 @@ class PartitionerInquiry:
         if found:
             methods = [each.function for each in found if "." in each.function]
             judge = methods[-1].partition(".")[0] if methods else self._name
-            reason = f"{judge} refused it: {sentence(found[-1])}."
+            reason = f"{judge} refused it: {sentence(found[-1:])}."
             reason += f' Its own words: "{said}"' if said else ""
             return Answer("declined", reason, found[-1].at, found, by=self._name)
         if said:
             return Answer("declined", f'{self._name} refused it: "{said}"', by=self._name)
-        if self._hearing.looks:
+        if looks:
             reason = (
                 f"No check of {self._name} turned it down, yet it is in none of its partitions."
             )
@@ -79,13 +77,8 @@ class PartitionerInquiry:
 
     def _last_test(self) -> Scope | None:
         """In the call that logs, or in the one that called a function for logging."""
-        scope: Scope | None = self._hearing.top
-        while scope and scope.look:
-            tests = [check for check in checks(scope) if check.site and check.site.kind == "test"]
-            if tests:
-                return tests[-1]
-            scope = scope.parent
-        return None
+        around = (scope for scope in self._hearing.top.outwards() if scope.look)
+        return next((tests[-1] for scope in around if (tests := [*scope.statements("test")])), None)
 
 
 def _subclasses(kind: type) -> Iterator[type]:

@@ -6,78 +6,78 @@ import linecache
 import os
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from passviz.probe.why.deciding import assignment_of, function_around, operands
-from passviz.probe.why.hearing import Scope
-from passviz.probe.why.sites import Site
+from passviz.capture.locations import Line
+from passviz.probe.why.causes import assignment_of
+from passviz.probe.why.scopes import Scope
 from passviz.trace.why import Condition
 
 _MAX_LINES = 12
 _MAX_VALUES = 8
-_VALUES_IN_A_SENTENCE = 3
+_VALUES_IN_A_SENTENCE = 2
+_SHORT_VALUE_CHARS = 60
 
 
-def place(site: Site) -> str:
-    return f"{os.path.basename(site.path)}:{site.lines[0]}"
+def place(line: Line | None) -> str | None:
+    return f"{os.path.basename(line[0])}:{line[1]}" if line else None
 
 
 def conditions(chain: Sequence[Scope]) -> tuple[Condition, ...]:
     """Without the links that only pass a result on."""
-    telling = [check for check in chain[1:-1] if check.site and check.site.kind == "test"]
-    return tuple(map(_condition, dict.fromkeys([*chain[:1], *telling, *chain[-1:]])))
+    tests = [statement for statement in chain[1:-1] if statement.site.kind == "test"]
+    return tuple(map(_condition, dict.fromkeys([*chain[:1], *tests, *chain[-1:]])))
 
 
-def sentence(condition: Condition) -> str:
-    values = [f"{name} = {text}" for name, text in condition.values[:_VALUES_IN_A_SENTENCE]]
-    return " and ".join(condition.facts) + (f" ({'; '.join(values)})" if values else "")
+def sentence(found: Sequence[Condition]) -> str:
+    last = found[-1]
+    short = [f"{name} = {text}" for name, text in last.values if len(text) <= _SHORT_VALUE_CHARS]
+    values = f" ({'; '.join(short[:_VALUES_IN_A_SENTENCE])})" if short else ""
+    outer = f"{found[0].facts[-1]}, because " if len(found) > 1 else ""
+    return f"{outer}{' and '.join(last.facts)}{values}"
 
 
-def _condition(check: Scope) -> Condition:
-    site: Any = check.site
-    deciding = operands(check)
+def _condition(statement: Scope) -> Condition:
+    site, deciding = statement.site, statement.deciding()
     first, last = site.lines
     lines = linecache.getlines(site.path)[first - 1 : min(last, first + _MAX_LINES)]
     values = dict(pair for operand in deciding for pair in _values(operand))
+    names = statement.call().owner, site.function.text if site.function else ""
     return Condition(
-        place(deciding[-1].site or site if deciding else site),
+        place((site.path, deciding[-1].site.lines[0] if deciding else first)) or "",
         site.path,
-        function_around(check),
+        ".".join(filter(None, names)),
         tuple(textwrap.dedent("".join(lines)).splitlines()),
         first,
-        tuple(_fact(operand, check) for operand in deciding) or (site.text,),
+        tuple(_fact(operand, statement) for operand in deciding) or (site.text,),
         tuple(values.items())[:_MAX_VALUES],
-        _effect(site, check.truth),
+        _effect(statement),
     )
 
 
-def _fact(operand: Scope, check: Scope) -> str:
-    site: Any = operand.site
-    truth = operand.truth
-    if truth is None and check.truth is not None:
-        truth = check.truth != site.negated
+def _fact(operand: Scope, statement: Scope) -> str:
+    site, truth = operand.site, operand.truth
+    if truth is None and statement.truth is not None:
+        truth = statement.truth != site.negated
     whole = next((text for value, text in operand.values if value.text == site.text), None)
     if whole in ("None", "[]", "()", "{}"):
         return f"`{site.text}` is {whole}"
     return f"`{site.text}` is {'true' if truth else 'false'}"
 
 
-def _values(operand: Scope, depth: int = 1) -> Iterator[tuple[str, str]]:
-    """The largest expressions first. A quantity in a variable is followed to its assignment."""
-    whole = operand.site.text if operand.site else ""
-    for site, text in reversed(operand.values):
-        if site.text.endswith(text) or (site.text == whole and operand.is_verdict):
+def _values(operand: Scope, follow: bool = True) -> Iterator[tuple[str, str]]:
+    """A quantity in a variable is followed to where it was computed."""
+    for site, text in operand.values:
+        if site.text.endswith(text) or (site.text == operand.site.text and operand.is_verdict):
             continue
         yield site.text, text
-        source = assignment_of(operand, frozenset({site.text})) if depth else None
+        source = assignment_of(operand, frozenset({site.text})) if follow else None
         if source and not site.is_base and not source.is_verdict:
-            for inner in operands(source):
-                yield from _values(inner, depth - 1)
+            for inner in source.deciding():
+                yield from _values(inner, follow=False)
 
 
-def _effect(site: Site, truth: bool | None) -> str:
+def _effect(statement: Scope) -> str:
+    site, truth = statement.site, bool(statement.truth)
     if truth in site.exits:
-        return f"so: {site.exits[bool(truth)]}"
-    if truth in site.skips:
-        return f"so it skips {site.skips[bool(truth)]}"
-    return ""
+        return f"so: {site.exits[truth]}"
+    return f"so it skips {site.skips[truth]}" if truth in site.skips else ""

@@ -34,6 +34,7 @@ class Instrumenter:
 
     def function(self, node: ast.FunctionDef) -> None:
         site = self._site("function", node, node.name)
+        site.names = frozenset(_names(node.args))
         start = 0 if ast.get_docstring(node) is None else 1
         with self._within(_function=site, _loops=(), _guard=None, _worklist=None):
             body = self._block(node.body[start:])
@@ -74,7 +75,7 @@ class Instrumenter:
             case ast.Return() if not _suspends(node):
                 node.value = self._checked("return", node.value or ast.Constant(None), node)
             case ast.Expr(value) | ast.AugAssign(value=value) if not _suspends(node):
-                if isinstance(value, ast.Call) and not is_idle(value):
+                if isinstance(value, ast.Call) and not is_idle(value, frozenset()):
                     node.value = self._checked("do", value, node)
             case ast.Assign() | ast.AnnAssign() if node.value and not _suspends(node):
                 return self._assignment(node)
@@ -124,7 +125,7 @@ class Instrumenter:
         value: Any = node.value
         site = self._site("assign", value)
         site.names = frozenset(name.id for name in stores if isinstance(name.ctx, ast.Store))
-        site.constant = isinstance(value, ast.Constant)
+        site.constant = isinstance(value, ast.Constant) or site.text in ("[]", "{}", "()", "set()")
         node.value = _scoped(site, self._operands(value))
         if self._worklist and _TAKES_ONE.fullmatch(site.text):
             loop, self._worklist = self._worklist, None
@@ -136,7 +137,9 @@ class Instrumenter:
 
     def _checked(self, kind: Kind, value: ast.expr, where: ast.AST) -> ast.expr:
         site = self._site(kind, where, ast.unparse(value))
-        site.constant = is_idle(value) and not isinstance(value, ast.Name)
+        site.constant = is_idle(
+            value, self._function.names if self._function else frozenset()
+        ) and not isinstance(value, ast.Name)
         return _scoped(site, value if site.constant else self._operands(value))
 
     def _tested(self, site: Site, test: ast.expr) -> ast.expr:
@@ -239,8 +242,12 @@ def _read(target: ast.expr) -> ast.expr:
     return ast.Name(target.id, ast.Load()) if isinstance(target, ast.Name) else ast.Constant(None)
 
 
+def _names(arguments: ast.arguments) -> list[str]:
+    return [each.arg for each in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)]
+
+
 def _parameters(arguments: ast.arguments) -> ast.expr:
-    names = [each.arg for each in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)]
+    names = _names(arguments)
     return ast.Dict([*map(ast.Constant, names)], [ast.Name(name, ast.Load()) for name in names])
 
 

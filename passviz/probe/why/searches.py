@@ -16,6 +16,7 @@ from passviz.capture.locations import Line, editing_function, frames_from, is_fr
 from passviz.capture.patches import Patches
 from passviz.capture.track import read_meta
 from passviz.probe.why.hearing import Hearing
+from passviz.probe.why.sites import OUTSIDE
 from passviz.probe.why.values import shown
 
 
@@ -25,7 +26,7 @@ class Searches:
     ):
         self.asked_for: dict[str, Line] = {}  # what `find_nodes` was, in the node's graph
         self.source_miss: tuple[str, Line | None] | None = None
-        self.retraced = False
+        self.in_a_partition = self.retraced = False
         self._hearing, self._node_in = hearing, node
         find, run = fx.Graph.find_nodes, fx.Interpreter.run_node
 
@@ -37,7 +38,7 @@ class Searches:
             return find(graph, **wanted)
 
         def run_node(interpreter: fx.Interpreter, n: fx.Node) -> Any:
-            scope = hearing.open(None, [n])
+            scope = hearing.open(OUTSIDE, [n])
             self.retraced |= bool(scope.look and scope.look.is_own)
             try:
                 return run(interpreter, n)
@@ -60,7 +61,9 @@ class Searches:
     ) -> Any:
         found = original(graph, wanted_sources, self._hearing.callee(filter_fn))
         node = self._node_in(graph)
-        if node and not any(node in each.nodes for group in found.values() for each in group):
+        if any(node in each.nodes for group in found.values() for each in group):
+            self.in_a_partition = True
+        elif node:
             sources = _sources_of(node)
             wanted = [str(shown(source, 1)) for source in wanted_sources]
             if filter_fn and set(sources) & set(wanted):

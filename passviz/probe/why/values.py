@@ -17,6 +17,8 @@ from torch.fx.passes.utils.source_matcher_utils import SourcePartition
 from passviz.capture.calls import target_name
 from passviz.capture.values import SYMBOLIC
 
+GRAPHS = (fx.GraphModule, fx.Graph, torch.export.ExportedProgram)
+
 _SCALARS = frozenset({bool, int, float, str, bytes, type(None)})
 _TORCH_SCALARS = frozenset({torch.dtype, torch.memory_format, torch.device, *SYMBOLIC})
 _MAPPINGS = frozenset({dict, immutable_dict, defaultdict, OrderedDict})
@@ -52,6 +54,13 @@ def node_of(value: Any) -> fx.Node | None:
     return value if kind is fx.Node else None
 
 
+def nodes_among(value: Any) -> list[fx.Node]:
+    """The value itself, or the members of a short collection such as `node.users`."""
+    kind = type(value)
+    is_short = (kind in _MAPPINGS or kind in _BRACKETS) and len(value) <= _MAX_GROUP
+    return [each for each in (value if is_short else [value]) if type(each) is fx.Node]
+
+
 def nodes_in_hand(item: Any, grouped: bool) -> list[fx.Node]:
     """In a node, a match or a partition; if `grouped`, also in a pair or a record."""
     kind = type(item)
@@ -77,7 +86,7 @@ def shown(value: Any, depth: int = 2) -> str | None:
     """None for what says nothing: a module, a method, an object of an unknown kind."""
     kind = type(value)
     if kind in _SCALARS:
-        return repr(value)[:_MAX_CHARS]
+        return _cut(repr(value), _MAX_CHARS if depth == 2 else _MAX_CHARS // 4)
     if kind in _TORCH_SCALARS:
         return str(value)
     if node := node_of(value):
@@ -109,3 +118,7 @@ def _collection(items: Any, depth: int) -> str:
     if len(items) > _MAX_ITEMS:
         texts.append(f"… {len(items)} in all")
     return f"{opening}{', '.join(texts)}{closing}"
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"

@@ -29,7 +29,7 @@ class Cost:
 
 
 def run_python(*arguments: str | Path, cap_seconds: int | None = None) -> Cost:
-    """Runs a fresh interpreter in the project's root. The cap is on CPU time. Raises if it fails."""
+    """Runs a fresh interpreter in the project's root, and raises if it fails. Caps CPU time."""
 
     def limit() -> None:
         if cap_seconds is not None:

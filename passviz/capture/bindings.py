@@ -7,8 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import fx
+from torch._subclasses import FakeTensor
 
 Role = Literal["input", "parameter", "buffer", "constant", "graph"]
+SpecIndex = dict[tuple[int, str], int]  # where in which signature a name was last found
 
 _ROLES: dict[str, Role] = {
     "PARAMETER": "parameter",
@@ -27,10 +29,12 @@ class Feed(NamedTuple):
 class Feeds:
     """Mid-pass, a graph can be ahead of every signature, so several programs are asked in turn."""
 
-    def __init__(self, programs: Iterable[Any], modules: Iterable[Any]) -> None:
+    def __init__(self, programs: Iterable[Any], modules: Iterable[Any], index: SpecIndex) -> None:
+        self._index = index
+        self._searched: dict[int, dict[str, int]] = {}
         self._programs = list(programs)
         self._modules = [module for module in modules if module is not None]
-        self._specs: dict[str, Any] | None = None
+        self._stores = [s for each in self._programs for s in (each.state_dict, each.constants)]
 
     def of(self, node: fx.Node, known: Feed | None = None) -> Feed | None:
         if node.op == "placeholder":
@@ -47,24 +51,36 @@ class Feeds:
         return Feed("buffer" if known and known.role == "buffer" else role, node.target, value)
 
     def _placeholder(self, node: fx.Node, known: Feed | None) -> Feed:
-        if self._specs is None:
-            self._specs = {
-                getattr(spec.arg, "name", ""): spec
-                for program in reversed(self._programs)
-                for spec in program.graph_signature.input_specs
-            }
-        spec = self._specs.get(node.name) or self._specs.get(node.target)
+        spec = self._spec(node)
         if spec is not None:
             role, key = _ROLES.get(spec.kind.name, "input"), spec.target or ""
         else:
             role, key = (known.role, known.key) if known else ("input", "")
         if role == "input":
             return Feed("input")
-        stores = (s for program in self._programs for s in (program.state_dict, program.constants))
-        values = (store[key] for store in stores if key in store)
-        # Partitioners work on a copy of the program whose weights are fake.
-        real = (v for v in values if not isinstance(v, torch._subclasses.FakeTensor))
-        return Feed(role, key, next(real, known.value if known and known.key == key else None))
+        for store in self._stores:
+            # Partitioners work on a copy of the program whose weights are fake.
+            if key in store and not isinstance(store[key], FakeTensor):
+                return Feed(role, key, store[key])
+        return Feed(role, key, known.value if known and known.key == key else None)
+
+    def _spec(self, node: fx.Node) -> Any:
+        names = node.name, node.target
+        for place, program in enumerate(self._programs):
+            specs = program.graph_signature.input_specs
+            position = self._index.get((place, node.name), len(specs))
+            if position >= len(specs) or specs[position].arg.name not in names:
+                positions = self._positions(place, specs)
+                position = positions.get(node.name, positions.get(node.target, len(specs)))
+                self._index[place, node.name] = position
+            if position < len(specs):
+                return specs[position]
+        return None
+
+    def _positions(self, place: int, specs: Any) -> dict[str, int]:
+        if place not in self._searched:
+            self._searched[place] = {spec.arg.name: index for index, spec in enumerate(specs)}
+        return self._searched[place]
 
     def _attribute(self, path: Any) -> Any:
         for value in self._modules:

@@ -17,6 +17,7 @@ from torch import fx
 
 from passviz.capture.constants import Fingerprints, is_real
 from passviz.capture.values import SYMBOLIC, describe_value
+from passviz.capture.witness import Witness
 
 # What any retrace or copy rewrites, and what a node's origin already shows.
 _BOOKKEEPING = frozenset(
@@ -45,24 +46,43 @@ _OPAQUE = (torch.nn.Module, fx.Graph, torch.export.ExportedProgram)
 _MAX_CHARS = 1000
 _MAX_ITEMS = 8
 _MAX_DEPTH = 5
+_MAX_KNOWN = 50_000
 
 
 class Briefs:
     def __init__(self, id_of: Callable[[fx.Node], int | None], fingerprints: Fingerprints) -> None:
         self._id_of = id_of
         self._fingerprints = fingerprints
+        self._witness = Witness()  # of what is being described
+        self._known: dict[int, tuple[object, str, Witness]] = {}  # retraces share meta's values
 
-    def meta(self, meta: Mapping[Any, Any]) -> tuple[tuple[str, str], ...]:
+    def forget(self) -> None:
+        self._known.clear()
+
+    def meta(self, meta: Mapping[Any, Any], witness: Witness) -> tuple[tuple[str, str], ...]:
+        """`witness` learns what must stay the same for the result to hold."""
+        witness.watch(meta.keys())
+        witness.watch(meta.values())
         keys = meta.keys() - _BOOKKEEPING
         if not keys:
             return ()
-        pairs = ((str(key), self.text(meta[key])) for key in keys)
+        pairs = [(str(key), self._remembered(meta[key], witness)) for key in keys]
         # Export leaves an empty `custom` on some nodes and not on others.
         return tuple(sorted(pair for pair in pairs if pair != ("custom", "{}")))
 
     def text(self, thing: Any) -> str:
+        self._witness = Witness()
         text = self._text(thing, _MAX_DEPTH)
         return text if len(text) <= _MAX_CHARS else f"{text[:_MAX_CHARS]}… {_checksum(text)}"
+
+    def _remembered(self, thing: Any, witness: Witness) -> str:
+        known = self._known.get(id(thing))
+        if known is None or not known[2].holds():
+            if len(self._known) > _MAX_KNOWN:
+                self.forget()
+            known = self._known[id(thing)] = thing, self.text(thing), self._witness
+        witness.include(known[2])
+        return known[1]
 
     def _text(self, thing: Any, depth: int) -> str:
         if type(thing) in _SCALARS:
@@ -74,7 +94,9 @@ class Briefs:
         if isinstance(thing, _PLAIN + SYMBOLIC) or hasattr(type(thing), "free_symbols"):
             return str(thing)
         if isinstance(thing, fx.Node):
-            return f"node {self._id_of(thing) or '?'}"
+            node_id = self._id_of(thing)
+            self._witness.certain &= node_id is not None
+            return f"node {node_id or '?'}"
         if isinstance(thing, torch.Tensor):
             return self._tensor(thing)
         if isinstance(thing, _NAMED) or type(thing).__name__.endswith("Overload"):
@@ -84,6 +106,8 @@ class Briefs:
         return self._container(thing, partial(self._text, depth=depth - 1))
 
     def _sequence(self, items: Any, depth: int) -> str:
+        if isinstance(items, list):
+            self._witness.watch(items)
         if _SCALARS.issuperset(map(type, items)):
             if len(items) <= _MAX_ITEMS:
                 return repr(list(items))
@@ -93,23 +117,31 @@ class Briefs:
         return f"[{', '.join(self._text(item, depth - 1) for item in items)}]" if depth else "[…]"
 
     def _container(self, thing: Any, inner: Callable[[Any], str]) -> str:
+        witness = self._witness
         if isinstance(thing, Mapping):
+            witness.watch(thing.keys())
+            witness.watch(thing.values())
             return f"{{{', '.join(f'{inner(k)}: {inner(v)}' for k, v in thing.items())}}}"
         if isinstance(thing, (set, frozenset)):
+            witness.watch(thing)
             return f"{{{', '.join(sorted(map(inner, thing)))}}}"
         if isinstance(thing, partial):
             return f"partial({inner(thing.func)}, {inner(thing.keywords)})"
         if type(thing).__module__ == "numpy":
+            witness.certain = False
             return inner(thing.tolist()) if hasattr(thing, "tolist") else type(thing).__name__
         if isinstance(thing, tuple):
             fields = dict(zip(thing._fields, thing, strict=True))  # type: ignore[attr-defined]
         else:
             slots = getattr(type(thing), "__slots__", ())
             fields = getattr(thing, "__dict__", None) or {s: getattr(thing, s, None) for s in slots}
+            witness.watch(getattr(thing, "__dict__", {}).values())
+            witness.certain &= not slots
         shown = (f"{name}={inner(value)}" for name, value in fields.items() if value is not None)
         return f"{type(thing).__name__}({', '.join(shown)})"
 
     def _tensor(self, tensor: torch.Tensor) -> str:
+        self._witness.certain = False
         value = describe_value(tensor)
         text = f"{value.dtype}{list(value.shape or ())}" if value else "tensor"
         constant = self._fingerprints.of(tensor) if is_real(tensor) else None

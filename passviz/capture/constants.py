@@ -23,6 +23,11 @@ def is_real(tensor: object) -> bool:
     )
 
 
+def version_of(value: object) -> int:
+    """Rises with each in-place op on a tensor."""
+    return value._version if isinstance(value, torch.Tensor) and not value.is_inference() else 0
+
+
 @contextmanager
 def outside_modes() -> Iterator[None]:
     """Hooks fire under FakeTensorMode and tracers, where reading a weight raises or is traced."""
@@ -41,8 +46,7 @@ class Fingerprints:
 
     def of(self, tensor: torch.Tensor) -> Constant:
         views = self._by_storage.setdefault(tensor.untyped_storage(), {})
-        version = 0 if tensor.is_inference() else tensor._version
-        view = (version, tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype)
+        view = version_of(tensor), tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
         constant = views.get(view)
         if constant is None:
             with outside_modes():

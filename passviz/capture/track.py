@@ -5,19 +5,20 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import fx
 
-from passviz.capture.bindings import Feed, Feeds
+from passviz.capture.bindings import Feed, Feeds, SpecIndex
 from passviz.capture.brief import Briefs
 from passviz.capture.calls import describe_call, describe_origin
-from passviz.capture.constants import Fingerprints, is_real
+from passviz.capture.constants import Fingerprints, is_real, version_of
 from passviz.capture.identity import Ancestry, Identity
 from passviz.capture.locations import Sources
 from passviz.capture.mirror import Change, Mirror
 from passviz.capture.pairing import pair
 from passviz.capture.values import describe_value
+from passviz.capture.witness import Witness
 from passviz.trace import Binding, GraphInfo, Node, Origin
 from passviz.trace.graph import FRONT
 
@@ -37,6 +38,19 @@ class Tools:
     subgraph_of: Callable[[Track, fx.Node, Any], Track | None]
 
 
+class _Seen(NamedTuple):
+    """How a live node was last described, and what to check to see that it still holds."""
+
+    node: Node
+    parts: tuple[Any, ...]
+    witness: Witness
+    val_version: int
+
+    def still_holds(self, live: fx.Node, val: Any) -> bool:
+        same_label = live.name == self.node.name
+        return same_label and self.witness.holds() and version_of(val) == self.val_version
+
+
 class Track:
     def __init__(self, info: GraphInfo, tools: Tools, parent: Track | None = None) -> None:
         self.info = info
@@ -53,14 +67,15 @@ class Track:
         self.strangers = 0  # in the last graph read, nodes of unknown origin
         self._tools = tools
         self._identities: dict[int, Identity] = {}
-        self._seen: dict[fx.Node, tuple[Any, Any, Any]] = {}
+        self._seen: dict[fx.Node, _Seen] = {}
+        self._specs: SpecIndex = {}
 
     def release(self) -> None:
         """Let go of the flow's objects. It can still be followed if it turns up again."""
         for branch in self.branches.values():
             branch.release()
         self.graph = self.module = None
-        self.programs, self.fed, self._seen = [], {}, {}
+        self.programs, self.fed, self._seen, self._specs = [], {}, {}, {}
         self.feeds = {node_id: feed._replace(value=None) for node_id, feed in self.feeds.items()}
 
     def read(self, graph: fx.Graph) -> list[Node]:
@@ -96,6 +111,7 @@ class Track:
             elif (node_id := ancestry.id_of(node)) in known:
                 removed.append(node_id)
                 self.fed.pop(node, None)
+                self._seen.pop(node, None)
         if renewed := self._keep_output(live, removed):
             moved = {*moved, renewed}
         unplaced = [node for node in live if ancestry.number(node) not in known or node in moved]
@@ -155,7 +171,7 @@ class Track:
         return shifted
 
     def _feeds(self, graph: Any) -> Feeds:
-        return Feeds(self.programs, (self.module, graph.owning_module))
+        return Feeds(self.programs, (self.module, graph.owning_module), self._specs)
 
     def _forget(self, ids: Iterable[int]) -> None:
         for node_id in ids:
@@ -174,33 +190,43 @@ class Track:
 
     def _describe(self, node: fx.Node, feeds: Feeds) -> Node:
         tools = self._tools
+        meta, op = read_meta(node), node.op
+        val = meta.get("val")
+        parts = node._args, node._kwargs, node.target, op, meta
+        seen = self._seen.get(node)
+        same_call = seen is not None and all(map(operator.is_, seen.parts, parts))
+        if seen and same_call and seen.still_holds(node, val):
+            if op not in _FED_OPS:
+                return seen.node
+            binding = self._bind(node, seen.node.id, feeds, seen.node)
+            if binding == seen.node.binding:
+                return seen.node
+
         identity = tools.ancestry.of(node)
         old = self.mirror.nodes.get(identity.id)
-        meta, op = read_meta(node), node.op
-        parts = node._args, node._kwargs, node.target
-        seen = self._seen.get(node)
-        if old and seen and old.op == op and all(map(operator.is_, seen, parts)):
-            call, inputs = old.call, old.inputs
+        if seen and same_call:
+            call, inputs = seen.node.call, seen.node.inputs
         else:
             call, operands = describe_call(node, tools.briefs.text)
             inputs = tuple(map(tools.ancestry.number, operands))
-            self._seen[node] = parts
-        if old:
-            origin, parents = old.origin, old.parents
-        else:
-            origin, parents = self._introduce(identity, meta)
-        return Node(
+        origin, parents = (old.origin, old.parents) if old else self._introduce(identity, meta)
+        witness = Witness()
+        if isinstance(val, list):
+            witness.watch(val)
+        described = Node(
             identity.id,
             node.name,
             call,
             inputs,
             # Export leaves the output's val unset, and any retrace fills it in.
-            None if op == "output" else describe_value(meta.get("val")),
-            tools.briefs.meta(meta),
+            None if op == "output" else describe_value(val),
+            tools.briefs.meta(meta, witness),
             origin,
             self._bind(node, identity.id, feeds, old) if op in _FED_OPS else None,
             parents,
         )
+        self._seen[node] = _Seen(described, parts, witness, version_of(val))
+        return described
 
     def _introduce(self, identity: Identity, meta: Any) -> tuple[Origin, tuple[int, ...]]:
         self._identities[identity.id] = identity

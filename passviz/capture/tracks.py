@@ -72,6 +72,7 @@ class Tracks:
         for member in family(track):
             self._unwatch(member)
         track.release()
+        self._tools.briefs.forget()
 
     def sync(
         self, track: Track, held: Held, thorough: bool = False, handled: Handled | None = None

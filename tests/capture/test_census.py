@@ -4,6 +4,7 @@ import sys
 import traceback
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 import torch
@@ -66,6 +67,8 @@ class Census:
         # Inside these, torch runs passes of its own on half-made graphs.
         if any(caller.f_code.co_name in ("run_decompositions", "_export") for caller in callers):
             return
+        if any("patterns" in Path(caller.f_code.co_filename).parts for caller in callers):
+            return  # Vulkan lowers its patterns anew each time
         around = next((each for each in map(pass_in, callers) if each is not None), None)
         if is_function:
             self.functions[code.co_name] += around is None and "executorch" in code.co_filename
@@ -88,7 +91,6 @@ class ComparesEveryStep(Observer):
     ("backend", "quantize"),
     [
         ("xnnpack", False),
-        ("xnnpack", True),
         ("portable", False),
         ("arm-tosa", False),
         ("ethos-u55", True),

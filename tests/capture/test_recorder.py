@@ -162,7 +162,7 @@ def test_a_fault_in_the_recorder_ends_the_trace_but_not_the_lowering_or_its_swit
         again = _transform(result, tanh_to_sin)
     assert targets(result) == targets(again) == [aten.tanh.default]
     assert "incomplete from here on" in seen.trace.notes[0]
-    assert not seen.trace.steps[0].finished
+    assert not any(step.finished for step in seen.trace.steps)
 
 
 def test_a_hooked_function_that_has_moved_is_reported(monkeypatch):

@@ -14,6 +14,7 @@ from passviz.capture.hooks.places import Places
 from passviz.capture.loop_probes import LoopProbes
 from passviz.capture.matching import source_match, subgraph_match
 from passviz.capture.pass_steps import PassSteps
+from passviz.capture.patches import Patches
 from passviz.capture.subjects import Held, held_by
 from passviz.trace import Match
 
@@ -22,7 +23,7 @@ _NO_RETRACES = "rewrites made in a retrace are not told apart from those before 
 
 
 def install(places: Places, flow: FlowSteps, passes: PassSteps, probes: LoopProbes) -> None:
-    hooks = _Rewriting(flow, passes, probes)
+    hooks = _Rewriting(places.patches, flow, passes, probes)
     for base in ("_ExportPassBase", "ExportPass"):
         places.hook(f"executorch.exir.pass_base:{base}.call_submodule", _NO_RETRACES, hooks.retrace)
     places.hook("torch.fx.interpreter:Transformer.transform", _NO_RETRACES, hooks.transform)
@@ -34,7 +35,10 @@ def install(places: Places, flow: FlowSteps, passes: PassSteps, probes: LoopProb
 
 
 class _Rewriting:
-    def __init__(self, flow: FlowSteps, passes: PassSteps, probes: LoopProbes) -> None:
+    def __init__(
+        self, patches: Patches, flow: FlowSteps, passes: PassSteps, probes: LoopProbes
+    ) -> None:
+        self._patches = patches
         self.attention = flow.attention
         self._thread = flow.attention.thread
         self._flow = flow
@@ -96,7 +100,9 @@ class _Rewriting:
         track = self._flow.locate(held_by(module))
         journal.rebuilding += 1
         try:
-            result = proceed()
+            # The graph that comes out is read whole, so no touch of `meta` need be heard.
+            with self._patches.lifted(fx.Node, "meta"):
+                result = proceed()
         finally:
             journal.rebuilding -= 1
         if track and (held := held_by(result)):

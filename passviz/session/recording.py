@@ -44,8 +44,11 @@ class Recording:
         self._began: float | None = None
         self._stopped_at: float | None = None
         try:
+            # Checkpoints outlive the run, and clear their folder even if this process is killed.
             self._folder = tempfile.TemporaryDirectory(
-                prefix="passviz-", ignore_cleanup_errors=True
+                prefix="passviz-",
+                dir=parking.folder if parking else None,
+                ignore_cleanup_errors=True,
             )
             job = Job(request, self._folder.name, os.getcwd(), parking)
             self.path, self.log_path = job.trace, job.log
@@ -143,8 +146,9 @@ class Recording:
                 self._process.close()
         elif self._began and timeout is not None and now > self._began + timeout:
             self.stop()
-        if self.log_path.stat().st_size > _MAX_LOG_BYTES:
-            self.log_path.write_text("[Earlier output was dropped: there was too much.]\n")
+        with suppress(OSError):
+            if self.log_path.stat().st_size > _MAX_LOG_BYTES:
+                self.log_path.write_text("[Earlier output was dropped: there was too much.]\n")
 
     def _finish(self) -> None:
         self._process.close()

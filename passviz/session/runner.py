@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 
 from passviz.session.checkpoints import Checkpoints, default_budget
 from passviz.session.recording import Recording
@@ -31,7 +32,8 @@ class Runner:
         """Never blocks. Close the recording to cancel it."""
         # The system libraries of macOS do not survive a fork.
         if self.checkpoints is None and self._budget > 0 and sys.platform == "linux":
-            self.checkpoints = Checkpoints(self._budget)
+            with suppress(OSError):  # the recording will say what is wrong with the disk
+                self.checkpoints = Checkpoints(self._budget)
         if self.checkpoints:
             fitting = self.checkpoints.addresses_for(request)
             recording = Recording(request, self.checkpoints.parking, fitting)

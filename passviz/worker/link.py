@@ -12,7 +12,6 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, BinaryIO, NoReturn
 
 import msgspec
@@ -58,7 +57,7 @@ class _TraceFile(io.FileIO):
         try:
             return super().write(data)
         except OSError as error:
-            folder = Path(self._link.job.folder).parent
+            folder = self._link.job.folder
             cure = "Make room there, or set TMPDIR to another folder."
             self._link.leave(Broke(f"Cannot write the trace in {folder}: {error.strerror}. {cure}"))
 

@@ -121,7 +121,10 @@ class _LoggedSwitches(Switches):
 
 
 def _chain(error: BaseException) -> list[BaseException]:
-    return [error, *(_chain(error.__cause__) if error.__cause__ else ())]
+    chain = [error]
+    while (cause := chain[-1].__cause__) and cause not in chain:
+        chain.append(cause)
+    return chain
 
 
 def _describe(error: BaseException) -> str:

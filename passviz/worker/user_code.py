@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import linecache
+import site
 import sys
 import sysconfig
 import traceback
@@ -16,7 +17,14 @@ from types import CodeType, ModuleType
 
 from passviz.errors import InputError
 
-_INSTALLED = {Path(sysconfig.get_path(kind)).resolve() for kind in ("stdlib", "purelib", "platlib")}
+_INSTALLED = {
+    Path(folder).resolve()
+    for folder in (
+        sysconfig.get_path("stdlib"),
+        site.getusersitepackages(),
+        *site.getsitepackages(),
+    )
+}
 
 
 def import_user_code(place: str, directory: str | None) -> ModuleType:
@@ -96,11 +104,13 @@ def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check its path.")
     # Under its own name where that finds it, so that relative imports work and a file which
-    # is also imported by another runs once.
+    # is also imported by another runs once. ExecuTorch's own files lie in a namespace package.
+    for package in reversed(path.parents):
+        if package.name in sys.modules and _finds(name := _name(path, package.parent), path):
+            return importlib.import_module(name)
     root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
     _FINDER.search(root)
-    name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
-    if _finds(name, path):
+    if _finds(name := _name(path, root), path):
         return importlib.import_module(name)
     name = f"{path.stem}@{path.parent}".replace(".", "_")
     if name not in sys.modules:
@@ -114,6 +124,10 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def _name(path: Path, root: Path) -> str:
+    return ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
 
 
 def _finds(name: str, path: Path) -> bool:

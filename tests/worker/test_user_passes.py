@@ -192,3 +192,9 @@ def test_a_file_named_like_a_library_replaces_nothing(tmp_path):
     )
     assert import_user_code("random.py", str(tmp_path)).Shuffle().seed == 0
     assert not hasattr(sys.modules["random"], "Shuffle")
+
+
+def test_a_file_of_executorchs_own_is_the_module_that_it_imports():
+    from executorch.backends.xnnpack._passes import fuse_activation_pass
+
+    assert import_user_code(fuse_activation_pass.__file__, None) is fuse_activation_pass

@@ -1,0 +1,79 @@
+"""From switching a backend's pass off to the first step that differs, against a plain re-run.
+
+`python -m benchmarks.toggle [xnnpack | ethos-u55]`. These are wall times, as a user feels them,
+so run it on an idle machine.
+"""
+
+from __future__ import annotations
+
+import sys
+import time
+
+from msgspec.structs import replace
+
+from benchmarks.measure import Table, run_python
+from benchmarks.models import model_path
+from passviz.session.checkpoints import default_budget
+from passviz.session.runner import Runner
+from passviz.session.sources import fingerprinted
+from passviz.trace import Recipe, Trace
+from passviz.trace.request import Request
+
+_QUANTIZES = {"xnnpack": False, "ethos-u55": True}
+_PLAIN = """
+import sys
+from passviz.trace import Recipe
+from passviz.worker.flow import load_program, lower
+
+recipe = Recipe(model=sys.argv[1], backend=sys.argv[2], quantize=sys.argv[3] == "True")
+lower(recipe, load_program(recipe))
+"""
+
+
+def main(backends: list[str]) -> int:
+    table, model = Table(), model_path("resnet18")
+    for backend in backends:
+        quantize = _QUANTIZES[backend]
+        plain = run_python("-c", _PLAIN, model, backend, str(quantize)).wall_seconds
+        recipe = fingerprinted(Recipe(model=str(model), backend=backend, quantize=quantize))
+        with Runner() as runner:
+            with runner.start(Request(recipe)) as recording:
+                names = _early_middle_and_late(recording.wait())
+            for name in names:
+                seconds = _until_skipped(runner, recipe, name)
+                table.row(f"{backend}: {name} off", seconds, plain, "s", 0.1)
+            assert runner.checkpoints, "this system has no checkpoints"
+            runner.checkpoints.trim()
+            count, used = len(runner.checkpoints.parked()), runner.checkpoints.memory()
+            table.row(
+                f"{backend}: {count} checkpoints", used >> 20, default_budget() >> 20, "MiB", 1
+            )
+    return table.exit_code
+
+
+def _early_middle_and_late(trace: Trace) -> list[str]:
+    """Passes of the backend that change the graph, as Name#K."""
+    names = [
+        f"{step.name}#{step.run}"
+        for step in trace.steps
+        if step.kind == "pass" and step.status == "changed" and step.key.startswith("to_backend/")
+    ]
+    return list(dict.fromkeys([names[0], names[len(names) // 2], names[-1]]))
+
+
+def _until_skipped(runner: Runner, recipe: Recipe, name: str) -> float:
+    start = time.perf_counter()
+    with runner.start(Request(replace(recipe, option_switches={name: False}))) as recording:
+        while not recording.done:
+            if recording.poll() and recording.trace and _has_skipped(recording.trace):
+                return time.perf_counter() - start
+            time.sleep(0.01)
+    raise RuntimeError(f"{name} was never skipped")
+
+
+def _has_skipped(trace: Trace) -> bool:
+    return any(step.status == "skipped" for step in trace.steps)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:] or list(_QUANTIZES)))

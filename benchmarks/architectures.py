@@ -1,0 +1,92 @@
+"""Does recording leave real architectures alone? `python -m benchmarks.architectures [NAME...]`
+
+Each is exported and saved, then lowered twice, plain and recorded. The programs must be the same
+byte for byte, and the recorder must have nothing to report. The models and their traces stay in
+`benchmarks/.cache/architectures`, to be opened with passviz. Needs the `benchmarks` extra.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import multiprocessing
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+import passviz
+from benchmarks.architecture_models import ARCHITECTURES
+from benchmarks.measure import CACHE
+from passviz.capture.backends import load_backend
+from passviz.session.sources import fingerprinted
+from passviz.trace import Recipe
+from passviz.trace.request import Request
+from passviz.worker import flow
+from passviz.worker.forking import do_without_threads
+from passviz.worker.run import Run
+
+FOLDER = CACHE / "architectures"
+Result = TypeVar("Result")
+
+
+def save(name: str, path: Path) -> None:
+    torch.manual_seed(0)
+    torch.export.save(ARCHITECTURES[name].export(), path)
+
+
+def plain(recipe: Recipe) -> str:
+    return hashlib.sha256(flow.lower(recipe, flow.load_program(recipe)) or b"").hexdigest()
+
+
+def recorded(recipe: Recipe, path: Path) -> None:
+    with path.open("wb") as file:
+        Run(Request(recipe), file).record()
+
+
+def in_fork(work: Callable[..., Result], *arguments: object) -> Result:
+    """Passes keep state, so no two lowerings share a process."""
+    context = multiprocessing.get_context("fork")
+    with redirect_stdout(sys.stderr), ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def try_out(name: str) -> bool:
+    """Prints the architecture's row, and says whether all is well."""
+    _, backend, quantize = ARCHITECTURES[name]
+    model, trace_path = FOLDER / f"{name}.pt2", FOLDER / f"{name}.passviz"
+    in_fork(save, name, model)
+    recipe = fingerprinted(Recipe(model=str(model), backend=backend, quantize=quantize))
+    load_backend(backend).warm_up()
+    in_fork(recorded, recipe, trace_path)
+    trace = passviz.load(trace_path)
+    try:
+        well = in_fork(plain, recipe) == trace.outcome.program_sha256
+        verdict = "the same" if well else f"DIFFERENT {trace.outcome.message}"
+    except Exception as error:
+        well = trace.outcome.status == "failed"
+        verdict = f"{'both fail' if well else 'ONLY THE PLAIN ONE FAILS'}: {type(error).__name__}"
+    cells = (
+        name,
+        f"{backend}{', quantized' if quantize else ''}",
+        trace.sizes(trace.steps[0])[0],
+        len(trace.steps),
+        verdict,
+        " ".join(trace.notes) or "none",
+    )
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+    return well and not trace.notes
+
+
+if __name__ == "__main__":
+    names = sys.argv[1:] or list(ARCHITECTURES)
+    if not set(names) <= set(ARCHITECTURES):
+        sys.exit(f"Name any of: {', '.join(ARCHITECTURES)}")
+    do_without_threads()
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    print("| model | backend | nodes | steps | program | notes |\n|---|---|---|---|---|---|")
+    results = [try_out(name) for name in names]
+    sys.exit(0 if all(results) else 1)

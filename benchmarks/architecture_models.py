@@ -1,4 +1,4 @@
-"""Real architectures, as their libraries define them, in tiny configurations with random weights."""
+"""Real architectures as their libraries define them, tiny and with random weights."""
 
 from __future__ import annotations
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
+from importlib.machinery import PathFinder
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -30,6 +32,21 @@ class Places:
                 self._note(f"This release has no {module_name}.{dotted}, so {loss}.")
 
         self.patches.after_import(module_name, look)
+        if loss:
+            self._expect(module_name, loss)
+
+    def _expect(self, module_name: str, loss: str) -> None:
+        """A module that has moved is never imported, so only its package can tell."""
+        package_name = module_name.rpartition(".")[0]
+        if module_name in sys.modules or not package_name:
+            return
+
+        def look(package: ModuleType) -> None:
+            if not PathFinder.find_spec(module_name, getattr(package, "__path__", [])):
+                self._note(f"This release has no {module_name}, so {loss}.")
+
+        self.patches.after_import(package_name, look)
+        self._expect(package_name, loss)
 
     def hook(self, path: str, loss: str | None, hook: Hook) -> None:
         def intercept(function: Any) -> None:

@@ -29,13 +29,13 @@ class Request(Struct, frozen=True, omit_defaults=True):
     stop: Stop | None = None  # enter the debugger there
     terminal: str | None = None  # the socket at which a debugger can borrow the user's terminal
     skip: Skip | None = None
-    repeat: bool = False  # it must not resume from the run that it repeats
+    afresh: bool = False  # it shares no checkpoint in mid-lowering with another run
     errand: Errand | None = None  # done instead of the lowering
 
     @property
     def is_one_off(self) -> bool:
         """No later run will want to resume in the middle of it."""
-        return any((self.why, self.stop, self.terminal, self.skip, self.repeat, self.errand))
+        return any((self.why, self.stop, self.terminal, self.skip, self.afresh, self.errand))
 
     def why_stopped(self, seconds: float) -> str:
         """The message of a lowering that was interrupted after so long."""

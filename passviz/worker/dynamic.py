@@ -25,7 +25,7 @@ def dynamic_shapes(program: ExportedProgram) -> ShapesCollection | None:
     shapes = ShapesCollection()
     examples = pytree.tree_leaves(program.example_inputs)
     for example, value in zip(examples, input_values(program), strict=True):
-        if ranges := _ranges(value, program):
+        if ranges := size_ranges(value, program):
             shapes[example] = {i: Dim.AUTO(min=low, max=high) for i, (low, high) in ranges.items()}
     return shapes if len(shapes) else None
 
@@ -34,11 +34,11 @@ def has_unbounded_input(program: ExportedProgram) -> bool:
     return any(
         high is None
         for value in input_values(program)
-        for _, high in _ranges(value, program).values()
+        for _, high in size_ranges(value, program).values()
     )
 
 
-def _ranges(value: Any, program: ExportedProgram) -> dict[int, tuple[int, int | None]]:
+def size_ranges(value: Any, program: ExportedProgram) -> dict[int, tuple[int, int | None]]:
     ranges = {}
     for index, size in enumerate(getattr(value, "shape", ())):
         if isinstance(size, torch.SymInt):

@@ -28,6 +28,8 @@ class UserPass:
     """One --pass value. Its members are classes, still to be built, and callables."""
 
     members: tuple[Any, ...]
+    place: str  # the file or module
+    name: str
     where: Literal["before", "after"] | None = None
     anchor: str = ""
 
@@ -44,30 +46,36 @@ def load_pass(value: str, directory: str | None) -> UserPass:
             "@after:PASS may follow."
         )
     place, name = named.groups()
-    members = tuple(_members(_attribute(import_user_code(place, directory), name), name))
+    members = tuple(_members(attribute(import_user_code(place, directory), name), name))
     if placed is None:
-        return UserPass(members)
-    return UserPass(members, "before" if placed[2] == "before" else "after", placed[3].strip())
+        return UserPass(members, place, name)
+    where: Literal["before", "after"] = "before" if placed[2] == "before" else "after"
+    return UserPass(members, place, name, where, placed[3].strip())
 
 
 def transform_passes(passes: Sequence[UserPass]) -> InSequence | None:
     """Each pass is built once the program that its constructor may ask for exists."""
-    # As few batches as can be: a manager verifies the graph, which one pass may leave to the next.
+    batches = in_batches(passes)
+    return InSequence([partial(_run_batch, batch) for batch in batches]) if batches else None
+
+
+def in_batches(passes: Sequence[UserPass]) -> list[list[Any]]:
+    """As few as can be: a manager verifies the graph, which one pass may leave to the next."""
     batches: list[list[Any]] = []
     for member in (member for user_pass in passes for member in user_pass.members):
-        stands_first = _manages_programs(member) or _program_parameter(member)
-        if not batches or stands_first or _manages_programs(batches[-1][0]):
+        stands_first = manages_programs(member) or program_parameter(member)
+        if not batches or stands_first or manages_programs(batches[-1][0]):
             batches.append([])
         batches[-1].append(member)
-    return InSequence([partial(_run_batch, batch) for batch in batches]) if batches else None
+    return batches
 
 
 def _run_batch(members: list[Any], program: ExportedProgram) -> ExportedProgram:
     built = [_built(member, program) for member in members]
-    return run_passes(built[0] if _manages_programs(built[0]) else built, program)
+    return run_passes(built[0] if manages_programs(built[0]) else built, program)
 
 
-class _OfProgram(ExportedProgramPassBase):
+class OfProgram(ExportedProgramPassBase):
     """A function of an exported program, as many of ExecuTorch's own passes are."""
 
     def __init__(self, function: Any) -> None:
@@ -81,7 +89,7 @@ class _OfProgram(ExportedProgramPassBase):
         return ExportedProgramPassResult(kept, True)
 
 
-def _attribute(module: ModuleType, name: str) -> Any:
+def attribute(module: ModuleType, name: str) -> Any:
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError as error:
@@ -113,7 +121,7 @@ def _members(found: Any, name: str) -> Iterator[Any]:
 def _check_class(kind: type) -> None:
     if not any("__call__" in vars(base) for base in kind.__mro__):
         raise InputError(f"{kind.__name__} is not a pass: its instances cannot be called.")
-    given = _program_parameter(kind)
+    given = program_parameter(kind)
     lacking = [p.name for p in _parameters(kind) if p.default is p.empty and p != given]
     if lacking:
         raise InputError(
@@ -124,25 +132,25 @@ def _check_class(kind: type) -> None:
 
 def _built(member: Any, program: ExportedProgram | None) -> Any:
     if not inspect.isclass(member):
-        return _OfProgram(member) if _takes_program(member) else member
-    parameter = _program_parameter(member)
+        return OfProgram(member) if takes_program(member) else member
+    parameter = program_parameter(member)
     try:
         return member(**{parameter.name: program}) if parameter else member()
     except Exception as error:
         raise InputError(f"Building {member.__name__} failed{describe_failure(error)}") from error
 
 
-def _manages_programs(member: Any) -> bool:
+def manages_programs(member: Any) -> bool:
     kind = member if inspect.isclass(member) else type(member)
     return issubclass(kind, ExportedProgramPassManager)
 
 
-def _program_parameter(member: Any) -> inspect.Parameter | None:
+def program_parameter(member: Any) -> inspect.Parameter | None:
     """Where a class's constructor asks for the exported program."""
     return next(filter(_is_program, _parameters(member)), None) if inspect.isclass(member) else None
 
 
-def _takes_program(member: Any) -> bool:
+def takes_program(member: Any) -> bool:
     return inspect.isfunction(member) and any(map(_is_program, _parameters(member)[:1]))
 
 

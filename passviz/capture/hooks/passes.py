@@ -65,6 +65,12 @@ _NEWER_FUNCTIONS: dict[str, Stand] = {f"{_PT2E}.quantize_pt2e:_fuse_linear_bn_":
 _WRAPPER_CODE = pass_result_wrapper(same).__code__
 
 
+def stand_in_for(name: str) -> Callable[[Any], Any]:
+    """From the input of a pass that is switched off to its result."""
+    stands = (_FUNCTIONS | _NEWER_FUNCTIONS).items()
+    return next((s for path, s in stands if s and path.endswith(f":{name}")), unmodified)
+
+
 def install(places: Places, flow: FlowSteps, passes: PassSteps) -> None:
     def entry(original: Any, subject: Any, *args: Any, **kwargs: Any) -> Any:
         if author_of(subject) is not subject and announces_itself(author_of(subject)):

@@ -22,7 +22,7 @@ from passviz.analysis.select import failure
 from passviz.errors import InputError
 from passviz.session.corner.lab import Lab
 from passviz.session.corner.rewrites import narrow, switch_of
-from passviz.session.corner.trials import TestTrials, Trials, Unsteady, listed
+from passviz.session.corner.trials import CommandTrials, Trials, Unsteady, listed
 from passviz.trace.request import Request
 
 _SPARE_RUNS = 3  # beyond log2(passes): the baseline, the switch, and the baseline again
@@ -33,7 +33,7 @@ def bisect(lab: Lab, request: Request, test: Sequence[str] = ()) -> Bisection:
     """A KeyboardInterrupt after the first run gives what is known so far, as `stopped`."""
     if test and request.recipe.backend == "none":
         raise InputError("--backend none makes no .pte to give to --test. Try --backend portable.")
-    trials = TestTrials(lab, request, test) if test else Trials(lab, request)
+    trials = CommandTrials(lab, request, test) if test else Trials(lab, request)
     search = PassSearch(lab, trials)
     try:
         search.run()
@@ -79,7 +79,7 @@ class PassSearch:
         self._lab.watcher.say(f"run 1: {fault.summary if fault else 'no fault.'}")
         if fault is None:
             self.learn(answer="absent")
-            if not isinstance(self._trials, TestTrials):
+            if not isinstance(self._trials, CommandTrials):
                 for gap in unchecked(self._trace):
                     self.learn(f"Not checked: {gap}")
         elif not self._by_evidence(fault):
@@ -88,7 +88,7 @@ class PassSearch:
     def _can_tell(self) -> bool:
         trials, outcome = self._trials, self._trace.outcome
         assert outcome is not None
-        if not isinstance(trials, TestTrials):
+        if not isinstance(trials, CommandTrials):
             if trials.fault is None and outcome.status != "done":
                 self.learn(f"No fault showed before the lowering stopped. {outcome.message}")
             return trials.fault is not None or outcome.status == "done"
@@ -198,5 +198,5 @@ class PassSearch:
                 self.learn(f"It may be this, which `passviz check` finds. {seen.summary}")
             elif seen.detail and not crash:
                 self.learn(seen.detail)
-        if isinstance(trials, TestTrials) and (said := trials.exit.output.strip()):
+        if isinstance(trials, CommandTrials) and (said := trials.exit.output.strip()):
             self.learn("\n".join(["The test ends with:", *said.splitlines()[-_TEST_LINES:]]))

@@ -159,7 +159,7 @@ class _Reducer:
             return "other"
         recipe = replace(base.request.recipe, model=str(path), model_sha256=None, sample=None)
         numerics = replace(base.request.numerics or Numerics(), inputs=None)
-        request = replace(base.request, recipe=recipe, numerics=numerics)
+        request = replace(base.request, recipe=recipe, numerics=numerics, afresh=True)
         try:
             verdict, case = self._judge(request)
         except InputError:  # such as a quantizer that is given a quantized part

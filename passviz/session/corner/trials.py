@@ -64,7 +64,7 @@ class Trials:
 
     def repeat(self) -> None:
         """Raises Unsteady unless the baseline's result comes again."""
-        trial = self._try(replace(self._request, repeat=True), "as at first")
+        trial = self._try(replace(self._request, afresh=True), "as at first")
         if trial.verdict != ("kept" if self.fault else "gone"):
             again = trial.trouble or f"{_WORDS[trial.verdict].capitalize()}."
             raise Unsteady(f"The same lowering, run again, ends otherwise. {again}")
@@ -83,7 +83,7 @@ class Trials:
         return judge(self._lab.lower(request), fault, self.baseline, self.known)
 
 
-class TestTrials(Trials):
+class CommandTrials(Trials):
     """The fault is the exit code that the user's test has on the baseline's program."""
 
     def __init__(self, lab: Lab, request: Request, test: Sequence[str]) -> None:

@@ -18,7 +18,7 @@ from passviz.probe.replay.meaning import NotComparable
 from passviz.probe.replay.run import Stuck, replay
 from passviz.trace.experiments import Cut, Selection
 from passviz.trace.request import Request
-from passviz.worker.dynamic import _ranges as size_ranges
+from passviz.worker.dynamic import size_ranges
 from passviz.worker.model import load_program
 from passviz.worker.repro.scrambling import scramble
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from passviz.capture.backends import load_backend
 from passviz.capture.backends.backend import is_quantized
-from passviz.capture.hooks import passes as _hooks
+from passviz.capture.hooks.passes import stand_in_for
 from passviz.trace.experiments import Script
 from passviz.trace.request import Numerics, Request
 from passviz.worker.model import load_program
@@ -119,10 +119,3 @@ def _header(script: Script) -> str:
     # Comments, since a message may hold any quotes. Wrapping leaves no line break in them.
     texts = ("".join(c if c.isprintable() else " " for c in text) for text in paragraphs)
     return "\n#\n".join("# " + "\n# ".join(textwrap.wrap(text, 96)) for text in texts)
-
-
-def stand_in_for(name: str) -> object:
-    table = {
-        k.partition(":")[2]: v for k, v in (_hooks._FUNCTIONS | _hooks._NEWER_FUNCTIONS).items()
-    }
-    return table.get(name) or _hooks.unmodified

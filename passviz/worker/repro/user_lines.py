@@ -20,7 +20,7 @@ Member = tuple[str, Any]  # an expression, and the class or callable that it giv
 class UserLines:
     def __init__(self, recipe: Recipe, excerpts: Excerpts) -> None:
         self._recipe, self._excerpts = recipe, excerpts
-        self._passes = [_parsed(value) for value in recipe.passes]
+        self._passes = [user_passes.load_pass(value, recipe.directory) for value in recipe.passes]
         places = dict.fromkeys([*recipe.imports, *(each.place for each in self._passes)])
         self._variables = {place: f"module_{n}" for n, place in enumerate(places, 1)}
         self._modules = {place: import_user_code(place, recipe.directory) for place in places}
@@ -52,40 +52,37 @@ class UserLines:
                 yield each.where, each.anchor, f"lambda program: [{built}]"
 
     def transform_passes(self) -> str:
-        members = [m for each in self._passes if not each.where for m in self._members(each)]
+        unplaced = [each for each in self._passes if not each.where]
+        members = [member for each in unplaced for member in self._members(each)]
         if not members:
             return "None"
         spelt = {id(member): self._built((expression, member)) for expression, member in members}
-        batches = [
-            p.args[0]
-            for p in user_passes.transform_passes(
-                [user_passes.UserPass(tuple(m for _, m in members))]
-            )._parts
-        ]
+        batches = user_passes.in_batches(unplaced)
         lists = [
             spelt[id(batch[0])]
-            if user_passes._manages_programs(batch[0])
+            if user_passes.manages_programs(batch[0])
             else f"[{', '.join(spelt[id(member)] for member in batch)}]"
             for batch in batches
         ]
-        needs_program = any(user_passes._program_parameter(member) for _, member in members)
+        needs_program = any(user_passes.program_parameter(member) for _, member in members)
         if len(lists) == 1 and not needs_program and self._recipe.dialect == "edge":
             return lists[0]
         run = self._excerpts.copy(run_passes)
         parts = ", ".join(f"lambda program: {run}({each}, program)" for each in lists)
         return f"{self._excerpts.copy(InSequence)}([{parts}])"
 
-    def _members(self, given: PassOption) -> list[Member]:
-        found = user_passes._attribute(self._modules[given.place], given.name)
-        return list(_flattened(f"{self._variables[given.place]}.{given.name}", found))
+    def _members(self, given: user_passes.UserPass) -> list[Member]:
+        found = user_passes.attribute(self._modules[given.place], given.name)
+        spelt = _expressions(f"{self._variables[given.place]}.{given.name}", found)
+        return list(zip(spelt, given.members, strict=True))
 
     def _built(self, spelt: Member) -> str:
         expression, member = spelt
-        if user_passes._takes_program(member):
-            return f"{self._excerpts.copy(user_passes._OfProgram)}({expression})"
+        if user_passes.takes_program(member):
+            return f"{self._excerpts.copy(user_passes.OfProgram)}({expression})"
         if not inspect.isclass(member):
             return expression
-        parameter = user_passes._program_parameter(member)
+        parameter = user_passes.program_parameter(member)
         return f"{expression}({f'{parameter.name}=program' if parameter else ''})"
 
     def _folders(self) -> list[str]:
@@ -100,22 +97,9 @@ def split_anchor(anchor: str) -> tuple[str, tuple[int, ...]]:
     return name, (int(run),) if run.isdecimal() else ()
 
 
-def _flattened(expression: str, found: Any) -> Iterator[Member]:
+def _expressions(expression: str, found: Any) -> Iterator[str]:
     if not isinstance(found, list | tuple):
-        yield expression, found
+        yield expression
         return
     for index, member in enumerate(found):
-        yield from _flattened(f"{expression}[{index}]", member)
-
-
-class PassOption(__import__("typing").NamedTuple):
-    place: str
-    name: str
-    where: Any
-    anchor: str
-
-
-def _parsed(value: str) -> PassOption:
-    placed = user_passes._PLACEMENT.fullmatch(value)
-    named = user_passes._NAMED.fullmatch(placed[1] if placed else value)
-    return PassOption(*named.groups(), placed and placed[2], placed[3] if placed else "")
+        yield from _expressions(f"{expression}[{index}]", member)

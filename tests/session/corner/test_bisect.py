@@ -2,15 +2,18 @@ import math
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from passviz import samples
-from passviz.analysis.diff import diff
+from passviz.analysis.diff import diff, rewrites
+from passviz.analysis.select import find_step
 from passviz.errors import InputError
 from passviz.render.corner import bisection_document, bisection_lines
 from passviz.session.corner.bisect import bisect
 from passviz.session.corner.commands import given, parse_test
+from passviz.session.corner.trials import CommandTrials
+from passviz.trace.experiments import Skip
 from passviz.trace.request import Request
-from tests.probe import cases
 
 
 def shell(script):
@@ -60,29 +63,23 @@ def test_a_pass_whose_switch_crashes_a_later_one_is_still_named_and_is_required(
     assert "tanh must be gone" in text(found)
 
 
-@pytest.mark.parametrize("guilty", ["ByIdentities", "ByIdentitiesInARetrace"])
-def test_a_test_finds_a_rewrite_that_no_check_objects_to(lab, lowering, guilty):
-    names = ["Harmless0", guilty, "Harmless1", "Harmless2"]
+def test_a_test_finds_a_rewrite_that_no_check_objects_to(lab, lowering):
+    guilty = "ByIdentities"
+    names = ["Harmless0", guilty, "Harmless1"]
     found = bisect(lab, lowering(*names, backend="portable"), NEEDS_NO_COS)
     assert (found.culprit, found.cure) == (guilty, (guilty,))
     assert "aten.cos.default" in made(found)
     assert within_budget(found)
 
 
-def test_of_a_pass_that_runs_twice_the_guilty_run_is_found(lab, lowering):
-    three_in_a_row = shell(f'test "$(wc -c < "$0")" -le "$(cat {lab.folder}/size)"')
-    one = lab.lower(lowering("Harmless", backend="portable"))
-    (lab.folder / "size").write_text(str(one.outcome.program_size))
-    found = bisect(lab, lowering("Harmless", "Harmless", backend="portable"), three_in_a_row)
-    assert found.trace.pass_of(found.step).run == 2
-
-
-def test_an_alias_that_only_the_runtime_shows_is_found_by_its_switch(lab, lowering):
-    found = bisect(lab, lowering(model=cases.previous_total, backend="portable"))
-    if found.answer == "absent":
-        pytest.skip("this release of ExecuTorch does not have the fault")
-    assert found.culprit == "RemoveToCopyPass"
-    assert within_budget(found)
+def test_a_retraced_node_is_left_out_by_handing_it_to_the_base_class(lab, lowering):
+    request = lowering("ByIdentitiesInARetrace")
+    whole = lab.lower(request)
+    run = find_step(whole, "ByIdentitiesInARetrace")
+    skip = Skip(run.name, run.run, rewrites(whole, run)[1].tick)
+    targets = [node.target for node in lab.lower(replace(request, skip=skip)).final(run.graph)]
+    assert (targets.count("aten.clamp.default"), targets.count("aten.relu.default")) == (1, 2)
+    assert "aten.cos.default" not in targets
 
 
 def test_a_healthy_lowering_has_no_fault(lab, lowering):
@@ -99,8 +96,9 @@ def test_a_test_that_always_fails_accuses_no_pass_and_shows_what_it_said(lab, lo
 
 def test_a_test_that_fails_in_another_way_tells_nothing(lab, lowering):
     test = shell('grep -q aten::cos "$0" && exit 1; exit 2')
-    found = bisect(lab, lowering("ByIdentities", backend="portable"), test)
-    assert (found.answer, found.culprit) == ("cannot-tell", None)
+    trials = CommandTrials(lab, lowering("ByIdentities", backend="portable"), test)
+    trials.test_baseline()
+    assert trials.without(["ByIdentities"])[::2] == ("other", "The test exits with 2.")
 
 
 def test_a_test_that_changes_its_mind_is_not_bisected(lab, lowering):

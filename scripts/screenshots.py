@@ -27,15 +27,15 @@ class Shot(NamedTuple):
     sample: str
     step: str | None
     keys: tuple[str, ...] = ()
-    size: tuple[int, int] = (150, 42)
+    size: tuple[int, int] = (160, 44)
     theme: str = "dark"
 
 
 SHOTS = {
     "screen": Shot("convnet", "FuseBatchNormPass", ("s",)),
     "small": Shot("fixpoint", "MergeReshapes", ("s", "o"), size=(80, 24)),
-    "switches": Shot("convnet", "FuseActivationPass", ("t", "space"), size=(170, 46)),
-    "findings": Shot("crash", None, ("2",), theme="light"),
+    "switches": Shot("convnet", "FuseBatchNormPass", ("t", "space"), size=(190, 48)),
+    "findings": Shot("wrong-numbers", None, ("N", "enter"), theme="light"),
 }
 
 

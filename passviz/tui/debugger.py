@@ -43,7 +43,7 @@ from passviz.tui.verbs import running
 
 Answer = TypeVar("Answer")
 
-_WIDE = 130  # columns, from which the facts stand beside the graph
+_WIDE = 140  # columns, from which the facts stand beside the graph
 _TALL = 40  # rows, from which a wide screen has room for the source
 _CATCH_UP_SECONDS = 0.4
 

@@ -72,6 +72,6 @@ class Drawer(TextPane):
     def _tab_label(self, tab: Tab) -> Text:
         label = f"{TABS.index(tab) + 1} {tab}"
         click = Style.from_meta({"@click": f"screen.act('show_{tab}')"})
-        text = Text(f"[{label}]" if tab == self.tab else f" {label}")
+        text = Text(f"[{label}]" if tab == self.tab else label)
         text.stylize(click + Style(bold=tab == self.tab))
         return text

@@ -20,6 +20,7 @@ class Line(NamedTuple):
     text: Text
     place: Place | None = None  # where choosing it leads
     hang: int = 2  # the indent of its wrapped part
+    tail: Text | None = None  # a line with one does not wrap: its text is cut to make room
 
 
 class Listing(NamedTuple):
@@ -54,6 +55,11 @@ def line(*pieces: Piece, place: Place | None = None, hang: int = 2) -> Line:
     return Line(ink.line(*pieces), place, hang)
 
 
+def link(name: Piece, detail: str, place: Place) -> Line:
+    """A node on one line, however long its name."""
+    return Line(ink.line(name), place, tail=tinted(detail, "shape"))
+
+
 def tinted(text: str, style: str) -> Text:
     """In a style that only the TUI has; `colours` lists them."""
     return Text(printable(text), style)
@@ -69,7 +75,10 @@ def field(label: str, *pieces: Piece, place: Place | None = None) -> Line:
 
 def fields(label: str, rows: Iterable[Line], count: int = 0) -> list[Line]:
     """Several values under one label, and how many of `count` are left out."""
-    lines = [field("" if i else label, row.text, place=row.place) for i, row in enumerate(rows)]
+    lines = [
+        field("" if index else label, row.text)._replace(place=row.place, tail=row.tail)
+        for index, row in enumerate(rows)
+    ]
     if count > len(lines):
         lines.append(field("", (f"… and {count - len(lines):,} more", "muted")))
     return lines

@@ -9,7 +9,7 @@ from textual.geometry import clamp
 
 from passviz.render.theme import Theme
 from passviz.tui.lines import Line, Listing
-from passviz.tui.list_pane import ListPane
+from passviz.tui.list_pane import ListPane, spread
 
 _LONGEST_WRAPPED = 4000  # characters of one line
 
@@ -75,6 +75,9 @@ class TextPane(ListPane):
 
     def _wrapped(self, line: Line) -> Iterator[Line]:
         room = self.room
+        if line.tail is not None:
+            yield Line(spread(line.text.copy(), line.tail, room), line.place)
+            return
         if line.text.cell_len <= room or room < 2 * line.hang:
             yield line
             return

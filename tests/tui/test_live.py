@@ -89,3 +89,19 @@ async def test_a_trace_checks_its_numerics_once_the_user_agrees(sample_trace):
         await user.sees("✗ numerics")
         await user.press("enter")
         assert user.step.id == user.ui.status.findings[0].step
+
+
+@story
+async def test_why_is_answered_in_the_drawer():
+    async with opened(Request(FIXPOINT), WIDE, step="MergeReshapes") as user:
+        await user.waits_for_the_run(1)
+        await user.answer("/", "op:sigmoid")
+        await user.press("w")
+        await user.sees("[7 why]", "MergeReshapes#1")
+
+
+@story
+async def test_bad_input_from_the_worker_closes_the_screen():
+    async with opened(with_pass("", "absent")) as user:
+        await user.until(lambda: user.app.return_code is not None)
+        assert "absent" in user.ui.runs.fatal_problem

@@ -64,7 +64,7 @@ async def test_the_mouse_steps_opens_rows_and_follows_links():
         await user.click("3 unchanged passes", times=2)
         await user.click("IdleB")
         assert user.step.name == "IdleB"
-        await user.click("2 findings  3")
+        await user.click("2 findings 3")
         await user.sees("unreported-change")
         await user.click("unreported-change")
         assert user.step.name == "Broadcast"

@@ -35,6 +35,8 @@ def findings_listing(trace: Trace, found: Sequence[Finding]) -> Listing:
 def _lines(trace: Trace, finding: Finding) -> list[Line]:
     glyph, role = SEVERITIES[finding.severity]
     place = Place(finding.step, node=finding.node) if finding.step else None
+    if finding.severity == "note":
+        return [line((f"{glyph} {' '.join(finding.message.splitlines())}", role), place=place)]
     seen = f"at {step_label(trace.step(finding.step))}" if finding.step else ""
     head = line(
         (f"{glyph} {finding.kind}  ", role), (finding.culprit or seen, "title"), place=place

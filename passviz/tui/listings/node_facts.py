@@ -11,7 +11,7 @@ from passviz.render.ink import counted
 from passviz.render.labels import GLYPHS, argument_text, change_lines, value_text
 from passviz.trace import Node, Ref, Trace, Value
 from passviz.trace.change import Edit
-from passviz.tui.lines import MOST_LISTED, Line, Listing, field, fields, line, tinted
+from passviz.tui.lines import MOST_LISTED, Line, Listing, field, fields, line, link, tinted
 from passviz.tui.place import Place
 
 _Lookup = Callable[[int], Node | None]
@@ -23,12 +23,12 @@ def node_facts(
     def name_of(node_id: int) -> str:
         return found.name if (found := lookup(node_id)) else f"#{node_id}"
 
-    def link(node_id: int) -> Line:
+    def neighbour(node_id: int) -> Line:
         other = lookup(node_id)
         if other is None:
             return line((f"#{node_id}, which is not in the graph", "failed"))
-        shape = tinted("" if other.op == "output" else value_text(other.val), "shape")
-        return line(other.name, " ", shape, place=here._replace(node=node_id))
+        shape = "" if other.op == "output" else value_text(other.val)
+        return link(other.name, shape, here._replace(node=node_id))
 
     step = trace.step(here.step)
     sources = node.inputs[:MOST_LISTED]
@@ -36,9 +36,9 @@ def node_facts(
         line(tinted(node.target if node.op == "call_function" else _role(node), "key")),
         *fields("out", _value_lines(node)),
         *_fate(trace.edits(step, here.graph).get(node.id), name_of),
-        *fields("in", map(link, sources), len(node.inputs)),
+        *fields("in", map(neighbour, sources), len(node.inputs)),
         *_arguments(node, name_of),
-        *fields("users", map(link, users[:MOST_LISTED]), len(users)),
+        *fields("users", map(neighbour, users[:MOST_LISTED]), len(users)),
         *_binding(trace, here, node),
         *fields("meta", (line((f"{key} ", "muted"), text) for key, text in node.meta)),
         *_origin(node, name_of),

@@ -20,8 +20,8 @@ from passviz.tui.lines import (
     field,
     fields,
     line,
+    link,
     paragraph,
-    tinted,
 )
 from passviz.tui.place import Place
 
@@ -73,11 +73,11 @@ def _in_hand(step: Step, here: Place, name_of: _NameOf) -> Iterator[Line]:
 def _match(match: Match | None, here: Place, name_of: _NameOf) -> Iterator[Line]:
     if match is None:
         return
+    place = Place(here.step, match.graph, before=True)
     parts = {"matched": match.nodes, "reads": match.inputs, "gives": match.outputs}
     for label, nodes in parts.items():
-        if nodes:
-            place = Place(here.step, match.graph, nodes[0], before=True)
-            yield field(label, (_names(nodes, name_of), "matched"), place=place)
+        links = (link((name_of(n), "matched"), "", place._replace(node=n)) for n in nodes)
+        yield from fields(label, islice(links, MOST_LISTED), len(nodes))
 
 
 def _code(trace: Trace, step: Step) -> Iterator[Line]:
@@ -86,13 +86,13 @@ def _code(trace: Trace, step: Step) -> Iterator[Line]:
 
 
 def _left_alone(trace: Trace, step: Step) -> list[Line]:
-    def link(match: Match) -> Line:
+    def row(match: Match) -> Line:
         name_of = namer(trace.before(step, match.graph), trace.after(step, match.graph))
         place = Place(step.id, match.graph, match.nodes[0], before=True)
         return line((f"{GLYPHS['matched']} {_names(match.nodes, name_of)}", "matched"), place=place)
 
     left = unapplied(trace, step)
-    return fields("left", map(link, left[:MOST_LISTED]), len(left))
+    return fields("left", map(row, left[:MOST_LISTED]), len(left))
 
 
 def unapplied(trace: Trace, step: Step) -> list[Match]:
@@ -100,16 +100,15 @@ def unapplied(trace: Trace, step: Step) -> list[Match]:
 
 
 def _edits(effect: Diff, here: Place) -> list[Line]:
-    def link(mark: Mark, node: Node, detail: str) -> Line:
-        place = here._replace(node=node.id)
-        return line((f"{GLYPHS[mark]} {node.name} ", mark), tinted(detail, "shape"), place=place)
+    def row(mark: Mark, node: Node, detail: str) -> Line:
+        return link((f"{GLYPHS[mark]} {node.name}", mark), detail, here._replace(node=node.id))
 
-    def links() -> Iterator[Line]:
-        yield from (link("added", node, value_text(node.val)) for node in effect.added)
-        yield from (link("changed", c.after, ", ".join(c.fields)) for c in effect.changed)
-        yield from (link("removed", node, value_text(node.val)) for node in effect.removed)
+    def rows() -> Iterator[Line]:
+        yield from (row("added", node, value_text(node.val)) for node in effect.added)
+        yield from (row("changed", c.after, ", ".join(c.fields)) for c in effect.changed)
+        yield from (row("removed", node, value_text(node.val)) for node in effect.removed)
 
-    return fields("edits", islice(links(), MOST_LISTED), sum(effect.counts))
+    return fields("edits", islice(rows(), MOST_LISTED), sum(effect.counts))
 
 
 def _switch(step: Step) -> Iterator[Line]:

@@ -157,7 +157,7 @@ def _ending(ui: Debugger, trace: Trace) -> tuple[str, bool]:
     if trace.outcome is None:
         return "This trace is cut short: it ends before the lowering did (! goes there).", True
     if trace.outcome.status != "done":
-        return trace.outcome.message or f"The lowering {trace.outcome.status}.", True
+        return f"The lowering {trace.outcome.status}. {trace.outcome.message}", True
     if unknown := unknown_switches(trace):
         names = (f"{key} ({', '.join(near)}?)" if near else key for key, near in unknown.items())
         return f"These switches fit no pass: {', '.join(names)}", True

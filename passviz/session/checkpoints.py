@@ -7,6 +7,7 @@ import re
 import socket
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -19,7 +20,8 @@ from passviz.switches import Switches
 from passviz.trace.protocol import Checkpoint, Parking, stamp_of
 from passviz.trace.request import Request
 
-_TRIM_SECONDS = 2.0  # measuring a checkpoint's memory takes some milliseconds
+_TRIM_SECONDS = 2.0
+_TRIM_SHARE = 0.02  # of one core, at most: measuring memory walks each checkpoint's pages
 _CLOSE_SECONDS = 5.0
 
 
@@ -99,14 +101,16 @@ class Checkpoints:
 
     def _keep_trimming(self) -> None:
         measured: set[Path] = set()
-        settled = True
-        while not self._closed.wait(_TRIM_SECONDS):
+        settled, cost = True, 0.0
+        while not self._closed.wait(max(_TRIM_SECONDS, cost / _TRIM_SHARE)):
+            start = time.thread_time()
             with suppress(OSError):  # the folder is being deleted
                 present = set(self.parked())
                 # A checkpoint's share grows for a while, as the run that it left goes its own way.
                 if present != measured or not settled:
                     self.trim()
                 settled, measured = present == measured, present
+            cost = time.thread_time() - start
 
 
 def fits(checkpoint: Checkpoint, request: Request) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import shlex
 from pathlib import Path
 
 import click
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from passviz.analysis.findings import findings, unchecked
 from passviz.analysis.timing import timing
+from passviz.cli.numerics import numerics_options
 from passviz.cli.options import (
     FILE,
     RecordingOptions,
@@ -23,6 +24,7 @@ from passviz.cli.source import exit_if_failed, obtain, resolve
 from passviz.errors import InputError
 from passviz.render.findings import check_document, findings_lines, timing_lines, verdict_lines
 from passviz.session.cures import add_findings, settle
+from passviz.session.recipes import arguments, why_not_rerunnable
 from passviz.session.runner import Runner
 from passviz.trace import Trace
 from passviz.trace.coverage import NUMERICS_CHECKED
@@ -44,14 +46,7 @@ Examples:
     is_flag=True,
     help="Also run the graph after each step, and the finished program, and compare values.",
 )
-@click.option(
-    "--inputs",
-    type=FILE,
-    metavar="FILE",
-    help="Tensors saved with torch.save, to run on instead of the model's example inputs.",
-)
-@click.option("--atol", type=float, help="The absolute error to allow. The default is by dtype.")
-@click.option("--rtol", type=float, help="The relative error to allow. The default is by dtype.")
+@numerics_options
 @click.option(
     "-o", "--output", type=FILE, metavar="TRACE", help="Keep the trace, with its findings."
 )
@@ -60,9 +55,7 @@ Examples:
 def command(
     source: Path,
     numerics: bool,
-    inputs: Path | None,
-    atol: float | None,
-    rtol: float | None,
+    tolerances: Numerics,
     output: Path | None,
     as_json: bool,
     options: RecordingOptions,
@@ -71,15 +64,17 @@ def command(
 
     Exits with 1 if it finds an error. --inputs, --atol and --rtol imply --numerics.
     """
-    given = _numerics(inputs, atol, rtol)
-    wanted = given if numerics or given != Numerics() else None
+    wanted = tolerances if numerics or tolerances != Numerics() else None
     subject = resolve(source, options)
+    if isinstance(subject, Trace) and _lacks(subject, wanted):
+        subject = _again(subject, source)
     if isinstance(subject, Trace):
-        _check_can_answer(subject, source, wanted, output)
+        if output:
+            raise InputError(f"{source} is already a trace. Drop -o, or name the model.")
         trace = obtain(subject, options)
     else:
         if output:
-            check_writable(output, inputs)
+            check_writable(output, source, tolerances.inputs)
         trace = _checked(replace(subject, check=True, numerics=wanted), options, output)
     found = findings(trace)
     if as_json:
@@ -92,26 +87,16 @@ def command(
     exit_if_failed(subject, trace)
 
 
-def _numerics(inputs: Path | None, atol: float | None, rtol: float | None) -> Numerics:
-    for flag, bound in (("--atol", atol), ("--rtol", rtol)):
-        if bound is not None and not 0 <= bound < math.inf:
-            raise InputError(f"{flag} {bound:g} is no tolerance. Give a number, 0 or more.")
-    if inputs and not inputs.is_file():
-        raise InputError(f"There is no file {inputs}. Save the inputs with torch.save first.")
-    return Numerics(str(inputs.absolute()) if inputs else None, atol, rtol)
+def _lacks(trace: Trace, wanted: Numerics | None) -> bool:
+    return wanted is not None and (wanted != Numerics() or NUMERICS_CHECKED not in trace.notes)
 
 
-def _check_can_answer(
-    trace: Trace, source: Path, wanted: Numerics | None, output: Path | None
-) -> None:
-    if output:
-        raise InputError(f"{source} is already a trace. Drop -o, or name the model.")
-    if wanted and (wanted != Numerics() or NUMERICS_CHECKED not in trace.notes):
-        model = trace.recipe.model or "MODEL.pt2"
-        raise InputError(
-            f"{source} is a trace, which holds no weights, so its graphs cannot be run. "
-            f"Name the model instead: passviz check {model} --numerics"
-        )
+def _again(trace: Trace, source: Path) -> Request:
+    """A trace holds no weights, so values can come only from lowering its model again."""
+    if why := why_not_rerunnable(trace.recipe):
+        raise InputError(f"Values cannot be checked in {source}, which holds no weights. {why}")
+    tell(f"A trace holds no weights, so recording again: {shlex.join(arguments(trace.recipe))}")
+    return Request(replace(trace.recipe, versions={}))
 
 
 def _checked(request: Request, options: RecordingOptions, output: Path | None) -> Trace:

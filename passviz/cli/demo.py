@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from passviz.cli.options import FILE, RecordingOptions, recording_options
 from passviz.cli.output import print_lines
@@ -46,7 +47,7 @@ def command(
         rows = [[line((key, "title")), sample.summary] for key, sample in SAMPLES.items()]
         print_lines(table(rows, "<<"))
         return
-    request = options.request(recipe(name))
+    request = replace(options.request(recipe(name)), check=True)  # several samples are faults
     if output is None:
         view(request, options, step, graph, theme, watch)
     elif step or graph or theme or watch:

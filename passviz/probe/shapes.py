@@ -90,7 +90,7 @@ class ShapeChecker:
                 text = f"{op.label} cannot take {operands or 'its arguments'}: {error_text(real)}"
                 faults.append(ShapeFault(op, "rejected", text))
                 real = _Unknown
-            elif op.meta.get("val") is None and op.kind == "call_function" and _has_tensor(real):
+            elif op.meta.get("val") is None and _gives_tensors(op, real):
                 faults.append(ShapeFault(op, "missing", f'{op.label} has no meta["val"]'))
             elif op.meta.get("val") is not None and _differ(stated, real):
                 verb = "gives" if op.kind == "call_function" else "holds"
@@ -110,7 +110,10 @@ class ShapeChecker:
             if not isinstance(items, tuple) or not isinstance(index, int):
                 return _Unknown
             return items[index] if -len(items) <= index < len(items) else IndexError(index)
-        if op.overload is None or op.outs or not all(_is_known(values[i]) for i in op.inputs):
+        if outs := op.outs:
+            given = op.arguments(values.__getitem__)[1]
+            return given.get(outs[0], _Unknown) if len(outs) == 1 == _returns(op) else _Unknown
+        if op.overload is None or not all(_is_known(values[i]) for i in op.inputs):
             return _Unknown
         arguments = op.arguments(values.__getitem__)
         key = repr((str(op.overload), arguments))
@@ -168,6 +171,16 @@ def _is_known(value: Any) -> bool:
 
 def _has_tensor(value: Any) -> bool:
     return any(map(_has_tensor, value)) if isinstance(value, tuple) else isinstance(value, Shaped)
+
+
+def _gives_tensors(op: Op, real: Any) -> bool:
+    return op.kind == "call_function" and (_has_tensor(real) or _returns(op) > 0)
+
+
+def _returns(op: Op) -> int:
+    """How many tensors the op's schema promises."""
+    results = op.overload._schema.returns if op.overload else ()
+    return sum(isinstance(result.type, torch.TensorType) for result in results)
 
 
 def _differ(stated: Any, real: Any) -> bool:

@@ -12,12 +12,13 @@ import msgspec
 from msgspec.structs import replace
 
 from passviz.analysis.checks.crash import Crash, diagnose
+from passviz.analysis.checks.misled import stale_source
 from passviz.analysis.checks.recorded import recorded_findings
 from passviz.analysis.checks.suspects import changing_passes, is_users
 from passviz.errors import InputError
 from passviz.files import replacing
 from passviz.trace import Finding, Step, Trace
-from passviz.trace.coverage import RUNTIME_AGREES
+from passviz.trace.coverage import RUNTIME_AGREES, SETTLED
 from passviz.trace.records import NewFinding
 from passviz.trace.request import Request
 
@@ -27,7 +28,7 @@ Rerun = Callable[[Request], Trace]
 
 
 def settle(trace: Trace, request: Request, rerun: Rerun) -> Iterator[Finding]:
-    """Findings that replace the trace's own on its crash, or on its wrong program."""
+    """Findings that replace the trace's own on a crash, a wrong program or a misled pass."""
     crash = diagnose(trace)
     if crash and crash.suspects:
         yield _settle_crash(trace, crash, replace(request, check=False, numerics=None), rerun)
@@ -35,6 +36,9 @@ def settle(trace: Trace, request: Request, rerun: Rerun) -> Iterator[Finding]:
         if (finding.kind, finding.severity) == ("runtime", "error") and request.numerics:
             quick = replace(request, numerics=replace(request.numerics, narrow=False))
             yield _settle_runtime(trace, finding, quick, rerun)
+    for finding in trace.findings:
+        if stale := stale_source(trace, finding):
+            yield from _settle_misled(trace, finding, stale, request, rerun)
 
 
 def add_findings(trace: Trace, more: Sequence[Finding], saved: Path | None = None) -> Trace:
@@ -75,7 +79,7 @@ def _settle_runtime(trace: Trace, finding: Finding, request: Request, rerun: Rer
     passes = [step for step in changing_passes(trace) if step.switchable]
     if finding.step:  # a delegate is wrong by itself; other switches could only keep ops out of it
         inside = {step.id for step in trace.descendants(trace.step(finding.step))}
-        passes = [step for step in passes if step.id in inside]
+        passes = [step for step in passes if step.id in inside or is_users(trace, step)]
     tried = list({step.name: step for step in reversed(passes)}.values())[::-1]
     tried = sorted(tried, key=partial(_rank, trace))[:MAX_RERUNS]
     curing = _curing(trace, tried, cures)
@@ -84,6 +88,21 @@ def _settle_runtime(trace: Trace, finding: Finding, request: Request, rerun: Rer
     (step,) = curing
     cure = f"No graph shows the fault in eager, but --switch {step.name}:off cures it."
     return replace(finding, message=f"{finding.message}\n{cure}", step=step.id, culprit=step.name)
+
+
+def _settle_misled(
+    trace: Trace, finding: Finding, stale: Finding, request: Request, rerun: Rerun
+) -> Iterator[Finding]:
+    assert stale.step is not None
+    without = _without(trace.step(stale.step), request, rerun)
+    if without is None:
+        return
+    start = f"{finding.message}\n{SETTLED} with {stale.culprit} off"
+    if any((f.kind, f.culprit) == (finding.kind, finding.culprit) for f in without.findings):
+        yield replace(finding, message=f"{start}, this still happens.")
+    elif without.outcome and without.outcome.status == "done":
+        message = f"{start} this does not happen, so the stale meta that it leaves is the cause."
+        yield replace(finding, message=message, step=stale.step, culprit=stale.culprit)
 
 
 def _curing(trace: Trace, steps: Sequence[Step], cures: Callable[[Step], bool]) -> list[Step]:

@@ -102,6 +102,21 @@ def reshapes_badly(graph_module):
     insert_after(node, aten.view_copy.default, [-1, 1]).meta["val"] = node.meta["val"].view(-1, 1)
 
 
+def says_one_row(graph_module):
+    node = first(graph_module, aten.cos.default)
+    node.meta["val"] = node.meta["val"][:1]
+
+
+class MeanBySum(PassBase):
+    """Right, as long as meta["val"] is."""
+
+    def call(self, graph_module):
+        mean = first(graph_module, aten.mean.dim)
+        mean.target = aten.sum.dim_IntList
+        insert_after(mean, aten.div.Scalar, mean.args[0].meta["val"].shape[0])
+        return PassResult(graph_module, True)
+
+
 def refuses(graph_module):
     node = first(graph_module, aten.cos.default)
     raise ValueError(f"no rule for {node.name}")

@@ -136,6 +136,15 @@ def test_a_size_that_is_right_only_for_the_example_is_stale(check):
     )
 
 
+def test_a_pass_that_believed_a_stale_shape_is_not_blamed(check):
+    def mean_of_wave():
+        return exported(Function(lambda self, x: x.cos().mean(0)), 4, 3)
+
+    result = check(mean_of_wave, passes=mine("says_one_row", "MeanBySum", "Retrace"))
+    assert result.blamed == {"says_one_row"}
+    assert result.only("numerics").message.startswith("MeanBySum changes output 0")
+
+
 def test_claims_are_held_against_the_graph(check):
     result = check(wave, numerics=None, passes=mine("edits_silently", "Retrace"))
     assert result.only("unreported-change").culprit == "edits_silently"

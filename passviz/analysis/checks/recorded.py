@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from passviz.analysis.checks.misled import stale_source
 from passviz.analysis.lineage import events
 from passviz.trace import Finding, Trace
 
 
 def recorded_findings(trace: Trace) -> Iterator[Finding]:
-    # A later word on the crash or the runtime comes from re-runs, and replaces the earlier.
-    latest: dict[object, Finding] = {}
+    seen: set[tuple[int | None, int | None]] = set()
     for index, finding in enumerate(trace.findings):
-        if finding.kind == "runtime":
-            latest[finding.kind, finding.severity] = finding
-        elif finding.kind == "invalid-graph":
-            latest.setdefault((finding.kind, finding.step, finding.node), finding)
-        elif finding.kind != "crash":
-            latest[index] = finding
-    for finding in latest.values():
-        if finding.node is None:
-            yield finding
-        elif finding.step is None:
+        if finding.kind == "crash" or _is_amended(finding, trace.findings[index + 1 :]):
+            continue
+        # Fake tensors and real ones can both find that an op does not take its operands.
+        place = (finding.step, finding.node)
+        if finding.kind == "invalid-graph":
+            if place in seen:
+                continue
+            seen.add(place)
+        if finding.step is None and finding.node is not None:
             yield _at_its_partition(trace, finding)
+        elif misleader := stale_source(trace, finding):
+            doubt = f"It may have been misled by the stale meta that {misleader.culprit} left."
+            yield replace(finding, culprit=None, message=f"{finding.message}\n{doubt}")
         else:
             yield at_its_rewrite(trace, finding)
+
+
+def _is_amended(finding: Finding, later: Sequence[Finding]) -> bool:
+    """What re-runs settle is recorded as the same finding, with more lines."""
+    return any(
+        f.kind == finding.kind and f.message.startswith(f"{finding.message}\n") for f in later
+    )
 
 
 def at_its_rewrite(trace: Trace, finding: Finding) -> Finding:

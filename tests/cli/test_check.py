@@ -1,0 +1,55 @@
+import contextlib
+
+import pytest
+import torch
+
+from passviz.trace import load
+from tests.probe import cases
+
+
+@pytest.fixture(autouse=True)
+def warm(runner, monkeypatch):
+    """The command's recordings fork from the tests' warm worker."""
+    monkeypatch.setattr("passviz.cli.source.Recording", runner.start)
+    monkeypatch.setattr("passviz.cli.check.Runner", lambda: contextlib.nullcontext(runner))
+
+
+def test_a_sample_is_checked_as_it_is_recorded(cli):
+    cli("demo", "crash", "-o", "crash.passviz", code=1)
+    printed = cli("check", "crash.passviz", code=1).stdout
+    assert "error  crash  SubtractByAdding" in printed
+    assert "Not checked: values" in printed
+    assert "changed nothing" in printed
+    assert printed.endswith("At fault: SubtractByAdding.\n")
+
+
+def test_numerics_on_a_trace_record_it_again(cli, sample_path):
+    path = sample_path("wrong-numbers")
+    assert "Not checked: graph validity" in cli("check", path).stdout
+    document = cli.json("check", path, "--numerics", code=1)
+    first = document["findings"][0]
+    assert list(first) == ["kind", "severity", "step", "pass", "node", "message"]
+    assert (first["kind"], first["pass"]) == ("numerics", "FoldNegationIntoAdd")
+    assert document["unchecked"] == []
+    assert cli("check", path, "--atol", "100").stdout.splitlines()[-1].startswith("0 errors")
+
+
+def test_what_the_reruns_settle_is_kept_in_the_trace(cli, tmp_path):
+    torch.export.save(cases.previous_total(), tmp_path / "total.pt2")
+    words = ("check", "total.pt2", "--backend", "portable", "--numerics", "-o", "kept.passviz")
+    found = cli.json(*words, code=1)["findings"]
+    assert (found[0]["kind"], found[0]["pass"]) == ("runtime", "RemoveToCopyPass")
+    assert cli.json("check", "kept.passviz", "--numerics", code=1)["findings"] == found
+    assert load(tmp_path / "kept.passviz").outcome.status == "done"
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        (("--rtol", "-1"), "no tolerance"),
+        (("--inputs", "absent.pt"), "There is no file absent.pt"),
+        (("-o", "copy.passviz"), "already a trace"),
+    ],
+)
+def test_bad_options_are_refused(cli, story, words, complaint):
+    assert complaint in cli("check", story, *words, code=2).stderr

@@ -86,7 +86,7 @@ def scaling(table: Table) -> None:
 
         jobs = {
             "opening": first_frame,
-            "export to SVG": export("step.svg", "--step", _INSERTING_PASS),
+            "export to SVG": export("step.svg", "--step", "DecomposeSilu"),
             "export to HTML": export("report.html"),
         }
         for job, run in jobs.items():

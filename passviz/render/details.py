@@ -23,8 +23,10 @@ def step_title(trace: Trace, step: Step) -> Text:
 
 
 def step_details(trace: Trace, step: Step) -> list[Text]:
-    place = [line(("at ", "muted"), location(trace, step.at))] if step.at else []
-    return place + step_remarks(trace, step)
+    raised_at = step.error.at if step.error else None
+    if not step.at or step.at == raised_at:
+        return step_remarks(trace, step)
+    return [line(("at ", "muted"), location(trace, step.at)), *step_remarks(trace, step)]
 
 
 def step_remarks(trace: Trace, step: Step) -> list[Text]:

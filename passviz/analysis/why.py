@@ -13,7 +13,9 @@ from passviz.trace import Node, Step, Trace
 from passviz.trace.why import Answer, Question
 
 # A node whose neighbour was rewritten changes in these ways, and has still been left alone.
-_CONSEQUENCES = frozenset({"inputs", "args", "dtype", "shape", "strides", "outputs", "val"})
+_CONSEQUENCES = frozenset(
+    {"inputs", "args", "kwargs", "dtype", "shape", "strides", "outputs", "val"}
+)
 
 
 @dataclass(frozen=True)
@@ -67,26 +69,36 @@ def _of_pass(trace: Trace, node: Node, step: Step) -> Answer | Question:
     given = _as_given(trace, node, step)
     if given is None:
         return _absent(trace, node, step, step.name)
-    hands = tuple(
-        each.hand for each in trace.descendants(step) if each.hand and each.kind == "rewrite"
-    )
-    rewrite = next(
-        (s for s in trace.descendants(step) if s.kind == "rewrite" and s.hand == node.id), None
-    )
-    if rewrite:
-        reason = f"{step.name} did act on it, in step {rewrite.id}: it kept the node and edited around it."
-        return Answer("changed", reason, rewrite.at)
+    rewrites = [each for each in trace.descendants(step) if each.kind == "rewrite"]
+    if around := next((each for each in rewrites if each.hand == node.id), None):
+        reason = f"{step.name} did act on it, in step {around.id}, by editing the graph around it."
+        return Answer("changed", reason, around.at)
     if step.error and step.error.node == node.id:
         reason = f"{step.name} raised {step.error.type} with it in hand: {step.error.message}"
         return Answer("declined", reason, step.error.at)
-    return Question(node.id, given.name, step.name, step.run, hands, step.error is not None)
+    hands = tuple(each.hand for each in rewrites if each.hand)
+    asides = tuple(_asides(trace, node, step, inside))
+    return Question(node.id, given.name, step.name, step.run, hands, bool(step.error), asides)
+
+
+def _asides(trace: Trace, node: Node, step: Step, inside: list[Event]) -> Iterator[str]:
+    if fields := dict.fromkeys(field for event in inside for field in event.edit.fields):
+        yield f"The pass's other edits, or its retrace, did change its {', '.join(fields)}."
+    if step.error:
+        yield f"The pass did not finish: it raised {step.error.type}."
+    for event in events(trace, node.id):
+        other = trace.pass_of(event.step)
+        if other and other.name == step.name and other is not step and not _only_follows(event):
+            yield f"Another run, {other.name}#{other.run}, {event.event} it."
+            return
 
 
 def _only_follows(event: Event) -> bool:
     before, after = event.edit.before, event.edit.after
-    if not (before and after) or event.step.hand == after.id:
+    if not (before and after) or event.step.hand == after.id or before.call != after.call:
         return False
-    return before.call == after.call and _CONSEQUENCES.issuperset({*event.edit.fields} - {"kwargs"})
+    fields = set(event.edit.fields)
+    return fields <= (_CONSEQUENCES | {"meta"} if event.step.name == "retrace" else _CONSEQUENCES)
 
 
 def _changed(trace: Trace, step: Step, event: Event) -> Answer:
@@ -114,15 +126,12 @@ def _of_partitioner(trace: Trace, node: Node) -> Answer | Question:
         return _absent(trace, node, stage, "The partitioner")
     if given.op.startswith("call_"):
         return Question(node.id, given.name)
-    for info in trace.graphs.values():
-        first = trace.histories[info.id].first
-        if given.is_weight and info.kind == "partition":
-            if any(n.is_weight and node.id in (n.id, *n.parents) for n in first):
-                return Answer("delegated", f"This weight went into {graph_path(trace, info.id)}.")
-    return Answer(
-        "not-looked-at",
-        f"It is no operator, but a{'n' if given.op == 'output' else ''} {given.op}. Ask about an operator next to it.",
-    )
+    for info in trace.graphs.values() if given.is_weight else ():
+        first = trace.histories[info.id].first if info.kind == "partition" else ()
+        if any(each.is_weight and node.id in (each.id, *each.parents) for each in first):
+            return Answer("delegated", f"This weight went into {graph_path(trace, info.id)}.")
+    reason = f"Only operators are delegated, and its op is {given.op}. Ask about one next to it."
+    return Answer("not-looked-at", reason)
 
 
 def _absent(trace: Trace, node: Node, step: Step, who: str) -> Answer:

@@ -34,7 +34,7 @@ class Terminal:
         self._folder.cleanup()
 
     def lend_if_asked(self, clear: Callable[[], object] = lambda: None) -> None:
-        """Blocks until the worker has left. `clear` takes the viewer's own output off the screen."""
+        """Blocks until the worker has left. `clear` takes the viewer's output off the screen."""
         try:
             connection, _ = self._inbox.accept()
         except BlockingIOError:

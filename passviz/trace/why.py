@@ -33,6 +33,7 @@ class Question(Data, frozen=True):
     run: int = 0  # the K of Name#K
     rewritten: tuple[int, ...] = ()  # the nodes in hand when that pass made its edits
     fails: bool = False  # the pass is known to raise
+    asides: tuple[str, ...] = ()  # what the trace adds to the answer
 
 
 class Condition(Data, frozen=True):

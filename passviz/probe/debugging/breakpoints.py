@@ -6,6 +6,8 @@ import builtins
 import os
 import pdb
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -64,3 +66,21 @@ class Debugging(Observer):
         for name, value in names.items():
             self._patches.set(builtins, name, value)
         return self._debugger
+
+
+@contextmanager
+def passing_breakpoints() -> Iterator[None]:
+    """While the user's files are imported, before there is a trace or a terminal."""
+
+    def passed(*args: Any, **kwargs: Any) -> None:
+        frame = sys._getframe(1)
+        at = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        print(f"The breakpoint() at {at} was passed: it runs on import. Move it into the pass.")
+
+    patches = Patches()
+    patches.set(sys, "breakpointhook", passed)
+    patches.set(pdb, "set_trace", passed)
+    try:
+        yield
+    finally:
+        patches.remove()

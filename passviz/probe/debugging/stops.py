@@ -1,7 +1,8 @@
-"""Waits for the step that `passviz debug` names, and enters the debugger in the pass's own frame."""
+"""Waits for the step that `passviz debug` names, and stops in the pass's own frame."""
 
 from __future__ import annotations
 
+import linecache
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType, MethodType
@@ -74,16 +75,28 @@ class Stopper(Observer):
             debugger.post_mortem(cause.__traceback__, ranks)
 
     def _wait(
-        self, is_wanted: Callable[[FrameType], bool], line: int = 0, hand: fx.Node | None = None
+        self,
+        is_wanted: Callable[[FrameType], bool],
+        line: int = 0,
+        hand: fx.Node | None = None,
+        running: FrameType | None = None,
     ) -> None:
+        """For the next line of a wanted frame, or of one that is `running` already."""
+
         def on_call(frame: FrameType, event: str, arg: object) -> Any:
             return on_line if is_wanted(frame) else None
 
         def on_line(frame: FrameType, event: str, arg: object) -> Any:
-            if event != "line" or line not in (0, frame.f_lineno) or sys.gettrace() is not on_call:
+            arrived = event in ("line", "opcode") and line in (0, frame.f_lineno)
+            if not arrived or sys.gettrace() is not on_call:
                 return on_line
+            frame.f_trace_opcodes = False
             return self._greet(f"Stopped in {self._stop.title}", hand).stop_on_this_line(frame)
 
+        if running:
+            # The turn of a `while` begins in the middle of its line, before the test.
+            source = linecache.getline(running.f_code.co_filename, running.f_lineno)
+            running.f_trace, running.f_trace_opcodes = on_line, source.lstrip().startswith("while")
         self._waiting = on_call
         sys.settrace(on_call)
 
@@ -101,12 +114,19 @@ class TurnStopper(Stopper):
         stop = self._stop
         if (step.name, step.run, tick) == (stop.name, stop.run, stop.tick):
             if is_ours(frame.f_code.co_filename):  # a retrace, which is about to call the pass
-                self._wait(
-                    lambda f: not is_framework(f.f_code.co_filename) and is_visible(f), hand=hand
-                )
+                self._wait(_is_handler, hand=hand)
             else:
-                self._greet(f"Stopped in {stop.title}", hand).stop_in(frame)
+                self._wait(lambda _: False, hand=hand, running=frame)
         return False
+
+
+def _is_handler(frame: FrameType) -> bool:
+    name = frame.f_code.co_name
+    return _is_entry(name) and not is_framework(frame.f_code.co_filename) and is_visible(frame)
+
+
+def _is_entry(name: str) -> bool:
+    return name in _ENTRIES or name.startswith("call_")
 
 
 def _entries(subject: Any, own_only: bool) -> list[CodeType]:
@@ -114,13 +134,7 @@ def _entries(subject: Any, own_only: bool) -> list[CodeType]:
     if isinstance(subject, MethodType):
         return [subject.__func__.__code__]
     code = code_of(subject)
-    entries = [
-        function.__code__
-        for function in code.functions
-        if function is subject
-        or function.__name__ in _ENTRIES
-        or function.__name__.startswith("call_")
-    ]
-    entries = [each for each in entries if each.co_filename in code.ranks]
+    named = (f.__code__ for f in code.functions if f is subject or _is_entry(f.__name__))
+    entries = [each for each in named if each.co_filename in code.ranks]
     nearest = min((code.ranks[each.co_filename] for each in entries), default=0)
     return [each for each in entries if not own_only or code.ranks[each.co_filename] == nearest]

@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from executorch.exir.backend import utils
+from executorch.exir.backend.canonical_partitioners.config_partitioner import format_target_name
 from torch import fx
 from torch.fx.passes.operator_support import OperatorSupportBase
 
 from passviz.capture.calls import target_name
 from passviz.capture.patches import Patches
+from passviz.capture.subjects import code_of
 from passviz.probe.why.by_pass import IdOf
 from passviz.probe.why.causes import explained
 from passviz.probe.why.conditions import conditions, sentence
-from passviz.probe.why.deciding import Weight, decide
+from passviz.probe.why.deciding import Decision, Weight, decide
 from passviz.probe.why.hearing import Hearing
 from passviz.probe.why.scopes import Scope
 from passviz.trace.why import Answer, Question
@@ -27,6 +29,7 @@ class PartitionerInquiry:
         self._partitioner, self._name = partitioner, type(partitioner).__name__
         self._is_it = lambda node: id_of(node) == question.node
         self._hearing = Hearing(patches, self._is_it)
+        self._files = code_of(partitioner).ranks
         self._logged: list[tuple[str, Scope | None]] = []
         self._hearing.swapper.pass_(partitioner)
         # torch's own partitioner calls these, so no call in the backend's source leads to them.
@@ -39,17 +42,18 @@ class PartitionerInquiry:
     def answer(self, node: fx.Node) -> Answer:
         looks = [look for look in self._hearing.looks if look.is_own]
         own = [decision for decision in map(decide, looks) if decision.weight > Weight.PASSED]
-        # A partitioner judges a node first, and then only passes by those that it has not taken.
-        chain = (
-            max(own, key=lambda decision: decision.weight >= Weight.SORTING).chain if own else []
-        )
+        chain = max(own, key=self._rank).chain if own else []
         said, test = self._logged[0] if self._logged else ("", None)
         if test and test not in chain:
             chain = explained(test)
         found = conditions(chain)
         configs = getattr(self._partitioner, "target_partitioner_configs", None)
         op = target_name(node.target)[0]
-        if found and configs is not None and op.partition(".")[2] not in configs:
+        if (
+            found
+            and configs is not None
+            and format_target_name(getattr(node.target, "__name__", op)) not in configs
+        ):
             reason = f"{self._name} has no config for this op, {op}."
             return Answer("no-config", reason, found[-1].at, found, by=self._name)
         if found:
@@ -66,6 +70,13 @@ class PartitionerInquiry:
             )
             return Answer("unknown", reason, by=self._name)
         return Answer("not-looked-at", f"{self._name} never looked at it.", by=self._name)
+
+    def _rank(self, decision: Decision) -> tuple[object, ...]:
+        """Among equals the first counts: having judged a node, a partitioner only passes it by."""
+        site = decision.look.scope.site
+        if site.kind == "function" and site.text == "is_node_supported":
+            return True, True, decision.weight
+        return False, site.path in self._files, min(decision.weight, Weight.SORTING)
 
     def _listening(self, log: Any) -> Any:
         def listen(logger: Any, node: Any, reason: Any) -> Any:

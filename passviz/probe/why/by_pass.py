@@ -77,11 +77,11 @@ class PassInquiry:
         return any(test.look is None and test is not gave_up for test in tests)
 
     def _is_closing_retrace(self, handler: str) -> bool:
-        """True where the handler is only a base class's, and the pass works in a `call` of its own."""
-        for kind in type(self._subject).__mro__:
+        """True where the handler is a base class's, and the pass works in its own `call`."""
+        kinds = type(self._subject).__mro__
+        for depth, kind in enumerate(kinds):
             if handler in vars(kind):
-                below = type(self._subject).__mro__[: type(self._subject).__mro__.index(kind)]
-                return inspect.isabstract(kind) and any("call" in vars(each) for each in below)
+                return inspect.isabstract(kind) and any("call" in vars(k) for k in kinds[:depth])
         return False
 
     def _by_pattern(self) -> Answer | None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 from executorch.exir.backend.partitioner import Partitioner
+from msgspec.structs import replace
 from torch import fx
 from torch.export import ExportedProgram
 
@@ -93,9 +94,10 @@ class Inquiry(Observer):
         inquiry = PartitionerInquiry(self._patches, self._question, self._id_of, partitioner)
         call(partitioner, program)
         self._patches.remove()
-        self._conclude(inquiry.answer(node))
+        return self._conclude(inquiry.answer(node))
 
-    def _conclude(self, answer: Answer) -> None:
-        self._writer.note(answer.as_note())
+    def _conclude(self, answer: Answer) -> NoReturn:
+        details = (*answer.details, *self._question.asides)
+        self._writer.note(replace(answer, details=details).as_note())
         self._writer.flush()
         raise KeyboardInterrupt  # the rest of the lowering is of no use

@@ -51,6 +51,11 @@ class Instrumenter:
         match node:
             case ast.FunctionDef():
                 self.function(node)
+            case ast.ClassDef():
+                for member in node.body:
+                    # A module's `forward` is there to be traced, and dynamo would trace the probes.
+                    if isinstance(member, ast.FunctionDef) and member.name != "forward":
+                        self.function(member)
             case ast.If():
                 self._if(node)
             case ast.For() | ast.While():

@@ -103,7 +103,8 @@ class Patterns:
     def _arguments_differ(self, wanted: fx.Node, node: fx.Node) -> str:
         if self._literal:
             return f"{node.name} {self._literal}"
-        return f"{node.name} has the arguments {_arguments(node)}, and the pattern {_arguments(wanted)}"
+        given, expected = _arguments(node), _arguments(wanted)
+        return f"{node.name} has the arguments {given} where the pattern has {expected}"
 
     def _misses(
         self, matcher: Any, node: fx.Node, found: list[list[fx.Node]]
@@ -154,10 +155,9 @@ def _why_dropped(matcher: Any, attempt: _Attempt, found: list[list[fx.Node]]) ->
     if any(n.op not in _ENDS and n not in attempt.pairs for n in matcher.pattern.nodes):
         return "this part agrees, but nothing fits the pattern's other outputs with it"
     for wanted, node in attempt.pairs.items():
-        if wanted.op not in _ENDS and wanted not in matcher.pattern_returning_nodes:
-            for user in node.users:
-                if user not in inner:
-                    return f"every op agrees, but {node.name} is also used by {user.name}, outside the match"
+        hidden = wanted.op not in _ENDS and wanted not in matcher.pattern_returning_nodes
+        if user := hidden and next((user for user in node.users if user not in inner), None):
+            return f"every op agrees, but {node.name} is also used by {user.name}, outside it"
     if taken := next((node for nodes in found for node in nodes if node in inner), None):
         return f"every op agrees, but an earlier match has taken {taken.name}"
     return "every op agrees, but replacing them with one would make a cycle"

@@ -1,0 +1,34 @@
+"""Does in this process what `passviz why` does in two workers: record, then run again and ask."""
+
+from contextlib import suppress
+
+from passviz.analysis.why import examine, find_case
+from passviz.probe.why.inquiry import Inquiry
+from passviz.session.why import read_answer, why_request
+from passviz.trace import Recipe
+from passviz.trace.why import Question
+from tests.capture.watching import watching
+
+
+def ask(work, node, by=None, switches=None):
+    """`work()` runs the passes, from scratch each time."""
+    with watching(switches) as first:
+        work()
+    found = examine(first.trace, find_case(first.trace, node, by))
+    if not isinstance(found, Question):
+        return found
+    with suppress(KeyboardInterrupt), watching(switches) as again:
+        request = why_request(Recipe(), found)
+        again.recorder.observers.append(Inquiry(request, None, again.recorder.writer))
+        work()
+    return read_answer(again.trace)
+
+
+def deciding_line(answer):
+    condition = answer.conditions[-1]
+    assert answer.at == condition.at
+    return condition.code[int(answer.at.rpartition(":")[2]) - condition.first_line].strip()
+
+
+def values(answer):
+    return dict(answer.conditions[-1].values)

@@ -61,11 +61,11 @@ class Briefs:
 
     def meta(self, meta: Mapping[Any, Any], witness: Witness) -> tuple[tuple[str, str], ...]:
         """`witness` learns what must stay the same for the result to hold."""
-        witness.watch(meta.keys())
         witness.watch(meta.values())
         keys = meta.keys() - _BOOKKEEPING
         if not keys:
             return ()
+        witness.watch(meta.keys())
         pairs = [(str(key), self._remembered(meta[key], witness)) for key in keys]
         # Export leaves an empty `custom` on some nodes and not on others.
         return tuple(sorted(pair for pair in pairs if pair != ("custom", "{}")))
@@ -106,9 +106,10 @@ class Briefs:
         return self._container(thing, partial(self._text, depth=depth - 1))
 
     def _sequence(self, items: Any, depth: int) -> str:
+        plain = _SCALARS.issuperset(map(type, items))
         if isinstance(items, list):
-            self._witness.watch(items)
-        if _SCALARS.issuperset(map(type, items)):
+            self._witness.watch(items, plain)
+        if plain:
             if len(items) <= _MAX_ITEMS:
                 return repr(list(items))
             numbers = not isinstance(items[0], (str, bytes, type(None)))

@@ -25,7 +25,10 @@ def is_real(tensor: object) -> bool:
 
 def version_of(value: object) -> int:
     """Rises with each in-place op on a tensor."""
-    return value._version if isinstance(value, torch.Tensor) and not value.is_inference() else 0
+    try:
+        return getattr(value, "_version", 0)
+    except RuntimeError:  # an inference tensor has none
+        return 0
 
 
 @contextmanager

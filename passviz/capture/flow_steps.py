@@ -51,6 +51,8 @@ class FlowSteps:
         self.exclusive = False  # only graphs that stem from a followed one are the model
         self.latest: Track | None = None
         self.twins: list[str] = []  # methods given the very same program as an earlier one
+        self.managers = 0  # how many are running
+        self.settled = False  # since the last pass, only a manager's own loop has run
         self._turnstile = threading.RLock()
         self._reported: tuple[BaseException, Error] | None = None
 
@@ -122,7 +124,7 @@ class FlowSteps:
             self.journal.sync(track, held)
             return
         self.latest = track
-        changes = self.tracks.sync(track, held)
+        changes = self.tracks.sync(track, held, "touched" if self.settled else "weights")
         self._write_between(label, track, changes, reverts, seconds)
 
     @contextmanager

@@ -16,7 +16,7 @@ from passviz.capture.mirror import Change
 from passviz.capture.splitting import Handling
 from passviz.capture.subjects import Held
 from passviz.capture.track import Track
-from passviz.capture.tracks import Tracks
+from passviz.capture.tracks import Depth, Tracks
 
 TurnWatcher = Callable[[int, FrameType, fx.Node | None], bool]
 
@@ -87,10 +87,10 @@ class Journal:
             self.edited_at = None
 
     @guarded
-    def sync(self, track: Track, held: Held, thorough: bool = False) -> None:
+    def sync(self, track: Track, held: Held, depth: Depth = "weights") -> None:
         self._add(self.tracks.flush())
         rebuilt = held.graph is not track.graph
-        self._add(self.tracks.sync(track, held, thorough, self._handled))
+        self._add(self.tracks.sync(track, held, depth, self._handled))
         self.edited_at = None
         if rebuilt:
             self.visits.clear()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
@@ -29,31 +30,50 @@ class Site(NamedTuple):
 
 
 def compile_probed(source: str, path: str) -> CodeType:
+    """Only the functions that hold a probe are in it."""
     tree = ast.parse(source)
-    tree.body = [s for s in tree.body if _probe_within(s, path) or _is_future_import(s)]
+    _Prober(source, path).probe_within(tree)
     return compile(tree, path, "exec", dont_inherit=True)
 
 
-def _is_future_import(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.ImportFrom) and statement.module == "__future__"
+class _Prober:
+    """Walking a whole syntax tree is slow, so the text says where it is worth looking."""
 
+    def __init__(self, source: str, path: str) -> None:
+        self._path = path
+        lines = list(enumerate(source.split("\n"), 1))
+        self._loops = [n for n, line in lines if line.lstrip().startswith(("for", "while"))]
+        self._yields = [n for n, line in lines if "yield" in line]
 
-def _probe_within(statement: ast.AST, path: str, probing: bool = False) -> bool:
-    """True if it holds any probe afterwards."""
-    if isinstance(statement, _SCOPES):
-        # A generator leaves its loops open while other code runs.
-        probing = isinstance(statement, ast.FunctionDef) and not any(
-            isinstance(node, (ast.Yield, ast.YieldFrom)) for node in _own_nodes(statement, _SCOPES)
+    def probe_within(self, parent: Any, probing: bool = False, nested: bool = False) -> bool:
+        """True if it holds any probe afterwards."""
+        if isinstance(parent, _SCOPES):
+            probing = isinstance(parent, ast.FunctionDef) and not self._is_generator(parent)
+        nested |= isinstance(parent, (ast.FunctionDef, ast.AsyncFunctionDef))
+        found = False
+        for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+            block = getattr(parent, field, [])
+            for index, inner in enumerate(block):
+                site = _site(inner, self._path) if probing and isinstance(inner, _LOOPS) else None
+                holds = _spans(inner, self._loops) and self.probe_within(inner, probing, nested)
+                found |= holds or site is not None
+                if site:
+                    block[index] = _probed(inner, site)
+                elif not (holds or nested) and isinstance(inner, (ast.FunctionDef, ast.ClassDef)):
+                    block[index] = ast.copy_location(ast.Pass(), inner)
+        return found
+
+    def _is_generator(self, function: ast.FunctionDef) -> bool:
+        """A generator leaves its loops open while other code runs."""
+        return _spans(function, self._yields) and any(
+            isinstance(node, (ast.Yield, ast.YieldFrom)) for node in _own_nodes(function, _SCOPES)
         )
-    found = False
-    for field in ("body", "orelse", "finalbody", "handlers", "cases"):
-        block = getattr(statement, field, [])
-        for index, inner in enumerate(block):
-            site = _site(inner, path) if probing and isinstance(inner, _LOOPS) else None
-            found |= _probe_within(inner, path, probing) or site is not None
-            if site:
-                block[index] = _probed(inner, site)
-    return found
+
+
+def _spans(node: Any, lines: list[int]) -> bool:
+    if isinstance(node, ast.match_case):
+        return True
+    return bisect_left(lines, node.lineno) < bisect_right(lines, node.end_lineno)
 
 
 def _own_nodes(root: ast.AST, barriers: tuple[type, ...]) -> Iterator[ast.AST]:

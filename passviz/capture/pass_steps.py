@@ -223,6 +223,7 @@ class PassSteps:
         draft.write(flow.writer, opened=True)
         flow.writer.flush()
         flow.latest = track
+        flow.settled = flow.managers > 0
         if ran:
             track.last_input = run.epoch, run.live.id
             changed = any(change.edits for each in draft.walk() for change in each.changes)
@@ -238,7 +239,7 @@ class PassSteps:
         if code and (code.bypasses_versions or not all(map(is_installed, code.ranks))):
             self._flow.tracks.fingerprints.forget()
         held = held._replace(programs=programs_of(run.nested.subject) + held.programs)
-        self._journal.sync(track, held, thorough=held.graph is given.graph)
+        self._journal.sync(track, held, "all" if held.graph is given.graph else "weights")
 
     def _code(self, subject: Any) -> tuple[Code, list[str]]:
         key = subject if isinstance(subject, MethodType) or hasattr(subject, "__code__") else None

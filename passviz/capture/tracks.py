@@ -22,6 +22,9 @@ from passviz.trace import GraphInfo
 from passviz.trace.writer import TraceWriter
 
 Handled = Callable[[Track], Mapping[int, splitting.Handling]]
+# What to look at again in a graph that a track already has: the nodes that the hooks saw being
+# touched, also the weights and branches, which change unseen, or every node.
+Depth = Literal["touched", "weights", "all"]
 
 _METHODS_KEPT = 16  # a test suite may lower thousands of models, whose weights must be freed
 _PROGRAMS_KEPT = 3
@@ -75,16 +78,16 @@ class Tracks:
         self._tools.briefs.forget()
 
     def sync(
-        self, track: Track, held: Held, thorough: bool = False, handled: Handled | None = None
+        self, track: Track, held: Held, depth: Depth = "weights", handled: Handled | None = None
     ) -> list[Change]:
-        """Bring a track and its branches to `held`. Unless `thorough`, the hooks are trusted to
-        have seen every touch of a graph that the track already had."""
+        """Bring a track and its branches to `held`."""
         track.module = held.module or track.module
         for program in held.programs:
             older = [known for known in track.programs if known is not program]
             track.programs = [program, *older][:_PROGRAMS_KEPT]
-        if held.graph is track.graph and not thorough:
-            self.stale[held.graph].update(track.fed)
+        if held.graph is track.graph and depth != "all":
+            if depth == "weights":
+                self.stale[held.graph].update(track.fed)
             changes = self._update(track)
         else:
             changes = self._reread(track, held.graph, handled)
@@ -92,7 +95,7 @@ class Tracks:
         for node_id, branch in list(track.branches.items()):
             module = track.feeds[node_id].value
             if module is not None:
-                changes += self.sync(branch, Held(module.graph, module), thorough, handled)
+                changes += self.sync(branch, Held(module.graph, module), depth, handled)
         return changes
 
     def flush(self, held_back: fx.Graph | None = None) -> list[Change]:

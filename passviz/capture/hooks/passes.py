@@ -139,6 +139,7 @@ def _manage(
         manager.passes = _Watched(
             listed, original.__code__, rounds, partial(_watch, passes, legacy)
         )
+        flow.managers += 1
         try:
             result = original(manager, *args, **kwargs)
         except BaseException as error:
@@ -146,6 +147,8 @@ def _manage(
             raise
         finally:
             manager.passes = listed
+            flow.managers -= 1
+            flow.settled = False
         flow.locate(held_by(result))
         rounds.end()
         return result

@@ -97,7 +97,11 @@ class _Rewriting:
         journal = self._journal
         if not self._thread.in_pass or journal.rebuilding:
             return proceed()
-        track = self._flow.locate(held_by(module))
+        track = self._flow.tracks.watched.get(module.graph)
+        if track is None:
+            track = self._flow.locate(held_by(module))
+        else:
+            journal.sync(track, Held(module.graph, module), "touched")
         journal.rebuilding += 1
         try:
             # The graph that comes out is read whole, so no touch of `meta` need be heard.

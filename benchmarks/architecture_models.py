@@ -94,6 +94,7 @@ def llama() -> ExportedProgram:
         (),
         {"input_ids": _tokens(3), "cache_position": torch.arange(3)},
         dynamic_shapes={"input_ids": {1: length}, "cache_position": {0: length}},
+        strict=True,  # or the cache is held twice, as buffers and as constants
     )
 
 

@@ -60,7 +60,8 @@ def try_out(name: str) -> bool:
     model, trace_path = FOLDER / f"{name}.pt2", FOLDER / f"{name}.passviz"
     in_fork(save, name, model)
     recipe = fingerprinted(Recipe(model=str(model), backend=backend, quantize=quantize))
-    load_backend(backend).warm_up()
+    if warm_up := load_backend(backend).warm_up:
+        warm_up()
     in_fork(recorded, recipe, trace_path)
     trace = passviz.load(trace_path)
     try:

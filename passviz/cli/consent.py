@@ -8,9 +8,10 @@ import sys
 import click
 from msgspec.structs import replace
 
-from passviz import samples
 from passviz.cli.output import tell
 from passviz.errors import InputError
+from passviz.samples import SAMPLES
+from passviz.samples import recipe as sample_recipe
 from passviz.session.recipes import arguments, why_not_rerunnable
 from passviz.trace import Recipe
 
@@ -32,9 +33,9 @@ def agreed_recipe(recipe: Recipe, yes: bool) -> Recipe:
 
 def _as_bundled(recipe: Recipe) -> Recipe | None:
     """A sample with nothing added to it runs only passviz's own files."""
-    if recipe.sample not in samples.SAMPLES or recipe.model or recipe.script or recipe.imports:
+    if recipe.sample not in SAMPLES or recipe.model or recipe.script or recipe.imports:
         return None
-    own = samples.recipe(recipe.sample)
+    own = sample_recipe(recipe.sample)
     return replace(recipe, directory=None) if recipe.passes == own.passes else None
 
 

@@ -66,7 +66,9 @@ class _Pdb(pdb.Pdb):
 
     def get_stack(self, f: FrameType | None, t: TracebackType | None) -> Any:
         whole, index = super().get_stack(f, t)
-        stack = [entry for entry in whole if not is_ours(entry[0].f_code.co_filename)] or whole
+        ours = [is_ours(frame.f_code.co_filename) for frame, _ in whole]
+        start = ours.index(True) if f and any(ours) else 0  # past what started the worker
+        stack = [whole[i] for i in range(start, len(whole)) if not ours[i]] or whole
         if f is not None:
             return stack, stack.index(whole[index]) if whole[index] in stack else len(stack) - 1
         lines = [(frame.f_code.co_filename, number) for frame, number in reversed(stack)]

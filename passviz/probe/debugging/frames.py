@@ -8,6 +8,7 @@ from types import FrameType, FunctionType, MethodType
 from typing import Any
 
 from passviz import capture
+from passviz.capture.hooks import graphs
 from passviz.capture.locations import is_ours
 from passviz.capture.patches import TRAMPOLINE_FILE
 
@@ -21,7 +22,10 @@ def is_visible(frame: FrameType) -> bool:
     if is_ours(frame.f_code.co_filename):
         return False
     while caller := frame.f_back:
-        called_out = _is_hook(caller.f_code.co_filename) and not is_ours(frame.f_code.co_filename)
+        path, callers_path = frame.f_code.co_filename, caller.f_code.co_filename
+        if path == graphs.__file__ != callers_path and _is_hook(callers_path):
+            return False  # the recorder reads graphs through its own hooks
+        called_out = _is_hook(callers_path) and not is_ours(path)
         if called_out and not any(_runs(held, frame) for held in caller.f_locals.values()):
             return False
         frame = caller

@@ -36,8 +36,8 @@ class PartitionerInquiry:
         for kind in _subclasses(OperatorSupportBase):
             self._hearing.callee(vars(kind).get("is_node_supported"))
         for name, method in _LOGGERS.items():
-            if kind := getattr(utils, name, None):
-                patches.set(kind, method, self._listening(getattr(kind, method)))
+            if logger := getattr(utils, name, None):
+                patches.set(logger, method, self._listening(getattr(logger, method)))
 
     def answer(self, node: fx.Node) -> Answer:
         looks = [look for look in self._hearing.looks if look.is_own]
@@ -93,6 +93,6 @@ class PartitionerInquiry:
 
 
 def _subclasses(kind: type) -> Iterator[type]:
-    for child in type.__subclasses__(kind):
+    for child in kind.__subclasses__():
         yield child
         yield from _subclasses(child)

@@ -106,7 +106,7 @@ def shown(value: Any, depth: int = 2) -> str | None:
 
 
 def _collection(items: Any, depth: int) -> str:
-    opening, closing = _BRACKETS.get(type(items), "{}")
+    opening, closing = tuple(_BRACKETS.get(type(items), "{}"))
     if depth == 0:
         return f"{opening}…{closing}"
     texts = [shown(item, depth - 1) or "…" for item in islice(items, _MAX_ITEMS)]

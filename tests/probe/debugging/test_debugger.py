@@ -96,6 +96,11 @@ def test_stepping_goes_into_torch_and_never_into_passviz(debug, tidy):
     assert len(frames) > 60 and not [f for f in frames if any(name in f for name in strangers)]
 
 
+def test_stepping_out_of_a_pass_comes_to_its_manager(debug, recipe):
+    shown, _ = debug(recipe("pausing"), None, "n", "n", "c")
+    assert "--Call--" not in shown and "pass_manager.py" in shown
+
+
 def test_leaving_is_no_crash(debug, tidy):
     _, trace = debug(tidy.recipe, stop(tidy, "pass", 1), "q")
     assert trace.outcome.status == "stopped" and failure(trace) is None

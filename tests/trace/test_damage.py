@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from passviz.analysis.compare import compare
+from passviz.analysis.diff import diff
 from passviz.analysis.lineage import blame
 from passviz.analysis.passes import pass_rows
 from passviz.errors import InputError
@@ -78,6 +79,19 @@ def test_a_trace_kept_from_each_format_still_opens(version):
     assert trace.steps[-1].key == "to_backend/partition 0/Layout#1"
     assert [node.name for node in trace.final(2)] == ["x", "fused", "output"]
     assert trace.final(2).nodes[6].val.shape == (8, 1)
+    view_in_every_way(trace)
+
+
+@pytest.mark.parametrize("version", range(1, records.FORMAT_VERSION + 1))
+def test_a_real_lowering_kept_from_each_format_opens_whole(version):
+    """The tour sample, less the source files of ExecuTorch's passes."""
+    trace = load(Path(__file__).with_name(f"format-{version}-recorded.passviz"))
+    assert (len(trace.steps), trace.outcome.program_size) == (146, 5392)
+    assert [step.kind for step in trace.children(trace.step(2))] == ["iteration"] * 4
+    fusion = trace.step(52)
+    assert fusion.key == "to_backend/partition 1/FuseActivationPass#1"
+    assert [node.target for node in diff(trace, fusion).removed] == ["aten.relu.default"]
+    assert len(trace.final(1).nodes) == 16
     view_in_every_way(trace)
 
 

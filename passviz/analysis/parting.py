@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from passviz.analysis.diff import changed_graphs
-from passviz.analysis.structure import comparable, same_structure
+from passviz.analysis.diff import changed_graphs, diff
+from passviz.analysis.structure import comparable, same_releases, same_structure
 from passviz.analysis.subgraphs import graph_path
 from passviz.trace import Graph, Step, Trace
 
@@ -29,7 +29,7 @@ def first_parting(a: Trace, b: Trace) -> Parting | None:
     starts = [history.first for trace in (a, b) for history in islice(trace.histories.values(), 1)]
     if len(starts) == 2 and not _alike(starts[0], starts[1], a, b):
         return Parting(None, None, "they start from different graphs")
-    run_a, run_b = _Run(a), _Run(b)
+    run_a, run_b = _Run(a, same_releases(a, b)), _Run(b, same_releases(a, b))
     while True:
         step_a, step_b = next(run_a.effects, None), next(run_b.effects, None)
         if step_a and step_b and step_a.key == step_b.key:
@@ -53,9 +53,11 @@ def first_parting(a: Trace, b: Trace) -> Parting | None:
 
 
 class _Run:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, meta_counts: bool) -> None:
         self.by_key = {step.key: step for step in trace.steps}
-        self.effects = _effects(trace, None)
+        self.effects = (
+            step for step in _effects(trace, None) if meta_counts or not _only_meta(trace, step)
+        )
 
     def idle_twin(self, other: Trace, step: Step, before: Step | None) -> tuple[int, int] | None:
         """The ids there and here of the other run's step, or a pass around it, that idled here."""
@@ -76,6 +78,13 @@ def _effects(trace: Trace, parent: Step | None) -> Iterator[Step]:
             whole = step.error is not None and not any(s.error for s in inside)
         if whole and step.finished and step.status in ("changed", "failed"):
             yield step
+
+
+def _only_meta(trace: Trace, step: Step) -> bool:
+    found = [diff(trace, step, graph) for graph in changed_graphs(trace, step)]
+    fields = {field for each in found for change in each.changed for field in change.fields}
+    resized = any(each.added or each.removed for each in found)
+    return fields == {"meta"} and not resized and step.error is None
 
 
 def _difference(a: Trace, step_a: Step, b: Trace, step_b: Step) -> str:

@@ -94,6 +94,12 @@ def test_meta_counts_within_a_release_but_not_between_two():
     assert between.settings == {"executorch": ("1.5", "1.6")}
 
 
+def test_a_step_that_only_one_release_takes_parts_no_runs_if_it_only_edits_meta():
+    old, new = (TraceBuilder(chain("relu"), Recipe(versions={"executorch": v})) for v in "45")
+    new.step("between", "tags", [replace(node, meta=(("tag", "a"),)) for node in chain("relu")])
+    assert first_parting(old.finish(), new.finish()) is None
+
+
 def test_an_extra_pass_is_the_parting_on_either_side():
     plain = run(("Tidy", chain("neg")))
     extra = run(("Mine", chain("abs")), ("Tidy", chain("neg")))

@@ -35,7 +35,8 @@ Result = TypeVar("Result")
 
 def save(name: str, path: Path) -> None:
     torch.manual_seed(0)
-    torch.export.save(ARCHITECTURES[name].export(), path)
+    with torch.no_grad():
+        torch.export.save(ARCHITECTURES[name].export(), path)
 
 
 def plain(recipe: Recipe) -> str:

@@ -154,12 +154,12 @@ LARGE = {
 }
 
 
-def measure_reduce(folder: Path) -> bool:
+def measure_reduce(folder: Path, count: int) -> bool:
     """Whole commands, by the clock: a worker's forks are nobody's children, and show no CPU."""
     print("| fault | nodes | runs | seconds | plain lowering | ratio | script |")
     print("|---|---|---|---|---|---|---|")
     met = True
-    for title, (build, backend, planted) in LARGE.items():
+    for title, (build, backend, planted) in list(LARGE.items())[:count]:
         torch.manual_seed(0)
         model = models.saved(build(), folder / "large.pt2")
         recipe = {"model": model, "backend": backend, "passes": planted}
@@ -182,7 +182,7 @@ def measure_reduce(folder: Path) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--faults", type=int, default=13)
+    parser.add_argument("--faults", type=int, default=13, help="at most, planted or large")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=("planted", "upstream", "blind", "reduce"))
     given = parser.parse_args()
@@ -192,7 +192,7 @@ def main() -> int:
             "planted": lambda: measure_planted(runner, folder, given.faults, given.seed),
             "upstream": lambda: measure_upstream(runner, folder),
             "blind": lambda: measure_blind(runner, folder, given.seed),
-            "reduce": lambda: measure_reduce(folder),
+            "reduce": lambda: measure_reduce(folder, given.faults),
         }
         met = [measure() for part, measure in parts.items() if given.only in (None, part)]
     return 0 if all(met) else 1

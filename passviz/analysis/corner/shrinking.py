@@ -21,15 +21,11 @@ class Part:
     """Of a model, by node ids. An op's `getitem`s go with it."""
 
     ops: frozenset[int]
-    bridged: frozenset[int] = frozenset()  # dropped ops whose users read what went into them
-    outputs: frozenset[int] = frozenset()  # beside the values that none of the ops reads
+    outputs: frozenset[int]  # beside the values that none of the ops reads
+    bridged: bool = False  # users of a dropped op read what went into it, where types allow
 
     def within(self, other: Part) -> bool:
-        return all(a <= b for a, b in zip(self._sets, other._sets, strict=True))
-
-    @property
-    def _sets(self) -> tuple[frozenset[int], ...]:
-        return self.ops, self.bridged, self.outputs
+        return self.ops <= other.ops and self.outputs <= other.outputs
 
 
 class Shrinker:
@@ -42,25 +38,16 @@ class Shrinker:
                 self._owner[node.id] = source or node.id
         returned = (i for node in graph if node.op == "output" for i in node.inputs)
         outputs = frozenset(i for i in returned if i in self._owner)
-        self.whole = Part(frozenset(self._owner.values()), outputs=outputs)
+        self.whole = Part(frozenset(self._owner.values()), outputs)
         self._hints = self._ops_at(_pointed_to(trace, fault))
 
     def smaller(self, part: Part) -> Iterator[Part]:
-        order = [i for i in self._owner if i in part.ops]
-        count, half = len(order), (len(order) + 1) // 2
-        windows = (order[start : start + half] for start in (0, count - half, half // 2))
-        for ops in (*self._around_hints(part), *map(frozenset, windows)):
-            if 0 < len(ops) < count:
+        for ops in self._around_hints(part):
+            if ops and ops < part.ops:
                 yield self._with(part, ops)
-        size = half
-        while size >= 1 and count > 1:
-            size = (size + 1) // 2
-            for end in range(count, 0, -size):
-                dropped = frozenset(order[max(0, end - size) : end])
-                rest = self._with(part, part.ops - dropped)
-                yield rest
-                yield replace(rest, bridged=rest.bridged | dropped)
-            size -= size == 1
+        for ops in _subsets([i for i in self._owner if i in part.ops]):
+            yield replace(self._with(part, ops), bridged=True)
+            yield self._with(part, ops)
         if part.outputs:
             yield replace(part, outputs=frozenset())
         for output in sorted(part.outputs):
@@ -70,7 +57,7 @@ class Shrinker:
         nodes = self._graph.nodes
         kept = [i for i, owner in self._owner.items() if owner in part.ops]
         operands = dict.fromkeys(source for i in kept for source in nodes[i].inputs)
-        bridges = {i: twin for i in operands if (twin := self._twin(i, part))}
+        bridges = {i: twin for i in operands if part.bridged and (twin := self._twin(i, part))}
         read = {bridges.get(i, i) for i in operands}
         values = [i for i in kept if _is_tensor(nodes[i])]
         # What nothing read in the whole model either is there for its effect on a buffer.
@@ -85,16 +72,16 @@ class Shrinker:
 
     def _with(self, part: Part, ops: frozenset[int]) -> Part:
         outputs = frozenset(i for i in part.outputs if self._owner[i] in ops)
-        return Part(ops, part.bridged, outputs)
+        return Part(ops, outputs)
 
     def _twin(self, dropped: int, part: Part) -> int | None:
-        """The nearest value that went into a bridged one, has its type, and is still computed."""
+        """The nearest value that went into a dropped one, has its type, and is still computed."""
         nodes = self._graph.nodes
         pending, seen = deque([dropped]), {dropped}
         while pending:
             node = nodes[pending.popleft()]
             owner = self._owner.get(node.id)
-            if owner in part.bridged:
+            if owner is not None and owner not in part.ops:
                 pending += [i for i in node.inputs if i not in seen]
                 seen.update(node.inputs)
             elif owner in part.ops and node.id != dropped and node.val == nodes[dropped].val:
@@ -123,6 +110,21 @@ class Shrinker:
         users = self._graph.users
         found = (each for i in ids for each in ([i] if i in self._owner else users.get(i, ())))
         return frozenset(self._owner[i] for i in found if i in self._owner)
+
+
+def _subsets(order: list[int]) -> Iterator[frozenset[int]]:
+    """Each half, the middle too, and then all but an ever shorter run."""
+    count, size = len(order), (len(order) + 1) // 2
+    if count < 2:
+        return
+    for start in (0, count - size, size // 2):
+        yield frozenset(order[start : start + size])
+    while True:
+        size = (size + 1) // 2
+        for end in range(count, 0, -size):
+            yield frozenset(order[: max(0, end - size)] + order[end:])
+        if size == 1:
+            return
 
 
 def _pointed_to(trace: Trace, fault: Fault) -> set[int]:

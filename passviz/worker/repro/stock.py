@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import copy
+import gc
 import inspect
 import itertools
-import sys
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -29,14 +29,14 @@ def around(name: str, wrapper: Callable[..., Any], runs: tuple[int, ...] = ()) -
         given = (*args, *kwargs.values())[0]
         return wrapper(run, given) if not runs or next(numbers) in runs else run()
 
-    spaces = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
-    for target in {space[name] for space in [globals(), *spaces] if name in space}:
+    defined = (each for each in gc.get_objects() if issubclass(type(each), type | FunctionType))
+    for target in [each for each in defined if each.__name__ == name]:
         if inspect.isclass(target):
             kind: Any = target
             kind.__call__ = lambda self, *args, _call=kind.__call__, _own=kind: (
                 call(_call.__get__(self), *args) if type(self) is _own else _call(self, *args)
             )
-        elif inspect.isfunction(target):  # pass lists hold it already, so it is edited in place
+        elif not target.__closure__:  # pass lists hold it already, so it is edited in place
             old = FunctionType(target.__code__, target.__globals__, name, target.__defaults__)
             old.__kwdefaults__ = target.__kwdefaults__
             target.__code__ = (lambda *args, _call, **kwargs: _call(*args, **kwargs)).__code__

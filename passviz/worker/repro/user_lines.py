@@ -43,6 +43,8 @@ class UserLines:
             else:
                 self._excerpts.imports("importlib", "import_module")
                 yield f"{variable} = import_module({module.__name__!r})"
+        for each in self._passes:
+            yield f"{self._variable(each)} = {self._variables[each.place]}.{each.name}"
 
     def placed(self) -> Iterator[tuple[str, str, str]]:
         """Where each runs, beside which pass, and a function of the program that builds it."""
@@ -73,8 +75,11 @@ class UserLines:
 
     def _members(self, given: user_passes.UserPass) -> list[Member]:
         found = user_passes.attribute(self._modules[given.place], given.name)
-        spelt = _expressions(f"{self._variables[given.place]}.{given.name}", found)
+        spelt = _expressions(self._variable(given), found)
         return list(zip(spelt, given.members, strict=True))
+
+    def _variable(self, given: user_passes.UserPass) -> str:
+        return next(f"pass_{n}" for n, each in enumerate(self._passes, 1) if each is given)
 
     def _built(self, spelt: Member) -> str:
         expression, member = spelt

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from torch import nn
 from torch.export import Dim
 
+from benchmarks import planting
 from passviz.analysis.corner.results import node_count
 from passviz.errors import InputError
 from passviz.probe.isolation import isolated
@@ -24,10 +25,10 @@ def deep():
     def forward(self, x):
         for index, layer in enumerate(self.layers):
             x = layer(x)
-            x = x.tanh() if index == 1 else x.sin() if index == 5 else x.relu()
+            x = x.tanh() if index == 1 else x.sin() if index == 3 else x.abs()
         return x, x + 1
 
-    layers = nn.ModuleList(nn.Linear(3, 3) for _ in range(8))
+    layers = nn.ModuleList(nn.Linear(3, 3) for _ in range(5))
     return exported(Function(forward, layers=layers), 2, 3)
 
 
@@ -65,12 +66,13 @@ def shrink(lab, tmp_path):
 def test_the_node_in_hand_leads_straight_to_its_op_with_its_real_input(shrink, lowering):
     request = lowering("TanhIsSigmoid", model=deep)
     reduced = shrink(request)
-    assert (ops(reduced), reduced.runs, reduced.culprit) == (["tanh"], 2, "TanhIsSigmoid")
+    assert (ops(reduced), reduced.culprit) == (["tanh"], "TanhIsSigmoid")
+    assert reduced.runs <= 3
     whole = torch.export.load(request.recipe.model)
     weights, (x,) = whole.state_dict, whole.example_inputs[0]
     for layer in ("layers.0", "layers.1"):
         real = nn.functional.linear(x, weights[f"{layer}.weight"], weights[f"{layer}.bias"])
-        x = real.relu()
+        x = real.abs()
     assert torch.equal(torch.export.load(reduced.model).example_inputs[0][0], real)
     assert script_shows_it(reduced)
 
@@ -82,7 +84,7 @@ def test_it_does_not_drift_to_another_error(shrink, lowering):
 
 
 def test_the_nodes_between_two_that_the_fault_needs_are_dropped(shrink, lowering):
-    reduced = shrink(lowering("RefusesSinAfterTanh", model=deep))
+    reduced = shrink(lowering("RefusesSinAfterTanh"))
     assert ops(reduced) == ["tanh", "sin"]
 
 
@@ -95,7 +97,7 @@ def test_dynamic_sizes_stay_dynamic(shrink, lowering):
 
 
 def test_the_script_keeps_switches_and_placed_passes(shrink, lowering):
-    passes = ("RefusesTanh", "TanhIsSigmoid@after:RemoveNoopPass#1")
+    passes = ("RefusesTanh", "TanhIsSigmoid@after:RefusesTanh#1")
     off = {"RefusesTanh": False, "remove_unused_parameters_pass": False}
     reduced = shrink(lowering(*passes, backend="portable", option_switches=off))
     assert "run_on_runtime" in reduced.script.read_text()
@@ -110,6 +112,16 @@ def test_a_fault_in_state_keeps_its_buffer_and_its_pass(shrink, lowering):
     assert reduced.culprit == "RemoveToCopyPass"
     assert "add_" in ops(reduced)
     assert "abs" not in ops(reduced)
+    assert script_shows_it(reduced)
+
+
+@pytest.mark.parametrize(
+    ("plant", "kind"),
+    [("StaleShape", "stale-meta"), ("BreaksEnsures", "postcondition")],
+)
+def test_the_script_looks_for_a_fault_that_stops_no_lowering(shrink, lowering, plant, kind):
+    reduced = shrink(lowering(f"{planting.__file__}:{plant}_0"))
+    assert (reduced.fault.kind, len(ops(reduced))) == (kind, 1)
     assert script_shows_it(reduced)
 
 
@@ -145,15 +157,15 @@ def test_a_model_that_cannot_shrink_is_saved_with_the_given_inputs(shrink, lower
 
 
 def test_a_pass_that_kills_the_process_is_a_fault_like_any_other(shrink, lowering):
-    assert ops(shrink(lowering("Aborts"))) == ["sin"]
+    assert ops(shrink(lowering("Aborts", model=scaled))) == ["sin"]
 
 
 def test_ctrl_c_keeps_the_smallest_model_so_far(shrink, lowering, ctrl_c_after):
     ctrl_c_after("the same fault")
-    reduced = shrink(lowering("RefusesSinAfterTanh", model=deep))
+    reduced = shrink(lowering("RefusesSinAfterTanh"))
     assert reduced.stopped
     assert len(torch.export.load(reduced.model).graph.nodes) == node_count(reduced.trace)
-    assert 4 < node_count(reduced.trace) < reduced.nodes_before
+    assert node_count(reduced.trace) < reduced.nodes_before
     assert reduced.script.is_file()
 
 

@@ -13,9 +13,10 @@ from passviz.trace import load
 from passviz.trace.request import Request
 
 
-def pytest_configure():
+def pytest_configure(config):
     # A fault in the recorder or a probe then raises, where users would get a note.
     os.environ.setdefault("PASSVIZ_STRICT", "1")
+    os.environ["XDG_CACHE_HOME"] = str(config.rootpath / ".pytest_cache" / "user")
 
 
 @pytest.fixture(scope="session")

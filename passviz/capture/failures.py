@@ -10,7 +10,7 @@ from torch import fx
 
 from passviz.capture.backends.backend import SdkMissing
 from passviz.capture.identity import Ancestry
-from passviz.capture.locations import Sources, is_framework, own_line
+from passviz.capture.locations import Sources, is_framework, own_frame
 from passviz.capture.own_frames import format_without_us, is_ours
 from passviz.trace import Error
 
@@ -44,26 +44,30 @@ def describe_error(
     raised: BaseException, ranks: Mapping[str, int], sources: Sources, ancestry: Ancestry
 ) -> Error:
     error = real_cause(raised)
-    walked = list(traceback.walk_tb(error.__traceback__))[::-1]
-    lines = [(frame.f_code.co_filename, number) for frame, number in walked]
-    at = own_line(lines, ranks) or next((line for line in lines if not is_ours(line[0])), None)
+    lines = dict(traceback.walk_tb(error.__traceback__))
+    frames = list(reversed(lines))
+    frame = _telling_frame(frames, ranks)
     # The interpreter appends the node and a long advertisement to the message.
     message = str(error).partition("\n\nWhile executing ")[0]
     return Error(
         type(error).__name__,
         "" if message.startswith("While executing ") else message[:_MAX_MESSAGE_CHARS],
-        sources.name(at),
-        _node_in_hand([frame for frame, _ in walked], ranks, ancestry),
+        sources.name((frame.f_code.co_filename, lines[frame])) if frame else None,
+        _node_in_hand(frames, ranks, ancestry),
         format_without_us(error)[-_MAX_TRACEBACK_CHARS:],
     )
 
 
 def failing_function(raised: BaseException) -> str:
     """A name for a failure outside any pass: the function that `Error.at` lies in."""
-    codes = [frame.f_code for frame, _ in traceback.walk_tb(real_cause(raised).__traceback__)]
-    theirs = [code for code in codes if not is_ours(code.co_filename)]
-    named = [code for code in theirs if not is_framework(code.co_filename)] or theirs
-    return named[-1].co_name if named else "the lowering"
+    frames = [frame for frame, _ in traceback.walk_tb(real_cause(raised).__traceback__)]
+    frame = _telling_frame(frames[::-1], {})
+    return frame.f_code.co_name if frame else "the lowering"
+
+
+def _telling_frame(frames: list[FrameType], ranks: Mapping[str, int]) -> FrameType | None:
+    theirs = (frame for frame in frames if not is_ours(frame.f_code.co_filename))
+    return own_frame(frames, ranks) or next(theirs, None)
 
 
 def _node_in_hand(

@@ -13,6 +13,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from torch import fx
+from torch._ops import OpOverload
 
 from passviz.capture.locations import Line
 from passviz.trace import Origin
@@ -148,9 +149,13 @@ class Ancestry:
 def _same_op(new: fx.Node, old: fx.Node) -> bool:
     if new.op != old.op or new.op == "get_attr":
         return False
-    return new.op in _FRAMING_OPS or _aten(new.target) == _aten(old.target)
+    return (
+        new.op in _FRAMING_OPS or new.target is old.target or _aten(new.target) == _aten(old.target)
+    )
 
 
 def _aten(target: Any) -> object:
     """An edge op is its ATen op in another dialect."""
-    return target._op if type(target).__name__ == "EdgeOpOverload" else target
+    op = target._op if type(target).__name__ == "EdgeOpOverload" else target
+    # ExecuTorch looks the ops that it preserves up by the overload "", which gives a second object.
+    return str(op) if isinstance(op, OpOverload) else op

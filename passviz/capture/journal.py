@@ -11,7 +11,7 @@ from torch import fx
 from passviz.capture.attention import Attention, guarded
 from passviz.capture.events import Event, Nested, Turn
 from passviz.capture.identity import Visit
-from passviz.capture.locations import Line, editing_function, frames_from, own_line
+from passviz.capture.locations import Line, editing_function, own_line
 from passviz.capture.mirror import Change
 from passviz.capture.splitting import Handling
 from passviz.capture.subjects import Held
@@ -34,13 +34,14 @@ class Journal:
         self.edited_at: Line | None = None
         self.created = False  # whether `edited_at` made a node, which outranks other edits
         self.editor: tuple[str, Line] | None = None  # the function that edited between passes
+        self.touched = False  # the outermost pass has had its hands on some node's `meta`
         self.rebuilding = 0  # how many retraces are under way
         self.visits: list[Visit] = []  # since the last rebuilt graph was read
         self.rebuilt_at: Line | None = None  # the loop that builds a new graph by hand
 
     def begin(self, nested: Nested) -> None:
         if not self.spans:
-            self.tick = 0
+            self.tick, self.touched = 0, False
         self.spans.append(nested)
         if nested.step.kind == "pass":
             self.passes.append(nested)
@@ -58,7 +59,7 @@ class Journal:
 
     def own_line(self, boundary: object = None) -> Line | None:
         code = self.passes[-1].code
-        return own_line(frames_from(sys._getframe(1), boundary), code.ranks if code else {})
+        return own_line(code.ranks if code else {}, boundary)
 
     def note_edit(self, creating: bool = False) -> Line | None:
         if not self.attention.thread.in_pass:

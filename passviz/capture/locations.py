@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import linecache
 import os
+import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
@@ -25,7 +26,7 @@ _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _FRAMEWORK = tuple(
     os.path.join("executorch", "exir", name) for name in ("pass_base.py", "pass_manager.py")
 )
-_FX_CORE = (torch.fx.graph.__file__, torch.fx.node.__file__, torch.fx.proxy.__file__)
+FX_CORE = (torch.fx.graph.__file__, torch.fx.node.__file__, torch.fx.proxy.__file__)
 _MAX_SOURCE_CHARS = 1 << 20
 
 
@@ -44,38 +45,44 @@ def is_installed(path: str) -> bool:
     return "site-packages" in path or "dist-packages" in path
 
 
-def frames_from(frame: FrameType | None, boundary: object = None) -> Iterator[Line]:
+def frames_from(frame: FrameType | None, boundary: object = None) -> Iterator[FrameType]:
     """From `frame` outwards, up to a frame that runs the code `boundary`."""
     while frame is not None and frame.f_code is not boundary:
-        yield frame.f_code.co_filename, frame.f_lineno
+        yield frame
         frame = frame.f_back
 
 
 def editing_function(frame: FrameType | None) -> tuple[str, Line] | None:
     """The innermost caller outside fx's own classes."""
-    while frame is not None:
-        code = frame.f_code
-        if not is_ours(code.co_filename) and code.co_filename not in _FX_CORE:
-            return code.co_name, (code.co_filename, frame.f_lineno)
-        frame = frame.f_back
+    for caller in frames_from(frame):
+        code = caller.f_code
+        if not is_ours(code.co_filename) and code.co_filename not in FX_CORE:
+            return code.co_name, (code.co_filename, caller.f_lineno)
     return None
 
 
-def own_line(lines: Iterable[Line], ranks: Mapping[str, int]) -> Line | None:
-    """Given innermost first, the innermost line in the pass's most derived file. The frame that
+def own_frame(frames: Iterable[FrameType], ranks: Mapping[str, int]) -> FrameType | None:
+    """Given innermost first, the innermost frame in the pass's most derived file. The frame that
     makes a node is often a shared helper or a base class, which says little."""
     best, best_rank = None, len(ranks) + 1
-    for line in lines:
-        rank = ranks.get(line[0])
+    for frame in frames:
+        path = frame.f_code.co_filename
+        rank = ranks.get(path)
         if rank == 0:
-            return line
+            return frame
         if rank is None:
-            if is_framework(line[0]):
+            if is_framework(path):
                 continue
             rank = len(ranks)
         if rank < best_rank:
-            best, best_rank = line, rank
+            best, best_rank = frame, rank
     return best
+
+
+def own_line(ranks: Mapping[str, int], boundary: object = None) -> Line | None:
+    """Where the pass is now."""
+    frame = own_frame(frames_from(sys._getframe(1), boundary), ranks)
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 def definition(function: Any) -> Line | None:

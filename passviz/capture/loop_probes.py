@@ -6,18 +6,17 @@ import dis
 import inspect
 import linecache
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 
 import torch
 from torch.fx.passes.infra.pass_base import PassBase
 
 from passviz.capture.locations import is_framework, is_installed
-from passviz.capture.loop_sites import SLOT, compile_probed
+from passviz.capture.loop_sites import SLOT
 from passviz.capture.patches import Patches, with_constant
+from passviz.capture.probed_code import compiled, nested
 from passviz.capture.subjects import methods_of
 
 EDITING_NAMES = frozenset(
@@ -45,6 +44,7 @@ _LOOP_OPCODES = frozenset(
     if name in ("FOR_ITER", "JUMP_BACKWARD", *_JUMPS_BACK) or name.startswith("POP_JUMP_BACKWARD")
 )
 _HELPER_DEPTH = 3
+_NO_HELPERS = frozenset({torch.nn.Module, PassBase})  # a pass is probed when it runs
 
 
 class LoopProbes:
@@ -85,13 +85,6 @@ def names_in(code: CodeType) -> set[str]:
     return {name for each in nested(code) for name in each.co_names}
 
 
-def nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested(constant)
-
-
 def _has_loop(code: CodeType) -> bool:
     return not code.co_name.startswith("<") and not _LOOP_OPCODES.isdisjoint(code.co_code[::2])
 
@@ -108,28 +101,13 @@ def _helpers(function: FunctionType) -> Iterator[FunctionType]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # not yet assigned
             used.append(cell.cell_contents)
-    used += [vars(m).get(name) for m in used if isinstance(m, ModuleType) for name in names]
+    modules = [each for each in used if isinstance(each, ModuleType) and each is not torch]
+    used += [vars(module).get(name) for module in modules for name in names]
     for thing in used:
-        if isinstance(thing, type) and not issubclass(thing, (torch.nn.Module, PassBase)):
+        if isinstance(thing, type) and _NO_HELPERS.isdisjoint(thing.__mro__):
             found = [method for name, method in methods_of(thing) if name in names]
         else:
             found = [inspect.unwrap(thing)] if isinstance(thing, FunctionType) else []
         for helper in found:
             if isinstance(helper, FunctionType) and not is_framework(helper.__code__.co_filename):
                 yield helper
-
-
-_Codes = dict[tuple[str, int], CodeType]
-
-
-@lru_cache(maxsize=1024)
-def compiled(source: str, path: str) -> tuple[_Codes, _Codes]:
-    """The file's functions by name and line, as it stands and with probes."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the user has had them once, on import
-            modules = compile(source, path, "exec", dont_inherit=True), compile_probed(source, path)
-    except (SyntaxError, ValueError, RecursionError):
-        return {}, {}
-    plain, probed = ({(c.co_name, c.co_firstlineno): c for c in nested(m)} for m in modules)
-    return plain, probed

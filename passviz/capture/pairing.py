@@ -1,19 +1,21 @@
 """Identity for the nodes that a tracer makes on its own account when it rebuilds a graph.
 
 No hook sees where they come from, but each is fully defined by what it stands for: the output,
-the Nth input, one weight, one branch, or one element of one tuple.
+the Nth input, one weight, one branch, one element of one tuple, or one size of one tensor.
 """
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 from torch import fx
 
 from passviz.capture.bindings import Feed
+from passviz.capture.calls import target_name
 from passviz.capture.identity import Ancestry, Identity
 from passviz.trace import Node
+
+_PICKS = ("getitem", "aten.sym_size.int")
 
 
 def pair(
@@ -32,7 +34,7 @@ def pair(
         feed = old_feeds.get(node.id)
         position = inputs.next(node.op, feed)
         if node.id not in kept:
-            element = (node.inputs, node.call.args) if node.call.target == "getitem" else None
+            element = (node.inputs, node.call.args) if node.call.target in _PICKS else None
             for key in _keys(node.op, feed, position, element, ancestry):
                 vacant.setdefault(key, node.id)
     if not vacant:
@@ -65,7 +67,9 @@ class _Counter:
 
 
 def _element(node: fx.Node, ancestry: Ancestry) -> Hashable | None:
-    if node.target is not operator.getitem or not isinstance(node.args[0], fx.Node):
+    if node.op != "call_function" or target_name(node.target)[0] not in _PICKS:
+        return None
+    if len(node.args) != 2 or not isinstance(node.args[0], fx.Node):
         return None
     return (ancestry.of(node.args[0]).id,), f"[{{}},{node.args[1]}]"
 

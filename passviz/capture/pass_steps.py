@@ -236,10 +236,13 @@ class PassSteps:
             # After a crash, the last graph that the pass worked on. Else it edited its input.
             module = track.module if raised else given.module
             held = Held(module.graph if module else track.graph or given.graph, module)
-        if code and (code.bypasses_versions or not all(map(is_installed, code.ranks))):
+        users = code is None or not all(map(is_installed, code.ranks))
+        if users or (code and code.bypasses_versions):
             self._flow.tracks.fingerprints.forget()
         held = held._replace(programs=programs_of(run.nested.subject) + held.programs)
-        self._journal.sync(track, held, "all" if held.graph is given.graph else "weights")
+        # What it took out of `meta` earlier it may have changed later, unheard.
+        unsure = held.graph is given.graph and (users or self._journal.touched)
+        self._journal.sync(track, held, "all" if unsure else "weights")
 
     def _code(self, subject: Any) -> tuple[Code, list[str]]:
         key = subject if isinstance(subject, MethodType) or hasattr(subject, "__code__") else None

@@ -8,7 +8,7 @@ from typing import Any
 
 from passviz.capture.audience import Audience
 from passviz.capture.flow_steps import FlowSteps
-from passviz.capture.hooks import functions, graphs, passes, rewriting, stages
+from passviz.capture.hooks import functions, graphs, meta, passes, rewriting, stages
 from passviz.capture.hooks.places import Places
 from passviz.capture.loop_probes import LoopProbes
 from passviz.capture.observer import Observer
@@ -70,6 +70,7 @@ class Recorder:
             exits.callback(self._patches.remove)
             exits.enter_context(self._flow.attention.deferring_interrupts())
             graphs.install(self._patches, self._flow.journal)
+            meta.install(self._patches, self._flow.journal)
             rewriting.install(self.places, self._flow, self.passes, self._probes)
             passes.install(self.places, self._flow, self.passes)
             stages.install(self.places, self._flow)

@@ -4,14 +4,23 @@ import copy
 
 import pytest
 import torch
-from executorch.exir import to_edge
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import EdgeCompileConfig, to_edge
 from executorch.exir.pass_base import ExportPass
-from executorch.exir.program._program import _transform
+from executorch.exir.program._program import _gen_edge_manager_for_partitioners, _transform
 from torch import fx
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
 from passviz.analysis.diff import diff
-from tests.capture.watching import assert_same_graph, edge, effect, exported, watch, watching
+from tests.capture.watching import (
+    Function,
+    assert_same_graph,
+    edge,
+    effect,
+    exported,
+    watch,
+    watching,
+)
 
 aten = torch.ops.aten
 
@@ -177,6 +186,21 @@ def test_identity_lasts_through_decomposition_and_the_edge_dialect():
     addmm = next(node for node in after if node.target == "aten.addmm.default")
     assert [before.nodes[parent].target for parent in addmm.parents] == ["aten.linear.default"]
     assert addmm.origin.module == "fc"
+
+
+def test_identity_lasts_for_a_dynamic_size_and_an_op_that_a_partitioner_preserves():
+    model = Function(lambda fc, x: fc(x).view(x.shape[0], 2, 2), fc=torch.nn.Linear(4, 4))
+    rows = {"inputs": ({0: torch.export.Dim("rows", max=8)},)}
+    program = torch.export.export(model, (torch.ones(3, 4),), dynamic_shapes=rows)
+    with watching() as seen:
+        _gen_edge_manager_for_partitioners(
+            {"forward": [XnnpackPartitioner()]}, {"forward": program}, EdgeCompileConfig(), None
+        )
+    stage = seen.trace.steps[0]
+    before, after = seen.trace.before(stage), seen.trace.after(stage)
+    kept = {node.target for node in before if node.id in after.nodes}
+    assert {"aten.sym_size.int", "aten.linear.default"} <= kept
+    assert not any(step.notes for step in seen.trace.steps)
 
 
 def test_symbolic_shapes_keep_their_ranges_and_gain_no_guards():

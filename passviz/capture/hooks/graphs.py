@@ -5,11 +5,8 @@ These run millions of times, so they are closures that decide quickly to do noth
 
 from __future__ import annotations
 
-import linecache
-import re
 import sys
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from torch import fx
@@ -21,14 +18,12 @@ from passviz.capture.patches import Patches
 from passviz.capture.subjects import Held
 
 _EDITED_FIELDS = frozenset({"args", "kwargs", "_args", "_kwargs", "target", "op", "name", "meta"})
-_WRITES_META = re.compile(r"\.meta\b(\[.*\][\w.]*\s*[|+]?=[^=]|\.(pop|update|setdefault|clear)\()")
 
 
 def install(patches: Patches, journal: Journal) -> None:
     touch = _toucher(journal)
     _hook_creation(patches, journal, touch)
     _hook_edits(patches, journal, touch)
-    _hook_meta(patches, journal)
     _hook_searches(patches, journal)
 
 
@@ -150,31 +145,6 @@ def _hook_edits(patches: Patches, journal: Journal, touch: Callable[[fx.Graph], 
     patches.set(fx.Node, "__setattr__", set_attribute)
     patches.set(fx.Node, "_replace_input_with", replace_input)
     patches.set(fx.Node, "_prepend", put_before)
-
-
-def _hook_meta(patches: Patches, journal: Journal) -> None:
-    """`meta` is a plain dict, so whoever fetches it is taken to have changed it, until checked."""
-    watched, stale, thread = journal.tracks.watched, journal.tracks.stale, journal.attention.thread
-    slot = fx.Node.meta
-    read = slot.__get__
-
-    def get_meta(node: fx.Node) -> Any:
-        graph = node.graph
-        if graph in watched and not thread.busy:
-            stale[graph][node] = None
-            if journal.edited_at is None and not journal.rebuilding:
-                frame = sys._getframe(1)
-                if _writes_meta(frame.f_code.co_filename, frame.f_lineno):
-                    journal.note_edit()
-        return read(node)
-
-    patches.set(fx.Node, "meta", property(get_meta, slot.__set__))
-
-
-@cache
-def _writes_meta(path: str, line: int) -> bool:
-    """Only chooses the line to show for an edit, never whether there was one."""
-    return not is_framework(path) and bool(_WRITES_META.search(linecache.getline(path, line)))
 
 
 def _hook_searches(patches: Patches, journal: Journal) -> None:

@@ -12,7 +12,7 @@ from importlib import import_module
 from types import FrameType, TracebackType
 from typing import Any
 
-from passviz.capture.locations import is_ours, own_line
+from passviz.capture.locations import is_ours, own_frame
 from passviz.probe.debugging.frames import is_visible
 
 _PDB = ("", "0", "pdb.set_trace")
@@ -71,8 +71,8 @@ class _Pdb(pdb.Pdb):
         stack = [whole[i] for i in range(start, len(whole)) if not ours[i]] or whole
         if f is not None:
             return stack, stack.index(whole[index]) if whole[index] in stack else len(stack) - 1
-        lines = [(frame.f_code.co_filename, number) for frame, number in reversed(stack)]
-        return stack, len(stack) - 1 - lines.index(own_line(lines, self.ranks) or lines[0])
+        frames = [frame for frame, _ in reversed(stack)]
+        return stack, len(stack) - 1 - frames.index(own_frame(frames, self.ranks) or frames[0])
 
     def trace_dispatch(self, frame: FrameType, event: str, arg: Any) -> Any:
         try:

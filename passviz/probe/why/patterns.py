@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from torch import fx
 from torch.fx.passes.utils.matcher_utils import SubgraphMatcher
 
 from passviz.capture.calls import target_name
-from passviz.capture.locations import Line, frames_from, own_line
+from passviz.capture.locations import Line, own_line
 from passviz.capture.patches import Patches
 from passviz.probe.why.values import shown
 
@@ -64,7 +63,7 @@ class Patterns:
                 self.matched = True
             else:
                 agreeing, reason = max(self._misses(matcher, node, found), key=lambda miss: miss[0])
-                at = own_line(frames_from(sys._getframe()), {})
+                at = own_line({})
                 self.misses.append(Miss(agreeing, reason, _outline(matcher.pattern), at))
         return matches
 

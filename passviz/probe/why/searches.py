@@ -12,7 +12,7 @@ from torch.fx import subgraph_rewriter
 from torch.fx.passes.utils import source_matcher_utils
 
 from passviz.capture.calls import target_name
-from passviz.capture.locations import Line, editing_function, frames_from, is_framework, own_line
+from passviz.capture.locations import Line, editing_function, is_framework, own_line
 from passviz.capture.patches import Patches
 from passviz.capture.track import read_meta
 from passviz.probe.why.hearing import Hearing
@@ -73,7 +73,7 @@ class Searches:
                     f"comes from {' in '.join(sources)}" if sources else "has no source in its meta"
                 )
                 reason = f"get_source_partitions was asked for {', '.join(wanted)}, and it {origin}"
-            self.source_miss = reason, own_line(frames_from(sys._getframe()), {})
+            self.source_miss = reason, own_line({})
         return found
 
 

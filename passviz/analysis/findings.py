@@ -23,9 +23,13 @@ _RANKS = {"error": 0, "warning": 1, "note": 2}
 
 
 def findings(trace: Trace) -> list[Finding]:
-    """The gravest first, then in step order. A message's first line stands on its own."""
+    """The gravest first, a crash ahead of all, then in step order.
+
+    A message's first line stands on its own.
+    """
     found = [finding for check in _CHECKS for finding in check(trace)]
-    return sorted(found, key=lambda f: (_RANKS[f.severity], f.step or len(trace.steps) + 1))
+    last = len(trace.steps) + 1
+    return sorted(found, key=lambda f: (_RANKS[f.severity], f.kind != "crash", f.step or last))
 
 
 def unchecked(trace: Trace) -> list[str]:

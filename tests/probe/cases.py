@@ -48,8 +48,7 @@ def precise_factor():
 
 
 def cat_with_nothing():
-    nothing = nn.Buffer(torch.zeros(0))
-    return on(torch.arange(4), lambda self, x: torch.cat([self.nothing, x]), nothing=nothing)
+    return on(torch.arange(4), lambda self, x: torch.cat([x[:0].float(), x]))
 
 
 def previous_total():

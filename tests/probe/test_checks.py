@@ -227,9 +227,13 @@ def test_quantizations_loss_is_reported_as_such(check):
 
 
 def test_arms_folded_quantization_is_modelled(check):
+    def gate():
+        return exported(nn.Sequential(nn.Conv2d(2, 3, 1), nn.Sigmoid()), 1, 2, 4, 4)
+
     planted = mine("QuantizesWrongly@after:FoldAndAnnotateQParamsPass")
-    result = check(cases.conv_relu, "arm-tosa", quantize=True, passes=planted)
+    result = check(gate, "arm-tosa", quantize=True, passes=planted)
     assert result.blamed == {"QuantizesWrongly"}
+    assert "not comparable at FoldAndAnnotateQParamsPass" not in result.notes
     assert "is a TOSA operator" in result.notes
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from passviz.analysis.checks.suspects import is_users
+from passviz.analysis.checks.suspects import is_users, outermost_pass
 from passviz.analysis.diff import total_counts
 from passviz.trace import Finding, Step, Trace
 from passviz.trace.finding import Severity
@@ -19,7 +19,10 @@ def wrong_claims(trace: Trace) -> Iterator[Finding]:
         if step.kind != "pass" or not step.finished:
             continue
         if step.status == "unchanged" and step.claimed_modified:
-            idle.setdefault(step.name, []).append(step)
+            # Edits that cancel out are still edits, and an inner pass answers to its outer one.
+            worked = any(inner.status == "changed" for inner in trace.children(step))
+            if not worked and outermost_pass(trace, step) is step:
+                idle.setdefault(step.name, []).append(step)
         elif step.status == "changed" and (step.discarded or step.claimed_modified is False):
             yield from _unreported(trace, step)
     for name, runs in idle.items():

@@ -23,6 +23,11 @@ class ArmMeaning(Meaning):
     is_complete = False
     adapts_results = True
 
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        # Some ops are annotated and yet keep their quantize nodes.
+        self._unfolded = {op.inputs[0] for op in plan.walk() if "::quantize" in op.operator}
+
     def follows_its_op(self, op: Op) -> bool:
         return super().follows_its_op(op) and not _is_folded(op)
 
@@ -35,7 +40,7 @@ class ArmMeaning(Meaning):
         scales = op.meta.get(_INPUTS) or {}
         args = [_dequantized(arg, scales.get(index)) for index, arg in enumerate(args)]
         result = next(iter((op.meta.get(_OUTPUTS) or {}).values()), None)
-        if result is None or not _is_integer(op.meta.get("val")):
+        if result is None or op in self._unfolded:
             return call(args, kwargs)
         if kwargs.get("dtype") == result.dtype:
             kwargs = {**kwargs, "dtype": torch.float32}
@@ -44,9 +49,13 @@ class ArmMeaning(Meaning):
     def excuse(self, step: LiveStep, before: Plan) -> str | None:
         if step.name == _MOVES_THE_BOUNDARY:
             return "it turns the layout of the delegate's inputs and outputs into permutes"
-        if is_shipped(step) and any(map(_is_folded, before.walk())):
+        if is_shipped(step) and (has_folded_ops(before) or has_folded_ops(self.plan)):
             return "it rewrites ops whose quantization is folded, in a way that is not modelled"
         return None
+
+
+def has_folded_ops(plan: Plan) -> bool:
+    return any(map(_is_folded, plan.walk()))
 
 
 def _is_folded(op: Op) -> bool:

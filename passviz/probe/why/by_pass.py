@@ -110,7 +110,9 @@ class PassInquiry:
             reason = f"The pass left its loop at {look.hand[0].name}, before it came to this node."
             return Answer("not-reached", reason, place((site.path, site.lines[0])))
         if test := gave_up or (None if asked else skipped_walk(self._hearing.root)):
-            found = conditions([test] if asked else explained(test))
+            chain = explained(test)
+            # Where a search came back empty, naming it says more than the line that returns False.
+            found = conditions(chain[:1] if asked and chain[-1].site.kind == "return" else chain)
             reason = f"The pass never came to it: {sentence(found)}.{search}"
             return Answer("not-reached", reason, found[-1].at, found)
         copied = " Its retrace copied it as it was." if searches.retraced and not asked else ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from passviz.probe.why.scopes import Scope
 
@@ -79,7 +80,17 @@ def _cause(operand: Scope) -> Scope | None:
     flag = assignment_of(operand, operand.site.names)
     if flag is None or not flag.is_verdict or not flag.heard:
         return None
-    return _guard_of(flag) if flag.site.constant else flag
+    if not flag.site.constant:
+        return flag
+    return _guard_of(flag) or _never_raised(flag, operand)
+
+
+def _never_raised(flag: Scope, operand: Scope) -> Scope | None:
+    """In `moved = False; ...; return moved`, the last test that kept the work from being done."""
+    if flag.truth or not operand.parent or operand.parent.site.kind != "return":
+        return None
+    since = takewhile(lambda each: each is not flag, operand.earlier())
+    return next((s for s in since if s.heard and s.truth in s.site.exits | s.site.skips), None)
 
 
 def _most_telling(statements: Sequence[Scope]) -> Scope:

@@ -195,6 +195,22 @@ class Restarting(Walk):
                     break
 
 
+class Reporting(Walk):
+    def fused(self, node):
+        done = False
+        for source in node.all_input_nodes:
+            if len(source.users) > 1:
+                break
+            fuse(node)
+            done = True
+        return done
+
+    def walk(self, graph):
+        for node in graph.find_nodes(op="call_function", target=aten.relu.default):
+            if self.fused(node):
+                graph.lint()
+
+
 class Catching(Walk):
     def walk(self, graph):
         for node in graph.find_nodes(op="call_function", target=aten.relu.default):
@@ -216,6 +232,7 @@ class Catching(Walk):
         (Generating, "if node.target == aten.relu.default and", ("len(node.args[0].users)", "2")),
         (Flagging, "if user is not node:", ("user", "add")),
         (Restarting, "if node.target == aten.relu.default and", ("len(node.args[0].users)", "2")),
+        (Reporting, "if len(source.users) > 1:", ("source", "cos")),
         (Catching, "except ValueError:", None),
     ],
 )
@@ -278,6 +295,12 @@ def test_a_pass_that_overrides_call_operator(why):
     assert values(why(Retracing, "cos"))["args[0].data.dim()"] == "2"
     assert values(why(Retracing, "sin")) == {"op": "aten.sin.default"}
     assert why(Retracing, "output").verdict == "not-looked-at"
+
+
+def test_a_node_in_a_branch():
+    module = exported(lambda x: torch.cond(x.sum() > 0, torch.cos, torch.exp, (x,))).graph_module
+    answer = ask(lambda: Retracing()(copy.deepcopy(module)), "cos", "Retracing")
+    assert deciding_line(answer) == "if args[0].data.dim() == 4:"
 
 
 class Outer(PassBase):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -36,25 +36,33 @@ def request_for(source: Path, options: RecordingOptions, yes: bool, numerics: Nu
 def laboratory(recipe: Recipe, options: RecordingOptions) -> Iterator[Lab]:
     if options.fusion_result:
         raise InputError("--fusion-result is for a single lowering. Use it with `passviz record`.")
-    with (
-        Runner() as runner,
-        progress_line(recipe) as progress,
-        Lab(runner, _OnStderr(progress, options.verbose)) as lab,
-    ):
-        yield lab
+    with Runner() as runner, ExitStack() as shown:
+        watcher = _OnStderr(recipe, shown, options.verbose)
+        with Lab(runner, watcher) as lab:
+            yield lab
 
 
 class _OnStderr(Watcher):
-    def __init__(self, progress: Callable[[Trace | None], None], verbose: bool) -> None:
-        self._progress, self._verbose = progress, verbose
+    """The progress line gives way to each message, and then comes back under it."""
+
+    def __init__(self, recipe: Recipe, shown: ExitStack, verbose: bool) -> None:
+        self._recipe, self._shown, self._verbose = recipe, shown, verbose
+        self._progress: Callable[[Trace | None], None] | None = None
 
     def say(self, text: str) -> None:
+        self._make_way()
         tell(text)
 
     def waiting(self, trace: Trace | None) -> None:
+        self._progress = self._progress or self._shown.enter_context(progress_line(self._recipe))
         self._progress(trace)
 
     def first_run_ends(self, recording: Recording) -> None:
-        report_printed(recording, recording.request.recipe, self._verbose)
+        self._make_way()
+        report_printed(recording, self._recipe, self._verbose)
         if recording.trace and not recording.problem:
             report_unknown_switches(recording.trace)
+
+    def _make_way(self) -> None:
+        self._shown.close()
+        self._progress = None

@@ -150,7 +150,7 @@ def _same_op(new: fx.Node, old: fx.Node) -> bool:
     if new.op != old.op or new.op == "get_attr":
         return False
     return (
-        new.op in _FRAMING_OPS or new.target is old.target or _aten(new.target) == _aten(old.target)
+        new.op in _FRAMING_OPS or _aten(new.target) == _aten(old.target)
     )
 
 

@@ -76,6 +76,12 @@ class DiagramView(ScrollView, can_focus=True, inherit_bindings=False):
         with self._changing(quietly) as viewport:
             viewport.select(node_id)
 
+    def follow(self, node_id: int) -> None:
+        """Takes another view's selection, leaving folds as they are."""
+        with self._changing(quietly=True) as viewport:
+            has_row = viewport.scene and viewport.scene.locate(node_id)
+            (viewport.point_at if has_row else viewport.select)(node_id)
+
     def set_mode(self, mode: Mode) -> None:
         with self._changing() as viewport:
             viewport.set_mode(mode)

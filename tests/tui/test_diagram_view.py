@@ -55,6 +55,16 @@ def test_a_click_selects_and_a_double_click_enters():
     play(story)
 
 
+def test_following_another_view_leaves_a_fold_shut():
+    async def story(app, pilot):
+        app.view.set_mode("modules")
+        app.view.follow(212)
+        assert app.view.selected == 212
+        assert sum("▶ ▸ model.layers.20" in line for line in lines_of(app.view)) == 1
+
+    play(story)
+
+
 def test_the_wheel_scrolls_and_leaves_the_selection():
     async def story(app, pilot):
         lines = lines_of(app.view)

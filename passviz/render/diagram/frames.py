@@ -32,9 +32,12 @@ def framed(
         return [Span(start, ink, node, "frame"), *words, Span(end, ink, node, "frame")]
 
     lines = [border("╭╮", dict.fromkeys(ports, "┴"), _title(box, writer), first)]
+    above = None
     for node, spans in rows:
+        edge = Span(down, ink, node, "frame" if node == above else "edge")
+        above = node
         inside = [Span(span.text, span.ink, node) for span in spans if span.text]
-        lines.append([Span(down, ink, node, "edge"), *inside, Span(down, ink, node, "frame")])
+        lines.append([edge, *inside, Span(down, ink, node, "frame")])
     return [*lines, border("╰╯", {OUTLET: "┬"} if is_read else {}, _footer(box, writer), last)]
 
 

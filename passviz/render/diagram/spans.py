@@ -17,7 +17,7 @@ class Span(NamedTuple):
     text: str
     ink: Ink = "text"
     node: int | None = None  # what a click here selects
-    part: Literal["row", "edge", "frame", "wire"] = "row"  # an edge is the frame left of a row
+    part: Literal["row", "edge", "frame", "wire"] = "row"  # an edge is left of a node's name
 
 
 Line = list[Span]

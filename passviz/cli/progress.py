@@ -14,10 +14,12 @@ from passviz.trace import Recipe, Trace
 
 
 @contextmanager
-def progress_line(recipe: Recipe) -> Iterator[Callable[[Trace | None], None]]:
+def progress_line(
+    recipe: Recipe, at_first: str = "loading ExecuTorch"
+) -> Iterator[Callable[[Trace | None], None]]:
     console = Console(stderr=True)
     text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
-    with Progress(
+    bar = Progress(
         SpinnerColumn(),
         TimeElapsedColumn(),
         text,
@@ -25,13 +27,17 @@ def progress_line(recipe: Recipe) -> Iterator[Callable[[Trace | None], None]]:
         transient=True,
         refresh_per_second=5,
         disable=not console.is_terminal,
-    ) as bar:
-        task = bar.add_task(printable(f"{recipe.title}: loading ExecuTorch"), total=None)
+    )
+    task = bar.add_task(printable(f"{recipe.title}: {at_first}"), total=None)
 
-        def update(trace: Trace | None) -> None:
-            if trace and trace.steps:
-                last = trace.steps[-1]
-                where = (trace.pass_of(last) or last).key
-                bar.update(task, description=printable(f"step {last.id}: {where}"))
+    def update(trace: Trace | None) -> None:
+        if trace and trace.steps:
+            last = trace.steps[-1]
+            where = (trace.pass_of(last) or last).key
+            bar.update(task, description=printable(f"step {last.id}: {where}"))
 
+    try:
+        bar.start()  # under `with`, a Ctrl-C in here would leave the cursor hidden
         yield update
+    finally:
+        bar.stop()

@@ -54,7 +54,8 @@ class _OnStderr(Watcher):
         tell(text)
 
     def waiting(self, trace: Trace | None) -> None:
-        self._progress = self._progress or self._shown.enter_context(progress_line(self._recipe))
+        if self._progress is None:
+            self._progress = self._shown.enter_context(progress_line(self._recipe, "working"))
         self._progress(trace)
 
     def first_run_ends(self, recording: Recording) -> None:

@@ -19,7 +19,7 @@ from passviz.trace import Step, Trace
 
 _ANSWERS = {
     "absent": "The fault is absent.",
-    "no-pass": "No pass brings the fault: it is still there with every pass off that might.",
+    "no-pass": "The fault is there with every pass off that might bring it and can be spared.",
     "comes-and-goes": "The fault comes and goes, so it cannot be bisected.",
     "cannot-tell": "It cannot be told which pass brings the fault.",
 }

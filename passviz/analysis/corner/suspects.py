@@ -16,6 +16,7 @@ from passviz.trace import Step, Trace
 @dataclass(frozen=True)
 class Suspects:
     raiser: str | None  # of a crash; it is in none of the groups
+    raiser_is_required: bool  # then its switch may only be silencing a check
     users: Names  # the user's own, which are in one of the next two as well
     changing: Names
     idle: Names  # they changed nothing that a trace shows
@@ -46,6 +47,7 @@ def suspects(trace: Trace, fault: Fault) -> Suspects:
     required = those(lambda step: step.status == "changed" and step.required)
     return Suspects(
         raiser.name if raiser else None,
+        bool(raiser and raiser.required),
         those(lambda step: is_users(trace, step)),
         changing,
         those(lambda step: not step.required and step.name not in changing),

@@ -94,9 +94,8 @@ class PassSearch:
             return trials.fault is not None or outcome.status == "done"
         if not outcome.program_sha256:
             hint = " Drop --test to bisect that." if outcome.status == "failed" else ""
-            self.learn(f"The lowering makes no .pte to test. {outcome.message}{hint}", fault=None)
+            self.learn(f"The lowering makes no .pte to test. {outcome.message}{hint}")
             return False
-        self.learn(fault=None)
         trials.test_baseline()
         self.learn(fault=trials.fault)
         if trials.fault is None and trials.exit.code != 0:
@@ -159,7 +158,7 @@ class PassSearch:
             if found := first_guilty(among.users, verdict):
                 return found
             # Switching off a shipped pass may only be hiding a node from the one that raises.
-            if verdict([among.raiser]) == "gone":
+            if verdict([among.raiser]) == "gone" and not among.raiser_is_required:
                 cleared = not among.users or verdict(among.users) == "kept"
                 return (among.raiser, (among.raiser,)) if cleared else None
         if found := self._search_optional(among):
@@ -182,13 +181,14 @@ class PassSearch:
 
     def _no_cure(self, fault: Fault, among: Suspects) -> None:
         trials = self._trials
-        if among.raiser or trials.verdict((*among.idle, *among.changing)) != "kept":
+        crash = diagnose(self._trace)
+        is_open = among.raiser or (crash and crash.suspects)
+        if is_open or trials.verdict((*among.idle, *among.changing)) != "kept":
             self.learn("No switch that was tried cures it.")
         else:
             self.learn(answer="no-pass")
             if needed := [name for name in among.required if not trials.is_kept_without(name)]:
                 self.learn(f"These are required, and so cannot be ruled out: {listed(needed)}.")
-        crash = diagnose(self._trace)
         if crash and crash.suspects:
             self.learn(f"Suspects: {', '.join(step.name for step in crash.suspects)}.")
         for seen in trials.known[:1]:

@@ -55,7 +55,7 @@ def signs(trace: Trace, fault: Fault) -> list[str]:
     failed = failure(trace)
     if fault.kind == "crash" and failed and failed.error:
         label, line = split_location(failed.error.at or "")
-        place = [f'{Path(label).name}", line {line},'] if line else []
+        place = [f'{Path(label).name}", line {line},'] if label.endswith(".py") else []
         return [failed.error.type, *place]
     if fault.kind == "crash":
         return ["Fatal Python error"]

@@ -56,6 +56,8 @@ class User:
         for _ in range(_PATIENCE_SECONDS * 10):
             if condition():
                 return
+            if self.app.return_code is not None:
+                break
             await asyncio.sleep(0.1)
         raise AssertionError(f"It never happened. The screen:\n{self.screen}")
 

@@ -37,10 +37,10 @@ def next_hit(ui: Debugger, by: int) -> None:
         raise InputError("Search first: / in this graph, or F across all steps.")
     index = ((hits.cursor or 0) + by) % len(hits.lines)
     ui.drawer.put("search", hits._replace(cursor=index))
-    text, place, _ = hits.lines[index]
-    if place:
-        ui.go_to(place)
-    ui.notice.say(f"{index + 1:,} of {len(hits.lines):,} (; for the next): {text.plain.strip()}")
+    hit = hits.lines[index]
+    if hit.place:
+        ui.go_to(hit.place)
+    ui.notice.say(f"{index + 1:,} of {len(hits.lines):,} (; for the next): {hit.text.plain}")
 
 
 async def blame(ui: Debugger) -> None:

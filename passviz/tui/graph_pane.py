@@ -76,7 +76,7 @@ class GraphPane(Horizontal):
 
     def share_selection(self) -> None:
         if self.form == "side by side" and self.diagram.selected is not None:
-            self.earlier.select(self.diagram.selected)
+            self.earlier.follow(self.diagram.selected)
 
     def on_diagram_view_selected(self, message: DiagramView.Selected) -> None:
         if self.form == "side by side" and message.node_id == self.earlier.selected:

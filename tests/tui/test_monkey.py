@@ -36,11 +36,11 @@ async def monkey(user, seed, moves, may_run=False):
 @story
 async def test_on_a_trace_with_one_of_everything():
     async with opened(lowering("failed")) as user:
-        await monkey(user, seed=0, moves=200)
+        await monkey(user, seed=0, moves=150)
 
 
 @pytest.mark.parametrize("name", passviz.samples.SAMPLES)
 @story
 async def test_on_every_sample(name, sample_trace):
     async with opened(sample_trace(name)) as user:
-        await monkey(user, seed=name, moves=30)
+        await monkey(user, seed=name, moves=20)

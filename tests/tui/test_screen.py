@@ -26,7 +26,7 @@ async def test_the_first_screen_has_the_tree_the_diagram_the_facts_and_the_keys(
 
 @story
 async def test_the_real_fixpoint_is_stepped_turn_by_turn_to_its_last(sample_trace):
-    async with opened(sample_trace("fixpoint"), WIDE) as user:
+    async with opened(sample_trace("fixpoint"), WIDE, step="MergeReshapes") as user:
         await user.press("s")
         turns = []
         while user.step.kind == "iteration":

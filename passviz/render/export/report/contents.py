@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 from passviz.analysis.diff import changed_graphs, diff
@@ -21,6 +22,7 @@ from passviz.trace import Node, Step, Trace
 from passviz.trace.coverage import NOT_CHECKED
 
 MOST_EXTRA_PICTURES = 600  # beyond those of passes; other steps are shown on their pass's picture
+_NODES_READ = 3_000_000  # for those pictures, each of which reads its whole graph
 _BOXES_IN_ALL = 30_000  # shared out among the passes
 _BOXES_EACH = (60, 400)
 
@@ -83,7 +85,9 @@ def _pictured(trace: Trace) -> set[int]:
         if step.id not in chosen:
             places[step.parent] += 1
             queue.append((places[step.parent], step.id))
-    return chosen | {step_id for _, step_id in sorted(queue)[:MOST_EXTRA_PICTURES]}
+    extras = [step_id for _, step_id in sorted(queue)[:MOST_EXTRA_PICTURES]]
+    read = accumulate(trace.sizes(trace.step(step_id))[1] for step_id in extras)
+    return chosen | {i for i, nodes in zip(extras, read, strict=True) if nodes <= _NODES_READ}
 
 
 class _Book:

@@ -8,7 +8,8 @@ from __future__ import annotations
 import enum
 import zlib
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
+from math import prod
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -39,6 +40,18 @@ _BOOKKEEPING = frozenset(
         "mutation_region_id",
     }
 )
+_USUAL_IN_A_SPEC = {
+    "const": "False",
+    "alignment": "16",
+    "requires_grad": "False",
+    "layout": "torch.strided",
+    "is_sparse": "False",
+    "lifetime": "[None, None]",
+    "storage_base_offset": "0",
+    "shape_dynamism": "TensorShapeDynamism.STATIC",
+    "device": "DeviceType.CPU",
+    "device_index": "0",
+}
 _SCALARS = frozenset({int, float, bool, str, type(None), complex, bytes})
 _NAMED = (type, FunctionType, BuiltinFunctionType, MethodType)
 _PLAIN = (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.qscheme, slice)
@@ -138,7 +151,9 @@ class Briefs:
             fields = getattr(thing, "__dict__", None) or {s: getattr(thing, s, None) for s in slots}
             witness.watch(getattr(thing, "__dict__", {}).values())
             witness.certain &= not slots
-        shown = (f"{name}={inner(value)}" for name, value in fields.items() if value is not None)
+        if type(thing).__name__ == "TensorSpec":
+            return _spec_text({name: inner(value) for name, value in fields.items()})
+        shown = [f"{name}={inner(value)}" for name, value in fields.items() if value is not None]
         return f"{type(thing).__name__}({', '.join(shown)})"
 
     def _tensor(self, tensor: torch.Tensor) -> str:
@@ -147,6 +162,24 @@ class Briefs:
         text = f"{value.dtype}{list(value.shape or ())}" if value else "tensor"
         constant = self._fingerprints.of(tensor) if is_real(tensor) else None
         return f"{text} {constant.low}..{constant.high} {constant.digest}" if constant else text
+
+
+def _spec_text(fields: dict[str, str]) -> str:
+    """Every node gets a TensorSpec, whose usual fields would bury what memory planning sets."""
+    shape = fields.pop("shape", "")
+    tensor = fields.pop("scalar_type", "").removeprefix("torch.") + shape.replace(" ", "")
+    usual = _USUAL_IN_A_SPEC | _contiguous_layout(shape)
+    unusual = (f"{k}={v}" for k, v in fields.items() if v not in ("None", usual.get(k)))
+    return f"Spec({', '.join([tensor, *unusual])})"
+
+
+@lru_cache(maxsize=1 << 12)
+def _contiguous_layout(shape: str) -> dict[str, str]:
+    sizes = [size for size in shape.strip("[]").split(", ") if size]
+    layout = {"dim_order": repr(list(range(len(sizes))))}
+    if all(map(str.isdecimal, sizes)):
+        layout["stride"] = repr([prod(map(int, sizes[i + 1 :])) for i in range(len(sizes))])
+    return layout
 
 
 def _checksum(text: str) -> str:

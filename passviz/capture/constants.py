@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
@@ -41,19 +41,27 @@ def outside_modes() -> Iterator[None]:
 class Fingerprints:
     def __init__(self) -> None:
         self._by_storage: WeakKeyDictionary[object, dict[object, Constant]] = WeakKeyDictionary()
+        self._latest: dict[int, tuple[ref[torch.Tensor], tuple[int, int], Constant]] = {}
         self._by_digest: dict[tuple[str, torch.dtype, int], Constant] = {}
 
     def forget(self) -> None:
         """An edit through `.data` or numpy does not raise a tensor's version."""
         self._by_storage.clear()
+        self._latest.clear()
 
     def of(self, tensor: torch.Tensor) -> Constant:
+        """Every weight is asked after around every pass, so the usual answer comes first."""
+        state = version_of(tensor), tensor.data_ptr()
+        latest = self._latest.get(id(tensor))
+        if latest and latest[0]() is tensor and latest[1] == state:
+            return latest[2]
         views = self._by_storage.setdefault(tensor.untyped_storage(), {})
-        view = version_of(tensor), tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+        view = state, tensor.shape, tensor.stride(), tensor.dtype
         constant = views.get(view)
         if constant is None:
             with outside_modes():
                 constant = views[view] = self._measure(tensor.detach())
+        self._latest[id(tensor)] = ref(tensor), state, constant
         return constant
 
     def _measure(self, tensor: torch.Tensor) -> Constant:

@@ -209,16 +209,17 @@ class FlowSteps:
     ) -> None:
         deltas = [change.delta for change in changes]
         real = [change for change in changes if change.edits]
-        editor, self.journal.editor = self.journal.editor, None
+        editors, self.journal.editors = self.journal.editors, {}
         if not real or track is None:
             if deltas:
                 self.writer.relabel(deltas)
             return
         notes = unknown_origins(real)
         step = Step("between", name, track.info.id, seconds=seconds, notes=notes, reverts=reverts)
-        if editor and name == _STRAY:
-            name = editor[0]
-            step = replace(step, name=name, at=self.sources.name(editor[1]))
+        if editors and name == _STRAY:
+            (name, line), *others = editors.items()
+            name += " and others" if others else ""
+            step = replace(step, name=name, at=self.sources.name(line))
         step_id = self.writer.leaf(step, deltas)
         self.writer.flush()
         live = LiveStep(step_id, "between", name, 0, self.stage, None)

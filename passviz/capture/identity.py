@@ -149,9 +149,7 @@ class Ancestry:
 def _same_op(new: fx.Node, old: fx.Node) -> bool:
     if new.op != old.op or new.op == "get_attr":
         return False
-    return (
-        new.op in _FRAMING_OPS or _aten(new.target) == _aten(old.target)
-    )
+    return new.op in _FRAMING_OPS or _aten(new.target) == _aten(old.target)
 
 
 def _aten(target: Any) -> object:

@@ -33,7 +33,7 @@ class Journal:
         self.held: fx.Graph | None = None  # that node's graph
         self.edited_at: Line | None = None
         self.created = False  # whether `edited_at` made a node, which outranks other edits
-        self.editor: tuple[str, Line] | None = None  # the function that edited between passes
+        self.editors: dict[str, Line] = {}  # the functions that edited between passes
         self.touched = False  # the outermost pass has had its hands on some node's `meta`
         self.rebuilding = 0  # how many retraces are under way
         self.visits: list[Visit] = []  # since the last rebuilt graph was read
@@ -63,8 +63,8 @@ class Journal:
 
     def note_edit(self, creating: bool = False) -> Line | None:
         if not self.attention.thread.in_pass:
-            if self.editor is None and not self.spans:
-                self.editor = editing_function(sys._getframe(1))
+            if not self.spans and (editor := editing_function(sys._getframe(1))):
+                self.editors.setdefault(*editor)
             return None
         if self.edited_at is not None and not creating:
             return None

@@ -84,6 +84,8 @@ def unmodified(given: Any) -> Any:
 
 
 def name_of(subject: Any) -> str:
+    if isinstance(subject, MethodType):
+        return f"{type(subject.__self__).__name__}.{subject.__name__}"
     return subject.__name__ if inspect.isroutine(subject) else type(subject).__name__
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from passviz.errors import InputError
 from passviz.trace import limits, records
@@ -17,7 +18,8 @@ from passviz.trace.history import History
 from passviz.trace.node import Node
 from passviz.trace.outline import Outline
 from passviz.trace.recipe import Outcome, Recipe
-from passviz.trace.step import Source, Step
+from passviz.trace.records import StepRow
+from passviz.trace.step import Match, Source, Step
 from passviz.trace.trace import Trace
 
 _CHUNK_BYTES = 1 << 22
@@ -61,6 +63,7 @@ class TraceReader:
         self._line_number = 0
         self._recipe: Recipe | None = None
         self._pool = records.Pool()
+        self._last: dict[int, records.Row] = {}  # for each id, the last row that had a name
         self._operand_counts: list[int] = []
         self._outline = Outline(self._changes_in)
         self._keys = limits.KeyBudget()
@@ -135,24 +138,24 @@ class TraceReader:
     def _take(self, record: records.AnyRecord) -> None:
         match record:
             case records.Close():
-                self._check(record.step)
+                step = self._step(record)
                 if isinstance(record, records.Leaf):
-                    self._open(record.step)
+                    self._open(step)
                 self._apply(record)
-                self._outline.close(record.step, len(self._delta_graphs))
+                self._outline.close(step, len(self._delta_graphs))
                 self._keys.close()
             case records.Open():
-                self._check(record.step)
-                self._open(record.step)
+                self._open(self._step(record))
             case records.Relabel():
+                self._extend_pool(record.pool)
                 self._apply(record)
             case records.NewGraph():
                 self._add_graph(record)
             case records.NewSource():
                 self._sources[record.source.label] = record.source
             case records.NewFinding():
-                step = record.finding.step
-                if step is not None and not 0 < step <= len(self._outline):
+                step_id = record.finding.step
+                if step_id is not None and not 0 < step_id <= len(self._outline):
                     raise ValueError("a finding names a step that does not exist")
                 self._findings.append(record.finding)
             case records.Note():
@@ -164,9 +167,25 @@ class TraceReader:
         self._keys.open(step.name)
         self._outline.open(step, len(self._delta_graphs))
 
-    def _check(self, step: Step) -> None:
+    def _step(self, record: records.Open | records.Close) -> Step:
+        self._extend_pool(record.pool)
+        step = self._unpooled(record.step) if isinstance(record.step, StepRow) else record.step
         if step.graph is not None and step.graph not in self._histories:
             raise ValueError(f"a step names graph {step.graph}, which does not exist")
+        return step
+
+    def _unpooled(self, row: StepRow) -> Step:
+        like = self._pool.steps[row.like]
+        match = Match((row.hand or 0,), graph=row.graph or 0) if row.match is True else row.match
+        return replace(
+            like,
+            name=like.name or (self._last[row.hand].name if row.hand else ""),
+            graph=row.graph,
+            seconds=row.seconds,
+            tick=row.tick,
+            hand=row.hand,
+            match=match or None,
+        )
 
     def _add_graph(self, record: records.NewGraph) -> None:
         info = record.info
@@ -181,7 +200,6 @@ class TraceReader:
         self._histories[info.id] = History(Graph(info, nodes), born=len(self._outline))
 
     def _apply(self, record: records.Close | records.Relabel) -> None:
-        self._extend_pool(record.pool)
         for d in record.deltas:
             delta = Delta(d.graph, self._nodes(d.put), d.removed, d.placed, d.moved)
             self._histories[d.graph].append(len(self._delta_graphs), delta)
@@ -201,17 +219,18 @@ class TraceReader:
         for row in rows:
             if len(row.inputs) != operand_counts[row.call]:
                 raise ValueError(f"the inputs of node {row.id} do not fit its arguments")
+            label = self._last[row.id] = row if row.name else self._last.get(row.id, row)
             nodes.append(
                 Node(
                     row.id,
-                    row.name,
+                    label.name,
                     pool.calls[row.call],
                     row.inputs,
                     pool.values[row.val],
                     pool.metas[row.meta],
                     pool.origins[row.origin],
                     pool.bindings[row.binding],
-                    row.parents,
+                    label.parents,
                 )
             )
         return tuple(nodes)

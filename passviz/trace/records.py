@@ -8,7 +8,7 @@ from passviz.trace.finding import Finding
 from passviz.trace.graph import GraphInfo
 from passviz.trace.node import Binding, Call, Origin, Value
 from passviz.trace.recipe import Outcome, Recipe
-from passviz.trace.step import Source, Step
+from passviz.trace.step import Match, Source, Step
 
 FORMAT_VERSION = 1
 MAGIC = b'{"passviz":'
@@ -35,10 +35,14 @@ class Pool(Struct, omit_defaults=True):
     metas: list[tuple[tuple[str, str], ...]] = []
     origins: list[Origin] = []
     bindings: list[Binding | None] = []
+    steps: list[Step] = []
 
 
 class Row(Struct, array_like=True, omit_defaults=True, gc=False):
-    """A node, with its shared parts as indexes into the pool."""
+    """A node, with its shared parts as indexes into the pool.
+
+    An empty name repeats the name and the parents of the last row with this id.
+    """
 
     id: int
     name: str
@@ -49,6 +53,20 @@ class Row(Struct, array_like=True, omit_defaults=True, gc=False):
     origin: int
     binding: int
     parents: tuple[int, ...] = ()
+
+
+class StepRow(Struct, array_like=True, omit_defaults=True, gc=False):
+    """A step from the pool, and what sets this one apart from the others like it.
+
+    A pooled step with an empty name is named after the node in hand.
+    """
+
+    like: int
+    graph: int | None = None
+    seconds: float | None = None
+    tick: int = 0
+    hand: int | None = None
+    match: Match | bool = False  # true for just the node in hand
 
 
 class StoredDelta(Struct, omit_defaults=True):
@@ -72,13 +90,14 @@ class NewGraph(Record, tag="graph"):
 
 
 class Open(Record, tag="open"):
-    step: Step
+    step: Step | StepRow
+    pool: Pool | None = None
 
 
 class Close(Record, tag="close"):
     """Ends the innermost open step, and restates it with what is now known."""
 
-    step: Step
+    step: Step | StepRow
     deltas: tuple[StoredDelta, ...] = ()
     pool: Pool | None = None
 

@@ -59,7 +59,7 @@ def _run(command: list[str], watch: Watch) -> None:
 
 def _announcing(source: bytes, path: str) -> Any:
     """A script may define a pass after its graph and call it at once, so each is looked at."""
-    tree = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    tree: Any = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
     body = []
     for statement in tree.body:
         body.append(statement)

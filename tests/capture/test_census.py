@@ -116,7 +116,8 @@ def test_census(backend, quantize):
 
     assert recorded == plain
     passes = Counter(step.name for step in trace.steps if step.kind == "pass")
-    assert Counter({n: runs for n, runs in passes.items() if n[0].isupper()}) == census.objects
+    classes = {name for name in passes if name[0].isupper() and name.isidentifier()}
+    assert Counter({name: passes[name] for name in classes}) == census.objects
     assert census.functions <= passes
     assert not [note for step in trace.steps for note in step.notes]
     for (step, graph), rows in steps.real.items():

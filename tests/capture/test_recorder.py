@@ -165,6 +165,23 @@ def test_a_fault_in_the_recorder_ends_the_trace_but_not_the_lowering_or_its_swit
     assert not any(step.finished for step in seen.trace.steps)
 
 
+@pytest.mark.parametrize(("count", "name"), [(1, "tag"), (2, "tag and others")])
+def test_edits_between_passes_are_not_all_laid_to_the_first_function(count, name):
+    def tag(node):
+        node.meta["tag"] = 1
+
+    def mark(node):
+        node.meta["mark"] = 1
+
+    module = exported(lambda x: x.tanh()).graph_module
+    with watching() as seen:
+        module = ExportPass()(module).graph_module
+        for edit, node in zip([tag, mark][:count], module.graph.nodes, strict=False):
+            edit(node)
+        ExportPass()(module)
+    assert [step.name for step in seen.trace.children(None) if step.kind == "between"] == [name]
+
+
 def test_a_hooked_function_that_has_moved_is_reported(monkeypatch):
     monkeypatch.delattr(_program, "_gen_edge_manager_for_partitioners")
     with watching() as seen:

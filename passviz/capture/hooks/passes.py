@@ -6,6 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
+from types import MethodType
 from typing import Any
 
 from torch.fx.passes.infra.pass_manager import pass_result_wrapper
@@ -89,6 +90,18 @@ def install(places: Places, flow: FlowSteps, passes: PassSteps) -> None:
     places.find("torch.fx.passes.infra.pass_base:PassBase", "passes are not recorded", hook_family)
     places.find("executorch.exir.pass_base:ExportedProgramPassBase", None, hook_family)
 
+    def annotate(original: Any, quantizer: Any, *args: Any, **kwargs: Any) -> Any:
+        method = MethodType(original, quantizer)
+        return passes.run(method, _first(args, kwargs), partial(method, *args, **kwargs), None)
+
+    def hook_quantizer(kind: type) -> None:
+        places.hook_methods(kind, ("annotate",), annotate)
+
+    places.find(
+        f"{_PT2E}.quantizer.quantizer:Quantizer",
+        "annotations show as made between passes",
+        partial(places.each_subclass, use=hook_quantizer),
+    )
     for path, stand in (_FUNCTIONS | _NEWER_FUNCTIONS).items():
         loss = "its changes show as made between passes" if path in _FUNCTIONS else None
         places.hook(path, loss, partial(run_function, passes, stand))

@@ -12,10 +12,14 @@ from passviz.trace import Recipe
 
 
 @pytest.fixture
-def missed(sample_path, runner, monkeypatch):
-    """The sample's trace. The commands fork from the tests' warm worker."""
+def warm(runner, monkeypatch):
+    """The commands fork from the tests' warm worker."""
     for command in ("why", "debug"):
         monkeypatch.setattr(f"passviz.cli.{command}.Runner", lambda: nullcontext(runner))
+
+
+@pytest.fixture
+def missed(sample_path, warm):
     return sample_path("missed-fusion")
 
 
@@ -49,7 +53,7 @@ def test_debug_needs_a_step_that_runs_a_pass(cli, missed):
     assert "The next pass is" in cli("debug", missed, "--step", "decompose", code=2).stderr
 
 
-def test_debug_without_a_step_gives_a_post_mortem(cli, missed, sample_path, tmp_path, monkeypatch):
+def test_debug_without_a_step_gives_a_post_mortem(cli, warm, sample_path, tmp_path, monkeypatch):
     (tmp_path / "typed").write_text("p 6 * 7\nq\n")
     with open("typed") as keys, open("screen", "w") as out:
         streams = keys.fileno(), out.fileno(), out.fileno()

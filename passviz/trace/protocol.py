@@ -96,5 +96,5 @@ class Checkpoint(Struct, frozen=True):
     holds: Holds
     asked: list[Asked]  # all that the lowering so far knows of its switches
     work: float  # the CPU seconds that it saves
-    gap: float  # how many of those the checkpoint before it does not save
+    since: float  # the `work` of the checkpoint before it
     files: Raw  # {path: stamp} for what it has loaded; long, so decoded only when needed

@@ -18,7 +18,6 @@ from passviz.trace.history import History
 from passviz.trace.node import Node
 from passviz.trace.outline import Outline
 from passviz.trace.recipe import Outcome, Recipe
-from passviz.trace.records import StepRow
 from passviz.trace.step import Match, Source, Step
 from passviz.trace.trace import Trace
 
@@ -169,12 +168,14 @@ class TraceReader:
 
     def _step(self, record: records.Open | records.Close) -> Step:
         self._extend_pool(record.pool)
-        step = self._unpooled(record.step) if isinstance(record.step, StepRow) else record.step
+        step = self._unpooled(record.row) if record.row else record.step
+        if step is None:
+            raise ValueError("it has neither a step nor a row")
         if step.graph is not None and step.graph not in self._histories:
             raise ValueError(f"a step names graph {step.graph}, which does not exist")
         return step
 
-    def _unpooled(self, row: StepRow) -> Step:
+    def _unpooled(self, row: records.StepRow) -> Step:
         like = self._pool.steps[row.like]
         match = Match((row.hand or 0,), graph=row.graph or 0) if row.match is True else row.match
         return replace(

@@ -90,16 +90,18 @@ class NewGraph(Record, tag="graph"):
 
 
 class Open(Record, tag="open"):
-    step: Step | StepRow
+    row: StepRow | None = None
     pool: Pool | None = None
+    step: Step | None = None  # in place of the row, for whoever writes a trace by hand
 
 
 class Close(Record, tag="close"):
     """Ends the innermost open step, and restates it with what is now known."""
 
-    step: Step | StepRow
+    row: StepRow | None = None
     deltas: tuple[StoredDelta, ...] = ()
     pool: Pool | None = None
+    step: Step | None = None
 
 
 class Leaf(Close, tag="leaf"):

@@ -34,7 +34,8 @@ def main(backends: list[str]) -> int:
     table, model = Table(), model_path("resnet18")
     for backend in backends:
         quantize = _QUANTIZES[backend]
-        plain = run_python("-c", _PLAIN, model, backend, str(quantize)).wall_seconds
+        cost = run_python("-c", _PLAIN, model, backend, str(quantize))
+        plain = min(cost.wall_seconds, cost.cpu_seconds)  # a busy machine must not flatter us
         recipe = fingerprinted(Recipe(model=str(model), backend=backend, quantize=quantize))
         with Runner() as runner:
             with runner.start(Request(recipe)) as recording:

@@ -8,6 +8,7 @@ import socket
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -23,6 +24,7 @@ from passviz.trace.request import Request
 _TRIM_SECONDS = 2.0
 _TRIM_SHARE = 0.02  # of one core, at most: measuring memory walks each checkpoint's pages
 _CLOSE_SECONDS = 5.0
+_MOST = 48  # small ones fit the budget by the hundred
 
 
 class Checkpoints:
@@ -31,8 +33,8 @@ class Checkpoints:
         self._folder = tempfile.TemporaryDirectory(prefix="passviz-", ignore_cleanup_errors=True)
         self._lifeline, self._their_end = socket.socketpair()
         self.parking = Parking(self._folder.name, self._their_end.fileno())
-        self._parked: dict[Path, Checkpoint] = {}  # the longest unused first
-        self._latest: Request | None = None
+        self._parked: dict[Path, Checkpoint] = {}
+        self._misses: Counter[Path] = Counter()  # how many requests in a row it did not fit
         self._lock = threading.RLock()
         self._closed = threading.Event()
         threading.Thread(target=self._keep_trimming, daemon=True).start()
@@ -40,11 +42,11 @@ class Checkpoints:
     def addresses_for(self, request: Request) -> Iterator[str]:
         """The sockets of those that can take it, the one that saves most work first."""
         with self._lock:
-            if not request.is_one_off:
-                self._latest = request
             fitting = {path: each for path, each in self.parked().items() if fits(each, request)}
-            for path in fitting:
-                self._parked[path] = self._parked.pop(path)
+            for path in () if request.is_one_off else self._parked:
+                self._misses[path] = 0 if path in fitting else self._misses[path] + 1
+            while len(self._parked) > _MOST and (victim := self._least_useful()):
+                self._end(victim[0])
         stamp = cache(stamp_of)
         for path in sorted(fitting, key=lambda path: fitting[path].work, reverse=True):
             files = msgspec.json.decode(fitting[path].files, type=dict[str, int])
@@ -84,16 +86,21 @@ class Checkpoints:
         self._folder.cleanup()
 
     def _least_useful(self) -> tuple[Path, Checkpoint] | None:
-        """One that the latest request had no use for, else the one nearest to another."""
-        parked, latest = self.parked(), self._latest
-        unfit = [path for path, each in parked.items() if not (latest and fits(each, latest))]
-        path = unfit[0] if unfit else min(parked, key=lambda p: parked[p].gap, default=None)
-        return (path, parked[path]) if path else None
+        """By the work that only it saves, which counts for less with each request it misses."""
+
+        def worth(entry: tuple[Path, Checkpoint]) -> float:
+            path, checkpoint = entry
+            return (checkpoint.work - checkpoint.since) / (1 + self._misses[path])
+
+        return min(self.parked().items(), key=worth, default=None)
 
     def _end(self, path: Path) -> None:
         with self._lock:
-            self._parked.pop(path, None)
             path.unlink(missing_ok=True)
+            if gone := self._parked.pop(path, None):
+                for other, each in self._parked.items():
+                    if each.since == gone.work:
+                        self._parked[other] = replace(each, since=gone.since)
         address = path.with_suffix(".sock")
         with suppress(OSError), socket.socket(socket.AF_UNIX) as no_job:
             no_job.connect(str(address))

@@ -73,7 +73,7 @@ class Checkpoints:
         if self._parking is None or not can_fork():
             return False
         work = self._work()
-        gap, self._parked_at = work - self._parked_at, work
+        since, self._parked_at = self._parked_at, work
         try:
             if fork():
                 return False
@@ -84,7 +84,7 @@ class Checkpoints:
             request = self._link.job.request
             stamps = self._files.stamps(request if holds == "lowering" else None)
             files = msgspec.Raw(msgspec.json.encode(stamps))
-            listing = Checkpoint(os.getpid(), request, holds, asked, work, gap, files)
+            listing = Checkpoint(os.getpid(), request, holds, asked, work, since, files)
             inbox = self._open(self._parking, listing)
             self._serve(inbox, warm_up)
         except BaseException:

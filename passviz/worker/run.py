@@ -18,6 +18,7 @@ from passviz.capture.placed import Placed
 from passviz.capture.recorder import Recorder
 from passviz.errors import InputError
 from passviz.files import replacing
+from passviz.probe.debugging.breakpoints import passing_breakpoints
 from passviz.switches import Switches
 from passviz.switches.rules import Decision
 from passviz.trace import Outcome, Recipe
@@ -35,11 +36,11 @@ class Run:
     def __init__(self, request: Request, file: BinaryIO) -> None:
         self.request = request
         recipe = request.recipe
-        self._program: ExportedProgram = flow.load_program(recipe)
+        with passing_breakpoints():
+            self._program: ExportedProgram = flow.load_program(recipe)
+            passes = flow.user_passes(recipe)
         self._placed = [
-            Placed(each.build, each.where, each.anchor)
-            for each in flow.user_passes(recipe)
-            if each.where
+            Placed(each.build, each.where, each.anchor) for each in passes if each.where
         ]
         flow.check(recipe, self._program)
         self.switches_asked: list[Asked] = []

@@ -7,6 +7,7 @@ import json
 import random
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 _KEYS = 300
@@ -75,11 +76,16 @@ def draw_with_dot(model_path: str) -> None:
 
 
 def printed_bytes(model_path: str) -> int:
-    """Of `print(graph)` after each pass. Passes that are plain functions are not even counted."""
+    """Of `print(graph)` after each pass. Passes that are plain functions are not even counted.
+
+    The same lowering leaves its trace beside the model, since the largest takes ten minutes.
+    """
     from torch.fx.passes.infra.pass_base import PassBase
 
+    from passviz.files import replacing
     from passviz.trace import Recipe
-    from passviz.worker.flow import load_program, lower
+    from passviz.trace.request import Request
+    from passviz.worker.run import Run
 
     total, call = 0, PassBase.__call__
 
@@ -90,8 +96,8 @@ def printed_bytes(model_path: str) -> int:
         return result
 
     PassBase.__call__ = printing
-    recipe = Recipe(model=model_path)
-    lower(recipe, load_program(recipe))
+    with replacing(Path(model_path).with_suffix(".passviz")) as scratch, scratch.open("wb") as file:
+        Run(Request(Recipe(model=model_path)), file).record()
     return total
 
 

@@ -89,8 +89,10 @@ def run_on_runtime(pte: bytes, eager: Any, examples: Any, check: Callable[..., N
 
 def evaluate(thing: Any, examples: Any) -> Any:
     """Run a graph in mid-lowering. The interpreter keeps each node's value."""
-    module, program = getattr(held_by(thing), "module", None), program_in_hand()
-    assert module and "tosa." not in str(module.graph), "this graph cannot be run in eager"
+    held: Any = held_by(thing)
+    module, program = held.module, program_in_hand()
+    if any("tosa." in str(getattr(each, "graph", "")) for each in module.modules()):
+        raise RuntimeError("A graph with TOSA operators cannot be run in eager.")
     stored = {**program.constants, **program.state_dict} if program else {}
     specs = program.graph_signature.input_specs if program else ()
     weights = {spec.arg.name: stored[spec.target] for spec in specs if spec.target in stored}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from torch.utils import _pytree as pytree
 
 from passviz.errors import InputError
 from passviz.probe.plan import Op, Plan, freeze_program
+from passviz.probe.replay.meaning import NotComparable
+from passviz.probe.replay.run import Stuck, replay
 from passviz.probe.sizes import concrete, trial_sizes
 from passviz.probe.wording import error_text, tensor_text
 
@@ -23,6 +26,7 @@ def model_inputs(program: Any, path: str | None) -> list[Any]:
     if path is not None:
         inputs = _flattened(_loaded(path), program, plan)
         _check_fit(inputs, plan, program, path)
+        _check_runs(inputs, plan, path)
     elif program.example_inputs is not None:
         inputs = _flattened(program.example_inputs, program, plan)
     else:
@@ -116,6 +120,16 @@ def _check_fit(inputs: Sequence[Any], plan: Plan, program: Any, path: str) -> No
         raise InputError(
             f"The model was not exported for the inputs in {path}: {reason}."
         ) from error
+
+
+def _check_runs(inputs: Sequence[Any], plan: Plan, path: str) -> None:
+    try:
+        with suppress(NotComparable):
+            replay(plan, inputs)
+    except Stuck as stuck:
+        raise InputError(
+            f"The model itself fails on the inputs in {path}: {stuck}. Save inputs that it takes."
+        ) from stuck
 
 
 def _text(value: Any) -> str:

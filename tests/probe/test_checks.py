@@ -217,6 +217,12 @@ def test_inputs_that_do_not_fit_are_refused(check, tmp_path, content, words):
         check(wave_of_any_batch, numerics=Numerics(inputs=str(tmp_path / "inputs.pt")))
 
 
+def test_inputs_that_the_model_itself_fails_on_are_refused(check, tmp_path):
+    torch.save(torch.tensor([0, 99]), tmp_path / "inputs.pt")
+    with pytest.raises(InputError, match="The model itself fails"):
+        check(cases.shifted_lookup, numerics=Numerics(inputs=str(tmp_path / "inputs.pt")))
+
+
 def test_quantizations_loss_is_reported_as_such(check):
     result = check(cases.conv_relu, "xnnpack", quantize=True)
     loss = result.only("numerics")

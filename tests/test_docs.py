@@ -20,7 +20,7 @@ from passviz.cli import COMMANDS, main
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 READERS_FILES = {"model.pt2", "export.py"}
-MAY_FIND_A_FAULT = {"check", "bisect", "reduce"}
+MAY_EXIT_WITH_1 = {"check", "bisect", "reduce", "crash"}  # three commands, and a sample
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -34,7 +34,7 @@ def exchanges(page):
     for block in blocks(page, "console"):
         for exchange in re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.M)[1:]:
             command, *shown = exchange.splitlines()
-            yield shlex.split(command, comments=True), shown
+            yield shlex.split(command.rpartition(" | ")[2], comments=True), shown
 
 
 def parse(words):
@@ -74,7 +74,7 @@ def test_a_pages_session_runs(page, passviz):
             parse(words)
         elif program == "passviz":
             result = passviz(words)
-            assert result.exit_code <= (words[0] in MAY_FIND_A_FAULT), result.output
+            assert result.exit_code <= bool(MAY_EXIT_WITH_1.intersection(words)), result.output
             for line in shown:
                 for piece in re.split(r"\.\.\.|…", line):
                     assert gist(piece) in gist(result.output), result.output

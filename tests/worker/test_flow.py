@@ -104,3 +104,20 @@ def test_an_import_that_fails_on_a_wrong_pair_names_the_right_torch(monkeypatch)
     with pytest.raises(InputError, match=wanted), versions.explained_imports():
         raise OSError("undefined symbol: _ZN3c10")
     assert versions.mismatch({"executorch": "1.5.1", "torch": "2.14.1+cu130"}) == ""
+
+
+def test_a_placed_pass_runs_inside_the_pipeline(record, linear, tmp_path):
+    (tmp_path / "peek.py").write_text("def peek(module):\n    pass\n")
+    placed = f"{tmp_path}/peek.py:peek@after:SpecPropPass"
+    trace = record(Recipe(model=linear, backend="portable", passes=(placed,)))
+    stage = next(step for step in trace.steps if step.name == "to_executorch")
+    names = [step.name for step in trace.children(stage)]
+    assert names[names.index("SpecPropPass") + 1] == "peek"
+
+
+def test_functions_keep_their_names_in_the_trace(record, linear, tmp_path):
+    source = "def of_module(module): return module\ndef of_program(program): pass\n"
+    (tmp_path / "named.py").write_text(f"{source}BOTH = [of_module, of_program]\n")
+    passes = (f"{tmp_path}/named.py:BOTH",)
+    trace = record(Recipe(model=linear, backend="none", dialect="aten", passes=passes))
+    assert [step.name for step in trace.steps] == ["transform", "of_module", "of_program"]

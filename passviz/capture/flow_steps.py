@@ -15,10 +15,10 @@ from passviz.capture.audience import Audience
 from passviz.capture.events import Nested
 from passviz.capture.failures import causes, describe_error, failing_function, is_stop
 from passviz.capture.journal import Journal
-from passviz.capture.locations import Sources
 from passviz.capture.mirror import Change
 from passviz.capture.observer import LiveStep
 from passviz.capture.shaping import unknown_origins
+from passviz.capture.sources import Sources
 from passviz.capture.subjects import Held
 from passviz.capture.track import Track
 from passviz.capture.tracks import Tracks

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import inspect
-import linecache
 import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from pathlib import PurePath
 from types import FrameType
 from typing import Any
 
 import torch
 
 from passviz.capture.own_frames import is_ours
-from passviz.trace import Source
-from passviz.trace.writer import TraceWriter
 
 Line = tuple[str, int]  # a file's path and a line number
 
@@ -27,7 +23,6 @@ _FRAMEWORK = tuple(
     os.path.join("executorch", "exir", name) for name in ("pass_base.py", "pass_manager.py")
 )
 FX_CORE = (torch.fx.graph.__file__, torch.fx.node.__file__, torch.fx.proxy.__file__)
-_MAX_SOURCE_CHARS = 1 << 20
 
 
 @cache
@@ -88,31 +83,3 @@ def own_line(ranks: Mapping[str, int], boundary: object = None) -> Line | None:
 def definition(function: Any) -> Line | None:
     code = getattr(inspect.unwrap(function), "__code__", None)
     return (code.co_filename, code.co_firstlineno) if code else None
-
-
-class Sources:
-    """Gives each file a short label that is unique within the trace."""
-
-    def __init__(self, writer: TraceWriter) -> None:
-        self._writer = writer
-        self._labels: dict[str, str] = {}
-        self._embedded: set[str] = set()
-
-    def name(self, line: Line | None, embed: bool = True) -> str | None:
-        if line is None:
-            return None
-        path, number = line
-        label = self._labels.get(path) or self._new_label(path)
-        if embed and path not in self._embedded:
-            self._embedded.add(path)
-            text = "".join(linecache.getlines(path))
-            if 0 < len(text) <= _MAX_SOURCE_CHARS:
-                self._writer.source(Source(label, path, text))
-        return f"{label}:{number}"
-
-    def _new_label(self, path: str) -> str:
-        parts = PurePath(path).parts
-        taken = set(self._labels.values())
-        tails = ("/".join(parts[-length:]) for length in range(1, len(parts)))
-        label = self._labels[path] = next((tail for tail in tails if tail not in taken), path)
-        return label

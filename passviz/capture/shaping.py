@@ -14,9 +14,9 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from passviz.capture.events import Event, Loop, Nested, Turn, is_eventful
-from passviz.capture.locations import Sources
 from passviz.capture.matching import Matches
 from passviz.capture.mirror import Change
+from passviz.capture.sources import Sources
 from passviz.trace import Step
 from passviz.trace.change import net_edits
 from passviz.trace.step import LoopEnd

@@ -14,9 +14,9 @@ from passviz.capture.brief import Briefs
 from passviz.capture.calls import describe_call, describe_origin
 from passviz.capture.constants import Fingerprints, is_real, version_of
 from passviz.capture.identity import Ancestry, Identity
-from passviz.capture.locations import Sources
 from passviz.capture.mirror import Change, Mirror
 from passviz.capture.pairing import pair
+from passviz.capture.sources import Sources
 from passviz.capture.values import describe_value
 from passviz.capture.witness import Witness
 from passviz.trace import Binding, GraphInfo, Node, Origin

@@ -13,9 +13,9 @@ from passviz.capture.bindings import lowered_program
 from passviz.capture.brief import Briefs
 from passviz.capture.constants import Fingerprints, is_real
 from passviz.capture.identity import Ancestry, Descent
-from passviz.capture.locations import Sources
 from passviz.capture.mirror import Change, Mirror
 from passviz.capture.observer import LiveGraph
+from passviz.capture.sources import Sources
 from passviz.capture.subjects import Held
 from passviz.capture.track import Tools, Track
 from passviz.trace import GraphInfo

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 from collections.abc import Iterable
+from itertools import zip_longest
 from pathlib import Path
 
 import msgspec
@@ -151,7 +152,7 @@ class TraceReader:
             case records.NewGraph():
                 self._add_graph(record)
             case records.NewSource():
-                self._sources[record.source.label] = record.source
+                self._add_source(record.source)
             case records.NewFinding():
                 step_id = record.finding.step
                 if step_id is not None and not 0 < step_id <= len(self._outline):
@@ -187,6 +188,13 @@ class TraceReader:
             hand=row.hand,
             match=match or None,
         )
+
+    def _add_source(self, source: Source) -> None:
+        known = self._sources.get(source.label)
+        if known:
+            pairs = zip_longest(known.text.split("\n"), source.text.split("\n"), fillvalue="")
+            source = replace(source, text="\n".join(old or new for old, new in pairs))
+        self._sources[source.label] = source
 
     def _add_graph(self, record: records.NewGraph) -> None:
         info = record.info

@@ -1,6 +1,9 @@
 """Each edit is a step, with what matched and the line that did it."""
 
+from pathlib import Path
+
 import torch
+from executorch.exir import to_edge
 from executorch.exir.pass_base import ExportPass
 from torch import fx
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
@@ -8,7 +11,7 @@ from torch.fx.passes.utils.matcher_utils import SubgraphMatcher
 from torch.fx.passes.utils.source_matcher_utils import get_source_partitions
 
 from passviz.trace.step import split_location
-from tests.capture.watching import assert_same_graph, edge, effect, exported, watch
+from tests.capture.watching import assert_same_graph, edge, effect, exported, watch, watching
 
 aten = torch.ops.aten
 
@@ -158,3 +161,14 @@ def test_passes_run_on_a_pattern_are_no_steps_of_the_model():
     trace, _, _ = watch(LowersItsOwnPattern(), exported(lambda x: x.relu()).graph_module)
     assert [step.name for step in trace.steps] == ["LowersItsOwnPattern"]
     assert len(trace.graphs) == 1
+
+
+def test_of_a_long_installed_file_only_the_definitions_named_are_embedded():
+    with watching() as seen:
+        to_edge(exported(lambda x: x + 1)).to_executorch()
+    source = seen.trace.sources["_program.py"]
+    real = Path(source.path).read_text().splitlines()
+    lines = source.text.splitlines()
+    assert all(line in ("", true) for line, true in zip(lines, real, strict=False))
+    assert "def lift_constant_tensor_pass(" in source.text
+    assert "class EdgeProgramManager" not in source.text

@@ -86,9 +86,9 @@ def test_a_trace_kept_from_each_format_still_opens(version):
 def test_a_real_lowering_kept_from_each_format_opens_whole(version):
     """The tour sample, less the source files of ExecuTorch's passes."""
     trace = load(Path(__file__).with_name(f"format-{version}-recorded.passviz"))
-    assert (len(trace.steps), trace.outcome.program_size) == (146, 5392)
+    assert (len(trace.steps), trace.outcome.program_size) == (147, 5392)
     assert [step.kind for step in trace.children(trace.step(2))] == ["iteration"] * 4
-    fusion = trace.step(52)
+    fusion = trace.step(53)
     assert fusion.key == "to_backend/partition 1/FuseActivationPass#1"
     assert [node.target for node in diff(trace, fusion).removed] == ["aten.relu.default"]
     assert len(trace.final(1).nodes) == 16

@@ -10,7 +10,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
 from time import perf_counter
+from types import FrameType
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+
+_BOOKKEEPERS = ("attention", "flow_steps", "journal", "pass_steps", "turns")
 
 
 class _Thread(threading.local):
@@ -53,7 +57,7 @@ class Attention:
             return
 
         def defer(number: int, frame: Any) -> None:
-            if self.thread.busy:
+            if self.thread.busy or _keeps_the_books(frame):
                 self._interrupt = lambda: handler(number, frame)
             else:
                 handler(number, frame)
@@ -99,6 +103,14 @@ class Attention:
                 f"{type(error).__name__}: {error} ({os.path.basename(where.filename)}:"
                 f"{where.lineno}). The lowering went on unrecorded."
             )
+
+
+def _keeps_the_books(frame: FrameType | None) -> bool:
+    """True in the modules that open and close steps. Each soon delivers what it deferred."""
+    while frame and frame.f_globals.get("__name__") in ("weakref", "contextlib"):
+        frame = frame.f_back
+    package, _, module = str(frame and frame.f_globals.get("__name__")).rpartition(".")
+    return package.startswith(__package__) and module in _BOOKKEEPERS
 
 
 class _Attentive(Protocol):

@@ -83,6 +83,8 @@ class Recorder:
             if error is None:
                 self._flow.attention.run(self.passes.report_idle_extras)
             self._audience.recording_ends(error)
+        if error is None:
+            self._flow.attention.deliver_interrupt()
 
     def follow(self, program: Any, name: str = "forward") -> None:
         """Declare the model. Graphs that do not stem from a followed one are then ignored."""

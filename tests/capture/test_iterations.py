@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import sys
 
 import pytest
 import torch
@@ -185,6 +186,37 @@ def test_a_loop_that_never_ends_keeps_its_turns_when_stopped(ctrl_c):
     assert [each.status for each in seen.trace.children(step)][:5] == ["changed"] * 5
     assert seen.trace.children(step)[-1].loop_end == "stopped"
     assert step.error is None
+
+
+class Churn(PassBase):
+    def __init__(self, begin):
+        self.begin = begin
+
+    def call(self, module):
+        graph = module.graph
+        self.begin()
+        while True:
+            for node in graph.find_nodes(op="call_function", target=aten.relu.default)[:1]:
+                with graph.inserting_after(node):
+                    node.replace_all_uses_with(graph.call_function(node.target, node.args))
+                graph.erase_node(node)
+
+
+@pytest.mark.parametrize("calls", range(3000, 4000, 29))
+def test_ctrl_c_at_any_moment_leaves_a_trace_that_opens(ctrl_c, calls):
+    module = torch.fx.symbolic_trace(lambda x: aten.relu.default(x))
+    countdown = itertools.count(calls, -1)
+
+    def press_ctrl_c(frame, event, argument):
+        if not next(countdown):
+            sys.setprofile(None)
+            signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
+
+    with pytest.raises(KeyboardInterrupt), watching() as seen:
+        seen.recorder.follow(module)
+        Churn(lambda: sys.setprofile(press_ctrl_c))(module)
+    assert all(step.finished for step in seen.trace.steps)
+    assert children(seen.trace, seen.trace.steps[0], "iteration")[-1].loop_end == "stopped"
 
 
 def test_turns_past_the_limit_become_one_step_and_the_graph_stays_right(monkeypatch, ctrl_c):

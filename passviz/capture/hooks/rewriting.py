@@ -111,6 +111,7 @@ class _Rewriting:
             journal.rebuilding -= 1
         if track and (held := held_by(result)):
             journal.sync(track, held)
+        self.attention.deliver_interrupt()
         return result
 
     @guarded

@@ -90,7 +90,7 @@ def test_a_pages_other_commands_parse(page):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_examples_in_a_commands_help_parse(name):
     epilog = main.get_command(click.Context(main), name).epilog
-    examples = re.findall(r"^  passviz (.+?)(?:  |$)", epilog, re.M)
+    examples = re.findall(r"^  passviz (.+?)(?:  | \| |$)", epilog, re.M)
     assert examples
     for example in examples:
         parse(shlex.split(example))

@@ -45,6 +45,8 @@ class PassvizApp(App[None], inherit_bindings=False):
 
     async def on_event(self, event: events.Event) -> None:
         typed = isinstance(event, events.Key) and not event.is_forwarded
+        if typed and (self.return_code is not None or not self.screen_stack):
+            return  # typed after the key that quits
         await super().on_event(event)
         if typed:
             await self.debugger.catch_up()

@@ -46,6 +46,7 @@ Answer = TypeVar("Answer")
 _WIDE = 140  # columns, from which the facts stand beside the graph
 _TALL = 40  # rows, from which a wide screen has room for the source
 _CATCH_UP_SECONDS = 0.4
+_DIALOG_SECONDS = 5.0  # for one to open, on a busy machine
 
 
 class Debugger(Screen[None], inherit_bindings=False):
@@ -132,12 +133,13 @@ class Debugger(Screen[None], inherit_bindings=False):
 
     async def catch_up(self) -> None:
         """Waits a little for the latest verb to end or to ask, so that typing ahead works."""
-        deadline = time.monotonic() + _CATCH_UP_SECONDS
-        while self._latest_verb and not self._latest_verb.is_finished:
-            if isinstance(dialog := self.app.screen, Dialog):
-                await dialog.ready.wait()
+        began = time.monotonic()
+        while self._latest_verb and not self._latest_verb.is_finished and self.is_attached:
+            dialog = self.app.screen
+            if isinstance(dialog, Dialog) and dialog.ready:
                 return
-            if time.monotonic() > deadline:
+            limit = _DIALOG_SECONDS if isinstance(dialog, Dialog) else _CATCH_UP_SECONDS
+            if time.monotonic() - began > limit:
                 break
             await asyncio.sleep(0.002)
         self._latest_verb = None

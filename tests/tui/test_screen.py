@@ -211,3 +211,12 @@ async def test_keys_typed_ahead_of_a_dialog_reach_the_right_place():
             user.app.post_message(events.Key(names.get(key, key), key if len(key) == 1 else None))
         await user.sees("1 of 1 (; for the next)")
         assert (user.step.key, user.ui.node.name) == ("to_edge/Broadcast#1/rewrite 1", "mm_7")
+
+
+@story
+async def test_keys_typed_after_quitting_are_dropped():
+    async with opened(lowering()) as user:
+        for key in "qnt":
+            user.app.post_message(events.Key(key, key))
+        await user.until(lambda: user.app.return_code == 0)
+    assert user.step.name == "DropClones"

@@ -20,11 +20,12 @@ class Dialog(ModalScreen[Answer | None]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.ready = asyncio.Event()  # set once it can take keys
+        self.ready = False  # whether it can take keys yet
 
     def on_mount(self) -> None:
-        self.set_focus(self.query_one(self.AUTO_FOCUS or "*"))
-        self.ready.set()
+        # One that opens as the program ends has no widgets.
+        self.set_focus(next(iter(self.query(self.AUTO_FOCUS)), None))
+        self.ready = True
 
     def answer(self, answer: Answer | None) -> None:
         """Only the first answer counts: keys can come faster than a dialog closes."""

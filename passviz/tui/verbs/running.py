@@ -17,7 +17,7 @@ from passviz.switches import read_switch_file
 from passviz.trace import Trace
 from passviz.trace.coverage import is_coverage
 from passviz.trace.request import Numerics, Request
-from passviz.tui.lines import Listing, line
+from passviz.tui.lines import Listing, line, paragraph
 from passviz.tui.listings.comparison import comparison_listing, parting_listing
 from passviz.tui.listings.findings import findings_listing
 from passviz.tui.listings.output import output_listing
@@ -118,7 +118,7 @@ def _follow(ui: Debugger, run: Run, was_shown: int) -> None:
     if run.problem and runs.fatal_problem and not ui.watching:
         ui.app.exit()
     elif run.problem:
-        ui.drawer.put("compare", None)
+        ui.drawer.put("compare", Listing(paragraph(run.problem, "failed")))
         ui.notice.say(run.problem, bad=True)
     if run.done:
         _conclude(ui, runs.shown)

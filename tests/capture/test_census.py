@@ -39,7 +39,7 @@ def lower(recipe, recorder=None):
 def pass_in(frame):
     subject = frame.f_locals.get("self") if frame.f_code.co_name in ENTRIES else None
     bases = {kind.__name__ for kind in type(subject).__mro__}
-    adapts = "Adapter" in type(subject).__name__
+    adapts = type(subject).__name__.endswith(("Adapter", "_CortexMLoweringPass"))
     return subject if bases & {"PassBase", "ExportedProgramPassBase"} and not adapts else None
 
 

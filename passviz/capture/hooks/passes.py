@@ -63,6 +63,8 @@ _FUNCTIONS: dict[str, Stand] = {
     f"{_PT2E}.quantize_pt2e:_convert_to_reference_decomposed_fx": None,
 }
 _NEWER_FUNCTIONS: dict[str, Stand] = {f"{_PT2E}.quantize_pt2e:_fuse_linear_bn_": nothing}
+# A whole pipeline in the form of one pass. As a step, it would get the blame for those inside it.
+_PIPELINES = ("_CortexMLoweringPass",)
 _WRAPPER_CODE = pass_result_wrapper(same).__code__
 
 
@@ -74,6 +76,8 @@ def stand_in_for(name: str) -> Callable[[Any], Any]:
 
 def install(places: Places, flow: FlowSteps, passes: PassSteps) -> None:
     def entry(original: Any, subject: Any, *args: Any, **kwargs: Any) -> Any:
+        if type(subject).__name__ in _PIPELINES:
+            return original(subject, *args, **kwargs)
         if author_of(subject) is not subject and announces_itself(author_of(subject)):
             return original(subject, *args, **kwargs)
         given = _first(args, kwargs)

@@ -11,7 +11,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from passviz import samples
+from passviz.samples import recipe
+
 from passviz.render.theme import load_theme
 from passviz.trace.request import Request
 from passviz.tui.app import PassvizApp
@@ -40,7 +41,7 @@ SHOTS = {
 
 
 async def take(shot: Shot) -> str:
-    runs = Runs(Request(samples.recipe(shot.sample)), step=shot.step)
+    runs = Runs(Request(recipe(shot.sample)), step=shot.step)
     app = PassvizApp(runs, load_theme(shot.theme))
     async with app.run_test(size=shot.size) as pilot:
         for key in (*shot.keys, None):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from pathlib import Path
 
 import click
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 
 from passviz.analysis.findings import findings, unchecked
 from passviz.analysis.timing import timing
+from passviz.cli.consent import agreed_recipe, yes_option
 from passviz.cli.numerics import numerics_options
 from passviz.cli.options import (
     FILE,
@@ -24,7 +24,6 @@ from passviz.cli.source import exit_if_failed, obtain, resolve
 from passviz.errors import InputError
 from passviz.render.findings import check_document, findings_lines, timing_lines, verdict_lines
 from passviz.session.cures import add_findings, settle
-from passviz.session.recipes import arguments, why_not_rerunnable
 from passviz.session.runner import Runner
 from passviz.trace import Trace
 from passviz.trace.coverage import NUMERICS_CHECKED
@@ -50,6 +49,7 @@ Examples:
 @click.option(
     "-o", "--output", type=FILE, metavar="TRACE", help="Keep the trace, with its findings."
 )
+@yes_option
 @json_option
 @recording_options
 def command(
@@ -57,6 +57,7 @@ def command(
     numerics: bool,
     tolerances: Numerics,
     output: Path | None,
+    yes: bool,
     as_json: bool,
     options: RecordingOptions,
 ) -> None:
@@ -67,7 +68,7 @@ def command(
     wanted = tolerances if numerics or tolerances != Numerics() else None
     subject = resolve(source, options)
     if isinstance(subject, Trace) and _lacks(subject, wanted):
-        subject = _again(subject, source)
+        subject = _again(subject, yes)
     if isinstance(subject, Trace):
         if output:
             raise InputError(f"{source} is already a trace. Drop -o, or name the model.")
@@ -91,12 +92,9 @@ def _lacks(trace: Trace, wanted: Numerics | None) -> bool:
     return wanted is not None and (wanted != Numerics() or NUMERICS_CHECKED not in trace.notes)
 
 
-def _again(trace: Trace, source: Path) -> Request:
-    """A trace holds no weights, so values can come only from lowering its model again."""
-    if why := why_not_rerunnable(trace.recipe):
-        raise InputError(f"Values cannot be checked in {source}, which holds no weights. {why}")
-    tell(f"A trace holds no weights, so recording again: {shlex.join(arguments(trace.recipe))}")
-    return Request(replace(trace.recipe, versions={}))
+def _again(trace: Trace, yes: bool) -> Request:
+    tell("A trace holds no weights, so values can come only from recording again.")
+    return Request(replace(agreed_recipe(trace.recipe, yes), versions={}))
 
 
 def _checked(request: Request, options: RecordingOptions, output: Path | None) -> Trace:

@@ -40,8 +40,7 @@ def _as_bundled(recipe: Recipe) -> Recipe | None:
 
 
 def _ask(recipe: Recipe) -> None:
-    words = arguments(replace(recipe, sample=None)) if recipe.sample else arguments(recipe)
-    command = shlex.join(["passviz", *(["demo", recipe.sample] if recipe.sample else []), *words])
+    command = shlex.join(["passviz", *arguments(recipe)])
     folder = f"\n  in {recipe.directory}" if recipe.directory else ""
     preamble = (
         f"This needs the lowering to run again. The trace's recipe is\n  {command}{folder}\n"

@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 
 from passviz.errors import InputError
+from passviz.samples import SAMPLES
+from passviz.samples import recipe as sample_recipe
 from passviz.session.sources import sha256_of
 from passviz.switches import option_text
 from passviz.trace import Recipe
@@ -50,16 +52,16 @@ def arguments(recipe: Recipe) -> list[str]:
         switches += ["--switch", option_text(recipe.option_switches)]
     if recipe.script:
         return ["run", *switches, *recipe.script]
-    if recipe.sample:
-        return ["demo", recipe.sample, *switches]
-    words = [recipe.model] if recipe.model else []
-    if recipe.backend != Recipe().backend:
+    words = [recipe.model] if recipe.model else ["demo", recipe.sample] if recipe.sample else []
+    base = sample_recipe(recipe.sample) if recipe.sample in SAMPLES else Recipe()
+    if recipe.backend != base.backend:
         words += ["--backend", recipe.backend]
-    if recipe.quantize:
+    if recipe.quantize and not base.quantize:
         words.append("--quantize")
-    if recipe.dialect != Recipe().dialect:
+    if recipe.dialect != base.dialect:
         words += ["--dialect", recipe.dialect]
-    for flag, values in (("--import", recipe.imports), ("--pass", recipe.passes)):
+    added = [spec for spec in recipe.passes if spec not in base.passes]
+    for flag, values in (("--import", recipe.imports), ("--pass", added)):
         words += [word for value in values for word in (flag, value)]
     return words + switches
 

@@ -5,6 +5,7 @@ import zipfile
 import pytest
 from msgspec.structs import replace
 
+from passviz import samples
 from passviz.errors import InputError
 from passviz.session.recipes import absolute_pass, arguments, why_not_rerunnable
 from passviz.session.sources import fingerprinted, source_kind
@@ -86,7 +87,10 @@ def test_a_recipe_runs_again_only_while_its_files_are_there_and_the_model_is_the
 def test_a_recipe_as_a_user_would_type_it():
     recipe = Recipe("/m.pt2", backend="portable", passes=("a:B",), option_switches={"C": False})
     assert " ".join(arguments(recipe)) == "/m.pt2 --backend portable --pass a:B --switch C:off"
-    assert arguments(Recipe(sample="tour", passes=("tour:PASSES",))) == ["demo", "tour"]
+    tour = samples.recipe("tour")
+    assert arguments(tour) == ["demo", "tour"]
+    with_a_pass = replace(tour, passes=(*tour.passes, "a:B"))
+    assert arguments(with_a_pass) == ["demo", "tour", "--pass", "a:B"]
 
 
 def test_a_pass_file_is_made_absolute_and_a_module_is_left(tmp_path, monkeypatch):

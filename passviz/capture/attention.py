@@ -13,7 +13,6 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
-
 _BOOKKEEPERS = ("attention", "flow_steps", "journal", "pass_steps", "turns")
 
 

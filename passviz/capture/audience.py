@@ -10,11 +10,11 @@ from types import FrameType
 from torch import fx
 
 from passviz.capture.attention import Attention
-from passviz.capture.constants import outside_modes
-from passviz.capture.journal import TurnWatcher
+from passviz.capture.inside.journal import TurnWatcher
 from passviz.capture.observer import LiveStep, Observer
-from passviz.capture.track import Track
-from passviz.capture.tracks import Tracks
+from passviz.capture.snapshots.constants import outside_modes
+from passviz.capture.snapshots.track import Track
+from passviz.capture.snapshots.tracks import Tracks
 from passviz.trace.writer import TraceWriter
 
 

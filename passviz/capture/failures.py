@@ -9,9 +9,9 @@ from types import FrameType
 from torch import fx
 
 from passviz.capture.backends.backend import SdkMissing
-from passviz.capture.identity import Ancestry
 from passviz.capture.locations import is_framework, own_frame
 from passviz.capture.own_frames import format_without_us, is_ours
+from passviz.capture.snapshots.identity import Ancestry
 from passviz.capture.sources import Sources
 from passviz.trace import Error
 

@@ -12,16 +12,16 @@ from msgspec.structs import replace
 
 from passviz.capture.attention import Attention, guarded
 from passviz.capture.audience import Audience
-from passviz.capture.events import Nested
 from passviz.capture.failures import causes, describe_error, failing_function, is_stop
-from passviz.capture.journal import Journal
-from passviz.capture.mirror import Change
+from passviz.capture.inside.events import Nested
+from passviz.capture.inside.journal import Journal
+from passviz.capture.inside.shaping import unknown_origins
 from passviz.capture.observer import LiveStep
-from passviz.capture.shaping import unknown_origins
+from passviz.capture.snapshots.mirror import Change
+from passviz.capture.snapshots.track import Track
+from passviz.capture.snapshots.tracks import Tracks
 from passviz.capture.sources import Sources
 from passviz.capture.subjects import Held
-from passviz.capture.track import Track
-from passviz.capture.tracks import Tracks
 from passviz.switches import Switches
 from passviz.trace import Error, Step
 from passviz.trace.step import Kind

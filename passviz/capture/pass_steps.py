@@ -11,15 +11,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from passviz.capture.attention import guarded
-from passviz.capture.events import Nested
 from passviz.capture.failures import is_stop
 from passviz.capture.flow_steps import FlowSteps
+from passviz.capture.inside.events import Nested
+from passviz.capture.inside.loop_probes import LoopProbes
+from passviz.capture.inside.shaping import Shaper
 from passviz.capture.locations import is_installed
-from passviz.capture.loop_probes import LoopProbes
 from passviz.capture.observer import LiveStep
 from passviz.capture.placed import Placed, as_modified, run_beside
 from passviz.capture.required import is_required
-from passviz.capture.shaping import Shaper
+from passviz.capture.snapshots.track import Track
 from passviz.capture.subjects import (
     Code,
     Held,
@@ -32,7 +33,6 @@ from passviz.capture.subjects import (
     programs_of,
     unmodified,
 )
-from passviz.capture.track import Track
 from passviz.errors import did_you_mean
 from passviz.trace import Step
 

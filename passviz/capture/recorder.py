@@ -10,13 +10,13 @@ from passviz.capture.audience import Audience
 from passviz.capture.flow_steps import FlowSteps
 from passviz.capture.hooks import functions, graphs, meta, passes, rewriting, stages
 from passviz.capture.hooks.places import Places
-from passviz.capture.loop_probes import LoopProbes
+from passviz.capture.inside.loop_probes import LoopProbes
+from passviz.capture.inside.turns import Turns
 from passviz.capture.observer import Observer
 from passviz.capture.pass_steps import PassSteps
 from passviz.capture.patches import Patches
 from passviz.capture.placed import Placed
 from passviz.capture.subjects import Held, held_by
-from passviz.capture.turns import Turns
 from passviz.errors import InputError
 from passviz.switches import Switches
 from passviz.trace import Finding

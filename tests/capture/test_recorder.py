@@ -15,8 +15,8 @@ from torch.fx.passes.infra.pass_base import PassBase, PassResult
 from torch.fx.passes.infra.pass_manager import PassManager
 from torch.fx.passes.pass_manager import PassManager as LegacyPassManager
 
-from passviz.capture.mirror import Mirror
 from passviz.capture.placed import Placed
+from passviz.capture.snapshots.mirror import Mirror
 from passviz.errors import InputError
 from tests.capture.watching import assert_same_graph, effect, exported, watch, watching
 

@@ -8,8 +8,8 @@ import torch
 from executorch.exir import EdgeCompileConfig, to_edge
 
 from passviz.analysis.diff import diff
-from passviz.capture.calls import target_name
 from passviz.capture.recorder import Recorder
+from passviz.capture.snapshots.calls import target_name
 from passviz.switches import Switches
 from passviz.trace import Outcome, Recipe, TraceReader
 from passviz.trace.writer import TraceWriter

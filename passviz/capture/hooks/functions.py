@@ -20,8 +20,8 @@ from torch.export import ExportedProgram
 
 from passviz.capture.hooks.passes import Stand, nothing, same
 from passviz.capture.hooks.places import Places
+from passviz.capture.inside.loop_probes import EDITING_NAMES, names_in
 from passviz.capture.locations import is_framework, is_installed
-from passviz.capture.loop_probes import EDITING_NAMES, names_in
 from passviz.capture.pass_steps import PassSteps
 from passviz.capture.subjects import announces_itself, unmodified
 

@@ -11,10 +11,10 @@ from typing import Any
 
 from torch import fx
 
-from passviz.capture.identity import Visit
-from passviz.capture.journal import Journal
+from passviz.capture.inside.journal import Journal
 from passviz.capture.locations import editing_function, is_framework
 from passviz.capture.patches import Patches
+from passviz.capture.snapshots.identity import Visit
 from passviz.capture.subjects import Held
 
 _EDITED_FIELDS = frozenset({"args", "kwargs", "_args", "_kwargs", "target", "op", "name", "meta"})

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from torch import fx
 
-from passviz.capture.journal import Journal
+from passviz.capture.inside.journal import Journal
 from passviz.capture.locations import FX_CORE, is_framework
 from passviz.capture.patches import Patches
 

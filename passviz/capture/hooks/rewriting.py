@@ -11,8 +11,8 @@ from torch import fx
 from passviz.capture.attention import guarded
 from passviz.capture.flow_steps import FlowSteps
 from passviz.capture.hooks.places import Places
-from passviz.capture.loop_probes import LoopProbes
-from passviz.capture.matching import source_match, subgraph_match
+from passviz.capture.inside.loop_probes import LoopProbes
+from passviz.capture.inside.matching import source_match, subgraph_match
 from passviz.capture.pass_steps import PassSteps
 from passviz.capture.patches import Patches
 from passviz.capture.subjects import Held, held_by

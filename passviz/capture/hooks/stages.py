@@ -11,8 +11,8 @@ from typing import Any
 from passviz.capture.attention import guarded
 from passviz.capture.flow_steps import FlowSteps
 from passviz.capture.hooks.places import Places
+from passviz.capture.snapshots.track import Track
 from passviz.capture.subjects import Held, held_by
-from passviz.capture.track import Track
 
 _PROGRAM = "executorch.exir.program._program"
 _BACKEND = "executorch.exir.backend.backend_api"

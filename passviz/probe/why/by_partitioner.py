@@ -10,8 +10,8 @@ from executorch.exir.backend.canonical_partitioners.config_partitioner import fo
 from torch import fx
 from torch.fx.passes.operator_support import OperatorSupportBase
 
-from passviz.capture.calls import target_name
 from passviz.capture.patches import Patches
+from passviz.capture.snapshots.calls import target_name
 from passviz.capture.subjects import code_of
 from passviz.probe.why.by_pass import IdOf
 from passviz.probe.why.causes import explained

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from torch import fx
 from torch.fx.passes.utils.matcher_utils import SubgraphMatcher
 
-from passviz.capture.calls import target_name
 from passviz.capture.locations import Line, own_line
 from passviz.capture.patches import Patches
+from passviz.capture.snapshots.calls import target_name
 from passviz.probe.why.values import shown
 
 _ENDS = ("placeholder", "output")

@@ -11,10 +11,10 @@ from torch import fx
 from torch.fx import subgraph_rewriter
 from torch.fx.passes.utils import source_matcher_utils
 
-from passviz.capture.calls import target_name
 from passviz.capture.locations import Line, editing_function, is_framework, own_line
 from passviz.capture.patches import Patches
-from passviz.capture.track import read_meta
+from passviz.capture.snapshots.calls import target_name
+from passviz.capture.snapshots.track import read_meta
 from passviz.probe.why.hearing import Hearing
 from passviz.probe.why.sites import OUTSIDE
 from passviz.probe.why.values import shown

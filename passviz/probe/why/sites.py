@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from passviz.capture.loop_probes import EDITING_NAMES
+from passviz.capture.inside.loop_probes import EDITING_NAMES
 
 Kind = Literal[
     "outside",  # the pass as a whole, or a node of a retrace

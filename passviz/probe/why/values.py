@@ -14,8 +14,8 @@ from torch.fx.immutable_collections import immutable_dict, immutable_list
 from torch.fx.passes.utils.matcher_utils import InternalMatch
 from torch.fx.passes.utils.source_matcher_utils import SourcePartition
 
-from passviz.capture.calls import target_name
-from passviz.capture.values import SYMBOLIC
+from passviz.capture.snapshots.calls import target_name
+from passviz.capture.snapshots.values import SYMBOLIC
 
 GRAPHS = (fx.GraphModule, fx.Graph, torch.export.ExportedProgram)
 

@@ -10,9 +10,9 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 from torch import fx
 
-from passviz.capture.bindings import Feed
-from passviz.capture.calls import target_name
-from passviz.capture.identity import Ancestry, Identity
+from passviz.capture.snapshots.bindings import Feed
+from passviz.capture.snapshots.calls import target_name
+from passviz.capture.snapshots.identity import Ancestry, Identity
 from passviz.trace import Node
 
 _PICKS = ("getitem", "aten.sym_size.int")

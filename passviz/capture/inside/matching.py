@@ -8,8 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 from torch import fx
 
-from passviz.capture.calls import target_name
-from passviz.capture.identity import Ancestry
+from passviz.capture.snapshots.calls import target_name
+from passviz.capture.snapshots.identity import Ancestry
 from passviz.trace import Match
 from passviz.trace.change import Edit
 

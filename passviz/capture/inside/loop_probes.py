@@ -13,10 +13,10 @@ from types import CodeType, FunctionType, ModuleType
 import torch
 from torch.fx.passes.infra.pass_base import PassBase
 
+from passviz.capture.inside.loop_sites import SLOT
+from passviz.capture.inside.probed_code import compiled, nested
 from passviz.capture.locations import is_framework, is_installed
-from passviz.capture.loop_sites import SLOT
 from passviz.capture.patches import Patches, with_constant
-from passviz.capture.probed_code import compiled, nested
 from passviz.capture.subjects import methods_of
 
 EDITING_NAMES = frozenset(

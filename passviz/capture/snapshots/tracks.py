@@ -8,16 +8,16 @@ from typing import Any, Literal
 
 from torch import fx
 
-from passviz.capture import splitting
-from passviz.capture.bindings import lowered_program
-from passviz.capture.brief import Briefs
-from passviz.capture.constants import Fingerprints, is_real
-from passviz.capture.identity import Ancestry, Descent
-from passviz.capture.mirror import Change, Mirror
 from passviz.capture.observer import LiveGraph
+from passviz.capture.snapshots import splitting
+from passviz.capture.snapshots.bindings import lowered_program
+from passviz.capture.snapshots.brief import Briefs
+from passviz.capture.snapshots.constants import Fingerprints, is_real
+from passviz.capture.snapshots.identity import Ancestry, Descent
+from passviz.capture.snapshots.mirror import Change, Mirror
+from passviz.capture.snapshots.track import Tools, Track
 from passviz.capture.sources import Sources
 from passviz.capture.subjects import Held
-from passviz.capture.track import Tools, Track
 from passviz.trace import GraphInfo
 from passviz.trace.writer import TraceWriter
 

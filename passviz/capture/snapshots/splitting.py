@@ -14,7 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from passviz.capture.locations import Line
-from passviz.capture.mirror import Change, Mirror
+from passviz.capture.snapshots.mirror import Change, Mirror
 from passviz.trace import Node
 from passviz.trace.change import changed_fields
 

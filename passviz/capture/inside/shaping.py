@@ -13,9 +13,9 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from passviz.capture.events import Event, Loop, Nested, Turn, is_eventful
-from passviz.capture.matching import Matches
-from passviz.capture.mirror import Change
+from passviz.capture.inside.events import Event, Loop, Nested, Turn, is_eventful
+from passviz.capture.inside.matching import Matches
+from passviz.capture.snapshots.mirror import Change
 from passviz.capture.sources import Sources
 from passviz.trace import Step
 from passviz.trace.change import net_edits

@@ -9,14 +9,14 @@ from types import FrameType
 from torch import fx
 
 from passviz.capture.attention import Attention, guarded
-from passviz.capture.events import Event, Nested, Turn
-from passviz.capture.identity import Visit
+from passviz.capture.inside.events import Event, Nested, Turn
 from passviz.capture.locations import Line, editing_function, own_line
-from passviz.capture.mirror import Change
-from passviz.capture.splitting import Handling
+from passviz.capture.snapshots.identity import Visit
+from passviz.capture.snapshots.mirror import Change
+from passviz.capture.snapshots.splitting import Handling
+from passviz.capture.snapshots.track import Track
+from passviz.capture.snapshots.tracks import Depth, Tracks
 from passviz.capture.subjects import Held
-from passviz.capture.track import Track
-from passviz.capture.tracks import Depth, Tracks
 
 TurnWatcher = Callable[[int, FrameType, fx.Node | None], bool]
 

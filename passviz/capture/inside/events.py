@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import fx
 
-from passviz.capture.identity import Visit
-from passviz.capture.loop_sites import Site
-from passviz.capture.mirror import Change
+from passviz.capture.inside.loop_sites import Site
+from passviz.capture.snapshots.identity import Visit
+from passviz.capture.snapshots.mirror import Change
 from passviz.capture.subjects import Code
 from passviz.trace import Match, Step
 

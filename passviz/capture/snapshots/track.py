@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 from torch import fx
 
-from passviz.capture.bindings import Feed, Feeds, SpecIndex
-from passviz.capture.brief import Briefs
-from passviz.capture.calls import describe_call, describe_origin
-from passviz.capture.constants import Fingerprints, is_real, version_of
-from passviz.capture.identity import Ancestry, Identity
-from passviz.capture.mirror import Change, Mirror
-from passviz.capture.pairing import pair
+from passviz.capture.snapshots.bindings import Feed, Feeds, SpecIndex
+from passviz.capture.snapshots.brief import Briefs
+from passviz.capture.snapshots.calls import describe_call, describe_origin
+from passviz.capture.snapshots.constants import Fingerprints, is_real, version_of
+from passviz.capture.snapshots.identity import Ancestry, Identity
+from passviz.capture.snapshots.mirror import Change, Mirror
+from passviz.capture.snapshots.pairing import pair
+from passviz.capture.snapshots.values import describe_value
+from passviz.capture.snapshots.witness import Witness
 from passviz.capture.sources import Sources
-from passviz.capture.values import describe_value
-from passviz.capture.witness import Witness
 from passviz.trace import Binding, GraphInfo, Node, Origin
 from passviz.trace.graph import FRONT
 

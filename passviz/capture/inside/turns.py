@@ -10,8 +10,8 @@ from typing import Any
 
 from torch import fx
 
-from passviz.capture.events import Loop, Turn
-from passviz.capture.journal import Journal
+from passviz.capture.inside.events import Loop, Turn
+from passviz.capture.inside.journal import Journal
 
 MAX_TURNS = 5_000  # recorded of one repeating loop; the rest become a single step
 _REPEATS, _TAKES, _RETRIES = 2, 5, 7  # fields of a loop's facts, read without building a Site

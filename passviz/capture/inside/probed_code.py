@@ -17,7 +17,7 @@ from types import CodeType
 
 from platformdirs import user_cache_path
 
-from passviz.capture import loop_sites
+from passviz.capture.inside import loop_sites
 from passviz.capture.locations import is_installed
 from passviz.errors import InputError
 from passviz.files import replacing

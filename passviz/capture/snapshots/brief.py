@@ -16,9 +16,9 @@ from typing import Any
 import torch
 from torch import fx
 
-from passviz.capture.constants import Fingerprints, is_real
-from passviz.capture.values import SYMBOLIC, describe_value
-from passviz.capture.witness import Witness
+from passviz.capture.snapshots.constants import Fingerprints, is_real
+from passviz.capture.snapshots.values import SYMBOLIC, describe_value
+from passviz.capture.snapshots.witness import Witness
 
 # What any retrace or copy rewrites, and what a node's origin already shows.
 _BOOKKEEPING = frozenset(

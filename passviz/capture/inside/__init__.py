@@ -1,0 +1,1 @@
+"""Hears what happens inside a pass, and shapes it into iterations and rewrites."""

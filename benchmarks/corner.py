@@ -75,7 +75,10 @@ class Scores:
 
     def bisected(self, recipe: Recipe, test: list[str] | None = None) -> Bisection:
         with Lab(self._runner) as lab:
-            return bisect(lab, Request(recipe), test or ())
+            found = bisect(lab, Request(recipe), test or ())
+        if found.stopped:
+            raise KeyboardInterrupt
+        return found
 
     def row(self, title: str, found: Bisection, guilty: str | None, reduces: bool = True) -> None:
         most = int(math.log2(sum(step.kind == "pass" for step in found.trace.steps)) + 3)
@@ -95,6 +98,8 @@ class Scores:
         except InputError as error:
             self.missed += 1
             return str(error)
+        if reduced.stopped:
+            raise KeyboardInterrupt
         script = {True: "shows it", False: "DOES NOT SHOW IT", None: "none"}[reduced.verified]
         self.missed += reduced.verified is False
         return f"{reduced.nodes_before} to {node_count(reduced.trace)} nodes, script {script}"

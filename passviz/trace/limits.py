@@ -13,7 +13,7 @@ MAX_NESTING = 50  # of lists in arguments, and of tuples in a value
 MAX_KEY_CHARACTERS = 1 << 28  # over all steps: each key repeats the names around its step
 
 _STEP_STARTS = (b'\n{"t":"leaf"', b'\n{"t":"open"')
-_SHORTEST_STEP_BYTES = 24
+_SHORTEST_STEP_BYTES = 23
 
 
 def has_too_many_steps(file: BinaryIO, size: int) -> bool:

@@ -9,20 +9,21 @@ from itertools import zip_longest
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, astuple, replace
 
 from passviz.errors import InputError
 from passviz.trace import limits, records
 from passviz.trace.finding import Finding
 from passviz.trace.graph import FRONT, Delta, Graph
 from passviz.trace.history import History
-from passviz.trace.node import Node
+from passviz.trace.node import Call, Node
 from passviz.trace.outline import Outline
 from passviz.trace.recipe import Outcome, Recipe
 from passviz.trace.step import Match, Source, Step
 from passviz.trace.trace import Trace
 
 _CHUNK_BYTES = 1 << 22
+_NO_NODE = Node(FRONT, "", Call(""))
 _DAMAGE = (msgspec.MsgspecError, ValueError, LookupError, TypeError, StopIteration, RecursionError)
 
 
@@ -63,7 +64,7 @@ class TraceReader:
         self._line_number = 0
         self._recipe: Recipe | None = None
         self._pool = records.Pool()
-        self._last: dict[int, records.Row] = {}  # for each id, the last row that had a name
+        self._last: dict[int, Node] = {}  # for each id, its latest version in any graph
         self._operand_counts: list[int] = []
         self._outline = Outline(self._changes_in)
         self._keys = limits.KeyBudget()
@@ -178,7 +179,7 @@ class TraceReader:
 
     def _unpooled(self, row: records.StepRow) -> Step:
         like = self._pool.steps[row.like]
-        match = Match((row.hand or 0,), graph=row.graph or 0) if row.match is True else row.match
+        match = Match(**asdict(row.match), graph=row.graph or 0) if row.match else like.match
         return replace(
             like,
             name=like.name or (self._last[row.hand].name if row.hand else ""),
@@ -186,7 +187,7 @@ class TraceReader:
             seconds=row.seconds,
             tick=row.tick,
             hand=row.hand,
-            match=match or None,
+            match=match,
         )
 
     def _add_source(self, source: Source) -> None:
@@ -223,26 +224,29 @@ class TraceReader:
         self._operand_counts += [call.operand_count() for call in more.calls]
 
     def _nodes(self, rows: Iterable[records.Row]) -> tuple[Node, ...]:
-        pool, operand_counts = self._pool, self._operand_counts
-        nodes = []
-        for row in rows:
-            if len(row.inputs) != operand_counts[row.call]:
-                raise ValueError(f"the inputs of node {row.id} do not fit its arguments")
-            label = self._last[row.id] = row if row.name else self._last.get(row.id, row)
-            nodes.append(
-                Node(
-                    row.id,
-                    label.name,
-                    pool.calls[row.call],
-                    row.inputs,
-                    pool.values[row.val],
-                    pool.metas[row.meta],
-                    pool.origins[row.origin],
-                    pool.bindings[row.binding],
-                    label.parents,
-                )
-            )
-        return tuple(nodes)
+        return tuple(map(self._node, rows))
+
+    def _node(self, row: records.Row) -> Node:
+        pool = self._pool
+        last = self._last[row.id] if None in astuple(row) else _NO_NODE
+        inputs = last.inputs if row.inputs is None else row.inputs
+        call = last.call if row.call is None else pool.calls[row.call]
+        if len(inputs) != (
+            len(last.inputs) if row.call is None else self._operand_counts[row.call]
+        ):
+            raise ValueError(f"the inputs of node {row.id} do not fit its arguments")
+        node = self._last[row.id] = Node(
+            row.id,
+            last.name if row.name is None else row.name,
+            call,
+            inputs,
+            last.val if row.val is None else pool.values[row.val],
+            last.meta if row.meta is None else pool.metas[row.meta],
+            last.origin if row.origin is None else pool.origins[row.origin],
+            last.binding if row.binding is None else pool.bindings[row.binding],
+            last.parents if row.parents is None else row.parents,
+        )
+        return node
 
     def _changes_in(self, span: tuple[int, int]) -> bool:
         return any(

@@ -8,7 +8,7 @@ from passviz.trace.finding import Finding
 from passviz.trace.graph import GraphInfo
 from passviz.trace.node import Binding, Call, Origin, Value
 from passviz.trace.recipe import Outcome, Recipe
-from passviz.trace.step import Match, Source, Step
+from passviz.trace.step import Source, Step
 
 FORMAT_VERSION = 1
 MAGIC = b'{"passviz":'
@@ -38,24 +38,33 @@ class Pool(Struct, omit_defaults=True):
     steps: list[Step] = []
 
 
-class Row(Struct, array_like=True, omit_defaults=True, gc=False):
+class Row(Struct, array_like=True, gc=False):
     """A node, with its shared parts as indexes into the pool.
 
-    An empty name repeats the name and the parents of the last row with this id.
+    What changes most comes first, since a row ends where the rest is as in the last with its id.
     """
 
     id: int
-    name: str
-    call: int
-    inputs: tuple[int, ...]
-    val: int
-    meta: int
-    origin: int
-    binding: int
-    parents: tuple[int, ...] = ()
+    meta: int | None = None
+    inputs: tuple[int, ...] | None = None
+    call: int | None = None
+    val: int | None = None
+    name: str | None = None
+    binding: int | None = None
+    origin: int | None = None
+    parents: tuple[int, ...] | None = None
 
 
-class StepRow(Struct, array_like=True, omit_defaults=True, gc=False):
+class MatchRow(Struct, array_like=True, gc=False):
+    """A match that its step applied, in its step's graph."""
+
+    nodes: tuple[int, ...]
+    inputs: tuple[int, ...] = ()
+    outputs: tuple[int, ...] = ()
+    pattern: str = ""
+
+
+class StepRow(Struct, array_like=True, gc=False):
     """A step from the pool, and what sets this one apart from the others like it.
 
     A pooled step with an empty name is named after the node in hand.
@@ -66,7 +75,7 @@ class StepRow(Struct, array_like=True, omit_defaults=True, gc=False):
     seconds: float | None = None
     tick: int = 0
     hand: int | None = None
-    match: Match | bool = False  # true for just the node in hand
+    match: MatchRow | None = None
 
 
 class StoredDelta(Struct, omit_defaults=True):

@@ -13,7 +13,7 @@ from passviz.trace.finding import Finding
 from passviz.trace.graph import Delta, GraphInfo
 from passviz.trace.node import Node
 from passviz.trace.recipe import Outcome, Recipe
-from passviz.trace.step import Match, Source, Step
+from passviz.trace.step import Source, Step
 
 
 def header_line(recipe: Recipe) -> bytes:
@@ -27,7 +27,8 @@ class TraceWriter:
         self._steps = 0
         self._indexes: dict[str, dict[Any, int]] = {n: {} for n in records.Pool.__struct_fields__}
         self._unwritten: dict[str, list[Any]] = {}
-        self._labels: dict[int, tuple[str, tuple[int, ...]]] = {}
+        self._last_rows: dict[int, tuple[Any, ...]] = {}
+        self._names: dict[int, str] = {}
         file.write(header_line(recipe))
         self.flush()
 
@@ -76,36 +77,38 @@ class TraceWriter:
             for d in deltas
         )
 
-    def _step_row(self, step: Step) -> records.StepRow:
-        hand, graph = step.hand, step.graph
-        named_after_hand = hand in self._labels and self._labels[hand or 0][0] == step.name
-        shared = replace(step, graph=None, seconds=None, tick=0, hand=None, match=None)
-        like = self._index("steps", replace(shared, name="") if named_after_hand else shared)
+    def _step_row(self, step: Step) -> Any:
+        shared = replace(step, graph=None, seconds=None, tick=0, hand=None)
+        if step.hand and self._names.get(step.hand) == step.name:
+            shared = replace(shared, name="")
+        match, match_row = step.match, None
+        if match and match.applied and match.graph == step.graph:
+            shared = replace(shared, match=None)
+            parts = match.nodes, match.inputs, match.outputs, match.pattern
+            match_row = _shortened(parts, (None, (), (), ""))
         seconds = step.seconds and round(step.seconds, 5)
-        just_hand = step.match == Match((hand or 0,), graph=graph or 0)
-        return records.StepRow(
-            like, graph, seconds, step.tick, hand, just_hand or step.match or False
-        )
+        row = self._index("steps", shared), step.graph, seconds, step.tick, step.hand, match_row
+        return _shortened(row, (None, None, None, 0, None, None))
 
-    def _rows(self, nodes: Iterable[Node]) -> tuple[records.Row, ...]:
+    def _rows(self, nodes: Iterable[Node]) -> tuple[Any, ...]:
         return tuple(map(self._row, nodes))
 
-    def _row(self, node: Node) -> records.Row:
+    def _row(self, node: Node) -> tuple[Any, ...]:
         index = self._index
-        label = node.name, node.parents
-        name, parents = ("", ()) if self._labels.get(node.id) == label else label
-        self._labels[node.id] = label
-        return records.Row(
+        row = (
             node.id,
-            name,
-            index("calls", node.call),
-            node.inputs,
-            index("values", node.val),
             index("metas", node.meta),
-            index("origins", node.origin),
+            node.inputs,
+            index("calls", node.call),
+            index("values", node.val),
+            node.name,
             index("bindings", node.binding),
-            parents,
+            index("origins", node.origin),
+            node.parents,
         )
+        last = self._last_rows.get(node.id)
+        self._last_rows[node.id], self._names[node.id] = row, node.name
+        return _shortened(row, last) if last else row
 
     def _index(self, pool: str, part: Any) -> int:
         known = self._indexes[pool]
@@ -118,3 +121,11 @@ class TraceWriter:
     def _take_pool(self) -> records.Pool | None:
         unwritten, self._unwritten = self._unwritten, {}
         return records.Pool(**unwritten) if unwritten else None
+
+
+def _shortened(row: tuple[Any, ...], implied: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A row of `records` as a plain tuple, without the last fields where the reader knows them."""
+    end = len(row)
+    while end > 1 and row[end - 1] == implied[end - 1]:
+        end -= 1
+    return row[:end]

@@ -20,7 +20,7 @@ from passviz.capture.snapshots.constants import Fingerprints, is_real
 from passviz.capture.snapshots.values import SYMBOLIC, describe_value
 from passviz.capture.snapshots.witness import Witness
 
-# What any retrace or copy rewrites, and what a node's origin already shows.
+# What any retrace or copy rewrites, what a node's origin shows, and the partitioner's scratch.
 _BOOKKEEPING = frozenset(
     {
         "val",
@@ -38,6 +38,10 @@ _BOOKKEEPING = frozenset(
         "original_aten",
         "desc",
         "mutation_region_id",
+        "submodule_program",
+        "submodule_output_node",
+        "toplevel_input_specs_to_delete",
+        "toplevel_output_specs_to_delete",
     }
 )
 _USUAL_IN_A_SPEC = {

@@ -32,10 +32,16 @@ def around(name: str, wrapper: Callable[..., Any], runs: tuple[int, ...] = ()) -
     defined = (each for each in gc.get_objects() if issubclass(type(each), type | FunctionType))
     for target in [each for each in defined if each.__name__ == name]:
         if inspect.isclass(target):
-            kind: Any = target
-            kind.__call__ = lambda self, *args, _call=kind.__call__, _own=kind: (
-                call(_call.__get__(self), *args) if type(self) is _own else _call(self, *args)
-            )
+            plans = any(base.__name__ == "MemoryPlanningPass" for base in target.__mro__)
+            entry = "run" if plans else "__call__"
+            old_entry = getattr(target, entry)
+
+            def enter(self: Any, *args: Any, _call: Any = old_entry, _own: Any = target) -> Any:
+                return (
+                    call(_call.__get__(self), *args) if type(self) is _own else _call(self, *args)
+                )
+
+            setattr(target, entry, enter)
         elif not target.__closure__:  # pass lists hold it already, so it is edited in place
             old = FunctionType(target.__code__, target.__globals__, name, target.__defaults__)
             old.__kwdefaults__ = target.__kwdefaults__

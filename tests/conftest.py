@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import signal
 
 import pytest
 
@@ -17,6 +18,9 @@ def pytest_configure(config):
     # A fault in the recorder or a probe then raises, where users would get a note.
     os.environ.setdefault("PASSVIZ_STRICT", "1")
     os.environ["XDG_CACHE_HOME"] = str(config.rootpath / ".pytest_cache" / "user")
+    # A run that was started in the background ignores these, and so would all that it starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session")

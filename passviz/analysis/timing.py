@@ -23,10 +23,6 @@ class Timing:
     passes: tuple[PassTime, ...]  # the slowest first
 
     @property
-    def pass_seconds(self) -> float:
-        return sum(row.seconds for row in self.passes)
-
-    @property
     def idle_seconds(self) -> float:
         return sum(row.idle_seconds for row in self.passes)
 

@@ -152,14 +152,6 @@ def test_a_loop_that_only_walks_is_no_fixpoint(loop):
     assert [each.kind for each in trace.children(step)] == ["rewrite"] * 4
 
 
-@pytest.fixture
-def ctrl_c():
-    """A test run that was started in the background ignores the signal."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 class Flip(PassBase):
     """Never converges. The user presses Ctrl-C in turn `patience`."""
 
@@ -178,7 +170,7 @@ class Flip(PassBase):
                     break
 
 
-def test_a_loop_that_never_ends_keeps_its_turns_when_stopped(ctrl_c):
+def test_a_loop_that_never_ends_keeps_its_turns_when_stopped():
     module = four_relus()
     with pytest.raises(KeyboardInterrupt), watching() as seen:
         Flip(patience=6)(module)
@@ -203,7 +195,7 @@ class Churn(PassBase):
 
 
 @pytest.mark.parametrize("calls", range(3000, 4000, 29))
-def test_ctrl_c_at_any_moment_leaves_a_trace_that_opens(ctrl_c, calls):
+def test_ctrl_c_at_any_moment_leaves_a_trace_that_opens(calls):
     module = torch.fx.symbolic_trace(lambda x: aten.relu.default(x))
     countdown = itertools.count(calls, -1)
 
@@ -219,7 +211,7 @@ def test_ctrl_c_at_any_moment_leaves_a_trace_that_opens(ctrl_c, calls):
     assert children(seen.trace, seen.trace.steps[0], "iteration")[-1].loop_end == "stopped"
 
 
-def test_turns_past_the_limit_become_one_step_and_the_graph_stays_right(monkeypatch, ctrl_c):
+def test_turns_past_the_limit_become_one_step_and_the_graph_stays_right(monkeypatch):
     monkeypatch.setattr(turns, "MAX_TURNS", 10)
     module = four_relus()
     with pytest.raises(KeyboardInterrupt), watching() as seen:

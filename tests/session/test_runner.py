@@ -40,7 +40,8 @@ PASSES = [first, second]
 def timeless(recording):
     """The trace file, byte for byte, but for how long things took."""
     recording.wait()
-    return re.sub(r'"seconds":[-\d.e]+', "", recording.path.read_text()).splitlines()
+    seconds = r'("seconds":|"row":\[\d+,\w+,)[-\d.e]+'
+    return re.sub(seconds, r"\1", recording.path.read_text()).splitlines()
 
 
 def switched(recipe, **switches):

@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from functools import partial
 from typing import Any
 
 import executorch.exir  # noqa: F401 (imported before the clock starts)
@@ -20,15 +21,17 @@ from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 from torch.fx.passes.infra.pass_base import PassBase
 
 from passviz.capture.backends import load_backend
+from passviz.capture.recorder import Recorder
 from passviz.trace import Recipe
+from passviz.trace.writer import TraceWriter
 from passviz.worker import flow
+from passviz.worker.tuning import collect_less, with_stack_room
 
 
 @contextmanager
 def recorded(program: Any) -> Iterator[Any]:
-    from passviz.capture.recorder import Recorder
-    from passviz.trace.writer import TraceWriter
-
+    """As the worker does it."""
+    collect_less()
     with tempfile.TemporaryFile() as file, Recorder(TraceWriter(file, Recipe())) as recorder:
         recorder.follow(program)
         yield recorder
@@ -78,7 +81,8 @@ def main(way: str, recipe: Recipe) -> None:
     program = flow.load_program(recipe)
     start = time.process_time()
     with redirect_stdout(sys.stderr), WAYS[way](program) as recorder:
-        pte = flow.lower(recipe, program, recorder)
+        lower = partial(flow.lower, recipe, program, recorder)
+        pte = with_stack_room(lower) if recorder else lower()
     print(f"\n{time.process_time() - start} {hashlib.sha256(pte or b'').hexdigest()}")
 
 

@@ -1,7 +1,8 @@
 """What recording costs beside the plain lowering: `python -m benchmarks.recording [PART...]`.
 
 The two lowerings of a row run at the same time in fresh processes, so that they meet the same
-machine. Time is the CPU time of the lowering alone, without imports and loading.
+machine. Time is the CPU time of the lowering alone, without imports and loading. The recorded one
+has the tuning of the worker.
 """
 
 from __future__ import annotations

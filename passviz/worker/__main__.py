@@ -12,6 +12,7 @@ from passviz.errors import InputError
 from passviz.trace.protocol import BadInput, Broke
 from passviz.worker.link import Link
 from passviz.worker.loaded_files import LoadedFiles
+from passviz.worker.tuning import collect_less, with_stack_room
 from passviz.worker.versions import explained_imports
 
 
@@ -21,7 +22,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     link = Link(socket.socket(fileno=int(sys.argv.pop())))
     try:
-        _serve(link)
+        with_stack_room(lambda: _serve(link))
     except InputError as error:
         link.leave(BadInput(str(error)))
     except KeyboardInterrupt:
@@ -53,6 +54,7 @@ def _serve(link: Link) -> None:
     checkpoints.park_warm("backend", backend.warm_up)
     reseed()
     request = link.job.request
+    collect_less()
     with link.open_trace() as file:
         if request.errand:
             run_errand(request, file)

@@ -19,6 +19,7 @@ from passviz.capture.own_frames import format_without_us
 from passviz.capture.patches import with_constant
 from passviz.trace import Recipe
 from passviz.worker.in_process import Watch
+from passviz.worker.tuning import with_stack_room
 
 _SLOT = "the watch goes here"
 
@@ -30,7 +31,7 @@ def main() -> None:
     # Registered first, so it runs after the program's own handlers and threads.
     atexit.register(lambda: watch.end(ending[0]))
     try:
-        _run(list(recipe.script), watch)
+        with_stack_room(lambda: _run(list(recipe.script), watch))
     except BaseException as error:
         ending[0] = error
         if sys.excepthook is sys.__excepthook__:

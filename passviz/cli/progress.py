@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -37,7 +38,23 @@ def progress_line(
             bar.update(task, description=printable(f"step {last.id}: {where}"))
 
     try:
-        bar.start()  # under `with`, a Ctrl-C in here would leave the cursor hidden
+        with _endings_held_back():
+            bar.start()
         yield update
     finally:
         bar.stop()
+
+
+@contextmanager
+def _endings_held_back() -> Iterator[None]:
+    """A display that is interrupted as it starts cannot be stopped, and keeps the cursor hidden."""
+    received: list[int] = []
+    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = {each: signal.signal(each, lambda n, _: received.append(n)) for each in endings}
+    try:
+        yield
+    finally:
+        for each, handler in handlers.items():
+            signal.signal(each, handler)
+    for number in received:
+        signal.raise_signal(number)

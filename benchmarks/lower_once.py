@@ -83,7 +83,8 @@ def main(way: str, recipe: Recipe) -> None:
     with redirect_stdout(sys.stderr), WAYS[way](program) as recorder:
         lower = partial(flow.lower, recipe, program, recorder)
         pte = with_stack_room(lower) if recorder else lower()
-    print(f"\n{time.process_time() - start} {hashlib.sha256(pte or b'').hexdigest()}")
+    own = recorder.own_seconds if recorder else 0
+    print(f"\n{time.process_time() - start} {own} {hashlib.sha256(pte or b'').hexdigest()}")
 
 
 if __name__ == "__main__":

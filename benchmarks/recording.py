@@ -22,15 +22,16 @@ class Lowering(NamedTuple):
     seconds: float
     megabytes: float
     program: str  # its hash
+    own_seconds: float  # in the recorder
 
 
-def side_by_side(ways: tuple[str, str], name: str, **options: object) -> list[Lowering]:
+def side_by_side(ways: tuple[str, ...], name: str, **options: object) -> list[Lowering]:
     recipe = Recipe(model=str(model_path(name)), directory=str(ROOT), **options)
 
     def lower(way: str) -> Lowering:
         cost = run_python("-m", "benchmarks.lower_once", way, msgspec.json.encode(recipe).decode())
-        seconds, program = cost.output.splitlines()[-1].split()
-        return Lowering(float(seconds), cost.megabytes, program)
+        seconds, own, program = cost.output.splitlines()[-1].split()
+        return Lowering(float(seconds), cost.megabytes, program, float(own))
 
     with ThreadPoolExecutor() as pool:
         return list(pool.map(lower, ways))
@@ -59,12 +60,13 @@ def rivals(table: Table) -> None:
 
 def scaling(table: Table) -> None:
     options = {"backend": "none", "dialect": "aten", "passes": ("benchmarks.passes:PASSES",)}
-    small, large = (
-        side_by_side(("recorded", "plain"), name, **options) for name in ("llama-30", "llama-300")
+    (small,), (large,) = (
+        side_by_side(("recorded",), name, **options) for name in ("llama-30", "llama-300")
     )
-    for field, unit in ("seconds", "s"), ("megabytes", "MB"):
-        added = [getattr(ours, field) - getattr(plain, field) for ours, plain in (large, small)]
-        table.row(f"ten times the nodes: {field} that recording adds", *added, unit, 12)
+    # At 3,700 nodes, the difference between two runs is smaller than their noise.
+    label = "ten times the nodes"
+    table.row(f"{label}: the recorder's own time", large.own_seconds, small.own_seconds, "s", 12)
+    table.row(f"{label}: peak memory while recording", large.megabytes, small.megabytes, "MB", 12)
 
 
 PARTS = {"overhead": overhead, "rivals": rivals, "scaling": scaling}

@@ -27,13 +27,13 @@ class Attention:
         self.thread = _Thread()
         self.fault: Exception | None = None
         self._note = note
-        self._overhead = 0.0
+        self.overhead = 0.0
         self._interrupt: Callable[[], object] | None = None
         self._strict = bool(os.environ.get("PASSVIZ_STRICT"))
 
     def clock(self) -> float:
         """Seconds, without those spent recording and probing."""
-        return perf_counter() - self._overhead
+        return perf_counter() - self.overhead
 
     @contextmanager
     def muted(self, untimed: bool = False) -> Iterator[None]:
@@ -45,7 +45,7 @@ class Attention:
         finally:
             thread.muted, thread.in_pass = before
             if untimed and not thread.busy:
-                self._overhead += perf_counter() - start
+                self.overhead += perf_counter() - start
 
     @contextmanager
     def deferring_interrupts(self) -> Iterator[None]:
@@ -85,7 +85,7 @@ class Attention:
             return None
         finally:
             thread.busy, thread.in_pass = False, in_pass and not self.fault
-            self._overhead += perf_counter() - start
+            self.overhead += perf_counter() - start
 
     def deliver_interrupt(self) -> None:
         """Call where the pass could have been interrupted anyway."""

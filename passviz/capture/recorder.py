@@ -61,6 +61,11 @@ class Recorder:
         """What made the recorder give up, if anything did."""
         return self._flow.attention.fault
 
+    @property
+    def own_seconds(self) -> float:
+        """Spent on snapshots, steps and observers. The hooks' quick checks are not timed."""
+        return self._flow.attention.overhead
+
     def __enter__(self) -> Recorder:
         if Recorder._entered:
             raise InputError("A recording is already under way in this process.")

@@ -22,11 +22,12 @@ import passviz
 from benchmarks.architecture_models import ARCHITECTURES
 from benchmarks.measure import CACHE
 from passviz.capture.backends import load_backend
+from passviz.protocol.request import Request
 from passviz.session.sources import fingerprinted
 from passviz.trace import Recipe
-from passviz.trace.request import Request
 from passviz.worker import flow
 from passviz.worker.forking import do_without_threads
+from passviz.worker.model import load_program
 from passviz.worker.run import Run
 
 FOLDER = CACHE / "architectures"
@@ -40,7 +41,7 @@ def save(name: str, path: Path) -> None:
 
 
 def plain(recipe: Recipe) -> str:
-    return hashlib.sha256(flow.lower(recipe, flow.load_program(recipe)) or b"").hexdigest()
+    return hashlib.sha256(flow.lower(recipe, load_program(recipe)) or b"").hexdigest()
 
 
 def recorded(recipe: Recipe, path: Path) -> None:

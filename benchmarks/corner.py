@@ -27,12 +27,12 @@ from benchmarks.llama import Llama
 from benchmarks.measure import ROOT, run_python
 from passviz.analysis.corner.results import Bisection, node_count
 from passviz.errors import InputError
+from passviz.protocol.request import Request
 from passviz.session.corner.bisect import bisect
 from passviz.session.corner.lab import Lab
 from passviz.session.corner.reduce import reduce
 from passviz.session.runner import Runner
 from passviz.trace import Recipe
-from passviz.trace.request import Request
 from tests import models
 from tests.probe import cases
 from tests.session.corner import passes
@@ -55,10 +55,11 @@ _PLAIN_LOWERING = """
 import sys, msgspec, torch
 from passviz.trace import Recipe
 from passviz.worker import flow
+from passviz.worker.model import load_program
 torch.set_num_threads(1)
 recipe = msgspec.json.decode(sys.argv[1], type=Recipe)
 try:
-    flow.lower(recipe, flow.load_program(recipe))
+    flow.lower(recipe, load_program(recipe))
 except Exception:
     pass
 """

@@ -23,10 +23,10 @@ from benchmarks.models import model_path
 from benchmarks.planting import PLANTS, pass_option
 from passviz.analysis.checks.suspects import outermost_pass
 from passviz.analysis.findings import findings
+from passviz.protocol.request import Numerics, Request
 from passviz.session.cures import add_findings, settle
 from passviz.session.runner import Runner
 from passviz.trace import Finding, Recipe, Trace
-from passviz.trace.request import Numerics, Request
 from tests import models
 
 PIPELINES = [

@@ -25,6 +25,7 @@ from passviz.capture.recorder import Recorder
 from passviz.trace import Recipe
 from passviz.trace.writer import TraceWriter
 from passviz.worker import flow
+from passviz.worker.model import load_program
 from passviz.worker.tuning import collect_less, with_stack_room
 
 
@@ -78,7 +79,7 @@ WAYS: dict[str, Callable[[Any], AbstractContextManager[Any]]] = {
 def main(way: str, recipe: Recipe) -> None:
     torch.set_num_threads(1)
     load_backend(recipe.backend)
-    program = flow.load_program(recipe)
+    program = load_program(recipe)
     start = time.process_time()
     with redirect_stdout(sys.stderr), WAYS[way](program) as recorder:
         lower = partial(flow.lower, recipe, program, recorder)

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from benchmarks.measure import Table, run_python
 from benchmarks.models import model_path
+from passviz.protocol.request import Request
 from passviz.session.checkpoints import default_budget
 from passviz.session.runner import Runner
 from passviz.session.sources import fingerprinted
 from passviz.trace import Recipe, Trace
-from passviz.trace.request import Request
 
 _QUANTIZES = {"xnnpack": False, "ethos-u55": True}
 _PLAIN = """

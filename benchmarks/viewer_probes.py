@@ -23,7 +23,7 @@ def keys(trace_path: str) -> list[float]:
     from passviz.render.theme import load_theme
     from passviz.trace import load
     from passviz.tui.app import PassvizApp
-    from passviz.tui.runs import Runs
+    from passviz.tui.state.runs import Runs
 
     frames: list[float] = []
 
@@ -83,8 +83,8 @@ def printed_bytes(model_path: str) -> int:
     from torch.fx.passes.infra.pass_base import PassBase
 
     from passviz.files import replacing
+    from passviz.protocol.request import Request
     from passviz.trace import Recipe
-    from passviz.trace.request import Request
     from passviz.worker.run import Run
 
     total, call = 0, PassBase.__call__

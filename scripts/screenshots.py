@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from passviz.samples import recipe
 
+from passviz.protocol.request import Request
 from passviz.render.theme import load_theme
-from passviz.trace.request import Request
 from passviz.tui.app import PassvizApp
-from passviz.tui.runs import Runs
+from passviz.tui.state.runs import Runs
 
 IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
 

@@ -8,10 +8,10 @@ import signal
 import pytest
 
 from passviz import samples
+from passviz.protocol.request import Request
 from passviz.session.runner import Runner
 from passviz.session.sources import fingerprinted
 from passviz.trace import load
-from passviz.trace.request import Request
 
 
 def pytest_configure(config):

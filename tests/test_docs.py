@@ -55,7 +55,7 @@ def passviz(runner, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setattr("passviz.cli.source.Recording", runner.start)
-    for module in ("check", "searching", "why"):
+    for module in ("commands.check", "searching", "commands.why"):
         monkeypatch.setattr(f"passviz.cli.{module}.Runner", lambda: nullcontext(runner))
     return lambda words: CliRunner().invoke(main, words, catch_exceptions=False)
 

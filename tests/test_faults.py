@@ -17,7 +17,7 @@ from msgspec.structs import replace
 import passviz
 from passviz import samples
 from passviz.cli import main
-from passviz.trace.request import Request
+from passviz.protocol.request import Request
 from tests.capture.watching import exported
 from tests.processes import is_gone, wait_until
 from tests.stories import lowering, saved
@@ -84,7 +84,7 @@ def test_the_screen_outlives_any_size_of_terminal(tmp_path):
 
 @story
 async def test_the_screen_outlives_its_worker(runner, monkeypatch):
-    monkeypatch.setattr("passviz.tui.recorder.Runner", lambda: nullcontext(runner))
+    monkeypatch.setattr("passviz.session.background.Runner", lambda: nullcontext(runner))
     Path("mine.py").write_text("import os\ndef die(module):\n    os.kill(os.getpid(), 9)\n")
     recipe = samples.recipe("fixpoint")
     recipe = replace(recipe, passes=(*recipe.passes, f"{Path('mine.py').absolute()}:die"))

@@ -12,8 +12,6 @@ from passviz.analysis.structure import GraphDiff, comparable, same_releases, str
 from passviz.analysis.subgraphs import destinations, final_graphs, graph_path
 from passviz.trace import Graph, Recipe, Trace
 
-__all__ = ["Comparison", "Ending", "Parting", "compare", "first_parting"]
-
 
 @dataclass(frozen=True)
 class Ending:

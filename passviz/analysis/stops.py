@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from passviz.errors import InputError
+from passviz.protocol.stop import Stop
 from passviz.trace import Step, Trace
 from passviz.trace.step import split_location
-from passviz.trace.stop import Stop
 
 
 def stop_at(trace: Trace, step: Step, before_failure: bool = False) -> Stop:

@@ -9,8 +9,8 @@ from passviz.analysis.lineage import Event, events
 from passviz.analysis.select import find_node, find_step
 from passviz.analysis.subgraphs import destinations, exists_at, graph_path
 from passviz.errors import InputError
+from passviz.protocol.why import Answer, Question
 from passviz.trace import Node, Step, Trace
-from passviz.trace.why import Answer, Question
 
 # A node whose neighbour was rewritten changes in these ways, and has still been left alone.
 _CONSEQUENCES = frozenset(

@@ -11,7 +11,7 @@ import click
 
 from passviz.cli.options import FILE, Command
 from passviz.errors import InputError
-from passviz.trace.request import Numerics
+from passviz.protocol.request import Numerics
 
 
 def numerics_options(command: Command) -> Command:

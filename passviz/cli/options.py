@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from passviz.cli.output import note
 from passviz.errors import InputError, did_you_mean
+from passviz.protocol.request import Request
 from passviz.session.recipes import absolute_pass
 from passviz.switches import Switches, SwitchFile, parse_option, read_switch_file
 from passviz.trace import Recipe
-from passviz.trace.request import Request
 
 BACKENDS = (
     "xnnpack",

@@ -15,12 +15,12 @@ from passviz.cli.progress import progress_line
 from passviz.cli.report import report_printed, report_unknown_switches
 from passviz.cli.source import resolve_model
 from passviz.errors import InputError
+from passviz.protocol.request import Numerics, Request
 from passviz.session.corner.lab import Lab, Watcher
 from passviz.session.recording import Recording
 from passviz.session.runner import Runner
 from passviz.session.sources import source_kind
 from passviz.trace import Recipe, Trace, load
-from passviz.trace.request import Numerics, Request
 
 
 def request_for(source: Path, options: RecordingOptions, yes: bool, numerics: Numerics) -> Request:

@@ -18,12 +18,12 @@ from passviz.cli.output import check_writable, tell
 from passviz.cli.report import report_printed, report_trace
 from passviz.errors import InputError
 from passviz.files import replacing
+from passviz.protocol.request import Request
 from passviz.session.recipes import pass_files
 from passviz.session.recording import Recording
 from passviz.session.runner import Runner
 from passviz.session.sources import fingerprinted, source_kind
 from passviz.trace import Recipe, Trace, load
-from passviz.trace.request import Request
 
 _LOWERING_FAILED = 1
 

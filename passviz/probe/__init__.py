@@ -1,4 +1,4 @@
-"""What needs live graphs: validity, numerics, why-not, the reducer and pdb.
+"""What needs live graphs: the checks, why-not, skipping rewrites, and pdb.
 
-Imports `capture` and `trace`.
+Imports `capture` and what lies under it.
 """

@@ -10,19 +10,19 @@ from typing import Any
 import torch
 
 from passviz.capture.observer import LiveGraph, LiveStep, Observer
-from passviz.probe import conditions
-from passviz.probe.closeness import Tolerance
-from passviz.probe.execution import Judge
-from passviz.probe.inputs import inputs_for, model_inputs
-from passviz.probe.numerics import Replays
+from passviz.probe.numerics.closeness import Tolerance
+from passviz.probe.numerics.inputs import inputs_for, model_inputs
+from passviz.probe.numerics.replays import Replays
+from passviz.probe.numerics.stuck import find_stuck
 from passviz.probe.plan import BrokenGraph, Plan, freeze
 from passviz.probe.report import Report
-from passviz.probe.runtime import RuntimeCheck, Stateful
-from passviz.probe.stuck import find_stuck
-from passviz.probe.validity import Ending, Validity
+from passviz.probe.runtime.execution import Judge
+from passviz.probe.runtime.program import RuntimeCheck, Stateful
+from passviz.probe.validity import conditions
+from passviz.probe.validity.episodes import Ending, Validity
 from passviz.probe.wording import error_text
+from passviz.protocol.request import Request
 from passviz.trace.coverage import GRAPHS_CHECKED, NOT_CHECKED, NUMERICS_CHECKED
-from passviz.trace.request import Request
 
 _OPS_KEPT = 200_000  # of past graphs, in which to look for the cause of a crash
 

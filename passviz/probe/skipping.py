@@ -11,7 +11,7 @@ from executorch.exir.pass_base import ExportPass
 from torch import fx
 
 from passviz.capture.observer import LiveGraph, LiveStep, Observer
-from passviz.trace.request import Request
+from passviz.protocol.request import Request
 
 _HANDLER = "call_operator"
 

@@ -1,4 +1,5 @@
-"""Traces as text, terminal diagrams, Graphviz pictures and HTML.
+"""Traces as `text`, JSON `documents`, the terminal `diagram`, and each `export`.
 
-Imports `analysis` and `trace`. Knows nothing of Textual or of workers.
+The files beside those hold the words and colours that they share. Imports `analysis` and what lies
+under it, and knows nothing of Textual or of workers.
 """

@@ -17,9 +17,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from passviz.protocol.messages import Checkpoint, Parking, stamp_of
+from passviz.protocol.request import Request
 from passviz.switches import Switches
-from passviz.trace.protocol import Checkpoint, Parking, stamp_of
-from passviz.trace.request import Request
 
 _TRIM_SECONDS = 2.0
 _TRIM_SHARE = 0.02  # of one core, at most: measuring memory walks each checkpoint's pages

@@ -17,10 +17,10 @@ from passviz.analysis.checks.recorded import recorded_findings
 from passviz.analysis.checks.suspects import changing_passes, is_users
 from passviz.errors import InputError
 from passviz.files import replacing
+from passviz.protocol.request import Request
 from passviz.trace import Finding, Step, Trace
 from passviz.trace.coverage import RUNTIME_AGREES, SETTLED
 from passviz.trace.records import NewFinding
-from passviz.trace.request import Request
 
 MAX_RERUNS = 24
 

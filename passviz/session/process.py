@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import msgspec
 
-from passviz.trace.protocol import STARTER, AnyReport, BadInput, Broke, Exited, Forked, Job
+from passviz.protocol.messages import STARTER, AnyReport, BadInput, Broke, Exited, Forked, Job
 
 _REPORTS = msgspec.json.Decoder(AnyReport)
 

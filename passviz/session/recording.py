@@ -13,12 +13,12 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from passviz.errors import InputError
+from passviz.protocol.messages import BadInput, Job, Parking
+from passviz.protocol.request import Request
 from passviz.session.death import death_notice
 from passviz.session.process import WorkerProcess
 from passviz.session.sources import fingerprinted
 from passviz.trace import Outcome, Recipe, Trace, TraceReader, records
-from passviz.trace.protocol import BadInput, Job, Parking
-from passviz.trace.request import Request
 
 _POLL_SECONDS = 0.02
 _GRACE_SECONDS = 5.0  # for a stopped worker to write its last steps

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from contextlib import suppress
 
+from passviz.protocol.request import Request
 from passviz.session.checkpoints import Checkpoints, default_budget
 from passviz.session.recording import Recording
-from passviz.trace.request import Request
 
 
 class Runner:

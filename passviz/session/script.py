@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from passviz.trace.request import Request
+from passviz.protocol.request import Request
 
 # Python puts the working folder first for -c, where a stray file could shadow passviz's imports.
 _STARTER = (

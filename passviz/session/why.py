@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from passviz.protocol.request import Request
+from passviz.protocol.why import Answer, Question, answer_among
 from passviz.trace import Recipe, Trace
-from passviz.trace.request import Request
-from passviz.trace.why import Answer, Question, answer_among
 
 
 def why_request(recipe: Recipe, question: Question, timeout: float | None = None) -> Request:

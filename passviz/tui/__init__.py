@@ -1,4 +1,5 @@
-"""The Textual interface: one file a widget, one table of actions.
+"""The Textual interface. A key finds its verb in `actions`, the verb changes `state`, and
+`debugger` has the `widgets` draw that.
 
 Imports `session`, `render` and what lies under them.
 """

@@ -17,12 +17,12 @@ from textual.app import App
 from textual.binding import Binding, BindingType
 
 from passviz.errors import InputError
+from passviz.protocol.request import Request
 from passviz.render.theme import Theme
 from passviz.trace import Trace
-from passviz.trace.request import Request
 from passviz.tui.colours import textual_theme
 from passviz.tui.debugger import Debugger
-from passviz.tui.runs import Runs
+from passviz.tui.state.runs import Runs
 
 _ENDING_SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
 
@@ -69,7 +69,7 @@ def run(
         try:
             app.run()
         finally:
-            app.debugger.recorder.close()
+            app.debugger.background.close()
     if runs.fatal_problem:
         raise InputError(runs.fatal_problem)
     return app.return_code or runs.exit_code
@@ -78,7 +78,7 @@ def run(
 @contextmanager
 def _leaving_on_signals(app: PassvizApp) -> Iterator[None]:
     def leave(number: int, frame: object) -> None:
-        app.debugger.recorder.close()
+        app.debugger.background.close()
         if not os.isatty(sys.stdin.fileno()):
             # The terminal is gone, and Textual would wait for ever to restore it.
             os._exit(128 + number)

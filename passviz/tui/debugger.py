@@ -19,27 +19,27 @@ from textual.worker import Worker
 from passviz.analysis.breakpoints import Breakpoint
 from passviz.errors import InputError
 from passviz.render.theme import Theme
+from passviz.session.background import Background, Run
 from passviz.trace import Node
 from passviz.tui.actions import ACTIONS
-from passviz.tui.bar import Bar
 from passviz.tui.colours import textual_theme
 from passviz.tui.dialogs.dialog import Dialog
-from passviz.tui.drawer import Drawer
-from passviz.tui.facts import Facts
-from passviz.tui.footer import Footer
-from passviz.tui.graph_pane import GraphPane
-from passviz.tui.lines import paragraph
-from passviz.tui.list_pane import ListPane
-from passviz.tui.navigation import Navigator
-from passviz.tui.notice import Notice
-from passviz.tui.place import Place
-from passviz.tui.recorder import Recorder, Run
-from passviz.tui.runs import Runs
-from passviz.tui.status_bar import StatusBar
-from passviz.tui.step_tree import StepTree
-from passviz.tui.switch_panel import SwitchPanel
+from passviz.tui.listings.lines import paragraph
+from passviz.tui.state.navigation import Navigator
+from passviz.tui.state.place import Place
+from passviz.tui.state.runs import Runs
 from passviz.tui.tasks import start_task
 from passviz.tui.verbs import running
+from passviz.tui.widgets.bar import Bar
+from passviz.tui.widgets.drawer import Drawer
+from passviz.tui.widgets.facts import Facts
+from passviz.tui.widgets.footer import Footer
+from passviz.tui.widgets.graph_pane import GraphPane
+from passviz.tui.widgets.list_pane import ListPane
+from passviz.tui.widgets.notice import Notice
+from passviz.tui.widgets.status_bar import StatusBar
+from passviz.tui.widgets.step_tree import StepTree
+from passviz.tui.widgets.switch_panel import SwitchPanel
 
 Answer = TypeVar("Answer")
 
@@ -70,7 +70,7 @@ class Debugger(Screen[None], inherit_bindings=False):
         self.runs = runs
         self.colours = theme
         self.watching = watching
-        self.recorder = Recorder(lambda run: self.post_message(self.Progressed(run)))
+        self.background = Background(lambda run: self.post_message(self.Progressed(run)))
         self.breakpoints: list[Breakpoint] = []
         self.status = StatusBar(theme, runs, watching)
         self.steps = StepTree(theme)
@@ -106,12 +106,12 @@ class Debugger(Screen[None], inherit_bindings=False):
         self.add_class("-wide" if wide else "-narrow")  # the breakpoints come a frame too late
         if wide and self.app.size.height >= _TALL:
             self.drawer.open("source")
-        self.run_worker(self.recorder.work, thread=True)
+        self.run_worker(self.background.work, thread=True)
         running.begin(self)
         self.redraw()
 
     def on_unmount(self) -> None:
-        self.recorder.close()
+        self.background.close()
 
     def action_act(self, name: str) -> None:
         self.notice.say("")

@@ -9,7 +9,7 @@ import sys
 import traceback
 
 from passviz.errors import InputError
-from passviz.trace.protocol import BadInput, Broke
+from passviz.protocol.messages import BadInput, Broke
 from passviz.worker.link import Link
 from passviz.worker.loaded_files import LoadedFiles
 from passviz.worker.tuning import collect_less, with_stack_room

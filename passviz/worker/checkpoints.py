@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 
 from passviz.capture.observer import Observer
-from passviz.trace.protocol import Asked, Checkpoint, Exited, Forked, Holds, Parking
+from passviz.protocol.messages import Asked, Checkpoint, Exited, Forked, Holds, Parking
 from passviz.trace.writer import header_line
 from passviz.worker.forking import can_fork, fork
 from passviz.worker.link import Link, end_with, in_background, receive_job, send

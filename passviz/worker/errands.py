@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from passviz.probe.wording import error_text
+from passviz.protocol.experiments import Cut, Script
+from passviz.protocol.request import Request
 from passviz.trace import Outcome
-from passviz.trace.experiments import Cut, Script
-from passviz.trace.request import Request
 from passviz.trace.writer import TraceWriter
 
 

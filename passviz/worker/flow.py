@@ -12,7 +12,6 @@ from passviz.capture.backends.backend import is_quantized
 from passviz.errors import InputError
 from passviz.trace import Recipe
 from passviz.worker.dynamic import has_unbounded_input
-from passviz.worker.model import load_program
 from passviz.worker.quantize import check_can_quantize, quantize
 from passviz.worker.user_passes import UserPass, load_pass, transform_passes
 
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
     from passviz.capture.recorder import Recorder
-
-__all__ = ["load_program", "lower", "user_passes"]
 
 
 def user_passes(recipe: Recipe) -> list[UserPass]:

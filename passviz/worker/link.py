@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, NoReturn
 
 import msgspec
 
-from passviz.trace.protocol import Broke, Job, Report
+from passviz.protocol.messages import Broke, Job, Report
 
 THREAD_NAME = "passviz"  # of threads that only wait, and so do not make a fork unsafe
 

@@ -6,8 +6,8 @@ import os
 import sys
 import time
 
-from passviz.trace.protocol import stamp_of
-from passviz.trace.request import Request
+from passviz.protocol.messages import stamp_of
+from passviz.protocol.request import Request
 
 
 class LoadedFiles:

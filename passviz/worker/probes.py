@@ -12,7 +12,7 @@ from passviz.probe.checks import LiveChecks
 from passviz.probe.debugging.breakpoints import Debugging
 from passviz.probe.skipping import Skipping
 from passviz.probe.why.inquiry import Inquiry
-from passviz.trace.request import Request
+from passviz.protocol.request import Request
 from passviz.trace.writer import TraceWriter
 
 

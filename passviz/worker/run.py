@@ -19,13 +19,14 @@ from passviz.capture.recorder import Recorder
 from passviz.errors import InputError
 from passviz.files import replacing
 from passviz.probe.debugging.breakpoints import passing_breakpoints
+from passviz.protocol.messages import Asked
+from passviz.protocol.request import Request
 from passviz.switches import Switches
 from passviz.switches.rules import Decision
 from passviz.trace import Outcome, Recipe
-from passviz.trace.protocol import Asked
-from passviz.trace.request import Request
 from passviz.trace.writer import TraceWriter
 from passviz.worker import flow
+from passviz.worker.model import load_program
 from passviz.worker.probes import probes_for
 from passviz.worker.versions import installed_versions, mismatch
 
@@ -37,7 +38,7 @@ class Run:
         self.request = request
         recipe = request.recipe
         with passing_breakpoints():
-            self._program: ExportedProgram = flow.load_program(recipe)
+            self._program: ExportedProgram = load_program(recipe)
             passes = flow.user_passes(recipe)
         self._placed = [
             Placed(each.build, each.where, each.anchor) for each in passes if each.where

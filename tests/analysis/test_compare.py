@@ -1,6 +1,7 @@
 from msgspec.structs import replace
 
-from passviz.analysis.compare import compare, first_parting
+from passviz.analysis.compare import compare
+from passviz.analysis.parting import first_parting
 from passviz.analysis.structure import same_structure, structural_diff
 from passviz.trace import Error, Origin, Recipe, TraceReader
 from tests.builder import TraceBuilder, call, output, placeholder, tensor

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
+from passviz.protocol.request import Numerics
 from passviz.trace import Recipe
 from passviz.trace.coverage import RUNTIME_AGREES
-from passviz.trace.request import Numerics
 from tests import models
 
 

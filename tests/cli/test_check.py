@@ -11,7 +11,7 @@ from tests.probe import cases
 def warm(runner, monkeypatch):
     """The command's recordings fork from the tests' warm worker."""
     monkeypatch.setattr("passviz.cli.source.Recording", runner.start)
-    monkeypatch.setattr("passviz.cli.check.Runner", lambda: contextlib.nullcontext(runner))
+    monkeypatch.setattr("passviz.cli.commands.check.Runner", lambda: contextlib.nullcontext(runner))
 
 
 def test_a_sample_is_checked_as_it_is_recorded(cli):

@@ -100,4 +100,4 @@ def test_reading_a_trace_imports_neither_torch_nor_textual(cli, story):
 
 
 def test_help_loads_no_command():
-    assert not modules_after(["--help"]) & {"rich", "msgspec", "passviz.cli.view"}
+    assert not modules_after(["--help"]) & {"rich", "msgspec", "passviz.cli.commands.view"}

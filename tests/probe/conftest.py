@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from passviz.analysis.findings import findings
+from passviz.protocol.request import Numerics, Request
 from passviz.session.cures import add_findings, settle
 from passviz.trace import Recipe
-from passviz.trace.request import Numerics, Request
 from tests.models import saved
 
 

@@ -12,9 +12,9 @@ from torch.export import Dim, export
 from passviz import samples
 from passviz.analysis.findings import findings, unchecked
 from passviz.errors import InputError
+from passviz.protocol.request import Numerics, Request
 from passviz.trace import Recipe
 from passviz.trace.coverage import RUNTIME_AGREES
-from passviz.trace.request import Numerics, Request
 from passviz.worker.run import Run
 from tests import models
 from tests.models import Function, exported

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from passviz.probe.closeness import Tolerance, gap
+from passviz.probe.numerics.closeness import Tolerance, gap
 
 RAMP = torch.linspace(-1, 1, 12)
 

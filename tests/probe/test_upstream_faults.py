@@ -4,9 +4,9 @@ there, and is skipped on a release that has fixed it."""
 import pytest
 import torch
 
-from passviz.probe.isolation import isolated
+from passviz.probe.runtime.isolation import isolated
+from passviz.protocol.request import Numerics
 from passviz.trace.coverage import RUNTIME_AGREES
-from passviz.trace.request import Numerics
 from tests.probe import cases
 
 

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from passviz import samples
 from passviz.errors import InputError
+from passviz.protocol.request import Request
 from passviz.session import recording as recording_module
 from passviz.trace import load
-from passviz.trace.request import Request
 from tests.processes import is_gone, wait_until
 
 
@@ -127,7 +127,7 @@ VIEWER = """
 import sys, time, msgspec
 sys.path.remove("")
 from passviz.session.runner import Runner
-from passviz.trace.request import Request
+from passviz.protocol.request import Request
 
 runner = Runner()
 recording = runner.start(msgspec.json.decode(sys.argv[1], type=Request))

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from torch import nn
 
 from passviz import samples
+from passviz.protocol.request import Request
 from passviz.session.recording import Recording
 from passviz.session.runner import Runner
 from passviz.trace import Recipe
-from passviz.trace.request import Request
 from tests.models import exported, saved
 from tests.processes import is_gone, wait_until
 

@@ -11,13 +11,13 @@ from passviz.analysis.diff import diff
 from passviz.analysis.lineage import blame
 from passviz.analysis.passes import pass_rows
 from passviz.errors import InputError
-from passviz.render import documents
-from passviz.render.blame import blame_lines
-from passviz.render.compare import comparison_lines
-from passviz.render.details import step_details
-from passviz.render.listing import graph_lines
-from passviz.render.passes import pass_lines
-from passviz.render.tree import tree_lines
+from passviz.render.documents import runs as documents
+from passviz.render.text.blame import blame_lines
+from passviz.render.text.compare import comparison_lines
+from passviz.render.text.details import step_details
+from passviz.render.text.listing import graph_lines
+from passviz.render.text.passes import pass_lines
+from passviz.render.text.tree import tree_lines
 from passviz.trace import Call, Node, Recipe, Value, limits, load, outline, records
 from passviz.trace.writer import header_line
 from tests.builder import TraceBuilder

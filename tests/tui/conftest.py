@@ -13,4 +13,4 @@ def own_folders(tmp_path, monkeypatch):
 @pytest.fixture
 def warm(runner, monkeypatch):
     """The TUI records through the test run's runner, which has already imported ExecuTorch."""
-    monkeypatch.setattr("passviz.tui.recorder.Runner", lambda: nullcontext(runner))
+    monkeypatch.setattr("passviz.session.background.Runner", lambda: nullcontext(runner))

@@ -5,8 +5,8 @@ from textual import events
 from textual.app import App
 from textual.containers import Horizontal
 
-from passviz.tui.diagram_view import DiagramView
-from passviz.tui.overview import Overview
+from passviz.tui.widgets.diagram_view import DiagramView
+from passviz.tui.widgets.overview import Overview
 from tests.builder import tensor
 from tests.render.diagram.reading import layered_model, one_step
 

@@ -6,8 +6,8 @@ import passviz.samples
 import pytest
 from msgspec.structs import replace
 
+from passviz.protocol.request import Request
 from passviz.trace import load
-from passviz.trace.request import Request
 from tests.tui.user import opened, story
 
 pytestmark = pytest.mark.usefixtures("warm")

@@ -2,10 +2,10 @@ import random
 
 from passviz.analysis.select import find_step
 from passviz.render.steps import Folded, step_label
-from passviz.tui import walk
-from passviz.tui.levels import handle
-from passviz.tui.navigation import Navigator
-from passviz.tui.place import Place
+from passviz.tui.state import walk
+from passviz.tui.state.levels import handle
+from passviz.tui.state.navigation import Navigator
+from passviz.tui.state.place import Place
 from tests.builder import TraceBuilder, placeholder, tensor
 from tests.tui.stories import lowering, many_rewrites
 

@@ -2,7 +2,7 @@ import pytest
 
 from passviz.errors import InputError
 from passviz.trace import Recipe, Step
-from passviz.tui.switchboard import Switchboard
+from passviz.tui.state.switchboard import Switchboard
 
 RUNS = [Step("pass", "Fuse", run=1), Step("pass", "Fuse", run=2)]
 

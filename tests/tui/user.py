@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from passviz.render.theme import load_theme
 from passviz.tui.app import PassvizApp
-from passviz.tui.runs import Runs
+from passviz.tui.state.runs import Runs
 
 _PATIENCE_SECONDS = 120
 

@@ -11,6 +11,7 @@ from passviz.capture.backends import load_backend
 from passviz.errors import InputError
 from passviz.trace import Recipe
 from passviz.worker import flow, versions
+from passviz.worker.model import load_program
 from passviz.worker.quantize import quantize
 from tests import models
 
@@ -43,7 +44,7 @@ def rewritten(source, target, edit):
 def test_a_damaged_model_is_refused_with_torchs_reason(linear, tmp_path):
     damaged = rewritten(linear, tmp_path / "damaged.pt2", lambda data: data[:50])
     with pytest.raises(InputError, match=r"cannot load .*damaged.pt2 \(JSONDecodeError"):
-        flow.load_program(Recipe(model=damaged, backend="none"))
+        load_program(Recipe(model=damaged, backend="none"))
 
 
 def test_an_unknown_operator_is_named_and_import_cures_it(record, tmp_path):
@@ -63,16 +64,16 @@ def test_only_quantizing_needs_example_inputs(tmp_path):
     program.example_inputs = None
     model = models.saved(program, tmp_path / "bare.pt2")
     plain = Recipe(model=model, backend="portable")
-    assert flow.lower(plain, flow.load_program(plain))
+    assert flow.lower(plain, load_program(plain))
     quantized = Recipe(model=model, quantize=True)
     with pytest.raises(InputError, match="saved without any"):
-        flow.lower(quantized, flow.load_program(quantized))
+        flow.lower(quantized, load_program(quantized))
 
 
 def test_a_backend_without_a_quantizer_says_so(linear):
     recipe = Recipe(model=linear, backend="portable", quantize=True)
     with pytest.raises(InputError, match="portable backend has no quantizer"):
-        flow.lower(recipe, flow.load_program(recipe))
+        flow.lower(recipe, load_program(recipe))
 
 
 def test_quantizing_keeps_dynamic_sizes_and_the_start_of_mutable_buffers():

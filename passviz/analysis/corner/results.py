@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from passviz.analysis.corner.fault import Fault
+from passviz.switches import option_text
 from passviz.trace import Graph, Step, Trace
 
 Answer = Literal["found", "absent", "no-pass", "comes-and-goes", "cannot-tell"]
@@ -26,6 +27,11 @@ class Bisection:
     runs: int = 1  # lowerings, to find the pass and try its switch
     rewrite_runs: int = 0  # further ones, to find the rewrite
     stopped: bool = False
+
+    @property
+    def switch(self) -> str:
+        """The cure, as `--switch` takes it."""
+        return option_text(dict.fromkeys(self.cure, False))
 
 
 @dataclass(frozen=True)

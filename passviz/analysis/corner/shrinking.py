@@ -10,8 +10,8 @@ from passviz.analysis.checks.suspects import node_at
 from passviz.analysis.corner.fault import Fault
 from passviz.analysis.corner.results import exported_graphs
 from passviz.analysis.lineage import blame
+from passviz.protocol.experiments import Selection
 from passviz.trace import Node, Trace
-from passviz.trace.experiments import Selection
 
 _RADII = (0, 1, 2, 4, 8)  # in edges, around the nodes that the fault points to
 

@@ -17,7 +17,7 @@ from passviz.capture.patches import Patches
 from passviz.probe.debugging.debugger import Debugger
 from passviz.probe.debugging.stops import Stopper, TurnStopper
 from passviz.probe.debugging.terminal import borrow_terminal
-from passviz.trace.request import Request
+from passviz.protocol.request import Request
 from passviz.trace.writer import TraceWriter
 
 

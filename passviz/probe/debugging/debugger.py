@@ -12,7 +12,8 @@ from importlib import import_module
 from types import FrameType, TracebackType
 from typing import Any
 
-from passviz.capture.locations import is_ours, own_frame
+from passviz.capture.locations import own_frame
+from passviz.capture.own_frames import is_ours
 from passviz.probe.debugging.frames import is_visible
 
 _PDB = ("", "0", "pdb.set_trace")

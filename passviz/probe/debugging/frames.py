@@ -9,7 +9,7 @@ from typing import Any
 
 from passviz import capture
 from passviz.capture.hooks import graphs
-from passviz.capture.locations import is_ours
+from passviz.capture.own_frames import is_ours
 from passviz.capture.patches import TRAMPOLINE_FILE
 
 _RECORDER = os.path.dirname(capture.__file__) + os.sep

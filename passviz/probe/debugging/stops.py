@@ -11,12 +11,13 @@ from typing import Any
 from torch import fx
 
 from passviz.capture.failures import real_cause
-from passviz.capture.locations import is_framework, is_ours
+from passviz.capture.locations import is_framework
 from passviz.capture.observer import LiveGraph, LiveStep, Observer
+from passviz.capture.own_frames import is_ours
 from passviz.capture.subjects import code_of
 from passviz.probe.debugging.debugger import Debugger
 from passviz.probe.debugging.frames import is_visible
-from passviz.trace.stop import Stop
+from passviz.protocol.stop import Stop
 
 Announce = Callable[[str, dict[str, object]], Debugger]
 

@@ -19,7 +19,7 @@ from passviz.probe.why.conditions import conditions, sentence
 from passviz.probe.why.deciding import Decision, Weight, decide
 from passviz.probe.why.hearing import Hearing
 from passviz.probe.why.scopes import Scope
-from passviz.trace.why import Answer, Question
+from passviz.protocol.why import Answer, Question
 
 _LOGGERS = {"WhyNoPartition": "__call__", "WhyNoPartitionReporter": "report_reject"}
 

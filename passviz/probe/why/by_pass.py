@@ -17,7 +17,7 @@ from passviz.probe.why.hearing import Hearing
 from passviz.probe.why.patterns import Patterns
 from passviz.probe.why.scopes import Look
 from passviz.probe.why.searches import Searches
-from passviz.trace.why import Answer, Question
+from passviz.protocol.why import Answer, Question
 
 IdOf = Callable[[fx.Node], int | None]
 _OTHERS_SHOWN = 3

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from passviz.capture.locations import Line
 from passviz.probe.why.causes import assignment_of
 from passviz.probe.why.scopes import Scope
-from passviz.trace.why import Condition
+from passviz.protocol.why import Condition
 
 _MAX_LINES = 12
 _MAX_VALUES = 8

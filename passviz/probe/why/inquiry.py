@@ -14,8 +14,8 @@ from passviz.capture.observer import LiveGraph, LiveStep, Observer
 from passviz.capture.patches import Patches
 from passviz.probe.why.by_partitioner import PartitionerInquiry
 from passviz.probe.why.by_pass import IdOf, PassInquiry
-from passviz.trace.request import Request
-from passviz.trace.why import Answer, Question
+from passviz.protocol.request import Request
+from passviz.protocol.why import Answer, Question
 from passviz.trace.writer import TraceWriter
 
 _STRAYED = Answer(

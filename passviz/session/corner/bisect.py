@@ -20,10 +20,10 @@ from passviz.analysis.corner.suspects import Suspects, suspects
 from passviz.analysis.findings import unchecked
 from passviz.analysis.select import failure
 from passviz.errors import InputError
+from passviz.protocol.request import Request
 from passviz.session.corner.lab import Lab
 from passviz.session.corner.rewrites import narrow, switch_of
 from passviz.session.corner.trials import CommandTrials, Trials, Unsteady, listed
-from passviz.trace.request import Request
 
 _SPARE_RUNS = 3  # beyond log2(passes): the baseline, the switch, and the baseline again
 _TEST_LINES = 5

@@ -9,11 +9,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from passviz.errors import InputError
+from passviz.protocol.experiments import Errand
+from passviz.protocol.request import Request
 from passviz.session.recording import Recording
 from passviz.session.runner import Runner
 from passviz.trace import Trace
-from passviz.trace.experiments import Errand
-from passviz.trace.request import Request
 
 _POLL_SECONDS = 0.02
 # A pass that is off, or a model that is cut, can leave a fixpoint turning for ever.

@@ -18,13 +18,13 @@ from passviz.analysis.corner.results import Reduction, Weights, node_count
 from passviz.analysis.corner.shrinking import Part, Shrinker
 from passviz.errors import InputError
 from passviz.files import replacing
+from passviz.protocol.experiments import Cut
+from passviz.protocol.request import Numerics, Request
 from passviz.session.corner.bisect import PassSearch
 from passviz.session.corner.lab import Lab
 from passviz.session.corner.script import shows_fault, write_script
 from passviz.session.corner.trials import Trials
 from passviz.trace import Trace
-from passviz.trace.experiments import Cut
-from passviz.trace.request import Numerics, Request
 
 _SMALL = 10  # nodes; a larger result gets another round, from its own export
 _CHEAP = 60  # ops; cutting from a model with no more is as quick as from a smaller one

@@ -9,9 +9,9 @@ from passviz.analysis.corner.fault import Fault, Trial, Verdict, faults
 from passviz.analysis.corner.results import Bisection
 from passviz.analysis.corner.search import first_harmful
 from passviz.analysis.diff import rewrites
+from passviz.protocol.experiments import Skip
 from passviz.session.corner.trials import Trials
 from passviz.trace import Step, Trace
-from passviz.trace.experiments import Skip
 
 
 def narrow(trials: Trials, found: Bisection) -> Iterator[tuple[Step | None, str]]:

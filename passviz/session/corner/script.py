@@ -12,11 +12,11 @@ from passviz.analysis.passes import pass_rows
 from passviz.analysis.select import failure
 from passviz.errors import InputError
 from passviz.files import replacing
+from passviz.protocol.experiments import SIGNS, Script
+from passviz.protocol.request import Request
 from passviz.session.corner.commands import run_command
 from passviz.session.corner.lab import Lab
 from passviz.trace import Trace
-from passviz.trace.experiments import SIGNS, Script
-from passviz.trace.request import Request
 from passviz.trace.step import split_location
 
 

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from passviz.analysis.corner.fault import Fault, Trial, Verdict, faults, judge
 from passviz.errors import InputError
+from passviz.protocol.experiments import Skip
+from passviz.protocol.request import Numerics, Request
 from passviz.session.corner.commands import Exit, given, run_command
 from passviz.session.corner.lab import Lab
 from passviz.trace import Trace
-from passviz.trace.experiments import Skip
-from passviz.trace.request import Numerics, Request
 
 CANNOT_TELL = 125  # the exit code by which a test says so, as under `git bisect run`
 _TEST_REPEATS = 2

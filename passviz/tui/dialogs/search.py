@@ -16,9 +16,9 @@ from passviz.errors import InputError
 from passviz.render import ink
 from passviz.render.theme import Theme
 from passviz.tui.dialogs.dialog import Dialog
-from passviz.tui.lines import Listing, paragraph
+from passviz.tui.listings.lines import Listing, paragraph
 from passviz.tui.tasks import start_task
-from passviz.tui.text_pane import TextPane
+from passviz.tui.widgets.text_pane import TextPane
 
 _EXAMPLES = """conv             a name, op, module or dtype that holds the word
 op:permute       also name:, module:, dtype: and shape:

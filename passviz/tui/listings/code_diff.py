@@ -7,8 +7,8 @@ from itertools import count
 from passviz.analysis.diff import Changed, diff
 from passviz.render.labels import change_lines, namer, node_line
 from passviz.trace import Graph, Trace
-from passviz.tui.lines import Lazy, Line, Listing, line
-from passviz.tui.place import Place
+from passviz.tui.listings.lines import Lazy, Line, Listing, line
+from passviz.tui.state.place import Place
 
 _CONTEXT = 3
 _MOST_WRAPPED = 60  # lines

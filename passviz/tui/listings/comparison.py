@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from passviz.analysis.compare import Parting, compare, first_parting
-from passviz.render.compare import comparison_lines, parting_lines
+from passviz.analysis.compare import compare
+from passviz.analysis.parting import Parting, first_parting
+from passviz.render.text.compare import comparison_lines, parting_lines
 from passviz.trace import Trace
-from passviz.tui.lines import Line, Listing, line
-from passviz.tui.place import Place
+from passviz.tui.listings.lines import Line, Listing, line
+from passviz.tui.state.place import Place
 
 _CAPTION = "A is the run before, and B this one"
 _MOST_LINES = 1000

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from passviz.analysis.timing import timing
-from passviz.render.findings import timing_lines, verdict_lines
 from passviz.render.ink import Part
 from passviz.render.steps import step_label
+from passviz.render.text.findings import timing_lines, verdict_lines
 from passviz.trace import Finding, Trace
 from passviz.trace.coverage import is_coverage
-from passviz.tui.lines import BLANK, Line, Listing, line
-from passviz.tui.place import Place
+from passviz.tui.listings.lines import BLANK, Line, Listing, line
+from passviz.tui.state.place import Place
 
 SEVERITIES: dict[str, Part] = {
     "error": ("✗", "failed"),

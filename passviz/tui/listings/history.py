@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from passviz.analysis.lineage import Event, blame
-from passviz.render.blame import event_details, event_line, origin_lines
+from passviz.render.text.blame import event_details, event_line, origin_lines
 from passviz.trace import Node, Trace
-from passviz.tui.lines import Line, Listing, line
-from passviz.tui.place import Place
+from passviz.tui.listings.lines import Line, Listing, line
+from passviz.tui.state.place import Place
 
 _MOST_EVENTS = 300
 

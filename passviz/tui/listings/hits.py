@@ -10,8 +10,8 @@ from passviz.render.ink import Part, counted
 from passviz.render.labels import GLYPHS, op_text, value_text
 from passviz.render.steps import STATUS_GLYPHS, STATUS_ROLES, step_label
 from passviz.trace import Node, Step, Trace
-from passviz.tui.lines import Lazy, Line, Listing, Piece, line, tinted
-from passviz.tui.place import Place
+from passviz.tui.listings.lines import Lazy, Line, Listing, Piece, line, tinted
+from passviz.tui.state.place import Place
 
 _MOST_HITS = 2000
 _EVENTS: dict[str, Part] = {

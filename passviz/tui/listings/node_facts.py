@@ -11,8 +11,8 @@ from passviz.render.ink import counted
 from passviz.render.labels import GLYPHS, argument_text, change_lines, value_text
 from passviz.trace import Node, Ref, Trace, Value
 from passviz.trace.change import Edit
-from passviz.tui.lines import MOST_LISTED, Line, Listing, field, fields, line, link, tinted
-from passviz.tui.place import Place
+from passviz.tui.listings.lines import MOST_LISTED, Line, Listing, field, fields, line, link, tinted
+from passviz.tui.state.place import Place
 
 _Lookup = Callable[[int], Node | None]
 

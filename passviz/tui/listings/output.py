@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from passviz.tui.lines import Lazy, Listing, line
+from passviz.tui.listings.lines import Lazy, Listing, line
 
 _TAIL_BYTES = 1 << 18
 

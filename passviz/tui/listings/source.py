@@ -12,8 +12,8 @@ from rich.text import Span, Text
 from passviz.render.labels import printable_lines
 from passviz.trace import Node, Trace
 from passviz.trace.step import split_location
-from passviz.tui.lines import Lazy, Line, Listing, line
-from passviz.tui.place import Place
+from passviz.tui.listings.lines import Lazy, Line, Listing, line
+from passviz.tui.state.place import Place
 
 _TOKEN_STYLES = {tokenize.COMMENT: "muted", tokenize.STRING: "added", tokenize.NUMBER: "shape"}
 _MOST_COLOURED_LINES = 5000

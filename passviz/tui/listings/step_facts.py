@@ -7,12 +7,11 @@ from itertools import islice
 
 from passviz.analysis.diff import Diff, Mark, diff, matches
 from passviz.render import ink
-from passviz.render.details import source_line, step_remarks
 from passviz.render.labels import GLYPHS, namer, value_text
 from passviz.render.steps import step_label, summary_parts
+from passviz.render.text.details import source_line, step_remarks
 from passviz.trace import Match, Node, Step, Trace
-from passviz.tui.levels import GROUP_KINDS
-from passviz.tui.lines import (
+from passviz.tui.listings.lines import (
     BLANK,
     MOST_LISTED,
     Line,
@@ -23,7 +22,8 @@ from passviz.tui.lines import (
     link,
     paragraph,
 )
-from passviz.tui.place import Place
+from passviz.tui.state.levels import GROUP_KINDS
+from passviz.tui.state.place import Place
 
 _NameOf = Callable[[int], str]
 

@@ -16,11 +16,11 @@ from textual.app import SuspendNotSupported
 from passviz.analysis.select import failure
 from passviz.analysis.why import Case, examine
 from passviz.errors import InputError
+from passviz.protocol.why import Question
 from passviz.render.labels import printable
-from passviz.render.why import why_lines
+from passviz.render.text.why import why_lines
 from passviz.session.why import read_answer, why_request
-from passviz.trace.why import Question
-from passviz.tui.lines import Line, Listing, line
+from passviz.tui.listings.lines import Line, Listing, line
 from passviz.tui.verbs import panes
 from passviz.tui.verbs.consent import allowed
 from passviz.tui.verbs.paths import ask_for_a_path, unused
@@ -42,7 +42,7 @@ async def why(ui: Debugger, by_the_pass: bool) -> None:
         ui.drawer.put("why", Listing([line((f"Running again to watch {node.name}…", "muted"))]))
         panes.open_tab(ui, "why")
         try:
-            rerun = ui.recorder.aside(why_request(trace.recipe, answer))
+            rerun = ui.background.aside(why_request(trace.recipe, answer))
             answer = read_answer(await asyncio.wrap_future(rerun))
         finally:
             ui.drawer.put("why", None)

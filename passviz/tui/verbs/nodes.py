@@ -9,12 +9,12 @@ from passviz.analysis.diff import changed_graphs
 from passviz.analysis.lineage import follow
 from passviz.analysis.subgraphs import exists_at, graph_path, orphans
 from passviz.errors import InputError
-from passviz.render.blame import event_line
 from passviz.render.diagram import Direction
+from passviz.render.text.blame import event_line
 from passviz.tui.dialogs.choice import Choice
 from passviz.tui.listings.history import place_of
 from passviz.tui.listings.step_facts import unapplied
-from passviz.tui.place import Place
+from passviz.tui.state.place import Place
 
 if TYPE_CHECKING:
     from passviz.tui.debugger import Debugger

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 from passviz.render.diagram import Direction
-from passviz.tui.diagram_view import DiagramView
-from passviz.tui.drawer import Tab
-from passviz.tui.list_pane import ListPane
 from passviz.tui.listings.output import output_listing
-from passviz.tui.text_pane import TextPane
 from passviz.tui.verbs import nodes, stepping
+from passviz.tui.widgets.diagram_view import DiagramView
+from passviz.tui.widgets.drawer import Tab
+from passviz.tui.widgets.list_pane import ListPane
+from passviz.tui.widgets.text_pane import TextPane
 
 if TYPE_CHECKING:
     from passviz.tui.debugger import Debugger

@@ -11,21 +11,21 @@ from msgspec.structs import replace
 from passviz.analysis.findings import findings
 from passviz.analysis.passes import pass_rows, unknown_switches
 from passviz.analysis.select import failure
+from passviz.protocol.request import Numerics, Request
 from passviz.render.steps import error_text, step_label
+from passviz.session.background import Run
 from passviz.session.cures import add_findings, settle
+from passviz.session.watch import FileWatch
 from passviz.switches import read_switch_file
 from passviz.trace import Trace
 from passviz.trace.coverage import is_coverage
-from passviz.trace.request import Numerics, Request
-from passviz.tui.lines import Listing, line, paragraph
 from passviz.tui.listings.comparison import comparison_listing, parting_listing
 from passviz.tui.listings.findings import findings_listing
+from passviz.tui.listings.lines import Listing, line, paragraph
 from passviz.tui.listings.output import output_listing
-from passviz.tui.recorder import Run
-from passviz.tui.runs import Runs
+from passviz.tui.state.runs import Runs
 from passviz.tui.verbs import panes, stepping
 from passviz.tui.verbs.consent import allowed
-from passviz.tui.watch import Watch
 
 if TYPE_CHECKING:
     from passviz.tui.debugger import Debugger
@@ -45,7 +45,7 @@ def begin(ui: Debugger) -> None:
 
 
 def start(ui: Debugger, compare: bool = True) -> None:
-    ui.runs.start(ui.recorder.start)
+    ui.runs.start(ui.background.start)
     ui.switches.refresh()
     if ui.runs.baseline:
         ui.drawer.put("compare", _RUNNING)
@@ -76,10 +76,10 @@ async def toggle_numerics(ui: Debugger) -> None:
 
 
 def stop(ui: Debugger) -> None:
-    if ui.recorder.cancel_asides():
+    if ui.background.cancel_asides():
         ui.notice.say("Stopped.")
     elif ui.runs.running:
-        ui.recorder.stop()
+        ui.background.stop()
         if ui.runs.navigator and ui.runs.shown is ui.runs.latest:
             stepping.go_to_the_end(ui)
         ui.notice.say("Stopping the lowering. The steps so far are kept.")
@@ -181,7 +181,7 @@ async def _find_faults(ui: Debugger, trace: Trace) -> None:
     request = ui.runs.request
 
     def rerun(again: Request) -> Trace:
-        return ui.recorder.aside(again).result()
+        return ui.background.aside(again).result()
 
     await _show_findings(ui, trace)
     if request.check and (settled := await ui.compute(lambda: [*settle(trace, request, rerun)])):
@@ -196,7 +196,7 @@ async def _show_findings(ui: Debugger, trace: Trace) -> None:
 async def _watch(ui: Debugger) -> None:
     if not await allowed(ui):
         return
-    watch = Watch(ui.runs.request.recipe)
+    watch = FileWatch(ui.runs.request.recipe)
     while True:
         await asyncio.sleep(_WATCH_SECONDS)
         if watch.saved():

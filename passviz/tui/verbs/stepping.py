@@ -9,11 +9,11 @@ from passviz.analysis.search import parse_query
 from passviz.analysis.select import failure, find_step
 from passviz.errors import InputError
 from passviz.render.labels import op_text
-from passviz.tui import walk
 from passviz.tui.dialogs.choice import Choice
 from passviz.tui.dialogs.prompt import Prompt
-from passviz.tui.navigation import Verb
-from passviz.tui.place import Place
+from passviz.tui.state import walk
+from passviz.tui.state.navigation import Verb
+from passviz.tui.state.place import Place
 
 if TYPE_CHECKING:
     from passviz.tui.debugger import Debugger

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from passviz.errors import InputError
 from passviz.render.steps import Folded
-from passviz.switches.rules import entry_text
+from passviz.switches.entries import entry_text
 from passviz.trace import Step
 from passviz.tui.verbs import panes, running
 from passviz.tui.verbs.consent import allowed

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from passviz.render.diagram import Mode
 from passviz.render.theme import load_theme, remember_theme, theme_names
-from passviz.tui.graph_pane import Form
+from passviz.tui.widgets.graph_pane import Form
 
 if TYPE_CHECKING:
     from passviz.tui.debugger import Debugger

@@ -12,12 +12,12 @@ from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 from torch.utils import _pytree as pytree
 
-from passviz.probe.inputs import inputs_for, model_inputs
+from passviz.probe.numerics.inputs import inputs_for, model_inputs
 from passviz.probe.plan import Plan, freeze_program
 from passviz.probe.replay.meaning import NotComparable
 from passviz.probe.replay.run import Stuck, replay
-from passviz.trace.experiments import Cut, Selection
-from passviz.trace.request import Request
+from passviz.protocol.experiments import Cut, Selection
+from passviz.protocol.request import Request
 from passviz.worker.dynamic import size_ranges
 from passviz.worker.model import load_program
 from passviz.worker.repro.scrambling import scramble

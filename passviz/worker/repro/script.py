@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from passviz.capture.backends import load_backend
 from passviz.capture.backends.backend import is_quantized
 from passviz.capture.hooks.passes import stand_in_for
-from passviz.trace.experiments import Script
-from passviz.trace.request import Numerics, Request
+from passviz.protocol.experiments import Script
+from passviz.protocol.request import Numerics, Request
 from passviz.worker.model import load_program
 from passviz.worker.quantize import quantize
 from passviz.worker.repro import stock

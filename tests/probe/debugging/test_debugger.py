@@ -10,9 +10,9 @@ from passviz.analysis.select import failure, find_step
 from passviz.analysis.stops import stop_at
 from passviz.errors import InputError
 from passviz.probe.debugging.debugger import Debugger
+from passviz.protocol.request import Request
 from passviz.session.terminal import Terminal
 from passviz.trace import Recipe
-from passviz.trace.request import Request
 from tests.models import Function, exported, saved
 
 PASSES = Path(__file__).with_name("passes.py")

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from passviz.analysis.why import examine, find_case
 from passviz.probe.why.inquiry import Inquiry
+from passviz.protocol.why import Question
 from passviz.session.why import read_answer, why_request
 from passviz.trace import Recipe
-from passviz.trace.why import Question
 from tests.capture.watching import watching
 
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from passviz.capture.patches import Patches
 from passviz.probe.why.by_pass import PassInquiry
-from passviz.trace.why import Question
+from passviz.protocol.why import Question
 from tests.capture.watching import edge
 from tests.probe.why.asking import ask, deciding_line, values
 

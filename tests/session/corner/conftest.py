@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from passviz.protocol.request import Request
 from passviz.session.corner.lab import Lab, Watcher
 from passviz.trace import Recipe
-from passviz.trace.request import Request
 from tests.models import saved
 from tests.session.corner import passes
 

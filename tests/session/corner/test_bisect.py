@@ -8,12 +8,13 @@ from passviz import samples
 from passviz.analysis.diff import diff, rewrites
 from passviz.analysis.select import find_step
 from passviz.errors import InputError
-from passviz.render.corner import bisection_document, bisection_lines
+from passviz.protocol.experiments import Skip
+from passviz.protocol.request import Request
+from passviz.render.documents.faults import bisection_document
+from passviz.render.text.corner import bisection_lines
 from passviz.session.corner.bisect import bisect
 from passviz.session.corner.commands import given, parse_test
 from passviz.session.corner.trials import CommandTrials
-from passviz.trace.experiments import Skip
-from passviz.trace.request import Request
 
 
 def shell(script):

@@ -12,11 +12,11 @@ from torch.export import Dim
 from benchmarks import planting
 from passviz.analysis.corner.results import node_count
 from passviz.errors import InputError
-from passviz.probe.isolation import isolated
-from passviz.render.corner import reduction_lines
+from passviz.probe.runtime.isolation import isolated
+from passviz.protocol.request import Numerics
+from passviz.render.text.corner import reduction_lines
 from passviz.session.corner.reduce import reduce
 from passviz.session.corner.script import signs
-from passviz.trace.request import Numerics
 from tests.models import Function, exported
 from tests.probe import cases
 

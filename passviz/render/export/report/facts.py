@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from passviz.render import labels
-from passviz.render.details import location
 from passviz.render.ink import counted, seconds_text
-from passviz.render.tree import run_title
+from passviz.render.text.details import location
+from passviz.render.text.tree import run_title
 from passviz.trace import Node, Step, Trace
 
 Facts = list[tuple[str, str]]

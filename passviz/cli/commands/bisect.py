@@ -1,0 +1,64 @@
+"""`passviz bisect`: the first pass, and then the first rewrite, that brings a fault."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from passviz.cli.consent import yes_option
+from passviz.cli.numerics import numerics_options
+from passviz.cli.options import FILE, RecordingOptions, json_option, recording_options
+from passviz.cli.output import print_json, print_lines
+from passviz.cli.searching import laboratory, request_for
+from passviz.cli.source import exit_if_failed
+from passviz.protocol.request import Numerics
+from passviz.render.documents.faults import bisection_document
+from passviz.render.text.corner import bisection_lines
+from passviz.session.corner.bisect import bisect
+from passviz.session.corner.commands import parse_test
+
+_EXAMPLES = """\b
+Examples:
+  passviz bisect model.pt2
+  passviz bisect model.pt2 --backend portable --pass my.py:PASSES
+  passviz bisect model.pt2 --test 'python on_device.py --model {}'
+"""
+
+
+@click.command("bisect", epilog=_EXAMPLES)
+@click.argument("model", type=FILE)
+@click.option(
+    "--test",
+    metavar="COMMAND",
+    help="Run this on each .pte, given last or in place of {}. It exits with 0 for good, 125 for "
+    "'cannot tell', and anything else for the fault.",
+)
+@numerics_options
+@yes_option
+@json_option
+@recording_options
+def command(
+    model: Path,
+    test: str | None,
+    tolerances: Numerics,
+    yes: bool,
+    as_json: bool,
+    options: RecordingOptions,
+) -> None:
+    """Find the first pass, and then the single rewrite, that brings a fault.
+
+    The fault is a crash, else wrong numbers, or the failure of --test. The switch that avoids it
+    is tried before it is printed. Ctrl-C prints what is known so far.
+    """
+    words = [] if test is None else parse_test(test)
+    request = request_for(model, options, yes, tolerances)
+    with laboratory(request.recipe, options) as lab:
+        found = bisect(lab, request, words)
+    if as_json:
+        print_json(bisection_document(found))
+    else:
+        print_lines(bisection_lines(found))
+    if found.stopped:
+        raise KeyboardInterrupt
+    exit_if_failed(request, found.trace)

@@ -1,0 +1,111 @@
+"""`passviz check`: what is wrong with a lowering, and which pass brought it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+
+from passviz.analysis.findings import findings, unchecked
+from passviz.analysis.timing import timing
+from passviz.cli.consent import agreed_recipe, yes_option
+from passviz.cli.numerics import numerics_options
+from passviz.cli.options import (
+    FILE,
+    RecordingOptions,
+    json_option,
+    recording_options,
+    source_argument,
+)
+from passviz.cli.output import check_writable, print_json, print_lines, tell
+from passviz.cli.progress import progress_line
+from passviz.cli.source import exit_if_failed, obtain, resolve
+from passviz.errors import InputError
+from passviz.protocol.request import Numerics, Request
+from passviz.render.documents.faults import check_document
+from passviz.render.text.findings import findings_lines, timing_lines, verdict_lines
+from passviz.session.cures import add_findings, settle
+from passviz.session.runner import Runner
+from passviz.trace import Trace
+from passviz.trace.coverage import NUMERICS_CHECKED
+
+_FOUND_AN_ERROR = 1
+_EXAMPLES = """\b
+Examples:
+  passviz check model.pt2
+  passviz check model.pt2 --numerics --pass my.py:MyPass
+  passviz check model.pt2 --inputs batch.pt --rtol 1e-2 -o checked.passviz
+"""
+
+
+@click.command("check", epilog=_EXAMPLES)
+@source_argument
+@click.option(
+    "--numerics",
+    is_flag=True,
+    help="Also run the graph after each step, and the finished program, and compare values.",
+)
+@numerics_options
+@click.option(
+    "-o", "--output", type=FILE, metavar="TRACE", help="Keep the trace, with its findings."
+)
+@yes_option
+@json_option
+@recording_options
+def command(
+    source: Path,
+    numerics: bool,
+    tolerances: Numerics,
+    output: Path | None,
+    yes: bool,
+    as_json: bool,
+    options: RecordingOptions,
+) -> None:
+    """Name the pass that brings a crash, an invalid graph, a stale shape or wrong numbers.
+
+    Exits with 1 if it finds an error. --inputs, --atol and --rtol imply --numerics.
+    """
+    wanted = tolerances if numerics or tolerances != Numerics() else None
+    subject = resolve(source, options)
+    if isinstance(subject, Trace) and _lacks(subject, wanted):
+        subject = _again(subject, yes)
+    if isinstance(subject, Trace):
+        if output:
+            raise InputError(f"{source} is already a trace. Drop -o, or name the model.")
+        trace = obtain(subject, options)
+    else:
+        if output:
+            check_writable(output, source, tolerances.inputs)
+        trace = _checked(replace(subject, check=True, numerics=wanted), options, output)
+    found = findings(trace)
+    if as_json:
+        print_json(check_document(found, unchecked(trace), timing(trace)))
+    else:
+        time = timing_lines(timing(trace))
+        print_lines([*findings_lines(trace, found), *time, *verdict_lines(trace, found)])
+    if any(finding.severity == "error" for finding in found):
+        raise click.exceptions.Exit(_FOUND_AN_ERROR)
+    exit_if_failed(subject, trace)
+
+
+def _lacks(trace: Trace, wanted: Numerics | None) -> bool:
+    return wanted is not None and (wanted != Numerics() or NUMERICS_CHECKED not in trace.notes)
+
+
+def _again(trace: Trace, yes: bool) -> Request:
+    tell("A trace holds no weights, so values can come only from recording again.")
+    return Request(replace(agreed_recipe(trace.recipe, yes), versions={}))
+
+
+def _checked(request: Request, options: RecordingOptions, output: Path | None) -> Trace:
+    trace = obtain(request, options, output)
+    with Runner() as runner:
+
+        def rerun(again: Request) -> Trace:
+            off = again.recipe.option_switches.items() - request.recipe.option_switches.items()
+            tell(f"Lowering again with {', '.join(name for name, _ in off)} off")
+            with runner.start(again) as recording, progress_line(again.recipe) as progress:
+                return recording.wait(progress)
+
+        return add_findings(trace, list(settle(trace, request, rerun)), output)

@@ -1,0 +1,54 @@
+"""`passviz compare`: two runs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from passviz.analysis.compare import compare
+from passviz.cli.options import FILE, RecordingOptions, json_option, recording_options
+from passviz.cli.output import print_json, print_lines
+from passviz.cli.source import exit_if_failed, obtain, resolve
+from passviz.render.documents.runs import comparison_document
+from passviz.render.ink import line
+from passviz.render.text.compare import comparison_lines
+from passviz.session.sources import source_kind
+
+_EXAMPLES = """\b
+Examples:
+  passviz compare before.passviz after.passviz
+  passviz compare before.passviz model.pt2 --switch FuseActivationPass:off
+"""
+
+
+@click.command("compare", epilog=_EXAMPLES)
+@click.argument("a", type=FILE)
+@click.argument("b", type=FILE)
+@click.option("--all", "everything", is_flag=True, help="Keep every op count and line of diff.")
+@json_option
+@recording_options
+def command(a: Path, b: Path, everything: bool, as_json: bool, options: RecordingOptions) -> None:
+    """Find the first step at which two runs part, and compare how they end.
+
+    A and B are traces or models. Each model is recorded with the options given.
+    --fusion-result describes B.
+    """
+    kinds = [source_kind(path) for path in (a, b)]
+    # With two traces, the recording options stay, to be refused.
+    for_a, for_b = (
+        options if kind == "model" or "model" not in kinds else options.for_a_trace()
+        for kind in kinds
+    )
+    for_a = replace(for_a, fusion_result=None)
+    subject_a, subject_b = resolve(a, for_a), resolve(b, for_b)
+    trace_a, trace_b = obtain(subject_a, for_a), obtain(subject_b, for_b)
+    comparison = compare(trace_a, trace_b)
+    if as_json:
+        print_json(comparison_document(comparison))
+    else:
+        names = [line((f"{side} ", "title"), str(path)) for side, path in (("A", a), ("B", b))]
+        print_lines([*names, line(), *comparison_lines(comparison, everything)])
+    exit_if_failed(subject_a, trace_a)
+    exit_if_failed(subject_b, trace_b)

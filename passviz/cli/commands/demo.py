@@ -1,0 +1,56 @@
+"""`passviz demo`: a bundled sample."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+
+from passviz.cli.commands.view import view, view_options
+from passviz.cli.options import FILE, RecordingOptions, recording_options
+from passviz.cli.output import print_lines
+from passviz.cli.source import exit_if_failed, obtain
+from passviz.render.ink import line, table
+from passviz.samples import DEFAULT, SAMPLES, recipe
+
+_EXAMPLES = """\b
+Examples:
+  passviz demo
+  passviz demo convnet --switch FuseActivationPass:off
+  passviz demo fixpoint -o fixpoint.passviz
+"""
+
+
+@click.command("demo", epilog=_EXAMPLES)
+@click.argument(
+    "name",
+    default=DEFAULT,
+    shell_complete=lambda ctx, _, typed: [n for n in SAMPLES if n.startswith(typed)],
+)
+@click.option("--list", "listing", is_flag=True, help="Name the samples.")
+@click.option("-o", "--output", type=FILE, metavar="TRACE", help="Record to this file, with no UI.")
+@view_options
+@recording_options
+def command(
+    name: str,
+    listing: bool,
+    output: Path | None,
+    step: str | None,
+    graph: str | None,
+    theme: str | None,
+    watch: bool,
+    options: RecordingOptions,
+) -> None:
+    """Step through a bundled sample. Its real passes run now, on a small model."""
+    if listing:
+        rows = [[line((key, "title")), sample.summary] for key, sample in SAMPLES.items()]
+        print_lines(table(rows, "<<"))
+        return
+    request = replace(options.request(recipe(name)), check=True)  # several samples are faults
+    if output is None:
+        view(request, options, step, graph, theme, watch)
+    elif step or graph or theme or watch:
+        raise click.UsageError("-o records with no UI. Drop --step, --graph, --theme and --watch.")
+    else:
+        exit_if_failed(request, obtain(request, options, output))

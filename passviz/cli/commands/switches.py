@@ -1,0 +1,65 @@
+"""`passviz switches`: each pass, on or off."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from passviz.analysis.passes import pass_rows, present_switches
+from passviz.cli.options import (
+    FILE,
+    RecordingOptions,
+    json_option,
+    recording_options,
+    source_argument,
+)
+from passviz.cli.output import check_writable, print_json, print_lines, tell
+from passviz.cli.report import report_unknown_switches
+from passviz.cli.source import opened, resolve
+from passviz.render.documents.runs import switches_document
+from passviz.render.ink import counted
+from passviz.render.text.passes import pass_lines
+from passviz.switches import read_switch_file, write_switch_file
+from passviz.switches.file import sections_kept
+
+_EXAMPLES = """\b
+Examples:
+  passviz switches model.pt2 --switch 'ALL:off;FuseBatchNormPass:on'
+  passviz switches run.passviz -o fusion_switch.cfg
+"""
+
+
+@click.command("switches", epilog=_EXAMPLES)
+@source_argument
+@click.option(
+    "-o",
+    "--output",
+    type=FILE,
+    metavar="FILE",
+    help="Write these switches as a switch file. Its other sections are kept.",
+)
+@json_option
+@recording_options
+def command(source: Path, output: Path | None, as_json: bool, options: RecordingOptions) -> None:
+    """List each pass as on or off, with the rule that decided, its time and its effect.
+
+    The rules, from the strongest: option (--switch), file, all (an ALL entry), default. A pass
+    that ALL:off leaves on has the rule required.
+    """
+    subject = resolve(source, options)
+    if output:
+        check_writable(output, source, options.fusion_result)
+        sections_kept(output)
+    with opened(subject, options) as trace:
+        if trace is subject:
+            report_unknown_switches(trace)
+        if output:
+            entries = present_switches(trace)
+            based_on = read_switch_file(options.switch_file) if options.switch_file else None
+            write_switch_file(output, entries, based_on)
+            tell(f"Wrote {counted(len(entries), 'switch', 'switches')} to {output}")
+        if as_json:
+            print_json(switches_document(trace))
+        else:
+            print_lines(pass_lines(pass_rows(trace)))

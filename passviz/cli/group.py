@@ -1,0 +1,158 @@
+"""The `passviz` program: its table of commands, and what ends any of them.
+
+A command's file is imported only when it runs, so that `passviz --help` is instant.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from passviz.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+COMMANDS = {
+    "view": "Step through a lowering in the terminal (the default).",
+    "demo": "Step through a bundled sample.",
+    "record": "Record a model's lowering to a trace, with no UI.",
+    "run": "Record an unmodified Python script or module.",
+    "steps": "Print the tree of steps.",
+    "show": "Print the graph after a step.",
+    "diff": "Print what a step changed.",
+    "export": "Draw steps with Graphviz, or write an HTML report.",
+    "switches": "List each pass as on or off, or write a switch file.",
+    "compare": "Find where two runs part, and how they end.",
+    "check": "Name the pass behind a crash, a stale shape or wrong numbers.",
+    "blame": "Trace a node back to the model's source line.",
+    "why": "Show the condition that kept a pass or the partitioner from a node.",
+    "bisect": "Find the first pass, then the rewrite, that brings a fault.",
+    "reduce": "Shrink a model to the least that has the same fault.",
+    "debug": "Stop in pdb inside a pass, an iteration or a rewrite.",
+}
+
+_EXAMPLES = """\b
+Examples:
+  passviz demo                          take a first look
+  passviz model.pt2                     step through the XNNPACK lowering
+  passviz model.pt2 --pass my.py:MyPass --watch
+  passviz model.pt2 --switch FuseBatchNormPass:off
+  passviz record model.pt2 --backend ethos-u55 --quantize -o u55.passviz
+  passviz diff u55.passviz --step BroadcastArgsPass
+
+\b
+Shell completion (bash here; also zsh_source and fish_source):
+  eval "$(_PASSVIZ_COMPLETE=bash_source passviz)"
+"""
+_OWN_OPTIONS = ("-h", "--help", "--version")
+_BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _command(cmd_name) if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0] not in COMMANDS and args[0] not in _OWN_OPTIONS:
+            if args[0].isalpha() and not os.path.exists(args[0]) and not ctx.resilient_parsing:
+                ctx.fail(_unknown_command(args[0]))
+            args = ["view", *args]
+        return super().parse_args(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        from click.shell_completion import CompletionItem
+
+        if incomplete.startswith("-"):
+            view = _command("view")
+            return view.shell_complete(click.Context(view, ctx), incomplete)
+        names = [name for name in COMMANDS if name.startswith(incomplete)]
+        files = CompletionItem(incomplete, type="file")
+        return [files, *(CompletionItem(name, help=COMMANDS[name]) for name in names)]
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            with _unwinding_on_signals():
+                return super().invoke(ctx)
+        except InputError as error:
+            from passviz.cli.output import complain
+
+            complain(str(error))
+            ctx.exit(_BAD_INPUT)
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
+        except BrokenPipeError:
+            # Python flushes stdout once more as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(_BROKEN_PIPE)
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """By default these end Python on the spot, with the cursor hidden and files half written."""
+    endings = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) is signal.SIG_DFL]
+    for number in endings:
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in endings:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _command(name: str) -> click.Command:
+    return import_module(f"passviz.cli.commands.{name}").command
+
+
+def _unknown_command(word: str) -> str:
+    return f"There is no command or file {word!r}.{did_you_mean(word, COMMANDS)}"
+
+
+def _print_versions(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted and not ctx.resilient_parsing:
+        from importlib.metadata import distributions
+
+        for package in ("passviz", "torch", "executorch"):
+            found = next(iter(distributions(name=package)), None)
+            click.echo(f"{package} {found.version if found else 'is not installed'}")
+        ctx.exit()
+
+
+@click.group(
+    "passviz",
+    cls=_Commands,
+    epilog=_EXAMPLES,
+    subcommand_metavar="SOURCE | COMMAND [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_versions,
+    help="Show the versions of passviz, torch and executorch.",
+)
+def main() -> None:
+    """A debugger for torch.fx and ExecuTorch graph passes.
+
+    SOURCE is a .pt2 model, whose real lowering gets recorded, or a trace of one.
+    `passviz view --help` lists its options.
+    """

@@ -1,0 +1,1 @@
+"""Checks each graph without running it: its form, its meta["val"], and its passes' conditions."""

@@ -1,0 +1,100 @@
+"""What the viewing side and a worker say to each other: JSON lines on a socket.
+
+The viewer sends one `Job` and the worker answers with reports. Closing the socket ends the run.
+"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Raw, Struct
+
+from passviz.protocol.request import Request
+
+STARTER = (
+    # As `python -m`, but files in the current folder cannot stand in for real modules.
+    "import sys; sys.path[:] = filter(None, sys.path); "
+    "import runpy; runpy.run_module('passviz.worker', run_name='__main__', alter_sys=True)"
+)
+
+# How far a checkpoint has come: it has imported ExecuTorch, its request's backend too, or is
+# in mid-lowering.
+Holds = Literal["executorch", "backend", "lowering"]
+Asked = tuple[str, int, bool]  # the arguments of `Switches.decide`
+
+
+def stamp_of(path: str) -> int:
+    """Changes whenever the file is written, replaced or removed."""
+    try:
+        return os.stat(path).st_ctime_ns
+    except OSError:
+        return -1
+
+
+class Parking(Struct, frozen=True):
+    """Where a run may leave checkpoints."""
+
+    folder: str
+    lifeline: int  # an inherited socket; every checkpoint leaves once it closes
+
+
+class Job(Struct, frozen=True):
+    request: Request
+    folder: str  # scratch, which the worker deletes if the viewer goes without doing so
+    directory: str  # the viewer's current one
+    parking: Parking | None = None
+
+    @property
+    def trace(self) -> Path:
+        return Path(self.folder, "trace.passviz")
+
+    @property
+    def log(self) -> Path:
+        """All that the lowering prints."""
+        return Path(self.folder, "output.txt")
+
+
+class Report(Struct, frozen=True, tag=True):
+    pass
+
+
+class Forked(Report, frozen=True):
+    """A checkpoint has taken the job. The run leads a process group of this id."""
+
+    pid: int
+
+
+class Exited(Report, frozen=True):
+    """The end of a forked run, which the viewer cannot wait for. Negative for a signal."""
+
+    code: int
+
+
+class BadInput(Report, frozen=True):
+    message: str
+
+
+class Broke(Report, frozen=True):
+    """Why the worker is about to leave with its trace unfinished."""
+
+    message: str
+
+
+AnyReport = Forked | Exited | BadInput | Broke
+
+
+class Checkpoint(Struct, frozen=True):
+    """A parked copy of a worker, listed as PID.json beside the PID.sock that it listens on.
+
+    It leaves when a connection brings no job.
+    """
+
+    pid: int
+    request: Request
+    holds: Holds
+    asked: list[Asked]  # all that the lowering so far knows of its switches
+    work: float  # the CPU seconds that it saves
+    since: float  # the `work` of the checkpoint before it
+    files: Raw  # {path: stamp} for what it has loaded; long, so decoded only when needed

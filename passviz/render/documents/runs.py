@@ -1,0 +1,110 @@
+"""A run's steps and switches, a node's history, and two runs compared."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from msgspec import structs
+
+from passviz.analysis.compare import Comparison
+from passviz.analysis.diff import diff
+from passviz.analysis.lineage import Blame
+from passviz.analysis.passes import pass_rows, unknown_switches
+from passviz.render.documents import Document
+from passviz.render.documents.graphs import changes_document
+from passviz.trace import Step, Trace
+
+
+def steps_document(trace: Trace) -> Document:
+    return {
+        "steps": [_step(trace, step) for step in trace.steps],
+        "graphs": [structs.asdict(info) for info in trace.graphs.values()],
+        "outcome": trace.outcome and structs.asdict(trace.outcome),
+        "notes": list(trace.notes),
+    }
+
+
+def switches_document(trace: Trace) -> Document:
+    passes = [
+        {
+            "name": row.name,
+            "enabled": row.enabled,
+            "rule": row.rule,
+            "required": row.required,
+            "switchable": row.switchable,
+            "runs": len(row.runs),
+            "runs_off": row.runs_off,
+            "seconds": row.seconds,
+            **row.effect._asdict(),
+        }
+        for row in pass_rows(trace)
+    ]
+    return {"passes": passes, "unknown": list(unknown_switches(trace))}
+
+
+def blame_document(trace: Trace, blame: Blame) -> Document:
+    history = [
+        {
+            "step": event.step.id,
+            "pass": owner.name if (owner := trace.pass_of(event.step)) else None,
+            "event": event.event,
+            "at": event.at,
+            "key": event.step.key,
+            "node": event.node.id,
+            "name": event.node.name,
+            "fields": event.edit.fields,
+        }
+        for event in blame.history
+    ]
+    return {"history": history, "model_source": blame.model_source, "node": blame.node.id}
+
+
+def comparison_document(comparison: Comparison) -> Document:
+    parting = comparison.parting
+    return {
+        "parting": parting
+        and {"a": _place(parting.a), "b": _place(parting.b), "reason": parting.reason},
+        "same_program": comparison.same_program,
+        "settings": {name: {"a": a, "b": b} for name, (a, b) in comparison.settings.items()},
+        "a": asdict(comparison.a),
+        "b": asdict(comparison.b),
+        "graphs": [
+            {"name": path, **changes_document(g.diff)} for path, g in comparison.graphs.items()
+        ],
+        "only_in_a": comparison.only_in_a,
+        "only_in_b": comparison.only_in_b,
+    }
+
+
+def _step(trace: Trace, step: Step) -> Document:
+    changes, error = diff(trace, step), step.error
+    before, after = trace.sizes(step)
+    return {
+        "id": step.id,
+        "parent": step.parent,
+        "key": step.key,
+        "graph": step.graph,
+        "kind": step.kind,
+        "name": step.name,
+        "status": step.status,
+        "claimed_modified": step.claimed_modified,
+        "seconds": step.seconds,
+        "nodes_before": before,
+        "nodes_after": after,
+        **changes.counts._asdict(),
+        "matched": len(changes.matched),
+        "skip_reason": step.skip_reason,
+        "error": error
+        and {"type": error.type, "message": error.message, "at": error.at, "node": error.node},
+        "at": step.at,
+        "loop_end": step.loop_end,
+        "discarded": step.discarded,
+        "finished": step.finished,
+        "notes": step.notes,
+    }
+
+
+def _place(step: Step | None) -> Document | None:
+    if step is None:
+        return None
+    return {"step": step.id, "key": step.key, "name": step.name, "status": step.status}

@@ -1,0 +1,86 @@
+"""What `passviz check` prints: the findings, what was not checked, and where the time went."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from passviz.analysis.findings import unchecked
+from passviz.analysis.timing import Timing
+from passviz.render.ink import Role, counted, line, seconds_text, table
+from passviz.trace import Finding, Trace
+from passviz.trace.coverage import RUNTIME_AGREES
+
+_ROLES: dict[str, Role] = {"error": "failed", "warning": "warning", "note": "muted"}
+_FOLDED = "false-modified"  # most passes that end in a retrace say so, and would drown the rest
+_SLOWEST = 8
+_WIDTH = 96
+
+
+def findings_lines(trace: Trace, found: Sequence[Finding]) -> list[Text]:
+    lines: list[Text] = []
+    for finding in found:
+        if finding.kind != _FOLDED:
+            lines += [_heading(trace, finding), *_body(finding.message), line()]
+    if idle := [finding.culprit or "" for finding in found if finding.kind == _FOLDED]:
+        names = textwrap.fill(", ".join(idle), _WIDTH)
+        lines += [line(("note", "muted"), "  ", (_FOLDED, "title"))]
+        lines += [*_body(f"These reported a change and made none:\n{names}"), line()]
+    return lines
+
+
+def verdict_lines(trace: Trace, found: Sequence[Finding]) -> list[Text]:
+    lines = [line(("Not checked: ", "warning"), gap) for gap in unchecked(trace)]
+    if RUNTIME_AGREES in trace.notes and not any(f.kind == "runtime" for f in found):
+        lines.append(line(RUNTIME_AGREES))
+    counts = Counter(finding.severity for finding in found)
+    tally = ", ".join(counted(counts[severity], severity) for severity in _ROLES)  # type: ignore[index]
+    errors = (finding for finding in found if finding.severity == "error")
+    guilty = list(dict.fromkeys(finding.culprit for finding in errors if finding.culprit))
+    blamed = f" At fault: {', '.join(guilty)}." if guilty else ""
+    return [*lines, line((f"{tally}.{blamed}", "failed" if counts["error"] else "title"))]
+
+
+def timing_lines(timing: Timing) -> list[Text]:
+    if not timing.passes:
+        return []
+    stages = ", ".join(f"{name} {seconds_text(seconds)}" for name, seconds in timing.stages)
+    slowest, rest = timing.passes[:_SLOWEST], timing.passes[_SLOWEST:]
+    groups = [(row.name, [row]) for row in slowest]
+    groups += [(counted(len(rest), "other pass", "other passes"), list(rest))] if rest else []
+    rows = [
+        [
+            name,
+            str(sum(row.runs for row in group)),
+            seconds_text(sum(row.seconds for row in group)),
+            str(idle or ""),
+            seconds_text(sum(row.idle_seconds for row in group)) if idle else "",
+        ]
+        for name, group in (*groups, ("all passes", list(timing.passes)))
+        for idle in [sum(row.idle_runs for row in group)]
+    ]
+    titles = ("pass", "runs", "time", "changed nothing", "time in those")
+    header = [line((title, "muted")) for title in titles]
+    return [
+        line(("Time ", "title"), seconds_text(timing.seconds), f": {stages}" if stages else ""),
+        *(line("  ", row) for row in table([header, *rows], "<>>>>")),
+        line(),
+    ]
+
+
+def _heading(trace: Trace, finding: Finding) -> Text:
+    place = f"step {finding.step}, {trace.step(finding.step).key}" if finding.step else ""
+    return line(
+        (finding.severity, _ROLES[finding.severity]),
+        "  ",
+        (finding.kind, "title"),
+        (f"  {finding.culprit}" if finding.culprit else "", "title"),
+        (f"  {place}" if place else "", "muted"),
+    )
+
+
+def _body(message: str) -> list[Text]:
+    return [line("  ", text) for text in message.split("\n")]

@@ -1,0 +1,166 @@
+"""Where the user is in a trace: the step, the graph, which side of the step, and the way back."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+
+from passviz.analysis.diff import changed_graphs
+from passviz.analysis.select import failure, first_stop
+from passviz.trace import Step, Trace
+from passviz.tui.state import walk
+from passviz.tui.state.levels import Handle, Item, Levels, first_step, handle
+from passviz.tui.state.place import Place
+from passviz.tui.state.rows import Rows
+
+Verb = Callable[[Levels, Item], Item | None]
+
+_TRAIL_LENGTH = 1000
+
+
+class Navigator:
+    """The trace must have a step. A move returns False where it has nowhere to go."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.levels = Levels(trace)
+        self.cursor: Item = first_stop(trace) or trace.steps[0]
+        self.before = False
+        self.moved = False  # until the user moves, a growing trace may move them
+        self._graph: int | None = None
+        self._unfolded: dict[Handle, bool] = {}  # by hand
+        self._passed_through: set[Handle] = set()  # open only until the next verb
+        self._trail: deque[tuple[Handle, int | None]] = deque(maxlen=_TRAIL_LENGTH)
+        self._rows: Rows | None = None
+        self._land(self.cursor)
+
+    @property
+    def trace(self) -> Trace:
+        return self.levels.trace
+
+    @property
+    def step(self) -> Step:
+        return first_step(self.cursor)
+
+    @property
+    def graph(self) -> int | None:
+        return self._graph
+
+    @property
+    def place(self) -> Place:
+        return Place(self.step.id, self._graph, before=self.before)
+
+    @property
+    def subject(self) -> object:
+        """Equal for as long as there is nothing new to say of the step. Each run has its recipe."""
+        growth = 0 if self.step.finished else len(self.trace.steps)
+        several = len(self.trace.graphs) > 1
+        return id(self.trace.recipe), self.step, growth, self._graph, self.before, several
+
+    @property
+    def rows(self) -> Rows:
+        by_hand = self._unfolded
+        opened = self.levels.open_at_first | by_hand.keys() | self._passed_through
+        opened = frozenset(h for h in opened if by_hand.get(h, True)).union(self._path())
+        rows = self._rows
+        if rows is None or rows.levels is not self.levels or rows.opened != opened:
+            rows = self._rows = Rows(self.levels, opened)
+        return rows
+
+    def follow(self, verb: Verb) -> bool:
+        target = verb(self.levels, self.cursor)
+        if target is not None:
+            self._leap(target)
+        return target is not None
+
+    def back(self) -> bool:
+        """Retraces the verbs and jumps so far, and then goes on backwards."""
+        if self._trail:
+            was, graph = self._trail.pop()
+            self._leap(self.levels.item(was), graph, remember=False)
+        elif (target := walk.back(self.levels, self.cursor)) is not None:
+            self._leap(target, remember=False)
+        else:
+            return False
+        return True
+
+    def go_to(self, place: Place) -> None:
+        step = self.trace.step(place.step)
+        graph = place.graph if place.graph in self.trace.graphs else None
+        if graph is None and place.node is not None:
+            graph = self._graph_holding(step, place.node)
+        self._leap(step, graph, remember=step.id != self.step.id)
+        self.before = place.before
+
+    def go_to_row(self, row: int) -> None:
+        """Nothing folds meanwhile, so the rows stay under the pointer."""
+        rows = self.rows
+        self._passed_through.update(self._path())
+        self._trail.clear()
+        self.moved = True
+        self._land(rows[max(0, min(row, len(rows) - 1))].item)
+
+    def toggle_open(self) -> bool:
+        at = handle(self.cursor)
+        self._unfolded[at] = at not in self.rows.opened
+        self.moved = True
+        return self.levels.has_inside(self.cursor)
+
+    def view_side(self, before: bool) -> None:
+        self.before, self.moved = before, True
+
+    def view_graph(self, graph: int) -> None:
+        self._graph, self.moved = graph, True
+
+    def grow(self, trace: Trace) -> None:
+        """More of the same run."""
+        self.levels = Levels(trace)
+        self.cursor = self.levels.item(handle(self.cursor))
+        if self._graph is None:
+            self._land(self.cursor)
+
+    def switch_to(self, trace: Trace) -> None:
+        """Another run of the same model, in which steps are found again by their keys."""
+        old, self.levels = self.trace, Levels(trace)
+        ids = self.levels.ids_by_key
+        outwards = (self.step, *old.ancestors(self.step))
+        same = next((trace.step(ids[step.key]) for step in outwards if step.key in ids), None)
+        failed = failure(trace) if self.step.key not in ids else None
+        self._unfolded = {
+            ids[key] if was > 0 else -ids[key]: is_open
+            for was, is_open in self._unfolded.items()
+            if (key := old.step(abs(was)).key) in ids
+        }
+        graph = old.graphs.get(self._graph or 0)
+        self._graph = graph.id if graph and trace.graphs.get(graph.id) == graph else None
+        self._passed_through.clear()
+        self._trail.clear()
+        self._land(failed or same or first_stop(trace) or trace.steps[0], stay=True)
+
+    def _leap(self, target: Item, graph: int | None = None, remember: bool = True) -> None:
+        if remember:
+            self._trail.append((handle(self.cursor), self._graph))
+        self._passed_through.clear()
+        self.moved = True
+        self._land(target)
+        self._graph = graph or self._graph
+
+    def _land(self, target: Item, stay: bool = False) -> None:
+        """The graph on show stays, unless the step is about another."""
+        step = first_step(target)
+        changed = changed_graphs(self.trace, step)
+        stay = (stay or step.graph == self.step.graph) and self._graph is not None
+        if not stay or (changed and self._graph not in changed):
+            self._graph = changed[0] if changed and step.graph not in changed else step.graph
+        self.cursor = target
+
+    def _path(self) -> list[Handle]:
+        return [handle(item) for item in self.levels.ancestors(self.cursor)]
+
+    def _graph_holding(self, step: Step, node: int) -> int | None:
+        trace = self.trace
+        touched = trace.touched_graphs(step)
+        for graph in touched:
+            if node in trace.edits(step, graph):
+                return graph
+        candidates = filter(None, (step.graph, *trace.graphs))
+        return next((g for g in candidates if node in trace.after(step, g).nodes), None)

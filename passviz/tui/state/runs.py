@@ -1,0 +1,110 @@
+"""The runs of one session: which is on show, which is under way, and the user's place in them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from passviz.analysis.select import find_graph, find_step, first_stop
+from passviz.errors import InputError
+from passviz.protocol.request import Request
+from passviz.session.background import Run
+from passviz.trace import Trace
+from passviz.tui.state.navigation import Navigator
+from passviz.tui.state.place import Place
+from passviz.tui.state.switchboard import Switchboard
+
+
+class Runs:
+    def __init__(
+        self,
+        source: Trace | Request,
+        trace_path: Path | None = None,
+        step: str | None = None,
+        graph: str | None = None,
+    ) -> None:
+        """For a trace, a step or graph that it lacks is an InputError."""
+        self.request = source if isinstance(source, Request) else Request(source.recipe)
+        self.switchboard = Switchboard(self.request.recipe)
+        self.may_run = isinstance(source, Request)  # a trace's recipe needs the user's consent
+        self.latest = self.shown = Run(0)
+        self.baseline: Run | None = None  # the whole run before the latest, to compare with
+        self.navigator: Navigator | None = None
+        self.saved_as = {0: trace_path} if trace_path else {}  # by the run's number
+        self._last_good: Run | None = None
+        self._opening = step, graph
+        if isinstance(source, Trace):
+            self.take(Run(0, source, done=True, path=trace_path))
+
+    @property
+    def running(self) -> bool:
+        return self.latest.number > 0 and not self.latest.done
+
+    @property
+    def fatal_problem(self) -> str | None:
+        """Bad input, where no earlier run is left to look at."""
+        return None if self._last_good else self.latest.problem
+
+    @property
+    def exit_code(self) -> int:
+        """1 where the last lowering that this session ran to its end failed."""
+        run = self._last_good
+        if run is None or run.trace is None or run.number == 0:
+            return 0
+        return int(run.trace.outcome is None or run.trace.outcome.status == "failed")
+
+    def start(self, launch: Callable[[int, Request], None]) -> None:
+        """With the switches as they now stand."""
+        self.request = replace(self.request, recipe=self.switchboard.recipe)
+        self.baseline = self._last_good
+        self.latest = Run(self.latest.number + 1)
+        launch(self.latest.number, self.request)
+
+    def take(self, run: Run) -> None:
+        """A new run goes on show once it has passed the user's step. A cancelled one never does."""
+        if run.number != self.latest.number:
+            return
+        self.latest = run
+        if run.problem:
+            if self._last_good:
+                self._show(self._last_good)
+            return
+        if run.done:
+            self._last_good = run
+        if run.done or run.number == self.shown.number or self._has_passed_the_cursor(run):
+            self._show(run)
+
+    def _has_passed_the_cursor(self, run: Run) -> bool:
+        if run.trace is None or self.navigator is None:
+            return self.navigator is None
+        key = self.navigator.step.key
+        return any(step.key == key and step.finished for step in run.trace.steps)
+
+    def _show(self, run: Run) -> None:
+        same_run, self.shown = run.number == self.shown.number, run
+        trace, navigator = run.trace, self.navigator
+        if trace is None or not trace.steps:
+            self.navigator = None
+        elif navigator is None or (same_run and not navigator.moved):
+            self.navigator = Navigator(trace)
+            self._open(self.navigator, run.done)
+        elif same_run:
+            navigator.grow(trace)
+        else:
+            navigator.switch_to(trace)
+            navigator.moved = True
+
+    def _open(self, navigator: Navigator, whole: bool) -> None:
+        """At `--step` and `--graph`, which a growing trace may not have reached yet."""
+        step_text, graph_text = self._opening
+        if step_text is None and graph_text is None:
+            return
+        trace = navigator.trace
+        with suppress(*() if whole else (InputError,)):
+            step = find_step(trace, step_text) if step_text else first_stop(trace) or trace.step(1)
+            graph = find_graph(trace, graph_text, step) if graph_text else None
+            navigator.go_to(Place(step.id, graph))
+            navigator.moved = whole

@@ -1,0 +1,137 @@
+"""The base of every list: it draws only the rows in sight.
+
+It scrolls by itself, since Textual lays the whole screen out again whenever the length of a
+ScrollView changes, and here that would be on every key.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rich.segment import Segment
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.geometry import Region, clamp
+from textual.message import Message
+from textual.strip import Strip
+from textual.widget import Widget
+
+from passviz.render.theme import Theme
+from passviz.tui.colours import console_for
+from passviz.tui.state.place import Place
+
+_CONTEXT_ROWS = 2  # kept in sight beyond the cursor
+_WHEEL_ROWS = 3
+_SHORT_REMARK = 16  # columns
+
+
+class ListPane(Widget, can_focus=True, inherit_bindings=False):
+    @dataclass
+    class Chosen(Message):
+        place: Place
+
+    def __init__(self, theme: Theme, id: str | None = None) -> None:
+        super().__init__(id=id, classes="pane")
+        self.cursor: int | None = None
+        self.count = 0
+        self.top = 0  # the first row in sight
+        self.left = 0  # the first column in sight
+        self._colours = console_for(theme)
+        self._ground = Style()
+
+    @property
+    def room(self) -> int:
+        """Columns for a row's text, between the cursor's mark and the scrollbar."""
+        return max(self.size.width - 2, 1)
+
+    @property
+    def page(self) -> int:
+        return max(self.size.height - 1, 1)
+
+    def move(self, rows: int) -> None:
+        raise NotImplementedError
+
+    def choose(self) -> None:
+        """Act on the row under the cursor."""
+        raise NotImplementedError
+
+    def row_text(self, index: int) -> Text:
+        raise NotImplementedError
+
+    def row_mark(self, index: int) -> str:
+        return " "
+
+    def row_clicked(self, index: int, column: int, chain: int) -> None:
+        raise NotImplementedError
+
+    def set_theme(self, theme: Theme) -> None:
+        self._colours = console_for(theme)
+        self.refresh()
+
+    def set_rows(self, count: int, cursor: int | None) -> None:
+        self.count, self.cursor = count, cursor
+        self.scroll_to_row(self.top)
+
+    def reveal_cursor(self, centre: bool = False) -> None:
+        if self.cursor is not None:
+            height = self.size.height
+            context = height // 2 if centre else min(_CONTEXT_ROWS, height // 3)
+            lowest = self.cursor + context + 1 - height
+            self.scroll_to_row(min(max(self.top, lowest), self.cursor - context))
+
+    def scroll_to_row(self, row: int) -> None:
+        self.top = clamp(row, 0, max(self.count - self.size.height, 0))
+        self.refresh()
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._ground = self.rich_style
+        return super().render_lines(crop)
+
+    def render_line(self, y: int) -> Strip:
+        index, (width, height), colours = self.top + y, self.size, self._colours
+        if index >= self.count or width < 3:
+            return Strip.blank(width, self._ground)
+        at_cursor = index == self.cursor
+        style = self._ground + colours.get_style("cursor") if at_cursor else self._ground
+        mark = Segment(
+            "▌" if at_cursor else self.row_mark(index),
+            style + colours.get_style("accent" if at_cursor and self.has_focus else "muted"),
+        )
+        text = Strip(Segment.apply_style(self.row_text(index).render(colours), style))
+        first = self.top * height // self.count
+        last = (self.top + height - 1) * height // self.count
+        thumb = "▐" if self.count > height and first <= y <= last else " "
+        bar = Segment(thumb, self._ground + colours.get_style("wire"))
+        return Strip([mark, *text.crop_extend(self.left, self.left + width - 2, style), bar], width)
+
+    def on_resize(self) -> None:
+        self.scroll_to_row(self.top)
+        self.reveal_cursor()
+
+    def on_click(self, click: events.Click) -> None:
+        offset = click.get_content_offset(self)
+        if offset is None:
+            return
+        if offset.x == self.size.width - 1:
+            self.scroll_to_row(offset.y * self.count // self.page - self.size.height // 2)
+        elif self.top + offset.y < self.count:
+            self.row_clicked(self.top + offset.y, offset.x - 1, click.chain)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.scroll_to_row(self.top + _WHEEL_ROWS)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.scroll_to_row(self.top - _WHEEL_ROWS)
+
+
+def spread(label: Text, remarks: Text, room: int) -> Text:
+    """The label on the left, and on the right the remarks that fit. A short first one stays."""
+    first, *others = remarks.split("  ")
+    if first.cell_len > _SHORT_REMARK:
+        first.truncate(max(room - label.cell_len - 1, _SHORT_REMARK // 2), overflow="ellipsis")
+    for remark in others:
+        if label.cell_len + first.cell_len + remark.cell_len + 3 <= room:
+            first = Text("  ").join([first, remark])
+    label.truncate(max(room - first.cell_len - bool(first), 1), overflow="ellipsis", pad=True)
+    return Text(" " if first else "").join([label, first])

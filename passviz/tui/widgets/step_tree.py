@@ -1,0 +1,131 @@
+"""The step tree. It draws a Navigator's rows, and passes the mouse on to it."""
+
+from __future__ import annotations
+
+import asyncio
+from functools import partial
+
+from rich.text import Text
+from textual.message import Message
+
+from passviz.render import ink
+from passviz.render.steps import STATUS_GLYPHS, STATUS_ROLES, Folded, step_label, summary_parts
+from passviz.render.theme import Theme
+from passviz.trace import Step, Trace
+from passviz.tui.state.levels import GROUP_KINDS, handle
+from passviz.tui.state.navigation import Navigator
+from passviz.tui.state.rows import Rows
+from passviz.tui.tasks import start_task
+from passviz.tui.widgets.list_pane import ListPane, spread
+
+_WIDE = 44  # columns, from which a level is indented by two
+_MANY_EDITS = 2000  # past this, a step's counts are worked out on a thread
+_PENDING = ink.line(("…", "muted"))
+
+_Summaries = dict[tuple[int, bool], Text]  # by a step's id, and whether it is discarded by now
+
+
+class StepTree(ListPane):
+    class Moved(Message):
+        pass
+
+    def __init__(self, theme: Theme, id: str | None = None) -> None:
+        super().__init__(theme, id)
+        self.border_title = "Steps"
+        self._navigator: Navigator | None = None
+        self._rows: Rows | None = None
+        self._summaries: _Summaries = {}
+        self._summarising = asyncio.Lock()
+
+    def show(self, navigator: Navigator | None) -> None:
+        rows = navigator.rows if navigator else None
+        if (
+            navigator
+            and rows
+            and rows is self._rows
+            and rows.row_of(navigator.cursor) == self.cursor
+        ):
+            return
+        old_trace = self._rows.levels.trace if self._rows else None
+        if rows is None or old_trace is None or old_trace.recipe is not rows.levels.trace.recipe:
+            self._summaries = {}
+        self._navigator, self._rows, was = navigator, rows, self.cursor
+        if navigator is None or rows is None:
+            self.set_rows(0, None)
+            return
+        self.set_rows(len(rows), rows.row_of(navigator.cursor))
+        self.border_subtitle = f"{navigator.step.id:,} of {len(navigator.trace.steps):,}"
+        # A growing trace must not undo the user's scrolling.
+        if self.cursor != was or old_trace is navigator.trace:
+            self.reveal_cursor()
+
+    def move(self, rows: int) -> None:
+        if navigator := self._navigator:
+            navigator.go_to_row(navigator.rows.row_of(navigator.cursor) + rows)
+            self.post_message(self.Moved())
+
+    def choose(self) -> None:
+        if self._navigator and self._navigator.toggle_open():
+            self.post_message(self.Moved())
+
+    def row_text(self, index: int) -> Text:
+        assert self._rows is not None
+        item, depth = self._rows[index]
+        levels = self._rows.levels
+        twisty = "▾" if handle(item) in self._rows.opened else "▸"
+        lead = " " * self._indent(depth) + (twisty if levels.has_inside(item) else " ")
+        if isinstance(item, Folded):
+            return spread(ink.line((f"{lead}┄ {item.label}", "muted")), Text(), self.room)
+        role: ink.Role = "" if item.status == "changed" else STATUS_ROLES[item.status]
+        if item.kind in GROUP_KINDS and item.status == "changed":
+            label = ink.line((lead, "muted"), " ", (step_label(item), "title"))
+        else:
+            glyph = STATUS_GLYPHS[item.status], STATUS_ROLES[item.status]
+            label = ink.line((lead, "muted"), glyph, " ", (step_label(item), role))
+        return spread(label, self._summary(levels.trace, item), self.room)
+
+    def row_clicked(self, index: int, column: int, chain: int) -> None:
+        if self._navigator is None or self._rows is None:
+            return
+        # The first click of two may have scrolled another row under the pointer.
+        if chain == 1:
+            self._navigator.go_to_row(index)
+        column -= self._indent(self._rows[index].depth)
+        if (chain == 2) != (column in (0, 1)):
+            self._navigator.toggle_open()
+        self.post_message(self.Moved())
+
+    def _indent(self, depth: int) -> int:
+        return min(depth * (2 if self.room >= _WIDE else 1), self.room // 3)
+
+    def _summary(self, trace: Trace, step: Step) -> Text:
+        if not step.finished:
+            return _PENDING
+        summaries, key = self._summaries, (step.id, step.discarded)
+        if key not in summaries and _is_large(trace, step):
+            summaries[key] = _PENDING
+            start_task(self, partial(self._summarise_later, trace, step, summaries), "summary")
+        elif key not in summaries:
+            summaries[key] = _summarise(trace, step)
+        return summaries[key]
+
+    async def _summarise_later(self, trace: Trace, step: Step, summaries: _Summaries) -> None:
+        async with self._summarising:
+            summaries[step.id, step.discarded] = await asyncio.to_thread(_summarise, trace, step)
+        self.refresh()
+
+
+def _is_large(trace: Trace, step: Step) -> bool:
+    if step.kind in ("stage", "graph"):
+        return False
+    edits = (len(trace.edits(step, graph)) for graph in trace.touched_graphs(step))
+    return step.span[1] - step.span[0] > _MANY_EDITS or sum(edits) > _MANY_EDITS
+
+
+def _summarise(trace: Trace, step: Step) -> Text:
+    parts = summary_parts(trace, step)
+    if step.skip_reason and step.rule != "default":
+        parts = [(f"off ({step.rule})", "skipped")]
+    # A narrow tree has no room for the words of a warning.
+    warned = step.notes or any(role == "warning" for _, role in parts)
+    return ink.line(("⚠ " if warned else "", "warning"), *parts)

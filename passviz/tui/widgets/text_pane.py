@@ -1,0 +1,89 @@
+"""A pane of lines, some of which lead to a place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+from textual.geometry import clamp
+
+from passviz.render.theme import Theme
+from passviz.tui.listings.lines import Line, Listing
+from passviz.tui.widgets.list_pane import ListPane, spread
+
+_LONGEST_WRAPPED = 4000  # characters of one line
+
+
+class TextPane(ListPane):
+    def __init__(self, theme: Theme, id: str | None = None) -> None:
+        super().__init__(theme, id)
+        self.listing = Listing()
+        self._rows: Sequence[Line] = ()
+
+    def show(self, listing: Listing, keep_place: bool = False) -> None:
+        self.listing = listing
+        self._lay_out(self.cursor if keep_place else listing.cursor)
+        if not keep_place:
+            self.top = self.left = 0
+            self.reveal_cursor(centre=True)
+
+    def move(self, rows: int) -> None:
+        """To a line that leads somewhere, if one is near. Else it scrolls."""
+        if abs(rows) == 1 and (link := self._link_near(rows)) is not None:
+            self.set_rows(self.count, link)
+            self.reveal_cursor()
+        else:
+            self.scroll_to_row(self.top + rows)
+
+    def move_sideways(self, columns: int) -> None:
+        self.left = clamp(self.left + columns, 0, max((self.listing.width or 0) - self.room, 0))
+        self.refresh()
+
+    def choose(self) -> None:
+        if self.cursor is not None and (place := self._rows[self.cursor].place):
+            self.post_message(self.Chosen(place))
+
+    def row_text(self, index: int) -> Text:
+        return self._rows[index].text
+
+    def row_mark(self, index: int) -> str:
+        return "›" if self._rows[index].place and self.listing.marks_links else " "
+
+    def row_clicked(self, index: int, column: int, chain: int) -> None:
+        if self._rows[index].place:
+            self.set_rows(self.count, index)
+            self.choose()
+
+    def on_resize(self) -> None:
+        self._lay_out(self.cursor)
+        self.reveal_cursor(centre=self.listing.width is not None)
+
+    def _link_near(self, direction: int) -> int | None:
+        top, cursor = self.top, self.cursor
+        near = range(max(top - 1, 0), min(top + self.page + 2, self.count))[::direction]
+        if cursor is not None and cursor in near:
+            near = near[near.index(cursor) + 1 :]
+        return next((index for index in near if self._rows[index].place), None)
+
+    def _lay_out(self, cursor: int | None) -> None:
+        if self.listing.width is not None:
+            self._rows = self.listing.lines
+        else:
+            self._rows = [row for line in self.listing.lines for row in self._wrapped(line)]
+        in_range = cursor is not None and cursor < len(self._rows)
+        self.set_rows(len(self._rows), cursor if in_range else None)
+
+    def _wrapped(self, line: Line) -> Iterator[Line]:
+        room = self.room
+        if line.tail is not None:
+            yield Line(spread(line.text.copy(), line.tail, room), line.place)
+            return
+        if line.text.cell_len <= room or room < 2 * line.hang:
+            yield line
+            return
+        head, body = line.text[: line.hang], line.text[line.hang :]
+        body.truncate(_LONGEST_WRAPPED, overflow="ellipsis")
+        for index, piece in enumerate(body.wrap(self._colours, room - line.hang)):
+            # Only its first row leads anywhere, so that the cursor stops once on each line.
+            indent = Text(" " * line.hang) if index else head
+            yield Line(indent + piece, None if index else line.place)

@@ -21,8 +21,8 @@ from msgspec.structs import replace
 from benchmarks.measure import Table, best_of
 from benchmarks.models import model_path
 from benchmarks.planting import PLANTS, pass_option
-from passviz.analysis.checks.suspects import outermost_pass
 from passviz.analysis.findings import findings
+from passviz.analysis.pass_runs import outermost_pass
 from passviz.protocol.request import Numerics, Request
 from passviz.session.cures import add_findings, settle
 from passviz.session.runner import Runner

@@ -1,4 +1,4 @@
 """Pure functions of traces: diffs, lineage, comparisons and findings.
 
-Imports only `trace` and `switches`.
+Imports `protocol`, `trace` and `switches`.
 """

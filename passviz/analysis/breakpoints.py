@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from passviz.analysis.search import Query, own_edits
+from passviz.analysis.diff import own_edits
+from passviz.analysis.search import Query
 from passviz.trace import Node, Step, Trace
 from passviz.trace.change import Edit
 
@@ -20,7 +21,7 @@ class Breakpoint:
     node: int | None = None  # node ids hold within one run only
 
 
-class Stop(NamedTuple):
+class Firing(NamedTuple):
     step: Step
     graph: int
     node: Node
@@ -50,14 +51,14 @@ def on_reshape(node: Node) -> Breakpoint:
 
 def next_stop(
     trace: Trace, start: Step, breakpoints: Sequence[Breakpoint], backwards: bool = False
-) -> Stop | None:
+) -> Firing | None:
     """The nearest step past `start` that meets a breakpoint. Forwards, those inside it count."""
     ids = range(start.id - 1, 0, -1) if backwards else range(start.id + 1, len(trace.steps) + 1)
     for step in map(trace.step, ids):
         for graph, edit in own_edits(trace, step):
             for point in breakpoints:
                 if point.fires(edit):
-                    return Stop(step, graph, _node(edit), point)
+                    return Firing(step, graph, _node(edit), point)
     return None
 
 

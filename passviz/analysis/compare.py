@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from passviz.analysis.parting import Parting, first_parting
-from passviz.analysis.passes import switches_of
 from passviz.analysis.structure import GraphDiff, comparable, same_releases, structural_diff
 from passviz.analysis.subgraphs import destinations, final_graphs, graph_path
+from passviz.protocol.request import switches_of
 from passviz.trace import Graph, Recipe, Trace
 
 
@@ -77,7 +77,7 @@ def _final_by_path(trace: Trace) -> dict[str, Graph]:
 
 def _ending(trace: Trace, graphs: Mapping[str, Graph]) -> Ending:
     outcome = trace.outcome
-    ops = Counter(node.target for graph in graphs.values() for node in graph if "call_" in node.op)
+    ops = Counter(node.target for graph in graphs.values() for node in graph if node.is_call)
     return Ending(
         status=outcome.status if outcome else "unfinished",
         ops=dict(ops.most_common()),

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from passviz.trace import Match, Node, Step, Trace
+from passviz.trace.change import Edit
 from passviz.trace.history import History
 
 Mark = Literal["added", "removed", "changed", "matched"]
@@ -108,3 +109,10 @@ def matches(trace: Trace, step: Step) -> list[Match]:
     """Each rewrite's match, then those that a matcher found and the pass left alone."""
     applied = [rewrite.match for rewrite in rewrites(trace, step) if rewrite.match]
     return applied + [match for match in step.matches if not match.applied]
+
+
+def own_edits(trace: Trace, step: Step) -> Iterator[tuple[int, Edit]]:
+    """With their graphs. Every change belongs to one leaf, so other steps have none."""
+    if step.span[0] < step.span[1] and not trace.children(step):
+        for graph in trace.touched_graphs(step):
+            yield from ((graph, edit) for edit in trace.edits(step, graph).values())

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 from weakref import WeakKeyDictionary
 
+from passviz.analysis.pass_runs import owning_step
 from passviz.analysis.subgraphs import destinations
 from passviz.trace import Node, Step, Trace
 from passviz.trace.change import Edit
@@ -148,7 +149,7 @@ def _kind(edit: Edit, moved_out: bool) -> EventKind:
 
 
 def _line_of(trace: Trace, step: Step) -> str | None:
-    return step.at or (trace.pass_of(step) or step).at
+    return step.at or owning_step(trace, step).at
 
 
 def _ancestors(index: _Index, node_id: int) -> Iterator[tuple[int, int]]:

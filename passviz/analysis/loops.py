@@ -26,10 +26,8 @@ class Cycle:
 def cycle(trace: Trace, step: Step) -> Cycle | None:
     """The first cycle in a loop that never converged. Give a turn, or any step around the loop."""
     parent = trace.step(step.parent) if step.parent else None
-    if _is_turn(step):
-        own = [turns for turns in loops(trace, parent) if turns[0].id <= step.id <= turns[-1].id]
-    else:
-        own = []
+    beside = loops(trace, parent) if _is_turn(step) else ()
+    own = [turns for turns in beside if turns[0].id <= step.id <= turns[-1].id]
     inner = (turns for holder in (step, *trace.descendants(step)) for turns in loops(trace, holder))
     for turns in (*own, *inner):
         if turns[-1].loop_end != "converged" and (found := _first_repeat(trace, _ids(turns))):

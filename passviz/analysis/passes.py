@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from passviz.analysis.diff import Counts, matches, rewrites, total_counts
-from passviz.switches import Switches
-from passviz.trace import Recipe, Step, Trace
+from passviz.protocol.request import switches_of
+from passviz.trace import Step, Trace
 from passviz.trace.step import Rule
 
 
@@ -31,10 +31,6 @@ class PassRow:
         if self.enabled and self.runs_off:
             return f"{', '.join(f'#{run}' for run in self.runs_off)} off"
         return "on" if self.enabled else "off"
-
-
-def switches_of(recipe: Recipe) -> Switches:
-    return Switches(recipe.file_switches, recipe.option_switches, recipe.switch_file)
 
 
 def pass_rows(trace: Trace) -> list[PassRow]:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from passviz.analysis.diff import own_edits
 from passviz.errors import InputError, did_you_mean
 from passviz.trace import Node, Step, Trace, Value
-from passviz.trace.change import Edit
 
 _Test = Callable[[Node], bool]
 
@@ -72,13 +72,6 @@ def steps_named(trace: Trace, text: str) -> list[Step]:
     ]
 
 
-def own_edits(trace: Trace, step: Step) -> Iterator[tuple[int, Edit]]:
-    """With their graphs. Every change belongs to one leaf, so other steps have none."""
-    if step.span[0] < step.span[1] and not trace.children(step):
-        for graph in trace.touched_graphs(step):
-            yield from ((graph, edit) for edit in trace.edits(step, graph).values())
-
-
 def _present(trace: Trace, step: Step, graph: int, query: Query) -> list[Hit]:
     return [Hit(step, graph, n, "present") for n in trace.before(step, graph) if query.fits(n)]
 
@@ -109,7 +102,7 @@ def _by_name(word: str) -> _Test:
 
 def _by_op(word: str) -> _Test:
     dotted = word.removeprefix("torch.ops.").replace("::", ".")
-    return lambda node: dotted in (node.target if "call" in node.op else node.op).casefold()
+    return lambda node: dotted in (node.target if node.is_call else node.op).casefold()
 
 
 def _by_module(word: str) -> _Test:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from passviz.analysis.pass_runs import runs_of
 from passviz.analysis.subgraphs import exists_at, graph_path
 from passviz.errors import InputError, did_you_mean
 from passviz.trace import Node, Step, Trace
@@ -17,7 +18,7 @@ def find_step(trace: Trace, text: str) -> Step:
             raise InputError(f"There is no step {text}: ids run from 1 to {len(trace.steps)}.")
         return trace.step(int(text))
     name, _, number = text.rpartition("#")
-    runs = [step for step in trace.steps if step.kind == "pass" and step.name == name]
+    runs = runs_of(trace, name)
     for step in runs:
         if str(step.run) == number:
             return step
@@ -109,3 +110,12 @@ def _nodes_from_last_to_first(trace: Trace) -> Iterator[Node]:
         history = trace.histories[trace.delta_graphs[position]]
         edits = history.edits[history.version(position)]
         yield from (edit.before for edit in edits.values() if edit.before)
+
+
+def node_at(trace: Trace, node: int, step: Step) -> Node | None:
+    """The node as the step found it, else as it left it, in whichever graph holds it."""
+    for graph in dict.fromkeys((step.graph, *reversed(list(trace.graphs)))):
+        for side in (trace.before, trace.after):
+            if found := side(step, graph).nodes.get(node):
+                return found
+    return None

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from passviz.analysis.diff import Changed, Diff
 from passviz.trace import Graph, Node, Trace
-from passviz.trace.change import _unnumbered, changed_fields
+from passviz.trace.change import changed_fields, unnumbered
 
 # Aligning is quadratic in the nodes that look alike; past this, difflib skips the commonest.
 _EXACT_ALIGNMENT_NODES = 3000
 
-_stable_text = lru_cache(maxsize=1 << 14)(_unnumbered)
+_stable_text = lru_cache(maxsize=1 << 14)(unnumbered)
 
 
 @dataclass(frozen=True)

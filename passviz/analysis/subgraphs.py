@@ -50,7 +50,7 @@ def destinations(trace: Trace) -> dict[int, GraphInfo]:
         for info in trace.graphs.values()
         if info.kind == "partition"
         for node in trace.histories[info.id].first
-        if node.op.startswith("call_")
+        if node.is_call
     }
 
 

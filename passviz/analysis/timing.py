@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from passviz.analysis.pass_runs import outermost_pass
 from passviz.trace import Trace
 
 
@@ -33,7 +34,7 @@ def timing(trace: Trace) -> Timing:
     for step in trace.steps:
         if step.kind != "pass" or step.status == "skipped":
             continue
-        if any(outer.kind == "pass" for outer in trace.ancestors(step)):
+        if outermost_pass(trace, step) is not step:
             continue
         row = rows.get(step.name, PassTime(step.name))
         seconds, idle = step.seconds or 0.0, step.status == "unchanged"

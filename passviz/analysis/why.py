@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from passviz.analysis.lineage import Event, events
+from passviz.analysis.pass_runs import owning_step, runs_of
 from passviz.analysis.select import find_node, find_step
 from passviz.analysis.subgraphs import destinations, exists_at, graph_path
 from passviz.errors import InputError
 from passviz.protocol.why import Answer, Question
 from passviz.trace import Node, Step, Trace
+from passviz.trace.change import ARGUMENT_FIELDS, VAL_FIELDS
 
 # A node whose neighbour was rewritten changes in these ways, and has still been left alone.
-_CONSEQUENCES = frozenset(
-    {"inputs", "args", "kwargs", "dtype", "shape", "strides", "outputs", "val"}
-)
+_CONSEQUENCES = ARGUMENT_FIELDS | VAL_FIELDS
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def find_case(trace: Trace, node: str, by: str | None) -> Case:
         )
     runs = [step]
     if by.strip() == step.name:
-        runs += [each for each in trace.steps if each.kind == "pass" and each.name == step.name]
+        runs += runs_of(trace, step.name)
     for run in runs:
         for graph in _graphs_of(trace, run):
             for found in trace.before(run, graph):
@@ -124,7 +124,7 @@ def _of_partitioner(trace: Trace, node: Node) -> Answer | Question:
     given = _as_given(trace, node, stage)
     if given is None:
         return _absent(trace, node, stage, "The partitioner")
-    if given.op.startswith("call_"):
+    if given.is_call:
         return Question(node.id, given.name)
     for info in trace.graphs.values() if given.is_weight else ():
         first = trace.histories[info.id].first if info.kind == "partition" else ()
@@ -141,39 +141,28 @@ def _absent(trace: Trace, node: Node, step: Step, who: str) -> Answer:
         return Answer("absent", f"{never}: it is made later, by {_title(trace, history[0])}.")
     past = [event for event in history if event.position < step.span[0]]
     if past and past[-1].event == "removed":
-        heir = next(
-            (
-                n
-                for g in _graphs_of(trace, step)
-                for n in trace.before(step, g)
-                if node.id in n.parents
-            ),
-            None,
-        )
+        given = (each for graph in _graphs_of(trace, step) for each in trace.before(step, graph))
+        heir = next((each for each in given if node.id in each.parents), None)
         instead = f" {heir.name} stands in its place." if heir else ""
-        return Answer(
-            "absent", f"{never}: {_title(trace, past[-1])} had removed it.{instead}", past[-1].at
-        )
-    homes = [
-        g
-        for g in trace.graphs
-        if exists_at(trace, g, step) and node.id in trace.before(step, g).nodes
-    ]
-    homes = homes or [info.id for info in [destinations(trace).get(node.id)] if info]
-    home = f", and the node is in {graph_path(trace, homes[-1])}" if homes else ""
-    hint = ""
-    if (
-        homes
-        and step.graph
-        and trace.graphs[step.graph].kind == "partition" != trace.graphs[homes[-1]].kind
-    ):
-        hint = " It was not delegated: ask why without --by."
-    ran_on = graph_path(trace, step.graph) if step.graph else "no graph"
-    return Answer("absent", f"{never}: it ran on {ran_on}{home}.{hint}")
+        reason = f"{never}: {_title(trace, past[-1])} had removed it.{instead}"
+        return Answer("absent", reason, past[-1].at)
+    return Answer("absent", f"{never}: {_elsewhere(trace, node, step)}")
+
+
+def _elsewhere(trace: Trace, node: Node, step: Step) -> str:
+    ran = f"it ran on {graph_path(trace, step.graph) if step.graph else 'no graph'}"
+    present = (graph for graph in trace.graphs if exists_at(trace, graph, step))
+    homes = [trace.graphs[graph] for graph in present if node.id in trace.before(step, graph).nodes]
+    home = homes[-1] if homes else destinations(trace).get(node.id)
+    if home is None:
+        return f"{ran}."
+    left_out = step.graph and trace.graphs[step.graph].kind == "partition" != home.kind
+    hint = " It was not delegated: ask why without --by." if left_out else ""
+    return f"{ran}, and the node is in {graph_path(trace, home.id)}.{hint}"
 
 
 def _title(trace: Trace, event: Event) -> str:
-    return f"{(trace.pass_of(event.step) or event.step).name} (step {event.step.id})"
+    return f"{owning_step(trace, event.step).name} (step {event.step.id})"
 
 
 def _partitioning(trace: Trace) -> Step | None:

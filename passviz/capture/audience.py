@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from bdb import BdbQuit
 from collections.abc import Callable, Sequence
 from types import FrameType
@@ -76,7 +75,7 @@ class Audience:
             except BdbQuit:
                 raise
             except Exception as error:
-                if os.environ.get("PASSVIZ_STRICT"):
+                if self.attention.strict:
                     raise
                 self.observers.remove(observer)
                 self.note_once(

@@ -9,6 +9,7 @@ from types import FrameType
 from torch import fx
 
 from passviz.capture.backends.backend import SdkMissing
+from passviz.capture.causes import message_of, real_cause
 from passviz.capture.locations import is_framework, own_frame
 from passviz.capture.own_frames import format_without_us, is_ours
 from passviz.capture.snapshots.identity import Ancestry
@@ -20,25 +21,9 @@ _MAX_TRACEBACK_CHARS = 40_000
 _HAND_NAMES = ("node", "n")
 
 
-def causes(error: BaseException) -> Iterator[BaseException]:
-    seen: set[int] = set()
-    link: BaseException | None = error
-    while link is not None and id(link) not in seen:
-        seen.add(id(link))
-        yield link
-        link = link.__cause__ or link.__context__
-
-
 def is_stop(error: BaseException) -> bool:
     """The lowering could go no further, through no fault of its own."""
     return isinstance(real_cause(error), (KeyboardInterrupt, SdkMissing))
-
-
-def real_cause(error: BaseException) -> BaseException:
-    """Pass managers wrap whatever a pass raises in a bare Exception."""
-    while type(error) is Exception and error.__cause__ is not None:
-        error = error.__cause__
-    return error
 
 
 def describe_error(
@@ -48,11 +33,9 @@ def describe_error(
     lines = dict(traceback.walk_tb(error.__traceback__))
     frames = list(reversed(lines))
     frame = _telling_frame(frames, ranks)
-    # The interpreter appends the node and a long advertisement to the message.
-    message = str(error).partition("\n\nWhile executing ")[0]
     return Error(
         type(error).__name__,
-        "" if message.startswith("While executing ") else message[:_MAX_MESSAGE_CHARS],
+        message_of(error)[:_MAX_MESSAGE_CHARS],
         sources.name((frame.f_code.co_filename, lines[frame])) if frame else None,
         _node_in_hand(frames, ranks, ancestry),
         format_without_us(error)[-_MAX_TRACEBACK_CHARS:],

@@ -12,12 +12,13 @@ from msgspec.structs import replace
 
 from passviz.capture.attention import Attention, guarded
 from passviz.capture.audience import Audience
-from passviz.capture.failures import causes, describe_error, failing_function, is_stop
+from passviz.capture.causes import causes
+from passviz.capture.failures import describe_error, failing_function, is_stop
 from passviz.capture.inside.events import Nested
 from passviz.capture.inside.journal import Journal
-from passviz.capture.inside.shaping import unknown_origins
 from passviz.capture.observer import LiveStep
-from passviz.capture.snapshots.mirror import Change
+from passviz.capture.rulings import Rulings
+from passviz.capture.snapshots.mirror import Change, unknown_origins
 from passviz.capture.snapshots.track import Track
 from passviz.capture.snapshots.tracks import Tracks
 from passviz.capture.sources import Sources
@@ -41,7 +42,7 @@ class Scope:
 class FlowSteps:
     def __init__(self, writer: TraceWriter, switches: Switches, audience: Audience) -> None:
         self.writer = writer
-        self.switches = switches
+        self.rulings = Rulings(switches)
         self.audience = audience
         self.attention: Attention = audience.attention
         self.sources = Sources(writer)
@@ -193,8 +194,8 @@ class FlowSteps:
 
     def describe(self, raised: BaseException, ranks: dict[str, int]) -> Error:
         error = describe_error(raised, ranks, self.sources, self.tracks.ancestry)
-        if self.switches:
-            mention = f"Switches in force: {self.switches.describe()}"
+        if switches := self.rulings.switches:
+            mention = f"Switches in force: {switches.describe()}"
             error = replace(error, message=f"{error.message}\n{mention}".lstrip())
         self._reported = raised, error
         return error

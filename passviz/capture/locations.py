@@ -1,4 +1,4 @@
-"""Lines of pass source: finding the one that matters, naming it, and embedding its file."""
+"""Lines of pass source: whose code a file is, and which frame of a stack is the pass's own."""
 
 from __future__ import annotations
 

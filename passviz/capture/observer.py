@@ -12,6 +12,8 @@ from torch import fx
 
 from passviz.trace import GraphInfo
 
+IdOf = Callable[[fx.Node], int | None]  # a node's identity in the trace
+
 
 @dataclass(frozen=True)
 class LiveGraph:
@@ -21,7 +23,7 @@ class LiveGraph:
     module: fx.GraphModule
     program: Any  # the ExportedProgram that it last belonged to, or None; its graph may be older
     weights: Mapping[fx.Node, torch.Tensor]  # what each weight placeholder holds at this moment
-    id_of: Callable[[fx.Node], int | None]  # a node's identity in the trace, in branches too
+    id_of: IdOf  # in branches too
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,17 @@ class LiveStep:
     run: int  # for a pass, the K of Name#K
     stage: str  # the innermost stage around it, or ""
     subject: Any  # the pass object or function; None between passes
+
+    @property
+    def culprit(self) -> str | None:
+        """What happens between passes is the work of none of them."""
+        return self.name if self.kind == "pass" else None
+
+    @property
+    def is_shipped(self) -> bool:
+        """False for a user's own pass, which cannot lean on what a pipeline does next."""
+        package = getattr(self.subject, "__module__", "").partition(".")[0]
+        return self.kind != "pass" or package in ("executorch", "torch", "torchao")
 
 
 class Observer:

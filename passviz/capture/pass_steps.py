@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import MethodType
@@ -18,23 +17,21 @@ from passviz.capture.inside.loop_probes import LoopProbes
 from passviz.capture.inside.shaping import Shaper
 from passviz.capture.locations import is_installed
 from passviz.capture.observer import LiveStep
+from passviz.capture.pass_code import Code, code_of
 from passviz.capture.placed import Placed, as_modified, run_beside
-from passviz.capture.required import is_required
+from passviz.capture.rulings import Ruling
 from passviz.capture.snapshots.track import Track
 from passviz.capture.subjects import (
-    Code,
     Held,
     announces_itself,
     author_of,
     claim_of,
-    code_of,
     held_by,
     name_of,
     programs_of,
     unmodified,
 )
 from passviz.errors import did_you_mean
-from passviz.trace import Step
 
 # Gives what the caller of a skipped pass gets as its result. None where nothing will do.
 Skip = Callable[[], Any] | None
@@ -59,7 +56,7 @@ class PassSteps:
         self._probes = probes
         self._extras = extras
         self._anchored: set[Placed] = set()
-        self._runs: Counter[str] = Counter()
+        self._rulings = flow.rulings
         self._codes: dict[object, tuple[Code, list[str]]] = {}
         self._running: list[Any] = []
 
@@ -101,17 +98,14 @@ class PassSteps:
             if extra not in self._anchored:
                 self._flow.audience.note_once(
                     f"The pass placed {extra.where} {extra.anchor} never ran, since "
-                    f"{extra.anchor} did not.{did_you_mean(extra.anchor, self._runs)}"
+                    f"{extra.anchor} did not.{did_you_mean(extra.anchor, self._rulings.runs)}"
                 )
 
     def _unrecorded(self, subject: Any, proceed: Callable[[], Any], skip: Skip) -> Any:
         # Switches outlast a recorder that gave up, but do not reach a pass's own patterns.
-        if skip and self.attention.fault and not self.attention.thread.muted:
-            name = name_of(subject)
-            self._runs[name] += 1
-            required = is_required(name, subject)
-            if not self._flow.switches.decide(name, self._runs[name], required).enabled:
-                return skip()
+        reached = self.attention.fault and not self.attention.thread.muted
+        if reached and skip and self._rulings.on(name_of(subject), subject, True).skips:
+            return skip()
         with self.attention.muted():
             return proceed()
 
@@ -125,13 +119,15 @@ class PassSteps:
         skip: Skip,
     ) -> Any:
         if not self._journal.passes:
-            self._flow.audience.pass_due(name, self._runs[name] + 1)
-        run = self._begin(subject, name, track, held, skip is not None)
-        if run is None:
-            return self._unrecorded(subject, proceed, skip)
-        if skip and run.nested.step.skip_reason:
-            self._end(run, held, None, None)
+            self._flow.audience.pass_due(name, self._rulings.next_run(name))
+        ruling = self._rulings.on(name, subject, skip is not None)
+        run = self._begin(subject, ruling, track)
+        if skip and ruling.skips:
+            if run:
+                self._end(run, held, None, None)
             return skip()
+        if run is None:
+            return self._unrecorded(subject, proceed, None)
         thread = self.attention.thread
         was_in_pass = thread.in_pass
         self._running.append(subject)
@@ -156,42 +152,26 @@ class PassSteps:
             thread.in_pass = was_in_pass and not self.attention.fault
 
     @guarded
-    def _begin(self, subject: Any, name: str, track: Track, held: Held, switchable: bool) -> _Run:
+    def _begin(self, subject: Any, ruling: Ruling, track: Track) -> _Run:
         flow = self._flow
-        self._runs[name] += 1
-        required = is_required(name, subject)
-        decision = flow.switches.decide(name, self._runs[name], required)
-        skipped = switchable and not decision.enabled
         code, unseen = self._code(subject)
-        notes = self._warnings(subject, name, required and skipped, skipped)
-        if not decision.enabled and not switchable and decision.rule != "all":
-            notes.append(f"{name} cannot be switched off: the flow needs what it returns.")
+        notes = list(self._rulings.warnings(ruling, subject))
         for warning in notes:
             flow.audience.note_once(warning)
-        if unseen and not skipped:
+        if unseen and not ruling.skips:
             notes.append(
                 f"The loops of {', '.join(unseen)} are unknown: the source is missing, or is not "
                 "what was loaded. Edits are still recorded, but not turn by turn."
             )
-        step = Step(
-            "pass",
-            name,
-            track.info.id,
-            at=flow.sources.name(code.at, embed=False),
-            notes=tuple(notes),
-            skip_reason=decision.reason if skipped else None,
-            rule=decision.rule if skipped or decision.enabled else "required",
-            required=required or not switchable,
-            switchable=switchable,
-        )
+        step = ruling.step(track.info.id, flow.sources.name(code.at, embed=False), tuple(notes))
         live = None
         if not self._journal.passes:
             step_id = flow.writer.open(step)
             flow.writer.flush()
-            live = LiveStep(step_id, "pass", name, self._runs[name], flow.stage, subject)
+            live = LiveStep(step_id, "pass", ruling.name, ruling.run, flow.stage, subject)
         nested = Nested(step, code, subject)
         self._journal.begin(nested)
-        return _Run(nested, track, live, track.epoch, self._runs[name])
+        return _Run(nested, track, live, track.epoch, ruling.run)
 
     @guarded
     def _end(self, run: _Run, given: Held, result: Any, raised: BaseException | None) -> None:
@@ -252,21 +232,8 @@ class PassSteps:
             self._codes[key] = code, self._probes.install(code.functions)
         return self._codes[key]
 
-    def _warnings(self, subject: Any, name: str, required_off: bool, skipped: bool) -> list[str]:
-        if required_off:
-            return [f"{name} is switched off, although lowerings may need it."]
-        needed = () if skipped else getattr(subject, "_passes_required_after", None) or ()
-        switches = self._flow.switches
-        return sorted(
-            f"{other.__name__} is switched off, although {name} requires it to run afterwards."
-            for other in needed
-            if not switches.decide(
-                other.__name__, self._runs[other.__name__] + 1, is_required(other.__name__, other)
-            ).enabled
-        )
-
     def _extras_for(self, name: str) -> list[Placed]:
-        anchors = (name, f"{name}#{self._runs[name] + 1}")
+        anchors = (name, f"{name}#{self._rulings.next_run(name)}")
         extras = [extra for extra in self._extras if extra.anchor in anchors]
         self._anchored.update(extras)
         return extras

@@ -8,7 +8,7 @@ from typing import Any
 
 from passviz.capture.audience import Audience
 from passviz.capture.flow_steps import FlowSteps
-from passviz.capture.hooks import functions, graphs, meta, passes, rewriting, stages
+from passviz.capture.hooks import functions, graphs, managers, meta, passes, rewriting, stages
 from passviz.capture.hooks.places import Places
 from passviz.capture.inside.loop_probes import LoopProbes
 from passviz.capture.inside.turns import Turns
@@ -19,7 +19,6 @@ from passviz.capture.placed import Placed
 from passviz.capture.subjects import Held, held_by
 from passviz.errors import InputError
 from passviz.switches import Switches
-from passviz.trace import Finding
 from passviz.trace.writer import TraceWriter
 
 
@@ -46,11 +45,11 @@ class Recorder:
 
     @property
     def switches(self) -> Switches:
-        return self._flow.switches
+        return self._flow.rulings.switches
 
     @switches.setter
     def switches(self, switches: Switches) -> None:
-        self._flow.switches = switches
+        self._flow.rulings.switches = switches
 
     @property
     def observers(self) -> list[Observer]:
@@ -77,7 +76,8 @@ class Recorder:
             graphs.install(self._patches, self._flow.journal)
             meta.install(self._patches, self._flow.journal)
             rewriting.install(self.places, self._flow, self.passes, self._probes)
-            passes.install(self.places, self._flow, self.passes)
+            passes.install(self.places, self.passes)
+            managers.install(self.places, self._flow, self.passes)
             stages.install(self.places, self._flow)
             self._exits = exits.pop_all()
         return self
@@ -114,6 +114,3 @@ class Recorder:
 
     def note(self, text: str) -> None:
         self._audience.note_once(text)
-
-    def finding(self, finding: Finding) -> None:
-        self.writer.finding(finding)

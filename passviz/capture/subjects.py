@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Iterator
 from functools import partial
-from types import FunctionType, MethodType
+from types import MethodType
 from typing import Any, NamedTuple
 
 from torch import fx
 from torch.export import ExportedProgram
 from torch.fx.passes.infra.pass_base import PassResult
 
-from passviz.capture.locations import Line, definition, is_framework
-
-NODE_HANDLERS = ("call_operator", "call_function", "call_getitem", "call_module", "placeholder")
+GRAPHS = (fx.GraphModule, fx.Graph, ExportedProgram)
 _HOOKED_BASES = ("PassBase", "ExportedProgramPassBase", "PassManager")
-_IN_PLACE = ("copy_", "add_", "sub_", "mul_", "div_", "clamp_", "fill_", "zero_", "numpy")
-_ENTRIES = ("run", "call", *NODE_HANDLERS, "__call__", "__init__")
 
 
 class Held(NamedTuple):
@@ -89,55 +84,5 @@ def name_of(subject: Any) -> str:
     return subject.__name__ if inspect.isroutine(subject) else type(subject).__name__
 
 
-class Code(NamedTuple):
-    """The code that a pass's author wrote."""
-
-    functions: tuple[FunctionType, ...]
-    ranks: dict[str, int]  # its files, the most derived first
-    at: Line | None
-    handler: Line | None  # where it takes over from a retrace, if it does
-
-    @property
-    def bypasses_versions(self) -> bool:
-        """True if it may write to a weight in a way that a tensor's version does not count."""
-        names = {name for function in self.functions for name in function.__code__.co_names}
-        return "data" in names and not names.isdisjoint(_IN_PLACE)
-
-
-def code_of(subject: Any) -> Code:
-    if isinstance(subject, MethodType):
-        return _class_code(type(subject.__self__))._replace(at=definition(subject))
-    if isinstance(subject, FunctionType):
-        path = subject.__code__.co_filename
-        return Code((subject,), {} if is_framework(path) else {path: 0}, definition(subject), None)
-    return _class_code(type(subject))
-
-
-def _class_code(kind: type) -> Code:
-    methods = [
-        (name, function)
-        for base in kind.__mro__
-        for name, function in methods_of(base)
-        # torch's own passes are somebody's work too; only its base classes are not.
-        if not is_framework(function.__code__.co_filename)
-        or (base is kind and not inspect.isabstract(base) and base.__name__ != "ExportPass")
-    ]
-    files = dict.fromkeys(function.__code__.co_filename for _, function in methods)
-    ranks = {path: rank for rank, path in enumerate(files)}
-
-    def first(names: tuple[str, ...]) -> Line | None:
-        found = [
-            (ranks[f.__code__.co_filename], names.index(n), f) for n, f in methods if n in names
-        ]
-        return definition(min(found, key=lambda each: each[:2])[2]) if found else None
-
-    return Code(tuple(f for _, f in methods), ranks, first(_ENTRIES), first(NODE_HANDLERS))
-
-
-def methods_of(kind: type) -> Iterator[tuple[str, FunctionType]]:
-    for name, member in vars(kind).items():
-        function = member.__func__ if isinstance(member, (staticmethod, classmethod)) else member
-        if isinstance(function, FunctionType):
-            function = inspect.unwrap(function)
-            if isinstance(function, FunctionType):
-                yield name, function
+def first_argument(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return args[0] if args else next(iter(kwargs.values()), None)

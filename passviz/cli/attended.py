@@ -20,7 +20,7 @@ def terminal_at_hand() -> AbstractContextManager[Terminal | None]:
     return nullcontext()
 
 
-def wait_for(recording: Recording, terminal: Terminal | None) -> Trace:
+def wait_for(recording: Recording, terminal: Terminal | None = None) -> Trace:
     with ExitStack() as showing:
         progress = showing.enter_context(progress_line(recording.request.recipe))
 

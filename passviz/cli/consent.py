@@ -1,8 +1,7 @@
-"""A trace's recipe names code to run and files to read, so the user must agree before it runs."""
+"""Asks whether a trace's recipe may run, unless --yes has said so."""
 
 from __future__ import annotations
 
-import shlex
 import sys
 
 import click
@@ -10,9 +9,10 @@ from msgspec.structs import replace
 
 from passviz.cli.output import tell
 from passviz.errors import InputError
+from passviz.render.text.consent import consent_text
 from passviz.samples import SAMPLES
 from passviz.samples import recipe as sample_recipe
-from passviz.session.recipes import arguments, why_not_rerunnable
+from passviz.session.recipes import names_a_model, why_not_rerunnable
 from passviz.trace import Recipe
 
 yes_option = click.option(
@@ -24,7 +24,7 @@ def agreed_recipe(recipe: Recipe, yes: bool) -> Recipe:
     """Raises InputError unless it can run again, and may."""
     if bundled := _as_bundled(recipe):
         return bundled
-    if not yes and (recipe.model or recipe.sample) and not recipe.script:
+    if not yes and names_a_model(recipe):
         _ask(recipe)
     if reason := why_not_rerunnable(recipe):
         raise InputError(reason)
@@ -40,14 +40,8 @@ def _as_bundled(recipe: Recipe) -> Recipe | None:
 
 
 def _ask(recipe: Recipe) -> None:
-    command = shlex.join(["passviz", *arguments(recipe)])
-    folder = f"\n  in {recipe.directory}" if recipe.directory else ""
-    preamble = (
-        f"This needs the lowering to run again. The trace's recipe is\n  {command}{folder}\n"
-        "A model or a pass can run any code."
-    )
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
-        raise InputError(f"{preamble} If you trust these files, add --yes.")
-    tell(preamble)
+        raise InputError(f"{consent_text(recipe)}\nIf you trust these files, add --yes.")
+    tell(consent_text(recipe))
     if not click.confirm("Do you trust these files?", err=True):
         raise InputError("Nothing was run.")

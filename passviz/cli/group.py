@@ -9,13 +9,13 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from passviz import signals
 from passviz.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
@@ -104,17 +104,10 @@ class _Commands(click.Group):
             ctx.exit(_BROKEN_PIPE)
 
 
-@contextmanager
-def _unwinding_on_signals() -> Iterator[None]:
+def _unwinding_on_signals() -> AbstractContextManager[None]:
     """By default these end Python on the spot, with the cursor hidden and files half written."""
-    endings = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) is signal.SIG_DFL]
-    for number in endings:
-        signal.signal(number, lambda number, frame: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        for number in endings:
-            signal.signal(number, signal.SIG_DFL)
+    fatal = (number for number in signals.ENDINGS if signal.getsignal(number) is signal.SIG_DFL)
+    return signals.handling(dict.fromkeys(fatal, signals.unwind))
 
 
 def _command(name: str) -> click.Command:
@@ -127,11 +120,11 @@ def _unknown_command(word: str) -> str:
 
 def _print_versions(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted and not ctx.resilient_parsing:
-        from importlib.metadata import distributions
+        from passviz.versions import PACKAGES, installed_versions
 
-        for package in ("passviz", "torch", "executorch"):
-            found = next(iter(distributions(name=package)), None)
-            click.echo(f"{package} {found.version if found else 'is not installed'}")
+        versions = installed_versions()
+        for package in PACKAGES:
+            click.echo(f"{package} {versions.get(package, 'is not installed')}")
         ctx.exit()
 
 

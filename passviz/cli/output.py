@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import click
 from rich.console import Console
 from rich.text import Text
 
-from passviz.errors import InputError
 from passviz.render.ink import Role, line, painted
 from passviz.render.labels import printable_lines
 
@@ -53,21 +50,3 @@ def complain(message: str) -> None:
 
 def has_terminal() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty()
-
-
-def check_writable(path: Path, *inputs: str | Path | None) -> None:
-    """Refuse an output before any long work starts. It must not be one of the inputs."""
-    target = Path(os.path.realpath(path))
-    if any(other and Path(os.path.realpath(other)) == target for other in inputs):
-        raise InputError(f"{path} is also another of this command's files. Name a new one.")
-    if os.path.isdir(target):
-        raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
-    if not os.path.isdir(target.parent):
-        raise InputError(f"Cannot write {path}: there is no folder {path.parent}. Make it first.")
-    # A file is replaced by a new one beside it; a device is written in place.
-    needed = [target] if os.path.exists(target) else []
-    if not needed or target.is_file():
-        needed.append(target.parent)
-    for place in needed:
-        if not os.access(place, os.W_OK):
-            raise InputError(f"Cannot write {path}: {place} is read-only. Write it elsewhere.")

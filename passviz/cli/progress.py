@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column
 
+from passviz import signals
+from passviz.analysis.pass_runs import owning_step
 from passviz.render.labels import printable
 from passviz.trace import Recipe, Trace
 
@@ -34,27 +36,15 @@ def progress_line(
     def update(trace: Trace | None) -> None:
         if trace and trace.steps:
             last = trace.steps[-1]
-            where = (trace.pass_of(last) or last).key
+            where = owning_step(trace, last).key
             bar.update(task, description=printable(f"step {last.id}: {where}"))
 
     try:
-        with _endings_held_back():
+        # A display that is interrupted as it starts cannot be stopped, and hides the cursor.
+        with signals.collecting(*signals.ENDINGS) as held_back:
             bar.start()
+        for number in held_back:
+            signal.raise_signal(number)
         yield update
     finally:
         bar.stop()
-
-
-@contextmanager
-def _endings_held_back() -> Iterator[None]:
-    """A display that is interrupted as it starts cannot be stopped, and keeps the cursor hidden."""
-    received: list[int] = []
-    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    handlers = {each: signal.signal(each, lambda n, _: received.append(n)) for each in endings}
-    try:
-        yield
-    finally:
-        for each, handler in handlers.items():
-            signal.signal(each, handler)
-    for number in received:
-        signal.raise_signal(number)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import deque
 
+from passviz.analysis.pass_runs import owning_step
 from passviz.analysis.passes import unknown_switches
 from passviz.analysis.select import failure
 from passviz.cli.output import complain, note, tell, warn
@@ -58,7 +59,7 @@ def report_step_notes(trace: Trace) -> None:
         for text in step.notes:
             if text not in told:
                 told.add(text)
-                note(f"step {step.id}, {step_label(trace.pass_of(step) or step)}: {text}")
+                note(f"step {step.id}, {step_label(owning_step(trace, step))}: {text}")
 
 
 def _ending(trace: Trace) -> str:

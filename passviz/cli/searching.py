@@ -8,12 +8,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from passviz.analysis.corner.results import Bisection, Reduction
 from passviz.cli.consent import agreed_recipe
-from passviz.cli.options import RecordingOptions
 from passviz.cli.output import tell
 from passviz.cli.progress import progress_line
+from passviz.cli.recording_options import RecordingOptions
 from passviz.cli.report import report_printed, report_unknown_switches
-from passviz.cli.source import resolve_model
+from passviz.cli.source import exit_if_failed, resolve_model
 from passviz.errors import InputError
 from passviz.protocol.request import Numerics, Request
 from passviz.session.corner.lab import Lab, Watcher
@@ -40,6 +41,13 @@ def laboratory(recipe: Recipe, options: RecordingOptions) -> Iterator[Lab]:
         watcher = _OnStderr(recipe, shown, options.verbose)
         with Lab(runner, watcher) as lab:
             yield lab
+
+
+def end_search(request: Request, found: Bisection | Reduction) -> None:
+    """With the exit code of an interruption, or of the lowering, once the result is printed."""
+    if found.stopped:
+        raise KeyboardInterrupt
+    exit_if_failed(request, found.trace)
 
 
 class _OnStderr(Watcher):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,11 +12,11 @@ from msgspec.structs import replace
 
 from passviz.analysis.passes import fusion_result
 from passviz.cli.attended import terminal_at_hand, wait_for
-from passviz.cli.options import RecordingOptions
-from passviz.cli.output import check_writable, tell
+from passviz.cli.output import tell
+from passviz.cli.recording_options import RecordingOptions
 from passviz.cli.report import report_printed, report_trace
 from passviz.errors import InputError
-from passviz.files import replacing
+from passviz.files import check_writable, copy_whole, write_whole
 from passviz.protocol.request import Request
 from passviz.session.recipes import pass_files
 from passviz.session.recording import Recording
@@ -72,8 +71,9 @@ def obtain(
     trace = subject if isinstance(subject, Trace) else _record(subject, options, save_to, runner)
     report_trace(trace, ran_here=trace is not subject)
     if options.fusion_result:
-        with replacing(options.fusion_result) as scratch:
-            scratch.write_text(json.dumps(fusion_result(trace), indent=4) + "\n", encoding="utf-8")
+        write_whole(
+            options.fusion_result, json.dumps(fusion_result(trace), indent=4).encode() + b"\n"
+        )
     return trace
 
 
@@ -101,7 +101,6 @@ def _record(
         finally:
             report_printed(recording, recipe, options.verbose)
         if save_to:
-            with replacing(save_to) as scratch:
-                shutil.copyfile(recording.path, scratch)
+            copy_whole(recording.path, save_to)
             tell(f"Wrote {len(trace.steps):,} steps to {save_to}")
     return trace

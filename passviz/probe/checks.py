@@ -9,31 +9,33 @@ from typing import Any
 
 import torch
 
-from passviz.capture.observer import LiveGraph, LiveStep, Observer
+from passviz.capture.observer import LiveGraph, LiveStep
+from passviz.probe.base import Probe
 from passviz.probe.numerics.closeness import Tolerance
 from passviz.probe.numerics.inputs import inputs_for, model_inputs
 from passviz.probe.numerics.replays import Replays
 from passviz.probe.numerics.stuck import find_stuck
 from passviz.probe.plan import BrokenGraph, Plan, freeze
-from passviz.probe.report import Report
 from passviz.probe.runtime.execution import Judge
-from passviz.probe.runtime.program import RuntimeCheck, Stateful
+from passviz.probe.runtime.program import RuntimeCheck
+from passviz.probe.runtime.state import Stateful
 from passviz.probe.validity import conditions
 from passviz.probe.validity.episodes import Ending, Validity
 from passviz.probe.wording import error_text
 from passviz.protocol.request import Request
 from passviz.trace.coverage import GRAPHS_CHECKED, NOT_CHECKED, NUMERICS_CHECKED
+from passviz.trace.writer import TraceWriter
 
 _OPS_KEPT = 200_000  # of past graphs, in which to look for the cause of a crash
 
 
-class LiveChecks(Observer):
-    def __init__(self, request: Request, program: Any, report: Report) -> None:
-        self._report, self._numerics = report, request.numerics
+class LiveChecks(Probe):
+    def __init__(self, request: Request, program: Any, writer: TraceWriter) -> None:
+        self._writer, self._numerics = writer, request.numerics
         self._ending: Ending = "graph" if request.recipe.backend == "none" else "program"
         self._inputs = model_inputs(program, self._numerics.inputs if self._numerics else None)
         self._output_count = len(program.graph_signature.user_outputs)
-        self._validity = Validity(report)
+        self._validity = Validity(writer)
         self._past: deque[tuple[int, LiveStep | None, Plan | None]] = deque()
         self._ops_kept = 0
         self._method: int | None = None
@@ -44,14 +46,10 @@ class LiveChecks(Observer):
         self._values: dict[str, Any] = {}  # the method's, by name, to feed partitions
         self._stateful: Stateful | None = None
         self._broken = False
-        report.note(GRAPHS_CHECKED)
+        writer.note(GRAPHS_CHECKED)
         if self._numerics:
             self._tolerance = Tolerance(self._numerics.atol, self._numerics.rtol)
-            report.note(NUMERICS_CHECKED)
-
-    @property
-    def observers(self) -> Sequence[Observer]:
-        return [self]
+            writer.note(NUMERICS_CHECKED)
 
     def graph_appears(self, graph: LiveGraph) -> None:
         with self._harmlessly(graph.info.name):
@@ -60,7 +58,7 @@ class LiveChecks(Observer):
             self._validity.graph_appears(graph, plan)
             if self._numerics and plan:
                 inputs = self._inputs_of(graph.info.id, plan)
-                replays = Replays(graph.info.name, plan, inputs, self._tolerance, self._report)
+                replays = Replays(graph.info.name, plan, inputs, self._tolerance, self._writer)
                 self._replays[graph.info.id] = replays
                 self._follow_method(graph, plan)
 
@@ -75,10 +73,10 @@ class LiveChecks(Observer):
         with self._harmlessly(step.name):
             if error is not None:
                 self._failed = graph.info.id
-                conditions.explain_failure(step, error, self._moments(graph.info.id), self._report)
+                conditions.explain_failure(step, error, self._moments(graph.info.id), self._writer)
                 return
             if step.kind == "pass" and graph.module is not self._given:
-                conditions.check_result(step, graph, self._report)
+                conditions.check_result(step, graph, self._writer)
             if changed:
                 plan = self._freeze(step, graph)
                 self._validity.graph_changes(step, graph, plan)
@@ -96,7 +94,7 @@ class LiveChecks(Observer):
                 past = self._moments(self._failed)
                 last = past[-1][1] if past else None
                 if last and (found := find_stuck(past, self._inputs_of(self._failed, last))):
-                    self._report.finding(found)
+                    self._writer.finding(found)
 
     def run_program(self, program: bytes) -> None:
         method = self._replays.get(self._method or 0)
@@ -111,7 +109,7 @@ class LiveChecks(Observer):
                 self._output_count,
                 Judge(self._tolerance, method.loss),
                 self._numerics.narrow,
-                self._report,
+                self._writer,
             ).run(program)
 
     def _freeze(self, step: LiveStep | None, graph: LiveGraph) -> Plan | None:
@@ -150,4 +148,4 @@ class LiveChecks(Observer):
                 yield
         except Exception as error:
             self._broken = True
-            self._report.note(f"{NOT_CHECKED}from {where} on: a check raised {error_text(error)}")
+            self._writer.note(f"{NOT_CHECKED}from {where} on: a check raised {error_text(error)}")

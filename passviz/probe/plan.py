@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from passviz.capture.observer import LiveGraph
+from passviz.capture.observer import IdOf, LiveGraph
 
 
 class BrokenGraph(Exception):
@@ -44,6 +45,14 @@ class Op:
     def operator(self) -> str:
         """Such as `aten::add` in any dialect and overload; empty for what is no operator."""
         return overload._schema.name if (overload := self.overload) else ""
+
+    @property
+    def quantizes(self) -> bool:
+        return "::quantize" in self.operator
+
+    @property
+    def dequantizes(self) -> bool:
+        return "::dequantize" in self.operator
 
     @property
     def label(self) -> str:
@@ -110,7 +119,7 @@ def freeze_program(program: Any) -> Plan:
 def _freeze(
     module: fx.GraphModule,
     weights: Mapping[fx.Node, torch.Tensor],
-    id_of: Callable[[fx.Node], int | None],
+    id_of: IdOf,
     backend: str,
 ) -> Plan:
     ops: dict[fx.Node, Op] = {}
@@ -126,7 +135,7 @@ def _freeze(
         try:
             args, kwargs = fx.node.map_arg((node.args, node.kwargs), operand)
             if node.op in ("get_attr", "call_module"):
-                held = reduce(getattr, node.target.split("."), module)
+                held = attrgetter(node.target)(module)
         except (KeyError, AttributeError) as error:
             raise BrokenGraph(node.name) from error
         if isinstance(held, fx.GraphModule):

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import sympy
 import torch
 from torch.utils import _pytree as pytree
 
+from passviz.capture.snapshots.values import SYMBOLIC
 from passviz.probe.plan import Plan
 
 Sizes = Mapping[Any, int]  # by sympy symbol
 
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-
 
 def concrete(size: Any, sizes: Sizes) -> Any:
     """A plain number, or None where it depends on data."""
-    if not isinstance(size, _SYMBOLIC):
+    if not isinstance(size, SYMBOLIC):
         return size
     expression = size.node.expr
     if not expression.free_symbols <= sizes.keys():
@@ -81,6 +81,4 @@ def _allowed(sizes: Sizes, environment: Any) -> bool:
 
 
 def _evaluated(expression: Any, sizes: Sizes) -> Any:
-    import sympy
-
     return expression.xreplace({s: sympy.Integer(sizes[s]) for s in expression.free_symbols})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -10,22 +9,18 @@ from typing import Any
 from executorch.exir.pass_base import ExportPass
 from torch import fx
 
-from passviz.capture.observer import LiveGraph, LiveStep, Observer
+from passviz.capture.observer import LiveGraph, LiveStep
+from passviz.capture.patches import Patches
+from passviz.probe.base import Probe
 from passviz.protocol.request import Request
 
-_HANDLER = "call_operator"
 
-
-class Skipping(Observer):
-    def __init__(self, request: Request, program: Any, report: object) -> None:
+class Skipping(Probe):
+    def __init__(self, request: Request, program: Any, writer: object) -> None:
         assert request.skip is not None
         self._skip = request.skip
         self._first: fx.Node | None = None
-        self._bypassed = False
-
-    @property
-    def observers(self) -> Sequence[Observer]:
-        return [self]
+        self._patches = Patches()
 
     def turn(self, step: LiveStep, tick: int, frame: FrameType, hand: fx.Node | None) -> bool:
         skip = self._skip
@@ -42,14 +37,8 @@ class Skipping(Observer):
     ) -> None:
         self._bypass(step.subject, False)
 
-    def run_program(self, program: bytes) -> None:
-        """The finished program is another probe's business."""
-
     def _bypass(self, subject: Any, wanted: bool) -> None:
         """A retrace cannot skip a node, but its base class can copy the node as it is."""
-        if isinstance(subject, ExportPass) and wanted != self._bypassed:
-            self._bypassed = wanted
-            if wanted:
-                setattr(subject, _HANDLER, partial(getattr(ExportPass, _HANDLER), subject))
-            else:
-                delattr(subject, _HANDLER)
+        self._patches.remove()
+        if wanted and isinstance(subject, ExportPass):
+            self._patches.set(subject, "call_operator", partial(ExportPass.call_operator, subject))

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 import torch
 
+from passviz.capture.observer import LiveStep
+
 _LONGEST_ERROR = 300
 
 
@@ -17,3 +19,7 @@ def tensor_text(dtype: torch.dtype, shape: Iterable[object]) -> str:
 def error_text(error: BaseException) -> str:
     message = str(error).strip().partition("\n")[0][:_LONGEST_ERROR]
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def step_text(step: LiveStep) -> str:
+    return step.name if step.kind == "pass" else f"The step between passes ({step.name})"

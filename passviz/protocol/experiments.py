@@ -25,10 +25,10 @@ class Selection(Struct, frozen=True, omit_defaults=True):
 class Cut(Struct, frozen=True, omit_defaults=True, tag=True):
     """Save the recipe's model, or a part of it, with the request's inputs as its examples."""
 
-    path: str
     selection: Selection | None = None
     random_weights: bool = False
     random_inputs: bool = False
+    path: str = ""
 
 
 class Script(Struct, frozen=True, omit_defaults=True, tag=True):

@@ -13,12 +13,6 @@ from msgspec import Raw, Struct
 
 from passviz.protocol.request import Request
 
-STARTER = (
-    # As `python -m`, but files in the current folder cannot stand in for real modules.
-    "import sys; sys.path[:] = filter(None, sys.path); "
-    "import runpy; runpy.run_module('passviz.worker', run_name='__main__', alter_sys=True)"
-)
-
 # How far a checkpoint has come: it has imported ExecuTorch, its request's backend too, or is
 # in mid-lowering.
 Holds = Literal["executorch", "backend", "lowering"]

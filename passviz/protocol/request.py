@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from passviz.protocol.experiments import Errand, Skip
 from passviz.protocol.stop import Stop
 from passviz.protocol.why import Question
-from passviz.trace.recipe import Recipe
+from passviz.switches import Switches
+from passviz.trace import Recipe
+
+INTERRUPTED = "It was interrupted."
 
 
 class Numerics(Struct, frozen=True, omit_defaults=True):
@@ -37,8 +43,17 @@ class Request(Struct, frozen=True, omit_defaults=True):
         """No later run will want to resume in the middle of it."""
         return any((self.why, self.stop, self.terminal, self.skip, self.afresh, self.errand))
 
+    def without(self, names: Iterable[str]) -> Request:
+        """With these passes switched off as well."""
+        switches = self.recipe.option_switches | dict.fromkeys(names, False)
+        return replace(self, recipe=replace(self.recipe, option_switches=switches))
+
     def why_stopped(self, seconds: float) -> str:
         """The message of a lowering that was interrupted after so long."""
         if self.timeout is not None and seconds >= self.timeout:
             return f"It ran for longer than --timeout, {self.timeout:g} s."
-        return "It was interrupted."
+        return INTERRUPTED
+
+
+def switches_of(recipe: Recipe) -> Switches:
+    return Switches(recipe.file_switches, recipe.option_switches, recipe.switch_file)

@@ -76,6 +76,11 @@ def counts_parts(counts: Counts) -> list[Part]:
     return parts[1:]
 
 
+def counts_text(counts: Counts) -> str:
+    """`+1 -2 ~3`, without the zeros."""
+    return "".join(text for text, _ in counts_parts(counts))
+
+
 def error_text(error: Error) -> str:
     """The type and the start of the message, in one line."""
     first = error.message.strip().partition("\n")[0]

@@ -13,7 +13,8 @@ from typing import Any
 from platformdirs import user_config_path
 
 from passviz.errors import InputError, did_you_mean
-from passviz.files import replacing
+from passviz.files import write_whole
+from passviz.render.colour import is_dark
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -49,7 +50,7 @@ class Theme:
 
     @property
     def dark(self) -> bool:
-        return _is_dark(self.background)
+        return is_dark(self.background)
 
 
 COLOURS = tuple(field.name for field in fields(Theme) if field.name != "name")
@@ -72,7 +73,7 @@ def load_theme(name_or_path: str | Path) -> Theme:
     base = settings.pop("base", None)
     colours = {key: _colour(path, key, value) for key, value in settings.items()}
     if base is None:
-        base = "dark" if _is_dark(colours.get("background", "#000000")) else "light"
+        base = "dark" if is_dark(colours.get("background", "#000000")) else "light"
     if not _bundled_name(str(base)):
         raise InputError(f"{path}: base = {base!r} is not one of {', '.join(theme_names())}.")
     return replace(load_theme(base), name=path.stem, **colours)
@@ -90,34 +91,7 @@ def remember_theme(name_or_path: str | Path) -> None:
     choice = _bundled_name(name_or_path) or Path(name_or_path).expanduser().resolve()
     with suppress(OSError, InputError):
         _choice_file().parent.mkdir(parents=True, exist_ok=True)
-        with replacing(_choice_file()) as scratch:
-            scratch.write_text(f"{choice}\n", "utf-8")
-
-
-def blend(colour: str, over: str, share: float) -> str:
-    """`colour`, at that share of its strength, over another."""
-    pairs = zip(_channels(colour), _channels(over), strict=True)
-    return "#" + bytes(round(a * share + b * (1 - share)) for a, b in pairs).hex()
-
-
-def contrast(one: str, other: str) -> float:
-    """WCAG's ratio: 1 for equal colours, 21 for black on white."""
-    darker, lighter = sorted((_luminance(one), _luminance(other)))
-    return (lighter + 0.05) / (darker + 0.05)
-
-
-def _is_dark(colour: str) -> bool:
-    return contrast(colour, "#ffffff") > contrast(colour, "#000000")
-
-
-def _luminance(colour: str) -> float:
-    levels = (channel / 255 for channel in _channels(colour))
-    red, green, blue = (c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in levels)
-    return 0.2126 * red + 0.7152 * green + 0.0722 * blue
-
-
-def _channels(colour: str) -> bytes:
-    return bytes.fromhex(colour[1:])
+        write_whole(_choice_file(), (f"{choice}\n").encode())
 
 
 def _choice_file() -> Path:

@@ -1,4 +1,4 @@
 """Starts workers and follows the traces that they write.
 
-Imports `analysis`, `trace` and `switches`; never torch.
+Imports `analysis` and what lies under it; never torch.
 """

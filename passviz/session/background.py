@@ -129,7 +129,7 @@ class Background:
             if recording.done or answer.cancelled():
                 self._asides.pop(answer).close()
                 with suppress(InvalidStateError):
-                    if recording.trace and not recording.problem:
-                        answer.set_result(recording.trace)
-                    else:
-                        answer.set_exception(InputError(recording.problem))
+                    try:
+                        answer.set_result(recording.result())
+                    except InputError as error:
+                        answer.set_exception(error)

@@ -18,8 +18,7 @@ import msgspec
 from msgspec.structs import replace
 
 from passviz.protocol.messages import Checkpoint, Parking, stamp_of
-from passviz.protocol.request import Request
-from passviz.switches import Switches
+from passviz.protocol.request import Request, switches_of
 
 _TRIM_SECONDS = 2.0
 _TRIM_SHARE = 0.02  # of one core, at most: measuring memory walks each checkpoint's pages
@@ -128,7 +127,7 @@ def fits(checkpoint: Checkpoint, request: Request) -> bool:
         return checkpoint.request.recipe.backend == request.recipe.backend
     if _apart_from_switches(checkpoint.request) != _apart_from_switches(request):
         return False
-    old, new = _switches(checkpoint.request), _switches(request)
+    old, new = switches_of(checkpoint.request.recipe), switches_of(request.recipe)
     return all(old.decide(*asked) == new.decide(*asked) for asked in checkpoint.asked)
 
 
@@ -142,11 +141,6 @@ def _apart_from_switches(request: Request) -> Request:
         request.recipe, switch_file=None, file_switches={}, option_switches={}, versions={}
     )
     return replace(request, recipe=recipe, program=None, timeout=None)
-
-
-def _switches(request: Request) -> Switches:
-    recipe = request.recipe
-    return Switches(recipe.file_switches, recipe.option_switches, recipe.switch_file)
 
 
 def _memory_of(pid: int) -> int:

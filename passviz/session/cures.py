@@ -8,19 +8,19 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from passviz.analysis.checks.crash import Crash, diagnose
 from passviz.analysis.checks.misled import stale_source
 from passviz.analysis.checks.recorded import recorded_findings
-from passviz.analysis.checks.suspects import changing_passes, is_users
+from passviz.analysis.pass_runs import changing_passes, is_users
 from passviz.errors import InputError
-from passviz.files import replacing
+from passviz.files import write_whole
 from passviz.protocol.request import Request
 from passviz.trace import Finding, Step, Trace
 from passviz.trace.coverage import RUNTIME_AGREES, SETTLED
 from passviz.trace.records import NewFinding
+from passviz.trace.writer import line_of
 
 MAX_RERUNS = 24
 
@@ -45,9 +45,8 @@ def add_findings(trace: Trace, more: Sequence[Finding], saved: Path | None = Non
     """Also writes them into the trace's file, if it was `saved`, ahead of its last line."""
     if more and saved and saved.is_file():
         *lines, end = saved.read_bytes().splitlines(keepends=True)
-        lines += [msgspec.json.encode(NewFinding(finding)) + b"\n" for finding in more]
-        with replacing(saved) as scratch:
-            scratch.write_bytes(b"".join([*lines, end]))
+        lines += [line_of(NewFinding(finding)) for finding in more]
+        write_whole(saved, b"".join([*lines, end]))
     return copy_with(trace, findings=(*trace.findings, *more))
 
 
@@ -119,10 +118,8 @@ def _rank(trace: Trace, step: Step) -> int:
 
 
 def _without(step: Step, request: Request, rerun: Rerun) -> Trace | None:
-    switches = {**request.recipe.option_switches, step.name: False}
-    recipe = replace(request.recipe, option_switches=switches)
     try:
-        trace = rerun(replace(request, recipe=recipe, program=None))
+        trace = rerun(replace(request.without([step.name]), program=None))
     except InputError:  # such as a --pass whose anchor no longer runs
         return None
     if trace.outcome and trace.outcome.status == "stopped" and request.timeout is None:

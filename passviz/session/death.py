@@ -6,9 +6,9 @@ import re
 import signal
 from pathlib import Path
 
+from passviz.files import tail
 from passviz.trace import Trace
 
-_LOG_TAIL_BYTES = 1 << 16
 # What faulthandler prints as the process dies.
 _LAST_FRAME = re.compile(r'Current thread .*\n\s+File "(.*)", line (\d+)')
 
@@ -21,7 +21,8 @@ def death_notice(code: int | None, trace: Trace | None, log: Path) -> str:
         return f"The worker exited with code {code} {during}."
     if -code == signal.SIGKILL:
         return f"The worker was killed {during}. The system does that when memory runs out."
-    frames = _LAST_FRAME.findall(_tail(log))
+    with log.open("rb") as file:
+        frames = _LAST_FRAME.findall(tail(file))
     at = ", at {}:{}".format(*frames[-1]) if frames else ""
     return f"The worker died of signal {-code} ({signal.strsignal(-code)}) {during}{at}."
 
@@ -31,9 +32,3 @@ def _during(trace: Trace | None) -> str:
         return "before it began to record"
     running = [s for s in trace.steps if not s.finished and s.kind in ("stage", "pass")]
     return f"during {running[-1].name}" if running else "outside any step"
-
-
-def _tail(log: Path) -> str:
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - _LOG_TAIL_BYTES))
-        return file.read().decode(errors="replace")

@@ -12,9 +12,15 @@ from contextlib import suppress
 
 import msgspec
 
-from passviz.protocol.messages import STARTER, AnyReport, BadInput, Broke, Exited, Forked, Job
+from passviz.protocol.messages import AnyReport, BadInput, Broke, Exited, Forked, Job
 
 _REPORTS = msgspec.json.Decoder(AnyReport)
+
+
+def starter(module: str) -> str:
+    """For `python -c`. Python looks in the current folder first, where a stray file could stand in
+    for a real module."""
+    return f"import sys; sys.path[:] = filter(None, sys.path); from {module} import main; main()"
 
 
 class WorkerProcess:
@@ -84,7 +90,13 @@ class WorkerProcess:
         with theirs, self._job.log.open("ab") as log:
             self._child = subprocess.Popen(
                 # Unbuffered, so that what a pass prints survives a crash.
-                [sys.executable, "-u", "-c", STARTER, str(theirs.fileno())],
+                [
+                    sys.executable,
+                    "-u",
+                    "-c",
+                    starter("passviz.worker.serving"),
+                    str(theirs.fileno()),
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -2,47 +2,31 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 from passviz.errors import InputError
+from passviz.protocol.pass_option import is_file, parse_pass
 from passviz.samples import SAMPLES
 from passviz.samples import recipe as sample_recipe
 from passviz.session.sources import sha256_of
 from passviz.switches import option_text
 from passviz.trace import Recipe
 
-_FILE_PASS = re.compile(r"(.+?\.py)(:.*)?", re.IGNORECASE | re.DOTALL)
-_PASS_TAIL = re.compile(r":[\w.]+(@(before|after):.+)?")
-
 
 def absolute_pass(spec: str) -> str:
     """A checked `--pass` value that means the same from any folder."""
-    spec = spec.strip()
-    file = pass_file(spec)
-    place = file or spec.partition(":")[0]
-    tail = spec.removeprefix(place)
-    if not place or not _PASS_TAIL.fullmatch(tail):
-        raise InputError(
-            f"--pass {spec} names no pass. Write FILE.py:Name or module:Name, "
-            "then @before:PASS or @after:PASS if it is to run inside the pipeline."
-        )
-    if file is None:
-        return spec
-    path = Path(file).expanduser().absolute()
+    option = parse_pass(spec)
+    if not is_file(option.place):
+        return str(option)
+    path = Path(option.place).expanduser().absolute()
     if not path.is_file():
         raise InputError(f"--pass {spec}: there is no file {path}. Check the path.")
-    return f"{path}{tail}"
-
-
-def pass_file(spec: str) -> str | None:
-    """The file of a `--pass` value, or None where it names a module."""
-    found = _FILE_PASS.fullmatch(spec)
-    return found[1] if found else None
+    return str(option._replace(place=str(path)))
 
 
 def pass_files(recipe: Recipe) -> list[Path]:
-    return [Path(file) for file in dict.fromkeys(map(pass_file, recipe.passes)) if file]
+    places = dict.fromkeys(parse_pass(spec).place for spec in recipe.passes)
+    return [Path(place) for place in places if is_file(place)]
 
 
 def arguments(recipe: Recipe) -> list[str]:
@@ -66,11 +50,15 @@ def arguments(recipe: Recipe) -> list[str]:
     return words + switches
 
 
+def names_a_model(recipe: Recipe) -> bool:
+    return bool(recipe.model or recipe.sample) and not recipe.script
+
+
 def why_not_rerunnable(recipe: Recipe) -> str | None:
     """None if it can run again. Reads the model, so call it only once the user has asked."""
     if recipe.script:
         return "This trace is of a script. Run the script again with `passviz run`."
-    if not recipe.model and not recipe.sample:
+    if not names_a_model(recipe):
         return "This trace was recorded from Python and names no model. Run that code again."
     try:
         return _changed_input(recipe)

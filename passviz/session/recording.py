@@ -7,18 +7,17 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
 
-import msgspec
-
+from passviz import signals
 from passviz.errors import InputError
 from passviz.protocol.messages import BadInput, Job, Parking
 from passviz.protocol.request import Request
 from passviz.session.death import death_notice
 from passviz.session.process import WorkerProcess
-from passviz.session.sources import fingerprinted
-from passviz.trace import Outcome, Recipe, Trace, TraceReader, records
+from passviz.trace import Outcome, Trace, TraceReader, records
+from passviz.trace.writer import line_of
 
 _POLL_SECONDS = 0.02
 _GRACE_SECONDS = 5.0  # for a stopped worker to write its last steps
@@ -98,6 +97,10 @@ class Recording:
                 if self.poll():
                     self._untimed(progress)
                 time.sleep(0 if self.done else _POLL_SECONDS)
+        return self.result()
+
+    def result(self) -> Trace:
+        """Once it is done. Raises InputError where there was a `problem`."""
         if self.trace is None or self.problem:
             raise InputError(self.problem)
         return self.trace
@@ -159,7 +162,7 @@ class Recording:
             self.problem = self.problem or self._outcome().message
         elif self.trace.outcome is None and not self.problem:
             self.died = True
-            line = msgspec.json.encode(records.End(self._outcome())) + b"\n"
+            line = line_of(records.End(self._outcome()))
             self._reader.feed(line)
             self.trace = self._reader.trace()
             with suppress(OSError):  # on a full disk the file stays a trace that is cut short
@@ -181,20 +184,9 @@ class Recording:
         return Outcome("failed", now - began, notice)
 
 
-@contextmanager
-def _deferred_interrupts() -> Iterator[list[int]]:
+def _deferred_interrupts() -> AbstractContextManager[list[int]]:
     """Collects each Ctrl-C, which raised in mid-read would leave the reader half updated."""
-    interrupts: list[int] = []
     ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if not ours or threading.current_thread() is not threading.main_thread():
-        yield interrupts
-        return
-    signal.signal(signal.SIGINT, lambda number, frame: interrupts.append(number))
-    try:
-        yield interrupts
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def record(recipe: Recipe) -> Recording:
-    return Recording(Request(fingerprinted(recipe)))
+    if ours and threading.current_thread() is threading.main_thread():
+        return signals.collecting(signal.SIGINT)
+    return signals.collecting()

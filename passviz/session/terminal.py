@@ -12,7 +12,9 @@ import socket
 import tempfile
 import termios
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from passviz import signals
 
 
 class Terminal:
@@ -49,8 +51,7 @@ class Terminal:
                     lines.read()
 
 
-@contextmanager
-def _relaying_keys(pid: int) -> Iterator[None]:
+def _relaying_keys(pid: int) -> AbstractContextManager[None]:
     """The worker has a session of its own, so Ctrl-C and Ctrl-Z come here."""
 
     def relay(number: int, frame: object = None) -> None:
@@ -63,11 +64,7 @@ def _relaying_keys(pid: int) -> Iterator[None]:
             os.kill(os.getpid(), signal.SIGSTOP)
         relay(signal.SIGCONT)
 
-    handlers = {signal.SIGINT: relay, signal.SIGWINCH: relay, signal.SIGTSTP: suspend}
-    with ExitStack() as undo:
-        for number, handler in handlers.items():
-            undo.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
-        yield
+    return signals.handling({signal.SIGINT: relay, signal.SIGWINCH: relay, signal.SIGTSTP: suspend})
 
 
 @contextmanager

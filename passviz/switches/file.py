@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from passviz.errors import InputError
-from passviz.files import replacing
+from passviz.files import write_whole
 from passviz.switches.entries import parse_entries, parse_entry, state_of, state_text
 
 MAX_FILE_BYTES = 1 << 20
@@ -67,8 +67,7 @@ def write_switch_file(
         **kept.get(_SWITCH, {}),
     }
     document = {_SWITCH: None, **base, **kept} | {_SWITCH: sections}
-    with replacing(path) as scratch:
-        scratch.write_text(json.dumps(document, indent=4) + "\n", encoding="utf-8")
+    write_whole(path, json.dumps(document, indent=4).encode() + b"\n")
 
 
 def sections_kept(path: Path) -> dict[str, Any]:

@@ -7,6 +7,11 @@ from collections.abc import Iterable
 
 from passviz.trace.node import Data, Node, Value
 
+# Groups of the names that `changed_fields` gives.
+ARGUMENT_FIELDS = frozenset({"inputs", "args", "kwargs"})
+VALUE_FIELDS = frozenset({"dtype", "shape", "outputs", "val"})  # what a value's text shows
+VAL_FIELDS = VALUE_FIELDS | {"strides"}  # all of meta["val"]
+
 _UNBACKED_SYMBOL = re.compile(r"\b(z?uf?)\d+\b")
 _MAY_BE_UNBACKED = re.compile(r"uf?\d").search  # far quicker, since it starts with a letter
 
@@ -60,7 +65,7 @@ def changed_fields(before: Node, after: Node) -> tuple[str, ...]:
         fields += _changed_arguments(before, after)
     if before.val != after.val:
         fields += _changed_value(before.val, after.val)
-    if before.meta != after.meta and _unnumbered(before.meta) != _unnumbered(after.meta):
+    if before.meta != after.meta and unnumbered(before.meta) != unnumbered(after.meta):
         fields.append("meta")
     was, now = before.binding, after.binding
     if was and now and was.constant and now.constant and was.constant.digest != now.constant.digest:
@@ -81,7 +86,7 @@ def _changed_arguments(before: Node, after: Node) -> list[str]:
     if old.kwargs == new.kwargs == "[]":
         return ["args"]
     pairs = zip(("args", "kwargs"), before.arguments(), after.arguments(), strict=True)
-    return [name for name, was, now in pairs if _unnumbered(was) != _unnumbered(now)]
+    return [name for name, was, now in pairs if unnumbered(was) != unnumbered(now)]
 
 
 def _changed_value(before: Value | None, after: Value | None) -> list[str]:
@@ -92,8 +97,8 @@ def _changed_value(before: Value | None, after: Value | None) -> list[str]:
         "outputs": (_without_ranges(was.items), _without_ranges(now.items)),
         "val": (was.text, now.text),
     }
-    fields = [name for name, (a, b) in parts.items() if _unnumbered(a) != _unnumbered(b)]
-    if "shape" not in fields and _unnumbered(was.strides) != _unnumbered(now.strides):
+    fields = [name for name, (a, b) in parts.items() if unnumbered(a) != unnumbered(b)]
+    if "shape" not in fields and unnumbered(was.strides) != unnumbered(now.strides):
         fields.append("strides")
     return fields
 
@@ -104,7 +109,7 @@ def _without_ranges(items: tuple[Value, ...] | None) -> object:
     return [(v.dtype, v.shape, v.strides, v.text, _without_ranges(v.items)) for v in items]
 
 
-def _unnumbered(thing: object) -> str:
+def unnumbered(thing: object) -> str:
     """Each retrace numbers unbacked symbols afresh."""
     text = repr(thing)
     return _UNBACKED_SYMBOL.sub(r"\1", text) if _MAY_BE_UNBACKED(text) else text

@@ -6,6 +6,8 @@ RUNTIME_AGREES = "On ExecuTorch's runtime, the finished program agrees with eage
 NOT_CHECKED = "Not checked: "  # begins a note on what a live check had to leave out
 SETTLED = "A second run settles it:"  # in the message of a finding that a switch put to the test
 STILL_THERE = "It was still there when the lowering broke off."  # ends a finding's message
+NO_VAL = 'has no meta["val"]'  # in the first line of a stale-meta finding
+FAILS = "fails: "  # in that of a runtime finding, where the program gave no values at all
 
 
 def is_coverage(note: str) -> bool:

@@ -7,7 +7,7 @@ from threading import Lock
 
 from passviz.trace.change import Edit, net_edits
 from passviz.trace.graph import FRONT, Delta, Graph
-from passviz.trace.records import MAX_NODES
+from passviz.trace.limits import check_node_count
 
 _STATES_KEPT = 8
 _MILESTONE_GRAPHS = 2  # milestones lie this many graphs' worth of edits apart
@@ -48,8 +48,7 @@ class History:
             unplaced.discard(node_id)
         if unplaced or FRONT in latest:
             raise ValueError("a new node has no place")
-        if len(latest) > MAX_NODES:
-            raise ValueError(f"a graph has over {MAX_NODES:,} nodes, which is the limit")
+        check_node_count(len(latest))
         for node_id in delta.moved:
             before = edits[node_id].before if node_id in edits else latest[node_id]
             edits[node_id] = Edit(before, latest[node_id], moved=True)

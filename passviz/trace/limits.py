@@ -1,4 +1,4 @@
-"""Checks that keep a small, crafted or damaged trace from costing much memory or time."""
+"""The limits that keep a crafted or damaged trace from costing much memory or time."""
 
 from __future__ import annotations
 
@@ -8,6 +8,10 @@ from typing import Any, BinaryIO
 
 from passviz.trace import records
 
+MAX_FILE_BYTES = 1 << 30
+MAX_STEPS = 2_000_000
+MAX_DEPTH = 100
+MAX_NODES = 1_000_000  # in one graph
 MAX_LINE_BYTES = 128 << 20
 MAX_NESTING = 50  # of lists in arguments, and of tuples in a value
 MAX_KEY_CHARACTERS = 1 << 28  # over all steps: each key repeats the names around its step
@@ -16,15 +20,24 @@ _STEP_STARTS = (b'\n{"t":"leaf"', b'\n{"t":"open"')
 _SHORTEST_STEP_BYTES = 23
 
 
+class TooLarge(ValueError):
+    """The message says what is over its limit."""
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise TooLarge(f"a graph has over {MAX_NODES:,} nodes")
+
+
 def has_too_many_steps(file: BinaryIO, size: int) -> bool:
     """Counts them without decoding, which would take a hundred times as long."""
-    if size < records.MAX_STEPS * _SHORTEST_STEP_BYTES:
+    if size < MAX_STEPS * _SHORTEST_STEP_BYTES:
         return False
     steps = 0
     while chunk := file.read(1 << 22):
         steps += sum(map(chunk.count, _STEP_STARTS))
     file.seek(0)
-    return steps > records.MAX_STEPS
+    return steps > MAX_STEPS
 
 
 def check_nesting(pool: records.Pool) -> None:
@@ -44,9 +57,7 @@ class KeyBudget:
         self._lengths.append(self._lengths[-1] + len(name))
         self._spent += self._lengths[-1]
         if self._spent > MAX_KEY_CHARACTERS:
-            raise ValueError(
-                f"its steps' keys have over {MAX_KEY_CHARACTERS:,} characters, which is the limit"
-            )
+            raise TooLarge(f"its steps' keys have over {MAX_KEY_CHARACTERS:,} characters")
 
     def close(self) -> None:
         self._lengths.pop()
@@ -57,9 +68,7 @@ def _check_depth(level: list[Any], inner: Callable[[Any], Iterable[Any]]) -> Non
         level = [item for outer in level for item in inner(outer)]
         if not level:
             return
-    raise ValueError(
-        f"a node's arguments or value nest over {MAX_NESTING} deep, which is the limit"
-    )
+    raise TooLarge(f"a node's arguments or value nest over {MAX_NESTING} deep")
 
 
 def _json_items(thing: object) -> Iterable[Any]:

@@ -70,10 +70,13 @@ class Constant(Data, frozen=True):
     high: str = ""
 
 
+Role = Literal["input", "parameter", "buffer", "constant", "graph"]
+
+
 class Binding(Data, frozen=True):
     """What feeds a placeholder or get_attr node."""
 
-    role: Literal["input", "parameter", "buffer", "constant", "graph"]
+    role: Role
     key: str = ""  # its name in the state dict
     constant: Constant | None = None
     subgraph: int | None = None  # the branch, body or partition that it refers to
@@ -111,6 +114,10 @@ class Node(Data, frozen=True):
     @property
     def subgraph(self) -> int | None:
         return self.binding.subgraph if self.binding else None
+
+    @property
+    def is_call(self) -> bool:
+        return self.call.op.startswith("call_")
 
     @property
     def is_weight(self) -> bool:

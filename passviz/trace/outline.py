@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from passviz.trace.records import MAX_DEPTH, MAX_STEPS
+from passviz.trace import limits
 from passviz.trace.step import Status, Step
 
 _NUMBERED_KINDS = ("round", "iteration", "rewrite")
@@ -32,10 +32,10 @@ class Outline:
         return len(self._steps)
 
     def open(self, step: Step, position: int) -> None:
-        if len(self._steps) >= MAX_STEPS:
-            raise ValueError(f"it has over {MAX_STEPS:,} steps, which is the limit")
-        if len(self._levels) > MAX_DEPTH:
-            raise ValueError(f"its steps nest over {MAX_DEPTH} deep, which is the limit")
+        if len(self._steps) >= limits.MAX_STEPS:
+            raise limits.TooLarge(f"it has over {limits.MAX_STEPS:,} steps")
+        if len(self._levels) > limits.MAX_DEPTH:
+            raise limits.TooLarge(f"its steps nest over {limits.MAX_DEPTH} deep")
         level = self._levels[-1]
         run = 0
         if step.kind == "pass":

@@ -32,13 +32,13 @@ def load(path: str | os.PathLike[str]) -> Trace:
     reader = TraceReader(str(path))
     try:
         size = Path(path).stat().st_size
-        if size > records.MAX_FILE_BYTES:
-            raise InputError(f"{path} is over {records.MAX_FILE_BYTES >> 20} MiB, a trace's limit.")
+        if size > limits.MAX_FILE_BYTES:
+            raise InputError(f"{path} is over {limits.MAX_FILE_BYTES >> 20} MiB, a trace's limit.")
         with open(path, "rb") as file:
             if not starts_like_a_trace(file.peek()):
                 raise InputError(f"{path} is not a passviz trace. `passviz record` makes one.")
             if limits.has_too_many_steps(file, size):
-                raise InputError(f"{path} has over {records.MAX_STEPS:,} steps, a trace's limit.")
+                raise InputError(f"{path} has over {limits.MAX_STEPS:,} steps, a trace's limit.")
             while chunk := file.read(_CHUNK_BYTES):
                 reader.feed(chunk)
     except OSError as error:
@@ -119,10 +119,12 @@ class TraceReader:
                 self._read_header(line.removeprefix(codecs.BOM_UTF8))
             elif line.strip():
                 self._take(self._decoder.decode(line))
+        except limits.TooLarge as error:
+            raise InputError(
+                f"{self._name} is too large to open: {error}, which is the limit."
+            ) from error
         except _DAMAGE as error:
             cause = f"it names {error}, which is unknown" if type(error) is KeyError else error
-            if str(cause).endswith("the limit"):
-                raise InputError(f"{self._name} is too large to open: {cause}.") from error
             raise InputError(
                 f"{self._name} is damaged at line {self._line_number}: {cause}. Record it again."
             ) from error
@@ -201,8 +203,7 @@ class TraceReader:
         info = record.info
         if info.id in self._histories or (info.parent and info.parent not in self._histories):
             raise ValueError(f"graph {info.id} is declared twice, or before its parent")
-        if len(record.nodes) > records.MAX_NODES:
-            raise ValueError(f"a graph has over {records.MAX_NODES:,} nodes, which is the limit")
+        limits.check_node_count(len(record.nodes))
         self._extend_pool(record.pool)
         nodes = {node.id: node for node in self._nodes(record.nodes)}
         if FRONT in nodes or len(nodes) != len(record.nodes):

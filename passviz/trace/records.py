@@ -13,11 +13,6 @@ from passviz.trace.step import Source, Step
 FORMAT_VERSION = 1
 MAGIC = b'{"passviz":'
 
-MAX_FILE_BYTES = 1 << 30
-MAX_STEPS = 2_000_000
-MAX_DEPTH = 100
-MAX_NODES = 1_000_000  # in one graph
-
 
 class Version(Struct):
     passviz: int

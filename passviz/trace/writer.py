@@ -16,14 +16,17 @@ from passviz.trace.recipe import Outcome, Recipe
 from passviz.trace.step import Source, Step
 
 
+def line_of(record: records.AnyRecord | records.Header) -> bytes:
+    return msgspec.json.encode(record) + b"\n"
+
+
 def header_line(recipe: Recipe) -> bytes:
-    return msgspec.json.encode(records.Header(records.FORMAT_VERSION, recipe)) + b"\n"
+    return line_of(records.Header(records.FORMAT_VERSION, recipe))
 
 
 class TraceWriter:
     def __init__(self, file: BinaryIO, recipe: Recipe) -> None:
         self.file = file
-        self._encoder = msgspec.json.Encoder()
         self._steps = 0
         self._indexes: dict[str, dict[Any, int]] = {n: {} for n in records.Pool.__struct_fields__}
         self._unwritten: dict[str, list[Any]] = {}
@@ -69,7 +72,7 @@ class TraceWriter:
         self.file.flush()
 
     def _write(self, record: records.AnyRecord) -> None:
-        self.file.write(self._encoder.encode(record) + b"\n")
+        self.file.write(line_of(record))
 
     def _stored(self, deltas: Sequence[Delta]) -> tuple[records.StoredDelta, ...]:
         return tuple(

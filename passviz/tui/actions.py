@@ -152,9 +152,9 @@ _TABLE: dict[str, list[tuple[str, str, Callable[[Debugger], Awaitable[None] | No
         ("stop", "ctrl+c", running.stop, "Stop the running lowering"),
     ],
     "Cornering a fault": [
-        ("why", "w", partial(cornering.why, by_the_pass=True),
+        ("why", "w", partial(finding.why, by_the_pass=True),
          "Why this pass left this node alone"),
-        ("why_not_delegated", "P", partial(cornering.why, by_the_pass=False),
+        ("why_not_delegated", "P", partial(finding.why, by_the_pass=False),
          "Why the partitioner left this node out"),
         ("bisect", "G", cornering.bisect, "Bisect to the guilty pass"),
         ("reduce", "R", cornering.reduce, "Reduce the model, keeping the fault"),

@@ -5,10 +5,8 @@ from __future__ import annotations
 import asyncio
 import gc
 import os
-import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import ClassVar
 
@@ -16,6 +14,7 @@ from textual import events
 from textual.app import App
 from textual.binding import Binding, BindingType
 
+from passviz import signals
 from passviz.errors import InputError
 from passviz.protocol.request import Request
 from passviz.render.theme import Theme
@@ -23,8 +22,6 @@ from passviz.trace import Trace
 from passviz.tui.colours import textual_theme
 from passviz.tui.debugger import Debugger
 from passviz.tui.state.runs import Runs
-
-_ENDING_SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
 
 
 class PassvizApp(App[None], inherit_bindings=False):
@@ -75,20 +72,15 @@ def run(
     return app.return_code or runs.exit_code
 
 
-@contextmanager
-def _leaving_on_signals(app: PassvizApp) -> Iterator[None]:
+def _leaving_on_signals(app: PassvizApp) -> AbstractContextManager[None]:
     def leave(number: int, frame: object) -> None:
         app.debugger.background.close()
+        code = signals.exit_code(number)
         if not os.isatty(sys.stdin.fileno()):
             # The terminal is gone, and Textual would wait for ever to restore it.
-            os._exit(128 + number)
+            os._exit(code)
         if not app.is_running:
-            raise SystemExit(128 + number)
-        asyncio.get_running_loop().call_soon_threadsafe(app.exit, None, 128 + number)
+            raise SystemExit(code)
+        asyncio.get_running_loop().call_soon_threadsafe(app.exit, None, code)
 
-    earlier = {number: signal.signal(number, leave) for number in _ENDING_SIGNALS}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
+    return signals.handling(dict.fromkeys(signals.ENDINGS, leave))

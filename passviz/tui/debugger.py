@@ -21,6 +21,7 @@ from passviz.errors import InputError
 from passviz.render.theme import Theme
 from passviz.session.background import Background, Run
 from passviz.trace import Node
+from passviz.tui import progress
 from passviz.tui.actions import ACTIONS
 from passviz.tui.colours import textual_theme
 from passviz.tui.dialogs.dialog import Dialog
@@ -181,7 +182,7 @@ class Debugger(Screen[None], inherit_bindings=False):
         self.footer.offer_stop(self.runs.running)
         self.steps.show(navigator)
         if navigator is None:
-            self.graph.show_message(paragraph(running.why_no_steps(self.runs)))
+            self.graph.show_message(paragraph(progress.why_no_steps(self.runs)))
             return
         self.graph.show(navigator)
         self.graph.share_selection()
@@ -190,7 +191,7 @@ class Debugger(Screen[None], inherit_bindings=False):
 
     def on_debugger_progressed(self, message: Progressed) -> None:
         with self.reporting():
-            running.take(self, message.run)
+            progress.take(self, message.run)
         self.redraw()
 
     def on_list_pane_chosen(self, message: ListPane.Chosen) -> None:

@@ -12,5 +12,6 @@ from textual.worker import Worker
 def start_task(
     owner: DOMNode, work: Callable[[], Any], group: str, replacing: bool = False
 ) -> Worker[None]:
-    """It takes a function, as a coroutine that is cancelled before it starts leaves a warning."""
+    """It takes a function, as a coroutine that is cancelled before it starts leaves a warning.
+    Textual runs one as it should, but its annotations refuse it."""
     return owner.run_worker(work, group=group, exclusive=replacing)

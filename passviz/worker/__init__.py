@@ -1,4 +1,5 @@
-"""The recording process: its entry, its requests and its checkpoints.
+"""The recording process, its checkpoints, and recording inside a user's own program.
 
-The viewing side starts it by module name and never imports it.
+The viewing side starts `serving` or `script` by module name, and imports neither. Imports `probe`
+and what lies under it.
 """

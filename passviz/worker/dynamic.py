@@ -25,20 +25,25 @@ def dynamic_shapes(program: ExportedProgram) -> ShapesCollection | None:
     shapes = ShapesCollection()
     examples = pytree.tree_leaves(program.example_inputs)
     for example, value in zip(examples, input_values(program), strict=True):
-        if ranges := size_ranges(value, program):
-            shapes[example] = {i: Dim.AUTO(min=low, max=high) for i, (low, high) in ranges.items()}
+        if dims := dynamic_dims(value, program):
+            shapes[example] = dims
     return shapes if len(shapes) else None
+
+
+def dynamic_dims(value: Any, program: ExportedProgram) -> dict[int, Any]:
+    ranges = _size_ranges(value, program)
+    return {index: Dim.AUTO(min=low, max=high) for index, (low, high) in ranges.items()}
 
 
 def has_unbounded_input(program: ExportedProgram) -> bool:
     return any(
         high is None
         for value in input_values(program)
-        for _, high in size_ranges(value, program).values()
+        for _, high in _size_ranges(value, program).values()
     )
 
 
-def size_ranges(value: Any, program: ExportedProgram) -> dict[int, tuple[int, int | None]]:
+def _size_ranges(value: Any, program: ExportedProgram) -> dict[int, tuple[int, int | None]]:
     ranges = {}
     for index, size in enumerate(getattr(value, "shape", ())):
         if isinstance(size, torch.SymInt):

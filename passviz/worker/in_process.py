@@ -8,24 +8,26 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Any, BinaryIO, ClassVar
+from typing import BinaryIO, ClassVar
 
 from msgspec.structs import replace
 
+from passviz.capture.causes import failure_text
 from passviz.capture.patches import Patches
 from passviz.errors import InputError
-from passviz.switches import Switches, parse_option, read_switch_file
+from passviz.protocol.request import INTERRUPTED, switches_of
+from passviz.switches import parse_option, read_switch_file
 from passviz.trace import Outcome, Recipe
 from passviz.trace.writer import TraceWriter
-from passviz.worker.versions import installed_versions, mismatch
+from passviz.versions import installed_versions, mismatch
 
 
 def recipe_with(option: str, switch_file: str | os.PathLike[str] | None) -> Recipe:
     file = Path(switch_file).absolute() if switch_file else None
     return Recipe(
         switch_file=str(file) if file else None,
-        file_switches=dict(read_switch_file(file).entries) if file else {},
-        option_switches=dict(parse_option([option] if option else [])),
+        file_switches=read_switch_file(file).entries if file else {},
+        option_switches=parse_option([option]),
     )
 
 
@@ -81,9 +83,7 @@ class Watch:
     def _attach(self, torch: ModuleType) -> None:
         from passviz.capture.recorder import Recorder
 
-        recipe = self._recipe
-        switches = Switches(recipe.file_switches, recipe.option_switches, recipe.switch_file)
-        recorder = self._exits.enter_context(Recorder(self._writer, switches))
+        recorder = self._exits.enter_context(Recorder(self._writer, switches_of(self._recipe)))
         self.look_for_functions = recorder.look_for_functions()
 
     @classmethod
@@ -97,11 +97,9 @@ class Watch:
 os.register_at_fork(after_in_child=Watch._leave_to_parent)
 
 
-def _outcome(error: Any) -> Outcome:
+def _outcome(error: BaseException | None) -> Outcome:
     if error is None or (isinstance(error, SystemExit) and not error.code):
         return Outcome("done")
     if isinstance(error, KeyboardInterrupt):
-        return Outcome("stopped", message="It was interrupted.")
-    if isinstance(error, SystemExit):
-        return Outcome("failed", message=f"The program called sys.exit({error.code!r}).")
-    return Outcome("failed", message=f"{type(error).__name__}: {error}")
+        return Outcome("stopped", message=INTERRUPTED)
+    return Outcome("failed", message=failure_text(error, "program"))

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Callable
 
 from torch.export import ExportedProgram
 
-from passviz.capture.observer import Observer
+from passviz.probe.base import Probe
 from passviz.probe.checks import LiveChecks
 from passviz.probe.debugging.breakpoints import Debugging
 from passviz.probe.skipping import Skipping
@@ -15,16 +14,6 @@ from passviz.probe.why.inquiry import Inquiry
 from passviz.protocol.request import Request
 from passviz.trace.writer import TraceWriter
 
-
-class Probe(Protocol):
-    @property
-    def observers(self) -> Sequence[Observer]: ...
-
-    def run_program(self, program: bytes) -> None:
-        """Given the finished .pte, once the recorder has left and before the trace ends."""
-
-
-# Building one may raise InputError. The writer takes its findings and notes.
 Builder = Callable[[Request, ExportedProgram, TraceWriter], Probe]
 
 # One line a probe: whether the request wants it, and what builds it.

@@ -13,11 +13,12 @@ from msgspec.structs import replace
 from torch.export import ExportedProgram
 
 from passviz.capture.backends import SdkMissing
+from passviz.capture.causes import causes, failure_text
 from passviz.capture.observer import Observer
 from passviz.capture.placed import Placed
 from passviz.capture.recorder import Recorder
 from passviz.errors import InputError
-from passviz.files import replacing
+from passviz.files import write_whole
 from passviz.probe.debugging.breakpoints import passing_breakpoints
 from passviz.protocol.messages import Asked
 from passviz.protocol.request import Request
@@ -25,10 +26,10 @@ from passviz.switches import Switches
 from passviz.switches.rules import Decision
 from passviz.trace import Outcome, Recipe
 from passviz.trace.writer import TraceWriter
+from passviz.versions import installed_versions, mismatch
 from passviz.worker import flow
 from passviz.worker.model import load_program
 from passviz.worker.probes import probes_for
-from passviz.worker.versions import installed_versions, mismatch
 
 
 class Run:
@@ -54,7 +55,7 @@ class Run:
         return replace(self.request.recipe, versions=self._versions)
 
     def record(self, observers: Sequence[Observer] = ()) -> Outcome:
-        watchers = [*observers, *(each for probe in self._probes for each in probe.observers)]
+        watchers = [*observers, *(each for probe in self._probes for each in probe.observers())]
         self.recorder = Recorder(self.writer, observers=watchers, extras=self._placed)
         self.recorder.switches = self._switches()
         if wrong_pair := mismatch(self._versions):
@@ -64,9 +65,9 @@ class Run:
         except KeyboardInterrupt:
             outcome = self._outcome("stopped", self._why_stopped())
         except BaseException as error:
-            if bad_input := next((e for e in _chain(error) if isinstance(e, InputError)), None):
+            if bad_input := next((e for e in causes(error) if isinstance(e, InputError)), None):
                 raise bad_input from None
-            outcome = self._outcome("failed", _describe(error))
+            outcome = self._outcome("failed", failure_text(error, "lowering"))
         self.writer.end(outcome)
         return outcome
 
@@ -96,8 +97,7 @@ class Run:
             probe.run_program(pte)
         if self.request.program:
             try:
-                with replacing(Path(self.request.program)) as scratch:
-                    scratch.write_bytes(pte)
+                write_whole(Path(self.request.program), pte)
             except InputError as error:
                 # The trace is still worth having.
                 return self._outcome("failed", str(error))
@@ -120,18 +120,3 @@ class _LoggedSwitches(Switches):
     def decide(self, name: str, run: int, required: bool) -> Decision:
         self.asked.append((name, run, required))
         return super().decide(name, run, required)
-
-
-def _chain(error: BaseException) -> list[BaseException]:
-    chain = [error]
-    while (cause := chain[-1].__cause__) and cause not in chain:
-        chain.append(cause)
-    return chain
-
-
-def _describe(error: BaseException) -> str:
-    # Pass managers wrap what a pass raises in a bare Exception.
-    cause = next((e for e in _chain(error) if type(e) is not Exception), error)
-    if isinstance(cause, SystemExit):
-        return f"The lowering called sys.exit({cause.code!r})."
-    return f"{type(cause).__name__}: {cause}".removesuffix(": ")

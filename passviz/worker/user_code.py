@@ -16,6 +16,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from passviz.errors import InputError
+from passviz.protocol.pass_option import is_file
 
 _INSTALLED = {
     Path(folder).resolve()
@@ -34,14 +35,9 @@ def import_user_code(place: str, directory: str | None) -> ModuleType:
     _forget_if_edited()
     _FINDER.search(folder)
     with _explained(place):
-        if place.endswith(".py") or Path(place).name != place:
+        if is_file(place):
             return _import_file((folder / Path(place).expanduser()).resolve())
         return importlib.import_module(place)
-
-
-def edited_since_import() -> bool:
-    """Whether any of the user's files now differs from the code that this process holds."""
-    return any(loader.is_stale() for loader in _FINDER.loaders)
 
 
 class _SourceLoader(SourceFileLoader):
@@ -93,7 +89,7 @@ _FINDER = _UserFinder()
 
 
 def _forget_if_edited() -> None:
-    if edited_since_import():
+    if any(loader.is_stale() for loader in _FINDER.loaders):
         for loader in _FINDER.loaders:
             sys.modules.pop(loader.name, None)
         _FINDER.loaders.clear()

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
+from operator import attrgetter
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any
 
 from executorch.exir.pass_base import ExportedProgramPassBase, ExportedProgramPassResult
 from executorch.exir.pass_manager import ExportedProgramPassManager
@@ -16,10 +16,9 @@ from torch.export import ExportedProgram
 
 from passviz.capture.backends.sequence import InSequence, run_passes
 from passviz.errors import InputError, did_you_mean
+from passviz.protocol.pass_option import parse_pass
 from passviz.worker.user_code import describe_failure, import_user_code
 
-_PLACEMENT = re.compile(r"(.+)@(before|after):([^/\\]+)")
-_NAMED = re.compile(r"(.+):\s*(\w+(?:\.\w+)*)\s*")
 _PROGRAM_NAMES = {"exported_program", "edge_program", "exp_program", "program", "ep"}
 
 
@@ -30,27 +29,17 @@ class UserPass:
     members: tuple[Any, ...]
     place: str  # the file or module
     name: str
-    where: Literal["before", "after"] | None = None
-    anchor: str = ""
+    where: str | None
+    anchor: str
 
     def build(self, program: ExportedProgram | None) -> list[Any]:
         return [_built(member, program) for member in self.members]
 
 
 def load_pass(value: str, directory: str | None) -> UserPass:
-    placed = _PLACEMENT.fullmatch(value)
-    named = _NAMED.fullmatch(placed[1] if placed else value)
-    if named is None or re.search(r":\w+@\w*$", named[1]):
-        raise InputError(
-            f"--pass {value} is not FILE.py:Name or module:Name, which @before:PASS or "
-            "@after:PASS may follow."
-        )
-    place, name = named.groups()
-    members = tuple(_members(attribute(import_user_code(place, directory), name), name))
-    if placed is None:
-        return UserPass(members, place, name)
-    where: Literal["before", "after"] = "before" if placed[2] == "before" else "after"
-    return UserPass(members, place, name, where, placed[3].strip())
+    option = parse_pass(value)
+    found = attribute(import_user_code(option.place, directory), option.name)
+    return UserPass(tuple(_members(found, option.name)), *option)
 
 
 def transform_passes(passes: Sequence[UserPass]) -> InSequence | None:
@@ -91,7 +80,7 @@ class OfProgram(ExportedProgramPassBase):
 
 def attribute(module: ModuleType, name: str) -> Any:
     try:
-        return reduce(getattr, name.split("."), module)
+        return attrgetter(name)(module)
     except AttributeError as error:
         own = [
             key

@@ -6,9 +6,8 @@ import json
 import pytest
 import torch
 
-from passviz.capture.backends import backend_names
-from passviz.cli.options import BACKENDS
-from passviz.trace import load
+from passviz.cli.recording_options import RecordingOptions
+from passviz.trace import Recipe, load
 
 ONLY = ("--backend", "none", "--dialect", "aten")
 PASSES = """
@@ -114,5 +113,6 @@ def test_a_loop_that_never_converges_shows_its_cycle(cli, sample_path):
     assert told in cli("diff", path, "--step", "OrderOperands").stdout
 
 
-def test_the_options_offer_the_backends_that_the_recorder_has():
-    assert set(BACKENDS) == set(backend_names())
+@pytest.mark.parametrize("typed", ["ethos-u55", "Ethos-U55"])
+def test_a_backend_may_be_named_in_any_case(typed):
+    assert RecordingOptions(backend=typed).request(Recipe()).recipe.backend == "ethos-u55"

@@ -68,7 +68,7 @@ def test_a_traces_recipe_runs_only_with_consent(tmp_path):
     model = tmp_path / "model.pt2"
     model.write_bytes(b"weights")
     recipe = fingerprinted(Recipe(str(model), imports=("mine",)))
-    with pytest.raises(InputError, match=r"--import mine[\s\S]*add --yes"):
+    with pytest.raises(InputError, match=r"import +mine[\s\S]*add --yes"):
         agreed_recipe(recipe, yes=False)
     assert agreed_recipe(recipe, yes=True) == recipe
     model.write_bytes(b"other weights")
@@ -79,5 +79,5 @@ def test_a_traces_recipe_runs_only_with_consent(tmp_path):
 def test_a_sample_needs_no_consent_unless_code_was_added_to_it():
     sample = passviz.samples.recipe("crash")
     assert agreed_recipe(replace(sample, directory="/elsewhere"), yes=False) == sample
-    with pytest.raises(InputError, match="--pass mine:Pass"):
+    with pytest.raises(InputError, match="pass +mine:Pass"):
         agreed_recipe(replace(sample, passes=("mine:Pass",)), yes=False)

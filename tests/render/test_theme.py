@@ -6,14 +6,8 @@ import pytest
 
 from passviz.errors import InputError
 from passviz.render import theme as themes
-from passviz.render.theme import (
-    blend,
-    contrast,
-    load_theme,
-    remember_theme,
-    remembered_theme,
-    theme_names,
-)
+from passviz.render.colour import blend, contrast
+from passviz.render.theme import load_theme, remember_theme, remembered_theme, theme_names
 
 MARKS = ("added", "removed", "changed", "matched")
 INKS = ("text", "muted", "accent", "shape", "error", "warning", *MARKS)

@@ -113,11 +113,11 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
     path = tmp_path / "f.cfg"
     path.write_text(CLEAN)
 
-    def write_half(self, text, encoding):
-        self.write_bytes(text[:10].encode())
+    def write_half(self, data):
+        self.write_text(data[:10].decode())
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_text", write_half)
+    monkeypatch.setattr(Path, "write_bytes", write_half)
     with pytest.raises(InputError, match="No space left"):
         write_switch_file(path, {"Other": True})
     assert [file.read_text() for file in tmp_path.iterdir()] == [CLEAN]

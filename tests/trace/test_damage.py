@@ -11,14 +11,15 @@ from passviz.analysis.diff import diff
 from passviz.analysis.lineage import blame
 from passviz.analysis.passes import pass_rows
 from passviz.errors import InputError
-from passviz.render.documents import runs as documents
+from passviz.render.documents.graphs import diff_document
+from passviz.render.documents.runs import steps_document
 from passviz.render.text.blame import blame_lines
 from passviz.render.text.compare import comparison_lines
 from passviz.render.text.details import step_details
 from passviz.render.text.listing import graph_lines
 from passviz.render.text.passes import pass_lines
 from passviz.render.text.tree import tree_lines
-from passviz.trace import Call, Node, Recipe, Value, limits, load, outline, records
+from passviz.trace import Call, Node, Recipe, Value, limits, load, records
 from passviz.trace.writer import header_line
 from tests.builder import TraceBuilder
 from tests.stories import lowering
@@ -44,11 +45,11 @@ def view_in_every_way(trace):
     tree_lines(trace)
     pass_lines(pass_rows(trace))
     comparison_lines(compare(WHOLE, trace))
-    json.dumps(documents.steps_document(trace), allow_nan=False)
+    json.dumps(steps_document(trace), allow_nan=False)
     for step in trace.steps:
         step_details(trace, step)
         graph_lines(trace.after(step), {})
-        json.dumps(documents.diff_document(trace, step, None), allow_nan=False)
+        json.dumps(diff_document(trace, step, None), allow_nan=False)
     for graph in trace.graphs:
         for node in trace.final(graph):
             blame_lines(trace, blame(trace, node))
@@ -143,22 +144,22 @@ def test_damage_is_placed_and_a_newer_format_is_named(opening):
 def test_a_file_over_the_size_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge").open("wb") as file:
         file.write(HEADER)
-        file.truncate(records.MAX_FILE_BYTES + 1)
+        file.truncate(limits.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="over 1024 MiB"):
         load(tmp_path / "huge")
 
 
 def test_too_many_steps_are_refused_before_any_is_decoded(opening, monkeypatch):
-    monkeypatch.setattr(records, "MAX_STEPS", 100)
+    monkeypatch.setattr(limits, "MAX_STEPS", 100)
     assert len(opening(HEADER + LEAF * 100).steps) == 100
     with pytest.raises(InputError, match="over 100 steps"):
         opening(HEADER + b"garbage\n" + LEAF * 101)
 
 
 def test_steps_that_nest_too_deep(opening):
-    view_in_every_way(opening(HEADER + OPEN * outline.MAX_DEPTH))
+    view_in_every_way(opening(HEADER + OPEN * limits.MAX_DEPTH))
     with pytest.raises(InputError, match="nest over 100 deep"):
-        opening(HEADER + OPEN * (outline.MAX_DEPTH + 1))
+        opening(HEADER + OPEN * (limits.MAX_DEPTH + 1))
 
 
 def test_a_long_name_cannot_be_multiplied_into_gigabytes_of_keys(opening, monkeypatch):
@@ -171,7 +172,7 @@ def test_a_line_or_a_graph_that_is_too_large(opening, monkeypatch):
     monkeypatch.setattr(limits, "MAX_LINE_BYTES", 1 << 20)
     with pytest.raises(InputError, match="line 2 is over 1 MiB"):
         opening(HEADER + b"x" * (2 << 20))
-    monkeypatch.setattr(records, "MAX_NODES", 4)
+    monkeypatch.setattr(limits, "MAX_NODES", 4)
     with pytest.raises(InputError, match="over 4 nodes"):
         opening(DATA)
 

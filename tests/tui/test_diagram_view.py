@@ -5,6 +5,7 @@ from textual import events
 from textual.app import App
 from textual.containers import Horizontal
 
+from passviz.render.theme import load_theme
 from passviz.tui.widgets.diagram_view import DiagramView
 from passviz.tui.widgets.overview import Overview
 from tests.builder import tensor
@@ -15,7 +16,7 @@ class Host(App):
     CSS = "DiagramView { border: round white; }"
 
     def compose(self):
-        self.view, self.heard = DiagramView(), []
+        self.view, self.heard = DiagramView(load_theme("dark")), []
         self.overview = Overview(self.view)
         yield Horizontal(self.view, self.overview)
 

@@ -7,10 +7,11 @@ import torch
 from torch import nn
 from torch.export import Dim
 
+from passviz import versions
 from passviz.capture.backends import load_backend
 from passviz.errors import InputError
 from passviz.trace import Recipe
-from passviz.worker import flow, versions
+from passviz.worker import flow
 from passviz.worker.model import load_program
 from passviz.worker.quantize import quantize
 from tests import models

@@ -122,7 +122,7 @@ def test_a_path_may_hold_spaces_colons_and_at_signs(tmp_path):
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        ("my_passes.py", "is not FILE.py:Name or module:Name"),
+        ("my_passes.py", "Write FILE.py:Name or module:Name"),
         ("my_passes.py:Swap@near:Other", "@before:PASS or @after:PASS"),
         ("absent.py:Swap", "There is no file .*absent.py"),
         ("absent.module:Swap", "There is no module absent.module"),

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from passviz.analysis.checks.suspects import is_users, outermost_pass
 from passviz.analysis.diff import total_counts
+from passviz.analysis.pass_runs import is_users, outermost_pass
 from passviz.trace import Finding, Step, Trace
+from passviz.trace.change import VAL_FIELDS
 from passviz.trace.finding import Severity
 
-_VAL = {"dtype", "shape", "strides", "outputs", "val"}
-_ANNOTATIONS = _VAL | {"meta"}
+_ANNOTATIONS = VAL_FIELDS | {"meta"}
 
 
 def wrong_claims(trace: Trace) -> Iterator[Finding]:
@@ -34,7 +34,7 @@ def wrong_claims(trace: Trace) -> Iterator[Finding]:
 def _unreported(trace: Trace, step: Step) -> Iterator[Finding]:
     edits = [edit for g in trace.touched_graphs(step) for edit in trace.edits(step, g).items()]
     real = [(node, edit) for node, edit in edits if edit.is_real]
-    refreshed = all(edit.fields and {*edit.fields} <= _VAL for _, edit in real)
+    refreshed = all(edit.fields and {*edit.fields} <= VAL_FIELDS for _, edit in real)
     if refreshed and not is_users(trace, step):
         return  # its retrace has put right a meta["val"] that another pass left stale
     rewritten = [node for node, edit in real if not edit.fields or {*edit.fields} - _ANNOTATIONS]

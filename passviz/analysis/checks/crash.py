@@ -6,29 +6,23 @@ That is often not the pass that raised. Where the trace leaves it open, no pass 
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from passviz.analysis.checks.recorded import recorded_findings
-from passviz.analysis.checks.suspects import (
-    changing_passes,
-    is_material,
-    is_users,
-    marks,
-    node_at,
-    outermost_pass,
-)
+from passviz.analysis.checks.crash_causes import is_material, marks, recorded_cause
 from passviz.analysis.lineage import Event
-from passviz.analysis.select import failure
+from passviz.analysis.pass_runs import (
+    changing_passes,
+    is_users,
+    outermost_pass,
+    owning_step,
+)
+from passviz.analysis.select import failure, node_at
 from passviz.trace import Finding, Node, Step, Trace
-from passviz.trace.coverage import GRAPHS_CHECKED, STILL_THERE
+from passviz.trace.coverage import GRAPHS_CHECKED
 
 _INPUTS_SHOWN = 4
-_TRACEBACK_TAIL = 1500
-_IN_A_CONDITION = re.compile(r", in (requires|ensures)$", re.MULTILINE)
-_RAISES = re.compile(r"\n +(raise|assert)\b.*\n(?: +[~^]+\n)?\S")  # in the innermost frame
-_ABOUT_META = re.compile(r"\bval\b|\bmeta\b|NoneType")
+_VERBS = {"made": "made", "changed": "last changed"}
 
 
 @dataclass(frozen=True)
@@ -74,7 +68,7 @@ def diagnose(trace: Trace) -> Crash | None:
     def verdict(cause: Step | None, reason: str, suspects: tuple[Step, ...] = ()) -> Crash:
         return Crash(failed, raiser, node, story, suspects, cause, reason)
 
-    if found := _recorded_cause(trace, failed, raiser, node):
+    if found := recorded_cause(trace, failed, raiser, node):
         cause = trace.step(found.step or failed.id)
         guilty = outermost_pass(trace, cause)
         if guilty is raiser:
@@ -105,48 +99,6 @@ def diagnose(trace: Trace) -> Crash | None:
     return verdict(None, f"No pass can be shown to have brought it.{hint}", tuple(suspects))
 
 
-def _recorded_cause(
-    trace: Trace, failed: Step, raiser: Step | None, node: Node | None
-) -> Finding | None:
-    """A fault that a live check saw, that still stood, and that the crash can have come from."""
-    assert failed.error is not None
-    recorded = list(recorded_findings(trace))
-    if _IN_A_CONDITION.search(failed.error.traceback):
-        return next((f for f in reversed(recorded) if f.kind == "postcondition"), None)
-    near = {node.id, *node.inputs} if node else set()
-    # A user's pass that raises by its own choice has not tripped over anything.
-    own_will = raiser and is_users(trace, raiser) and _RAISES.search(failed.error.traceback)
-
-    def explains(finding: Finding, step: Step) -> bool:
-        if finding.kind == "stale-meta":
-            if not finding.message.endswith(STILL_THERE):
-                return False
-            if "has no meta" in finding.message.splitlines()[0]:
-                return _misses_meta(failed) and (node is None or _lacks_val(trace, near, step))
-            return finding.node in near and (finding.severity == "error" or not own_will)
-        if finding.kind != "invalid-graph" or finding.severity == "warning":
-            return False
-        if finding.severity == "note":
-            # An op that eager cannot run is a fault after all, if the lowering trips on it too.
-            return node is not None and finding.node == node.id and not own_will
-        on_its_graph = step.graph == (raiser or failed).graph
-        return finding.node in near or (on_its_graph and not own_will)
-
-    fitting = [f for f in recorded if f.step and explains(f, trace.step(f.step))]
-    return max(fitting, key=lambda f: (f.severity == "error", -(f.step or 0)), default=None)
-
-
-def _misses_meta(failed: Step) -> bool:
-    error = failed.error
-    return error is not None and bool(_ABOUT_META.search(error.traceback[-_TRACEBACK_TAIL:]))
-
-
-def _lacks_val(trace: Trace, nodes: set[int], step: Step) -> bool:
-    """Whether the step's pass left any of the nodes without its meta["val"]."""
-    edits = trace.edits(trace.pass_of(step) or step)
-    return any((edit := edits.get(n)) and edit.after and edit.after.val is None for n in nodes)
-
-
 def _passes(trace: Trace, events: list[Event]) -> list[Step]:
     """The latest first."""
     found = {step.id: step for event in events if (step := outermost_pass(trace, event.step))}
@@ -172,9 +124,6 @@ def _history(trace: Trace, node: Node, failed: Step) -> Iterator[str]:
         yield f"{role}: {each.name}, {', '.join(parts) or 'as exported'}."
 
 
-_VERBS = {"made": "made", "changed": "last changed"}
-
-
 def _place(trace: Trace, event: Event) -> str:
     at = f", {event.at}" if event.at else ""
-    return f"{(trace.pass_of(event.step) or event.step).name} (step {event.step.id}{at})"
+    return f"{owning_step(trace, event.step).name} (step {event.step.id}{at})"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passviz.analysis.checks.suspects import is_users
+from passviz.analysis.pass_runs import is_users
 from passviz.trace import Finding, Step, Trace
 from passviz.trace.coverage import SETTLED
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-from passviz.analysis.checks.suspects import changing_passes
+from passviz.analysis.pass_runs import changing_passes
 from passviz.trace import Finding, Graph, Node, Step, Trace
 
 
@@ -38,4 +38,4 @@ def _state(node: Node, graph: Graph) -> Hashable:
 
 
 def _call(node: Node) -> Hashable:
-    return node.call if node.op.startswith("call") or node.op == "output" else node.id
+    return node.call if node.is_call or node.op == "output" else node.id

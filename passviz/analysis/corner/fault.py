@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from passviz.analysis.checks.suspects import node_at, outermost_pass
 from passviz.analysis.findings import findings
-from passviz.analysis.select import failure
+from passviz.analysis.pass_runs import outermost_pass
+from passviz.analysis.select import failure, node_at
 from passviz.trace import Finding, Trace
 from passviz.trace.coverage import RUNTIME_AGREES
 from passviz.trace.finding import FindingKind

@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from passviz.analysis.checks.suspects import node_at
 from passviz.analysis.corner.fault import Fault
 from passviz.analysis.corner.results import exported_graphs
 from passviz.analysis.lineage import blame
+from passviz.analysis.select import node_at
 from passviz.protocol.experiments import Selection
 from passviz.trace import Node, Trace
 
@@ -33,7 +33,7 @@ class Shrinker:
         self._graph = graph = exported_graphs(trace)[0]
         self._owner: dict[int, int] = {}  # the op that gives each value, in program order
         for node in graph:
-            if node.op.startswith("call_"):
+            if node.is_call:
                 source = self._owner.get(node.inputs[0]) if _is_getitem(node) else None
                 self._owner[node.id] = source or node.id
         returned = (i for node in graph if node.op == "output" for i in node.inputs)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from passviz.analysis.checks.suspects import is_users, outermost_pass
 from passviz.analysis.corner.fault import Fault
 from passviz.analysis.corner.search import Names
 from passviz.analysis.diff import total_counts
+from passviz.analysis.pass_runs import is_users, outermost_pass
 from passviz.analysis.select import failure
 from passviz.trace import Step, Trace
 

@@ -16,16 +16,14 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from torch import fx, nn
-from torch.export import ExportedProgram
 
-from passviz.capture.hooks.passes import Stand, nothing, same
 from passviz.capture.hooks.places import Places
+from passviz.capture.hooks.stand_ins import Stand, nothing, same
 from passviz.capture.inside.loop_probes import EDITING_NAMES, names_in
 from passviz.capture.locations import is_framework, is_installed
 from passviz.capture.pass_steps import PassSteps
-from passviz.capture.subjects import announces_itself, unmodified
+from passviz.capture.subjects import GRAPHS, announces_itself, unmodified
 
-_GRAPHS = (fx.GraphModule, fx.Graph, ExportedProgram)
 # A function that lowers is the flow around passes, and a pass would hide its stages.
 _LOWERING_NAMES = frozenset(
     {"to_edge", "to_edge_transform_and_lower", "to_backend", "to_executorch", "prepare_pt2e"}
@@ -69,7 +67,7 @@ class _Finder:
     def _run(self, is_method: bool, stand: Stand, original: Any, *args: Any, **kwargs: Any) -> Any:
         proceed = partial(original, *args, **kwargs)
         given = [*args[is_method:], *kwargs.values()]
-        graph = next((each for each in given if isinstance(each, _GRAPHS)), None)
+        graph = next((each for each in given if isinstance(each, GRAPHS)), None)
         # Inside a pass object, a function is that pass's helper.
         helps = not isinstance(self._passes.current, FunctionType | None)
         helps |= is_method and (announces_itself(args[0]) or isinstance(args[0], nn.Module))

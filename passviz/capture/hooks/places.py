@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.machinery import PathFinder
 from types import FunctionType, ModuleType
 from typing import Any
@@ -59,11 +59,8 @@ class Places:
 
     def each_subclass(self, base: type, use: Callable[[type], None]) -> None:
         """The base, its subclasses, and those that are defined later."""
-        pending = [base]
-        while pending:
-            kind = pending.pop()
+        for kind in with_subclasses(base):
             use(kind)
-            pending += type.__subclasses__(kind)
         own = vars(base).get("__init_subclass__")
 
         def init_subclass(kind: type, /, **options: Any) -> None:
@@ -79,3 +76,10 @@ class Places:
             function = getattr(member, "__func__", member)
             if isinstance(function, FunctionType):
                 self.patches.intercept(function, hook)
+
+
+def with_subclasses(kind: type) -> Iterator[type]:
+    yield kind
+    child: type
+    for child in type.__subclasses__(kind):
+        yield from with_subclasses(child)

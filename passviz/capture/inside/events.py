@@ -8,9 +8,9 @@ from typing import Any
 from torch import fx
 
 from passviz.capture.inside.loop_sites import Site
+from passviz.capture.pass_code import Code
 from passviz.capture.snapshots.identity import Visit
 from passviz.capture.snapshots.mirror import Change
-from passviz.capture.subjects import Code
 from passviz.trace import Match, Step
 
 
@@ -72,3 +72,14 @@ def is_eventful(events: list[Event]) -> bool:
         else isinstance(event, Nested) or any(is_eventful(turn.events) for turn in event.turns)
         for event in events
     )
+
+
+def changes_in(span: Turn | Nested) -> list[Change]:
+    changes: list[Change] = []
+    for event in span.events:
+        if isinstance(event, Loop):
+            changes += [change for turn in event.turns for change in changes_in(turn)]
+            changes += [change for change in event.surplus or () if isinstance(change, Change)]
+        else:
+            changes += [event] if isinstance(event, Change) else changes_in(event)
+    return changes

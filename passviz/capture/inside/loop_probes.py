@@ -13,11 +13,11 @@ from types import CodeType, FunctionType, ModuleType
 import torch
 from torch.fx.passes.infra.pass_base import PassBase
 
-from passviz.capture.inside.loop_sites import SLOT
+from passviz.capture.inside.probe_insertion import SLOT
 from passviz.capture.inside.probed_code import compiled, nested
 from passviz.capture.locations import is_framework, is_installed
+from passviz.capture.pass_code import methods_of
 from passviz.capture.patches import Patches, with_constant
-from passviz.capture.subjects import methods_of
 
 EDITING_NAMES = frozenset(
     {

@@ -19,15 +19,23 @@ _PATTERN_OPS_SHOWN = 6
 def subgraph_match(found: Any, pattern: fx.Graph, ancestry: Ancestry, graph: int) -> Match:
     """From a `SubgraphMatcher`'s result."""
     inner = [node for node in pattern.nodes if node.op not in ("placeholder", "output")]
-    ops = [_short(node.target) for node in inner if node.op != "get_attr"]
-    shown = ops if len(ops) <= _PATTERN_OPS_SHOWN else [*ops[:3], f"{len(ops) - 5} more", *ops[-2:]]
     return Match(
         ancestry.ids_of(found.nodes_map.get(node) for node in inner),
         ancestry.ids_of(found.placeholder_nodes),
         ancestry.ids_of(found.returning_nodes),
-        " → ".join(shown),
+        pattern_text(pattern),
         graph,
     )
+
+
+def pattern_text(pattern: fx.Graph) -> str:
+    """`convolution → relu`."""
+    calls = (node for node in pattern.nodes if node.op.startswith("call_"))
+    names = (target_name(node.target)[0].split(".") for node in calls)
+    ops = [parts[1] if len(parts) == 3 else parts[-1] for parts in names]
+    if len(ops) > _PATTERN_OPS_SHOWN:
+        ops[3:-2] = [f"{len(ops) - 5} more"]
+    return " → ".join(ops)
 
 
 def source_match(partition: Any, ancestry: Ancestry, graph: int) -> Match:
@@ -39,11 +47,6 @@ def source_match(partition: Any, ancestry: Ancestry, graph: int) -> Match:
         f"source {getattr(partition.source, '__name__', partition.source)}",
         graph,
     )
-
-
-def _short(target: Any) -> str:
-    parts = target_name(target)[0].split(".")
-    return parts[1] if len(parts) == 3 else parts[-1]
 
 
 class Matches:

@@ -17,10 +17,10 @@ from types import CodeType
 
 from platformdirs import user_cache_path
 
-from passviz.capture.inside import loop_sites
+from passviz.capture.inside import loop_sites, probe_insertion
 from passviz.capture.locations import is_installed
 from passviz.errors import InputError
-from passviz.files import replacing
+from passviz.files import write_whole
 
 Codes = dict[tuple[str, int], CodeType]  # by name and first line
 
@@ -47,7 +47,7 @@ def _compile(source: str, path: str) -> tuple[CodeType, CodeType]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the user has had them once, on import
         plain = compile(source, path, "exec", dont_inherit=True)
-        return plain, loop_sites.compile_probed(source, path)
+        return plain, probe_insertion.compile_probed(source, path)
 
 
 def _cached(source: str, path: str) -> tuple[CodeType, CodeType]:
@@ -58,12 +58,12 @@ def _cached(source: str, path: str) -> tuple[CodeType, CodeType]:
     modules = _compile(source, path)
     with suppress(OSError, InputError):
         file.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(file) as scratch:
-            scratch.write_bytes(marshal.dumps(modules))
+        write_whole(file, marshal.dumps(modules))
     return modules
 
 
 @cache
 def _compiler() -> bytes:
     """All else that the result depends on."""
-    return f"{sys.version}{sys.flags.optimize}".encode() + Path(loop_sites.__file__).read_bytes()
+    sources = (Path(path).read_bytes() for path in (loop_sites.__file__, probe_insertion.__file__))
+    return b"".join([f"{sys.version}{sys.flags.optimize}".encode(), *sources])

@@ -7,56 +7,19 @@ retries an edit or refills a worklist. Other loops leave no step.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from msgspec.structs import replace
 
-from passviz.capture.inside.events import Event, Loop, Nested, Turn, is_eventful
+from passviz.capture.inside.drafts import Draft
+from passviz.capture.inside.events import Event, Loop, Nested, Turn, changes_in, is_eventful
+from passviz.capture.inside.fixpoints import ending_of, is_fixpoint
 from passviz.capture.inside.matching import Matches
-from passviz.capture.snapshots.mirror import Change
+from passviz.capture.snapshots.mirror import Change, unknown_origins
 from passviz.capture.sources import Sources
 from passviz.trace import Step
 from passviz.trace.change import net_edits
-from passviz.trace.step import LoopEnd
-from passviz.trace.writer import TraceWriter
-
-
-@dataclass
-class Draft:
-    """A step with either changes or children. Without a step, it only relabels nodes."""
-
-    step: Step | None
-    changes: list[Change] = field(default_factory=list)
-    children: list[Draft] = field(default_factory=list)
-
-    def walk(self) -> Iterator[Draft]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
-
-    def write(self, writer: TraceWriter, opened: bool = False) -> None:
-        deltas = [change.delta for change in self.changes]
-        if self.step is None:
-            writer.relabel(deltas)
-        elif self.children or opened:
-            if not opened:
-                writer.open(Step(self.step.kind, self.step.name, self.step.graph))
-            for child in self.children:
-                child.write(writer)
-            writer.close(self.step, deltas)
-        else:
-            writer.leaf(self.step, deltas)
-
-
-def unknown_origins(changes: Sequence[Change]) -> tuple[str, ...]:
-    if orphans := sum(change.strangers for change in changes):
-        return (
-            f"Identity unknown for {orphans} new nodes: the graph was rebuilt in a way that does "
-            "not show what they came from, so they may stand for removed ones.",
-        )
-    return ()
 
 
 class Shaper:
@@ -128,7 +91,7 @@ class Shaper:
 
     def _event(self, event: Event) -> list[Draft]:
         if isinstance(event, Loop):
-            drafts = self._iterations(event) if _is_fixpoint(event) else self._turns(event)
+            drafts = self._iterations(event) if is_fixpoint(event) else self._turns(event)
             if event.surplus is not None:
                 name = f"{event.kept - len(event.turns):,} more turns"
                 changes = [change for change in event.surplus if isinstance(change, Change)]
@@ -148,7 +111,7 @@ class Shaper:
         return [draft for turn in loop.turns for draft in self._turn(turn)]
 
     def _turn(self, turn: Turn) -> list[Draft]:
-        changes = _changes(turn)
+        changes = changes_in(turn)
         graphs = {change.delta.graph for change in changes if change.edits}
         if turn.hand_id and changes and graphs <= {turn.hand_graph} and not _has_parts(turn):
             return [self._rewrite(changes, turn)]
@@ -157,7 +120,7 @@ class Shaper:
     def _iterations(self, loop: Loop) -> list[Draft]:
         site = loop.site
         at = self._sources.name((site.path, site.line))
-        graphs = [change.delta.graph for turn in loop.turns for change in _changes(turn)]
+        graphs = [change.delta.graph for turn in loop.turns for change in changes_in(turn)]
         drafts = []
         for number, turn in enumerate(loop.turns, 1):
             step = Step(
@@ -168,7 +131,7 @@ class Shaper:
                 at=at,
                 hand=turn.hand_id,
                 tick=turn.tick,
-                loop_end=_ending(loop) if turn is loop.turns[-1] else None,
+                loop_end=ending_of(loop) if turn is loop.turns[-1] else None,
             )
             drafts.append(self._container(step, self._turn(turn)))
         return drafts
@@ -199,23 +162,12 @@ def _loose_graph(event: Event) -> int | None:
     return event.delta.graph if isinstance(event, Change) and event.kind == "edit" else None
 
 
-def _changes(span: Turn | Nested) -> list[Change]:
-    changes: list[Change] = []
-    for event in span.events:
-        if isinstance(event, Loop):
-            changes += [change for turn in event.turns for change in _changes(turn)]
-            changes += [change for change in event.surplus or () if isinstance(change, Change)]
-        else:
-            changes += [event] if isinstance(event, Change) else _changes(event)
-    return changes
-
-
 def _speaks(loop: Loop) -> bool:
     """A loop that only searched must not cut the edit around it in two."""
     inner = (event for turn in loop.turns for event in turn.events)
     return (
         loop.surplus is not None
-        or _is_fixpoint(loop)
+        or is_fixpoint(loop)
         or any(not isinstance(event, Loop) or _speaks(event) for event in inner)
     )
 
@@ -223,32 +175,7 @@ def _speaks(loop: Loop) -> bool:
 def _has_parts(turn: Turn) -> bool:
     """True if another pass or a fixpoint ran in it, which one rewrite would hide."""
     return any(
-        isinstance(event, Nested) or _is_fixpoint(event) or any(map(_has_parts, event.turns))
+        isinstance(event, Nested) or is_fixpoint(event) or any(map(_has_parts, event.turns))
         for event in turn.events
         if not isinstance(event, Change)
     )
-
-
-def _is_fixpoint(loop: Loop) -> bool:
-    site = loop.site
-    if not site.repeats:
-        return False
-    worked = any(is_eventful(turn.events) for turn in loop.turns)
-    if site.takes is not None:
-        return worked and not loop.grew_idle
-    searches = sum(turn.searched for turn in loop.turns)
-    if worked:
-        return searches > 0 or site.retries
-    # It changed nothing, and still did not end by itself.
-    return searches > 1 and site.blind and (loop.aborted or (site.limited and loop.exhausted))
-
-
-def _ending(loop: Loop) -> LoopEnd | None:
-    site = loop.site
-    if loop.aborted:
-        return "stopped"
-    # A closing retrace may refresh shapes in a turn that found nothing.
-    idle = not any(c.edits and c.kind != "between" for c in _changes(loop.turns[-1]))
-    if not loop.exhausted or (site.counts and idle) or (site.takes is not None and not site.counts):
-        return "converged"
-    return "limit" if site.limited else "converged" if idle else None

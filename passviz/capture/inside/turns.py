@@ -12,9 +12,11 @@ from torch import fx
 
 from passviz.capture.inside.events import Loop, Turn
 from passviz.capture.inside.journal import Journal
+from passviz.capture.inside.loop_sites import Site
 
 MAX_TURNS = 5_000  # recorded of one repeating loop; the rest become a single step
-_REPEATS, _TAKES, _RETRIES = 2, 5, 7  # fields of a loop's facts, read without building a Site
+# A loop's facts are read without building a Site.
+_REPEATS, _TAKES, _RETRIES = map(Site._fields.index, ("repeats", "takes", "retries"))
 
 
 class _Loops(threading.local):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 from torch._subclasses import FakeTensor
 
-Role = Literal["input", "parameter", "buffer", "constant", "graph"]
+from passviz.trace.node import Role
+
 SpecIndex = dict[tuple[int, str], int]  # where in which signature a name was last found
 
 _ROLES: dict[str, Role] = {

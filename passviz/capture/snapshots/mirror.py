@@ -88,3 +88,12 @@ class Mirror:
             kept.add(node_id)
             node_id = previous[node_id]
         return kept
+
+
+def unknown_origins(changes: Sequence[Change]) -> tuple[str, ...]:
+    if orphans := sum(change.strangers for change in changes):
+        return (
+            f"Identity unknown for {orphans} new nodes: the graph was rebuilt in a way that does "
+            "not show what they came from, so they may stand for removed ones.",
+        )
+    return ()

@@ -29,7 +29,7 @@ def pair(
     element: Hashable | None
     kept = {ancestry.of(node).id for node in live}
     vacant: dict[Hashable, int] = {}
-    inputs = _Counter()
+    inputs = _InputPositions()
     for node in old:
         feed = old_feeds.get(node.id)
         position = inputs.next(node.op, feed)
@@ -43,7 +43,7 @@ def pair(
     feeds = {node: feed_of(node) for node in live if node.op in ("placeholder", "get_attr")}
     count = sum(feed is not None and feed.role == "input" for feed in feeds.values())
     same_inputs = count == inputs.count
-    inputs = _Counter()
+    inputs = _InputPositions()
     for new in live:
         position = inputs.next(new.op, feeds.get(new))
         if ancestry.of(new).id in identities:
@@ -56,7 +56,7 @@ def pair(
             ancestry.nodes[new] = identities[found]
 
 
-class _Counter:
+class _InputPositions:
     count = 0
 
     def next(self, op: str, feed: Feed | None) -> int | None:

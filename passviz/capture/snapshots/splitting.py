@@ -16,10 +16,10 @@ from msgspec.structs import replace
 from passviz.capture.locations import Line
 from passviz.capture.snapshots.mirror import Change, Mirror
 from passviz.trace import Node
-from passviz.trace.change import changed_fields
+from passviz.trace.change import VAL_FIELDS, changed_fields
 
 # These follow from a change upstream, or from the tracer, and are nobody's rewrite.
-_CONSEQUENCES = frozenset({"dialect", "dtype", "shape", "strides", "outputs", "val", "value"})
+_CONSEQUENCES = VAL_FIELDS | {"dialect", "value"}
 
 
 class Handling(NamedTuple):

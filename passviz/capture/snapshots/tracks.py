@@ -72,7 +72,7 @@ class Tracks:
         return track
 
     def release(self, track: Track) -> None:
-        for member in family(track):
+        for member in _family(track):
             self._unwatch(member)
         track.release()
         self._tools.briefs.forget()
@@ -201,7 +201,7 @@ class Tracks:
         )
 
 
-def family(track: Track) -> Iterator[Track]:
+def _family(track: Track) -> Iterator[Track]:
     yield track
     for branch in dict.fromkeys(track.branches.values()):
-        yield from family(branch)
+        yield from _family(branch)

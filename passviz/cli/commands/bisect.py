@@ -7,11 +7,11 @@ from pathlib import Path
 import click
 
 from passviz.cli.consent import yes_option
-from passviz.cli.numerics import numerics_options
-from passviz.cli.options import FILE, RecordingOptions, json_option, recording_options
+from passviz.cli.numerics_options import numerics_options
+from passviz.cli.options import FILE, json_option
 from passviz.cli.output import print_json, print_lines
-from passviz.cli.searching import laboratory, request_for
-from passviz.cli.source import exit_if_failed
+from passviz.cli.recording_options import RecordingOptions, recording_options
+from passviz.cli.searching import end_search, laboratory, request_for
 from passviz.protocol.request import Numerics
 from passviz.render.documents.faults import bisection_document
 from passviz.render.text.corner import bisection_lines
@@ -59,6 +59,4 @@ def command(
         print_json(bisection_document(found))
     else:
         print_lines(bisection_lines(found))
-    if found.stopped:
-        raise KeyboardInterrupt
-    exit_if_failed(request, found.trace)
+    end_search(request, found)

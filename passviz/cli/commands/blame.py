@@ -8,14 +8,9 @@ import click
 
 from passviz.analysis.lineage import blame
 from passviz.analysis.select import find_node, find_step
-from passviz.cli.options import (
-    RecordingOptions,
-    json_option,
-    recording_options,
-    source_argument,
-    step_option,
-)
+from passviz.cli.options import json_option, source_argument, step_option
 from passviz.cli.output import print_json, print_lines
+from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import opened
 from passviz.render.documents.runs import blame_document
 from passviz.render.text.blame import blame_lines

@@ -9,19 +9,15 @@ from msgspec.structs import replace
 
 from passviz.analysis.findings import findings, unchecked
 from passviz.analysis.timing import timing
+from passviz.cli.attended import wait_for
 from passviz.cli.consent import agreed_recipe, yes_option
-from passviz.cli.numerics import numerics_options
-from passviz.cli.options import (
-    FILE,
-    RecordingOptions,
-    json_option,
-    recording_options,
-    source_argument,
-)
-from passviz.cli.output import check_writable, print_json, print_lines, tell
-from passviz.cli.progress import progress_line
+from passviz.cli.numerics_options import numerics_options
+from passviz.cli.options import FILE, json_option, source_argument
+from passviz.cli.output import print_json, print_lines, tell
+from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import exit_if_failed, obtain, resolve
 from passviz.errors import InputError
+from passviz.files import check_writable
 from passviz.protocol.request import Numerics, Request
 from passviz.render.documents.faults import check_document
 from passviz.render.text.findings import findings_lines, timing_lines, verdict_lines
@@ -105,7 +101,7 @@ def _checked(request: Request, options: RecordingOptions, output: Path | None) -
         def rerun(again: Request) -> Trace:
             off = again.recipe.option_switches.items() - request.recipe.option_switches.items()
             tell(f"Lowering again with {', '.join(name for name, _ in off)} off")
-            with runner.start(again) as recording, progress_line(again.recipe) as progress:
-                return recording.wait(progress)
+            with runner.start(again) as recording:
+                return wait_for(recording)
 
         return add_findings(trace, list(settle(trace, request, rerun)), output)

@@ -8,8 +8,9 @@ from pathlib import Path
 import click
 
 from passviz.analysis.compare import compare
-from passviz.cli.options import FILE, RecordingOptions, json_option, recording_options
+from passviz.cli.options import FILE, json_option
 from passviz.cli.output import print_json, print_lines
+from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import exit_if_failed, obtain, resolve
 from passviz.render.documents.runs import comparison_document
 from passviz.render.ink import line

@@ -12,9 +12,10 @@ from passviz.analysis.select import find_step
 from passviz.analysis.stops import stop_at
 from passviz.cli.attended import wait_for
 from passviz.cli.consent import agreed_recipe, yes_option
-from passviz.cli.options import RecordingOptions, recording_options, source_argument, step_option
+from passviz.cli.options import source_argument, step_option
 from passviz.cli.output import tell
 from passviz.cli.progress import progress_line
+from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.report import report_printed, report_trace
 from passviz.cli.source import exit_if_failed, resolve
 from passviz.errors import InputError

@@ -8,8 +8,9 @@ import click
 from msgspec.structs import replace
 
 from passviz.cli.commands.view import view, view_options
-from passviz.cli.options import FILE, RecordingOptions, recording_options
+from passviz.cli.options import FILE
 from passviz.cli.output import print_lines
+from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import exit_if_failed, obtain
 from passviz.render.ink import line, table
 from passviz.samples import DEFAULT, SAMPLES, recipe

@@ -9,15 +9,9 @@ import click
 from passviz.analysis.diff import changed_graphs, diff
 from passviz.analysis.select import find_graph, find_step
 from passviz.analysis.subgraphs import graph_path
-from passviz.cli.options import (
-    RecordingOptions,
-    graph_option,
-    json_option,
-    recording_options,
-    source_argument,
-    step_option,
-)
+from passviz.cli.options import graph_option, json_option, source_argument, step_option
 from passviz.cli.output import print_json, print_lines
+from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import opened
 from passviz.render.documents.graphs import diff_document
 from passviz.render.ink import line

@@ -9,20 +9,16 @@ from typing import Any
 import click
 
 from passviz.analysis.select import find_graph, find_step
-from passviz.cli.options import (
-    RecordingOptions,
-    graph_option,
-    json_option,
-    recording_options,
-    source_argument,
-    step_option,
-)
-from passviz.cli.output import check_writable, note, print_json, print_lines
+from passviz.cli.options import graph_option, json_option, source_argument, step_option
+from passviz.cli.output import note, print_json, print_lines
+from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import opened
+from passviz.cli.theme_option import chosen_theme, theme_option
 from passviz.errors import InputError
-from passviz.render.export import FORMATS, PICTURE_FORMATS, default_step, export, output_kind
+from passviz.files import check_writable
+from passviz.render.export.formats import FORMATS, PICTURE_FORMATS, export, output_kind
+from passviz.render.export.views import default_step
 from passviz.render.ink import line
-from passviz.render.theme import load_theme, remembered_theme, theme_names
 
 _EXAMPLES = """\b
 Examples:
@@ -50,12 +46,7 @@ Examples:
     type=click.Choice(FORMATS, case_sensitive=False),
     help="For a folder, where the default is svg, or a file whose name does not say.",
 )
-@click.option(
-    "--theme",
-    metavar="T",
-    shell_complete=lambda ctx, _, typed: [n for n in theme_names() if n.startswith(typed)],
-    help=f"{', '.join(theme_names())} or a .toml file. The default is the TUI's.",
-)
+@theme_option
 @click.option("--side-by-side", is_flag=True, help="Draw before and after next to each other.")
 @click.option(
     "--crop/--no-crop",
@@ -101,7 +92,7 @@ def command(
         check_writable(missing[-1] if missing else out / f"picture.{format}")
     else:
         check_writable(out, source)
-    colours = load_theme(theme) if theme else remembered_theme()
+    colours = chosen_theme(theme)
 
     with opened(source, options) as trace:
         chosen_graph = None if graph is None else find_graph(trace, graph)

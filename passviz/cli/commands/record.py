@@ -7,8 +7,9 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from passviz.cli.options import FILE, RecordingOptions, json_option, recording_options
+from passviz.cli.options import FILE, json_option
 from passviz.cli.output import print_json, tell, warn
+from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import opened, resolve_model
 from passviz.errors import InputError
 from passviz.render.documents.runs import steps_document

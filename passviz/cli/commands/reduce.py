@@ -7,12 +7,13 @@ from pathlib import Path
 import click
 
 from passviz.cli.consent import yes_option
-from passviz.cli.numerics import numerics_options
-from passviz.cli.options import FILE, RecordingOptions, json_option, recording_options
-from passviz.cli.output import check_writable, print_json, print_lines
-from passviz.cli.searching import laboratory, request_for
-from passviz.cli.source import exit_if_failed
+from passviz.cli.numerics_options import numerics_options
+from passviz.cli.options import FILE, json_option
+from passviz.cli.output import print_json, print_lines
+from passviz.cli.recording_options import RecordingOptions, recording_options
+from passviz.cli.searching import end_search, laboratory, request_for
 from passviz.errors import InputError
+from passviz.files import check_writable
 from passviz.protocol.request import Numerics
 from passviz.render.documents.faults import reduction_document
 from passviz.render.text.corner import reduction_lines
@@ -73,6 +74,4 @@ def command(
         print_json(reduction_document(reduced))
     else:
         print_lines(reduction_lines(reduced))
-    if reduced.stopped:
-        raise KeyboardInterrupt
-    exit_if_failed(request, reduced.trace)
+    end_search(request, reduced)

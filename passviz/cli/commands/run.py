@@ -9,12 +9,13 @@ from pathlib import Path
 
 import click
 
-from passviz.cli.options import FILE, RecordingOptions, program_options
-from passviz.cli.output import check_writable, note, tell
+from passviz.cli.options import FILE
+from passviz.cli.output import note, tell
+from passviz.cli.recording_options import RecordingOptions, program_options
 from passviz.cli.report import report_step_notes, report_unknown_switches
 from passviz.cli.source import obtain
 from passviz.errors import InputError
-from passviz.files import replacing
+from passviz.files import check_writable, replacing
 from passviz.session.script import run_script
 from passviz.trace import Recipe, load
 

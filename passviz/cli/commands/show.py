@@ -9,15 +9,9 @@ import click
 from passviz.analysis.diff import diff
 from passviz.analysis.select import find_graph, find_step
 from passviz.analysis.subgraphs import graph_path, orphans
-from passviz.cli.options import (
-    RecordingOptions,
-    graph_option,
-    json_option,
-    recording_options,
-    source_argument,
-    step_option,
-)
+from passviz.cli.options import graph_option, json_option, source_argument, step_option
 from passviz.cli.output import print_json, print_lines
+from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import opened
 from passviz.errors import InputError
 from passviz.render.documents.graphs import graph_document

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
-from passviz.cli.options import RecordingOptions, json_option, recording_options, source_argument
+from passviz.cli.options import json_option, source_argument
 from passviz.cli.output import print_json, print_lines
+from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import opened
 from passviz.render.documents.runs import steps_document
 from passviz.render.text.tree import tree_lines

@@ -7,16 +7,12 @@ from pathlib import Path
 import click
 
 from passviz.analysis.passes import pass_rows, present_switches
-from passviz.cli.options import (
-    FILE,
-    RecordingOptions,
-    json_option,
-    recording_options,
-    source_argument,
-)
-from passviz.cli.output import check_writable, print_json, print_lines, tell
+from passviz.cli.options import FILE, json_option, source_argument
+from passviz.cli.output import print_json, print_lines, tell
+from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.report import report_unknown_switches
 from passviz.cli.source import opened, resolve
+from passviz.files import check_writable
 from passviz.render.documents.runs import switches_document
 from passviz.render.ink import counted
 from passviz.render.text.passes import pass_lines

@@ -7,20 +7,14 @@ from pathlib import Path
 import click
 
 from passviz.analysis.select import find_graph, find_step
-from passviz.cli.options import (
-    Command,
-    RecordingOptions,
-    graph_option,
-    recording_options,
-    source_argument,
-    step_option,
-)
+from passviz.cli.options import Command, graph_option, source_argument, step_option
 from passviz.cli.output import has_terminal, note, print_lines
+from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import obtain, opened, resolve
+from passviz.cli.theme_option import chosen_theme, theme_option
 from passviz.errors import InputError
 from passviz.protocol.request import Request
 from passviz.render.text.tree import tree_lines
-from passviz.render.theme import load_theme, remembered_theme, theme_names
 from passviz.session.recipes import pass_files
 from passviz.trace import Trace
 
@@ -33,16 +27,10 @@ Examples:
 
 
 def view_options(command: Command) -> Command:
-    theme = click.option(
-        "--theme",
-        metavar="NAME",
-        shell_complete=lambda ctx, _, typed: [n for n in theme_names() if n.startswith(typed)],
-        help=f"{', '.join(theme_names())}, or a .toml file.",
-    )
     watch = click.option(
         "--watch", is_flag=True, help="Run again when a --pass file or the switch file is saved."
     )
-    return step_option(purpose="Open at this step")(graph_option(theme(watch(command))))
+    return step_option(purpose="Open at this step")(graph_option(theme_option(watch(command))))
 
 
 @click.command("view", epilog=_EXAMPLES)
@@ -75,7 +63,7 @@ def view(
     watch: bool,
     trace_path: Path | None = None,
 ) -> None:
-    colours = load_theme(theme) if theme else remembered_theme()
+    colours = chosen_theme(theme)
     if watch:
         _check_watchable(subject)
     if isinstance(subject, Trace):

@@ -7,10 +7,11 @@ from pathlib import Path
 import click
 
 from passviz.analysis.why import examine, find_case
+from passviz.cli.attended import wait_for
 from passviz.cli.consent import agreed_recipe, yes_option
-from passviz.cli.options import RecordingOptions, json_option, recording_options, source_argument
+from passviz.cli.options import json_option, source_argument
 from passviz.cli.output import print_json, print_lines
-from passviz.cli.progress import progress_line
+from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import exit_if_failed, obtain, resolve
 from passviz.protocol.why import Question
 from passviz.render.documents.faults import why_document
@@ -52,8 +53,8 @@ def command(
                 agreed_recipe(trace.recipe, yes) if isinstance(subject, Trace) else subject.recipe
             )
             request = why_request(recipe, answer, options.timeout)
-            with runner.start(request) as recording, progress_line(recipe) as progress:
-                answer = read_answer(recording.wait(progress))
+            with runner.start(request) as recording:
+                answer = read_answer(wait_for(recording))
     if as_json:
         print_json(why_document(case, answer))
     else:

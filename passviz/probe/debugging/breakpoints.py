@@ -6,7 +6,7 @@ import builtins
 import os
 import pdb
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch.export import ExportedProgram
 
 from passviz.capture.observer import Observer
 from passviz.capture.patches import Patches
+from passviz.probe.base import Probe
 from passviz.probe.debugging.debugger import Debugger
 from passviz.probe.debugging.stops import Stopper, TurnStopper
 from passviz.probe.debugging.terminal import borrow_terminal
@@ -21,14 +22,11 @@ from passviz.protocol.request import Request
 from passviz.trace.writer import TraceWriter
 
 
-class Debugging(Observer):
+class Debugging(Probe):
     """Every run has one, since a debugger that reads an empty input would fail the lowering."""
 
     def __init__(self, request: Request, program: ExportedProgram, writer: TraceWriter) -> None:
-        self.observers: list[Observer] = [self]
-        if request.stop and request.terminal:
-            kind = TurnStopper if request.stop.when == "turn" else Stopper
-            self.observers.append(kind(request.stop, self._announce))
+        self._stop = request.stop if request.terminal else None
         self._terminal, self._writer = request.terminal, writer
         self._debugger: Debugger | None = None
         self._passed: set[str] = set()
@@ -37,11 +35,14 @@ class Debugging(Observer):
             self._patches.set(sys, "breakpointhook", self._breakpoint)
         self._patches.set(pdb, "set_trace", self._breakpoint)
 
+    def observers(self) -> Sequence[Observer]:
+        if self._stop is None:
+            return [self]
+        kind = TurnStopper if self._stop.when == "turn" else Stopper
+        return [self, kind(self._stop, self._announce)]
+
     def recording_ends(self, error: BaseException | None) -> None:
         self._patches.remove()
-
-    def run_program(self, program: bytes) -> None:
-        pass
 
     def _breakpoint(self, *args: Any, header: str | None = None, **kwargs: Any) -> None:
         frame = sys._getframe(1)

@@ -10,11 +10,11 @@ from typing import Any
 
 from torch import fx
 
-from passviz.capture.failures import real_cause
+from passviz.capture.causes import message_of, real_cause
 from passviz.capture.locations import is_framework
 from passviz.capture.observer import LiveGraph, LiveStep, Observer
 from passviz.capture.own_frames import is_ours
-from passviz.capture.subjects import code_of
+from passviz.capture.pass_code import code_of
 from passviz.probe.debugging.debugger import Debugger
 from passviz.probe.debugging.frames import is_visible
 from passviz.protocol.stop import Stop
@@ -70,7 +70,7 @@ class Stopper(Observer):
             return
         self._done, cause = True, real_cause(error)
         if cause.__traceback__ and type(cause).__name__ != "BdbQuit":
-            message = str(cause).partition("\n\nWhile executing ")[0]
+            message = message_of(cause)
             debugger = self._greet(f"Post-mortem of {type(cause).__name__}: {message}", None)
             ranks = code_of(self._subject).ranks if self._subject is not None else {}
             debugger.post_mortem(cause.__traceback__, ranks)

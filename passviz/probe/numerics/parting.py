@@ -60,11 +60,11 @@ def grid_step(op: Any, run: Run) -> float:
     """The distance between neighbouring values where a node's are quantized, or else 0."""
     while isinstance(op, Op):
         value = run.values.get(op)
-        if "::dequantize" in op.operator and len(op.args) > 1:
+        if op.dequantizes and len(op.args) > 1:
             scales = [run.values.get(a) if isinstance(a, Op) else a for a in op.args[1:3]]
             floats = (torch.as_tensor(s) for s in scales if isinstance(s, float | torch.Tensor))
             return max((float(s.max()) for s in floats if s.is_floating_point()), default=0.0)
-        if "::quantize" in op.operator or op.meta.get("output_qparams"):
+        if op.quantizes or op.meta.get("output_qparams"):
             return float(isinstance(value, torch.Tensor) and not value.is_floating_point())
         moves_data = op.operator.endswith("_copy") or op.operator == "aten::clone"
         op = op.inputs[0] if moves_data and op.inputs else None

@@ -17,10 +17,11 @@ from passviz.probe.plan import Plan
 from passviz.probe.replay.meaning import NotComparable
 from passviz.probe.replay.meanings import meaning_of
 from passviz.probe.replay.run import Run, Stuck, replay
-from passviz.probe.report import Report, culprit, is_shipped, subject
+from passviz.probe.wording import step_text
 from passviz.trace import Finding
 from passviz.trace.coverage import NOT_CHECKED
 from passviz.trace.finding import Severity
+from passviz.trace.writer import TraceWriter
 
 # In decibels.
 _POOR_SQNR = 10.0
@@ -38,7 +39,12 @@ class _Fault:
 
 class Replays:
     def __init__(
-        self, name: str, first: Plan, inputs: Sequence[Any], tolerance: Tolerance, report: Report
+        self,
+        name: str,
+        first: Plan,
+        inputs: Sequence[Any],
+        tolerance: Tolerance,
+        writer: TraceWriter,
     ) -> None:
         self.name, self.first, self.inputs = name, first, inputs
         self.last: Run | None = None
@@ -46,7 +52,7 @@ class Replays:
         self.loss: Gap | None = None  # quantization's own
         self.stuck: tuple[LiveStep, Stuck] | None = None  # the step after which it stopped running
         self._tolerance = replace(tolerance, adapts=meaning_of(first).adapts_results)
-        self._report = report
+        self._writer = writer
         self._faults: list[_Fault] = []
         self._unrun: list[LiveStep] = []  # the changing steps since the last run
         self._why_unrun = ""
@@ -85,9 +91,9 @@ class Replays:
 
     def finish(self, crashed: bool) -> None:
         for fault in self._faults:
-            self._report.finding(_finding(fault))
-        if self.stuck and (crashed or not is_shipped(self.stuck[0])):
-            self._report.finding(stuck_finding(*self.stuck, self.first))
+            self._writer.finding(_finding(fault))
+        if self.stuck and (crashed or not self.stuck[0].is_shipped):
+            self._writer.finding(stuck_finding(*self.stuck, self.first))
         self._note_unrun()
 
     def _follow_inputs(self, step: LiveStep, plan: Plan) -> None:
@@ -104,14 +110,14 @@ class Replays:
                 fault.undone_by, fault.good = fault.undone_by or step, None
         elif found.is_rounding:
             message = (
-                f"{subject(step)} changes only rounding, which later ops amplify: "
+                f"{step_text(step)} changes only rounding, which later ops amplify: "
                 f"in {found.result}, {found.gap}."
             )
-            self._report.finding(Finding("numerics", "note", message, step.id))
+            self._writer.finding(Finding("numerics", "note", message, step.id))
         elif excuse := meaning_of(run.plan).excuse(step, before.plan):
             self._not_comparable(step.name, excuse)
         else:
-            slight = is_shipped(step) and self._is_approximation(found.gap, before)
+            slight = step.is_shipped and self._is_approximation(found.gap, before)
             self._faults.append(_Fault(steps, found, None if earlier else before, slight))
 
     def _is_approximation(self, gap: Gap, before: Run) -> bool:
@@ -126,7 +132,7 @@ class Replays:
             self.loss = found.gap
             severity: Severity = "warning" if found.gap.sqnr < _POOR_SQNR else "note"
             message = f"Quantization's own loss, which is no pass's fault: {found.gap}."
-            self._report.finding(Finding("numerics", severity, message, step.id))
+            self._writer.finding(Finding("numerics", severity, message, step.id))
 
     def _note_unrun(self) -> None:
         # Between partitioning and delegation the weights are out of reach, and no pass runs.
@@ -137,11 +143,11 @@ class Replays:
         self._unrun, self._why_unrun = [], ""
 
     def _not_comparable(self, steps: str, why: str) -> None:
-        self._report.note(f"{NOT_CHECKED}values of {self.name}, not comparable at {steps}: {why}")
+        self._writer.note(f"{NOT_CHECKED}values of {self.name}, not comparable at {steps}: {why}")
 
 
 def is_quantized(plan: Plan) -> bool:
-    return any("::dequantize" in op.operator or "::quantize" in op.operator for op in plan.walk())
+    return any(op.dequantizes or op.quantizes for op in plan.walk())
 
 
 def _quantizes(step: LiveStep, before: Plan, after: Plan) -> bool:
@@ -157,7 +163,7 @@ def _quantizes(step: LiveStep, before: Plan, after: Plan) -> bool:
 def _finding(fault: _Fault) -> Finding:
     step, found = fault.steps[-1], fault.parting
     alone = len(fault.steps) == 1
-    who = subject(step) if alone else f"A step from {fault.steps[0].name} to {step.name}"
+    who = step_text(step) if alone else f"A step from {fault.steps[0].name} to {step.name}"
     lines = [f"{who} changes {found.result}: {found.gap}."]
     if found.op:
         detail = f": {found.op_gap}" if found.op_gap and found.op_gap != found.gap else ""
@@ -173,6 +179,6 @@ def _finding(fault: _Fault) -> Finding:
         "note" if fault.undone_by else "warning" if fault.is_slight else "error",
         "\n".join(lines),
         step.id,
-        culprit(step) if alone else None,
+        step.culprit if alone else None,
         found.op.id if found.op else None,
     )

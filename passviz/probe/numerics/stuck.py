@@ -10,18 +10,18 @@ from passviz.probe.plan import Plan
 from passviz.probe.replay.meaning import NotComparable
 from passviz.probe.replay.meanings import meaning_of
 from passviz.probe.replay.run import Stuck, replay
-from passviz.probe.report import culprit, is_shipped, subject
 from passviz.probe.validity.conditions import Moments
+from passviz.probe.wording import step_text
 from passviz.trace import Finding
 
 
 def stuck_finding(step: LiveStep, stuck: Stuck, plan: Plan, proven: bool = False) -> Finding:
     """A backend's own pass may mean more than eager can run, so it is blamed only where the
     fault is `proven` by what follows."""
-    if meaning_of(plan).is_complete and (proven or not is_shipped(step)):
-        message = f"{subject(step)} left a graph that no longer runs: {stuck}"
-        return Finding("invalid-graph", "error", message, step.id, culprit(step), stuck.op.id)
-    message = f"{subject(step)} left a graph that eager cannot run: {stuck}"
+    if meaning_of(plan).is_complete and (proven or not step.is_shipped):
+        message = f"{step_text(step)} left a graph that no longer runs: {stuck}"
+        return Finding("invalid-graph", "error", message, step.id, step.culprit, stuck.op.id)
+    message = f"{step_text(step)} left a graph that eager cannot run: {stuck}"
     return Finding("invalid-graph", "note", message, step.id, None, stuck.op.id)
 
 

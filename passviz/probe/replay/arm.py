@@ -11,7 +11,6 @@ from torch import fx
 from passviz.capture.observer import LiveStep
 from passviz.probe.plan import Op, Plan
 from passviz.probe.replay.meaning import Call, Meaning, ValueOf
-from passviz.probe.report import is_shipped
 
 _INPUTS, _OUTPUTS = "input_qparams", "output_qparams"
 # A quantized elu keeps stand-ins as its arguments, and the real ones in meta.
@@ -26,7 +25,7 @@ class ArmMeaning(Meaning):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         # Some ops are annotated and yet keep their quantize nodes.
-        self._unfolded = {op.inputs[0] for op in plan.walk() if "::quantize" in op.operator}
+        self._unfolded = {op.inputs[0] for op in plan.walk() if op.quantizes}
 
     def follows_its_op(self, op: Op) -> bool:
         return super().follows_its_op(op) and not _is_folded(op)
@@ -49,7 +48,7 @@ class ArmMeaning(Meaning):
     def excuse(self, step: LiveStep, before: Plan) -> str | None:
         if step.name == _MOVES_THE_BOUNDARY:
             return "it turns the layout of the delegate's inputs and outputs into permutes"
-        if is_shipped(step) and (has_folded_ops(before) or has_folded_ops(self.plan)):
+        if step.is_shipped and (has_folded_ops(before) or has_folded_ops(self.plan)):
             return "it rewrites ops whose quantization is folded, in a way that is not modelled"
         return None
 

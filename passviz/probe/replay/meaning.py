@@ -8,7 +8,6 @@ from typing import Any
 
 from passviz.capture.observer import LiveStep
 from passviz.probe.plan import Op, Plan
-from passviz.probe.report import is_shipped
 
 ValueOf = Callable[[Op], Any]
 Call = Callable[[Any, Any], Any]  # runs an op on args and kwargs
@@ -54,7 +53,7 @@ class UnknownMeaning(Meaning):
     def excuse(self, step: LiveStep, before: Plan) -> str | None:
         known = {key for op in before.walk() for key in op.meta}
         added = sorted({str(key) for op in self.plan.walk() for key in op.meta} - known)
-        if added and is_shipped(step):
+        if added and step.is_shipped:
             return f"it adds meta[{added[0]!r}], whose meaning is not modelled"
         return None
 

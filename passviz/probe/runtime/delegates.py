@@ -17,8 +17,7 @@ from passviz.probe.plan import Delegate, Op, Plan
 from passviz.probe.replay.run import Run, replay
 from passviz.probe.runtime.execution import SECONDS, Judge, Unavailable, execute
 from passviz.probe.runtime.isolation import ChildFailed, isolated
-
-FAILS = "fails: "
+from passviz.trace.coverage import FAILS
 
 
 @dataclass(frozen=True)
@@ -90,12 +89,12 @@ def _first_bad_op(delegate: Delegate, eager: Run, judge: Judge, fails: bool) -> 
 def _cuts(eager: Run) -> list[Op]:
     """The values that a delegate could return: a quantized op ends at its quantize node."""
     ops = eager.plan.ops[:-1]
-    quantized = {op.inputs[0] for op in ops if "::quantize" in op.operator}
+    quantized = {op.inputs[0] for op in ops if op.quantizes}
     varying = set(eager.plan.inputs)
     for op in ops:
         if varying.intersection(op.inputs):
             varying.add(op)
-    inner = {op for op in ops if op in quantized or "::dequantize" in op.operator}
+    inner = {op for op in ops if op in quantized or op.dequantizes}
     return [
         op
         for op in ops

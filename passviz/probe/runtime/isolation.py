@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import pickle
 import signal
-import sys
 import tempfile
 from collections.abc import Callable
 from typing import IO, TypeVar
@@ -29,18 +29,15 @@ class ChildTimedOut(ChildFailed):
 
 def isolated(work: Callable[[], T], seconds: int) -> T:
     with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as log:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        child = os.fork()
-        if child == 0:
-            _serve(work, seconds, answer, log)
+        child = multiprocessing.get_context("fork").Process(target=_serve, args=(work, answer, log))
+        child.start()
         try:
-            code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        except KeyboardInterrupt:
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
-            raise
-        if code == -signal.SIGALRM:
+            child.join(seconds)
+            code = child.exitcode
+        finally:
+            child.kill()
+            child.join()
+        if code is None:
             raise ChildTimedOut(f"it was still running after {seconds} s")
         if code == 0:
             answer.seek(0)
@@ -56,19 +53,13 @@ def isolated(work: Callable[[], T], seconds: int) -> T:
         raise ChildFailed("\n".join([failure, *logged[:_LOG_LINES]]))
 
 
-def _serve(work: Callable[[], object], seconds: int, answer: IO[bytes], log: IO[bytes]) -> None:
+def _serve(work: Callable[[], object], answer: IO[bytes], log: IO[bytes]) -> None:
+    os.dup2(log.fileno(), 1)
+    os.dup2(log.fileno(), 2)
+    torch.set_num_threads(1)  # a fork has none of its parent's threads to wait for
     try:
-        os.dup2(log.fileno(), 1)
-        os.dup2(log.fileno(), 2)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(seconds)
-        torch.set_num_threads(1)  # a fork has none of its parent's threads to wait for
-        try:
-            result = pickle.dumps((None, work()))
-        except Exception as error:
-            result = pickle.dumps((error_text(error), None))
-        answer.write(result)
-        answer.flush()
-        os._exit(0)
-    finally:
-        os._exit(1)
+        result = pickle.dumps((None, work()))
+    except Exception as error:
+        result = pickle.dumps((error_text(error), None))
+    answer.write(result)
+    answer.flush()

@@ -2,56 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-
-import torch
 
 from passviz.probe.numerics.replays import Replays
 from passviz.probe.numerics.stuck import stuck_finding
 from passviz.probe.plan import Delegate, Op, Plan
 from passviz.probe.replay.meaning import NotComparable
 from passviz.probe.replay.meanings import meaning_of
-from passviz.probe.replay.run import Run, Stuck, replay
-from passviz.probe.report import Report
-from passviz.probe.runtime.delegates import FAILS, find_bad_delegate
+from passviz.probe.replay.run import Run, Stuck
+from passviz.probe.runtime.delegates import find_bad_delegate
 from passviz.probe.runtime.execution import Judge, Unavailable, execute
 from passviz.probe.runtime.isolation import ChildFailed, ChildTimedOut
+from passviz.probe.runtime.state import Stateful
 from passviz.trace import Finding
-from passviz.trace.coverage import NOT_CHECKED, RUNTIME_AGREES
+from passviz.trace.coverage import FAILS, NOT_CHECKED, RUNTIME_AGREES
+from passviz.trace.writer import TraceWriter
 
 _STARTS_AT_ZERO = (
     "The runtime starts mutable buffers at zero, and not at their saved values, so its results "
     "differ from eager's. No pass is at fault.\n"
     "To keep the values, give ExecutorchBackendConfig an InitializedMutableBufferPass."
 )
-
-
-@dataclass(frozen=True)
-class Stateful:
-    """A functional graph, whose leading outputs are the new values of some buffers."""
-
-    plan: Plan
-    buffers: Mapping[int, Op]  # by output
-
-    @staticmethod
-    def of(plan: Plan, program: Any) -> Stateful | None:
-        if program is None or len(program.graph_signature.output_specs) != len(plan.outputs):
-            return None
-        signature = program.graph_signature
-        by_name = {op.name: op for op in plan.ops if op.held is not None}
-        by_key = {key: by_name.get(name) for name, key in signature.inputs_to_buffers.items()}
-        specs = enumerate(signature.output_specs)
-        buffers = {index: op for index, spec in specs if (op := by_key.get(spec.target))}
-        return Stateful(plan, buffers) if buffers else None
-
-    def two_calls(self, inputs: Sequence[Any], from_zero: bool = False) -> list[Run]:
-        """The second shows whether the first one's state was kept."""
-        start = {op: torch.zeros_like(op.held) for op in self.buffers.values() if from_zero}
-        first = replay(self.plan, inputs, state=start)
-        state = {op: first.outputs[index] for index, op in self.buffers.items()}
-        return [first, replay(self.plan, inputs, state=state)]
 
 
 @dataclass(frozen=True)
@@ -63,16 +36,16 @@ class RuntimeCheck:
     output_count: int
     judge: Judge
     narrows: bool
-    report: Report
+    writer: TraceWriter
 
     def run(self, pte: bytes) -> None:
         try:
             symptom = self._symptom(pte)
         except (Unavailable, ChildTimedOut, NotComparable, Stuck) as reason:
-            self.report.note(f"{NOT_CHECKED}the finished program: {reason}")
+            self.writer.note(f"{NOT_CHECKED}the finished program: {reason}")
             return
         if symptom is None:
-            self.report.note(RUNTIME_AGREES)
+            self.writer.note(RUNTIME_AGREES)
         else:
             self._explain(symptom)
 
@@ -94,7 +67,7 @@ class RuntimeCheck:
         if difference and stateful and any(op.held.any() for op in stateful.buffers.values()):
             difference = self._difference(stateful.two_calls(eager.inputs, from_zero=True), calls)
             if difference is None:
-                self.report.finding(Finding("runtime", "warning", _STARTS_AT_ZERO))
+                self.writer.finding(Finding("runtime", "warning", _STARTS_AT_ZERO))
         return difference and f"differs from eager: {difference}."
 
     def _difference(self, expected: list[Run], calls: list[list[Any]]) -> str | None:
@@ -109,15 +82,15 @@ class RuntimeCheck:
         stuck = [g for g in graphs if g.stuck and meaning_of(g.first).is_complete]
         for graph in stuck:
             assert graph.stuck is not None
-            self.report.finding(stuck_finding(*graph.stuck, graph.first, proven=True))
+            self.writer.finding(stuck_finding(*graph.stuck, graph.first, proven=True))
         if stuck or any(graph.is_wrong for graph in graphs):
-            self.report.finding(Finding("runtime", "note", message))
+            self.writer.finding(Finding("runtime", "note", message))
             return
         last = self.method.last
         fails = symptom.startswith(FAILS)
         bad = find_bad_delegate(last, self.judge, fails) if last and self.narrows else None
         if bad is None:
-            self.report.finding(Finding("runtime", "error", message))
+            self.writer.finding(Finding("runtime", "error", message))
             return
         names = [op.name for op in bad.delegate.plan.ops]
         partition = next((p for p in self.partitions if _names(p.first) == names), None)
@@ -129,7 +102,7 @@ class RuntimeCheck:
         ]
         ids = {op.name: op.id for op in partition.first.ops} if partition else {}
         node = ids.get(bad.op.name) if bad.op else None
-        self.report.finding(Finding("runtime", "error", "\n".join(lines), node=node or bad.call.id))
+        self.writer.finding(Finding("runtime", "error", "\n".join(lines), node=node or bad.call.id))
 
 
 def _names(plan: Plan) -> list[str]:

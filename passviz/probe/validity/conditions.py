@@ -16,14 +16,14 @@ from torch.fx.passes.infra.pass_base import PassBase
 
 from passviz.capture.observer import LiveGraph, LiveStep
 from passviz.probe.plan import Op, Plan
-from passviz.probe.report import Report, culprit
 from passviz.probe.wording import error_text
 from passviz.trace import Finding
+from passviz.trace.writer import TraceWriter
 
 Moments = Sequence[tuple[LiveStep | None, Plan | None]]  # a graph as it appeared, then changed
 
 
-def check_result(step: LiveStep, graph: LiveGraph, report: Report) -> None:
+def check_result(step: LiveStep, graph: LiveGraph, writer: TraceWriter) -> None:
     """For a pass that returned another module than it was given."""
     ensures = getattr(type(step.subject), "ensures", PassBase.ensures)
     if ensures is PassBase.ensures or isinstance(step.subject, ExportedProgramPassBase):
@@ -33,23 +33,25 @@ def check_result(step: LiveStep, graph: LiveGraph, report: Report) -> None:
             f"{step.name} breaks its own ensures(): {error_text(error)}\n"
             "The lowering missed it, as torch checks the pass's input and not its result."
         )
-        report.finding(Finding("postcondition", "error", message, step.id, step.name))
+        writer.finding(Finding("postcondition", "error", message, step.id, step.name))
 
 
-def explain_failure(step: LiveStep, error: BaseException, past: Moments, report: Report) -> None:
+def explain_failure(
+    step: LiveStep, error: BaseException, past: Moments, writer: TraceWriter
+) -> None:
     """Where it was a condition that raised, name the step that broke it."""
     condition = _condition_raising(step.subject, error)
     if condition == "ensures":
         message = f"{step.name} breaks its own ensures(): {error_text(error)}"
-        report.finding(Finding("postcondition", "error", message, step.id, step.name))
+        writer.finding(Finding("postcondition", "error", message, step.id, step.name))
     elif condition == "requires":
         broken = f"requires() of {step.name}: {error_text(error)}"
         if breaker := _breaker(step.subject, past):
             message = f"{breaker.name} broke the {broken}\nIt held until then."
-            report.finding(Finding("postcondition", "error", message, breaker.id, culprit(breaker)))
+            writer.finding(Finding("postcondition", "error", message, breaker.id, breaker.culprit))
         else:
             message = f"The graph does not meet the {broken}\nIt held at no earlier step."
-            report.finding(Finding("postcondition", "error", message, step.id, step.name))
+            writer.finding(Finding("postcondition", "error", message, step.id, step.name))
 
 
 def _condition_raising(owner: Any, error: BaseException) -> str | None:

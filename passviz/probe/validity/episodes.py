@@ -10,12 +10,14 @@ from typing import Any, Literal, NamedTuple
 
 from passviz.capture.observer import LiveGraph, LiveStep
 from passviz.probe.plan import Plan
-from passviz.probe.report import Report, culprit, is_shipped, subject
-from passviz.probe.validity.shapes import ShapeChecker, changed_outputs
+from passviz.probe.validity.shaped import changed_outputs
+from passviz.probe.validity.shapes import ShapeChecker
 from passviz.probe.validity.structure import structural_faults
+from passviz.probe.wording import step_text
 from passviz.trace import Finding
 from passviz.trace.coverage import STILL_THERE
 from passviz.trace.finding import FindingKind, Severity
+from passviz.trace.writer import TraceWriter
 
 # With a program, with a graph for want of a backend, or before its time.
 Ending = Literal["program", "graph", "early"]
@@ -44,8 +46,8 @@ class _State:
 
 
 class Validity:
-    def __init__(self, report: Report) -> None:
-        self._report = report
+    def __init__(self, writer: TraceWriter) -> None:
+        self._writer = writer
         self._shapes = ShapeChecker()
         self._states: dict[int, _State] = {}
         self._episodes: list[_Episode] = []
@@ -82,7 +84,7 @@ class Validity:
     def finish(self, ending: Ending) -> None:
         lasting = {e for state in self._states.values() for e in state.episodes.values()}
         for episode in self._episodes:
-            self._report.finding(_finding(episode, episode in lasting, ending))
+            self._writer.finding(_finding(episode, episode in lasting, ending))
 
     def _examine(self, graph: LiveGraph, plan: Plan | None) -> tuple[list[_Fault], list[Any]]:
         faults = [
@@ -117,7 +119,7 @@ def _finding(episode: _Episode, lasts: bool, ending: Ending) -> Finding:
     assert step is not None
     invalid = first.kind in ("structure", "rejected")
     left = "an invalid graph" if invalid else "stale meta"
-    lines = [f"{subject(step)} left {left}: {first.text}."]
+    lines = [f"{step_text(step)} left {left}: {first.text}."]
     if others:
         lines.append(
             f"Also: {others[0].text}" + f", and {len(others) - 1} more" * (len(others) > 1)
@@ -131,10 +133,10 @@ def _finding(episode: _Episode, lasts: bool, ending: Ending) -> Finding:
     elif ending == "early":
         lines.append(STILL_THERE)
         # The retrace that a shipped pass counts on may be what the lowering did not reach.
-        severity = severity if is_shipped(step) and not invalid else "error"
-    elif ending == "program" and is_shipped(step) and first.kind in ("missing", "rejected"):
+        severity = severity if step.is_shipped and not invalid else "error"
+    elif ending == "program" and step.is_shipped and first.kind in ("missing", "rejected"):
         lines.append("The backend took the graph as it was.")
     else:
         severity = "error"
     kind: FindingKind = "invalid-graph" if invalid else "stale-meta"
-    return Finding(kind, severity, "\n".join(lines), step.id, culprit(step), first.node)
+    return Finding(kind, severity, "\n".join(lines), step.id, step.culprit, first.node)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import reduce
+from operator import attrgetter
 
 from torch import fx
 
@@ -46,7 +46,7 @@ def _target_faults(node: fx.Node, module: fx.GraphModule) -> Iterator[tuple[fx.N
         yield node, f"{node.name} is a {node.op}, but its target is no name"
     elif node.op in ("get_attr", "call_module"):
         try:
-            held = reduce(getattr, node.target.split("."), module)
+            held = attrgetter(node.target)(module)
         except AttributeError:
             yield node, f"{node.name} refers to {node.target}, which the module does not have"
         else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from executorch.exir.backend import utils
@@ -10,10 +9,11 @@ from executorch.exir.backend.canonical_partitioners.config_partitioner import fo
 from torch import fx
 from torch.fx.passes.operator_support import OperatorSupportBase
 
+from passviz.capture.hooks.places import with_subclasses
+from passviz.capture.observer import IdOf
+from passviz.capture.pass_code import code_of
 from passviz.capture.patches import Patches
 from passviz.capture.snapshots.calls import target_name
-from passviz.capture.subjects import code_of
-from passviz.probe.why.by_pass import IdOf
 from passviz.probe.why.causes import explained
 from passviz.probe.why.conditions import conditions, sentence
 from passviz.probe.why.deciding import Decision, Weight, decide
@@ -33,7 +33,7 @@ class PartitionerInquiry:
         self._logged: list[tuple[str, Scope | None]] = []
         self._hearing.swapper.pass_(partitioner)
         # torch's own partitioner calls these, so no call in the backend's source leads to them.
-        for kind in _subclasses(OperatorSupportBase):
+        for kind in with_subclasses(OperatorSupportBase):
             self._hearing.callee(vars(kind).get("is_node_supported"))
         for name, method in _LOGGERS.items():
             if logger := getattr(utils, name, None):
@@ -90,10 +90,3 @@ class PartitionerInquiry:
         """In the call that logs, or in the one that called a function for logging."""
         around = (scope for scope in self._hearing.top.outwards() if scope.look)
         return next((tests[-1] for scope in around if (tests := [*scope.statements("test")])), None)
-
-
-def _subclasses(kind: type) -> Iterator[type]:
-    child: type
-    for child in kind.__subclasses__():
-        yield child
-        yield from _subclasses(child)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch import fx
 
+from passviz.capture.observer import IdOf
+from passviz.capture.pass_code import code_of
 from passviz.capture.patches import Patches
-from passviz.capture.subjects import code_of
 from passviz.probe.why.causes import explained
 from passviz.probe.why.conditions import conditions, place, sentence
 from passviz.probe.why.deciding import Decision, Weight, decide, early_return, skipped_walk
@@ -19,7 +20,6 @@ from passviz.probe.why.scopes import Look
 from passviz.probe.why.searches import Searches
 from passviz.protocol.why import Answer, Question
 
-IdOf = Callable[[fx.Node], int | None]
 _OTHERS_SHOWN = 3
 _NAMES_SHOWN = 8
 

@@ -9,11 +9,11 @@ from typing import Any
 from torch import fx
 
 from passviz.capture.patches import Patches
+from passviz.capture.subjects import GRAPHS
 from passviz.probe.why.scopes import Look, Scope
 from passviz.probe.why.sites import OUTSIDE, Site
 from passviz.probe.why.swapping import Swapper
 from passviz.probe.why.values import (
-    GRAPHS,
     is_verdict,
     node_of,
     nodes_among,

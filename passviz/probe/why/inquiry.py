@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from torch import fx
 from torch.export import ExportedProgram
 
-from passviz.capture.failures import real_cause
-from passviz.capture.observer import LiveGraph, LiveStep, Observer
+from passviz.capture.causes import failure_text
+from passviz.capture.observer import IdOf, LiveGraph, LiveStep
 from passviz.capture.patches import Patches
+from passviz.probe.base import Probe
 from passviz.probe.why.by_partitioner import PartitionerInquiry
-from passviz.probe.why.by_pass import IdOf, PassInquiry
+from passviz.probe.why.by_pass import PassInquiry
 from passviz.protocol.request import Request
 from passviz.protocol.why import Answer, Question
 from passviz.trace.writer import TraceWriter
@@ -25,10 +26,9 @@ _STRAYED = Answer(
 )
 
 
-class Inquiry(Observer):
+class Inquiry(Probe):
     def __init__(self, request: Request, program: ExportedProgram, writer: TraceWriter) -> None:
         assert request.why
-        self.observers = [self]
         self._question: Question = request.why
         self._writer = writer
         self._patches = Patches()
@@ -64,16 +64,12 @@ class Inquiry(Observer):
         if isinstance(error, KeyboardInterrupt):
             return
         if error and not self._question.fails:
-            cause = real_cause(error)
-            what = f"{type(cause).__name__}: {cause}"
-            self._conclude(Answer("unknown", f"This time the pass raised {what}"))
+            what = failure_text(error, "pass")
+            self._conclude(Answer("unknown", f"This time the pass failed. {what}"))
         self._conclude(self._listening.answer())
 
     def recording_ends(self, error: BaseException | None) -> None:
         self._patches.remove()
-
-    def run_program(self, program: bytes) -> None:
-        pass
 
     def _is_asked(self, name: str, run: int) -> bool:
         return (name, run) == (self._question.by, self._question.run)

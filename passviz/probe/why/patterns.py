@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from torch import fx
 from torch.fx.passes.utils.matcher_utils import SubgraphMatcher
 
+from passviz.capture.inside.matching import pattern_text
 from passviz.capture.locations import Line, own_line
 from passviz.capture.patches import Patches
 from passviz.capture.snapshots.calls import target_name
 from passviz.probe.why.values import shown
 
 _ENDS = ("placeholder", "output")
-_OPS_NAMED = 8
 
 
 class Miss(NamedTuple):
@@ -46,10 +46,9 @@ class Patterns:
         self._attempts: list[_Attempt] = []
         self._depth = 0
         self._literal = ""
-        for name in ("match", "_match_nodes", "_match_literals"):
-            patches.intercept(
-                getattr(SubgraphMatcher, name), getattr(self, f"_on_{name.lstrip('_')}")
-            )
+        patches.intercept(SubgraphMatcher.match, self._on_match)
+        patches.intercept(SubgraphMatcher._match_nodes, self._on_match_nodes)
+        patches.intercept(SubgraphMatcher._match_literals, self._on_match_literals)
 
     def _on_match(
         self, original: Any, matcher: Any, graph: fx.Graph, *args: Any, **kwargs: Any
@@ -64,7 +63,7 @@ class Patterns:
             else:
                 agreeing, reason = max(self._misses(matcher, node, found), key=lambda miss: miss[0])
                 at = own_line({})
-                self.misses.append(Miss(agreeing, reason, _outline(matcher.pattern), at))
+                self.misses.append(Miss(agreeing, reason, pattern_text(matcher.pattern), at))
         return matches
 
     def _on_match_nodes(
@@ -176,11 +175,3 @@ def _op(node: fx.Node) -> str:
 def _arguments(node: fx.Node) -> str:
     named = [f"{name}={shown(value, 1)}" for name, value in node.kwargs.items()]
     return f"({', '.join([*(str(shown(value, 1)) for value in node.args), *named])})"
-
-
-def _outline(pattern: fx.Graph) -> str:
-    ops = [target_name(n.target)[0] for n in pattern.nodes if n.op.startswith("call_")]
-    ops = [op.split(".")[1] if op.count(".") == 2 else op for op in ops]
-    if len(ops) > _OPS_NAMED:
-        ops[3:-3] = [f"{len(ops) - 6} more"]
-    return " → ".join(ops)

@@ -15,8 +15,8 @@ from torch.fx.passes.infra.pass_base import PassBase
 from passviz.capture.inside.probed_code import compiled, nested
 from passviz.capture.locations import is_framework
 from passviz.capture.own_frames import is_ours
+from passviz.capture.pass_code import code_of
 from passviz.capture.patches import Patches, with_constant
-from passviz.capture.subjects import code_of
 from passviz.probe.why.instrument import SLOT, Instrumenter
 from passviz.probe.why.sites import Site
 

@@ -17,8 +17,6 @@ from torch.fx.passes.utils.source_matcher_utils import SourcePartition
 from passviz.capture.snapshots.calls import target_name
 from passviz.capture.snapshots.values import SYMBOLIC
 
-GRAPHS = (fx.GraphModule, fx.Graph, torch.export.ExportedProgram)
-
 _SCALARS = frozenset({bool, int, float, str, bytes, type(None)})
 _TORCH_SCALARS = frozenset({torch.dtype, torch.memory_format, torch.device, *SYMBOLIC})
 _MAPPINGS = frozenset({dict, immutable_dict, defaultdict, OrderedDict})

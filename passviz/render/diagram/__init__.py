@@ -4,7 +4,7 @@ A graph is cut into sections at its narrowest places, and a section is laid out 
 looked at. So a large graph costs little more than a small one, and an edit moves nothing far off.
 
     flow, marks       the nodes to draw, ghosts included, and what the step did to each
-    folding, focus    fewer of them
+    folding           fewer of them
     roles, sections   which nodes ride on another's row, and where the cuts fall
     boxes, placement  straight runs as boxes, in layers and columns
     rows, fitting     the text in the boxes

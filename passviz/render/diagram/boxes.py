@@ -7,6 +7,7 @@ from typing import Literal
 
 from passviz.render.diagram.roles import FOLD, Roles, is_stored
 from passviz.render.diagram.sections import MOST_USERS, Sections
+from passviz.render.groups import delegate_tag
 from passviz.trace import Node
 
 
@@ -18,10 +19,6 @@ class Box:
     readers: int = 1  # how many nodes a wire into it reaches
     layer: int = 0
     column: int = 0
-
-
-def delegate_tag(node: Node) -> str:
-    return next((value.strip("'") for key, value in node.meta if key == "delegation_tag"), "")
 
 
 def boxes_in(span: range, sections: Sections, roles: Roles, ports: int, runs: bool) -> list[Box]:

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, compress, count, groupby, takewhile
+from itertools import compress, count, groupby
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from passviz.analysis.diff import Counts
-from passviz.render.diagram.boxes import delegate_tag
 from passviz.render.diagram.flow import Flow
 from passviz.render.diagram.marks import Marks
 from passviz.render.diagram.options import Options
 from passviz.render.diagram.roles import FOLD
+from passviz.render.groups import delegate_tag, enclosing, shared_module
 from passviz.trace import Call, Node
 
 _ENDS = frozenset(("placeholder", "output"))
@@ -27,18 +27,6 @@ class Fold(NamedTuple):
     module: str
     members: Sequence[int]  # the fold takes the id of the last
     counts: Counts
-
-
-@lru_cache(maxsize=1 << 14)
-def enclosing(module: str) -> tuple[str, ...]:
-    """`a.b.c` gives `a`, `a.b` and `a.b.c`."""
-    return tuple(accumulate(module.split("."), "{}.{}".format)) if module else ()
-
-
-def shared_module(modules: Iterable[str]) -> str:
-    """The innermost module that holds them all."""
-    levels = zip(*(module.split(".") for module in modules), strict=False)
-    return ".".join(level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels))
 
 
 def fold_modules(flow: Flow, marks: Marks, options: Options) -> tuple[Flow, dict[int, Fold]]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from passviz.render.diagram.boxes import Box, delegate_tag
+from passviz.render.diagram.boxes import Box
 from passviz.render.diagram.fitting import tail_of
-from passviz.render.diagram.folding import shared_module
 from passviz.render.diagram.options import OUTLET
 from passviz.render.diagram.rows import Row, RowWriter
 from passviz.render.diagram.spans import Ink, Line, Span, clipped, width_of
+from passviz.render.groups import delegate_tag, shared_module
 from passviz.render.labels import printable
 
 

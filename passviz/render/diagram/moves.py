@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from passviz.render.diagram.folding import enclosing
 from passviz.render.diagram.scene import Scene
 from passviz.render.diagram.sheet import Cell, Sheet
+from passviz.render.groups import enclosing
 
 
 def vertical(scene: Scene, node_id: int, sign: int) -> int | None:

@@ -7,8 +7,9 @@ from collections.abc import Collection
 from rich.segment import Segment
 from rich.style import Style
 
+from passviz.render.colour import blend
 from passviz.render.diagram.spans import Ink, Line
-from passviz.render.theme import Theme, blend
+from passviz.render.theme import Theme
 
 _CURSOR = "▶"
 _TINT = 0.14

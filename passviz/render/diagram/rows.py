@@ -14,8 +14,10 @@ from passviz.render.diagram.marks import Marks
 from passviz.render.diagram.options import Options
 from passviz.render.diagram.roles import Roles, is_assert, is_stored
 from passviz.render.diagram.spans import Ink, Line, Span, clipped, width_of
-from passviz.render.labels import GLYPHS, counts_text, op_text, printable, value_text
+from passviz.render.labels import GLYPHS, op_text, printable, value_text
+from passviz.render.steps import counts_text
 from passviz.trace import GraphInfo, Node
+from passviz.trace.change import VALUE_FIELDS
 
 LEGEND = (
     *((glyph, mark) for mark, glyph in GLYPHS.items()),
@@ -30,7 +32,6 @@ LEGEND = (
     ("✗", "an invalid input, or the node in hand when the pass raised"),
 )
 
-_VALUE_FIELDS = frozenset(("dtype", "shape", "outputs", "val"))
 _MARGIN = 3  # the two glyphs and a space
 
 
@@ -156,7 +157,7 @@ class RowWriter:
         if node.val is None and (node.op == "output" or is_assert(node)):
             return []
         change, text = self.marks.changed.get(node.id), value_text(node.val)
-        if change and not self.before and not _VALUE_FIELDS.isdisjoint(change.fields):
+        if change and not self.before and not VALUE_FIELDS.isdisjoint(change.fields):
             return [Span(value_text(change.before.val), "muted"), Span(f" → {text}", "changed")]
         return [Span(text, "muted" if node.id in self.marks.ghosts else "shape")]
 
@@ -184,5 +185,5 @@ def _what_changed(change: Changed, before: bool) -> str:
         other = op_text(change.after if before else change.before)
         if other != op_text(change.before if before else change.after):
             return f" ({'to be' if before else 'was'} {other})"
-    unseen = [field for field in change.fields if before or field not in _VALUE_FIELDS]
+    unseen = [field for field in change.fields if before or field not in VALUE_FIELDS]
     return f" ({unseen[0]})" if unseen else ""

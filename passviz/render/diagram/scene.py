@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from itertools import count
 from typing import NamedTuple
 
@@ -57,10 +57,11 @@ class Scene:
         self.position = flow.position if focus is None else dict(zip(focus, count()))
         self.grid = Grid.fitting(options.width)
         self._sections = Sections(self.order, self.position, self.roles)
-        self._writer = RowWriter(
+        writer = RowWriter(
             self.roles, self.marks, self.folds, trace.graphs, options, before, self.grid.box - 2
         )
-        self._sheets: dict[int, Sheet] = {}
+        lay_out = partial(Sheet, sections=self._sections, writer=writer, grid=self.grid)
+        self._sheet_of = lru_cache(_SHEETS_KEPT)(lay_out)
 
     def shows(self, trace: Trace, step: Step, graph: int | None, before: bool) -> bool:
         return self.trace is trace and (self.step, self.graph, self.before) == (step, graph, before)
@@ -76,12 +77,7 @@ class Scene:
         return self.position.get(self.roles.home(self.drawn_as(node_id)))
 
     def sheet(self, index: int) -> Sheet:
-        span = self._sections.around(index)
-        sheet = self._sheets.pop(span.start, None)
-        self._sheets[span.start] = sheet or Sheet(span, self._sections, self._writer, self.grid)
-        if len(self._sheets) > _SHEETS_KEPT:
-            del self._sheets[next(iter(self._sheets))]
-        return self._sheets[span.start]
+        return self._sheet_of(self._sections.around(index))
 
     def sheets(self, index: int = 0, backwards: bool = False) -> Iterator[Sheet]:
         while 0 <= index < len(self.order):

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from passviz.render.diagram import moves
-from passviz.render.diagram.folding import enclosing
 from passviz.render.diagram.options import Mode, Options
 from passviz.render.diagram.scene import Scene
 from passviz.render.diagram.spans import Line
 from passviz.render.diagram.window import Window
+from passviz.render.groups import enclosing
 from passviz.trace import Step, Trace
 
 Direction = Literal[

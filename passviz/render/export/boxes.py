@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from itertools import takewhile
 from textwrap import wrap
 
 from rich.cells import cell_len, set_cell_size
 
 from passviz.analysis.diff import Changed
 from passviz.render import labels
+from passviz.render.changes import change_lines
 from passviz.render.export.scene import Item
 from passviz.render.export.shapes import (
     BOX_PADDING,
@@ -18,14 +17,15 @@ from passviz.render.export.shapes import (
     Box,
     Line,
 )
+from passviz.render.groups import common_start
+from passviz.render.labels import Namer
 from passviz.trace import Node, Ref
+from passviz.trace.change import ARGUMENT_FIELDS, VALUE_FIELDS
 
 FAILED_GLYPH = "✗"
 
-Namer = Callable[[int], str]
 
 _MOST_DETAILS = 3
-_TOLD_BY_THE_VALUE = {"dtype", "shape", "outputs", "val"}
 
 
 def worded_box(
@@ -47,7 +47,7 @@ def _lines(item: Item, node: Node, failed: bool, change: Changed | None) -> list
     glyphs = [FAILED_GLYPH] * failed + ([labels.GLYPHS[item.mark]] if item.mark else [])
     badge = f" +{item.weights}w" if item.weights else ""
     name = labels.op_text(node)
-    is_call = node.op.startswith("call")
+    is_call = node.is_call
     room = LINE_LENGTH - 2 * len(glyphs) - len(badge)
     heading = " ".join([*glyphs, clipped(name, room) if is_call else _ending(name, room)]) + badge
     lines = [Line(heading, "error" if failed else item.mark or "text")]
@@ -96,11 +96,11 @@ def _is_wire(argument: object) -> bool:
 def _details(change: Changed, name_of: Namer, old_name_of: Namer) -> list[Line]:
     """What neither the wires nor the value show."""
     before, after, fields = change
-    told = set(_TOLD_BY_THE_VALUE)
+    told = set(VALUE_FIELDS)
     if (before.call.args, before.call.kwargs) == (after.call.args, after.call.kwargs):
-        told |= {"inputs", "args", "kwargs"}
+        told |= ARGUMENT_FIELDS
     rest = Changed(before, after, tuple(field for field in fields if field not in told))
-    details = labels.change_lines(rest, name_of, old_name_of)
+    details = change_lines(rest, name_of, old_name_of)
     if len(details) > _MOST_DETAILS:
         details[_MOST_DETAILS - 1 :] = [f"and {len(details) - _MOST_DETAILS + 1} more changes"]
     return [Line(text, "changed") for detail in details for text in _fitted(detail)]
@@ -124,7 +124,7 @@ def _fitted(detail: str) -> list[str]:
 def _differing(was: str, now: str) -> tuple[str, str]:
     """Both lists without the items that they start with alike."""
     old, new = was.split(", "), now.split(", ")
-    alike = sum(1 for _ in takewhile(bool, map(str.__eq__, old[:-1], new[:-1])))
+    alike = len(common_start([old[:-1], new[:-1]]))
     lead = "…" * bool(alike)
     return lead + ", ".join(old[alike:]), lead + ", ".join(new[alike:])
 

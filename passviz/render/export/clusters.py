@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import accumulate, groupby, takewhile
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 from passviz.render.export.scene import Item
+from passviz.render.groups import common_start, delegate_tag, enclosing
 
 _DEEPEST = 3  # frames inside frames
+_DEEPEST_MODULE = 16
 _WORTH_A_FRAME = 5  # ops of a module that has no submodules; a Linear makes four
 
 
@@ -36,7 +38,7 @@ def find_clusters(
         for name, first, last in _runs(names, start):
             inside = [paths[i] for i in range(first, last) if is_op[i]]
             if name and (len(set(inside)) > 1 or len(inside) >= _WORTH_A_FRAME):
-                shared = _common(inside)
+                shared = common_start(inside)
                 clusters.append(Cluster("module", shared[-1], first, last, depth))
                 add_modules(first, last, len(shared), depth + 1)
 
@@ -59,10 +61,10 @@ def _tags(piece: Sequence[Item]) -> list[str]:
     """An input that is first read halfway down a partition does not cut it in two."""
     own: list[tuple[str, ...] | None] = []
     for node, *_ in piece:
-        tag = dict(node.meta).get("delegation_tag", "").strip("'\"")
+        tag = delegate_tag(node)
         own.append((tag,) if tag or node.op != "placeholder" else None)
     sides = zip(_carried(own), _carried(own[::-1])[::-1], strict=True)
-    return ["".join(_common(pair)) for pair in sides]
+    return ["".join(common_start(pair)) for pair in sides]
 
 
 def _module_paths(piece: Sequence[Item], floating: set[int]) -> list[tuple[str, ...]]:
@@ -73,12 +75,12 @@ def _module_paths(piece: Sequence[Item], floating: set[int]) -> list[tuple[str, 
         if node.id in floating or (node.origin.made_at and not module):
             own.append(None)
         else:
-            own.append(tuple(accumulate(module.split(".")[:16], "{}.{}".format)) if module else ())
+            own.append(enclosing(module)[:_DEEPEST_MODULE])
     previous, following = _carried(own), _carried(own[::-1])[::-1]
     return [
         after
         if item.node.is_weight or (item.node.id in floating and item.node.inputs)
-        else _common([before, after])
+        else common_start([before, after])
         for item, before, after in zip(piece, previous, following, strict=True)
     ]
 
@@ -89,8 +91,3 @@ def _carried(paths: Sequence[tuple[str, ...] | None]) -> list[tuple[str, ...]]:
     for path in paths:
         carried.append(carried[-1] if path is None else path)
     return carried[1:]
-
-
-def _common(paths: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
-    levels = takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
-    return tuple(names[0] for names in levels)

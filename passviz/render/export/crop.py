@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
+from networkx.utils import UnionFind
+
 _NEIGHBOURS = 6  # of one node, in each direction: a mask that 30 layers read must not bring all 30
 
 Sources = Mapping[int, Sequence[int]]
@@ -26,21 +28,12 @@ def with_neighbours(start: Iterable[int], sources: Sources, reach: int) -> set[i
 
 def pieces(sources: Sources) -> list[list[int]]:
     """The connected parts, each in the order given."""
-    leader = {node_id: node_id for node_id in sources}
-
-    def find(node_id: int) -> int:
-        while leader[node_id] != node_id:
-            leader[node_id] = leader[leader[node_id]]
-            node_id = leader[node_id]
-        return node_id
-
+    joined = UnionFind()
     for node_id, inputs in sources.items():
-        for source in inputs:
-            if source in leader:
-                leader[find(node_id)] = find(source)
+        joined.union(node_id, *(source for source in inputs if source in sources))
     found: dict[int, list[int]] = {}
     for node_id in sources:
-        found.setdefault(find(node_id), []).append(node_id)
+        found.setdefault(joined[node_id], []).append(node_id)
     return list(found.values())
 
 

@@ -7,6 +7,7 @@ from html import escape
 
 from graphviz import Digraph
 
+from passviz.render.colour import blend
 from passviz.render.export.boxes import clipped, wrapped
 from passviz.render.export.shapes import (
     ARROW,
@@ -21,7 +22,7 @@ from passviz.render.export.shapes import (
     Wire,
 )
 from passviz.render.labels import printable
-from passviz.render.theme import Theme, blend
+from passviz.render.theme import Theme
 
 _FONT = "DejaVu Sans Mono,Menlo,Consolas,monospace"
 _CHARACTER = 0.61  # of the font's size

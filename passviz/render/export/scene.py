@@ -62,7 +62,7 @@ def choose(before: Graph, after: Graph, change: Diff, hand: int | None, options:
 
     def look(node_id: int) -> Hashable:
         versions = (graph.nodes.get(node_id) for graph in (before, after))
-        calls = [n and (n.call if n.op.startswith("call") else n.op, n.val) for n in versions]
+        calls = [n and (n.call if n.is_call else n.op, n.val) for n in versions]
         return marks.get(node_id), *calls
 
     shown = set(boxes)

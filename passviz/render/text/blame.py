@@ -6,9 +6,11 @@ from rich.text import Text
 
 from passviz.analysis.diff import Changed, Mark
 from passviz.analysis.lineage import Blame, Event, EventKind, replacements
+from passviz.analysis.pass_runs import owning_step
 from passviz.analysis.subgraphs import destinations
+from passviz.render.changes import change_lines
 from passviz.render.ink import line
-from passviz.render.labels import GLYPHS, change_lines, namer, value_text
+from passviz.render.labels import GLYPHS, namer, value_text
 from passviz.render.steps import step_label
 from passviz.render.text.details import location
 from passviz.trace import Node, Trace
@@ -37,7 +39,7 @@ def blame_lines(trace: Trace, blame: Blame) -> list[Text]:
 def event_line(trace: Trace, event: Event) -> Text:
     """`+ BroadcastArgsPass made repeat: f32[1,4] = aten.repeat.default`."""
     mark = _MARKS[event.event]
-    doer = trace.pass_of(event.step) or event.step
+    doer = owning_step(trace, event.step)
     what = f": {_description(event.node)}" if event.event == "made" else ""
     if event.event == "removed" and (made := replacements(trace, event)):
         what = f", for {', '.join(each.node.name for each in made)}"

@@ -6,10 +6,10 @@ import shlex
 
 from rich.text import Text
 
-from passviz.analysis.checks.suspects import node_at
 from passviz.analysis.corner.fault import Fault
 from passviz.analysis.corner.results import Bisection, Reduction, exported_graphs, node_count
 from passviz.analysis.diff import diff
+from passviz.analysis.select import node_at
 from passviz.render.ink import counted, line
 from passviz.render.labels import printable_lines
 from passviz.render.text.details import location

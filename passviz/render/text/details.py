@@ -32,15 +32,15 @@ def step_details(trace: Trace, step: Step) -> list[Text]:
 def step_remarks(trace: Trace, step: Step) -> list[Text]:
     """Its details, but for where it is in the source."""
     lines = [*_error(trace, step), *_claim(step), *_pattern(step)]
-    if trace.pass_of(step) or step.kind == "round":
-        lines += [line((cycle_text(found), "warning")) for found in [cycle(trace, step)] if found]
+    if (trace.pass_of(step) or step.kind == "round") and (found := cycle(trace, step)):
+        lines.append(line((_cycle_text(found), "warning")))
     for graph in sorted(new_orphans(trace, step)):
         lines.append(line((f"No node refers to {graph_path(trace, graph)} any more.", "warning")))
     lines += delegation_lines(trace, step)
     return lines + [line(("note: ", "muted"), note) for note in step.notes]
 
 
-def cycle_text(found: Cycle) -> str:
+def _cycle_text(found: Cycle) -> str:
     return (
         f"The loop cycles every {counted(found.length, 'turn')}: {step_label(found.again)} "
         f"leaves the graph as {step_label(found.first)} found it."

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from passviz.analysis.findings import unchecked
-from passviz.analysis.timing import Timing
+from passviz.analysis.timing import PassTime, Timing
 from passviz.render.ink import Role, counted, line, seconds_text, table
 from passviz.trace import Finding, Trace
 from passviz.trace.coverage import RUNTIME_AGREES
+from passviz.trace.finding import Severity
 
-_ROLES: dict[str, Role] = {"error": "failed", "warning": "warning", "note": "muted"}
+_ROLES: dict[Severity, Role] = {"error": "failed", "warning": "warning", "note": "muted"}
 _FOLDED = "false-modified"  # most passes that end in a retrace say so, and would drown the rest
 _SLOWEST = 8
 _WIDTH = 96
@@ -37,7 +38,7 @@ def verdict_lines(trace: Trace, found: Sequence[Finding]) -> list[Text]:
     if RUNTIME_AGREES in trace.notes and not any(f.kind == "runtime" for f in found):
         lines.append(line(RUNTIME_AGREES))
     counts = Counter(finding.severity for finding in found)
-    tally = ", ".join(counted(counts[severity], severity) for severity in _ROLES)  # type: ignore[index]
+    tally = ", ".join(counted(counts[severity], severity) for severity in _ROLES)
     errors = (finding for finding in found if finding.severity == "error")
     guilty = list(dict.fromkeys(finding.culprit for finding in errors if finding.culprit))
     blamed = f" At fault: {', '.join(guilty)}." if guilty else ""
@@ -49,25 +50,27 @@ def timing_lines(timing: Timing) -> list[Text]:
         return []
     stages = ", ".join(f"{name} {seconds_text(seconds)}" for name, seconds in timing.stages)
     slowest, rest = timing.passes[:_SLOWEST], timing.passes[_SLOWEST:]
-    groups = [(row.name, [row]) for row in slowest]
-    groups += [(counted(len(rest), "other pass", "other passes"), list(rest))] if rest else []
-    rows = [
-        [
-            name,
-            str(sum(row.runs for row in group)),
-            seconds_text(sum(row.seconds for row in group)),
-            str(idle or ""),
-            seconds_text(sum(row.idle_seconds for row in group)) if idle else "",
-        ]
-        for name, group in (*groups, ("all passes", list(timing.passes)))
-        for idle in [sum(row.idle_runs for row in group)]
-    ]
+    rows = [_timing_row(row.name, [row]) for row in slowest]
+    if rest:
+        rows.append(_timing_row(counted(len(rest), "other pass", "other passes"), rest))
+    rows.append(_timing_row("all passes", timing.passes))
     titles = ("pass", "runs", "time", "changed nothing", "time in those")
     header = [line((title, "muted")) for title in titles]
     return [
         line(("Time ", "title"), seconds_text(timing.seconds), f": {stages}" if stages else ""),
         *(line("  ", row) for row in table([header, *rows], "<>>>>")),
         line(),
+    ]
+
+
+def _timing_row(name: str, group: Sequence[PassTime]) -> list[str]:
+    idle = sum(row.idle_runs for row in group)
+    return [
+        name,
+        str(sum(row.runs for row in group)),
+        seconds_text(sum(row.seconds for row in group)),
+        str(idle or ""),
+        seconds_text(sum(row.idle_seconds for row in group)) if idle else "",
     ]
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from rich.text import Text
 
 from passviz.analysis.diff import Diff, Mark
+from passviz.render.changes import change_lines
 from passviz.render.ink import line
-from passviz.render.labels import GLYPHS, change_lines, namer, node_line
+from passviz.render.labels import GLYPHS, Namer, namer, node_line
 from passviz.trace import Graph, Node
 
 
@@ -47,7 +48,7 @@ def _both_in_order(before: Graph, after: Graph) -> list[Node]:
     return nodes
 
 
-def _node_row(node: Node, mark: Mark | None, name_of: Callable[[int], str], width: int) -> Text:
+def _node_row(node: Node, mark: Mark | None, name_of: Namer, width: int) -> Text:
     row = line(
         (f"{GLYPHS[mark] if mark else ' '} ", mark or ""),
         (f"{node.id:>{width}} " if width else "", "muted"),

@@ -7,8 +7,8 @@ from itertools import groupby
 
 from rich.text import Text
 
-from passviz.analysis.passes import switches_of
-from passviz.render.ink import counted, line, seconds_text
+from passviz.protocol.request import switches_of
+from passviz.render.ink import line, seconds_text
 from passviz.render.steps import (
     STATUS_GLYPHS,
     STATUS_ROLES,
@@ -17,6 +17,7 @@ from passviz.render.steps import (
     step_label,
     summary_parts,
 )
+from passviz.render.text.titles import run_facts, title_line
 from passviz.trace import Step, Trace
 
 # Of a long run of like steps, how many to show from its start. Its last is shown too.
@@ -24,26 +25,12 @@ _SHOWN = {"rewrite": 2, "iteration": 10, "round": 10}
 _LABEL_WIDTH = 56
 
 
-def run_title(trace: Trace) -> Text:
-    recipe = trace.recipe
-    facts = [recipe.backend] if (recipe.model or recipe.sample) and recipe.backend != "none" else []
-    facts += ["quantized"] * recipe.quantize
-    passes = [step for step in trace.steps if step.kind == "pass" and step.status != "skipped"]
-    changed = sum(step.status == "changed" for step in passes)
-    facts.append(f"{changed:,} of {counted(len(passes), 'pass run')} changed a graph")
-    if trace.outcome:
-        facts.append(seconds_text(trace.outcome.seconds))
-        if trace.outcome.program_size is not None:
-            facts.append(f"{counted(trace.outcome.program_size, 'byte')} of program")
-    return line((recipe.title, "title"), ("".join(f" · {fact}" for fact in facts), "muted"))
-
-
 def tree_lines(trace: Trace, everything: bool = False) -> list[Text]:
     """Unless `everything`, quiet steps are folded and long runs of rewrites are cut short."""
     rows = list(_rows(trace, None, "", everything))
     id_width = len(str(len(trace.steps)))
     width = min(max((label.cell_len for step, label in rows if step), default=0), _LABEL_WIDTH)
-    lines = [run_title(trace)]
+    lines = [title_line(trace.recipe, run_facts(trace))]
     if switches := switches_of(trace.recipe).describe():
         lines.append(line(("Switches: ", "muted"), switches))
     lines.append(line())

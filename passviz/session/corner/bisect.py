@@ -12,12 +12,12 @@ from dataclasses import replace
 from typing import Any
 
 from passviz.analysis.checks.crash import diagnose
-from passviz.analysis.checks.suspects import outermost_pass
 from passviz.analysis.corner.fault import Fault
 from passviz.analysis.corner.results import Bisection
 from passviz.analysis.corner.search import Names, first_guilty
 from passviz.analysis.corner.suspects import Suspects, suspects
 from passviz.analysis.findings import unchecked
+from passviz.analysis.pass_runs import outermost_pass, runs_of
 from passviz.analysis.select import failure
 from passviz.errors import InputError
 from passviz.protocol.request import Request
@@ -116,7 +116,7 @@ class PassSearch:
 
     def _try_switch(self, name: str) -> bool:
         """False if the lowering can do without the pass, and has the same fault then."""
-        runs = [step for step in self._trace.steps if step.kind == "pass" and step.name == name]
+        runs = runs_of(self._trace, name)
         if not any(step.switchable for step in runs):
             self.learn(required="The flow needs what it returns, so it has no switch.")
             return True

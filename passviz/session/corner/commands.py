@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from passviz.errors import InputError
+from passviz.files import tail
 from passviz.session.corner.lab import Watcher
 
 _POLL_SECONDS = 0.02
-_TAIL_BYTES = 1 << 16
 _SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
 _PLACE = "{}"
 
@@ -87,5 +87,4 @@ def run_command(words: Sequence[str], watcher: Watcher, seconds: float | None) -
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-        log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
-        return Exit(code, log.read().decode(errors="replace"))
+        return Exit(code, tail(log))

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from passviz.errors import InputError
 from passviz.protocol.experiments import Errand
 from passviz.protocol.request import Request
 from passviz.session.recording import Recording
@@ -71,6 +70,4 @@ class Lab:
                 recording.poll()
             if self.timeout is None:
                 self.watcher.first_run_ends(recording)
-        if recording.trace is None or recording.problem:
-            raise InputError(recording.problem)
-        return recording.trace
+        return recording.result()

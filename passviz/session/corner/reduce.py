@@ -6,7 +6,6 @@ very one that was seen to have the fault.
 
 from __future__ import annotations
 
-import shutil
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -17,7 +16,7 @@ from passviz.analysis.corner.fault import Fault, Verdict, faults, judge
 from passviz.analysis.corner.results import Reduction, Weights, node_count
 from passviz.analysis.corner.shrinking import Part, Shrinker
 from passviz.errors import InputError
-from passviz.files import replacing
+from passviz.files import copy_whole
 from passviz.protocol.experiments import Cut
 from passviz.protocol.request import Numerics, Request
 from passviz.session.corner.bisect import PassSearch
@@ -43,9 +42,8 @@ def reduce(
     lab: Lab, request: Request, output: Path, random_weights: bool = False, verify: bool = True
 ) -> Reduction:
     """Writes `output` and its script. After a KeyboardInterrupt, those of the best so far."""
-    request = replace(request, check=True, numerics=request.numerics or Numerics())
     trials = Trials(lab, request)
-    reducer = _Reducer(lab, request, trials)
+    reducer = _Reducer(lab, trials)
     stopped = False
     for work in (reducer.shrink, reducer.hide_weights) if random_weights else (reducer.shrink,):
         try:
@@ -57,8 +55,7 @@ def reduce(
             stopped = True
             lab.watcher.say("Stopped. Keeping the smallest model so far.")
     best, notes = reducer.best, list(reducer.notes)
-    with replacing(output) as scratch:
-        shutil.copyfile(best.request.recipe.model or "", scratch)
+    copy_whole(best.request.recipe.model or "", output)
     script, verified = None, None
     try:
         script = write_script(lab, best.request, best.trace, best.fault, output)
@@ -87,14 +84,14 @@ def reduce(
 
 
 class _Reducer:
-    def __init__(self, lab: Lab, request: Request, trials: Trials) -> None:
+    def __init__(self, lab: Lab, trials: Trials) -> None:
         if trials.fault is None:
             raise InputError(_why_nothing_to_reduce(trials.baseline))
         self._lab, self._trials = lab, trials
         self._numbers = count(1)
         self._cure: tuple[str, ...] = ()
         self._uncut = ""  # why the latest cut could not be made
-        self.first = self.best = _Case(request, trials.baseline, trials.fault)
+        self.first = self.best = _Case(trials.request, trials.baseline, trials.fault)
         self.culprit = trials.fault.culprit
         self.notes: list[str] = []
         self.weights: Weights = "own"
@@ -111,7 +108,7 @@ class _Reducer:
             pass
         if self.best is not self.first:
             return
-        if self._try(self.first, Cut("")) != "kept":
+        if self._try(self.first, Cut()) != "kept":
             raise InputError(
                 self._uncut
                 or "The fault comes and goes: the same model, lowered again, does not have it."
@@ -120,9 +117,9 @@ class _Reducer:
 
     def hide_weights(self) -> None:
         # Inputs that were inner values come from the weights, so they go too if they can.
-        if self._try(self.best, Cut("", random_weights=True, random_inputs=True)) == "kept":
+        if self._try(self.best, Cut(random_weights=True, random_inputs=True)) == "kept":
             self.weights = "random"
-        elif self._try(self.best, Cut("", random_weights=True)) == "kept":
+        elif self._try(self.best, Cut(random_weights=True)) == "kept":
             self.weights = "random-with-real-inputs"
 
     def _round(self) -> bool:
@@ -140,7 +137,7 @@ class _Reducer:
             if selection in tried or not selection.outputs or any(map(candidate.within, healthy)):
                 return False
             tried.add(selection)
-            verdict = self._try(base, Cut("", selection))
+            verdict = self._try(base, Cut(selection))
             if verdict == "gone":
                 healthy.append(candidate)
             return verdict == "kept"
@@ -177,8 +174,7 @@ class _Reducer:
         if same and wanted.culprit not in (None, same.culprit):
             verdict = "other"
         if verdict == "kept" and self._cure:
-            switches = {**request.recipe.option_switches, **dict.fromkeys(self._cure, False)}
-            cured = replace(request, recipe=replace(request.recipe, option_switches=switches))
+            cured = request.without(self._cure)
             verdict = "kept" if self._verdict(self._lab.lower(cured)) == "gone" else "other"
         said = {"kept": "the same fault", "gone": "no fault", "other": "another fault"}[verdict]
         self._lab.watcher.say(f"run {self._lab.runs}, {node_count(trace):,} nodes: {said}")

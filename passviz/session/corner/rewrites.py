@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from passviz.analysis.checks.suspects import outermost_pass
 from passviz.analysis.corner.fault import Fault, Trial, Verdict, faults
 from passviz.analysis.corner.results import Bisection
 from passviz.analysis.corner.search import first_harmful
 from passviz.analysis.diff import rewrites
+from passviz.analysis.pass_runs import outermost_pass, runs_of
 from passviz.protocol.experiments import Skip
 from passviz.session.corner.trials import Trials
 from passviz.trace import Step, Trace
@@ -19,7 +19,7 @@ def narrow(trials: Trials, found: Bisection) -> Iterator[tuple[Step | None, str]
     trace = found.trace
     if found.step and found.step.kind == "rewrite":
         return
-    runs = [step for step in trace.steps if step.kind == "pass" and step.name == found.culprit]
+    runs = runs_of(trace, found.culprit)
     run = outermost_pass(trace, found.step) if found.step else _guilty_run(trials, found, runs)
     if run is None:
         yield None, f"It cannot be told which of its {len(runs)} runs."

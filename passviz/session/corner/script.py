@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import sys
 from pathlib import Path
 
@@ -11,12 +10,13 @@ from passviz.analysis.findings import findings
 from passviz.analysis.passes import pass_rows
 from passviz.analysis.select import failure
 from passviz.errors import InputError
-from passviz.files import replacing
+from passviz.files import copy_whole
 from passviz.protocol.experiments import SIGNS, Script
 from passviz.protocol.request import Request
 from passviz.session.corner.commands import run_command
 from passviz.session.corner.lab import Lab
 from passviz.trace import Trace
+from passviz.trace.coverage import FAILS
 from passviz.trace.step import split_location
 
 
@@ -40,8 +40,7 @@ def write_script(lab: Lab, request: Request, trace: Trace, fault: Fault, model: 
     errand = Script(str(draft), model.name, fault.summary, off, runs_program, watched)
     if problem := lab.errand(request, errand):
         raise InputError(problem)
-    with replacing(script_path(model)) as scratch:
-        shutil.copyfile(draft, scratch)
+    copy_whole(draft, script_path(model))
     return script_path(model)
 
 
@@ -60,7 +59,7 @@ def signs(trace: Trace, fault: Fault) -> list[str]:
     if fault.kind == "crash":
         return ["Fatal Python error"]
     if _shows_at_runtime(trace, fault):
-        fails = any(f.kind == "runtime" and " fails: " in f.message for f in findings(trace))
+        fails = any(f.kind == "runtime" and FAILS in f.message for f in findings(trace))
         return ["in run_on_runtime" if fails else SIGNS["numerics"]]
     return [SIGNS[fault.kind]]
 

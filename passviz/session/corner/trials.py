@@ -30,9 +30,9 @@ class Trials:
 
     def __init__(self, lab: Lab, request: Request) -> None:
         self._lab = lab
-        self._request = replace(request, check=True, numerics=request.numerics or Numerics())
+        self.request = replace(request, check=True, numerics=request.numerics or Numerics())
         self._results: dict[tuple[frozenset[str], Skip | None], Trial] = {}
-        self.baseline = lab.lower(self._request)
+        self.baseline = lab.lower(self.request)
         self.known = faults(self.baseline)
         self.fault = next(iter(self.known), None)
         self._results[frozenset(), None] = Trial("kept", self.baseline)
@@ -41,11 +41,8 @@ class Trials:
         """`names` are switches to turn off. `what` describes the trial, where they do not."""
         key = (frozenset(names), skip)
         if key not in self._results:
-            recipe = self._request.recipe
-            switches = {**recipe.option_switches, **dict.fromkeys(names, False)}
-            request = replace(self._request, recipe=replace(recipe, option_switches=switches))
             label = what or f"without {listed(names)}"
-            self._results[key] = self._try(replace(request, skip=skip), label)
+            self._results[key] = self._try(replace(self.request.without(names), skip=skip), label)
         return self._results[key]
 
     def verdict(self, names: Sequence[str]) -> Verdict:
@@ -64,7 +61,7 @@ class Trials:
 
     def repeat(self) -> None:
         """Raises Unsteady unless the baseline's result comes again."""
-        trial = self._try(replace(self._request, afresh=True), "as at first")
+        trial = self._try(replace(self.request, afresh=True), "as at first")
         if trial.verdict != ("kept" if self.fault else "gone"):
             again = trial.trouble or f"{_WORDS[trial.verdict].capitalize()}."
             raise Unsteady(f"The same lowering, run again, ends otherwise. {again}")
@@ -91,7 +88,7 @@ class CommandTrials(Trials):
         self._program = lab.folder / f"{Path(request.recipe.title).stem}.pte"
         self._exits: dict[str | None, Exit] = {}  # by the program's hash
         super().__init__(lab, replace(request, program=str(self._program)))
-        self._request = replace(self._request, check=False, numerics=None)
+        self.request = replace(self.request, check=False, numerics=None)
         self.fault, self.exit = None, Exit(None, "")
 
     def test_baseline(self) -> None:

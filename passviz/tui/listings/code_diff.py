@@ -5,7 +5,8 @@ from __future__ import annotations
 from itertools import count
 
 from passviz.analysis.diff import Changed, diff
-from passviz.render.labels import change_lines, namer, node_line
+from passviz.render.changes import change_lines
+from passviz.render.labels import namer, node_line
 from passviz.trace import Graph, Trace
 from passviz.tui.listings.lines import Lazy, Line, Listing, line
 from passviz.tui.state.place import Place
@@ -51,10 +52,7 @@ def _old_lines(
 ) -> dict[int, list[int]]:
     """For a position in the new graph, the nodes whose old lines go ahead of it."""
     old_ids = list(before.nodes)
-    was, now = (
-        dict(zip(old_ids, count(), strict=False)),
-        dict(zip(after.nodes, count(), strict=False)),
-    )
+    was, now = dict(zip(old_ids, count())), dict(zip(after.nodes, count()))
     ahead_of: dict[int, list[int]] = {}
     position = 0
     for node_id in sorted(gone, key=was.__getitem__):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import islice
 
 from passviz.analysis.diff import diff
+from passviz.analysis.pass_runs import owning_step
 from passviz.analysis.search import Hit, Query, first_appearances, steps_named
 from passviz.render.ink import Part, counted
 from passviz.render.labels import GLYPHS, op_text, value_text
@@ -48,7 +49,7 @@ def hits_in_trace(trace: Trace, query: Query) -> Listing:
 
 def _hit(trace: Trace, hit: Hit) -> Line:
     present = hit.event == "present"
-    where = "at the start" if present else step_label(trace.pass_of(hit.step) or hit.step)
+    where = "at the start" if present else step_label(owning_step(trace, hit.step))
     place = Place(hit.step.id, hit.graph, hit.node.id, before=present)
     return line(_EVENTS[hit.event], " ", (where, "title"), "  ", *_node(hit.node), place=place)
 

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from rich.filesize import decimal
 
 from passviz.analysis.diff import Changed
+from passviz.render.changes import change_lines
 from passviz.render.ink import counted
-from passviz.render.labels import GLYPHS, argument_text, change_lines, value_text
+from passviz.render.labels import GLYPHS, Namer, argument_text, namer_by, value_text
 from passviz.trace import Node, Ref, Trace, Value
 from passviz.trace.change import Edit
 from passviz.tui.listings.lines import MOST_LISTED, Line, Listing, field, fields, line, link, tinted
@@ -20,8 +21,7 @@ _Lookup = Callable[[int], Node | None]
 def node_facts(
     trace: Trace, here: Place, node: Node, lookup: _Lookup, users: Sequence[int]
 ) -> Listing:
-    def name_of(node_id: int) -> str:
-        return found.name if (found := lookup(node_id)) else f"#{node_id}"
+    name_of = namer_by(lookup)
 
     def neighbour(node_id: int) -> Line:
         other = lookup(node_id)
@@ -70,7 +70,7 @@ def _layout(value: Value) -> str:
     return " contiguous" if value.shape else ""
 
 
-def _fate(edit: Edit | None, name_of: Callable[[int], str]) -> list[Line]:
+def _fate(edit: Edit | None, name_of: Namer) -> list[Line]:
     if edit is None or not edit.is_real:
         return []
     if edit.before is None:
@@ -81,7 +81,7 @@ def _fate(edit: Edit | None, name_of: Callable[[int], str]) -> list[Line]:
     return [line((f"{GLYPHS['changed']} {text}", "changed")) for text in changes]
 
 
-def _arguments(node: Node, name_of: Callable[[int], str]) -> list[Line]:
+def _arguments(node: Node, name_of: Namer) -> list[Line]:
     args, kwargs = node.arguments()
     lines = []
     if not all(isinstance(arg, Ref) for arg in args) and node.op != "output":
@@ -99,7 +99,7 @@ def _binding(trace: Trace, here: Place, node: Node) -> Iterator[Line]:
         yield field("enters", info.name, backend, place=here._replace(graph=info.id, node=None))
 
 
-def _origin(node: Node, name_of: Callable[[int], str]) -> Iterator[Line]:
+def _origin(node: Node, name_of: Namer) -> Iterator[Line]:
     origin = node.origin
     known = {"module": origin.module, "model": origin.source, "made at": origin.made_at}
     yield from (field(label, text) for label, text in known.items() if text)

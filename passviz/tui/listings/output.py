@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rich.text import Text
 
+from passviz.files import tail
 from passviz.tui.listings.lines import Lazy, Listing, line
 
 _TAIL_BYTES = 1 << 18
@@ -16,8 +17,8 @@ def output_listing(log_path: Path | None) -> Listing:
         return Listing([line(("A trace holds no printed output. Run it again with r.", "muted"))])
     try:
         with log_path.open("rb") as log:
-            skipped = log.seek(max(0, log_path.stat().st_size - _TAIL_BYTES))
-            rows = log.read(_TAIL_BYTES).decode(errors="replace").splitlines()
+            rows = tail(log, _TAIL_BYTES).splitlines()
+            skipped = log.tell() > _TAIL_BYTES
     except OSError:
         return Listing([line(("The output of that run is gone.", "muted"))])
     if not rows:

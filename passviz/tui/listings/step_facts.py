@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from passviz.analysis.diff import Diff, Mark, diff, matches
 from passviz.render import ink
-from passviz.render.labels import GLYPHS, namer, value_text
+from passviz.render.labels import GLYPHS, Namer, namer, value_text
 from passviz.render.steps import step_label, summary_parts
 from passviz.render.text.details import source_line, step_remarks
 from passviz.trace import Match, Node, Step, Trace
@@ -24,8 +24,6 @@ from passviz.tui.listings.lines import (
 )
 from passviz.tui.state.levels import GROUP_KINDS
 from passviz.tui.state.place import Place
-
-_NameOf = Callable[[int], str]
 
 
 def step_facts(trace: Trace, here: Place) -> Listing:
@@ -65,12 +63,12 @@ def _tally(trace: Trace, step: Step) -> Iterator[Line]:
         yield line(f"{ink.counted(len(found), 'match', 'matches')} found, {applied:,} applied")
 
 
-def _in_hand(step: Step, here: Place, name_of: _NameOf) -> Iterator[Line]:
+def _in_hand(step: Step, here: Place, name_of: Namer) -> Iterator[Line]:
     if step.hand is not None and step.match is None:
         yield field("in hand", name_of(step.hand), place=here._replace(node=step.hand))
 
 
-def _match(match: Match | None, here: Place, name_of: _NameOf) -> Iterator[Line]:
+def _match(match: Match | None, here: Place, name_of: Namer) -> Iterator[Line]:
     if match is None:
         return
     place = Place(here.step, match.graph, before=True)
@@ -118,5 +116,5 @@ def _switch(step: Step) -> Iterator[Line]:
         yield field("switch", "required, so ALL:off leaves it on")
 
 
-def _names(nodes: Sequence[int], name_of: _NameOf) -> str:
+def _names(nodes: Sequence[int], name_of: Namer) -> str:
     return ", ".join(map(name_of, nodes[:MOST_LISTED])) + (", …" * (len(nodes) > MOST_LISTED))

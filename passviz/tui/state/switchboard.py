@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from passviz.analysis.passes import switches_of
 from passviz.errors import InputError
+from passviz.protocol.request import switches_of
 from passviz.switches import ALL, Decision
 from passviz.trace import Recipe, Step
 

@@ -1,4 +1,4 @@
-"""A trace's recipe names code to run and files to read, so the user must agree to it first."""
+"""Asks, once a session, whether a trace's recipe may run."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from passviz.errors import InputError
-from passviz.render.labels import printable
-from passviz.session.recipes import why_not_rerunnable
-from passviz.trace import Recipe
+from passviz.render.text.consent import consent_text
+from passviz.session.recipes import names_a_model, why_not_rerunnable
 from passviz.tui.dialogs.confirm import Confirm
 
 if TYPE_CHECKING:
@@ -20,25 +19,10 @@ async def allowed(ui: Debugger) -> bool:
     recipe = ui.runs.request.recipe
     if ui.runs.may_run:
         return True
-    names_files = (recipe.model or recipe.sample) and not recipe.script
-    if names_files and not await ui.ask(Confirm("Run this recipe?", _question(recipe), "run it")):
+    question = Confirm("Run this recipe?", consent_text(recipe), "I trust these files")
+    if names_a_model(recipe) and not await ui.ask(question):
         return False
     if reason := await asyncio.to_thread(why_not_rerunnable, recipe):
         raise InputError(reason)
     ui.runs.may_run = True
     return True
-
-
-def _question(recipe: Recipe) -> str:
-    named = [
-        ("model", recipe.model),
-        ("sample", recipe.sample),
-        ("backend", recipe.backend),
-        *(("pass", spec) for spec in recipe.passes),
-        *(("import", module) for module in recipe.imports),
-        ("switches", recipe.switch_file),
-        ("folder", recipe.directory),
-    ]
-    rows = [f"  {what:<9}{printable(name)}" for what, name in named if name]
-    warning = "The lowering must run again. A model or a pass can run any code: do you trust these?"
-    return "\n".join([warning, "", *rows])

@@ -1,16 +1,23 @@
-"""Searching, and asking for a node's history."""
+"""Searching, and asking for a node's history or why it was left alone."""
 
 from __future__ import annotations
 
+import asyncio
 from functools import partial
 from typing import TYPE_CHECKING
 
+from passviz.analysis.why import Case, examine
 from passviz.errors import InputError
+from passviz.protocol.why import Question
+from passviz.render.text.why import why_lines
+from passviz.session.why import read_answer, why_request
 from passviz.tui.dialogs.prompt import Prompt
 from passviz.tui.dialogs.search import Search
 from passviz.tui.listings.history import history_listing
 from passviz.tui.listings.hits import hits_in_graph, hits_in_trace
+from passviz.tui.listings.lines import Line, Listing, line
 from passviz.tui.verbs import panes
+from passviz.tui.verbs.consent import allowed
 
 if TYPE_CHECKING:
     from passviz.tui.debugger import Debugger
@@ -55,3 +62,24 @@ async def _filter_switches(ui: Debugger) -> None:
     was, hint = ui.switches.filter, "part of a name, or: on, off, changed, idle, required"
     text = await ui.ask(Prompt("Filter the passes", was, hint, ui.switches.set_filter))
     ui.switches.set_filter(was if text is None else text)
+
+
+async def why(ui: Debugger, by_the_pass: bool) -> None:
+    trace, node = ui.navigator.trace, ui.node
+    run = trace.pass_of(ui.navigator.step)
+    if by_the_pass and run is None:
+        raise InputError("Go to a pass to ask it. P asks the partitioner from anywhere.")
+    case = Case(node, run if by_the_pass else None)
+    answer = await ui.compute(examine, trace, case)
+    if isinstance(answer, Question):
+        if not await allowed(ui):
+            return
+        ui.drawer.put("why", Listing([line((f"Running again to watch {node.name}…", "muted"))]))
+        panes.open_tab(ui, "why")
+        try:
+            rerun = ui.background.aside(why_request(trace.recipe, answer))
+            answer = read_answer(await asyncio.wrap_future(rerun))
+        finally:
+            ui.drawer.put("why", None)
+    ui.drawer.put("why", Listing(list(map(Line, why_lines(case, answer)))))
+    panes.open_tab(ui, "why")

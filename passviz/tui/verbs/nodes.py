@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from passviz.analysis.diff import changed_graphs
 from passviz.analysis.lineage import follow
+from passviz.analysis.pass_runs import owning_step
 from passviz.analysis.subgraphs import exists_at, graph_path, orphans
 from passviz.errors import InputError
 from passviz.render.diagram import Direction
@@ -30,7 +31,7 @@ def toggle_fold(ui: Debugger) -> None:
 
 def next_match(ui: Debugger) -> None:
     navigator = ui.navigator
-    step = navigator.trace.pass_of(navigator.step) or navigator.step
+    step = owning_step(navigator.trace, navigator.step)
     left = unapplied(navigator.trace, step)
     if not left:
         raise InputError("This pass left no match alone. Step into it for those that it applied.")

@@ -6,16 +6,14 @@ import asyncio
 import os
 import re
 import shlex
-import shutil
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from passviz.analysis.passes import present_switches
 from passviz.errors import InputError
-from passviz.files import replacing
+from passviz.files import copy_whole
 from passviz.render.ink import counted
-from passviz.render.labels import node_line, printable
+from passviz.render.labels import namer_by, node_line, printable
 from passviz.session.recipes import arguments
 from passviz.switches import read_switch_file, write_switch_file
 from passviz.tui.verbs.paths import ask_for_a_path, unused
@@ -31,14 +29,15 @@ async def save_trace(ui: Debugger) -> None:
         run = ui.runs.shown
         if run.path is None or not run.path.exists():
             raise InputError("The file of the run on show is gone. Wait for the next run to end.")
-        await asyncio.to_thread(_copy, run.path, path)
+        await asyncio.to_thread(copy_whole, run.path, path)
         ui.runs.saved_as[run.number] = path
         ui.notice.say(f"Saved {'the trace' if run.done else 'the steps so far'} as {path}.")
 
 
 async def export_step(ui: Debugger) -> None:
     # Graphviz and the report's templates would slow the first frame.
-    from passviz.render.export import FORMATS, export, file_stem
+    from passviz.render.export.formats import FORMATS, export
+    from passviz.render.export.views import file_stem
 
     trace, step, graph = ui.navigator.trace, ui.navigator.step, ui.navigator.graph
     suggestion = unused(file_stem(trace, step, graph), ".svg")
@@ -66,10 +65,7 @@ async def write_switches(ui: Debugger) -> None:
 
 
 def copy_node(ui: Debugger) -> None:
-    def name_of(node_id: int) -> str:
-        return node.name if (node := ui.graph.diagram.node(node_id)) else f"#{node_id}"
-
-    _to_clipboard(ui, node_line(ui.node, name_of))
+    _to_clipboard(ui, node_line(ui.node, namer_by(ui.graph.diagram.node)))
 
 
 def copy_command(ui: Debugger) -> None:
@@ -79,11 +75,6 @@ def copy_command(ui: Debugger) -> None:
     if navigator.graph != navigator.step.graph:
         words += ["--graph", str(navigator.graph)]
     _to_clipboard(ui, shlex.join(["passviz", *words]))
-
-
-def _copy(source: Path, target: Path) -> None:
-    with replacing(target) as scratch:
-        shutil.copyfile(source, scratch)
 
 
 def _to_clipboard(ui: Debugger, text: str) -> None:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from passviz.analysis.pass_runs import runs_of
 from passviz.errors import InputError
 from passviz.render.steps import Folded
 from passviz.switches.entries import entry_text
 from passviz.trace import Step
+from passviz.tui.progress import fill_switches
 from passviz.tui.verbs import panes, running
 from passviz.tui.verbs.consent import allowed
 
@@ -21,7 +23,7 @@ async def toggle_panel(ui: Debugger) -> None:
     panes.show_switches(ui, not ui.switches.display)
     if ui.switches.display:
         at = navigator.trace.pass_of(navigator.step)
-        await running.fill_switches(ui, at.name if at else None)
+        await fill_switches(ui, at.name if at else None)
 
 
 async def toggle_pass(ui: Debugger) -> None:
@@ -75,7 +77,7 @@ def _run_again(ui: Debugger, warning: str = "") -> None:
 def _runs_of_the_pass(ui: Debugger) -> Sequence[Step]:
     if not ui.switches.display:
         name = _pass_in_the_tree(ui).name
-        return [s for s in ui.navigator.trace.steps if s.kind == "pass" and s.name == name]
+        return runs_of(ui.navigator.trace, name)
     if ui.switches.current is None:
         raise InputError("No pass is under the cursor.")
     return ui.switches.current.runs

@@ -15,7 +15,7 @@ from textual.signal import Signal
 from textual.strip import Strip
 
 from passviz.render.diagram import Direction, Mode, Painter, Viewport
-from passviz.render.theme import Theme, load_theme
+from passviz.render.theme import Theme
 from passviz.trace import Node, Step, Trace
 
 _WHEEL_ROWS = 3
@@ -36,12 +36,10 @@ class DiagramView(ScrollView, can_focus=True, inherit_bindings=False):
     class Entered(Message):
         node_id: int
 
-    def __init__(
-        self, theme: Theme | None = None, *, id: str | None = None, classes: str | None = None
-    ) -> None:
-        super().__init__(id=id, classes=classes)
+    def __init__(self, theme: Theme, id: str | None = None) -> None:
+        super().__init__(id=id)
         self.viewport = Viewport()
-        self.colours = theme or load_theme("dark")
+        self.colours = theme
         self.redrawn: Signal[None] = Signal(self, "redrawn")
         self._painter = Painter(self.colours)
         self._clicked: int | None = None

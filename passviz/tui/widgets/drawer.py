@@ -28,8 +28,8 @@ _WHEN_EMPTY: dict[Tab, str] = {
 
 
 class Drawer(TextPane):
-    def __init__(self, theme: Theme, id: str | None = None) -> None:
-        super().__init__(theme, id)
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(theme)
         self.tab: Tab | None = None
         self._listings: dict[Tab, Listing] = {}
 

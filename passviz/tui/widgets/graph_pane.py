@@ -7,6 +7,7 @@ from typing import Literal
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
+from passviz.analysis.pass_runs import owning_step
 from passviz.analysis.subgraphs import orphans
 from passviz.render import ink
 from passviz.render.diagram import Mode
@@ -28,8 +29,8 @@ _MODE_WORDS = {"modules": "by module", "change": "only the change", "node": "aro
 class GraphPane(Horizontal):
     ALLOW_MAXIMIZE = True
 
-    def __init__(self, theme: Theme, id: str | None = None) -> None:
-        super().__init__(id=id, classes="pane")
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(classes="pane")
         self.form: Form = "diagram"
         self.diagram = DiagramView(theme, id="diagram")  # it holds the selection in every form
         self.earlier = DiagramView(theme, id="earlier")
@@ -102,6 +103,6 @@ class GraphPane(Horizontal):
 
 def _breadcrumb(trace: Trace, step: Step) -> str:
     """From the pass inwards: `FusePass › iteration 2 › rewrite 1: relu`."""
-    around = trace.pass_of(step) or step
+    around = owning_step(trace, step)
     path = [s for s in (step, *trace.ancestors(step)) if s.id >= around.id]
     return " › ".join(map(step_label, reversed(path)))

@@ -17,8 +17,8 @@ class Overview(Widget):
     DEFAULT_CSS = "Overview { width: 2; height: 1fr; }"
     ALLOW_SELECT = False
 
-    def __init__(self, view: DiagramView, *, id: str | None = None) -> None:
-        super().__init__(id=id)
+    def __init__(self, view: DiagramView) -> None:
+        super().__init__()
         self._view = view
         self._survey: Survey | None = None
         self._window = range(0)

@@ -10,8 +10,10 @@ from functools import lru_cache
 from rich.text import Text
 from textual.strip import Strip
 
+from passviz.analysis.pass_runs import owning_step
 from passviz.render import ink
 from passviz.render.steps import step_label
+from passviz.render.text.titles import recipe_facts, title_line
 from passviz.render.theme import Theme
 from passviz.trace import Finding, Trace
 from passviz.tui.listings.findings import SEVERITIES
@@ -39,14 +41,8 @@ class StatusBar(Bar):
     def render_line(self, y: int) -> Strip:
         trace = self._runs.shown.trace
         recipe = trace.recipe if trace else self._runs.request.recipe
-        chose_a_backend = (recipe.model or recipe.sample) and recipe.backend != "none"
-        facts = [
-            recipe.backend if chose_a_backend else "",
-            "quantized" if recipe.quantize else "",
-            "watching" if self._watching else "",
-            _tally(trace) if trace else "",
-        ]
-        left = ink.line(" ", (recipe.title, "title"), *((f" · {f}", "muted") for f in facts if f))
+        facts = ["watching" if self._watching else "", _tally(trace) if trace else ""]
+        left = ink.line(" ", title_line(recipe, [*recipe_facts(recipe), *filter(None, facts)]))
         right = Text("  ").join(filter(None, (self._state(), self._finding_counts()))) + " "
         right.truncate(self.size.width * 2 // 3, overflow="ellipsis")
         left.truncate(max(self.size.width - right.cell_len - 1, 1), overflow="ellipsis", pad=True)
@@ -86,7 +82,7 @@ def _progress(trace: Trace | None) -> str:
     if trace is None or not trace.steps:
         return "starting"
     last = trace.steps[-1]
-    return f"step {last.id:,}: {step_label(trace.pass_of(last) or last)}"
+    return f"step {last.id:,}: {step_label(owning_step(trace, last))}"
 
 
 @lru_cache(maxsize=1)

@@ -29,8 +29,8 @@ class StepTree(ListPane):
     class Moved(Message):
         pass
 
-    def __init__(self, theme: Theme, id: str | None = None) -> None:
-        super().__init__(theme, id)
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(theme)
         self.border_title = "Steps"
         self._navigator: Navigator | None = None
         self._rows: Rows | None = None

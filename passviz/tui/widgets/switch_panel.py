@@ -27,8 +27,8 @@ class SwitchPanel(ListPane):
     class Pointed(Message):
         key: str  # of a run of the pass: the panel's rows may be those of an earlier lowering
 
-    def __init__(self, theme: Theme, switchboard: Switchboard, id: str | None = None) -> None:
-        super().__init__(theme, id)
+    def __init__(self, theme: Theme, switchboard: Switchboard) -> None:
+        super().__init__(theme)
         self.filter = ""
         self._switchboard = switchboard
         self._all: Sequence[PassRow] = ()

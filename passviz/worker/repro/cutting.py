@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import fx, nn
-from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.export import ExportedProgram, ShapesCollection
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 from torch.utils import _pytree as pytree
 
@@ -18,7 +18,7 @@ from passviz.probe.replay.meaning import NotComparable
 from passviz.probe.replay.run import Stuck, replay
 from passviz.protocol.experiments import Cut, Selection
 from passviz.protocol.request import Request
-from passviz.worker.dynamic import size_ranges
+from passviz.worker.dynamic import dynamic_dims
 from passviz.worker.model import load_program
 from passviz.worker.repro.scrambling import scramble
 
@@ -99,8 +99,7 @@ class _Part:
             return value
         layout = torch.preserve_format if spec else torch.contiguous_format
         example = value.detach().clone(memory_format=layout)
-        if ranges := size_ranges(node.meta.get("val"), self._program):
-            dims = {i: Dim.AUTO(min=low, max=high) for i, (low, high) in ranges.items()}
+        if dims := dynamic_dims(node.meta.get("val"), self._program):
             self._shapes[example] = dims
         self._examples.append(example)
         return self._graph.placeholder(node.name if spec else f"from_{node.name}")

@@ -8,24 +8,24 @@ from collections.abc import Iterator
 
 from passviz.capture.backends import load_backend
 from passviz.capture.backends.backend import is_quantized
-from passviz.capture.hooks.passes import stand_in_for
+from passviz.capture.hooks.stand_ins import stand_in_for
 from passviz.protocol.experiments import Script
 from passviz.protocol.request import Numerics, Request
+from passviz.versions import installed_versions
 from passviz.worker.model import load_program
 from passviz.worker.quantize import quantize
-from passviz.worker.repro import stock
+from passviz.worker.repro import stock_checks, stock_hooks
 from passviz.worker.repro.excerpts import Excerpts
 from passviz.worker.repro.user_lines import UserLines, split_anchor
-from passviz.worker.versions import installed_versions
 
 # The relative error to allow in float32: across one pass, on the runtime, and with int8 kernels.
 _IN_A_PASS, _ON_THE_RUNTIME, _QUANTIZED = 1e-4, 1e-3, 0.1
 _CHECKS = {  # each, and the script's own names that it is given
-    "numerics": (stock.check_values, ("examples", "check")),
-    "stale-meta": (stock.check_meta, ("examples",)),
-    "invalid-graph": (stock.check_graph, ("examples",)),
-    "postcondition": (stock.check_ensures, ()),
-    "unreported-change": (stock.check_claim, ()),
+    "numerics": (stock_checks.check_values, ("examples", "check")),
+    "stale-meta": (stock_checks.check_meta, ("examples",)),
+    "invalid-graph": (stock_checks.check_graph, ("examples",)),
+    "postcondition": (stock_checks.check_ensures, ()),
+    "unreported-change": (stock_checks.check_claim, ()),
 }
 
 
@@ -71,7 +71,7 @@ class _Writer:
         if (self._recipe.dialect, self._recipe.backend) != ("aten", "none"):
             yield f"lowered = {self.excerpts.copy(backend.lower)}(program, {passes})"
         if script.runs_program:
-            run = self.excerpts.copy(stock.run_on_runtime)
+            run = self.excerpts.copy(stock_checks.run_on_runtime)
             yield f"{run}(lowered.buffer, eager, examples, check)"
         yield 'print("The fault is not there.")'
 
@@ -83,7 +83,7 @@ class _Writer:
             on_runtime = _QUANTIZED if self._quantized else _ON_THE_RUNTIME
             by = on_runtime if script.runs_program else _IN_A_PASS
             bounds = f"rtol={numerics.rtol}, atol={numerics.atol}, by={by}"
-            yield f"check = {self._partial(stock.compare, bounds)}"
+            yield f"check = {self._partial(stock_checks.compare, bounds)}"
 
     def _hooks(self) -> Iterator[str]:
         """The later wrap the earlier, so a placed pass runs even beside one that is off."""
@@ -96,11 +96,11 @@ class _Writer:
             yield self._around(name, self._partial(check, *given))
         for where, anchor, build in self._users.placed():
             name, runs = split_anchor(anchor)
-            yield self._around(name, self._partial(stock.beside, repr(where), build), runs)
+            yield self._around(name, self._partial(stock_hooks.beside, repr(where), build), runs)
 
     def _around(self, name: str, wrapper: str, runs: tuple[int, ...] = ()) -> str:
         arguments = [repr(name), wrapper, *([repr(runs)] if runs else [])]
-        return f"{self.excerpts.copy(stock.around)}({', '.join(arguments)})"
+        return f"{self.excerpts.copy(stock_hooks.around)}({', '.join(arguments)})"
 
     def _partial(self, function: object, *arguments: str) -> str:
         self.excerpts.imports("functools", "partial")

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from passviz.errors import InputError
-from passviz.render.export import export
+from passviz.render.export.formats import export
 from passviz.render.theme import load_theme
 from passviz.trace import GraphInfo
 from tests.builder import TraceBuilder, call, output, placeholder

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from passviz.render.export import export
+from passviz.render.export.formats import export
 from passviz.render.export.report import contents
 from passviz.render.theme import load_theme
 from tests.builder import TraceBuilder

@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 
 from passviz.analysis.select import find_step
-from passviz.render.export import export
+from passviz.render.export.formats import export
 from passviz.render.theme import load_theme
 
 

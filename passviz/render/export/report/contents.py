@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from passviz.analysis.diff import changed_graphs, diff
+from passviz.analysis.diff import changed_graphs, diff, own_edits
 from passviz.analysis.findings import findings, unchecked
-from passviz.analysis.search import own_edits
 from passviz.analysis.select import first_stop
 from passviz.render import labels, steps
+from passviz.render.changes import change_lines
 from passviz.render.export.boxes import FAILED_GLYPH
 from passviz.render.export.picture import compose, title
 from passviz.render.export.report.facts import headline, node_facts, step_facts
 from passviz.render.export.scene import Options
 from passviz.render.export.shapes import ARROW, BOX_PADDING, BOX_WIDTH, LINE_HEIGHT
+from passviz.render.labels import Namer
 from passviz.trace import Node, Step, Trace
 from passviz.trace.coverage import NOT_CHECKED
 
@@ -157,7 +157,7 @@ class _Book:
                 [
                     "changed",
                     self._node(each.after, name_of),
-                    labels.change_lines(each, name_of, old_name_of),
+                    change_lines(each, name_of, old_name_of),
                 ]
                 for each in change.changed
             ),
@@ -191,7 +191,7 @@ class _Book:
         )
         return len(self.drawings) - 1
 
-    def _node(self, node: Node, name_of: Callable[[int], str]) -> int:
+    def _node(self, node: Node, name_of: Namer) -> int:
         key = node, tuple(map(name_of, node.inputs))
         if key not in self._node_places:
             self._node_places[key] = len(self.nodes)

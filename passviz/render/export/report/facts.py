@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from passviz.render import labels
 from passviz.render.ink import counted, seconds_text
+from passviz.render.labels import Namer
 from passviz.render.text.details import location
-from passviz.render.text.tree import run_title
+from passviz.render.text.titles import run_facts
 from passviz.trace import Node, Step, Trace
 
 Facts = list[tuple[str, str]]
 
 
 def headline(trace: Trace) -> str:
-    parts = [run_title(trace).plain.removeprefix(labels.printable(trace.recipe.title) + " · ")]
+    parts = run_facts(trace)
     if trace.outcome is None:
         parts.append("the trace was cut short")
     elif trace.outcome.status != "done":
@@ -39,13 +39,13 @@ def step_facts(trace: Trace, step: Step) -> Facts:
     )
 
 
-def node_facts(node: Node, name_of: Callable[[int], str]) -> dict[str, Any]:
+def node_facts(node: Node, name_of: Namer) -> dict[str, Any]:
     value, binding = node.val, node.binding
     constant = binding.constant if binding else None
     return {
         "id": node.id,
         "name": labels.printable(node.name),
-        "op": labels.printable(node.target if "call" in node.op else node.op),
+        "op": labels.printable(node.target if node.is_call else node.op),
         "value": labels.value_text(value),
         "module": labels.printable(node.origin.module),
         "facts": _stated(

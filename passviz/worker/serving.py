@@ -10,10 +10,11 @@ import traceback
 
 from passviz.errors import InputError
 from passviz.protocol.messages import BadInput, Broke
+from passviz.protocol.request import INTERRUPTED
+from passviz.versions import explained_imports
 from passviz.worker.link import Link
 from passviz.worker.loaded_files import LoadedFiles
 from passviz.worker.tuning import collect_less, with_stack_room
-from passviz.worker.versions import explained_imports
 
 
 def main() -> None:
@@ -26,7 +27,7 @@ def main() -> None:
     except InputError as error:
         link.leave(BadInput(str(error)))
     except KeyboardInterrupt:
-        link.leave(Broke("It was interrupted."))
+        link.leave(Broke(INTERRUPTED))
     except BaseException as error:
         traceback.print_exc()
         link.leave(Broke(f"The worker raised {type(error).__name__}: {error}"))
@@ -62,7 +63,3 @@ def _serve(link: Link) -> None:
             run = Run(request, file)
             parks = backend.forks and not request.is_one_off
             run.record(checkpoints.observers(run) if parks else ())
-
-
-if __name__ == "__main__":
-    main()

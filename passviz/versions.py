@@ -9,13 +9,14 @@ from importlib.metadata import PackageNotFoundError, version
 
 from passviz.errors import InputError
 
+PACKAGES = ("passviz", "torch", "executorch")
 # ExecuTorch's binaries are built for one release of torch, and its wheels do not pin it.
 _TORCH_FOR = {"1.4": "2.13", "1.5": "2.14", "1.6": "2.15"}
 
 
 def installed_versions() -> dict[str, str]:
     versions = {}
-    for package in ("passviz", "torch", "executorch"):
+    for package in PACKAGES:
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
     return versions | {"python": platform.python_version()}

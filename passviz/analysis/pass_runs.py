@@ -1,0 +1,40 @@
+"""Runs of passes: which one a step belongs to, and whose code it is."""
+
+from __future__ import annotations
+
+import re
+
+from passviz.trace import Step, Trace
+from passviz.trace.step import split_location
+
+_SHIPPED = re.compile(r"[/\\](executorch[/\\](exir|backends|extension)|torch|torchao)[/\\]")
+
+
+def outermost_pass(trace: Trace, step: Step) -> Step | None:
+    passes = [s for s in (step, *trace.ancestors(step)) if s.kind == "pass"]
+    return passes[-1] if passes else None
+
+
+def changing_passes(trace: Trace) -> list[Step]:
+    """The outermost ones whose work was kept, in order."""
+    return [
+        step
+        for step in trace.steps
+        if step.kind == "pass" and step.status == "changed" and not step.discarded
+        if outermost_pass(trace, step) is step
+    ]
+
+
+def is_users(trace: Trace, step: Step) -> bool:
+    """Whether the pass is defined outside torch and ExecuTorch."""
+    source = trace.sources.get(split_location(step.at or "")[0])
+    return source is not None and not _SHIPPED.search(source.path)
+
+
+def runs_of(trace: Trace, name: str | None) -> list[Step]:
+    return [step for step in trace.steps if step.kind == "pass" and step.name == name]
+
+
+def owning_step(trace: Trace, step: Step) -> Step:
+    """The step that a user knows this one by: its pass or, outside any, itself."""
+    return trace.pass_of(step) or step

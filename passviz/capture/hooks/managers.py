@@ -1,0 +1,126 @@
+"""Hooks on pass managers: their rounds, and the plain functions in their lists."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial, wraps
+from typing import Any
+
+from torch.fx.passes.infra.pass_manager import pass_result_wrapper
+
+from passviz.capture.flow_steps import FlowSteps
+from passviz.capture.hooks.places import Places
+from passviz.capture.hooks.stand_ins import same
+from passviz.capture.pass_steps import PassSteps
+from passviz.capture.subjects import (
+    announces_itself,
+    author_of,
+    first_argument,
+    held_by,
+)
+
+_WRAPPER_CODE = pass_result_wrapper(same).__code__
+
+
+def install(places: Places, flow: FlowSteps, passes: PassSteps) -> None:
+    loss = "functions in its list show as changes between passes"
+    manage = partial(_manage, flow, passes)
+    places.hook("torch.fx.passes.infra.pass_manager:PassManager.__call__", loss, manage)
+    places.hook("torch.fx.passes.pass_manager:PassManager.__call__", None, manage)
+    places.hook("executorch.exir.pass_manager:ExportedProgramPassManager.__call__", None, manage)
+    for name in ("_transform", "_transform_with_pass_manager"):
+        places.hook(f"executorch.exir.program._program:{name}", None, partial(_transform, flow))
+
+
+def _transform(flow: FlowSteps, original: Any, program: Any, *args: Any, **kwargs: Any) -> Any:
+    """Only here is a graph module's program, and so its weights, in view."""
+    with flow.listening() as heard:
+        track = flow.locate(held_by(program)) if heard else None
+        result = original(program, *args, **kwargs)
+        if track:
+            flow.locate(held_by(result))
+        return result
+
+
+def _manage(
+    flow: FlowSteps, passes: PassSteps, original: Any, manager: Any, *args: Any, **kwargs: Any
+) -> Any:
+    with flow.listening() as heard:
+        track = flow.locate(held_by(first_argument(args, kwargs))) if heard else None
+        # A recorder that gave up still applies the switches.
+        if not (track or flow.attention.fault) or isinstance(manager.passes, _Watched):
+            return original(manager, *args, **kwargs)
+        legacy = not hasattr(manager, "solve_constraints")
+        if not legacy and not manager._validated:
+            manager.solve_constraints()  # it would replace the list that is watched
+        listed, depth = manager.passes, len(flow.scopes)
+        turns = getattr(manager, "steps", 1)
+        rounds = _Rounds(flow, passes, track, depth, turns)
+        manager.passes = _Watched(
+            listed, original.__code__, rounds, partial(_watch, passes, legacy)
+        )
+        flow.managers += 1
+        try:
+            result = original(manager, *args, **kwargs)
+        except BaseException as error:
+            flow.close(depth, error)
+            raise
+        finally:
+            manager.passes = listed
+            flow.managers -= 1
+            flow.settled = False
+        flow.locate(held_by(result))
+        rounds.end()
+        return result
+
+
+def _watch(passes: PassSteps, legacy: bool, runnable: Any) -> Any:
+    if announces_itself(author_of(runnable)) or announces_itself(runnable):
+        return runnable
+    # The wrapper claims a change for a function that returns nothing; the function made no claim.
+    wrapped = getattr(runnable, "__code__", None) is _WRAPPER_CODE
+    inner = runnable.__wrapped__ if wrapped else runnable
+
+    @wraps(inner)
+    def watched(given: Any) -> Any:
+        return passes.call(inner, given, legacy)
+
+    watched.__name__ = getattr(runnable, "__name__", type(runnable).__name__)
+    return pass_result_wrapper(watched) if wrapped else watched
+
+
+class _Rounds:
+    """A manager's own loop, where it may take more than one turn."""
+
+    def __init__(self, flow: FlowSteps, passes: PassSteps, track: Any, depth: int, limit: int):
+        self._flow, self._passes, self._track = flow, passes, track
+        self._depth, self._limit = depth, limit
+        self._count = self._claims = 0
+
+    def begin(self) -> None:
+        if self._limit > 1:
+            self._flow.close(self._depth)
+            self._count += 1
+            self._claims = self._passes.claims
+            self._flow.open("round", f"round {self._count}", self._track)
+
+    def end(self) -> None:
+        if len(self._flow.scopes) > self._depth:
+            ran_out = self._count == self._limit and self._passes.claims > self._claims
+            self._flow.scopes[-1].fields["loop_end"] = "limit" if ran_out else "converged"
+            self._flow.close(self._depth)
+
+
+class _Watched(list[Any]):
+    """A manager's list while it runs. To all but the manager's own loop it is the same list."""
+
+    def __init__(self, listed: Any, loop: Any, rounds: _Rounds, watch: Callable[[Any], Any]):
+        super().__init__(listed)
+        self._loop, self._rounds, self._watch = loop, rounds, watch
+
+    def __iter__(self) -> Iterator[Any]:
+        if sys._getframe(1).f_code is not self._loop:
+            return super().__iter__()
+        self._rounds.begin()
+        return map(self._watch, super().__iter__())

@@ -1,0 +1,79 @@
+"""The words for what changed in a node."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from passviz.analysis.diff import Changed
+from passviz.render.labels import Namer, argument_text, arguments_text, printable, value_text
+from passviz.trace import Node
+from passviz.trace.change import ARGUMENT_FIELDS, VALUE_FIELDS
+
+_SHORT_ARGUMENTS = 2
+
+
+def change_lines(change: Changed, name_of: Namer, old_name_of: Namer | None = None) -> list[str]:
+    """Each difference as `what: old → new`. A retrace may since have given old names to others."""
+    before, after, fields = change
+    pairs: list[tuple[str, object, object]] = []
+    if "op" in fields or "target" in fields:
+        pairs.append(("op", _operation(before), _operation(after)))
+    if "dialect" in fields:
+        pairs.append(("dialect", before.call.dialect or "aten", after.call.dialect or "aten"))
+    if ARGUMENT_FIELDS & set(fields):
+        pairs += _argument_changes(before, after, old_name_of or name_of, name_of)
+    if VALUE_FIELDS & set(fields):
+        pairs.append(("val", value_text(before.val), value_text(after.val)))
+    if "strides" in fields:
+        pairs.append(("strides", _strides(before), _strides(after)))
+    if "meta" in fields:
+        was, now = dict(before.meta), dict(after.meta)
+        keys = [key for key in was | now if was.get(key) != now.get(key)]
+        pairs += [(f"meta[{key}]", was.get(key, "unset"), now.get(key, "unset")) for key in keys]
+    if "value" in fields:
+        pairs.append(("value", _contents(before), _contents(after)))
+    lines = [printable(f"{what}: {old} → {new}") for what, old, new in pairs]
+    return lines + (["moved in the graph's order"] if "position" in fields else [])
+
+
+def _argument_changes(
+    before: Node, after: Node, old_name_of: Namer, name_of: Namer
+) -> list[tuple[str, str, str]]:
+    """Of a long list of arguments, only those that differ."""
+    was, now = _by_place(before), _by_place(after)
+    if was.keys() != now.keys() or len(was) <= _SHORT_ARGUMENTS:
+        texts = {
+            "args": (
+                f"({arguments_text(before, old_name_of)})",
+                f"({arguments_text(after, name_of)})",
+            )
+        }
+    else:
+        # By repr, since 1, 1.0 and True are equal and NaN is not.
+        places = [place for place in was if repr(was[place]) != repr(now[place])]
+        texts = {
+            p: (argument_text(was[p], old_name_of), argument_text(now[p], name_of)) for p in places
+        }
+    return [
+        (what, old, new if new != old else f"{new}, now another node of that name")
+        for what, (old, new) in texts.items()
+    ]
+
+
+def _by_place(node: Node) -> dict[str, Any]:
+    args, kwargs = node.arguments()
+    places = {f"args[{index}]": arg for index, arg in enumerate(args)}
+    return places | {f"kwargs[{name}]": arg for name, arg in kwargs.items()}
+
+
+def _operation(node: Node) -> str:
+    return node.target if node.op == "call_function" else f"{node.op} {node.target}"
+
+
+def _strides(node: Node) -> object:
+    return list(node.val.strides) if node.val and node.val.strides else "contiguous"
+
+
+def _contents(node: Node) -> str:
+    constant = node.binding.constant if node.binding else None
+    return f"{constant.low}..{constant.high} (crc {constant.digest})" if constant else "unknown"

@@ -1,0 +1,21 @@
+"""A trace's recipe names code to run and files to read, so the user must agree before it runs."""
+
+from __future__ import annotations
+
+from passviz.render.labels import printable
+from passviz.trace import Recipe
+
+
+def consent_text(recipe: Recipe) -> str:
+    named = [
+        ("model", recipe.model),
+        ("sample", recipe.sample),
+        ("backend", recipe.backend),
+        *(("pass", spec) for spec in recipe.passes),
+        *(("import", module) for module in recipe.imports),
+        ("switches", recipe.switch_file),
+        ("folder", recipe.directory),
+    ]
+    rows = [f"  {what:<9}{printable(name)}" for what, name in named if name]
+    warning = "The lowering must run again, from these. A model or a pass can run any code."
+    return "\n".join([warning, "", *rows])

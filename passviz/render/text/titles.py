@@ -1,0 +1,31 @@
+"""The line that says what was lowered, and how."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from rich.text import Text
+
+from passviz.render.ink import counted, line, seconds_text
+from passviz.trace import Recipe, Trace
+
+
+def recipe_facts(recipe: Recipe) -> list[str]:
+    chose_a_backend = bool(recipe.model or recipe.sample) and recipe.backend != "none"
+    return [recipe.backend] * chose_a_backend + ["quantized"] * recipe.quantize
+
+
+def run_facts(trace: Trace) -> list[str]:
+    facts = recipe_facts(trace.recipe)
+    passes = [step for step in trace.steps if step.kind == "pass" and step.status != "skipped"]
+    changed = sum(step.status == "changed" for step in passes)
+    facts.append(f"{changed:,} of {counted(len(passes), 'pass run')} changed a graph")
+    if trace.outcome:
+        facts.append(seconds_text(trace.outcome.seconds))
+        if trace.outcome.program_size is not None:
+            facts.append(f"{counted(trace.outcome.program_size, 'byte')} of program")
+    return facts
+
+
+def title_line(recipe: Recipe, facts: Iterable[str]) -> Text:
+    return line((recipe.title, "title"), ("".join(f" · {fact}" for fact in facts), "muted"))

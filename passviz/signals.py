@@ -1,0 +1,37 @@
+"""Signal handlers that last for one block."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import NoReturn
+
+ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@contextmanager
+def handling(handlers: Mapping[signal.Signals, Callable[[int, object], object]]) -> Iterator[None]:
+    with ExitStack() as undo:
+        for number, handler in handlers.items():
+            undo.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
+        yield
+
+
+@contextmanager
+def collecting(*numbers: signal.Signals) -> Iterator[list[int]]:
+    """Yields the list of those that have come, for the caller to act on when it is safe."""
+    received: list[int] = []
+    with handling(dict.fromkeys(numbers, lambda number, frame: received.append(number))):
+        yield received
+
+
+def exit_code(number: int) -> int:
+    """As a shell reports a program that the signal ended."""
+    return 128 + number
+
+
+def unwind(number: int, frame: object) -> NoReturn:
+    """A handler that ends the program by way of its `finally` blocks."""
+    sys.exit(exit_code(number))

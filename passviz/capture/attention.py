@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
@@ -29,7 +30,7 @@ class Attention:
         self._note = note
         self.overhead = 0.0
         self._interrupt: Callable[[], object] | None = None
-        self._strict = bool(os.environ.get("PASSVIZ_STRICT"))
+        self.strict = bool(os.environ.get("PASSVIZ_STRICT"))
 
     def clock(self) -> float:
         """Seconds, without those spent recording and probing."""
@@ -61,10 +62,21 @@ class Attention:
             else:
                 handler(number, frame)
 
+        def keep(dropped: Any) -> None:
+            # Python drops what a finalizer raises, and the recorder's weak references add many.
+            if dropped.exc_type is KeyboardInterrupt:
+                self._interrupt = lambda: signal.default_int_handler(signal.SIGINT, None)
+            else:
+                report(dropped)
+
         signal.signal(signal.SIGINT, defer)
+        report, sys.unraisablehook = sys.unraisablehook, keep
         try:
             yield
         finally:
+            # The program may have set its own since.
+            if sys.unraisablehook is keep:
+                sys.unraisablehook = report
             if signal.getsignal(signal.SIGINT) is defer:
                 signal.signal(signal.SIGINT, handler)
 
@@ -79,7 +91,7 @@ class Attention:
         try:
             return work()
         except Exception as error:
-            if self._strict:
+            if self.strict:
                 raise
             self._give_up(error)
             return None
@@ -105,11 +117,16 @@ class Attention:
 
 
 def _keeps_the_books(frame: FrameType | None) -> bool:
-    """True in the modules that open and close steps. Each soon delivers what it deferred."""
-    while frame and frame.f_globals.get("__name__") in ("weakref", "contextlib"):
+    """True in the modules that open and close steps, and in the helpers that they call. Each soon
+    delivers what it deferred."""
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if not module.startswith((__package__, "weakref", "contextlib")):
+            return False
+        if module.rpartition(".")[2] in _BOOKKEEPERS:
+            return True
         frame = frame.f_back
-    package, _, module = str(frame and frame.f_globals.get("__name__")).rpartition(".")
-    return package.startswith(__package__) and module in _BOOKKEEPERS
+    return False
 
 
 class _Attentive(Protocol):

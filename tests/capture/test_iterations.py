@@ -187,15 +187,17 @@ class Churn(PassBase):
     def call(self, module):
         graph = module.graph
         self.begin()
+        turn = itertools.count()
         while True:
+            if next(turn) > 1000:
+                pytest.fail("The Ctrl-C was lost.")
             for node in graph.find_nodes(op="call_function", target=aten.relu.default)[:1]:
                 with graph.inserting_after(node):
                     node.replace_all_uses_with(graph.call_function(node.target, node.args))
                 graph.erase_node(node)
 
 
-@pytest.mark.parametrize("calls", range(3000, 4000, 29))
-def test_ctrl_c_at_any_moment_leaves_a_trace_that_opens(calls):
+def interrupted_after(calls):
     module = torch.fx.symbolic_trace(lambda x: aten.relu.default(x))
     countdown = itertools.count(calls, -1)
 
@@ -207,8 +209,27 @@ def test_ctrl_c_at_any_moment_leaves_a_trace_that_opens(calls):
     with pytest.raises(KeyboardInterrupt), watching() as seen:
         seen.recorder.follow(module)
         Churn(lambda: sys.setprofile(press_ctrl_c))(module)
-    assert all(step.finished for step in seen.trace.steps)
-    assert children(seen.trace, seen.trace.steps[0], "iteration")[-1].loop_end == "stopped"
+    return seen.trace
+
+
+def test_ctrl_c_at_any_moment_leaves_a_trace_that_opens():
+    for calls in range(2000, 3000):  # every call and return of more than a whole turn
+        trace = interrupted_after(calls)
+        assert all(step.finished for step in trace.steps), calls
+        assert children(trace, trace.steps[0], "iteration")[-1].loop_end == "stopped", calls
+
+
+def test_a_ctrl_c_that_lands_in_a_finalizer_is_not_lost():
+    class Garbage:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    module = torch.fx.symbolic_trace(lambda x: aten.relu.default(x))
+    hook = sys.unraisablehook
+    with pytest.raises(KeyboardInterrupt), watching() as seen:
+        Churn(Garbage)(module)
+    assert seen.trace.steps[0].notes == ("It was stopped before it finished.",)
+    assert sys.unraisablehook is hook
 
 
 def test_turns_past_the_limit_become_one_step_and_the_graph_stays_right(monkeypatch):

@@ -1,17 +1,13 @@
 """However the real program ends, it gives the terminal back and leaves no process."""
 
 import os
-import pty
-import select
 import signal
-import subprocess
-import sys
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from tests.processes import is_gone, wait_until
+from tests.tui.terminal import in_a_terminal
 
 LEAVES_THE_SCREEN = b"\x1b[?1049l"
 
@@ -19,31 +15,6 @@ LEAVES_THE_SCREEN = b"\x1b[?1049l"
 def children(pid):
     lists = Path(f"/proc/{pid}/task").glob("*/children")
     return [int(child) for listing in lists for child in listing.read_text().split()]
-
-
-@contextmanager
-def in_a_terminal(*arguments):
-    ours, theirs = pty.openpty()
-    program = "from passviz.cli import main; main()"
-    process = subprocess.Popen(
-        [sys.executable, "-c", program, *arguments], stdin=theirs, stdout=theirs, stderr=theirs
-    )
-    os.close(theirs)
-    shown = bytearray()
-
-    def shows(text):
-        with suppress(OSError):
-            while select.select([ours], [], [], 0)[0]:
-                shown.extend(os.read(ours, 1 << 16))
-        return text in shown
-
-    try:
-        yield process, ours, shows
-    finally:
-        process.kill()
-        process.wait()
-        with suppress(OSError):
-            os.close(ours)
 
 
 @pytest.mark.parametrize(("ending", "code"), [("q", 0), ("terminate", 143), ("hang up", 129)])

@@ -19,8 +19,8 @@ from passviz.errors import InputError
 from passviz.files import copy_whole
 from passviz.protocol.experiments import Cut
 from passviz.protocol.request import Numerics, Request
-from passviz.session.corner.bisect import PassSearch
 from passviz.session.corner.lab import Lab
+from passviz.session.corner.pass_search import PassSearch
 from passviz.session.corner.script import shows_fault, write_script
 from passviz.session.corner.trials import Trials
 from passviz.trace import Trace

@@ -147,6 +147,15 @@ class RefusesTheAnswer(PassBase):
         return PassResult(graph_module, False)
 
 
+class WidensVal(PassBase):
+    """Harmless, as the next retrace works every meta["val"] out again."""
+
+    def call(self, graph_module):
+        node = next(node for node in graph_module.graph.nodes if node.op == "call_function")
+        node.meta["val"] = node.meta["val"].unsqueeze(0)
+        return PassResult(graph_module, True)
+
+
 class Aborts(PassBase):
     def call(self, graph_module):
         if calls(graph_module, aten.sin.default):

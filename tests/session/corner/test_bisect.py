@@ -50,6 +50,12 @@ def test_a_crash_is_laid_to_the_pass_that_made_the_node_not_the_one_that_raised(
     assert within_budget(found)
 
 
+def test_where_there_is_no_error_a_warning_is_still_told(lab, lowering):
+    found = bisect(lab, lowering("WidensVal", backend="portable"))
+    assert (found.answer, found.culprit) == ("absent", None)
+    assert "but warns: WidensVal left stale meta" in text(found)
+
+
 def test_the_sound_rewrites_before_a_crash_are_not_accused(lab, lowering):
     found = bisect(lab, lowering("GivesUpAtSin"))
     assert found.culprit == "GivesUpAtSin"

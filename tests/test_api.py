@@ -7,9 +7,11 @@ from importlib.metadata import version
 import pytest
 import torch
 from executorch.exir import to_edge
+from torch.fx.passes.infra.pass_manager import PassManager
 
 import passviz
 import passviz.trace
+from passviz.capture.backends import Backend, SdkMissing
 from tests.capture.watching import exported
 
 
@@ -98,3 +100,18 @@ def test_the_public_names_stay():
     for name, wanted in members.items():
         kind = getattr(passviz.trace, name)
         assert set(wanted.split()) <= {*dir(kind), *kind.__annotations__}, name
+
+
+def test_what_a_backend_of_another_package_builds_on_stays():
+    fields = ["lower", "quantizer", "needs_quantized", "warm_up", "forks"]
+    assert list(inspect.signature(Backend).parameters)[:5] == fields
+    assert issubclass(SdkMissing, Exception)
+
+
+def test_a_crash_under_a_manager_is_told_by_its_real_cause(tmp_path):
+    def refuses(module):
+        raise KeyError("absent")
+
+    with pytest.raises(Exception, match="refuses"), passviz.record(tmp_path / "x.passviz"):
+        PassManager([refuses])(traced())
+    assert passviz.load(tmp_path / "x.passviz").outcome.message == "KeyError: 'absent'"

@@ -79,5 +79,5 @@ def test_a_traces_recipe_runs_only_with_consent(tmp_path):
 def test_a_sample_needs_no_consent_unless_code_was_added_to_it():
     sample = passviz.samples.recipe("crash")
     assert agreed_recipe(replace(sample, directory="/elsewhere"), yes=False) == sample
-    with pytest.raises(InputError, match="pass +mine:Pass"):
+    with pytest.raises(InputError, match=r"pass +mine:Pass"):
         agreed_recipe(replace(sample, passes=("mine:Pass",)), yes=False)

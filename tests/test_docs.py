@@ -100,3 +100,12 @@ def test_the_examples_in_a_commands_help_parse(name):
 def test_a_pages_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
+
+
+def test_the_files_that_the_architecture_names_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    named = re.findall(r"`((?:\w+/)+[a-z_]+\.py)`", page)
+    assert named
+    assert [
+        name for name in named if not ((ROOT / "passviz" / name).exists() or (ROOT / name).exists())
+    ] == []

@@ -65,7 +65,7 @@ def _of_pass(trace: Trace, node: Node, step: Step) -> Answer | Question:
         return Answer("switched-off", f"{step.name} was switched off: {step.skip_reason}.")
     inside = [e for e in events(trace, node.id) if step.span[0] <= e.position < step.span[1]]
     if own := [event for event in inside if not _only_follows(event)]:
-        return _changed(trace, step, own[-1] if own[-1].event == "removed" else own[0])
+        return _changed(step, own[-1] if own[-1].event == "removed" else own[0])
     given = _as_given(trace, node, step)
     if given is None:
         return _absent(trace, node, step, step.name)
@@ -101,7 +101,7 @@ def _only_follows(event: Event) -> bool:
     return fields <= (_CONSEQUENCES | {"meta"} if event.step.name == "retrace" else _CONSEQUENCES)
 
 
-def _changed(trace: Trace, step: Step, event: Event) -> Answer:
+def _changed(step: Step, event: Event) -> Answer:
     fields = f" its {', '.join(event.edit.fields)}" if event.event == "changed" else " it"
     reason = (
         f"{step.name} did not leave it alone: it {event.event}{fields}, in step {event.step.id}."

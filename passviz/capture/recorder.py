@@ -8,7 +8,16 @@ from typing import Any
 
 from passviz.capture.audience import Audience
 from passviz.capture.flow_steps import FlowSteps
-from passviz.capture.hooks import functions, graphs, managers, meta, passes, rewriting, stages
+from passviz.capture.hooks import (
+    functions,
+    graphs,
+    managers,
+    meta,
+    partitions,
+    passes,
+    rewriting,
+    stages,
+)
 from passviz.capture.hooks.places import Places
 from passviz.capture.inside.loop_probes import LoopProbes
 from passviz.capture.inside.turns import Turns
@@ -79,6 +88,7 @@ class Recorder:
             passes.install(self.places, self.passes)
             managers.install(self.places, self._flow, self.passes)
             stages.install(self.places, self._flow)
+            partitions.install(self.places, self._flow)
             self._exits = exits.pop_all()
         return self
 

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import codecs
 import os
-from collections.abc import Iterable
 from itertools import zip_longest
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import asdict, astuple, replace
+from msgspec.structs import replace
 
 from passviz.errors import InputError
 from passviz.trace import limits, records
 from passviz.trace.finding import Finding
 from passviz.trace.graph import FRONT, Delta, Graph
 from passviz.trace.history import History
-from passviz.trace.node import Call, Node
 from passviz.trace.outline import Outline
 from passviz.trace.recipe import Outcome, Recipe
-from passviz.trace.step import Match, Source, Step
+from passviz.trace.step import Source, Step
 from passviz.trace.trace import Trace
+from passviz.trace.unpooling import Unpooler
 
 _CHUNK_BYTES = 1 << 22
-_NO_NODE = Node(FRONT, "", Call(""))
 _DAMAGE = (msgspec.MsgspecError, ValueError, LookupError, TypeError, StopIteration, RecursionError)
 
 
@@ -63,9 +61,7 @@ class TraceReader:
         self._unended = bytearray()
         self._line_number = 0
         self._recipe: Recipe | None = None
-        self._pool = records.Pool()
-        self._last: dict[int, Node] = {}  # for each id, its latest version in any graph
-        self._operand_counts: list[int] = []
+        self._rows = Unpooler()
         self._outline = Outline(self._changes_in)
         self._keys = limits.KeyBudget()
         self._histories: dict[int, History] = {}
@@ -150,7 +146,7 @@ class TraceReader:
             case records.Open():
                 self._open(self._step(record))
             case records.Relabel():
-                self._extend_pool(record.pool)
+                self._rows.extend(record.pool)
                 self._apply(record)
             case records.NewGraph():
                 self._add_graph(record)
@@ -171,26 +167,13 @@ class TraceReader:
         self._outline.open(step, len(self._delta_graphs))
 
     def _step(self, record: records.Open | records.Close) -> Step:
-        self._extend_pool(record.pool)
-        step = self._unpooled(record.row) if record.row else record.step
+        self._rows.extend(record.pool)
+        step = self._rows.step(record.row) if record.row else record.step
         if step is None:
             raise ValueError("it has neither a step nor a row")
         if step.graph is not None and step.graph not in self._histories:
             raise ValueError(f"a step names graph {step.graph}, which does not exist")
         return step
-
-    def _unpooled(self, row: records.StepRow) -> Step:
-        like = self._pool.steps[row.like]
-        match = Match(**asdict(row.match), graph=row.graph or 0) if row.match else like.match
-        return replace(
-            like,
-            name=like.name or (self._last[row.hand].name if row.hand else ""),
-            graph=row.graph,
-            seconds=row.seconds,
-            tick=row.tick,
-            hand=row.hand,
-            match=match,
-        )
 
     def _add_source(self, source: Source) -> None:
         known = self._sources.get(source.label)
@@ -204,50 +187,17 @@ class TraceReader:
         if info.id in self._histories or (info.parent and info.parent not in self._histories):
             raise ValueError(f"graph {info.id} is declared twice, or before its parent")
         limits.check_node_count(len(record.nodes))
-        self._extend_pool(record.pool)
-        nodes = {node.id: node for node in self._nodes(record.nodes)}
+        self._rows.extend(record.pool)
+        nodes = {node.id: node for node in self._rows.nodes(record.nodes)}
         if FRONT in nodes or len(nodes) != len(record.nodes):
             raise ValueError(f"a node has the id {FRONT}, or shares its id")
         self._histories[info.id] = History(Graph(info, nodes), born=len(self._outline))
 
     def _apply(self, record: records.Close | records.Relabel) -> None:
         for d in record.deltas:
-            delta = Delta(d.graph, self._nodes(d.put), d.removed, d.placed, d.moved)
+            delta = Delta(d.graph, self._rows.nodes(d.put), d.removed, d.placed, d.moved)
             self._histories[d.graph].append(len(self._delta_graphs), delta)
             self._delta_graphs.append(d.graph)
-
-    def _extend_pool(self, more: records.Pool | None) -> None:
-        if more is None:
-            return
-        limits.check_nesting(more)
-        for name in records.Pool.__struct_fields__:
-            getattr(self._pool, name).extend(getattr(more, name))
-        self._operand_counts += [call.operand_count() for call in more.calls]
-
-    def _nodes(self, rows: Iterable[records.Row]) -> tuple[Node, ...]:
-        return tuple(map(self._node, rows))
-
-    def _node(self, row: records.Row) -> Node:
-        pool = self._pool
-        last = self._last[row.id] if None in astuple(row) else _NO_NODE
-        inputs = last.inputs if row.inputs is None else row.inputs
-        call = last.call if row.call is None else pool.calls[row.call]
-        if len(inputs) != (
-            len(last.inputs) if row.call is None else self._operand_counts[row.call]
-        ):
-            raise ValueError(f"the inputs of node {row.id} do not fit its arguments")
-        node = self._last[row.id] = Node(
-            row.id,
-            last.name if row.name is None else row.name,
-            call,
-            inputs,
-            last.val if row.val is None else pool.values[row.val],
-            last.meta if row.meta is None else pool.metas[row.meta],
-            last.origin if row.origin is None else pool.origins[row.origin],
-            last.binding if row.binding is None else pool.bindings[row.binding],
-            last.parents if row.parents is None else row.parents,
-        )
-        return node
 
     def _changes_in(self, span: tuple[int, int]) -> bool:
         return any(

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from passviz.capture.attention import guarded
 from passviz.capture.flow_steps import FlowSteps
 from passviz.capture.hooks.places import Places
-from passviz.capture.snapshots.track import Track
 from passviz.capture.subjects import Held, held_by
 
 _PROGRAM = "executorch.exir.program._program"
-_BACKEND = "executorch.exir.backend.backend_api"
-_PT2E = "torchao.quantization.pt2e.quantize_pt2e"
 
+_QUANTIZE = "torchao.quantization.pt2e.quantize_pt2e"
 _STAGES = {
-    f"{_PT2E}:prepare_pt2e": "quantize",
-    f"{_PT2E}:prepare_qat_pt2e": "quantize",
-    f"{_PT2E}:convert_pt2e": "quantize",
+    f"{_QUANTIZE}:prepare_pt2e": "quantize",
+    f"{_QUANTIZE}:prepare_qat_pt2e": "quantize",
+    f"{_QUANTIZE}:convert_pt2e": "quantize",
     f"{_PROGRAM}:to_edge": "to_edge",
     f"{_PROGRAM}:_gen_edge_manager_for_partitioners": "to_edge",
     f"{_PROGRAM}:EdgeProgramManager.transform": "transform",
@@ -35,28 +30,50 @@ _REBUILDS = {
 
 
 def install(places: Places, flow: FlowSteps) -> None:
-    hooks = _Stages(flow)
     for path, name in _STAGES.items():
-        places.hook(path, f"passes are not grouped under {name}", partial(hooks.stage, name))
+        places.hook(path, f"passes are not grouped under {name}", partial(run_stage, flow, name))
     for path, name in _REBUILDS.items():
-        places.hook(path, f"the step {name} is not recorded", partial(hooks.rebuild, name))
+        places.hook(path, f"the step {name} is not recorded", partial(_rebuild, flow, name))
 
-    loss = "partitions and the backend's passes are not recorded"
 
-    def hook_overloads(dispatcher: Any) -> None:
-        for function in dispatcher.registry.values():
-            places.patches.intercept(function, hooks.to_backend)
+def run_stage(flow: FlowSteps, name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
+    methods = _first_methods(args, kwargs)
+    with flow.listening() as heard, ExitStack() as stack:
+        found = [flow.locate(held, method) for method, held in methods.items() if heard]
+        tracks = [track for track in found if track]
+        if tracks:
+            named = enumerate(zip(methods, found, strict=True))
+            flow.twins = [method for i, (method, track) in named if track in found[:i]]
+        if not tracks and not flow.attention.fault:
+            stack.enter_context(flow.attention.muted())
+        elif tracks and flow.stage != name and not flow.journal.passes:
+            stack.enter_context(flow.scope("stage", name, tracks[0]))
+        result = original(*args, **kwargs)
+        for held in _methods(result).values() if tracks else ():
+            flow.locate(held, label=f"end of {flow.stage or name}")
+        return result
 
-    def hook_backend(kind: type) -> None:
-        places.hook_methods(kind, ("preprocess",), hooks.preprocess)
 
-    places.find(f"{_BACKEND}:to_backend", loss, hook_overloads)
-    places.find(f"{_BACKEND}:BackendDetails", loss, partial(places.each_subclass, use=hook_backend))
-    places.hook(f"{_BACKEND}:Partitioner.__call__", "tagging is not recorded", hooks.tag)
-    places.hook(f"{_BACKEND}:create_exported_program_from_submodule", loss, hooks.cut)
-    places.hook(f"{_BACKEND}:_create_partitions", loss, hooks.cut_all)
-    for name in ("lower_all_submodules_to_backend", "_partition_and_lower"):
-        places.hook(f"{_BACKEND}:{name}", loss, hooks.lower)
+def first_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Held | None:
+    return next(iter(_first_methods(args, kwargs).values()), None)
+
+
+def _rebuild(flow: FlowSteps, name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
+    with flow.listening() as heard:
+        held = first_graph(args, kwargs) if heard else None
+        # Exporting a model that no pass has touched yet is not part of its lowering.
+        track = flow.locate(held) if held and flow.tracks.descent(held.graph) else None
+        start = flow.attention.clock()
+        try:
+            with flow.attention.muted():
+                result = original(*args, **kwargs)
+        except Exception as error:
+            if track:
+                flow.blame(error, name)
+            raise
+        if track and (rebuilt := held_by(result)):
+            flow.catch_up(track, rebuilt, name, seconds=flow.attention.clock() - start)
+        return result
 
 
 def _methods(thing: Any) -> dict[str, Held]:
@@ -70,143 +87,3 @@ def _methods(thing: Any) -> dict[str, Held]:
 
 def _first_methods(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Held]:
     return next(filter(None, map(_methods, (*args, *kwargs.values()))), {})
-
-
-class _Stages:
-    def __init__(self, flow: FlowSteps) -> None:
-        self.attention = flow.attention
-        self._flow = flow
-        self._backends: dict[str, str] = {}  # by delegation tag
-        self._owners: list[tuple[Track, Any]] = []  # the programs being partitioned
-
-    def stage(self, name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
-        return self._staged(name, _first_methods(args, kwargs), partial(original, *args, **kwargs))
-
-    def to_backend(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        whole = bool(args) and isinstance(args[0], str)
-        if whole and self._flow.stage == "to_backend":
-            self._read_owners("partition")
-            return original(*args, **kwargs)
-        try:
-            return self.stage("to_backend" if whole else "partition", original, *args, **kwargs)
-        finally:
-            if not self.attention.thread.muted:
-                self._owners.clear()
-
-    def rebuild(self, name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
-        flow = self._flow
-        with flow.listening() as heard:
-            held = next(iter(_first_methods(args, kwargs).values()), None) if heard else None
-            # Exporting a model that no pass has touched yet is not part of its lowering.
-            track = flow.locate(held) if held and flow.tracks.descent(held.graph) else None
-            start = self.attention.clock()
-            try:
-                with self.attention.muted():
-                    result = original(*args, **kwargs)
-            except Exception as error:
-                if track:
-                    flow.blame(error, name)
-                raise
-            if track and (rebuilt := held_by(result)):
-                flow.catch_up(track, rebuilt, name, seconds=self.attention.clock() - start)
-            return result
-
-    def tag(self, original: Any, partitioner: Any, *args: Any, **kwargs: Any) -> Any:
-        flow = self._flow
-        with self._located(args, kwargs) as track:
-            start = self.attention.clock()
-            result = original(partitioner, *args, **kwargs)
-            if track and (tagged := held_by(result)):
-                seconds = self.attention.clock() - start
-                flow.catch_up(track, tagged, type(partitioner).__name__, seconds=seconds)
-                self._backends = {tag: s.backend_id for tag, s in result.partition_tags.items()}
-                self._owners.append((track, result.tagged_exported_program))
-            return result
-
-    def cut(
-        self, original: Any, submodule: Any, owner: Any, tag: str, *rest: Any, **named: Any
-    ) -> Any:
-        result = original(submodule, owner, tag, *rest, **named)
-        with self._flow.listening() as heard:
-            if heard and self._owners and not self._flow.journal.passes:
-                self._declare(result, tag, *rest, *named.values())
-        return result
-
-    def cut_all(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        result = original(*args, **kwargs)
-        if not kwargs.get("is_submodule"):
-            self._read_owners("partition")
-        return result
-
-    def lower(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        flow = self._flow
-        with flow.listening() as heard:
-            if heard and flow.scopes and flow.scopes[-1].step.name == "partition":
-                flow.close(len(flow.scopes) - 1)
-                flow.open("stage", "to_backend", self._owners[0][0] if self._owners else None)
-        result = original(*args, **kwargs)
-        if not kwargs.get("is_submodule"):
-            self._read_owners("insert delegates")
-        return result
-
-    def preprocess(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        flow = self._flow
-        with self._located(args, kwargs) as track:
-            if track is None or any(s.step.kind == "graph" for s in flow.scopes):
-                return original(*args, **kwargs)
-            with flow.scope("graph", track.info.name, track):
-                result = original(*args, **kwargs)
-                if track.graph is not None:
-                    flow.catch_up(track, Held(track.graph), "serialize")
-            if track.info.kind == "partition":
-                flow.tracks.release(track)
-            return result
-
-    @contextmanager
-    def _located(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Track | None]:
-        with self._flow.listening() as heard:
-            held = next(iter(_first_methods(args, kwargs).values()), None)
-            yield self._flow.locate(held) if heard else None
-
-    def _staged(self, name: str, methods: dict[str, Held], proceed: Callable[[], Any]) -> Any:
-        flow = self._flow
-        with flow.listening() as heard, ExitStack() as stack:
-            found = [flow.locate(held, method) for method, held in methods.items() if heard]
-            tracks = [track for track in found if track]
-            if tracks:
-                named = enumerate(zip(methods, found, strict=True))
-                flow.twins = [method for i, (method, track) in named if track in found[:i]]
-            if not tracks and not self.attention.fault:
-                stack.enter_context(self.attention.muted())
-            elif tracks and flow.stage != name and not flow.journal.passes:
-                stack.enter_context(flow.scope("stage", name, tracks[0]))
-            result = proceed()
-            for held in _methods(result).values() if tracks else ():
-                flow.locate(held, label=f"end of {flow.stage or name}")
-            return result
-
-    @guarded
-    def _declare(self, result: Any, tag: str, call: Any, *rest: Any) -> None:
-        tracks = self._flow.tracks
-        descent, held = tracks.descent(call.graph), held_by(result)
-        if descent is None or held is None:
-            return
-        # Its inputs are new nodes that stand for the values which the call passes in.
-        passed = {node.name: node for node in call.all_input_nodes}
-        for node in held.graph.find_nodes(op="placeholder"):
-            if node.name in passed:
-                tracks.ancestry.created(node, passed[node.name], None)
-        results = held.graph.output_node().args[0]
-        tracks.ancestry.stands_for(call, results)
-        for user in call.users:
-            if user.target is operator.getitem:
-                tracks.ancestry.stands_for(user, [results[user.args[1]]])
-        track = tracks.new_partition(descent.track, self._backends.get(tag, ""), held)
-        self._flow.audience.graph_appears(tracks, track)
-
-    def _read_owners(self, label: str) -> None:
-        with self._flow.listening() as heard:
-            for track, program in self._owners if heard else ():
-                self._flow.catch_up(
-                    track, Held(program.graph, program.graph_module, (program,)), label
-                )

@@ -60,6 +60,22 @@ class Mirror:
         settled = self._in_order(ids)
         return [node_id for node_id in ids if node_id not in settled]
 
+    def shifted(self, placed: Sequence[tuple[int, int]], removed: Collection[int]) -> list[int]:
+        """The old nodes among those placed that no longer follow the same old node."""
+        known, previous = self.nodes, self.order.previous
+        anchors = dict(placed)
+        shifted = []
+        for node_id, anchor in placed:
+            if node_id in known and known[node_id].op not in ("get_attr", "output"):
+                was = previous[node_id]
+                while was in removed:
+                    was = previous[was]
+                while anchor in anchors and anchor not in known:
+                    anchor = anchors[anchor]
+                if anchor != was:
+                    shifted.append(node_id)
+        return shifted
+
     def become(self, nodes: Sequence[Node], moved: Sequence[int]) -> Change | None:
         ids = [node.id for node in nodes]
         if ids == list(self.order):

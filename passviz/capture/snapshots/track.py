@@ -124,7 +124,7 @@ class Track:
         put = [self._describe(node, feeds) for node in live]
         self._forget(removed)
         placed = self._places(unplaced)
-        shifted = self._shifted(placed, removed)
+        shifted = self.mirror.shifted(placed, removed)
         return self.mirror.commit(put, removed, placed, shifted)
 
     def _keep_output(self, live: Sequence[fx.Node], removed: list[int]) -> fx.Node | None:
@@ -153,22 +153,6 @@ class Track:
                 (number(n), FRONT if n.prev.op == "root" else number(n.prev)) for n in reversed(run)
             ]
         return placed
-
-    def _shifted(self, placed: Sequence[tuple[int, int]], removed: Collection[int]) -> list[int]:
-        """The old nodes among those placed that no longer follow the same old node."""
-        known, previous = self.mirror.nodes, self.mirror.order.previous
-        anchors = dict(placed)
-        shifted = []
-        for node_id, anchor in placed:
-            if node_id in known and known[node_id].op not in ("get_attr", "output"):
-                was = previous[node_id]
-                while was in removed:
-                    was = previous[was]
-                while anchor in anchors and anchor not in known:
-                    anchor = anchors[anchor]
-                if anchor != was:
-                    shifted.append(node_id)
-        return shifted
 
     def _feeds(self, graph: Any) -> Feeds:
         return Feeds(self.programs, (self.module, graph.owning_module), self._specs)

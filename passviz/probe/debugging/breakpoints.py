@@ -61,6 +61,7 @@ class Debugging(Probe):
         """`names` can be typed in any frame."""
         if self._debugger is None:
             note = "A debugger was entered in this run, so its times include the pause."
+            # Kept, since the viewer takes its terminal back once this is closed.
             self._loan = borrow_terminal(self._terminal or "", self._writer, note)
             self._debugger = Debugger()
         print(heading)

@@ -16,7 +16,7 @@ from passviz.render.diagram.roles import Roles
 from passviz.render.diagram.rows import RowWriter
 from passviz.render.diagram.sections import Sections
 from passviz.render.diagram.sheet import Cell, Sheet
-from passviz.render.diagram.spans import Line, plain
+from passviz.render.diagram.spans import Line
 from passviz.trace import Step, Trace
 
 _SHEETS_KEPT = 16
@@ -135,11 +135,6 @@ class Scene:
                 break
             first = 0
         return lines
-
-    def text(self) -> str:
-        """The whole diagram, without colour."""
-        lines = (sheet.line(row) for sheet in self.sheets() for row in range(sheet.height))
-        return "\n".join(map(plain, lines))
 
     @cached_property
     def changes(self) -> Sequence[int]:

@@ -40,7 +40,3 @@ def clipped(spans: Line, width: int) -> Line:
         kept.append(span)
         width -= size
     return kept
-
-
-def plain(line: Line) -> str:
-    return "".join(span.text for span in line).rstrip()

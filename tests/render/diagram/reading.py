@@ -29,8 +29,18 @@ def one_step(before, after=None, **fields):
     return trace, trace.steps[0]
 
 
+def plain(line):
+    return "".join(span.text for span in line).rstrip()
+
+
+def text_of(scene):
+    """The whole diagram, without colour."""
+    lines = (sheet.line(row) for sheet in scene.sheets() for row in range(sheet.height))
+    return "\n".join(map(plain, lines))
+
+
 def drawn(before, after=None, side_before=False, **options):
-    return Scene(*one_step(before, after), before=side_before, options=Options(**options)).text()
+    return text_of(Scene(*one_step(before, after), before=side_before, options=Options(**options)))
 
 
 def row_of(text, word):

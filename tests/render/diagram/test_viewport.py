@@ -5,9 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 from passviz.render.diagram import MODES, Direction, Viewport
-from passviz.render.diagram.spans import plain
 from tests.builder import TraceBuilder, call, placeholder
-from tests.render.diagram.reading import layered_model, one_step, random_graph
+from tests.render.diagram.reading import layered_model, one_step, plain, random_graph, text_of
 
 NEW = 9
 
@@ -85,7 +84,7 @@ def test_thirty_like_layers_read_as_thirty_boxes(trace):
     assert [fold.module for fold in viewport.scene.folds.values()] == [
         f"model.layers.{k}" for k in range(30)
     ]
-    assert viewport.scene.text().count("▸ model.layers.") == 30
+    assert text_of(viewport.scene).count("▸ model.layers.") == 30
 
 
 def test_a_layer_that_all_others_read_keeps_its_wire_to_the_next():
@@ -95,7 +94,7 @@ def test_a_layer_that_all_others_read_keeps_its_wire_to_the_next():
     ]
     viewport = at(one_step(nodes)[0], 0)
     viewport.set_mode("modules")
-    text = viewport.scene.text()
+    text = text_of(viewport.scene)
     assert "to 8 more" in text
     assert text.count("◂ model.layers.0") == 8
 
@@ -104,7 +103,7 @@ def test_what_changed_unfolds_by_itself(trace):
     viewport = at(trace, 0)
     viewport.set_mode("modules")
     viewport.show(trace, trace.steps[1])
-    text = viewport.scene.text()
+    text = text_of(viewport.scene)
     assert "+ clamp" in text
     assert "~ mul" in text
     assert text.count("5 nodes") == 29
@@ -112,19 +111,19 @@ def test_what_changed_unfolds_by_itself(trace):
 
 def test_the_user_folds_even_a_change_and_the_fold_counts_it(trace):
     viewport = at(trace, 1)
-    whole = viewport.scene.text()
+    whole = text_of(viewport.scene)
     viewport.select(215)
     viewport.toggle_fold()
     assert viewport.scene.folds[215].counts == (1, 0, 1)
     assert "▸ model.layers.20" in screen(viewport)
     viewport.toggle_fold()
-    assert viewport.scene.text() == whole
+    assert text_of(viewport.scene) == whole
 
 
 def test_selecting_unfolds_a_module_a_weight_or_an_unused_weight(trace):
     viewport = at(trace, 0)
     viewport.set_mode("modules")
-    assert "3 weights" in viewport.scene.text()
+    assert "3 weights" in text_of(viewport.scene)
     for node_id, word in ((153, "tanh"), (250, "↳ w24"), (4, "spare4")):
         viewport.select(node_id)
         assert viewport.cursor == node_id

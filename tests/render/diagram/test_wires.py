@@ -7,7 +7,14 @@ from rich.cells import cell_len
 
 from passviz.render.diagram import Options, Scene
 from tests.builder import TraceBuilder
-from tests.render.diagram.reading import layered_model, one_step, op, random_graph, read_operands
+from tests.render.diagram.reading import (
+    layered_model,
+    one_step,
+    op,
+    random_graph,
+    read_operands,
+    text_of,
+)
 
 
 def edited(nodes, seed):
@@ -31,7 +38,7 @@ def edited(nodes, seed):
 def test_following_the_wires_gives_back_every_edge_in_operand_order(seed, width):
     nodes = random_graph(seed, 330 if seed % 3 == 0 else 40)
     scene = Scene(*one_step(nodes), options=Options(width, runs=seed % 4 > 0))
-    text = scene.text()
+    text = text_of(scene)
     assert read_operands(text, scene.grid.box) == {node.id: list(node.inputs) for node in nodes}
     assert max(map(cell_len, text.splitlines())) <= width
 
@@ -43,7 +50,7 @@ def test_ghosts_keep_the_inputs_that_they_had(seed, width):
     after = edited(before, seed)
     scene = Scene(*one_step(before, after), options=Options(width, runs=seed % 3 > 0))
     expected = {node.id: list(node.inputs) for node in (*before, *after)}
-    assert read_operands(scene.text(), scene.grid.box) == expected
+    assert read_operands(text_of(scene), scene.grid.box) == expected
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -57,7 +64,7 @@ def test_a_step_looks_the_same_however_one_came_to_it(seed):
     for _ in range(10):
         step, before = chance.choice(trace.steps), chance.random() < 0.3
         scene = Scene(trace, step, before=before, like=scene)
-        assert scene.text() == Scene(trace, step, before=before).text()
+        assert text_of(scene) == text_of(Scene(trace, step, before=before))
 
 
 def test_any_window_is_a_slice_of_the_whole():

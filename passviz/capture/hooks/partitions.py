@@ -1,0 +1,140 @@
+"""Hooks on delegation: tagging nodes, cutting partitions out, and each backend's work on one."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from passviz.capture.attention import guarded
+from passviz.capture.flow_steps import FlowSteps
+from passviz.capture.hooks.places import Places
+from passviz.capture.hooks.stages import first_graph, run_stage
+from passviz.capture.snapshots.track import Track
+from passviz.capture.subjects import Held, held_by
+
+_BACKEND = "executorch.exir.backend.backend_api"
+
+
+def install(places: Places, flow: FlowSteps) -> None:
+    hooks = _Partitions(flow)
+    loss = "partitions and the backend's passes are not recorded"
+
+    def hook_overloads(dispatcher: Any) -> None:
+        for function in dispatcher.registry.values():
+            places.patches.intercept(function, hooks.to_backend)
+
+    def hook_backend(kind: type) -> None:
+        places.hook_methods(kind, ("preprocess",), hooks.preprocess)
+
+    places.find(f"{_BACKEND}:to_backend", loss, hook_overloads)
+    places.find(f"{_BACKEND}:BackendDetails", loss, partial(places.each_subclass, use=hook_backend))
+    places.hook(f"{_BACKEND}:Partitioner.__call__", "tagging is not recorded", hooks.tag)
+    places.hook(f"{_BACKEND}:create_exported_program_from_submodule", loss, hooks.cut)
+    places.hook(f"{_BACKEND}:_create_partitions", loss, hooks.cut_all)
+    for name in ("lower_all_submodules_to_backend", "_partition_and_lower"):
+        places.hook(f"{_BACKEND}:{name}", loss, hooks.lower)
+
+
+class _Partitions:
+    def __init__(self, flow: FlowSteps) -> None:
+        self.attention = flow.attention
+        self._flow = flow
+        self._backends: dict[str, str] = {}  # by delegation tag
+        self._owners: list[tuple[Track, Any]] = []  # the programs being partitioned
+
+    def to_backend(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        whole = bool(args) and isinstance(args[0], str)
+        if whole and self._flow.stage == "to_backend":
+            self._read_owners("partition")
+            return original(*args, **kwargs)
+        name = "to_backend" if whole else "partition"
+        try:
+            return run_stage(self._flow, name, original, *args, **kwargs)
+        finally:
+            if not self.attention.thread.muted:
+                self._owners.clear()
+
+    def tag(self, original: Any, partitioner: Any, *args: Any, **kwargs: Any) -> Any:
+        flow = self._flow
+        with self._located(args, kwargs) as track:
+            start = self.attention.clock()
+            result = original(partitioner, *args, **kwargs)
+            if track and (tagged := held_by(result)):
+                seconds = self.attention.clock() - start
+                flow.catch_up(track, tagged, type(partitioner).__name__, seconds=seconds)
+                self._backends = {tag: s.backend_id for tag, s in result.partition_tags.items()}
+                self._owners.append((track, result.tagged_exported_program))
+            return result
+
+    def cut(
+        self, original: Any, submodule: Any, owner: Any, tag: str, *rest: Any, **named: Any
+    ) -> Any:
+        result = original(submodule, owner, tag, *rest, **named)
+        with self._flow.listening() as heard:
+            if heard and self._owners and not self._flow.journal.passes:
+                self._declare(result, tag, *rest, *named.values())
+        return result
+
+    def cut_all(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        if not kwargs.get("is_submodule"):
+            self._read_owners("partition")
+        return result
+
+    def lower(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        flow = self._flow
+        with flow.listening() as heard:
+            if heard and flow.scopes and flow.scopes[-1].step.name == "partition":
+                flow.close(len(flow.scopes) - 1)
+                flow.open("stage", "to_backend", self._owners[0][0] if self._owners else None)
+        result = original(*args, **kwargs)
+        if not kwargs.get("is_submodule"):
+            self._read_owners("insert delegates")
+        return result
+
+    def preprocess(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        flow = self._flow
+        with self._located(args, kwargs) as track:
+            if track is None or any(s.step.kind == "graph" for s in flow.scopes):
+                return original(*args, **kwargs)
+            with flow.scope("graph", track.info.name, track):
+                result = original(*args, **kwargs)
+                if track.graph is not None:
+                    flow.catch_up(track, Held(track.graph), "serialize")
+            if track.info.kind == "partition":
+                flow.tracks.release(track)
+            return result
+
+    @guarded
+    def _declare(self, result: Any, tag: str, call: Any, *_: Any) -> None:
+        tracks = self._flow.tracks
+        descent, held = tracks.descent(call.graph), held_by(result)
+        if descent is None or held is None:
+            return
+        # Its inputs are new nodes that stand for the values which the call passes in.
+        passed = {node.name: node for node in call.all_input_nodes}
+        for node in held.graph.find_nodes(op="placeholder"):
+            if node.name in passed:
+                tracks.ancestry.created(node, passed[node.name], None)
+        results = held.graph.output_node().args[0]
+        tracks.ancestry.stands_for(call, results)
+        for user in call.users:
+            if user.target is operator.getitem:
+                tracks.ancestry.stands_for(user, [results[user.args[1]]])
+        track = tracks.new_partition(descent.track, self._backends.get(tag, ""), held)
+        self._flow.audience.graph_appears(tracks, track)
+
+    def _read_owners(self, label: str) -> None:
+        with self._flow.listening() as heard:
+            for track, program in self._owners if heard else ():
+                self._flow.catch_up(
+                    track, Held(program.graph, program.graph_module, (program,)), label
+                )
+
+    @contextmanager
+    def _located(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Track | None]:
+        with self._flow.listening() as heard:
+            yield self._flow.locate(first_graph(args, kwargs)) if heard else None

@@ -20,16 +20,7 @@ from difflib import SequenceMatcher
 from functools import cache
 from pathlib import Path
 
-from benchmarks.measure import (
-    CACHE,
-    ROOT,
-    Cost,
-    Table,
-    best_of,
-    percentile,
-    reap,
-    run_python,
-)
+from benchmarks.measure import CACHE, ROOT, Cost, Table, best_of, percentile, reap, run_python
 from benchmarks.models import model_path, trace_path
 from passviz.analysis.select import find_step
 from passviz.render.diagram import Options, Scene

@@ -7,6 +7,7 @@ from importlib.metadata import version
 import pytest
 import torch
 from executorch.exir import to_edge
+from torch.fx.passes.infra.pass_base import PassBase
 from torch.fx.passes.infra.pass_manager import PassManager
 
 import passviz
@@ -115,3 +116,21 @@ def test_a_crash_under_a_manager_is_told_by_its_real_cause(tmp_path):
     with pytest.raises(Exception, match="refuses"), passviz.record(tmp_path / "x.passviz"):
         PassManager([refuses])(traced())
     assert passviz.load(tmp_path / "x.passviz").outcome.message == "KeyError: 'absent'"
+
+
+def swap_by_keyword(module, original, stand, is_method):
+    module.recompile()
+    return original, stand, is_method
+
+
+class TakesKeywords(PassBase):
+    def call(self, module, original=None, subject=None):
+        return original, subject
+
+
+def test_a_pass_may_name_its_parameters_as_the_hooks_name_theirs(tmp_path):
+    with passviz.record(tmp_path / "x.passviz"):
+        assert swap_by_keyword(traced(), original=1, stand=2, is_method=3) == (1, 2, 3)
+        assert TakesKeywords().call(traced(), original=1, subject=2) == (1, 2)
+    steps = passviz.load(tmp_path / "x.passviz").children(None)
+    assert [step.name for step in steps] == ["swap_by_keyword", "TakesKeywords"]

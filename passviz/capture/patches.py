@@ -11,7 +11,9 @@ from importlib.util import find_spec
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-Hook = Callable[..., Any]  # called as hook(original, *args, **kwargs)
+# Called as hook(original, *args, **kwargs). Its own parameters go before a `/`, or they could
+# clash with the caller's keywords.
+Hook = Callable[..., Any]
 
 TRAMPOLINE_FILE = "<passviz>"
 _SLOT = "the hook goes here"

@@ -91,7 +91,7 @@ def remember_theme(name_or_path: str | Path) -> None:
     choice = _bundled_name(name_or_path) or Path(name_or_path).expanduser().resolve()
     with suppress(OSError, InputError):
         _choice_file().parent.mkdir(parents=True, exist_ok=True)
-        write_whole(_choice_file(), (f"{choice}\n").encode())
+        write_whole(_choice_file(), f"{choice}\n".encode())
 
 
 def _choice_file() -> Path:

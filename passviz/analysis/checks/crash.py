@@ -11,12 +11,7 @@ from dataclasses import dataclass
 
 from passviz.analysis.checks.crash_causes import is_material, marks, recorded_cause
 from passviz.analysis.lineage import Event
-from passviz.analysis.pass_runs import (
-    changing_passes,
-    is_users,
-    outermost_pass,
-    owning_step,
-)
+from passviz.analysis.pass_runs import changing_passes, is_users, outermost_pass, owning_step
 from passviz.analysis.select import failure, node_at
 from passviz.trace import Finding, Node, Step, Trace
 from passviz.trace.coverage import GRAPHS_CHECKED

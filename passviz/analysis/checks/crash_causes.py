@@ -13,6 +13,10 @@ from passviz.trace.coverage import NO_VAL, STILL_THERE
 
 # Every node changes dialect, and a retrace refreshes shapes: neither makes a pass a suspect.
 _MATERIAL = ARGUMENT_FIELDS | {"op", "target", "value"}
+_TRACEBACK_TAIL = 1500
+_IN_A_CONDITION = re.compile(r", in (requires|ensures)$", re.MULTILINE)
+_RAISES = re.compile(r"\n +(raise|assert)\b.*\n(?: +[~^]+\n)?\S")  # in the innermost frame
+_ABOUT_META = re.compile(r"\bval\b|\bmeta\b|NoneType")
 
 
 def marks(trace: Trace, node: int, end: int) -> list[Event]:
@@ -28,12 +32,6 @@ def marks(trace: Trace, node: int, end: int) -> list[Event]:
 
 def is_material(event: Event) -> bool:
     return event.event == "made" or bool(_MATERIAL.intersection(event.edit.fields))
-
-
-_TRACEBACK_TAIL = 1500
-_IN_A_CONDITION = re.compile(r", in (requires|ensures)$", re.MULTILINE)
-_RAISES = re.compile(r"\n +(raise|assert)\b.*\n(?: +[~^]+\n)?\S")  # in the innermost frame
-_ABOUT_META = re.compile(r"\bval\b|\bmeta\b|NoneType")
 
 
 def recorded_cause(

@@ -33,7 +33,7 @@ _LOWERING_NAMES = frozenset(
 def install(places: Places, passes: PassSteps) -> Callable[[], None]:
     finder = _Finder(places, passes)
 
-    def built(original: Any, *args: Any, **kwargs: Any) -> Any:
+    def built(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         # Whatever will edit this module is most likely defined by now.
         if passes.current is None:
             finder.search()
@@ -64,7 +64,9 @@ class _Finder:
                         hook = partial(self._run, is_method, _stand_in(function, is_method))
                         self._patches.intercept(function, hook)
 
-    def _run(self, is_method: bool, stand: Stand, original: Any, *args: Any, **kwargs: Any) -> Any:
+    def _run(
+        self, is_method: bool, stand: Stand, original: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
         proceed = partial(original, *args, **kwargs)
         given = [*args[is_method:], *kwargs.values()]
         graph = next((each for each in given if isinstance(each, GRAPHS)), None)

@@ -13,12 +13,7 @@ from passviz.capture.flow_steps import FlowSteps
 from passviz.capture.hooks.places import Places
 from passviz.capture.hooks.stand_ins import same
 from passviz.capture.pass_steps import PassSteps
-from passviz.capture.subjects import (
-    announces_itself,
-    author_of,
-    first_argument,
-    held_by,
-)
+from passviz.capture.subjects import announces_itself, author_of, first_argument, held_by
 
 _WRAPPER_CODE = pass_result_wrapper(same).__code__
 
@@ -33,7 +28,7 @@ def install(places: Places, flow: FlowSteps, passes: PassSteps) -> None:
         places.hook(f"executorch.exir.program._program:{name}", None, partial(_transform, flow))
 
 
-def _transform(flow: FlowSteps, original: Any, program: Any, *args: Any, **kwargs: Any) -> Any:
+def _transform(flow: FlowSteps, original: Any, program: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Only here is a graph module's program, and so its weights, in view."""
     with flow.listening() as heard:
         track = flow.locate(held_by(program)) if heard else None
@@ -44,7 +39,7 @@ def _transform(flow: FlowSteps, original: Any, program: Any, *args: Any, **kwarg
 
 
 def _manage(
-    flow: FlowSteps, passes: PassSteps, original: Any, manager: Any, *args: Any, **kwargs: Any
+    flow: FlowSteps, passes: PassSteps, original: Any, manager: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     with flow.listening() as heard:
         track = flow.locate(held_by(first_argument(args, kwargs))) if heard else None

@@ -45,7 +45,7 @@ class _Partitions:
         self._backends: dict[str, str] = {}  # by delegation tag
         self._owners: list[tuple[Track, Any]] = []  # the programs being partitioned
 
-    def to_backend(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+    def to_backend(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         whole = bool(args) and isinstance(args[0], str)
         if whole and self._flow.stage == "to_backend":
             self._read_owners("partition")
@@ -57,7 +57,7 @@ class _Partitions:
             if not self.attention.thread.muted:
                 self._owners.clear()
 
-    def tag(self, original: Any, partitioner: Any, *args: Any, **kwargs: Any) -> Any:
+    def tag(self, original: Any, partitioner: Any, /, *args: Any, **kwargs: Any) -> Any:
         flow = self._flow
         with self._located(args, kwargs) as track:
             start = self.attention.clock()
@@ -70,7 +70,7 @@ class _Partitions:
             return result
 
     def cut(
-        self, original: Any, submodule: Any, owner: Any, tag: str, *rest: Any, **named: Any
+        self, original: Any, /, submodule: Any, owner: Any, tag: str, *rest: Any, **named: Any
     ) -> Any:
         result = original(submodule, owner, tag, *rest, **named)
         with self._flow.listening() as heard:
@@ -78,13 +78,13 @@ class _Partitions:
                 self._declare(result, tag, *rest, *named.values())
         return result
 
-    def cut_all(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+    def cut_all(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         if not kwargs.get("is_submodule"):
             self._read_owners("partition")
         return result
 
-    def lower(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+    def lower(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         flow = self._flow
         with flow.listening() as heard:
             if heard and flow.scopes and flow.scopes[-1].step.name == "partition":
@@ -95,7 +95,7 @@ class _Partitions:
             self._read_owners("insert delegates")
         return result
 
-    def preprocess(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+    def preprocess(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         flow = self._flow
         with self._located(args, kwargs) as track:
             if track is None or any(s.step.kind == "graph" for s in flow.scopes):

@@ -10,19 +10,14 @@ from typing import Any
 from passviz.capture.hooks.places import Places
 from passviz.capture.hooks.stand_ins import FUNCTIONS, NEWER_FUNCTIONS, PT2E, Stand
 from passviz.capture.pass_steps import PassSteps
-from passviz.capture.subjects import (
-    announces_itself,
-    author_of,
-    first_argument,
-    unmodified,
-)
+from passviz.capture.subjects import announces_itself, author_of, first_argument, unmodified
 
 # A whole pipeline in the form of one pass. As a step, it would get the blame for those inside it.
 _PIPELINES = ("_CortexMLoweringPass",)
 
 
 def install(places: Places, passes: PassSteps) -> None:
-    def entry(original: Any, subject: Any, *args: Any, **kwargs: Any) -> Any:
+    def entry(original: Any, subject: Any, /, *args: Any, **kwargs: Any) -> Any:
         if type(subject).__name__ in _PIPELINES:
             return original(subject, *args, **kwargs)
         if author_of(subject) is not subject and announces_itself(author_of(subject)):
@@ -41,7 +36,7 @@ def install(places: Places, passes: PassSteps) -> None:
     places.find("torch.fx.passes.infra.pass_base:PassBase", "passes are not recorded", hook_family)
     places.find("executorch.exir.pass_base:ExportedProgramPassBase", None, hook_family)
 
-    def annotate(original: Any, quantizer: Any, *args: Any, **kwargs: Any) -> Any:
+    def annotate(original: Any, quantizer: Any, /, *args: Any, **kwargs: Any) -> Any:
         method = MethodType(original, quantizer)
         return passes.run(
             method, first_argument(args, kwargs), partial(method, *args, **kwargs), None
@@ -60,7 +55,9 @@ def install(places: Places, passes: PassSteps) -> None:
         places.hook(path, loss, partial(_run_function, passes, stand))
 
 
-def _run_function(passes: PassSteps, stand: Stand, original: Any, *args: Any, **kwargs: Any) -> Any:
+def _run_function(
+    passes: PassSteps, stand: Stand, original: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     given = first_argument(args, kwargs)
     skip = partial(stand, given) if stand else None
     return passes.run(inspect.unwrap(original), given, partial(original, *args, **kwargs), skip)

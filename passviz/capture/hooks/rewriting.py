@@ -47,7 +47,7 @@ class _Rewriting:
         self._probes = probes
 
     def retrace(
-        self, original: Any, subject: Any, graph_module: Any, *rest: Any, **named: Any
+        self, original: Any, subject: Any, /, graph_module: Any, *rest: Any, **named: Any
     ) -> Any:
         return self._rebuild(graph_module, lambda: original(subject, graph_module, *rest, **named))
 
@@ -59,7 +59,7 @@ class _Rewriting:
 
         return self._passes.run(transformer, module, proceed, lambda: module)
 
-    def dead_code(self, original: Any, graph: fx.Graph, *args: Any, **kwargs: Any) -> Any:
+    def dead_code(self, original: Any, /, graph: fx.Graph, *args: Any, **kwargs: Any) -> Any:
         journal = self._journal
         if not self._thread.in_pass or journal.rebuilding or journal.held is not None:
             return original(graph, *args, **kwargs)
@@ -69,14 +69,16 @@ class _Rewriting:
         journal.flush(between="dead code")
         return result
 
-    def replace_pattern(self, original: Any, gm: Any, *args: Any, **kwargs: Any) -> Any:
+    def replace_pattern(self, original: Any, /, gm: Any, *args: Any, **kwargs: Any) -> Any:
         self._probe(original)
         if self._thread.in_pass:
             return original(gm, *args, **kwargs)
         subject = inspect.unwrap(fx.subgraph_rewriter.replace_pattern)
         return self._passes.run(subject, gm, lambda: original(gm, *args, **kwargs), list)
 
-    def match(self, original: Any, matcher: Any, graph: fx.Graph, *args: Any, **kwargs: Any) -> Any:
+    def match(
+        self, original: Any, matcher: Any, /, graph: fx.Graph, *args: Any, **kwargs: Any
+    ) -> Any:
         matches = original(matcher, graph, *args, **kwargs)
         if self._thread.in_pass:
             ancestry = self._flow.tracks.ancestry
@@ -85,7 +87,7 @@ class _Rewriting:
             )
         return matches
 
-    def sources(self, original: Any, graph: fx.Graph, *args: Any, **kwargs: Any) -> Any:
+    def sources(self, original: Any, /, graph: fx.Graph, *args: Any, **kwargs: Any) -> Any:
         by_source = original(graph, *args, **kwargs)
         if self._thread.in_pass:
             ancestry = self._flow.tracks.ancestry

@@ -36,7 +36,7 @@ def install(places: Places, flow: FlowSteps) -> None:
         places.hook(path, f"the step {name} is not recorded", partial(_rebuild, flow, name))
 
 
-def run_stage(flow: FlowSteps, name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
+def run_stage(flow: FlowSteps, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     methods = _first_methods(args, kwargs)
     with flow.listening() as heard, ExitStack() as stack:
         found = [flow.locate(held, method) for method, held in methods.items() if heard]
@@ -58,7 +58,7 @@ def first_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Held | None:
     return next(iter(_first_methods(args, kwargs).values()), None)
 
 
-def _rebuild(flow: FlowSteps, name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
+def _rebuild(flow: FlowSteps, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     with flow.listening() as heard:
         held = first_graph(args, kwargs) if heard else None
         # Exporting a model that no pass has touched yet is not part of its lowering.

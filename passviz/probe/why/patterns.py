@@ -51,7 +51,7 @@ class Patterns:
         patches.intercept(SubgraphMatcher._match_literals, self._on_match_literals)
 
     def _on_match(
-        self, original: Any, matcher: Any, graph: fx.Graph, *args: Any, **kwargs: Any
+        self, original: Any, matcher: Any, /, graph: fx.Graph, *args: Any, **kwargs: Any
     ) -> Any:
         self._attempts = []
         matches = original(matcher, graph, *args, **kwargs)

@@ -50,7 +50,7 @@ class Searches:
         patches.intercept(source_matcher_utils.get_source_partitions, self._source_partitions)
         patches.intercept(subgraph_rewriter._replace_pattern, self._replace_pattern)
 
-    def _replace_pattern(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+    def _replace_pattern(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         for match_filter in given.get("match_filters") or ():
             self._hearing.callee(match_filter)

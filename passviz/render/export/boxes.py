@@ -10,13 +10,7 @@ from passviz.analysis.diff import Changed
 from passviz.render import labels
 from passviz.render.changes import change_lines
 from passviz.render.export.scene import Item
-from passviz.render.export.shapes import (
-    BOX_PADDING,
-    LINE_HEIGHT,
-    LINE_LENGTH,
-    Box,
-    Line,
-)
+from passviz.render.export.shapes import BOX_PADDING, LINE_HEIGHT, LINE_LENGTH, Box, Line
 from passviz.render.groups import common_start
 from passviz.render.labels import Namer
 from passviz.trace import Node, Ref

@@ -10,11 +10,7 @@ from passviz.render.export.boxes import FAILED_GLYPH, worded_box
 from passviz.render.export.grid import grids
 from passviz.render.export.layout import lay_out
 from passviz.render.export.scene import Options, choose
-from passviz.render.export.shapes import (
-    Drawing,
-    Line,
-    Picture,
-)
+from passviz.render.export.shapes import Drawing, Line, Picture
 from passviz.trace import Step, Trace
 
 

@@ -20,7 +20,7 @@ def around(name: str, wrapper: Callable[..., Any], runs: tuple[int, ...] = ()) -
     """Have wrapper(run, given) stand in for these runs of a pass, or for all of them."""
     numbers = itertools.count(1)
 
-    def call(original: Any, *args: Any, **kwargs: Any) -> Any:
+    def call(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         run = partial(original, *args, **kwargs)
         given = (*args, *kwargs.values())[0]
         return wrapper(run, given) if not runs or next(numbers) in runs else run()

@@ -103,3 +103,11 @@ def test_arms_reporter():
     answer = why_not_delegated(program, "aten_sort_default", partitioner)
     assert (answer.verdict, answer.by) == ("declined", "TOSAPartitioner")
     assert "Its own words" in answer.reason
+
+
+def test_vulkan_names_the_check_behind_its_verdict():
+    vulkan = pytest.importorskip("executorch.backends.vulkan.partitioner.vulkan_partitioner")
+    program = edge(lambda x: x.relu().softmax(-1), (1, 1, 1, 2, 2, 2))
+    answer = why_not_delegated(program, "aten__softmax_default", vulkan.VulkanPartitioner)
+    assert answer.reason.startswith("VulkanSupportedOperators refused it")
+    assert values(answer)["node.meta['val'].shape"] == "[1, 1, 1, 2, 2, 2]"

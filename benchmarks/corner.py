@@ -85,6 +85,8 @@ class Scores:
         most = int(math.log2(sum(step.kind == "pass" for step in found.trace.steps)) + 3)
         verdict = "right" if found.culprit == guilty else found.answer
         verdict = f"WRONG: {found.culprit}" if found.culprit not in (guilty, None) else verdict
+        if verdict == "absent" and any(f"warns: {guilty}" in note for note in found.notes):
+            verdict = "no error; warns of it"
         self.missed += verdict.startswith("WRONG") or found.runs > most
         self.missed += found.fault is not None and verdict != "right"
         switch = "cures" if found.cure else "required" if found.required else ""

@@ -23,7 +23,8 @@ _QUANTIZES = {"xnnpack": False, "ethos-u55": True}
 _PLAIN = """
 import sys
 from passviz.trace import Recipe
-from passviz.worker.flow import load_program, lower
+from passviz.worker.flow import lower
+from passviz.worker.model import load_program
 
 recipe = Recipe(model=sys.argv[1], backend=sys.argv[2], quantize=sys.argv[3] == "True")
 lower(recipe, load_program(recipe))

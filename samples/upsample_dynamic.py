@@ -1,7 +1,8 @@
 """ConvertToUpsampleBilinear2d matches a resize of any size, and then refuses it."""
 
-from passviz.samples.upsample import PASSES, add_pattern, decomposed
 from torch.export import ExportedProgram
+
+from passviz.samples.upsample import PASSES, add_pattern, decomposed
 
 __all__ = ["PASSES", "program"]
 

@@ -11,10 +11,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from passviz.samples import recipe
-
 from passviz.protocol.request import Request
 from passviz.render.theme import load_theme
+from passviz.samples import recipe
 from passviz.tui.app import PassvizApp
 from passviz.tui.state.runs import Runs
 

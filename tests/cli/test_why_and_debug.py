@@ -1,9 +1,9 @@
 from contextlib import nullcontext
 
-import passviz.samples
 import pytest
 from msgspec.structs import replace
 
+import passviz.samples
 from passviz.cli.consent import agreed_recipe
 from passviz.errors import InputError
 from passviz.session.sources import fingerprinted

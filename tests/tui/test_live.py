@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-import passviz.samples
 import pytest
 from msgspec.structs import replace
 
+import passviz.samples
 from passviz.protocol.request import Request
 from passviz.trace import load
 from tests.tui.user import opened, story

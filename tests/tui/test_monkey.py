@@ -2,9 +2,9 @@
 
 import random
 
-import passviz.samples
 import pytest
 
+import passviz.samples
 from passviz.tui.actions import ACTIONS
 from passviz.tui.dialogs.confirm import Confirm
 from tests.tui.stories import lowering

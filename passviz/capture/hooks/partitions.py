@@ -33,7 +33,7 @@ def install(places: Places, flow: FlowSteps) -> None:
     places.find(f"{_BACKEND}:BackendDetails", loss, partial(places.each_subclass, use=hook_backend))
     places.hook(f"{_BACKEND}:Partitioner.__call__", "tagging is not recorded", hooks.tag)
     places.hook(f"{_BACKEND}:create_exported_program_from_submodule", loss, hooks.cut)
-    places.hook(f"{_BACKEND}:_create_partitions", loss, hooks.cut_all)
+    places.hook(f"{_BACKEND}:_create_partitions", loss, partial(hooks.then_read, "partition"))
     for name in ("lower_all_submodules_to_backend", "_partition_and_lower"):
         places.hook(f"{_BACKEND}:{name}", loss, hooks.lower)
 
@@ -78,10 +78,10 @@ class _Partitions:
                 self._declare(result, tag, *rest, *named.values())
         return result
 
-    def cut_all(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def then_read(self, label: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         if not kwargs.get("is_submodule"):
-            self._read_owners("partition")
+            self._read_owners(label)
         return result
 
     def lower(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -90,10 +90,7 @@ class _Partitions:
             if heard and flow.scopes and flow.scopes[-1].step.name == "partition":
                 flow.close(len(flow.scopes) - 1)
                 flow.open("stage", "to_backend", self._owners[0][0] if self._owners else None)
-        result = original(*args, **kwargs)
-        if not kwargs.get("is_submodule"):
-            self._read_owners("insert delegates")
-        return result
+        return self.then_read("insert delegates", original, *args, **kwargs)
 
     def preprocess(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         flow = self._flow

@@ -60,8 +60,10 @@ def differ(stated: Any, real: Any) -> bool:
 
 def changed_outputs(before: list[Any], after: list[Any]) -> str | None:
     """How the graph's results differ in dtype or shape, if they do."""
-    for index, (was, now) in enumerate(zip(before, after, strict=False)):
-        if len(before) == len(after) and differ(was, now):
+    if len(before) != len(after):
+        return None
+    for index, (was, now) in enumerate(zip(before, after, strict=True)):
+        if differ(was, now):
             return f"output {index} was {shaped_text(was)} and is now {shaped_text(now)}"
     return None
 

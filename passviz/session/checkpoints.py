@@ -22,7 +22,7 @@ from passviz.protocol.request import Request, switches_of
 
 _TRIM_SECONDS = 2.0
 _TRIM_SHARE = 0.02  # of one core, at most: measuring memory walks each checkpoint's pages
-_CLOSE_SECONDS = 5.0
+_EXIT_SECONDS = 5.0
 _MOST = 48  # small ones fit the budget by the hundred
 
 
@@ -35,6 +35,7 @@ class Checkpoints:
         self._parked: dict[Path, Checkpoint] = {}
         self._misses: Counter[Path] = Counter()  # how many requests in a row it did not fit
         self._lock = threading.RLock()
+        self._trimming = threading.Lock()  # its own, as a run must not wait for a trim
         self._closed = threading.Event()
         threading.Thread(target=self._keep_trimming, daemon=True).start()
 
@@ -66,10 +67,12 @@ class Checkpoints:
 
     def trim(self) -> None:
         """End checkpoints until the rest fit the budget."""
-        while (excess := self.memory() - self.budget) > 0:
-            while excess > 0 and (victim := self._least_useful()):
-                excess -= _memory_of(victim[1].pid)
-                self._end(victim[0])
+        with self._trimming:
+            while (excess := self.memory() - self.budget) > 0:
+                while excess > 0 and (victim := self._least_useful()):
+                    excess -= _memory_of(victim[1].pid)
+                    # Only once it has gone do the pages that it shared count toward the rest.
+                    self._end(victim[0], wait=True)
 
     def close(self) -> None:
         """Returns once every checkpoint has gone."""
@@ -79,9 +82,7 @@ class Checkpoints:
             self._closed.set()
         self._their_end.close()
         with self._lifeline, suppress(OSError):
-            self._lifeline.shutdown(socket.SHUT_WR)
-            self._lifeline.settimeout(_CLOSE_SECONDS)
-            self._lifeline.recv(1)
+            _hang_up_and_wait(self._lifeline)
         self._folder.cleanup()
 
     def _least_useful(self) -> tuple[Path, Checkpoint] | None:
@@ -93,7 +94,7 @@ class Checkpoints:
 
         return min(self.parked().items(), key=worth, default=None)
 
-    def _end(self, path: Path) -> None:
+    def _end(self, path: Path, *, wait: bool = False) -> None:
         with self._lock:
             path.unlink(missing_ok=True)
             if gone := self._parked.pop(path, None):
@@ -103,6 +104,8 @@ class Checkpoints:
         address = path.with_suffix(".sock")
         with suppress(OSError), socket.socket(socket.AF_UNIX) as no_job:
             no_job.connect(str(address))
+            if wait:
+                _hang_up_and_wait(no_job)
         address.unlink(missing_ok=True)
 
     def _keep_trimming(self) -> None:
@@ -141,6 +144,13 @@ def _apart_from_switches(request: Request) -> Request:
         request.recipe, switch_file=None, file_switches={}, option_switches={}, versions={}
     )
     return replace(request, recipe=recipe, program=None, timeout=None)
+
+
+def _hang_up_and_wait(connection: socket.socket) -> None:
+    """A checkpoint takes that as its cue to exit, which closes the other end."""
+    connection.shutdown(socket.SHUT_WR)
+    connection.settimeout(_EXIT_SECONDS)
+    connection.recv(1)
 
 
 def _memory_of(pid: int) -> int:

@@ -105,21 +105,31 @@ def test_no_checkpoint_is_left_while_a_pass_has_threads(runner, logged, tmp_path
     assert passes_run(runner, switched(logged, second=False), tmp_path) == ["first"]
 
 
-def test_checkpoints_keep_to_their_budget_may_die_and_end_with_the_runner(logged, tmp_path):
-    budget = 1 << 40
-    with Runner(budget) as runner:
+def test_checkpoints_keep_to_their_budget_and_the_dearest_stays(logged, tmp_path):
+    with Runner(budget=1 << 40) as runner:
         passes_run(runner, Request(logged), tmp_path)
         checkpoints = runner.checkpoints
-        pids = [each.pid for each in checkpoints.parked().values()]
-
-        checkpoints.budget = checkpoints.memory() - 1
+        before = checkpoints.parked()
         checkpoints.trim()
-        left = sorted(checkpoints.parked().values(), key=lambda each: each.work)
-        assert 1 < len(left) < len(pids)
-        assert checkpoints.memory() <= checkpoints.budget
+        assert checkpoints.parked() == before
 
-        for each in left[1:]:
-            os.kill(each.pid, signal.SIGKILL)
-        wait_until(lambda: all(is_gone(each.pid) for each in left[1:]))
+        # Wide margins: a checkpoint's share of torch's pages moves as other processes load it.
+        checkpoints.budget = int(checkpoints.memory() * 0.85)
+        checkpoints.trim()
+        left = checkpoints.parked()
+        wait_until(lambda: all(is_gone(before[path].pid) for path in before.keys() - left.keys()))
+        assert checkpoints.memory() <= checkpoints.budget * 1.02
+        assert "executorch" in [each.holds for each in left.values()]
+
+
+def test_checkpoints_may_die_and_end_with_the_runner(logged, tmp_path):
+    with Runner(budget=1 << 40) as runner:
+        passes_run(runner, Request(logged), tmp_path)
+        parked = list(runner.checkpoints.parked().values())
+        killed = [each.pid for each in parked if each.holds == "lowering"]
+        assert 0 < len(killed) < len(parked)
+        for pid in killed:
+            os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: all(map(is_gone, killed)))
         assert passes_run(runner, switched(logged, second=False), tmp_path) == ["first"]
-    wait_until(lambda: all(map(is_gone, pids)))
+    wait_until(lambda: all(is_gone(each.pid) for each in parked))

@@ -21,13 +21,14 @@ import torch
 import passviz
 from benchmarks.architecture_models import ARCHITECTURES
 from benchmarks.measure import CACHE
-from passviz.capture.backends import load_backend
+from passviz.backends import load_backend
 from passviz.protocol.request import Request
 from passviz.session.sources import fingerprinted
 from passviz.trace import Recipe
 from passviz.worker import flow
 from passviz.worker.forking import do_without_threads
 from passviz.worker.model import load_program
+from passviz.worker.model_target import ModelTarget
 from passviz.worker.run import Run
 
 FOLDER = CACHE / "architectures"
@@ -46,7 +47,7 @@ def plain(recipe: Recipe) -> str:
 
 def recorded(recipe: Recipe, path: Path) -> None:
     with path.open("wb") as file:
-        Run(Request(recipe), file).record()
+        Run(Request(recipe), file, ModelTarget(Request(recipe))).record()
 
 
 def in_fork(work: Callable[..., Result], *arguments: object) -> Result:

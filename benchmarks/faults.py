@@ -21,11 +21,11 @@ from msgspec.structs import replace
 from benchmarks.measure import Table, best_of
 from benchmarks.models import model_path
 from benchmarks.planting import PLANTS, pass_option
-from passviz.analysis.findings import findings
 from passviz.analysis.pass_runs import outermost_pass
 from passviz.protocol.request import Numerics, Request
-from passviz.session.cures import add_findings, settle
 from passviz.session.runner import Runner
+from passviz.tools.check.culprits import add_findings, confirm_culprits
+from passviz.tools.check.result import findings
 from passviz.trace import Finding, Recipe, Trace
 from tests import models
 
@@ -88,7 +88,7 @@ def checked(runner: Runner, recipe: Recipe) -> Trace:
 
     request = Request(recipe, check=True, numerics=Numerics())
     trace = record(request)
-    return add_findings(trace, list(settle(trace, request, record)))
+    return add_findings(trace, list(confirm_culprits(trace, request, record)))
 
 
 def plantings(runner: Runner, folder: Path, seed: int) -> Iterator[Planted]:

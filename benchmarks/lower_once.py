@@ -20,7 +20,7 @@ import torch
 from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 from torch.fx.passes.infra.pass_base import PassBase
 
-from passviz.capture.backends import load_backend
+from passviz.backends import load_backend
 from passviz.capture.recorder import Recorder
 from passviz.trace import Recipe
 from passviz.trace.writer import TraceWriter

@@ -85,6 +85,7 @@ def printed_bytes(model_path: str) -> int:
     from passviz.files import replacing
     from passviz.protocol.request import Request
     from passviz.trace import Recipe
+    from passviz.worker.model_target import ModelTarget
     from passviz.worker.run import Run
 
     total, call = 0, PassBase.__call__
@@ -97,7 +98,8 @@ def printed_bytes(model_path: str) -> int:
 
     PassBase.__call__ = printing
     with replacing(Path(model_path).with_suffix(".passviz")) as scratch, scratch.open("wb") as file:
-        Run(Request(Recipe(model=model_path)), file).record()
+        request = Request(Recipe(model=model_path))
+        Run(request, file, ModelTarget(request)).record()
     return total
 
 

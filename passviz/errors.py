@@ -1,4 +1,4 @@
-"""The one error that users are meant to see without a traceback."""
+"""The error that users see without a traceback, and the two ways in which a run ends early."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,17 @@ from difflib import get_close_matches
 
 class InputError(Exception):
     """Bad usage or input. The message names the cause and the next thing to try."""
+
+
+class SdkMissing(Exception):
+    """The flow has gone as far as it can without a vendor's SDK. The message says what to get."""
+
+
+class RunStopped(BaseException):
+    """Unwinds the pass that is running when a worker ends its run early.
+
+    The worker leaves as that pass ends, so the program around it never gets to catch this.
+    """
 
 
 def nearest(word: str, known: Iterable[str]) -> list[str]:

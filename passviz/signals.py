@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NoReturn
 
 ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP = signal.SIGUSR1  # asks a worker to end its run; a script may have its own use for SIGINT
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from torch.fx.passes.infra.pass_manager import PassManager
 
 import passviz
 import passviz.trace
-from passviz.capture.backends import Backend, SdkMissing
+from passviz.backends import Backend, SdkMissing
 from tests.capture.watching import exported
 
 

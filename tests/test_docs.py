@@ -16,6 +16,7 @@ import torch
 from click.testing import CliRunner
 
 from passviz.cli import COMMANDS, main
+from passviz.cli.script_arguments import without_script_arguments
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -42,7 +43,10 @@ def parse(words):
     if words[0] not in ("--help", "--version"):
         name, *rest = words if words[0] in COMMANDS else ["view", *words]
         if "--help" not in rest:
-            main.get_command(click.Context(main), name).make_context(name, rest)
+            context = click.Context(main)
+            command = main.get_command(context, name)
+            own = rest if name == "run" else without_script_arguments(context, command, rest)
+            command.make_context(name, own)
 
 
 def gist(text):
@@ -55,8 +59,8 @@ def passviz(runner, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setattr("passviz.cli.source.Recording", runner.start)
-    for module in ("commands.check", "searching", "commands.why"):
-        monkeypatch.setattr(f"passviz.cli.{module}.Runner", lambda: nullcontext(runner))
+    for module in ("tools.check.command", "cli.trials", "tools.why.command"):
+        monkeypatch.setattr(f"passviz.{module}.Runner", lambda: nullcontext(runner))
     return lambda words: CliRunner().invoke(main, words, catch_exceptions=False)
 
 

@@ -22,8 +22,9 @@ def shipped_files():
                 yield ".".join([package, *inner]), path
 
 
-def test_every_package_is_listed():
-    assert {package for package, _ in shipped_files()} == set(SETUP["packages"])
+def test_every_package_is_discovered():
+    for _, path in shipped_files():
+        assert path.with_name("__init__.py").exists(), path
 
 
 def test_every_data_file_is_listed():

@@ -16,12 +16,16 @@ _SHAPE_FIELDS = frozenset(("shape", "outputs"))
 
 @dataclass(frozen=True)
 class Breakpoint:
+    """A condition on a step's edits, at which continuing stops."""
+
     description: str  # completes "a step that ..."
     fires: Callable[[Edit], bool] = field(compare=False)
     node: int | None = None  # node ids hold within one run only
 
 
-class Firing(NamedTuple):
+class BreakpointHit(NamedTuple):
+    """The step and node at which a breakpoint was met."""
+
     step: Step
     graph: int
     node: Node
@@ -51,14 +55,14 @@ def on_reshape(node: Node) -> Breakpoint:
 
 def next_stop(
     trace: Trace, start: Step, breakpoints: Sequence[Breakpoint], backwards: bool = False
-) -> Firing | None:
+) -> BreakpointHit | None:
     """The nearest step past `start` that meets a breakpoint. Forwards, those inside it count."""
     ids = range(start.id - 1, 0, -1) if backwards else range(start.id + 1, len(trace.steps) + 1)
     for step in map(trace.step, ids):
         for graph, edit in own_edits(trace, step):
             for point in breakpoints:
                 if point.fires(edit):
-                    return Firing(step, graph, _node(edit), point)
+                    return BreakpointHit(step, graph, _node(edit), point)
     return None
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from passviz.analysis.parting import Parting, first_parting
+from passviz.analysis.divergence import Divergence, first_divergence
 from passviz.analysis.structure import GraphDiff, comparable, same_releases, structural_diff
 from passviz.analysis.subgraphs import destinations, final_graphs, graph_path
 from passviz.protocol.request import switches_of
@@ -14,7 +14,7 @@ from passviz.trace import Graph, Recipe, Trace
 
 
 @dataclass(frozen=True)
-class Ending:
+class RunTotals:
     """One run's totals."""
 
     status: str  # done, failed, stopped or unfinished
@@ -28,10 +28,12 @@ class Ending:
 
 @dataclass(frozen=True)
 class Comparison:
-    parting: Parting | None
+    """Two runs held against each other: their settings, their totals and their final graphs."""
+
+    divergence: Divergence | None
     settings: Mapping[str, tuple[str, str]]  # those in which the recipes differ
-    a: Ending
-    b: Ending
+    a: RunTotals
+    b: RunTotals
     graphs: Mapping[str, GraphDiff]  # by path, the final graphs of both runs that differ
     only_in_a: tuple[str, ...]
     only_in_b: tuple[str, ...]
@@ -54,7 +56,7 @@ def compare(a: Trace, b: Trace) -> Comparison:
     was, now = _settings(a.recipe), _settings(b.recipe)
     settings = {name: (was.get(name, ""), now.get(name, "")) for name in was | now}
     return Comparison(
-        first_parting(a, b),
+        first_divergence(a, b),
         {name: pair for name, pair in settings.items() if pair[0] != pair[1]},
         _ending(a, left),
         _ending(b, right),
@@ -75,10 +77,10 @@ def _final_by_path(trace: Trace) -> dict[str, Graph]:
     return graphs
 
 
-def _ending(trace: Trace, graphs: Mapping[str, Graph]) -> Ending:
+def _ending(trace: Trace, graphs: Mapping[str, Graph]) -> RunTotals:
     outcome = trace.outcome
     ops = Counter(node.target for graph in graphs.values() for node in graph if node.is_call)
-    return Ending(
+    return RunTotals(
         status=outcome.status if outcome else "unfinished",
         ops=dict(ops.most_common()),
         delegated_nodes=len(destinations(trace)),

@@ -15,12 +15,16 @@ Mark = Literal["added", "removed", "changed", "matched"]
 
 
 class Changed(NamedTuple):
+    """A node that a step kept and altered, on both sides of it."""
+
     before: Node
     after: Node
     fields: tuple[str, ...]
 
 
 class Counts(NamedTuple):
+    """How many nodes a step added, removed and changed."""
+
     added: int = 0
     removed: int = 0
     changed: int = 0
@@ -28,6 +32,8 @@ class Counts(NamedTuple):
 
 @dataclass(frozen=True)
 class Diff:
+    """The net effect of a step on one graph."""
+
     added: tuple[Node, ...]
     removed: tuple[Node, ...]
     changed: tuple[Changed, ...]

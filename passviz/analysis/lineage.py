@@ -18,6 +18,8 @@ EventKind = Literal["made", "changed", "delegated", "removed"]
 
 @dataclass(frozen=True)
 class Event:
+    """One thing that happened to one node."""
+
     step: Step  # the innermost
     graph: int
     event: EventKind
@@ -29,6 +31,8 @@ class Event:
 
 @dataclass(frozen=True)
 class Blame:
+    """A node's whole history, back to the exported model."""
+
     node: Node
     history: tuple[Event, ...]  # oldest first; its ancestors' events and its own
     originals: tuple[Node, ...]  # the nodes of the exported model that it comes from, nearest first

@@ -16,7 +16,7 @@ MAX_TURNS_COMPARED = 2000
 
 @dataclass(frozen=True)
 class Cycle:
-    """`again` leaves the graph as `first` found it."""
+    """Turns of a loop that come round: `again` leaves the graph as `first` found it."""
 
     first: Step
     again: Step

@@ -1,13 +1,8 @@
-"""Runs of passes: which one a step belongs to, and whose code it is."""
+"""Runs of passes: which one a step belongs to, and which ones changed a graph."""
 
 from __future__ import annotations
 
-import re
-
 from passviz.trace import Step, Trace
-from passviz.trace.step import split_location
-
-_SHIPPED = re.compile(r"[/\\](executorch[/\\](exir|backends|extension)|torch|torchao)[/\\]")
 
 
 def outermost_pass(trace: Trace, step: Step) -> Step | None:
@@ -23,12 +18,6 @@ def changing_passes(trace: Trace) -> list[Step]:
         if step.kind == "pass" and step.status == "changed" and not step.discarded
         if outermost_pass(trace, step) is step
     ]
-
-
-def is_users(trace: Trace, step: Step) -> bool:
-    """Whether the pass is defined outside torch and ExecuTorch."""
-    source = trace.sources.get(split_location(step.at or "")[0])
-    return source is not None and not _SHIPPED.search(source.path)
 
 
 def runs_of(trace: Trace, name: str | None) -> list[Step]:

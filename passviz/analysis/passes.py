@@ -13,6 +13,8 @@ from passviz.trace.step import Rule
 
 @dataclass(frozen=True)
 class PassRow:
+    """One pass over all its runs."""
+
     name: str
     enabled: bool  # False only if every run was off
     rule: Rule

@@ -21,6 +21,8 @@ _FIELD = re.compile(r"([a-z]+):(?!:)(.*)")
 
 @dataclass(frozen=True)
 class Query:
+    """A parsed search: tests that a node must all pass."""
+
     text: str
     tests: tuple[_Test, ...]
 
@@ -29,6 +31,8 @@ class Query:
 
 
 class Hit(NamedTuple):
+    """A node that fits a search, and the step at which it first did."""
+
     step: Step
     graph: int
     node: Node

@@ -4,38 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from passviz.analysis.pass_runs import runs_of
 from passviz.analysis.subgraphs import exists_at, graph_path
 from passviz.errors import InputError, did_you_mean
 from passviz.trace import Node, Step, Trace
 
 
 def find_step(trace: Trace, text: str) -> Step:
-    """An id, a name (its first run that changed the graph, else its first), Name#K, or a key."""
-    text = text.strip()
-    if text.isdecimal():
-        if len(text) > 9 or not 0 < int(text) <= len(trace.steps):
-            raise InputError(f"There is no step {text}: ids run from 1 to {len(trace.steps)}.")
-        return trace.step(int(text))
-    name, _, number = text.rpartition("#")
-    runs = runs_of(trace, name)
-    for step in runs:
-        if str(step.run) == number:
-            return step
-    named = [step for step in trace.steps if step.name == text]
-    named = [step for step in named if step.kind == "pass"] or named
-    if named:
-        return next((s for s in named if s.status in ("changed", "failed")), named[0])
-    for step in trace.steps:
-        if step.key == text:
-            return step
-    if runs:
-        raise InputError(f"There is no {text}: {name} has runs #1 to #{len(runs)}.")
-    known = {s.key if "/" in text else s.name for s in trace.steps if s.kind != "rewrite"}
-    raise InputError(
-        f"There is no step {text!r}.{did_you_mean(text, sorted(known))} "
-        "`passviz steps --all` lists them."
-    )
+    return trace.step(text)
 
 
 def find_graph(trace: Trace, text: str, step: Step | None = None) -> int:
@@ -44,6 +19,7 @@ def find_graph(trace: Trace, text: str, step: Step | None = None) -> int:
     named = [
         info.id
         for info in trace.graphs.values()
+        if trace.in_focus(info)
         if text in (str(info.id), info.name) or ("/" in text and text == graph_path(trace, info.id))
     ]
     if named and step is None:
@@ -85,7 +61,7 @@ def first_stop(trace: Trace) -> Step | None:
     """Where a viewer opens: at the failure that ended the run, else at the first changing pass."""
     if failed := failure(trace):
         return failed
-    changed = [step for step in trace.steps if step.status == "changed"]
+    changed = [step for step in trace.focused_steps if step.status == "changed"]
     candidates = [step for step in changed if step.kind == "pass"] or changed or trace.steps
     return candidates[0] if candidates else None
 
@@ -93,20 +69,27 @@ def first_stop(trace: Trace) -> Step | None:
 def _nodes_at(trace: Trace, step: Step, before: bool) -> Iterator[Node]:
     sides = (trace.before, trace.after) if before else (trace.after, trace.before)
     branches = [g.id for g in trace.graphs.values() if g.kind == "branch"]
-    for graph in (step.graph, *branches):
+    # A stage spans all the methods, and has only the first as its graph.
+    methods = [g.id for g in trace.graphs.values() if g.kind == "method" and step.kind == "stage"]
+    for graph in (step.graph, *methods, *branches):
+        if graph and not trace.in_focus(trace.graphs[graph]):
+            continue
         for side in sides:
             yield from side(step, graph)
 
 
 def _nodes_from_last_to_first(trace: Trace) -> Iterator[Node]:
     # A version was last seen where a later delta replaced it; the final ones outlast them all.
-    for graph, info in trace.graphs.items():
+    graphs = {graph: info for graph, info in trace.graphs.items() if trace.in_focus(info)}
+    for graph, info in graphs.items():
         if info.kind != "partition":
             yield from trace.final(graph)
-    for graph, info in reversed(list(trace.graphs.items())):
+    for graph, info in reversed(graphs.items()):
         if info.kind == "partition":
             yield from trace.final(graph)
     for position in reversed(range(len(trace.delta_graphs))):
+        if trace.delta_graphs[position] not in graphs:
+            continue
         history = trace.histories[trace.delta_graphs[position]]
         edits = history.edits[history.version(position)]
         yield from (edit.before for edit in edits.values() if edit.before)

@@ -23,7 +23,7 @@ _stable_text = lru_cache(maxsize=1 << 14)(unnumbered)
 
 @dataclass(frozen=True)
 class GraphDiff:
-    """`after` is renumbered, so that a node has the id of its counterpart in `before`."""
+    """Two graphs and their diff. In `after`, each node has the id of its counterpart."""
 
     before: Graph
     after: Graph

@@ -10,6 +10,8 @@ from passviz.trace import Trace
 
 @dataclass(frozen=True)
 class PassTime:
+    """The wall time of one pass, over all its runs."""
+
     name: str
     runs: int = 0
     seconds: float = 0.0
@@ -19,6 +21,8 @@ class PassTime:
 
 @dataclass(frozen=True)
 class Timing:
+    """The wall time of a lowering, by stage and by pass."""
+
     seconds: float  # the whole lowering
     stages: tuple[tuple[str, float], ...]
     passes: tuple[PassTime, ...]  # the slowest first

@@ -1,4 +1,4 @@
-"""Describes an exception: its real cause, the pass's line, and the node in hand."""
+"""Describes an exception: its real cause, the pass's line, and the current node."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ from types import FrameType
 
 from torch import fx
 
-from passviz.capture.backends.backend import SdkMissing
-from passviz.capture.causes import message_of, real_cause
 from passviz.capture.locations import is_framework, own_frame
-from passviz.capture.own_frames import format_without_us, is_ours
 from passviz.capture.snapshots.identity import Ancestry
 from passviz.capture.sources import Sources
+from passviz.capture.tracebacks import format_without_us, is_ours, message_of, real_cause
+from passviz.errors import RunStopped, SdkMissing
 from passviz.trace import Error
 
 _MAX_MESSAGE_CHARS = 4_000
@@ -23,7 +22,7 @@ _HAND_NAMES = ("node", "n")
 
 def is_stop(error: BaseException) -> bool:
     """The lowering could go no further, through no fault of its own."""
-    return isinstance(real_cause(error), (KeyboardInterrupt, SdkMissing))
+    return isinstance(real_cause(error), (KeyboardInterrupt, RunStopped, SdkMissing))
 
 
 def describe_error(
@@ -37,7 +36,7 @@ def describe_error(
         type(error).__name__,
         message_of(error)[:_MAX_MESSAGE_CHARS],
         sources.name((frame.f_code.co_filename, lines[frame])) if frame else None,
-        _node_in_hand(frames, ranks, ancestry),
+        _current_node(frames, ranks, ancestry),
         format_without_us(error)[-_MAX_TRACEBACK_CHARS:],
     )
 
@@ -54,7 +53,7 @@ def _telling_frame(frames: list[FrameType], ranks: Mapping[str, int]) -> FrameTy
     return own_frame(frames, ranks) or next(theirs, None)
 
 
-def _node_in_hand(
+def _current_node(
     frames: list[FrameType], ranks: Mapping[str, int], ancestry: Ancestry
 ) -> int | None:
     """From the frames' own variables, innermost first: the node being run, else the pass's."""

@@ -10,47 +10,55 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from passviz.capture.attention import Attention, guarded
-from passviz.capture.audience import Audience
-from passviz.capture.causes import causes
+from passviz.capture.dispatcher import ObserverDispatcher
 from passviz.capture.failures import describe_error, failing_function, is_stop
-from passviz.capture.inside.events import Nested
-from passviz.capture.inside.journal import Journal
+from passviz.capture.guard import RecorderGuard, guarded
+from passviz.capture.loops.events import NestedStep
+from passviz.capture.loops.journal import Journal
 from passviz.capture.observer import LiveStep
-from passviz.capture.rulings import Rulings
-from passviz.capture.snapshots.mirror import Change, unknown_origins
-from passviz.capture.snapshots.track import Track
-from passviz.capture.snapshots.tracks import Tracks
+from passviz.capture.pass_objects import GraphHandle
+from passviz.capture.snapshots.recorded_graph import Change, unknown_origins
+from passviz.capture.snapshots.tracked_graph import TrackedGraph
+from passviz.capture.snapshots.tracker import GraphTracker
 from passviz.capture.sources import Sources
-from passviz.capture.subjects import Held
+from passviz.capture.switching import PassSwitcher
+from passviz.capture.tracebacks import causes
 from passviz.switches import Switches
 from passviz.trace import Error, Step
 from passviz.trace.step import Kind
 from passviz.trace.writer import TraceWriter
 
+DEFERS_INTERRUPTS = True  # read by `guard`
+
 _STRAY = "between passes"
 
 
 @dataclass
-class Scope:
+class OpenStep:
+    """A stage, partition or round that has begun and not yet ended."""
+
     step: Step
     start: float
-    nested: Nested | None = None  # where it lies inside a pass
+    nested: NestedStep | None = None  # where it lies inside a pass
     fields: dict[str, Any] = field(default_factory=dict)  # for the step, known only at its end
 
 
 class FlowSteps:
-    def __init__(self, writer: TraceWriter, switches: Switches, audience: Audience) -> None:
+    """Records what happens around passes, and tells which recorded graph a live one is."""
+
+    def __init__(
+        self, writer: TraceWriter, switches: Switches, dispatcher: ObserverDispatcher
+    ) -> None:
         self.writer = writer
-        self.rulings = Rulings(switches)
-        self.audience = audience
-        self.attention: Attention = audience.attention
+        self.switcher = PassSwitcher(switches)
+        self.dispatcher = dispatcher
+        self.guard: RecorderGuard = dispatcher.guard
         self.sources = Sources(writer)
-        self.tracks = Tracks(writer, self.sources)
-        self.journal = Journal(self.attention, self.tracks)
-        self.scopes: list[Scope] = []
+        self.tracks = GraphTracker(writer, self.sources)
+        self.journal = Journal(self.guard, self.tracks)
+        self.scopes: list[OpenStep] = []
         self.exclusive = False  # only graphs that stem from a followed one are the model
-        self.latest: Track | None = None
+        self.latest: TrackedGraph | None = None
         self.twins: list[str] = []  # methods given the very same program as an earlier one
         self.managers = 0  # how many are running
         self.settled = False  # since the last pass, only a manager's own loop has run
@@ -64,21 +72,25 @@ class FlowSteps:
     @contextmanager
     def listening(self) -> Iterator[bool]:
         """Yields whether what this thread does now can be recorded."""
-        thread = self.attention.thread
-        if thread.muted or thread.busy or self.attention.fault:
+        thread = self.guard.thread
+        if thread.muted or thread.busy or self.guard.fault:
             yield False
         elif self._turnstile.acquire(blocking=False):
             try:
                 yield True
             finally:
                 self._turnstile.release()
-                self.attention.deliver_interrupt()
+                self.guard.deliver_interrupt()
         else:
-            self.audience.note_once("Passes that ran in a second thread at once are not recorded.")
+            self.dispatcher.note_once(
+                "Passes that ran in a second thread at once are not recorded."
+            )
             yield False
 
     @guarded
-    def locate(self, held: Held | None, name: str = "forward", label: str = _STRAY) -> Track | None:
+    def locate(
+        self, held: GraphHandle | None, name: str = "forward", label: str = _STRAY
+    ) -> TrackedGraph | None:
         """The track of the graph that the flow is about to use, brought up to date. None where it
         is not the model, such as a pattern that a pass lowers for its own use."""
         if held is None:
@@ -96,7 +108,7 @@ class FlowSteps:
         descent = tracks.descent(held.graph)
         if descent is None or not tracks.is_whole(held.graph):
             return None if self.scopes or self.exclusive else self.adopt(name, held)
-        track: Track = descent.track
+        track: TrackedGraph = descent.track
         reverts = None
         if descent.epoch < track.epoch:
             if track.last_input is None or descent.epoch < track.last_input[0]:
@@ -107,16 +119,22 @@ class FlowSteps:
         return track
 
     @guarded
-    def adopt(self, name: str, held: Held) -> Track:
+    def adopt(self, name: str, held: GraphHandle) -> TrackedGraph:
         track = self.latest = self.tracks.new_method(name, held)
-        self.audience.graph_appears(self.tracks, track)
+        self.dispatcher.graph_appears(self.tracks, track)
         return track
+
+    @guarded
+    def name_method(self, track: TrackedGraph, name: str) -> None:
+        """A quantizer sees a method long before the flow says what it is called."""
+        if self.tracks.rename(track, name):
+            self.dispatcher.graph_renamed(track.info)
 
     @guarded
     def catch_up(
         self,
-        track: Track,
-        held: Held,
+        track: TrackedGraph,
+        held: GraphHandle,
         label: str,
         reverts: int | None = None,
         seconds: float | None = None,
@@ -129,7 +147,7 @@ class FlowSteps:
         self._write_between(label, track, changes, reverts, seconds)
 
     @contextmanager
-    def scope(self, kind: Kind, name: str, track: Track | None) -> Iterator[None]:
+    def scope(self, kind: Kind, name: str, track: TrackedGraph | None) -> Iterator[None]:
         depth = len(self.scopes)
         self.open(kind, name, track)
         try:
@@ -140,11 +158,11 @@ class FlowSteps:
         self.close(depth)
 
     @guarded
-    def open(self, kind: Kind, name: str, track: Track | None) -> None:
+    def open(self, kind: Kind, name: str, track: TrackedGraph | None) -> None:
         step = Step(kind, name, track.info.id if track else None)
-        scope = Scope(step, self.attention.clock())
+        scope = OpenStep(step, self.guard.clock())
         if self.journal.passes:
-            scope.nested = Nested(step)
+            scope.nested = NestedStep(step)
             self.journal.begin(scope.nested)
         else:
             self.writer.open(step)
@@ -157,7 +175,7 @@ class FlowSteps:
         error = self.blame(raised) if raised and len(self.scopes) > depth else None
         while len(self.scopes) > depth:
             scope = self.scopes.pop()
-            seconds = self.attention.clock() - scope.start
+            seconds = self.guard.clock() - scope.start
             step = replace(scope.step, seconds=seconds, error=error, **scope.fields)
             if scope.nested:
                 scope.nested.step = step
@@ -181,7 +199,7 @@ class FlowSteps:
             self.writer.flush()
             if track:
                 live = LiveStep(step_id, "between", name, 0, self.stage, None)
-                self.audience.step_ends(live, self.tracks, track, False, raised)
+                self.dispatcher.step_ends(live, self.tracks, track, False, raised)
         return replace(self._reported[1], traceback="") if self._reported else None
 
     @guarded
@@ -194,7 +212,7 @@ class FlowSteps:
 
     def describe(self, raised: BaseException, ranks: dict[str, int]) -> Error:
         error = describe_error(raised, ranks, self.sources, self.tracks.ancestry)
-        if switches := self.rulings.switches:
+        if switches := self.switcher.switches:
             mention = f"Switches in force: {switches.describe()}"
             error = replace(error, message=f"{error.message}\n{mention}".lstrip())
         self._reported = raised, error
@@ -203,7 +221,7 @@ class FlowSteps:
     def _write_between(
         self,
         name: str,
-        track: Track | None,
+        track: TrackedGraph | None,
         changes: Sequence[Change],
         reverts: int | None = None,
         seconds: float | None = None,
@@ -224,4 +242,4 @@ class FlowSteps:
         step_id = self.writer.leaf(step, deltas)
         self.writer.flush()
         live = LiveStep(step_id, "between", name, 0, self.stage, None)
-        self.audience.step_ends(live, self.tracks, track, True, None)
+        self.dispatcher.step_ends(live, self.tracks, track, True, None)

@@ -13,9 +13,10 @@ from typing import Any
 
 import torch
 
-from passviz.capture.own_frames import is_ours
+from passviz.capture.tracebacks import is_ours
+from passviz.ownership import is_installed
 
-Line = tuple[str, int]  # a file's path and a line number
+SourceLine = tuple[str, int]  # a file's path and a line number
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
@@ -36,10 +37,6 @@ def is_framework(path: str) -> bool:
     )
 
 
-def is_installed(path: str) -> bool:
-    return "site-packages" in path or "dist-packages" in path
-
-
 def frames_from(frame: FrameType | None, boundary: object = None) -> Iterator[FrameType]:
     """From `frame` outwards, up to a frame that runs the code `boundary`."""
     while frame is not None and frame.f_code is not boundary:
@@ -47,7 +44,7 @@ def frames_from(frame: FrameType | None, boundary: object = None) -> Iterator[Fr
         frame = frame.f_back
 
 
-def editing_function(frame: FrameType | None) -> tuple[str, Line] | None:
+def editing_function(frame: FrameType | None) -> tuple[str, SourceLine] | None:
     """The innermost caller outside fx's own classes."""
     for caller in frames_from(frame):
         code = caller.f_code
@@ -74,12 +71,12 @@ def own_frame(frames: Iterable[FrameType], ranks: Mapping[str, int]) -> FrameTyp
     return best
 
 
-def own_line(ranks: Mapping[str, int], boundary: object = None) -> Line | None:
+def own_line(ranks: Mapping[str, int], boundary: object = None) -> SourceLine | None:
     """Where the pass is now."""
     frame = own_frame(frames_from(sys._getframe(1), boundary), ranks)
     return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
-def definition(function: Any) -> Line | None:
+def definition(function: Any) -> SourceLine | None:
     code = getattr(inspect.unwrap(function), "__code__", None)
     return (code.co_filename, code.co_firstlineno) if code else None

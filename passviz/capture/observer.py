@@ -1,18 +1,22 @@
-"""How probes see a lowering's live graphs while the recorder follows it."""
+"""How observers see a lowering's live graphs while the recorder follows it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from io import BytesIO
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import fx
-
+from passviz.ownership import is_users_pass
 from passviz.trace import GraphInfo
 
-IdOf = Callable[[fx.Node], int | None]  # a node's identity in the trace
+if TYPE_CHECKING:  # a worker has observers before the program that it runs has imported torch
+    import torch
+    from torch import fx
+
+IdOf = Callable[["fx.Node"], int | None]  # a node's identity in the trace
 
 
 @dataclass(frozen=True)
@@ -45,16 +49,36 @@ class LiveStep:
     @property
     def is_shipped(self) -> bool:
         """False for a user's own pass, which cannot lean on what a pipeline does next."""
-        package = getattr(self.subject, "__module__", "").partition(".")[0]
-        return self.kind != "pass" or package in ("executorch", "torch", "torchao")
+        return self.kind != "pass" or not is_users_pass(self.subject)
+
+
+@dataclass(frozen=True)
+class LiveProgram:
+    """A finished program."""
+
+    methods: Mapping[str, GraphInfo]
+    manager: Any  # what `to_executorch` returned
+
+    @cached_property
+    def pte(self) -> bytes:
+        """Unlike `manager.buffer`, this leaves no copy in the manager."""
+        file = BytesIO()
+        self.manager.write_to_file(file)
+        return file.getvalue()
 
 
 class Observer:
-    """Override what you need. The recorder ignores whatever these methods do with other graphs,
-    and calls them outside torch's dispatch modes."""
+    """Is told of each event of a recording. Override what you need.
+
+    The recorder ignores whatever these methods do with other graphs, and calls them outside torch's
+    dispatch modes.
+    """
 
     def graph_appears(self, graph: LiveGraph) -> None:
         """A method or a partition is seen for the first time."""
+
+    def graph_renamed(self, info: GraphInfo) -> None:
+        """A method that was seen before the flow named it has its name."""
 
     def pass_due(self, name: str, run: int) -> None:
         """An outermost pass is next. Its switch is undecided, and nothing of it is written."""
@@ -72,6 +96,9 @@ class Observer:
 
     def inner_pass_ends(self, name: str, run: int, error: BaseException | None) -> None:
         """It is over, but not yet in the trace."""
+
+    def program_finished(self, program: LiveProgram) -> None:
+        """The flow has made a program. A script may make several."""
 
     def recording_ends(self, error: BaseException | None) -> None:
         """The lowering is over. Findings and notes can still be written."""

@@ -7,18 +7,20 @@ from collections.abc import Iterator
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from passviz.capture.locations import Line, definition, is_framework
+from passviz.capture.locations import SourceLine, definition, is_framework
 
 _NODE_HANDLERS = ("call_operator", "call_function", "call_getitem", "call_module", "placeholder")
 _IN_PLACE = ("copy_", "add_", "sub_", "mul_", "div_", "clamp_", "fill_", "zero_", "numpy")
 _ENTRIES = ("run", "call", *_NODE_HANDLERS, "__call__", "__init__")
 
 
-class Code(NamedTuple):
+class PassCode(NamedTuple):
+    """The functions and files that make up one pass."""
+
     functions: tuple[FunctionType, ...]
     ranks: dict[str, int]  # its files, the most derived first
-    at: Line | None
-    handler: Line | None  # where it takes over from a retrace, if it does
+    at: SourceLine | None
+    handler: SourceLine | None  # where it takes over from a retrace, if it does
 
     @property
     def bypasses_versions(self) -> bool:
@@ -27,16 +29,18 @@ class Code(NamedTuple):
         return "data" in names and not names.isdisjoint(_IN_PLACE)
 
 
-def code_of(subject: Any) -> Code:
+def code_of(subject: Any) -> PassCode:
     if isinstance(subject, MethodType):
         return _class_code(type(subject.__self__))._replace(at=definition(subject))
     if isinstance(subject, FunctionType):
         path = subject.__code__.co_filename
-        return Code((subject,), {} if is_framework(path) else {path: 0}, definition(subject), None)
+        return PassCode(
+            (subject,), {} if is_framework(path) else {path: 0}, definition(subject), None
+        )
     return _class_code(type(subject))
 
 
-def _class_code(kind: type) -> Code:
+def _class_code(kind: type) -> PassCode:
     methods = [
         (name, function)
         for base in kind.__mro__
@@ -48,13 +52,13 @@ def _class_code(kind: type) -> Code:
     files = dict.fromkeys(function.__code__.co_filename for _, function in methods)
     ranks = {path: rank for rank, path in enumerate(files)}
 
-    def first(names: tuple[str, ...]) -> Line | None:
+    def first(names: tuple[str, ...]) -> SourceLine | None:
         found = [
             (ranks[f.__code__.co_filename], names.index(n), f) for n, f in methods if n in names
         ]
         return definition(min(found, key=lambda each: each[:2])[2]) if found else None
 
-    return Code(tuple(f for _, f in methods), ranks, first(_ENTRIES), first(_NODE_HANDLERS))
+    return PassCode(tuple(f for _, f in methods), ranks, first(_ENTRIES), first(_NODE_HANDLERS))
 
 
 def methods_of(kind: type) -> Iterator[tuple[str, FunctionType]]:

@@ -9,38 +9,40 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from passviz.capture.attention import guarded
 from passviz.capture.failures import is_stop
 from passviz.capture.flow_steps import FlowSteps
-from passviz.capture.inside.events import Nested
-from passviz.capture.inside.loop_probes import LoopProbes
-from passviz.capture.inside.shaping import Shaper
-from passviz.capture.locations import is_installed
+from passviz.capture.guard import guarded
+from passviz.capture.injected import InjectedPass, as_modified, run_beside
+from passviz.capture.loops.events import NestedStep
+from passviz.capture.loops.loop_probes import LoopProbes
+from passviz.capture.loops.step_builder import StepBuilder
 from passviz.capture.observer import LiveStep
-from passviz.capture.pass_code import Code, code_of
-from passviz.capture.placed import Placed, as_modified, run_beside
-from passviz.capture.rulings import Ruling
-from passviz.capture.snapshots.track import Track
-from passviz.capture.subjects import (
-    Held,
-    announces_itself,
-    author_of,
+from passviz.capture.pass_code import PassCode, code_of
+from passviz.capture.pass_objects import (
+    GraphHandle,
     claim_of,
-    held_by,
+    handle_of,
+    has_class_hook,
     name_of,
     programs_of,
     unmodified,
+    unwrapped_pass,
 )
+from passviz.capture.snapshots.tracked_graph import TrackedGraph
+from passviz.capture.switching import SwitchDecision
 from passviz.errors import did_you_mean
+from passviz.ownership import is_users_pass
+
+DEFERS_INTERRUPTS = True  # read by `guard`
 
 # Gives what the caller of a skipped pass gets as its result. None where nothing will do.
 Skip = Callable[[], Any] | None
 
 
 @dataclass
-class _Run:
-    nested: Nested
-    track: Track
+class _RunningPass:
+    nested: NestedStep
+    track: TrackedGraph
     live: LiveStep | None  # only for an outermost pass
     epoch: int
     number: int  # the K of Name#K
@@ -48,16 +50,18 @@ class _Run:
 
 
 class PassSteps:
-    def __init__(self, flow: FlowSteps, probes: LoopProbes, extras: Sequence[Placed]) -> None:
-        self.attention = flow.attention
+    """Runs or skips each pass, and writes it as a step."""
+
+    def __init__(self, flow: FlowSteps, probes: LoopProbes, extras: Sequence[InjectedPass]) -> None:
+        self.guard = flow.guard
         self.claims = 0  # how many passes did not deny having modified their graph
         self._flow = flow
         self._journal = flow.journal
         self._probes = probes
         self._extras = extras
-        self._anchored: set[Placed] = set()
-        self._rulings = flow.rulings
-        self._codes: dict[object, tuple[Code, list[str]]] = {}
+        self._anchored: set[InjectedPass] = set()
+        self._switcher = flow.switcher
+        self._codes: dict[object, tuple[PassCode, list[str]]] = {}
         self._running: list[Any] = []
 
     def run(self, subject: Any, given: Any, proceed: Callable[[], Any], skip: Skip) -> Any:
@@ -65,7 +69,7 @@ class PassSteps:
         if self.current is subject:
             return proceed()
         with self._flow.listening() as heard:
-            held = held_by(given)
+            held = handle_of(given)
             if heard and held is not None:
                 held = held._replace(programs=programs_of(subject) + held.programs)
             track = self._flow.locate(held) if heard else None
@@ -77,13 +81,13 @@ class PassSteps:
             if changed:
                 held = held._replace(graph=held.module.graph)
             result = self._recorded(subject, name, track, held, proceed, skip)
-            changed |= self._run_extras(extras, "after", track, held_by(result) or held)
+            changed |= self._run_extras(extras, "after", track, handle_of(result) or held)
             return as_modified(result) if changed else result
 
     def call(self, runnable: Any, given: Any, legacy: bool = False) -> Any:
         """Run what a manager holds. A `legacy` one expects the graph back, not a PassResult."""
-        subject = author_of(runnable)
-        if announces_itself(subject):
+        subject = unwrapped_pass(runnable)
+        if has_class_hook(subject):
             return runnable(given)
         skipped = given if legacy else unmodified(given)
         return self.run(subject, given, lambda: runnable(given), lambda: skipped)
@@ -96,50 +100,50 @@ class PassSteps:
     def report_idle_extras(self) -> None:
         for extra in self._extras:
             if extra not in self._anchored:
-                self._flow.audience.note_once(
+                self._flow.dispatcher.note_once(
                     f"The pass placed {extra.where} {extra.anchor} never ran, since "
-                    f"{extra.anchor} did not.{did_you_mean(extra.anchor, self._rulings.runs)}"
+                    f"{extra.anchor} did not.{did_you_mean(extra.anchor, self._switcher.runs)}"
                 )
 
     def _unrecorded(self, subject: Any, proceed: Callable[[], Any], skip: Skip) -> Any:
         # Switches outlast a recorder that gave up, but do not reach a pass's own patterns.
-        reached = self.attention.fault and not self.attention.thread.muted
-        if reached and skip and self._rulings.on(name_of(subject), subject, True).skips:
+        reached = self.guard.fault and not self.guard.thread.muted
+        if reached and skip and self._switcher.on(name_of(subject), subject, True).skips:
             return skip()
-        with self.attention.muted():
+        with self.guard.muted():
             return proceed()
 
     def _recorded(
         self,
         subject: Any,
         name: str,
-        track: Track,
-        held: Held,
+        track: TrackedGraph,
+        held: GraphHandle,
         proceed: Callable[[], Any],
         skip: Skip,
     ) -> Any:
         if not self._journal.passes:
-            self._flow.audience.pass_due(name, self._rulings.next_run(name))
-        ruling = self._rulings.on(name, subject, skip is not None)
-        run = self._begin(subject, ruling, track)
-        if skip and ruling.skips:
+            self._flow.dispatcher.pass_due(name, self._switcher.next_run(name))
+        switch = self._switcher.on(name, subject, skip is not None)
+        run = self._begin(subject, switch, track)
+        if skip and switch.skips:
             if run:
                 self._end(run, held, None, None)
             return skip()
         if run is None:
             return self._unrecorded(subject, proceed, None)
-        thread = self.attention.thread
+        thread = self.guard.thread
         was_in_pass = thread.in_pass
         self._running.append(subject)
         try:
             if run.live:
-                self._flow.audience.pass_begins(run.live, self._flow.tracks, track)
-                self._journal.on_turn = self._flow.audience.turn_watcher(run.live)
+                self._flow.dispatcher.pass_begins(run.live, self._flow.tracks, track)
+                self._journal.on_turn = self._flow.dispatcher.turn_watcher(run.live)
             else:
-                self._flow.audience.inner_pass_begins(name, run.number, subject)
-            run.start = self.attention.clock()
+                self._flow.dispatcher.inner_pass_begins(name, run.number, subject)
+            run.start = self.guard.clock()
             thread.in_pass = True
-            self.attention.deliver_interrupt()
+            self.guard.deliver_interrupt()
             result = proceed()
         except BaseException as error:
             self._end(run, held, None, error)
@@ -149,36 +153,39 @@ class PassSteps:
             return result
         finally:
             self._running.pop()
-            thread.in_pass = was_in_pass and not self.attention.fault
+            thread.in_pass = was_in_pass and not self.guard.fault
 
     @guarded
-    def _begin(self, subject: Any, ruling: Ruling, track: Track) -> _Run:
+    def _begin(self, subject: Any, switch: SwitchDecision, track: TrackedGraph) -> _RunningPass:
         flow = self._flow
         code, unseen = self._code(subject)
-        notes = list(self._rulings.warnings(ruling, subject))
+        notes = list(self._switcher.warnings(switch, subject))
         for warning in notes:
-            flow.audience.note_once(warning)
-        if unseen and not ruling.skips:
+            flow.dispatcher.note_once(warning)
+        if unseen and not switch.skips:
             notes.append(
                 f"The loops of {', '.join(unseen)} are unknown: the source is missing, or is not "
                 "what was loaded. Edits are still recorded, but not turn by turn."
             )
-        step = ruling.step(track.info.id, flow.sources.name(code.at, embed=False), tuple(notes))
+        step = switch.step(track.info.id, flow.sources.name(code.at, embed=False), tuple(notes))
+        step = replace(step, users=is_users_pass(subject))
         live = None
         if not self._journal.passes:
             step_id = flow.writer.open(step)
             flow.writer.flush()
-            live = LiveStep(step_id, "pass", ruling.name, ruling.run, flow.stage, subject)
-        nested = Nested(step, code, subject)
+            live = LiveStep(step_id, "pass", switch.name, switch.run, flow.stage, subject)
+        nested = NestedStep(step, code, subject)
         self._journal.begin(nested)
-        return _Run(nested, track, live, track.epoch, ruling.run)
+        return _RunningPass(nested, track, live, track.epoch, switch.run)
 
     @guarded
-    def _end(self, run: _Run, given: Held, result: Any, raised: BaseException | None) -> None:
+    def _end(
+        self, run: _RunningPass, given: GraphHandle, result: Any, raised: BaseException | None
+    ) -> None:
         flow, nested, track = self._flow, run.nested, run.track
         ran = not nested.step.skip_reason
         if ran:
-            seconds = self.attention.clock() - run.start
+            seconds = self.guard.clock() - run.start
             claim = claim_of(result)
             self.claims += claim is not False
             self._read_result(run, given, result, raised)
@@ -196,10 +203,10 @@ class PassSteps:
         self._journal.end(nested)
         if run.live is None:
             if ran:
-                flow.audience.inner_pass_ends(nested.step.name, run.number, raised)
+                flow.dispatcher.inner_pass_ends(nested.step.name, run.number, raised)
             return
         self._journal.on_turn = None
-        draft = Shaper(nested, flow.sources, flow.tracks.names).draft()
+        draft = StepBuilder(nested, flow.sources, flow.tracks.names).draft()
         draft.write(flow.writer, opened=True)
         flow.writer.flush()
         flow.latest = track
@@ -207,16 +214,18 @@ class PassSteps:
         if ran:
             track.last_input = run.epoch, run.live.id
             changed = any(change.edits for each in draft.walk() for change in each.changes)
-            flow.audience.step_ends(run.live, flow.tracks, track, changed, raised)
+            flow.dispatcher.step_ends(run.live, flow.tracks, track, changed, raised)
 
-    def _read_result(self, run: _Run, given: Held, result: Any, raised: object) -> None:
+    def _read_result(
+        self, run: _RunningPass, given: GraphHandle, result: Any, raised: object
+    ) -> None:
         track, code = run.track, run.nested.code
-        held = held_by(result)
+        held = handle_of(result)
         if held is None:
             # After a crash, the last graph that the pass worked on. Else it edited its input.
             module = track.module if raised else given.module
-            held = Held(module.graph if module else track.graph or given.graph, module)
-        users = code is None or not all(map(is_installed, code.ranks))
+            held = GraphHandle(module.graph if module else track.graph or given.graph, module)
+        users = run.nested.step.users
         if users or (code and code.bypasses_versions):
             self._flow.tracks.fingerprints.forget()
         held = held._replace(programs=programs_of(run.nested.subject) + held.programs)
@@ -224,7 +233,7 @@ class PassSteps:
         unsure = held.graph is given.graph and (users or self._journal.touched)
         self._journal.sync(track, held, "all" if unsure else "weights")
 
-    def _code(self, subject: Any) -> tuple[Code, list[str]]:
+    def _code(self, subject: Any) -> tuple[PassCode, list[str]]:
         key = subject if isinstance(subject, MethodType) or hasattr(subject, "__code__") else None
         key = key or type(subject)
         if key not in self._codes:
@@ -232,13 +241,15 @@ class PassSteps:
             self._codes[key] = code, self._probes.install(code.functions)
         return self._codes[key]
 
-    def _extras_for(self, name: str) -> list[Placed]:
-        anchors = (name, f"{name}#{self._rulings.next_run(name)}")
+    def _extras_for(self, name: str) -> list[InjectedPass]:
+        anchors = (name, f"{name}#{self._switcher.next_run(name)}")
         extras = [extra for extra in self._extras if extra.anchor in anchors]
         self._anchored.update(extras)
         return extras
 
-    def _run_extras(self, extras: list[Placed], where: str, track: Track, held: Held) -> bool:
+    def _run_extras(
+        self, extras: list[InjectedPass], where: str, track: TrackedGraph, held: GraphHandle
+    ) -> bool:
         changed = False
         for extra in extras:
             if extra.where == where:

@@ -20,6 +20,8 @@ _SLOT = "the hook goes here"
 
 
 class Patches:
+    """A set of patches to other libraries, which are removed together."""
+
     def __init__(self) -> None:
         self._undo = ExitStack()
         self._intercepted: set[FunctionType] = set()
@@ -136,10 +138,11 @@ class _Importer:
         if spec is None or spec.loader is None:
             return None
         loader: Any = spec.loader
+        execute = loader.exec_module  # another set of patches may be waiting in it too
 
         def exec_module(module: ModuleType) -> None:
-            del loader.exec_module
-            loader.exec_module(module)
+            vars(loader).pop("exec_module", None)
+            execute(module)
             for install in self.waiting.pop(name, ()):
                 install(module)
 

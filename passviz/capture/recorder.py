@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from passviz.capture.audience import Audience
+from passviz.capture.dispatcher import ObserverDispatcher
 from passviz.capture.flow_steps import FlowSteps
 from passviz.capture.hooks import (
     functions,
@@ -18,21 +18,24 @@ from passviz.capture.hooks import (
     rewriting,
     stages,
 )
-from passviz.capture.hooks.places import Places
-from passviz.capture.inside.loop_probes import LoopProbes
-from passviz.capture.inside.turns import Turns
+from passviz.capture.hooks.installer import HookInstaller
+from passviz.capture.injected import InjectedPass
+from passviz.capture.loops.loop_probes import LoopProbes
+from passviz.capture.loops.turns import Turns
 from passviz.capture.observer import Observer
+from passviz.capture.pass_objects import GraphHandle, handle_of
 from passviz.capture.pass_steps import PassSteps
 from passviz.capture.patches import Patches
-from passviz.capture.placed import Placed
-from passviz.capture.subjects import Held, held_by
 from passviz.errors import InputError
 from passviz.switches import Switches
 from passviz.trace.writer import TraceWriter
 
 
 class Recorder:
-    """The caller ends the trace. An exception that leaves the block becomes a failed step."""
+    """Records the lowerings that run while it is entered.
+
+    The caller ends the trace. An exception that leaves the block becomes a failed step.
+    """
 
     _entered = False  # fx is hooked for the whole process
 
@@ -41,24 +44,24 @@ class Recorder:
         writer: TraceWriter,
         switches: Switches | None = None,
         observers: Sequence[Observer] = (),
-        extras: Sequence[Placed] = (),
+        extras: Sequence[InjectedPass] = (),
     ) -> None:
         self.writer = writer
-        self._audience = Audience(writer, observers)
-        self._flow = FlowSteps(writer, switches or Switches(), self._audience)
+        self._audience = ObserverDispatcher(writer, observers)
+        self._flow = FlowSteps(writer, Switches() if switches is None else switches, self._audience)
         self._patches = Patches()
         self._probes = LoopProbes(self._patches, Turns(self._flow.journal))
         self.passes = PassSteps(self._flow, self._probes, extras)
-        self.places = Places(self._patches, self.note)
+        self.places = HookInstaller(self._patches, self.note)
         self._exits = ExitStack()
 
     @property
     def switches(self) -> Switches:
-        return self._flow.rulings.switches
+        return self._flow.switcher.switches
 
     @switches.setter
     def switches(self, switches: Switches) -> None:
-        self._flow.rulings.switches = switches
+        self._flow.switcher.switches = switches
 
     @property
     def observers(self) -> list[Observer]:
@@ -67,12 +70,20 @@ class Recorder:
     @property
     def fault(self) -> Exception | None:
         """What made the recorder give up, if anything did."""
-        return self._flow.attention.fault
+        return self._flow.guard.fault
+
+    @property
+    def in_pass(self) -> bool:
+        return bool(self._flow.journal.passes)
+
+    @property
+    def has_graphs(self) -> bool:
+        return bool(self._flow.tracks.names)
 
     @property
     def own_seconds(self) -> float:
         """Spent on snapshots, steps and observers. The hooks' quick checks are not timed."""
-        return self._flow.attention.overhead
+        return self._flow.guard.overhead
 
     def __enter__(self) -> Recorder:
         if Recorder._entered:
@@ -81,7 +92,7 @@ class Recorder:
             Recorder._entered = True
             exits.callback(setattr, Recorder, "_entered", False)
             exits.callback(self._patches.remove)
-            exits.enter_context(self._flow.attention.deferring_interrupts())
+            exits.enter_context(self._flow.guard.deferring_interrupts())
             graphs.install(self._patches, self._flow.journal)
             meta.install(self._patches, self._flow.journal)
             rewriting.install(self.places, self._flow, self.passes, self._probes)
@@ -96,14 +107,14 @@ class Recorder:
         with self._exits:
             self._flow.finish(error)
             if error is None:
-                self._flow.attention.run(self.passes.report_idle_extras)
+                self._flow.guard.run(self.passes.report_idle_extras)
             self._audience.recording_ends(error)
         if error is None:
-            self._flow.attention.deliver_interrupt()
+            self._flow.guard.deliver_interrupt()
 
     def follow(self, program: Any, name: str = "forward") -> None:
         """Declare the model. Graphs that do not stem from a followed one are then ignored."""
-        held = held_by(program)
+        held = handle_of(program)
         if held is None:
             raise TypeError(f"{type(program).__name__} holds no fx graph")
         self._flow.exclusive = True
@@ -120,7 +131,7 @@ class Recorder:
         with flow.listening(), flow.scope("stage", name, flow.latest):
             yield
             if flow.latest and flow.latest.graph:
-                flow.catch_up(flow.latest, Held(flow.latest.graph), f"end of {name}")
+                flow.catch_up(flow.latest, GraphHandle(flow.latest.graph), f"end of {name}")
 
     def note(self, text: str) -> None:
         self._audience.note_once(text)

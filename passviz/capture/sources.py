@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from passviz.capture.locations import Line, is_installed
+from passviz.capture.locations import SourceLine
+from passviz.ownership import is_installed
 from passviz.trace import Source
 from passviz.trace.writer import TraceWriter
 
@@ -23,7 +24,7 @@ class Sources:
         self._labels: dict[str, str] = {}
         self._embedded: dict[str, set[int]] = defaultdict(set)
 
-    def name(self, line: Line | None, embed: bool = True) -> str | None:
+    def name(self, line: SourceLine | None, embed: bool = True) -> str | None:
         if line is None:
             return None
         path, number = line

@@ -16,7 +16,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from passviz import signals
+from passviz.cli.script_arguments import SCRIPT_ARGS, without_script_arguments
 from passviz.errors import InputError, did_you_mean
+from passviz.tools import TOOLS, tool_module
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -24,26 +26,23 @@ if TYPE_CHECKING:
 COMMANDS = {
     "view": "Step through a lowering in the terminal (the default).",
     "demo": "Step through a bundled sample.",
-    "record": "Record a model's lowering to a trace, with no UI.",
-    "run": "Record an unmodified Python script or module.",
+    "record": "Record a lowering to a trace, with no UI.",
+    "run": "Run a script or module for real, and record it.",
     "steps": "Print the tree of steps.",
     "show": "Print the graph after a step.",
     "diff": "Print what a step changed.",
     "export": "Draw steps with Graphviz, or write an HTML report.",
     "switches": "List each pass as on or off, or write a switch file.",
     "compare": "Find where two runs part, and how they end.",
-    "check": "Name the pass behind a crash, a stale shape or wrong numbers.",
     "blame": "Trace a node back to the model's source line.",
-    "why": "Show the condition that kept a pass or the partitioner from a node.",
-    "bisect": "Find the first pass, then the rewrite, that brings a fault.",
-    "reduce": "Shrink a model to the least that has the same fault.",
-    "debug": "Stop in pdb inside a pass, an iteration or a rewrite.",
+    **{name: tool.summary for name, tool in TOOLS.items()},
 }
 
 _EXAMPLES = """\b
 Examples:
   passviz demo                          take a first look
   passviz model.pt2                     step through the XNNPACK lowering
+  passviz check export.py --numerics -- --size small
   passviz model.pt2 --pass my.py:MyPass --watch
   passviz model.pt2 --switch FuseBatchNormPass:off
   passviz record model.pt2 --backend ethos-u55 --quantize -o u55.passviz
@@ -73,6 +72,8 @@ class _Commands(click.Group):
             if args[0].isalpha() and not os.path.exists(args[0]) and not ctx.resilient_parsing:
                 ctx.fail(_unknown_command(args[0]))
             args = ["view", *args]
+        if args and args[0] in COMMANDS and args[0] != "run" and not ctx.resilient_parsing:
+            args = [args[0], *without_script_arguments(ctx, _command(args[0]), args[1:])]
         return super().parse_args(ctx, args)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
@@ -96,6 +97,11 @@ class _Commands(click.Group):
 
             complain(str(error))
             ctx.exit(_BAD_INPUT)
+        except click.UsageError as error:
+            if SCRIPT_ARGS in ctx.meta and not isinstance(error, click.BadParameter):
+                hint = "A script's own arguments go after --."
+                raise click.UsageError(f"{error.format_message()} {hint}", error.ctx) from error
+            raise
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
         except BrokenPipeError:
@@ -111,6 +117,8 @@ def _unwinding_on_signals() -> AbstractContextManager[None]:
 
 
 def _command(name: str) -> click.Command:
+    if name in TOOLS:
+        return tool_module(name, "command").command
     return import_module(f"passviz.cli.commands.{name}").command
 
 
@@ -146,6 +154,7 @@ def _print_versions(ctx: click.Context, _: click.Parameter, wanted: bool) -> Non
 def main() -> None:
     """A debugger for torch.fx and ExecuTorch graph passes.
 
-    SOURCE is a .pt2 model, whose real lowering gets recorded, or a trace of one.
+    SOURCE is a .pt2 model or a script (FILE.py, or -m MODULE), whose real lowering gets
+    recorded, or a trace of one.
     `passviz view --help` lists its options.
     """

@@ -1,10 +1,11 @@
-"""One line on a terminal's stderr that says how far a recording has got."""
+"""Waits for a recording, with one line on a terminal's stderr that says how far it has got."""
 
 from __future__ import annotations
 
 import signal
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -13,7 +14,11 @@ from rich.table import Column
 from passviz import signals
 from passviz.analysis.pass_runs import owning_step
 from passviz.render.labels import printable
+from passviz.session.recording import Recording
+from passviz.session.terminal import Terminal
 from passviz.trace import Recipe, Trace
+
+_STDIN, _STDERR = 0, 2
 
 
 @contextmanager
@@ -48,3 +53,22 @@ def progress_line(
         yield update
     finally:
         bar.stop()
+
+
+def terminal_if_any() -> AbstractContextManager[Terminal | None]:
+    """For a `breakpoint()` under a text command, whose stdout is kept for its result."""
+    if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+        return Terminal((_STDIN, _STDERR, _STDERR))
+    return nullcontext()
+
+
+def wait_for(recording: Recording, terminal: Terminal | None = None) -> Trace:
+    with ExitStack() as showing:
+        progress = showing.enter_context(progress_line(recording.request.recipe))
+
+        def attend(trace: Trace | None) -> None:
+            progress(trace)
+            if terminal:
+                terminal.lend_if_asked(clear=showing.close)
+
+        return recording.wait(attend)

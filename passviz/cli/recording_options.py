@@ -1,4 +1,4 @@
-"""The options for recording a model, and the request that they make."""
+"""The options for recording a model or a script, and the request that they make."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from passviz.cli.options import FILE, Command
 from passviz.cli.output import note
+from passviz.cli.script_arguments import SCRIPT_ARGS
 from passviz.errors import InputError
 from passviz.protocol.backends import BUILT_IN, backend_names, find_backend
 from passviz.protocol.request import Request
@@ -36,6 +37,9 @@ class RecordingOptions:
     timeout: float | None = None
     verbose: bool = False
     fusion_result: Path | None = None
+    method: str | None = None
+    is_module: bool = False
+    script_args: tuple[str, ...] = ()
 
     @property
     def given(self) -> list[str]:
@@ -48,12 +52,17 @@ class RecordingOptions:
         ]
 
     def for_a_trace(self) -> RecordingOptions:
-        return RecordingOptions(fusion_result=self.fusion_result)
+        return RecordingOptions(fusion_result=self.fusion_result, method=self.method)
 
     def request(self, base: Recipe) -> Request:
-        """`base` names the model or sample; the options add to it or overrule it."""
+        """`base` names the model, sample or script; the options add to it or overrule it."""
         if self.timeout is not None and not 0 < self.timeout < math.inf:
             raise InputError(f"--timeout {self.timeout:g} is no time. Give seconds, above 0.")
+        if base.script and (flags := [flag for flag in self.given if flag in _FLOW_FLAGS]):
+            raise InputError(
+                f"A script does its own lowering, so {' and '.join(flags)} cannot apply. If that "
+                "is meant for the script, put it after --."
+            )
         switches = _load_switches(self.switch_file, self.switch)
         recipe = replace(
             base,
@@ -67,7 +76,7 @@ class RecordingOptions:
             file_switches={**base.file_switches, **switches.file},
             option_switches={**base.option_switches, **switches.option},
         )
-        return Request(recipe, timeout=self.timeout)
+        return Request(recipe, timeout=self.timeout, method=self.method)
 
 
 def _load_switches(file: Path | None, option: tuple[str, ...]) -> Switches:
@@ -80,7 +89,13 @@ def _load_switches(file: Path | None, option: tuple[str, ...]) -> Switches:
 
 def recording_options(command: Command) -> Command:
     """Adds the options for recording a model, and passes them as `options: RecordingOptions`."""
-    options = (*_LOWERING_OPTIONS, *_SWITCH_OPTIONS, *_RUN_OPTIONS, _VERBOSE_OPTION)
+    options = (
+        *_SCRIPT_OPTIONS,
+        *_LOWERING_OPTIONS,
+        *_SWITCH_OPTIONS,
+        *_RUN_OPTIONS,
+        _VERBOSE_OPTION,
+    )
     return _with(_gathering(command), *options)
 
 
@@ -93,7 +108,8 @@ def _gathering(command: Command) -> Command:
     @wraps(command)
     def gathered(**given: Any) -> Any:
         ours = {f.name: given.pop(f.name) for f in fields(RecordingOptions) if f.name in given}
-        return command(options=RecordingOptions(**ours), **given)
+        script_args = click.get_current_context().meta.get(SCRIPT_ARGS, ())
+        return command(options=RecordingOptions(**ours, script_args=script_args), **given)
 
     return gathered
 
@@ -114,6 +130,16 @@ _RECORDING_FLAGS = {
     "switch": "--switch",
     "timeout": "--timeout",
 }
+_FLOW_FLAGS = ("--backend", "--quantize", "--pass", "--dialect", "--import")
+_SCRIPT_OPTIONS = (
+    click.option(
+        "-m",
+        "is_module",
+        is_flag=True,
+        help="SOURCE is a module, as for `python -m`. A script's own arguments go after --.",
+    ),
+    click.option("--method", metavar="NAME", help="Look at this method only."),
+)
 _LOWERING_OPTIONS = (
     click.option(
         "--backend",

@@ -13,7 +13,6 @@ from passviz.render.steps import step_label
 from passviz.session.recipes import pass_files
 from passviz.session.recording import Recording
 from passviz.trace import Recipe, Step, Trace
-from passviz.trace.coverage import is_coverage
 
 _PRINTED_LINES = 20
 _MESSAGE_LINES = 8
@@ -23,9 +22,11 @@ _TORCH_CHATTER = re.compile(r"[IW]\d{4} [\d:.]+ +\d+ \S*torch/")
 def report_trace(trace: Trace, ran_here: bool) -> None:
     # The recorder repeats a step's warning as a note of the whole trace.
     warnings = {text for step in trace.steps for text in step.notes}
-    for text in trace.notes:
-        if not is_coverage(text):
-            (warn if text in warnings else note)(text)
+    for text in trace.remarks:
+        (warn if text in warnings else note)(text)
+    for each in trace.coverage:
+        if each.check == "recording":
+            warn(each.note)
     if ran_here:
         report_step_notes(trace)
         report_unknown_switches(trace)
@@ -35,7 +36,7 @@ def report_trace(trace: Trace, ran_here: bool) -> None:
 
 def report_printed(recording: Recording, recipe: Recipe, everything: bool) -> None:
     """Backends print a good deal. It matters where the user's code ran, or the worker died."""
-    users_code = pass_files(recipe) or (recipe.passes and not recipe.sample)
+    users_code = recipe.script or pass_files(recipe) or (recipe.passes and not recipe.sample)
     if not (everything or users_code or recording.died):
         return
     with recording.log_path.open(encoding="utf-8", errors="replace") as log:

@@ -11,43 +11,59 @@ import click
 from msgspec.structs import replace
 
 from passviz.analysis.passes import fusion_result
-from passviz.cli.attended import terminal_at_hand, wait_for
 from passviz.cli.output import tell
+from passviz.cli.progress import terminal_if_any, wait_for
 from passviz.cli.recording_options import RecordingOptions
 from passviz.cli.report import report_printed, report_trace
 from passviz.errors import InputError
 from passviz.files import check_writable, copy_whole, write_whole
 from passviz.protocol.request import Request
-from passviz.session.recipes import pass_files
+from passviz.session.recipes import input_files
 from passviz.session.recording import Recording
 from passviz.session.runner import Runner
-from passviz.session.sources import fingerprinted, source_kind
+from passviz.session.sources import check_module_exists, fingerprinted, source_kind
 from passviz.trace import Recipe, Trace, load
 
 _LOWERING_FAILED = 1
 
 
+def is_trace(source: Path, options: RecordingOptions) -> bool:
+    return _kind(source, options) == "trace"
+
+
 def resolve(source: Path, options: RecordingOptions) -> Trace | Request:
-    """The trace in a file, or the request that records the model in it."""
-    if source_kind(source) == "model":
-        return resolve_model(source, options)
+    """The trace in a file, or the request that records the model or script."""
+    if not is_trace(source, options):
+        return resolve_target(source, options)
     if options.given:
         raise InputError(
             f"{source} is a trace, already recorded, so {' and '.join(options.given)} cannot "
-            "apply. Name the model instead, to record it again."
+            "apply. Name the model or script instead, to record it again."
         )
     if options.fusion_result:
         check_writable(options.fusion_result, source)
-    return load(source)
+    return load(source).focused_on(options.method)
 
 
-def resolve_model(model: Path, options: RecordingOptions) -> Request:
+def resolve_target(source: Path, options: RecordingOptions) -> Request:
     """For commands that have to record."""
-    if source_kind(model) == "trace":
+    kind = _kind(source, options)
+    if kind == "trace":
         raise InputError(
-            f"{model} is a trace, and this command needs a .pt2 model. Name the model."
+            f"{source} is a trace, and this command needs a .pt2 model or a script. Name that."
         )
-    return options.request(fingerprinted(Recipe(model=str(model.absolute()))))
+    if kind == "model":
+        return options.request(fingerprinted(Recipe(model=str(source.absolute()))))
+    named = ("-m", str(source)) if kind == "module" else (str(source),)
+    return options.request(Recipe(script=(*named, *options.script_args), backend=""))
+
+
+def _kind(source: Path, options: RecordingOptions) -> str:
+    # `compare` may be given a file and a module.
+    if options.is_module and not (source.suffix and source.is_file()):
+        check_module_exists(str(source))
+        return "module"
+    return source_kind(source)
 
 
 @contextmanager
@@ -70,6 +86,7 @@ def obtain(
     """Records if need be, and tells the user on stderr what they should know of the run."""
     trace = subject if isinstance(subject, Trace) else _record(subject, options, save_to, runner)
     report_trace(trace, ran_here=trace is not subject)
+    trace = trace.focused_on(options.method)
     if options.fusion_result:
         write_whole(
             options.fusion_result, json.dumps(fusion_result(trace), indent=4).encode() + b"\n"
@@ -86,14 +103,14 @@ def _record(
     request: Request, options: RecordingOptions, save_to: Path | None, runner: Runner | None
 ) -> Trace:
     recipe = request.recipe
-    taken: list[str | Path | None] = [recipe.model, recipe.switch_file, *pass_files(recipe)]
+    taken: list[str | Path | None] = [*input_files(recipe)]
     outputs: list[str | Path | None] = [save_to, options.fusion_result, request.program]
     for output in filter(None, outputs):
         check_writable(Path(output), *taken)
         taken.append(output)
     start = runner.start if runner else Recording
     with (
-        terminal_at_hand() as terminal,
+        terminal_if_any() as terminal,
         start(replace(request, terminal=terminal.address if terminal else None)) as recording,
     ):
         try:

@@ -8,7 +8,7 @@ from passviz.errors import InputError, did_you_mean
 
 _GROUP = "passviz.backends"
 
-# Name: (where in passviz.capture.backends, the passviz extra that it needs).
+# Name: (where in passviz.backends, the passviz extra that it needs).
 BUILT_IN = {
     "xnnpack": ("xnnpack:BACKEND", None),
     "portable": ("portable:BACKEND", None),
@@ -31,7 +31,7 @@ def find_backend(name: str) -> tuple[EntryPoint, str | None]:
     """Its entry point and its extra. The name may be in any case."""
     if name in BUILT_IN:
         place, extra = BUILT_IN[name]
-        return EntryPoint(name, f"passviz.capture.backends.{place}", _GROUP), extra
+        return EntryPoint(name, f"passviz.backends.{place}", _GROUP), extra
     names = backend_names()
     known = next((each for each in names if each.lower() == name.lower()), None)
     if known is None:

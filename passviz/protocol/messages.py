@@ -13,9 +13,9 @@ from msgspec import Raw, Struct
 
 from passviz.protocol.request import Request
 
-# How far a checkpoint has come: it has imported ExecuTorch, its request's backend too, or is
-# in mid-lowering.
-Holds = Literal["executorch", "backend", "lowering"]
+# How far a checkpoint has come: it has imported torch, ExecuTorch too, its request's backend too,
+# or is in mid-lowering.
+Holds = Literal["torch", "executorch", "backend", "lowering"]
 Asked = tuple[str, int, bool]  # the arguments of `Switches.decide`
 
 
@@ -35,6 +35,8 @@ class Parking(Struct, frozen=True):
 
 
 class Job(Struct, frozen=True):
+    """A request, and the places where a worker is to carry it out."""
+
     request: Request
     folder: str  # scratch, which the worker deletes if the viewer goes without doing so
     directory: str  # the viewer's current one
@@ -51,7 +53,7 @@ class Job(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True, tag=True):
-    pass
+    """The base of what a worker sends to the viewer."""
 
 
 class Forked(Report, frozen=True):
@@ -67,6 +69,8 @@ class Exited(Report, frozen=True):
 
 
 class BadInput(Report, frozen=True):
+    """The user's input kept the lowering from running. The message says how to mend it."""
+
     message: str
 
 

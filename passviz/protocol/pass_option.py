@@ -13,6 +13,8 @@ _NAMED = re.compile(r"(.+):\s*(\w+(?:\.\w+)*)\s*", re.DOTALL)
 
 
 class PassOption(NamedTuple):
+    """A parsed --pass value."""
+
     place: str  # a file or a module
     name: str
     where: str | None = None  # "before" or "after" the anchor

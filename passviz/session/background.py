@@ -23,7 +23,7 @@ _REST_PER_READ = 4  # reading a large trace must leave most of the interpreter t
 
 
 @dataclass(frozen=True)
-class Run:
+class RunState:
     """One recording as it stood at one moment. Number 0 is a trace that was opened."""
 
     number: int
@@ -35,9 +35,9 @@ class Run:
 
 
 class Background:
-    """`work` is the thread's body. The other public methods are for any other thread."""
+    """Runs recordings on one thread, whose body is `work`. Other methods are for any thread."""
 
-    def __init__(self, report: Callable[[Run], object]) -> None:
+    def __init__(self, report: Callable[[RunState], object]) -> None:
         self._report = report
         self._orders: SimpleQueue[Callable[[Runner], None]] = SimpleQueue()
         self._working = Lock()
@@ -90,7 +90,7 @@ class Background:
                     self._poll()
                 except (InputError, OSError) as error:
                     self._cancel()
-                    self._report(Run(self._number, done=True, problem=str(error)))
+                    self._report(RunState(self._number, done=True, problem=str(error)))
                 self._poll_asides()
                 rest = max(_POLL_SECONDS, _REST_PER_READ * (time.thread_time() - began))
 
@@ -108,7 +108,9 @@ class Background:
         now = self._current
         if now is None or not now.poll():
             return
-        self._report(Run(self._number, now.trace, now.done, now.problem, now.path, now.log_path))
+        self._report(
+            RunState(self._number, now.trace, now.done, now.problem, now.path, now.log_path)
+        )
         if now.problem:
             self._cancel()
         elif now.done:

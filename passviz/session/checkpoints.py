@@ -17,6 +17,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from passviz.protocol.imports import framework_of
 from passviz.protocol.messages import Checkpoint, Parking, stamp_of
 from passviz.protocol.request import Request, switches_of
 
@@ -27,6 +28,8 @@ _MOST = 48  # small ones fit the budget by the hundred
 
 
 class Checkpoints:
+    """The checkpoints of one session, kept within a memory budget."""
+
     def __init__(self, budget: int) -> None:
         self.budget = budget
         self._folder = tempfile.TemporaryDirectory(prefix="passviz-", ignore_cleanup_errors=True)
@@ -124,10 +127,13 @@ class Checkpoints:
 
 def fits(checkpoint: Checkpoint, request: Request) -> bool:
     """Whether a fresh run of the request would pass through the state that it is parked in."""
-    if checkpoint.holds == "executorch":
-        return True
+    if checkpoint.holds in ("torch", "executorch"):
+        return framework_of(request.recipe) in (checkpoint.holds, "executorch")
     if checkpoint.holds == "backend":
-        return checkpoint.request.recipe.backend == request.recipe.backend
+        return (
+            not request.recipe.script
+            and checkpoint.request.recipe.backend == request.recipe.backend
+        )
     if _apart_from_switches(checkpoint.request) != _apart_from_switches(request):
         return False
     old, new = switches_of(checkpoint.request.recipe), switches_of(request.recipe)
@@ -143,7 +149,7 @@ def _apart_from_switches(request: Request) -> Request:
     recipe = replace(
         request.recipe, switch_file=None, file_switches={}, option_switches={}, versions={}
     )
-    return replace(request, recipe=recipe, program=None, timeout=None)
+    return replace(request, recipe=recipe, program=None, timeout=None, method=None)
 
 
 def _hang_up_and_wait(connection: socket.socket) -> None:

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
+from passviz.diagnostics import log
+from passviz.files import tail
 from passviz.protocol.messages import AnyReport, BadInput, Broke, Exited, Forked, Job
+from passviz.trace import Trace
 
 _REPORTS = msgspec.json.Decoder(AnyReport)
+
+# What faulthandler prints as the process dies.
+_LAST_FRAME = re.compile(r'Current thread .*\n\s+File "(.*)", line (\d+)')
 
 
 def starter(module: str) -> str:
@@ -24,11 +32,11 @@ def starter(module: str) -> str:
 
 
 class WorkerProcess:
-    """Offers the job to each checkpoint in turn, and starts a fresh worker if none takes it."""
+    """The process of one job: a fork of the first checkpoint to take it, else a fresh worker."""
 
     def __init__(self, job: Job, checkpoints: Iterable[str] = ()) -> None:
         self.ended = False
-        self.code: int | None = None  # as Popen.returncode; unknown if its checkpoint went first
+        self.code: int | None = None  # as Popen.returncode; unknown if its checkpoint was killed
         self.last_word: BadInput | Broke | None = None
         self._job = job
         self._checkpoints = iter(checkpoints)
@@ -81,13 +89,14 @@ class WorkerProcess:
             except OSError:
                 connection.close()
             else:
+                log.debug("offered %s to the checkpoint at %s", self._job.request, address)
                 return connection
         return None
 
     def _start_fresh(self) -> socket.socket:
         ours, theirs = socket.socketpair()
         parking = self._job.parking
-        with theirs, self._job.log.open("ab") as log:
+        with theirs, self._job.log.open("ab") as output:
             self._child = subprocess.Popen(
                 # Unbuffered, so that what a pass prints survives a crash.
                 [
@@ -98,12 +107,13 @@ class WorkerProcess:
                     str(theirs.fileno()),
                 ],
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
                 pass_fds=[theirs.fileno(), *([parking.lifeline] if parking else [])],
                 start_new_session=True,
             )
         self._pid = self._child.pid
+        log.debug("started worker %d for %s", self._pid, self._job.request)
         with suppress(OSError):  # a worker that is already dead shows in `poll`
             self._send_job(ours)
         return ours
@@ -125,6 +135,7 @@ class WorkerProcess:
         return False
 
     def _take(self, report: AnyReport) -> None:
+        log.debug("worker %s reports %s", self._pid, report)
         match report:
             case Forked():
                 self._pid = report.pid
@@ -132,3 +143,24 @@ class WorkerProcess:
                 self.code, self.ended = report.code, True
             case _:
                 self.last_word = report
+
+
+def death_notice(code: int | None, trace: Trace | None, output: Path) -> str:
+    during = _during(trace)
+    if code is None:
+        return f"The worker ended {during}, for a reason that is unknown."
+    if code >= 0:
+        return f"The worker exited with code {code} {during}."
+    if -code == signal.SIGKILL:
+        return f"The worker was killed {during}. The system does that when memory runs out."
+    with output.open("rb") as file:
+        frames = _LAST_FRAME.findall(tail(file))
+    at = ", at {}:{}".format(*frames[-1]) if frames else ""
+    return f"The worker died of signal {-code} ({signal.strsignal(-code)}) {during}{at}."
+
+
+def _during(trace: Trace | None) -> str:
+    if trace is None:
+        return "before it began to record"
+    running = [s for s in trace.steps if not s.finished and s.kind in ("stage", "pass")]
+    return f"during {running[-1].name}" if running else "outside any step"

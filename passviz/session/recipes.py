@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from passviz.errors import InputError
@@ -29,13 +30,26 @@ def pass_files(recipe: Recipe) -> list[Path]:
     return [Path(place) for place in places if is_file(place)]
 
 
-def arguments(recipe: Recipe) -> list[str]:
+def script_files(recipe: Recipe) -> list[Path]:
+    """The script, unless it is a module or there is none."""
+    return [Path(recipe.directory or "", word) for word in recipe.script[:1] if word != "-m"]
+
+
+def input_files(recipe: Recipe) -> list[str | Path]:
+    """All the files that it names, none of which an output may replace."""
+    named = (recipe.model, recipe.switch_file, *pass_files(recipe), *script_files(recipe))
+    return [path for path in named if path]
+
+
+def arguments(recipe: Recipe, options: Sequence[str] = ()) -> list[str]:
     """What follows `passviz` to record this again. Join it with `shlex.join`."""
     switches = ["--fusion-switch-file", recipe.switch_file] if recipe.switch_file else []
     if recipe.option_switches:
         switches += ["--switch", option_text(recipe.option_switches)]
     if recipe.script:
-        return ["run", *switches, *recipe.script]
+        named = 2 if recipe.script[0] == "-m" else 1
+        own = ["--", *recipe.script[named:]] if recipe.script[named:] else []
+        return [*recipe.script[:named], *switches, *options, *own]
     words = [recipe.model] if recipe.model else ["demo", recipe.sample] if recipe.sample else []
     base = sample_recipe(recipe.sample) if recipe.sample in SAMPLES else Recipe()
     if recipe.backend != base.backend:
@@ -47,19 +61,20 @@ def arguments(recipe: Recipe) -> list[str]:
     added = [spec for spec in recipe.passes if spec not in base.passes]
     for flag, values in (("--import", recipe.imports), ("--pass", added)):
         words += [word for value in values for word in (flag, value)]
-    return words + switches
+    return [*words, *switches, *options]
 
 
-def names_a_model(recipe: Recipe) -> bool:
-    return bool(recipe.model or recipe.sample) and not recipe.script
+def names_code(recipe: Recipe) -> bool:
+    """False for a block of Python, which a trace has no way to run again."""
+    return bool(recipe.model or recipe.sample or recipe.script)
 
 
 def why_not_rerunnable(recipe: Recipe) -> str | None:
     """None if it can run again. Reads the model, so call it only once the user has asked."""
-    if recipe.script:
-        return "This trace is of a script. Run the script again with `passviz run`."
-    if not names_a_model(recipe):
-        return "This trace was recorded from Python and names no model. Run that code again."
+    if not names_code(recipe):
+        return (
+            "This trace was recorded from Python and names no model or script. Run that code again."
+        )
     try:
         return _changed_input(recipe)
     except (InputError, OSError, ValueError) as error:
@@ -67,6 +82,11 @@ def why_not_rerunnable(recipe: Recipe) -> str | None:
 
 
 def _changed_input(recipe: Recipe) -> str | None:
+    if recipe.script and not Path(recipe.directory or "").is_dir():
+        return f"The script ran in {recipe.directory}, which is gone. Name the script itself."
+    for script in script_files(recipe):
+        if not script.exists():
+            return f"The script is no longer at {script}. Put it back, or name the script itself."
     if recipe.model:
         model = Path(recipe.model)
         if not model.is_file():

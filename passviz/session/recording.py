@@ -10,14 +10,21 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 
+from msgspec.structs import replace
+
 from passviz import signals
+from passviz.analysis.divergence import starts_apart
 from passviz.errors import InputError
 from passviz.protocol.messages import BadInput, Job, Parking
 from passviz.protocol.request import Request
-from passviz.session.death import death_notice
-from passviz.session.process import WorkerProcess
+from passviz.session.process import WorkerProcess, death_notice
 from passviz.trace import Outcome, Trace, TraceReader, records
 from passviz.trace.writer import line_of
+
+DIFFERS = (
+    "This run of the script began from other graphs or weights than the one before, although its "
+    "generators are seeded. Unless it was edited, the two cannot be compared."
+)
 
 _POLL_SECONDS = 0.02
 _GRACE_SECONDS = 5.0  # for a stopped worker to write its last steps
@@ -25,19 +32,26 @@ _MAX_LOG_BYTES = 64 << 20
 
 
 class Recording:
-    """Starts at once and never blocks, except in `wait`. Call `close` when done with it.
+    """One run of a worker, and its trace so far. Call `close` when done with it.
 
-    However the worker ends, a trace that has begun ends with an outcome that says how.
+    It starts at once and never blocks, except in `wait`. However the worker ends, a trace that has
+    begun ends with an outcome that says how.
     """
 
     def __init__(
-        self, request: Request, parking: Parking | None = None, checkpoints: Iterable[str] = ()
+        self,
+        request: Request,
+        parking: Parking | None = None,
+        checkpoints: Iterable[str] = (),
+        earlier: Trace | None = None,  # of the same script, which this run should start as
     ) -> None:
         self.request = request
         self.trace: Trace | None = None
         self.done = False
         self.problem: str | None = None  # set where bad input kept the lowering from starting
         self.died = False  # the worker did not end its own trace
+        self.differs = False  # it started from other graphs or weights than the earlier run
+        self._earlier = earlier
         self._reader = TraceReader("The recording")
         self._whole_bytes = 0  # of the trace file, up to the last line that was read
         self._began: float | None = None
@@ -109,7 +123,7 @@ class Recording:
         """Interrupt the lowering. The trace then ends with the step that was running."""
         if self._stopped_at is None and not self.done:
             self._stopped_at = time.monotonic()
-            self._process.signal(signal.SIGINT)
+            self._process.signal(signals.STOP)
 
     def close(self) -> None:
         """End the worker and all that it started, and delete the scratch files."""
@@ -162,22 +176,29 @@ class Recording:
             self.problem = self.problem or self._outcome().message
         elif self.trace.outcome is None and not self.problem:
             self.died = True
-            line = line_of(records.End(self._outcome()))
-            self._reader.feed(line)
-            self.trace = self._reader.trace()
-            with suppress(OSError):  # on a full disk the file stays a trace that is cut short
-                self._file.truncate(self._whole_bytes)
-                self._file.seek(self._whole_bytes)
-                self._file.write(line)
+            self._append(records.End(self._outcome()))
+        if self.trace and self._earlier and starts_apart(self._earlier, self.trace):
+            self.differs = True
+            self._append(records.Note(DIFFERS))
         self.done = True
+
+    def _append(self, record: records.AnyRecord) -> None:
+        line = line_of(record)
+        self._reader.feed(line)
+        self.trace = self._reader.trace()
+        with suppress(OSError):  # on a full disk the file stays a trace that is cut short
+            self._file.truncate(self._whole_bytes)
+            self._file.seek(self._whole_bytes)
+            self._whole_bytes += self._file.write(line)
 
     def _outcome(self) -> Outcome:
         """For a worker that gave none."""
         now = time.monotonic()
         began = self._began or now
         if self._stopped_at is not None:
-            why = self.request.why_stopped(self._stopped_at - began)
-            return Outcome("stopped", now - began, why)
+            return replace(
+                self.request.stopped_after(self._stopped_at - began), seconds=now - began
+            )
         if self._process.last_word:
             return Outcome("failed", now - began, self._process.last_word.message)
         notice = death_notice(self._process.code, self.trace, self.log_path)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from passviz.protocol.request import Request
 from passviz.session.checkpoints import Checkpoints, default_budget
 from passviz.session.recording import Recording
+from passviz.trace import Trace
 
 
 class Runner:
@@ -20,6 +21,7 @@ class Runner:
     def __init__(self, budget: int | None = None) -> None:
         self._budget = default_budget() if budget is None else budget
         self._recordings: list[Recording] = []
+        self._last: Trace | None = None
         self.checkpoints: Checkpoints | None = None
 
     def __enter__(self) -> Runner:
@@ -34,13 +36,25 @@ class Runner:
         if self.checkpoints is None and self._budget > 0 and sys.platform == "linux":
             with suppress(OSError):  # the recording will say what is wrong with the disk
                 self.checkpoints = Checkpoints(self._budget)
+        earlier = self._earlier(request)
         if self.checkpoints:
             fitting = self.checkpoints.addresses_for(request)
-            recording = Recording(request, self.checkpoints.parking, fitting)
+            recording = Recording(request, self.checkpoints.parking, fitting, earlier)
         else:
-            recording = Recording(request)
+            recording = Recording(request, earlier=earlier)
         self._recordings = [each for each in self._recordings if not each.closed] + [recording]
         return recording
+
+    def expect(self, trace: Trace) -> None:
+        """The next run of that trace's script is held against it."""
+        self._last = trace
+
+    def _earlier(self, request: Request) -> Trace | None:
+        ended = (each.trace for each in reversed(self._recordings) if each.trace and each.done)
+        last = self._last = next(ended, self._last)
+        script = request.recipe.script, request.recipe.directory
+        same = last and script[0] and script == (last.recipe.script, last.recipe.directory)
+        return last if same and not request.job else None
 
     def close(self) -> None:
         while self._recordings:

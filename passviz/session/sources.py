@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 import zipfile
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
@@ -31,7 +34,7 @@ _BY_MEMBER = {
 _BY_START = {
     rb"....(ET|BP)\d\d": (
         "an ExecuTorch program (.pte), which is already lowered. Give passviz the .pt2 that it "
-        "came from, or record the script that made it: passviz run SCRIPT."
+        "came from, or the script that made it."
     ),
     rb"\x80\x02\x8a\x0a": _CHECKPOINT,
     rb"\x80[\x02-\x05]": f"a pickle. Load it, then export the model: {_EXPORT}.",
@@ -45,11 +48,13 @@ _BY_START = {
 _EXPORTED_PROGRAM = re.compile(r"(^|/)(models/[^/]+|serialized_exported_program)\.json$")
 
 
-def source_kind(path: Path) -> Literal["trace", "model"]:
-    """Goes by content, not by name. Anything else raises an InputError that says what it is."""
+def source_kind(path: Path) -> Literal["trace", "model", "script"]:
+    """A script goes by its name, the others by content. Else an InputError says what it is."""
     head = _head(path)
     if starts_like_a_trace(head):
         return "trace"
+    if is_script_name(str(path)) and not head.startswith(b"PK"):
+        return "script"
     if not head.startswith(b"PK"):
         raise InputError(f"{path} is {_what_starts(head, path)}")
     try:
@@ -63,6 +68,17 @@ def source_kind(path: Path) -> Literal["trace", "model"]:
         if any(re.search(pattern, member) for member in members):
             raise InputError(f"{path} is {what}")
     raise InputError(f"{path} is a zip archive with no exported program. Make one: {_EXPORT}.")
+
+
+def is_script_name(word: str) -> bool:
+    return word.lower().endswith(".py")
+
+
+def check_module_exists(name: str) -> None:
+    """Without importing anything."""
+    package = name.partition(".")[0]
+    if not (package and (PathFinder.find_spec(package, [os.getcwd()]) or find_spec(package))):
+        raise InputError(f"There is no module {name!r} here or in this environment.")
 
 
 def sha256_of(path: Path) -> str:
@@ -90,7 +106,8 @@ def _head(path: Path) -> bytes:
             example = f", such as {inside[0]}" if inside else ""
             raise InputError(f"{path} is a folder. Name a .pt2 model or a trace{example}.")
         if not path.exists():
-            beside = [p.name for p in path.parent.glob("*") if p.suffix in (".pt2", ".passviz")]
+            kinds = (".py",) if is_script_name(path.name) else (".pt2", ".passviz")
+            beside = [p.name for p in path.parent.glob("*") if p.suffix in kinds]
             hint = did_you_mean(path.name, beside) or " Check the path, or try `passviz demo`."
             raise InputError(f"{path} does not exist.{hint}")
         if not path.is_file():
@@ -107,8 +124,6 @@ def _what_starts(head: bytes, path: Path) -> str:
     for pattern, what in _BY_START.items():
         if re.match(pattern, head, re.DOTALL):
             return what
-    if path.suffix.lower() == ".py":
-        return f"a Python script. To record the lowerings in it: passviz run {path}"
     if path.suffix.lower() == ".passviz":
         return "cut short or damaged: it does not start as a trace does. Record it again."
-    return f"neither a .pt2 model nor a passviz trace. To make a model: {_EXPORT}."
+    return f"neither a .pt2 model nor a script nor a trace. To make a model: {_EXPORT}."

@@ -18,7 +18,10 @@ from passviz import signals
 
 
 class Terminal:
-    """Put `address` in a request, and call `lend_if_asked` whenever its trace has grown."""
+    """Lends the user's terminal to a worker.
+
+    Put `address` in a request, and call `lend_if_asked` whenever its trace has grown.
+    """
 
     def __init__(self, descriptors: Sequence[int] = (0, 1, 2)) -> None:
         self.was_lent = False

@@ -4,17 +4,27 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from passviz.session.recipes import pass_files
-from passviz.trace import Recipe
+from passviz.session.recipes import pass_files, script_files
+from passviz.trace import Recipe, Trace
 
 _Stamp = tuple[int, int, int] | None
 
 
 class FileWatch:
+    """The pass files, the script and the switch file of a recipe, as they were last seen."""
+
     def __init__(self, recipe: Recipe) -> None:
         switch_files = [Path(recipe.switch_file)] if recipe.switch_file else []
-        self.files = pass_files(recipe) + switch_files
+        self.files = pass_files(recipe) + script_files(recipe) + switch_files
         self._seen = self._taken = self._stamps()
+
+    def include(self, trace: Trace | None) -> None:
+        """Also watch the user's modules that a script turned out to load."""
+        loaded = trace.outcome.user_files if trace and trace.outcome else ()
+        new = [Path(path) for path in loaded if Path(path) not in self.files]
+        stamps = list(map(_stamp, new))
+        self.files += new
+        self._seen, self._taken = self._seen + stamps, self._taken + stamps
 
     def saved(self) -> bool:
         """True once the files have changed and then held still: editors save in several steps."""

@@ -25,6 +25,8 @@ _COMMENT = re.compile(r"^\s*;.*|(?:^|\s)(?://|#(?!\s*\d+\s*[:=])).*")
 
 @dataclass(frozen=True)
 class SwitchFile:
+    """What a switch file holds."""
+
     entries: dict[str, bool] = field(default_factory=dict)
     others: dict[str, Any] = field(default_factory=dict)  # the JSON, without the entries
     notes: tuple[str, ...] = ()  # for the user to read

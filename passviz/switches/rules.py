@@ -12,6 +12,8 @@ from passviz.switches.entries import ALL, entry_text, option_text
 
 
 class Decision(NamedTuple):
+    """Whether one run of a pass is on, with the rule that decided."""
+
     enabled: bool
     rule: Literal["option", "file", "all", "default", "required"]
     reason: str
@@ -19,7 +21,7 @@ class Decision(NamedTuple):
 
 @dataclass(frozen=True)
 class Switches:
-    """Each source maps `Name`, `Name#K` or `ALL` to on or off."""
+    """The switches in force. Each source maps `Name`, `Name#K` or `ALL` to on or off."""
 
     file: Mapping[str, bool] = field(default_factory=dict)
     option: Mapping[str, bool] = field(default_factory=dict)

@@ -19,12 +19,26 @@ FindingKind = Literal[
     "undone",
 ]
 Severity = Literal["error", "warning", "note"]
+Symptom = Literal[
+    "missing-val",  # stale-meta: the node has no meta["val"] at all
+    "fails",  # runtime: the program gave no values
+    "differs",  # runtime: it gave wrong ones
+]
 
 
 class Finding(Data, frozen=True):
+    """One result of a check. `message` is for people; code goes by the other fields."""
+
     kind: FindingKind
     severity: Severity
     message: str
     step: int | None = None
     culprit: str | None = None  # the pass that brought the fault; None where none can be shown to
     node: int | None = None
+    graph: int | None = None  # where no step tells
+    pattern: str | None = None  # the pattern or handler within the pass
+    symptom: Symptom | None = None
+    error: str = ""  # what the runtime said as it failed
+    unrepaired: bool = False  # the fault was still in the graph when the lowering broke off
+    confirmed: bool = False  # a second run put its culprit to the test
+    replaces: int | None = None  # the index of an earlier finding, which this one settles

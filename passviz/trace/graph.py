@@ -34,7 +34,7 @@ class Delta(Data, frozen=True):
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Iterating gives the nodes in program order."""
+    """A graph at one moment. Iterating gives the nodes in program order."""
 
     info: GraphInfo
     nodes: Mapping[int, Node]  # in program order

@@ -5,6 +5,8 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from threading import Lock
 
+from msgspec.structs import replace
+
 from passviz.trace.change import Edit, net_edits
 from passviz.trace.graph import FRONT, Delta, Graph
 from passviz.trace.limits import check_node_count
@@ -14,7 +16,7 @@ _MILESTONE_GRAPHS = 2  # milestones lie this many graphs' worth of edits apart
 
 
 class History:
-    """Only ever appended to, so a trace can share it with the reader that is still filling it."""
+    """Every state of one graph. It only grows, so a trace can share it with its reader."""
 
     def __init__(self, first: Graph, born: int) -> None:
         self.first = first
@@ -60,6 +62,11 @@ class History:
         if self._edits_since_milestone > _MILESTONE_GRAPHS * len(latest):
             self._milestones.append(len(self.deltas))
             self._edits_since_milestone = 0
+
+    def rename(self, name: str) -> None:
+        with self._lock:
+            self.first = Graph(replace(self.first.info, name=name), self.first.nodes)
+            self._states, self._milestone_states = {}, [self.first]
 
     def version(self, position: int) -> int:
         """How many of this graph's deltas come before a position in the trace."""

@@ -21,7 +21,7 @@ _SHORTEST_STEP_BYTES = 23
 
 
 class TooLarge(ValueError):
-    """The message says what is over its limit."""
+    """A trace is past one of its limits. The message says which."""
 
 
 def check_node_count(count: int) -> None:
@@ -49,6 +49,8 @@ def check_nesting(pool: records.Pool) -> None:
 
 
 class KeyBudget:
+    """Adds up the lengths of the steps' keys, and raises TooLarge past their limit."""
+
     def __init__(self) -> None:
         self._lengths = [0]
         self._spent = 0

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 
 class Data(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Frozen, free of cycles, and stored without its default fields."""
+    """The base of a trace's data: frozen, free of cycles, and stored without default fields."""
 
 
 class Value(Data, frozen=True):
@@ -91,7 +91,7 @@ class Origin(Data, frozen=True):
 
 
 class Node(Data, frozen=True):
-    """`id` is an identity that lasts through retraces and copies; `name` is only a label."""
+    """One node. `id` is an identity that lasts through retraces; `name` is only a label."""
 
     id: int
     name: str

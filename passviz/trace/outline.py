@@ -22,6 +22,8 @@ class _Level:
 
 
 class Outline:
+    """The step tree of a trace that is being read."""
+
     def __init__(self, changes_in: Callable[[tuple[int, int]], bool]) -> None:
         self._changes_in = changes_in
         self._steps: list[Step] = []

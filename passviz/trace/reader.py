@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from passviz.errors import InputError
 from passviz.trace import limits, records
+from passviz.trace.coverage import Coverage
 from passviz.trace.finding import Finding
 from passviz.trace.graph import FRONT, Delta, Graph
 from passviz.trace.history import History
@@ -20,6 +21,7 @@ from passviz.trace.recipe import Outcome, Recipe
 from passviz.trace.step import Source, Step
 from passviz.trace.trace import Trace
 from passviz.trace.unpooling import Unpooler
+from passviz.trace.upgrade import upgraded, upgraded_step
 
 _CHUNK_BYTES = 1 << 22
 _DAMAGE = (msgspec.MsgspecError, ValueError, LookupError, TypeError, StopIteration, RecursionError)
@@ -53,7 +55,7 @@ def starts_like_a_trace(start: bytes) -> bool:
 
 
 class TraceReader:
-    """Feed it bytes as they come; `trace()` gives a frozen view of the whole lines so far."""
+    """Reads a trace from bytes as they come. `trace()` is a frozen view of the whole lines."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -68,7 +70,9 @@ class TraceReader:
         self._delta_graphs: list[int] = []
         self._sources: dict[str, Source] = {}
         self._findings: list[Finding] = []
-        self._notes: list[str] = []
+        self._version = records.FORMAT_VERSION
+        self._notes: list[str | Coverage] = []
+        self._results: list[records.Result] = []
         self._outcome: Outcome | None = None
 
     def feed(self, data: bytes) -> None:
@@ -104,8 +108,11 @@ class TraceReader:
             list(self._delta_graphs),
             dict(self._sources),
             tuple(self._findings),
-            tuple(self._notes),
+            tuple(each if isinstance(each, str) else each.note for each in self._notes),
             self._outcome,
+            tuple(each for each in self._notes if isinstance(each, str)),
+            tuple(each for each in self._notes if isinstance(each, Coverage)),
+            tuple(self._results),
         )
 
     def _read_line(self, line: bytes) -> None:
@@ -114,7 +121,8 @@ class TraceReader:
             if self._recipe is None:
                 self._read_header(line.removeprefix(codecs.BOM_UTF8))
             elif line.strip():
-                self._take(self._decoder.decode(line))
+                record = self._decoder.decode(line)
+                self._take(upgraded(record, self._findings) if self._version < 2 else record)
         except limits.TooLarge as error:
             raise InputError(
                 f"{self._name} is too large to open: {error}, which is the limit."
@@ -126,7 +134,7 @@ class TraceReader:
             ) from error
 
     def _read_header(self, line: bytes) -> None:
-        version = msgspec.json.decode(line, type=records.Version).passviz
+        version = self._version = msgspec.json.decode(line, type=records.Version).passviz
         if version > records.FORMAT_VERSION:
             raise InputError(
                 f"{self._name} has trace format {version}, and this passviz reads up to "
@@ -150,15 +158,23 @@ class TraceReader:
                 self._apply(record)
             case records.NewGraph():
                 self._add_graph(record)
+            case records.Rename():
+                self._histories[record.graph].rename(record.name)
             case records.NewSource():
                 self._add_source(record.source)
             case records.NewFinding():
                 step_id = record.finding.step
                 if step_id is not None and not 0 < step_id <= len(self._outline):
                     raise ValueError("a finding names a step that does not exist")
+                if record.finding.graph not in (None, *self._histories):
+                    raise ValueError("a finding names a graph that does not exist")
                 self._findings.append(record.finding)
             case records.Note():
                 self._notes.append(record.text)
+            case records.NewCoverage():
+                self._notes.append(record.coverage)
+            case records.Result():
+                self._results.append(replace(record, data=record.data.copy()))
             case records.End():
                 self._outcome = record.outcome
 
@@ -173,7 +189,7 @@ class TraceReader:
             raise ValueError("it has neither a step nor a row")
         if step.graph is not None and step.graph not in self._histories:
             raise ValueError(f"a step names graph {step.graph}, which does not exist")
-        return step
+        return upgraded_step(step, self._sources) if self._version < 2 else step
 
     def _add_source(self, source: Source) -> None:
         known = self._sources.get(source.label)

@@ -6,6 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+StopCause = Literal["user", "timeout", "missing-sdk", "tool"]
+
 
 class Recipe(Struct, frozen=True, omit_defaults=True):
     """All that is needed to record again. At most one of model, sample and script is set."""
@@ -13,7 +15,7 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     model: str | None = None  # an absolute path
     model_sha256: str | None = None
     sample: str | None = None
-    script: tuple[str, ...] = ()  # what followed `passviz run`
+    script: tuple[str, ...] = ()  # FILE.py or -m MODULE, and its arguments
     backend: str = "xnnpack"
     quantize: bool = False
     passes: tuple[str, ...] = ()  # --pass values, their files absolute
@@ -38,5 +40,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     status: Literal["done", "failed", "stopped"]
     seconds: float = 0.0
     message: str = ""
-    program_size: int | None = None  # bytes of the .pte
+    program_size: int | None = None  # bytes of the .pte; of all together, where there were several
     program_sha256: str | None = None
+    stopped_by: StopCause | None = None
+    user_files: tuple[str, ...] = ()  # the user's own modules that a script had loaded

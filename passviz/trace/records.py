@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
+from passviz.trace.coverage import Coverage
 from passviz.trace.finding import Finding
 from passviz.trace.graph import GraphInfo
 from passviz.trace.node import Binding, Call, Origin, Value
 from passviz.trace.recipe import Outcome, Recipe
 from passviz.trace.step import Source, Step
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAGIC = b'{"passviz":'
 
 
 class Version(Struct):
+    """The part of the first line that every format has."""
+
     passviz: int
 
 
 class Header(Version):
+    """The first line."""
+
     recipe: Recipe
 
 
@@ -62,7 +67,7 @@ class MatchRow(Struct, array_like=True, gc=False):
 class StepRow(Struct, array_like=True, gc=False):
     """A step from the pool, and what sets this one apart from the others like it.
 
-    A pooled step with an empty name is named after the node in hand.
+    A pooled step with an empty name is named after the current node.
     """
 
     like: int
@@ -74,6 +79,8 @@ class StepRow(Struct, array_like=True, gc=False):
 
 
 class StoredDelta(Struct, omit_defaults=True):
+    """A delta, with its nodes as rows."""
+
     graph: int
     put: tuple[Row, ...] = ()
     removed: tuple[int, ...] = ()
@@ -82,7 +89,7 @@ class StoredDelta(Struct, omit_defaults=True):
 
 
 class Record(Struct, tag_field="t", omit_defaults=True):
-    pass
+    """The base of every line after the first."""
 
 
 class NewGraph(Record, tag="graph"):
@@ -93,7 +100,16 @@ class NewGraph(Record, tag="graph"):
     pool: Pool | None = None
 
 
+class Rename(Record, tag="rename"):
+    """A method's name, which came later than its graph."""
+
+    graph: int
+    name: str
+
+
 class Open(Record, tag="open"):
+    """Begins a step. Those that follow are inside it."""
+
     row: StepRow | None = None
     pool: Pool | None = None
     step: Step | None = None  # in place of the row, for whoever writes a trace by hand
@@ -120,19 +136,53 @@ class Relabel(Record, tag="relabel"):
 
 
 class NewSource(Record, tag="source"):
+    """A pass's file, or more of one."""
+
     source: Source
 
 
 class NewFinding(Record, tag="finding"):
+    """The result of a live check."""
+
     finding: Finding
 
 
 class Note(Record, tag="note"):
+    """A remark for the user. No code reads its words."""
+
     text: str
 
 
+class NewCoverage(Record, tag="coverage"):
+    """What a live check did."""
+
+    coverage: Coverage
+
+
+class Result(Record, tag="result"):
+    """A `ToolResult`, left undecoded until its tool asks for it."""
+
+    tool: str
+    data: Raw
+
+
 class End(Record, tag="end"):
+    """The outcome of the lowering."""
+
     outcome: Outcome
 
 
-AnyRecord = NewGraph | Open | Close | Leaf | Relabel | NewSource | NewFinding | Note | End
+AnyRecord = (
+    NewGraph
+    | Rename
+    | Open
+    | Close
+    | Leaf
+    | Relabel
+    | NewSource
+    | NewFinding
+    | NewCoverage
+    | Result
+    | Note
+    | End
+)

@@ -13,10 +13,12 @@ LoopEnd = Literal["converged", "limit", "stopped"]
 
 
 class Error(Data, frozen=True):
+    """The exception that made a step fail."""
+
     type: str
     message: str
     at: str | None = None  # "file.py:57"
-    node: int | None = None  # the node in hand
+    node: int | None = None  # the current node
     traceback: str = ""
 
 
@@ -40,6 +42,8 @@ class Source(Data, frozen=True):
 
 
 class Step(Data, frozen=True):
+    """A stage, a partition, a round, a pass, a loop turn, a rewrite or a change between passes."""
+
     kind: Kind
     name: str
     graph: int | None = None  # the outermost graph that it works on
@@ -65,11 +69,12 @@ class Step(Data, frozen=True):
     rule: Rule = "default"
     required: bool = False
     switchable: bool = True
+    users: bool = False  # it is the user's own, and not torch's or ExecuTorch's
     matches: tuple[Match, ...] = ()  # all that its matchers found, applied or not
 
     # Rewrites and iterations.
     match: Match | None = None
-    hand: int | None = None  # the node in hand
+    hand: int | None = None  # the current node
     tick: int = 0  # how many loop turns and retraced nodes into its pass it began
     loop_end: LoopEnd | None = None  # on the last turn of a loop, where known
 

@@ -3,27 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
+import msgspec
+
+from passviz.errors import InputError, did_you_mean
 from passviz.trace.change import Edit
+from passviz.trace.coverage import Check, Coverage
 from passviz.trace.finding import Finding
 from passviz.trace.graph import Graph, GraphInfo
 from passviz.trace.history import History
+from passviz.trace.lookup import step_named
 from passviz.trace.recipe import Outcome, Recipe
+from passviz.trace.records import Result
 from passviz.trace.step import Source, Step
+from passviz.trace.tool_result import ToolResult
+
+_Result = TypeVar("_Result", bound=ToolResult)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trace:
+    """A recorded lowering, as far as it had been read at one moment."""
+
     recipe: Recipe
     steps: Sequence[Step]  # parents first; ids count from 1
     histories: Mapping[int, History]
     delta_graphs: Sequence[int]  # for each delta in the trace, the graph that it applies to
     sources: Mapping[str, Source]
     findings: Sequence[Finding]  # those made while recording
-    notes: Sequence[str]
+    notes: Sequence[str]  # the remarks, and the coverage in words
     outcome: Outcome | None  # None while it is being written, or where it was cut short
+    remarks: Sequence[str] = ()  # what the recorder had to tell the user
+    coverage: Sequence[Coverage] = ()
+    stored_results: Sequence[Result] = ()
+    focus: str | None = None  # the method that --method names
 
     def __repr__(self) -> str:
         return f"<Trace of {self.recipe.title}: {len(self.steps)} steps>"
@@ -32,8 +48,65 @@ class Trace:
     def graphs(self) -> Mapping[int, GraphInfo]:
         return {graph_id: history.first.info for graph_id, history in self.histories.items()}
 
-    def step(self, step_id: int) -> Step:
+    def ran(self, check: Check) -> bool:
+        """Whether that live check watched this lowering. It may still have left parts out."""
+        return any(each.check == check and each.state == "ran" for each in self.coverage)
+
+    def results(self, kind: type[_Result]) -> list[_Result]:
+        """What a tool stored while this was recorded."""
+        own = (result.data for result in self.stored_results if result.tool == kind.tool)
+        try:
+            return [msgspec.json.decode(data, type=kind) for data in own]
+        except (msgspec.MsgspecError, RecursionError) as error:
+            raise InputError(
+                f"The trace is damaged in what {kind.tool} stored: {error}. Record it again."
+            ) from error
+
+    def step(self, step_id: int | str) -> Step:
+        """By its id, or by any text that `--step` takes. Raises InputError for such a text."""
+        if isinstance(step_id, str):
+            return step_named(self.steps, self.focused_steps, step_id)
         return self.steps[step_id - 1]
+
+    def method_of_graph(self, graph: int) -> GraphInfo:
+        """The method that a partition or a branch is part of; of a method, itself."""
+        info = self.graphs[graph]
+        while info.parent:
+            info = self.graphs[info.parent]
+        return info
+
+    def method_of(self, thing: Step | Finding) -> str | None:
+        """The name of its method. None for a step that spans several, or where it is unknown."""
+        if isinstance(thing, Finding):
+            if thing.step:
+                return self.method_of(self.step(thing.step))
+            return self.method_of_graph(thing.graph).name if thing.graph else None
+        spanned = (thing, *self.descendants(thing)) if thing.kind == "stage" else (thing,)
+        names = {self.method_of_graph(step.graph).name for step in spanned if step.graph}
+        return names.pop() if len(names) == 1 else None
+
+    def focused_on(self, method: str | None) -> Trace:
+        """The same trace, in which names are looked up and faults are found in one method only."""
+        if method == self.focus:
+            return self
+        names = [info.name for info in self.graphs.values() if info.kind == "method"]
+        if method is not None and method not in names:
+            raise InputError(
+                f"There is no method {method!r}.{did_you_mean(method, names)} "
+                f"This lowering has: {', '.join(names) or 'none'}."
+            )
+        return replace(self, focus=method)
+
+    def in_focus(self, thing: Step | Finding | GraphInfo) -> bool:
+        if self.focus is None:
+            return True
+        if isinstance(thing, GraphInfo):
+            return self.method_of_graph(thing.id).name == self.focus
+        return self.method_of(thing) in (None, self.focus)
+
+    @cached_property
+    def focused_steps(self) -> Sequence[Step]:
+        return list(filter(self.in_focus, self.steps)) if self.focus else self.steps
 
     def children(self, step: Step | None) -> Sequence[Step]:
         """The steps directly inside one; for None, the top level."""

@@ -15,7 +15,7 @@ _NO_NODE = Node(FRONT, "", Call(""))
 
 
 class Unpooler:
-    """A row builds on those before it, so it must be given each in the file's order."""
+    """Turns rows into nodes and steps. Each builds on those before, so give them in order."""
 
     def __init__(self) -> None:
         self._pool = records.Pool()

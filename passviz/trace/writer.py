@@ -9,11 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from passviz.trace import records
+from passviz.trace.coverage import Coverage
 from passviz.trace.finding import Finding
 from passviz.trace.graph import Delta, GraphInfo
 from passviz.trace.node import Node
 from passviz.trace.recipe import Outcome, Recipe
 from passviz.trace.step import Source, Step
+from passviz.trace.tool_result import ToolResult
 
 
 def line_of(record: records.AnyRecord | records.Header) -> bytes:
@@ -25,6 +27,8 @@ def header_line(recipe: Recipe) -> bytes:
 
 
 class TraceWriter:
+    """Writes the records of a trace, pooling the parts that nodes and steps share."""
+
     def __init__(self, file: BinaryIO, recipe: Recipe) -> None:
         self.file = file
         self._steps = 0
@@ -37,6 +41,9 @@ class TraceWriter:
 
     def graph(self, info: GraphInfo, nodes: Iterable[Node]) -> None:
         self._write(records.NewGraph(info, self._rows(nodes), self._take_pool()))
+
+    def rename(self, graph: int, name: str) -> None:
+        self._write(records.Rename(graph, name))
 
     def open(self, step: Step) -> int:
         """Start a step that others nest in, and return its id."""
@@ -60,6 +67,12 @@ class TraceWriter:
 
     def finding(self, finding: Finding) -> None:
         self._write(records.NewFinding(finding))
+
+    def coverage(self, coverage: Coverage) -> None:
+        self._write(records.NewCoverage(coverage))
+
+    def result(self, result: ToolResult) -> None:
+        self._write(records.Result(result.tool, msgspec.Raw(msgspec.json.encode(result))))
 
     def note(self, text: str) -> None:
         self._write(records.Note(text))

@@ -19,7 +19,7 @@ from textual.worker import Worker
 from passviz.analysis.breakpoints import Breakpoint
 from passviz.errors import InputError
 from passviz.render.theme import Theme
-from passviz.session.background import Background, Run
+from passviz.session.background import Background, RunState
 from passviz.trace import Node
 from passviz.tui import progress
 from passviz.tui.actions import ACTIONS
@@ -64,7 +64,7 @@ class Debugger(Screen[None], inherit_bindings=False):
 
     @dataclass
     class Progressed(Message):
-        run: Run
+        run: RunState
 
     def __init__(self, runs: Runs, theme: Theme, watching: bool) -> None:
         super().__init__()

@@ -5,18 +5,17 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from passviz.analysis.findings import findings
 from passviz.analysis.pass_runs import owning_step
 from passviz.analysis.passes import pass_rows, unknown_switches
 from passviz.analysis.select import failure
 from passviz.protocol.request import Request
 from passviz.render.steps import error_text, step_label
-from passviz.session.background import Run
-from passviz.session.cures import add_findings, settle
+from passviz.session.background import RunState
+from passviz.tools.check import findings
+from passviz.tools.check.culprits import add_findings, confirm_culprits
+from passviz.tools.check.panel import findings_listing
 from passviz.trace import Trace
-from passviz.trace.coverage import is_coverage
 from passviz.tui.listings.comparison import comparison_listing, parting_listing
-from passviz.tui.listings.findings import findings_listing
 from passviz.tui.listings.lines import Listing, line, paragraph
 from passviz.tui.listings.output import output_listing
 from passviz.tui.state.runs import Runs
@@ -28,7 +27,7 @@ _NOTES_SAID = 2  # the findings list them all
 RUNNING = Listing([line(("Running again…", "muted"))])
 
 
-def take(ui: Debugger, run: Run) -> None:
+def take(ui: Debugger, run: RunState) -> None:
     runs, was_shown = ui.runs, ui.runs.shown.number
     if run.number != runs.latest.number:
         return
@@ -50,7 +49,7 @@ async def fill_switches(ui: Debugger, at: str | None = None) -> None:
     ui.switches.show(await ui.compute(pass_rows, ui.navigator.trace), at)
 
 
-def _follow(ui: Debugger, run: Run, was_shown: int) -> None:
+def _follow(ui: Debugger, run: RunState, was_shown: int) -> None:
     runs = ui.runs
     if runs.shown.number != was_shown:
         _forget_the_old_run(ui)
@@ -77,7 +76,7 @@ def _forget_the_old_run(ui: Debugger) -> None:
     ui.breakpoints = [point for point in ui.breakpoints if point.node is None]
 
 
-def conclude(ui: Debugger, run: Run) -> None:
+def conclude(ui: Debugger, run: RunState) -> None:
     if run.trace is None:
         return
     if run is ui.runs.latest:
@@ -102,13 +101,13 @@ def _ending(ui: Debugger, trace: Trace) -> tuple[str, bool]:
     if unknown := unknown_switches(trace):
         names = (f"{key} ({', '.join(near)}?)" if near else key for key, near in unknown.items())
         return f"These switches fit no pass: {', '.join(names)}", True
-    notes = [note for note in trace.notes if not is_coverage(note)]
+    notes = [*(each.note for each in trace.coverage if each.state == "crashed"), *trace.remarks]
     if notes and "breakpoint()" in notes[0]:
         return f"{notes[0]} Here, D does that for the step under the cursor.", False
     return "\n".join(notes[:_NOTES_SAID]), False
 
 
-async def _compare(ui: Debugger, run: Run) -> None:
+async def _compare(ui: Debugger, run: RunState) -> None:
     baseline = ui.runs.baseline
     if baseline and baseline.trace and run.trace:
         make = comparison_listing if run.done else parting_listing
@@ -125,7 +124,9 @@ async def _find_faults(ui: Debugger, trace: Trace) -> None:
         return ui.background.aside(again).result()
 
     await _show_findings(ui, trace)
-    if request.check and (settled := await ui.compute(lambda: [*settle(trace, request, rerun)])):
+    if request.check and (
+        settled := await ui.compute(lambda: [*confirm_culprits(trace, request, rerun)])
+    ):
         await _show_findings(ui, add_findings(trace, settled))
 
 

@@ -9,18 +9,19 @@ from __future__ import annotations
 import os
 import socket
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from passviz.capture.observer import Observer
-from passviz.protocol.messages import Asked, Checkpoint, Exited, Forked, Holds, Parking
+from passviz.diagnostics import log
+from passviz.protocol.messages import Asked, Checkpoint, Forked, Holds, Parking
 from passviz.trace.writer import header_line
-from passviz.worker.forking import can_fork, fork
-from passviz.worker.link import Link, end_with, in_background, receive_job, send
+from passviz.worker.exit_reports import ExitReporter
+from passviz.worker.forking import fork, why_not_forkable
+from passviz.worker.link import ViewerConnection, end_with, receive_job, send
 from passviz.worker.loaded_files import LoadedFiles
 from passviz.worker.run import Run
 
@@ -30,10 +31,10 @@ _SPACING = 1 / 25
 _STDOUT, _STDERR = 1, 2
 
 
-class Checkpoints:
-    """Does nothing for a job that has no parking."""
+class CheckpointMaker:
+    """Parks checkpoints along a worker's run. It does nothing for a job that has no parking."""
 
-    def __init__(self, link: Link, files: LoadedFiles) -> None:
+    def __init__(self, link: ViewerConnection, files: LoadedFiles) -> None:
         self._link, self._files = link, files
         self._parking = link.job.parking
         self._parked_at = 0.0
@@ -52,13 +53,24 @@ class Checkpoints:
         work = self._work()
         if work - self._parked_at < work * _SPACING:
             return
+        if reason := why_not_forkable() or run.target.why_not_forkable():
+            self._parked_at = work
+            if run.recorder:
+                run.recorder.note(
+                    f"A switch runs this lowering again from the start, since {reason}."
+                )
+            return
         run.writer.flush()
         trace = run.writer.file.fileno()
-        began = time.monotonic()
+        began, folder, restore = time.monotonic(), os.getcwd(), run.target.parking()
+        numerics = run.request.numerics
+        read = [*run.target.files_read(), numerics.inputs if numerics else None]
         # The run's files are deleted when its recording is closed, but these stay readable.
         with _SoFar(self._link.job.trace) as steps, _SoFar(self._link.job.log) as output:
-            if not self._park("lowering", run.switches_asked):
+            if not self._park("lowering", run.switches_asked, read=list(filter(None, read))):
                 return
+            os.chdir(folder)
+            restore(Path(self._link.job.folder))
             run.resume(self._link.job.request, time.monotonic() - began)
             with open(self._link.job.trace, "r+b") as new:
                 new.write(header_line(run.header()) + steps.content().partition(b"\n")[2])
@@ -67,10 +79,14 @@ class Checkpoints:
             os.write(_STDOUT, output.content())
 
     def _park(
-        self, holds: Holds, asked: list[Asked], warm_up: Callable[[], object] | None = None
+        self,
+        holds: Holds,
+        asked: list[Asked],
+        warm_up: Callable[[], object] | None = None,
+        read: Sequence[str] = (),
     ) -> bool:
         """Returns False in the process that called it, and True once in each resumed run."""
-        if self._parking is None or not can_fork():
+        if self._parking is None or why_not_forkable():
             return False
         work = self._work()
         since, self._parked_at = self._parked_at, work
@@ -80,15 +96,16 @@ class Checkpoints:
         except OSError:
             return False
         try:
-            self._link.connection.close()
             request = self._link.job.request
-            stamps = self._files.stamps(request if holds == "lowering" else None)
-            files = msgspec.Raw(msgspec.json.encode(stamps))
+            self._link.disconnect()
+            files = msgspec.Raw(msgspec.json.encode(self._files.stamps(read)))
             listing = Checkpoint(os.getpid(), request, holds, asked, work, since, files)
+            log.debug("parked, holding %s, after %.1f s of work", holds, work)
             inbox = self._open(self._parking, listing)
             self._serve(inbox, warm_up)
         except BaseException:
             # Without this checkpoint, runs start from an earlier one.
+            log.exception("a checkpoint is given up")
             os._exit(1)
         self._inherited_work = work
         return True
@@ -104,26 +121,28 @@ class Checkpoints:
 
     def _serve(self, inbox: socket.socket, warm_up: Callable[[], object] | None) -> None:
         """Returns only in a fork, which has then taken a job."""
-        earlier: list[socket.socket] = []
+        exits = ExitReporter()
         while True:
             connection, _ = inbox.accept()
-            job = receive_job(connection)
+            try:
+                job = receive_job(connection)
+            except (OSError, msgspec.DecodeError):
+                exits.leave()
             if warm_up:
                 warm_up()
             pid = fork()
             if pid == 0:
                 break
-            earlier.append(connection)
-            in_background(partial(_report_exit, connection, pid))
-        for inherited in (inbox, self._lifeline, *earlier):
+            exits.watch(pid, connection)
+        for inherited in (inbox, self._lifeline, *exits.connections.values()):
             inherited.close()
         self._files.loading_resumes()
-        log = os.open(job.log, os.O_WRONLY | os.O_APPEND)
-        os.dup2(log, _STDOUT)
-        os.dup2(log, _STDERR)
-        os.close(log)
+        output = os.open(job.log, os.O_WRONLY | os.O_APPEND)
+        os.dup2(output, _STDOUT)
+        os.dup2(output, _STDERR)
+        os.close(output)
         self._link.attach(connection, job)
-        send(connection, Forked(os.getpid()))
+        send(self._link.connection, Forked(os.getpid()))
 
     def _work(self) -> float:
         return self._inherited_work + time.process_time()
@@ -152,8 +171,3 @@ class _SoFar:
 
     def content(self) -> bytes:
         return os.pread(self._descriptor, self._size, 0)
-
-
-def _report_exit(connection: socket.socket, pid: int) -> None:
-    with connection, suppress(OSError):
-        send(connection, Exited(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))

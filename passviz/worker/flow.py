@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from passviz.capture.backends import load_backend
-from passviz.capture.backends.backend import is_quantized
+from passviz.backends import load_backend
+from passviz.backends.backend import is_quantized
 from passviz.errors import InputError
 from passviz.trace import Recipe
 from passviz.worker.dynamic import has_unbounded_input

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import fcntl
 import gc
 import os
 import random
+import stat
+import sys
 import threading
 from contextlib import suppress
-
-import numpy
-import torch
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
 
 from passviz.worker.link import THREAD_NAME
 
 
-def do_without_threads() -> None:
+def do_without_threads(torch: ModuleType) -> None:
     # A process that has used torch's thread pool hangs after a fork. Runs that are never forked
     # do without it too, so that all of them give the same numbers.
     torch.set_num_threads(1)
@@ -27,10 +30,25 @@ def do_without_threads() -> None:
         tqdm.set_lock(threading.RLock())
 
 
-def can_fork() -> bool:
+def why_not_forkable() -> str:
     """Other threads do not survive a fork, and whatever they had locked stays locked."""
     threads = [thread for thread in threading.enumerate() if thread.name != THREAD_NAME]
-    return threads == [threading.current_thread()] and torch.get_num_threads() == 1
+    if threads != [threading.main_thread()]:
+        return "it has other threads running"
+    return "" if sys.modules["torch"].get_num_threads() == 1 else "it uses torch's threads"
+
+
+def shared_descriptors() -> dict[int, str]:
+    """The open files, pipes and sockets in which two forks would get in each other's way."""
+    found = {}
+    for link in Path("/proc/self/fd").glob("*"):
+        with suppress(OSError):
+            descriptor = int(link.name)
+            mode, flags = os.fstat(descriptor).st_mode, fcntl.fcntl(descriptor, fcntl.F_GETFL)
+            is_log = stat.S_ISREG(mode) and flags & os.O_APPEND
+            if not (is_log or stat.S_ISCHR(mode) or stat.S_ISDIR(mode)):
+                found[descriptor] = os.readlink(link)
+    return found
 
 
 def fork() -> int:
@@ -48,5 +66,5 @@ def fork() -> int:
 def reseed() -> None:
     """Forks of one warm worker would all roll the same dice, as fresh workers do not."""
     random.seed()
-    numpy.random.seed()
-    torch.seed()
+    import_module("numpy.random").seed()
+    import_module("torch").seed()

@@ -1,105 +1,110 @@
-"""Records the lowerings of the program that it is part of: `passviz.record` and `passviz run`."""
+"""Records the program that it is part of: `passviz.record`, and the process of `passviz run`."""
 
 from __future__ import annotations
 
+import atexit
 import os
-import time
-from collections.abc import Callable, Iterator
+import shutil
+import sys
+import tempfile
+import weakref
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from types import ModuleType
-from typing import BinaryIO, ClassVar
 
-from msgspec.structs import replace
+import msgspec
 
-from passviz.capture.causes import failure_text
-from passviz.capture.patches import Patches
+from passviz.capture.tracebacks import format_without_us
 from passviz.errors import InputError
-from passviz.protocol.request import INTERRUPTED, switches_of
+from passviz.protocol.request import Numerics, Request
 from passviz.switches import parse_option, read_switch_file
-from passviz.trace import Outcome, Recipe
-from passviz.trace.writer import TraceWriter
-from passviz.versions import installed_versions, mismatch
+from passviz.trace import Recipe, Trace, load
+from passviz.worker.run import Run
+from passviz.worker.script_target import ScriptTarget
+from passviz.worker.target import Target
+from passviz.worker.tuning import with_stack_room
+
+PathLike = str | os.PathLike[str]
 
 
-def recipe_with(option: str, switch_file: str | os.PathLike[str] | None) -> Recipe:
+class BlockRecording:
+    """What `with passviz.record() as recording` gives."""
+
+    def __init__(self, path: PathLike | None) -> None:
+        if path is None:
+            self._scratch = tempfile.mkdtemp(prefix="passviz-")
+            weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
+        self.path = Path(self._scratch, "block.passviz") if path is None else Path(path).absolute()
+        self._trace: Trace | None = None
+        self._ended = False
+
+    @property
+    def trace(self) -> Trace:
+        """The trace. Inside the block it has the steps so far, and lacks most findings."""
+        if self._trace:
+            return self._trace
+        trace = load(self.path)
+        self._trace = trace if self._ended else None
+        return trace
+
+
+def block_request(
+    switches: str, switch_file: PathLike | None, check: bool, numerics: bool
+) -> Request:
     file = Path(switch_file).absolute() if switch_file else None
-    return Recipe(
+    recipe = Recipe(
+        backend="",
         switch_file=str(file) if file else None,
         file_switches=read_switch_file(file).entries if file else {},
-        option_switches=parse_option([option]),
+        option_switches=parse_option([switches]),
     )
+    return Request(recipe, check=check or numerics, numerics=Numerics() if numerics else None)
 
 
 @contextmanager
-def recording(path: str | os.PathLike[str], recipe: Recipe) -> Iterator[None]:
-    watch = Watch(path, recipe)
+def recording_block(path: PathLike | None, request: Request) -> Iterator[BlockRecording]:
+    recording = BlockRecording(path)
     try:
+        with _recording(recording.path, request, Target()):
+            yield recording
+    finally:
+        recording._ended = True
+
+
+def main() -> None:
+    """The process of `passviz run`. Its arguments are the trace's path and the request."""
+    request = msgspec.json.decode(sys.argv[2], type=Request)
+    target, exits = ScriptTarget(request.recipe), ExitStack()
+    exits.enter_context(_recording(sys.argv[1], request, target))
+    raised: BaseException | None = None
+    # Registered first, so it runs after the program's own handlers and threads.
+    atexit.register(lambda: exits.__exit__(type(raised) if raised else None, raised, None))
+    try:
+        with_stack_room(target.execute)
+    except BaseException as error:
+        raised = error
+        if sys.excepthook is sys.__excepthook__:
+            sys.excepthook = lambda kind, raised, _: sys.stderr.write(format_without_us(raised))
+        raise
+
+
+@contextmanager
+def _recording(path: PathLike, request: Request, target: Target) -> Iterator[None]:
+    if Run.active:
+        raise InputError("A recording is already under way in this process. End it first.")
+    try:
+        file = open(path, "wb")  # noqa: SIM115 (closing it must not raise on a full disk)
+        run = Run(request, file, target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    try:
+        run.begin()
         yield
     except BaseException as error:
-        watch.end(error)
+        run.end(error)
         raise
-    watch.end(None)
-
-
-class Watch:
-    """It waits for the program to import torch, which reads the environment as it loads."""
-
-    _open: ClassVar[Watch | None] = None
-
-    def __init__(self, path: str | os.PathLike[str], recipe: Recipe) -> None:
-        if Watch._open:
-            raise InputError("A recording is already under way in this process. End it first.")
-        versions = installed_versions()
-        self._recipe = replace(recipe, backend="", versions=versions)
-        try:
-            self._file: BinaryIO = open(path, "wb")  # noqa: SIM115 (`end` closes it)
-            self._writer = TraceWriter(self._file, self._recipe)
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}.") from error
-        if wrong_pair := mismatch(versions):
-            self._writer.note(wrong_pair)
-        self.look_for_functions: Callable[[], None] = lambda: None
-        self._start = time.monotonic()
-        self._exits = ExitStack()
-        Watch._open = self
-        patches = Patches()
-        self._exits.callback(patches.remove)
-        try:
-            patches.after_import("torch", self._attach)
-        except BaseException as error:
-            self.end(error)
-            raise
-
-    def end(self, error: BaseException | None) -> None:
-        Watch._open = None
-        try:
-            self._exits.__exit__(type(error) if error else None, error, None)
-        finally:
-            # A full disk ends the trace, which then says that it is cut short, not the program.
-            with suppress(OSError), self._file:
-                self._writer.end(replace(_outcome(error), seconds=time.monotonic() - self._start))
-
-    def _attach(self, torch: ModuleType) -> None:
-        from passviz.capture.recorder import Recorder
-
-        recorder = self._exits.enter_context(Recorder(self._writer, switches_of(self._recipe)))
-        self.look_for_functions = recorder.look_for_functions()
-
-    @classmethod
-    def _leave_to_parent(cls) -> None:
-        """A forked child shares the file, and would write its own steps into the middle."""
-        if cls._open:
-            with open(os.devnull, "wb") as nowhere:
-                os.dup2(nowhere.fileno(), cls._open._file.fileno())
-
-
-os.register_at_fork(after_in_child=Watch._leave_to_parent)
-
-
-def _outcome(error: BaseException | None) -> Outcome:
-    if error is None or (isinstance(error, SystemExit) and not error.code):
-        return Outcome("done")
-    if isinstance(error, KeyboardInterrupt):
-        return Outcome("stopped", message=INTERRUPTED)
-    return Outcome("failed", message=failure_text(error, "program"))
+    else:
+        run.end(None)
+    finally:
+        with suppress(OSError):
+            file.close()

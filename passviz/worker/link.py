@@ -21,17 +21,26 @@ from passviz.protocol.messages import Broke, Job, Report
 THREAD_NAME = "passviz"  # of threads that only wait, and so do not make a fork unsafe
 
 
-class Link:
-    """Serves one job, and then another where the process is a fork that has been given one."""
+class ViewerConnection:
+    """A worker's socket and its job. A fork of a checkpoint attaches to another of each."""
 
     def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
         self.attach(connection, receive_job(connection))
 
+    def disconnect(self) -> None:
+        """In a checkpoint. The descriptor stays taken, so it is never mistaken for a script's."""
+        with open(os.devnull) as nowhere:
+            os.dup2(nowhere.fileno(), self.connection.fileno(), inheritable=False)
+
     def attach(self, connection: socket.socket, job: Job) -> None:
-        self.connection, self.job = connection, job
-        connection.set_inheritable(False)
+        if connection is not self.connection:
+            with connection:
+                os.dup2(connection.fileno(), self.connection.fileno())
+        self.job = job
+        self.connection.set_inheritable(False)
         os.chdir(job.directory)
-        end_with(connection, job.folder)
+        end_with(self.connection, job.folder)
 
     def open_trace(self) -> BinaryIO:
         return io.BufferedWriter(_TraceFile(self))
@@ -49,7 +58,7 @@ class Link:
 class _TraceFile(io.FileIO):
     """The trace is all that a worker is for, so where it cannot grow the worker leaves."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: ViewerConnection) -> None:
         super().__init__(link.job.trace, "r+")
         self._link = link
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import sys
 import time
+from collections.abc import Sequence
 
 from passviz.protocol.messages import stamp_of
-from passviz.protocol.request import Request
 
 
 class LoadedFiles:
-    """Covers installed packages too: people edit a backend's passes in place."""
+    """The stamps of what a process has loaded, installed packages too: people edit those."""
 
     def __init__(self) -> None:
         self._stamps: dict[str, int] = {}
@@ -21,14 +21,14 @@ class LoadedFiles:
         """Files that are not stamped yet are read after this moment."""
         self._since = time.time_ns()
 
-    def stamps(self, request: Request | None) -> dict[str, int]:
-        """Each file's stamp, newest import first. Raises where one may have changed since
-        it was read."""
+    def stamps(self, read: Sequence[str] = ()) -> dict[str, int]:
+        """The stamp of each module's file and of the others `read`, the newest import first.
+
+        Raises where one may have changed since it was read.
+        """
         # Asking a lazy module for an attribute could import more.
         paths = [getattr(each, "__dict__", {}).get("__file__") for each in [*sys.modules.values()]]
-        if request:
-            paths += [request.recipe.model, request.numerics and request.numerics.inputs]
-        for path in paths:
+        for path in (*paths, *read):
             if isinstance(path, str) and os.path.isabs(path) and path not in self._stamps:
                 stamp = self._stamps[path] = stamp_of(path)
                 if stamp >= self._since:

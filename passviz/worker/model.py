@@ -13,7 +13,7 @@ import torch
 from torch.export import ExportedProgram
 
 from passviz import samples
-from passviz.capture.backends import load_backend
+from passviz.backends import load_backend
 from passviz.errors import InputError
 from passviz.trace import Recipe
 from passviz.worker.user_code import import_user_code
@@ -32,7 +32,7 @@ def load_program(recipe: Recipe) -> ExportedProgram:
             torch.manual_seed(0)
             return import_module(samples.module_name(recipe.sample)).program()
     if not recipe.model:
-        raise InputError("This recipe names no model. Record its script with `passviz run`.")
+        raise InputError("This recipe names neither a model nor a script. Run its code again.")
     return _load_file(recipe.model)
 
 

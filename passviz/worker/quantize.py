@@ -8,7 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from passviz.capture.backends.backend import is_quantized
+from passviz.backends.backend import is_quantized
 from passviz.errors import InputError
 from passviz.worker.dynamic import dynamic_shapes, input_values
 

@@ -1,122 +1,215 @@
-"""Records one request, from loading its model to the last line of its trace."""
+"""Records one request, whatever its target, from the first line of its trace to the last."""
 
 from __future__ import annotations
 
-import hashlib
+import os
 import time
-from collections.abc import Sequence
+from bdb import BdbQuit
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import BinaryIO, Literal
+from types import ModuleType
+from typing import TYPE_CHECKING, BinaryIO, ClassVar, NoReturn
 
 from msgspec.structs import replace
-from torch.export import ExportedProgram
 
-from passviz.capture.backends import SdkMissing
-from passviz.capture.causes import causes, failure_text
-from passviz.capture.observer import Observer
-from passviz.capture.placed import Placed
-from passviz.capture.recorder import Recorder
-from passviz.errors import InputError
-from passviz.files import write_whole
-from passviz.probe.debugging.breakpoints import passing_breakpoints
+from passviz import signals
+from passviz.capture.monitor import Monitor, MonitorContext
+from passviz.capture.observer import LiveGraph, LiveStep, Observer
+from passviz.capture.patches import Patches
+from passviz.capture.tracebacks import causes
+from passviz.errors import InputError, RunStopped, SdkMissing
 from passviz.protocol.messages import Asked
 from passviz.protocol.request import Request
 from passviz.switches import Switches
 from passviz.switches.rules import Decision
+from passviz.tools import TOOLS, tool_module
 from passviz.trace import Outcome, Recipe
+from passviz.trace.recipe import StopCause
 from passviz.trace.writer import TraceWriter
 from passviz.versions import installed_versions, mismatch
-from passviz.worker import flow
-from passviz.worker.model import load_program
-from passviz.worker.probes import probes_for
+from passviz.worker.target import Target
+
+if TYPE_CHECKING:
+    from passviz.capture.recorder import Recorder
+
+# Ends the process, with the user's bad input if that is why.
+Leave = Callable[[InputError | None], NoReturn]
 
 
 class Run:
-    """Raises InputError for bad input. Any other end of the lowering is the trace's outcome."""
+    """One recording. `record` runs its target; `begin` and `end` go around code that runs anyway.
 
-    def __init__(self, request: Request, file: BinaryIO) -> None:
+    It waits for the target to import torch, which reads the environment as it loads. Bad input
+    raises InputError. Any other end of the lowering is the trace's outcome.
+    """
+
+    active: ClassVar[Run | None] = None
+
+    def __init__(
+        self,
+        request: Request,
+        file: BinaryIO,
+        target: Target,
+        leave: Leave | None = None,  # None where the process is not passviz's own
+    ) -> None:
         self.request = request
-        recipe = request.recipe
-        with passing_breakpoints():
-            self._program: ExportedProgram = load_program(recipe)
-            passes = flow.user_passes(recipe)
-        self._placed = [
-            Placed(each.build, each.where, each.anchor) for each in passes if each.where
-        ]
-        flow.check(recipe, self._program)
+        self.target = target
+        self.recorder: Recorder | None = None
         self.switches_asked: list[Asked] = []
+        self._leave = leave
         self._versions = installed_versions()
         self.writer = TraceWriter(file, self.header())
-        self._probes = probes_for(request, self._program, self.writer)
+        self._exits = ExitStack()
+        self._stopping: Outcome | None = None
+        self._ending = False
+        self._pid = os.getpid()
         self._began = self._clock_start = time.monotonic()
 
     def header(self) -> Recipe:
         return replace(self.request.recipe, versions=self._versions)
 
     def record(self, observers: Sequence[Observer] = ()) -> Outcome:
-        watchers = [*observers, *(each for probe in self._probes for each in probe.observers())]
-        self.recorder = Recorder(self.writer, observers=watchers, extras=self._placed)
-        self.recorder.switches = self._switches()
+        try:
+            self.begin(observers)
+            self.target.execute()
+        except BaseException as error:
+            bad_input = next((e for e in causes(error) if isinstance(e, InputError)), None)
+            outcome = self.end(error)
+            if bad_input:
+                raise bad_input from None
+        else:
+            outcome = self.end(None)
+        if outcome.status != "stopped" and not (self.recorder and self.recorder.has_graphs):
+            raise InputError(self.target.why_nothing_was_recorded(outcome))
+        return outcome
+
+    def begin(self, observers: Sequence[Observer] = ()) -> None:
+        Run.active = self
         if wrong_pair := mismatch(self._versions):
             self.writer.note(wrong_pair)
+        if self._leave:
+            self._exits.enter_context(signals.handling({signals.STOP: self._on_stop_signal}))
+        patches = Patches()
+        self._exits.callback(patches.remove)
+        patches.after_import("torch", lambda torch: self._attach(torch, observers))
+
+    def end(self, error: BaseException | None) -> Outcome:
+        Run.active, self._ending = None, True
+        outcome = replace(self._outcome(error), seconds=time.monotonic() - self._began)
+        if outcome.stopped_by == "missing-sdk":
+            error = None  # the flow did all that it can do here
         try:
-            outcome = self._lower()
-        except KeyboardInterrupt:
-            outcome = self._outcome("stopped", self._why_stopped())
-        except BaseException as error:
-            if bad_input := next((e for e in causes(error) if isinstance(e, InputError)), None):
-                raise bad_input from None
-            outcome = self._outcome("failed", failure_text(error, "lowering"))
-        self.writer.end(outcome)
+            self._exits.__exit__(type(error) if error else None, error, None)
+        finally:
+            outcome = self.target.completed(outcome, self.request)
+            # A full disk ends the trace, which then says that it is cut short, not the program.
+            with suppress(OSError):
+                self.writer.end(outcome)
         return outcome
 
     def resume(self, request: Request, parked_seconds: float) -> None:
         """Go on under other switches. The lowering so far is what they would have given."""
-        self.request = request
+        assert self.recorder
+        self.request, self._pid = request, os.getpid()
         self.recorder.switches = self._switches()
         self._began += parked_seconds
         self._clock_start = time.monotonic()
+
+    def stop(self, cause: StopCause) -> NoReturn:
+        """End the run here. A script cannot catch this, since the process leaves."""
+        if self._stopping is None:
+            self._stopping = replace(self._interrupted(), stopped_by=cause)
+        if self._leave is None or self._ending or (self.recorder and self.recorder.in_pass):
+            raise RunStopped
+        self.end(RunStopped())
+        self._leave(None)
+
+    def _refuse(self, message: str) -> NoReturn:
+        if self._leave:
+            self._leave(InputError(message))
+        raise InputError(message)
+
+    def _on_stop_signal(self, number: int, frame: object) -> None:
+        if os.getpid() != self._pid:  # a child that the run has forked
+            os._exit(signals.exit_code(number))
+        if not self._ending:
+            self.stop(self._interrupted().stopped_by or "user")
+
+    def _attach(self, torch: ModuleType, observers: Sequence[Observer]) -> None:
+        from passviz.capture.recorder import Recorder
+
+        monitored = (each for monitor in self._monitors() for each in monitor.observers())
+        everyone = [*observers, *monitored, _AfterPass(self._leave_if_stopping)]
+        recorder = Recorder(self.writer, self._switches(), everyone, self.target.injected)
+        self.recorder = self._exits.enter_context(recorder)
+        self.target.attach(recorder)
+
+    def _monitors(self) -> list[Monitor]:
+        request = self.request
+        wanted = set(request.tasks)
+        if request.check or request.numerics:
+            wanted.add("check")
+        if self._leave:
+            wanted.add("debug")  # a worker's input is empty, so a breakpoint() needs its help
+        context = MonitorContext(request, self.writer, self.stop, self._refuse)
+        names = [name for name, tool in TOOLS.items() if name in wanted or tool.monitors_every_run]
+        return [tool_module(name, "live.monitor").MONITOR(context) for name in names]
+
+    def _leave_if_stopping(self) -> None:
+        if self._stopping and self._leave and not self._ending:
+            self.end(RunStopped())
+            self._leave(None)
 
     def _switches(self) -> Switches:
         recipe = self.request.recipe
         given = (recipe.file_switches, recipe.option_switches, recipe.switch_file)
         return _LoggedSwitches(*given, self.switches_asked)
 
-    def _lower(self) -> Outcome:
-        with self.recorder:
-            self.recorder.follow(self._program)
-            try:
-                pte = flow.lower(self.request.recipe, self._program, self.recorder)
-            except SdkMissing as missing:
-                return self._outcome("stopped", str(missing))
-        outcome = self._outcome("done")
-        if pte is None:
-            return outcome
-        for probe in self._probes:
-            probe.run_program(pte)
-        if self.request.program:
-            try:
-                write_whole(Path(self.request.program), pte)
-            except InputError as error:
-                # The trace is still worth having.
-                return self._outcome("failed", str(error))
-        digest = hashlib.sha256(pte).hexdigest()
-        return replace(outcome, program_size=len(pte), program_sha256=digest)
+    def _outcome(self, error: BaseException | None) -> Outcome:
+        if self._stopping:
+            return self._stopping
+        if error is None:
+            return Outcome("done")
+        if isinstance(error, SdkMissing):
+            return Outcome("stopped", message=str(error), stopped_by="missing-sdk")
+        if isinstance(error, KeyboardInterrupt) or any(
+            isinstance(e, BdbQuit) for e in causes(error)
+        ):
+            return self._interrupted()
+        message = self.target.failure_text(error)
+        return Outcome("failed", message=message) if message else Outcome("done")
 
-    def _outcome(self, status: Literal["done", "failed", "stopped"], message: str = "") -> Outcome:
-        return Outcome(status, time.monotonic() - self._began, message)
+    def _interrupted(self) -> Outcome:
+        return self.request.stopped_after(time.monotonic() - self._clock_start)
 
-    def _why_stopped(self) -> str:
-        return self.request.why_stopped(time.monotonic() - self._clock_start)
+
+class _AfterPass(Observer):
+    def __init__(self, call: Callable[[], None]) -> None:
+        self._call = call
+
+    def step_ends(
+        self, step: LiveStep, graph: LiveGraph, changed: bool, error: BaseException | None
+    ) -> None:
+        self._call()
 
 
 @dataclass(frozen=True)
 class _LoggedSwitches(Switches):
-    """The questions asked so far are all that the lowering knows of its switches."""
+    """Switches that keep the questions put to them, which are all that a lowering knows of them."""
 
     asked: list[Asked] = field(default_factory=list)
 
     def decide(self, name: str, run: int, required: bool) -> Decision:
         self.asked.append((name, run, required))
         return super().decide(name, run, required)
+
+
+def _leave_the_trace_to_the_parent() -> None:
+    """A forked child shares the file, and would write its own steps into the middle."""
+    if Run.active:
+        with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), Run.active.writer.file.fileno())
+
+
+os.register_at_fork(after_in_child=_leave_the_trace_to_the_parent)

@@ -7,13 +7,26 @@ import signal
 import socket
 import sys
 import traceback
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
 
-from passviz.errors import InputError
+from passviz.capture.patches import Patches
+from passviz.errors import InputError, RunStopped
+from passviz.protocol.imports import framework_of
 from passviz.protocol.messages import BadInput, Broke
-from passviz.protocol.request import INTERRUPTED
+from passviz.protocol.request import INTERRUPTED, Request
+from passviz.signals import STOP
+from passviz.tools import tool_module
 from passviz.versions import explained_imports
-from passviz.worker.link import Link
+from passviz.worker.checkpoints import CheckpointMaker
+from passviz.worker.forking import do_without_threads, reseed
+from passviz.worker.link import ViewerConnection
 from passviz.worker.loaded_files import LoadedFiles
+from passviz.worker.run import Run
+from passviz.worker.script_target import RehearsedScript
+from passviz.worker.target import Target
 from passviz.worker.tuning import collect_less, with_stack_room
 
 
@@ -21,12 +34,13 @@ def main() -> None:
     faulthandler.enable()
     # Whoever starts a program in the background has it ignore this signal.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    link = Link(socket.socket(fileno=int(sys.argv.pop())))
+    signal.signal(STOP, signal.default_int_handler)  # until there is a run to stop
+    link = ViewerConnection(socket.socket(fileno=int(sys.argv.pop())))
     try:
         with_stack_room(lambda: _serve(link))
     except InputError as error:
-        link.leave(BadInput(str(error)))
-    except KeyboardInterrupt:
+        _leave(link, error)
+    except (KeyboardInterrupt, RunStopped):
         link.leave(Broke(INTERRUPTED))
     except BaseException as error:
         traceback.print_exc()
@@ -34,32 +48,43 @@ def main() -> None:
     link.leave()
 
 
-def _serve(link: Link) -> None:
+def _serve(link: ViewerConnection) -> None:
     files = LoadedFiles()
-    # Imports of torch wait until here, where a failure can be explained.
-    with explained_imports():
-        from passviz.worker.forking import do_without_threads, reseed
+    checkpoints = CheckpointMaker(link, files)
+    Patches().after_import("torch", do_without_threads)
+    # Each checkpoint may come back with another job, so the job is looked at anew after it.
+    if framework_of(link.job.request.recipe) == "torch":
+        import_module("passviz.capture.recorder")
+        checkpoints.park_warm("torch")
+    if framework_of(link.job.request.recipe) == "executorch":
+        with explained_imports():
+            import_module("executorch.exir")
+        import_module("passviz.worker.model_target")
+        checkpoints.park_warm("executorch")
+    if not link.job.request.recipe.script:
+        from passviz.backends import load_backend
 
-        do_without_threads()
-        import executorch.exir  # noqa: F401
-
-    from passviz.capture.backends import load_backend
-    from passviz.worker.checkpoints import Checkpoints
-    from passviz.worker.errands import run_errand
-    from passviz.worker.run import Run
-
-    checkpoints = Checkpoints(link, files)
-    checkpoints.park_warm("executorch")
-    with explained_imports():
-        backend = load_backend(link.job.request.recipe.backend)
-    checkpoints.park_warm("backend", backend.warm_up)
-    reseed()
+        with explained_imports():
+            backend = load_backend(link.job.request.recipe.backend)
+        checkpoints.park_warm("backend", backend.warm_up)
+        reseed()
     request = link.job.request
     collect_less()
     with link.open_trace() as file:
-        if request.errand:
-            run_errand(request, file)
+        if request.job:
+            tool_module(request.job, "live.job").run_job(request, file)
         else:
-            run = Run(request, file)
-            parks = backend.forks and not request.is_one_off
-            run.record(checkpoints.observers(run) if parks else ())
+            run = Run(request, file, _target(request, Path(link.job.folder)), partial(_leave, link))
+            run.record(() if request.is_one_off else checkpoints.observers(run))
+
+
+def _target(request: Request, scratch: Path) -> Target:
+    if request.recipe.script:
+        return RehearsedScript(request.recipe, scratch)
+    from passviz.worker.model_target import ModelTarget
+
+    return ModelTarget(request)
+
+
+def _leave(link: ViewerConnection, bad_input: InputError | None) -> NoReturn:
+    link.leave(BadInput(str(bad_input)) if bad_input else None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import linecache
+import pdb
 import site
 import sys
 import sysconfig
@@ -14,7 +15,9 @@ from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
+from typing import Any
 
+from passviz.capture.patches import Patches
 from passviz.errors import InputError
 from passviz.protocol.pass_option import is_file
 
@@ -38,6 +41,11 @@ def import_user_code(place: str, directory: str | None) -> ModuleType:
         if is_file(place):
             return _import_file((folder / Path(place).expanduser()).resolve())
         return importlib.import_module(place)
+
+
+def import_from_source(*folders: Path) -> None:
+    """From now on, modules in these folders are loaded from their source."""
+    _FINDER.cover(*folders)
 
 
 class _SourceLoader(SourceFileLoader):
@@ -65,9 +73,12 @@ class _UserFinder:
         self.loaders: list[_SourceLoader] = []
 
     def search(self, folder: Path) -> None:
-        self.folders.add(folder)
         if str(folder) not in sys.path:
             sys.path.append(str(folder))
+        self.cover(folder)
+
+    def cover(self, *folders: Path) -> None:
+        self.folders.update(folders)
         if self not in sys.meta_path:
             sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
         importlib.invalidate_caches()
@@ -158,3 +169,21 @@ def describe_failure(error: BaseException) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in own]
     where = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
     return f"{where}: {type(error).__name__}: {error}"
+
+
+@contextmanager
+def passing_breakpoints() -> Iterator[None]:
+    """While the user's files are imported, before there is a trace or a terminal."""
+
+    def passed(*args: Any, **kwargs: Any) -> None:
+        frame = sys._getframe(1)
+        at = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        print(f"The breakpoint() at {at} was passed: it runs on import. Move it into the pass.")
+
+    patches = Patches()
+    patches.set(sys, "breakpointhook", passed)
+    patches.set(pdb, "set_trace", passed)
+    try:
+        yield
+    finally:
+        patches.remove()

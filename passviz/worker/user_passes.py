@@ -14,7 +14,7 @@ from executorch.exir.pass_base import ExportedProgramPassBase, ExportedProgramPa
 from executorch.exir.pass_manager import ExportedProgramPassManager
 from torch.export import ExportedProgram
 
-from passviz.capture.backends.sequence import InSequence, run_passes
+from passviz.backends.sequence import InSequence, run_passes
 from passviz.errors import InputError, did_you_mean
 from passviz.protocol.pass_option import parse_pass
 from passviz.worker.user_code import describe_failure, import_user_code

@@ -1,7 +1,7 @@
 from msgspec.structs import replace
 
 from passviz.analysis.compare import compare
-from passviz.analysis.parting import first_parting
+from passviz.analysis.divergence import first_divergence
 from passviz.analysis.structure import same_structure, structural_diff
 from passviz.trace import Error, Origin, Recipe, TraceReader
 from tests.builder import TraceBuilder, call, output, placeholder, tensor
@@ -44,10 +44,11 @@ def test_one_node_in_a_chain_of_like_ones_is_found_though_every_id_differs():
 
 def test_runs_part_at_the_pass_that_was_turned_off():
     comparison = compare(lowering().finish(), lowering(off=["Fuse"]).finish())
-    parting = comparison.parting
-    assert parting.a.key == parting.b.key == "to_edge/Fuse#1"
+    divergence = comparison.divergence
+    assert divergence.a.key == divergence.b.key == "to_edge/Fuse#1"
     assert (
-        parting.reason == "it changed the graph in A, and was skipped (Fuse:off in --switch) in B"
+        divergence.reason
+        == "it changed the graph in A, and was skipped (Fuse:off in --switch) in B"
     )
     assert (comparison.a.delegated_nodes, comparison.b.delegated_nodes) == (1, 2)
     assert list(comparison.graphs) == ["forward/partition 0"]
@@ -56,7 +57,7 @@ def test_runs_part_at_the_pass_that_was_turned_off():
 
 def test_turning_off_an_idle_pass_parts_nothing():
     comparison = compare(lowering().finish(), lowering(off=["Idle"]).finish())
-    assert comparison.parting is None
+    assert comparison.divergence is None
     assert not comparison.graphs
 
 
@@ -67,15 +68,16 @@ def test_the_parting_shows_as_soon_as_it_is_recorded_and_no_sooner():
         reader.feed(line)
         second = reader.trace()
         reached = any(step.name == "Layout" for step in second.steps)
-        parting = first_parting(first, second)
-        assert (parting and parting.b.name) == ("Layout" if reached else None)
+        divergence = first_divergence(first, second)
+        assert (divergence and divergence.b.name) == ("Layout" if reached else None)
 
 
 def test_one_pass_with_two_results():
-    parting = first_parting(run(("Tidy", chain("neg"))), run(("Tidy", chain("abs"))))
-    assert (parting.a.name, parting.b.name) == ("Tidy", "Tidy")
+    divergence = first_divergence(run(("Tidy", chain("neg"))), run(("Tidy", chain("abs"))))
+    assert (divergence.a.name, divergence.b.name) == ("Tidy", "Tidy")
     assert (
-        first_parting(run(("Tidy", chain("neg"))), run(("Tidy", chain("neg", first_id=9)))) is None
+        first_divergence(run(("Tidy", chain("neg"))), run(("Tidy", chain("neg", first_id=9))))
+        is None
     )
 
 
@@ -91,21 +93,27 @@ def test_meta_counts_within_a_release_but_not_between_two():
 
     assert compare(tagged("1.5", "a"), tagged("1.5", "b")).graphs
     between = compare(tagged("1.5", "a"), tagged("1.6", "b"))
-    assert (between.parting, between.graphs, between.meta_compared) == (None, {}, False)
+    assert (between.divergence, between.graphs, between.meta_compared) == (None, {}, False)
     assert between.settings == {"executorch": ("1.5", "1.6")}
 
 
 def test_a_step_that_only_one_release_takes_parts_no_runs_if_it_only_edits_meta():
     old, new = (TraceBuilder(chain("relu"), Recipe(versions={"executorch": v})) for v in "45")
     new.step("between", "tags", [replace(node, meta=(("tag", "a"),)) for node in chain("relu")])
-    assert first_parting(old.finish(), new.finish()) is None
+    assert first_divergence(old.finish(), new.finish()) is None
 
 
 def test_an_extra_pass_is_the_parting_on_either_side():
     plain = run(("Tidy", chain("neg")))
     extra = run(("Mine", chain("abs")), ("Tidy", chain("neg")))
-    assert (first_parting(plain, extra).a, first_parting(plain, extra).b.name) == (None, "Mine")
-    assert (first_parting(extra, plain).a.name, first_parting(extra, plain).b) == ("Mine", None)
+    assert (first_divergence(plain, extra).a, first_divergence(plain, extra).b.name) == (
+        None,
+        "Mine",
+    )
+    assert (first_divergence(extra, plain).a.name, first_divergence(extra, plain).b) == (
+        "Mine",
+        None,
+    )
 
 
 def test_a_failure_and_another_model_part_too():
@@ -113,7 +121,7 @@ def test_a_failure_and_another_model_part_too():
     failing.step("pass", "Tidy", error=Error("KeyError", "val"))
     assert (
         "raised KeyError in B"
-        in first_parting(run(("Tidy", None)), failing.finish("failed")).reason
+        in first_divergence(run(("Tidy", None)), failing.finish("failed")).reason
     )
     other = TraceBuilder(chain("neg")).finish()
-    assert first_parting(run(), other).reason == "they start from different graphs"
+    assert first_divergence(run(), other).reason == "they start from different graphs"

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import pytest
 from torch import nn
 
-from passviz.capture.backends import load_backend
+from passviz.backends import load_backend
 from passviz.errors import InputError
 from passviz.trace import Recipe
 from tests import models
@@ -70,7 +70,7 @@ def test_nxp_without_its_sdk_says_what_is_missing(record, model):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.delitem(sys.modules, "passviz.capture.backends.ethos_u", raising=False)
+    monkeypatch.delitem(sys.modules, "passviz.backends.ethos_u", raising=False)
     monkeypatch.setitem(sys.modules, "ethosu.vela", None)
     with pytest.raises(InputError, match=r"pip install 'passviz\[arm\]'"):
         load_backend("ethos-u55")

@@ -10,7 +10,7 @@ import pytest
 import torch
 from executorch.exir import ExecutorchProgramManager
 
-from passviz.capture.backends import SdkMissing
+from passviz.backends import SdkMissing
 from passviz.capture.observer import Observer
 from passviz.trace import Recipe
 from passviz.worker import flow

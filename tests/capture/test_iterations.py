@@ -10,7 +10,7 @@ from executorch.exir.pass_base import ExportPass
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 from torch.fx.passes.infra.pass_manager import PassManager
 
-from passviz.capture.inside import turns
+from passviz.capture.loops import turns
 from tests.capture.watching import (
     assert_same_graph,
     children,

@@ -4,18 +4,18 @@ from importlib import import_module
 
 import pytest
 
-from passviz.capture.hooks.places import Places
+from passviz.capture.hooks.installer import HookInstaller
 from tests.capture.watching import watching
 
 
 def test_this_release_has_everything_that_is_hooked(monkeypatch):
-    modules, find = set(), Places.find
+    modules, find = set(), HookInstaller.find
 
     def noting(places, path, loss, use):
         modules.add(path.partition(":")[0])
         find(places, path, loss, use)
 
-    monkeypatch.setattr(Places, "find", noting)
+    monkeypatch.setattr(HookInstaller, "find", noting)
     with watching() as seen:
         for name in sorted(modules):
             import_module(name)

@@ -15,8 +15,8 @@ from torch.fx.passes.infra.pass_base import PassBase, PassResult
 from torch.fx.passes.infra.pass_manager import PassManager
 from torch.fx.passes.pass_manager import PassManager as LegacyPassManager
 
-from passviz.capture.placed import Placed
-from passviz.capture.snapshots.mirror import Mirror
+from passviz.capture.injected import InjectedPass
+from passviz.capture.snapshots.recorded_graph import RecordedGraph
 from passviz.errors import InputError
 from tests.capture.watching import assert_same_graph, effect, exported, watch, watching
 
@@ -147,7 +147,7 @@ def test_switching_off_what_another_pass_requires_warns_and_names_both():
 
 @pytest.mark.parametrize(("where", "anchor"), [("after", "ReluToTanh"), ("before", "ExportPass")])
 def test_a_placed_pass_runs_beside_its_anchor(where, anchor):
-    with watching(extras=[Placed(lambda program: [tanh_to_sin], where, anchor)]) as seen:
+    with watching(extras=[InjectedPass(lambda program: [tanh_to_sin], where, anchor)]) as seen:
         result = _transform(exported(lambda x: x.relu()), ReluToTanh(), ExportPass())
     names = [step.name for step in seen.trace.children(None)]
     assert names == ["ReluToTanh", "tanh_to_sin", "ExportPass"]
@@ -156,7 +156,7 @@ def test_a_placed_pass_runs_beside_its_anchor(where, anchor):
 
 def test_a_fault_in_the_recorder_ends_the_trace_but_not_the_lowering_or_its_switches(monkeypatch):
     monkeypatch.delenv("PASSVIZ_STRICT", raising=False)
-    monkeypatch.setattr(Mirror, "commit", None)
+    monkeypatch.setattr(RecordedGraph, "commit", None)
     with watching({"tanh_to_sin": False}) as seen:
         result = _transform(exported(lambda x: x.relu()), ReluToTanh(), tanh_to_sin)
         again = _transform(result, tanh_to_sin)

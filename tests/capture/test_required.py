@@ -5,7 +5,7 @@ import torch
 
 from passviz.protocol.request import Numerics
 from passviz.trace import Recipe
-from passviz.trace.coverage import RUNTIME_AGREES
+from passviz.trace.coverage import Coverage
 from tests import models
 
 
@@ -29,11 +29,11 @@ def skipped(trace):
 def test_the_program_still_agrees_with_eager(all_off, make, backend):
     trace = all_off(make, backend=backend)
     assert "ReplaceViewCopyWithViewPass" in skipped(trace)
-    assert RUNTIME_AGREES in trace.notes
+    assert Coverage("runtime").note in trace.notes
 
 
 def test_a_quantized_program_does_too_with_its_activations_still_fused(all_off):
     trace = all_off(models.classifier, quantize=True)
     assert "FuseBatchNormPass" in skipped(trace)
     assert "FuseActivationPass" not in skipped(trace)
-    assert RUNTIME_AGREES in trace.notes
+    assert Coverage("runtime").note in trace.notes

@@ -4,14 +4,16 @@ import pytest
 import torch
 
 from passviz.trace import load
-from tests.probe import cases
+from tests.tools.check import cases
 
 
 @pytest.fixture(autouse=True)
 def warm(runner, monkeypatch):
     """The command's recordings fork from the tests' warm worker."""
     monkeypatch.setattr("passviz.cli.source.Recording", runner.start)
-    monkeypatch.setattr("passviz.cli.commands.check.Runner", lambda: contextlib.nullcontext(runner))
+    monkeypatch.setattr(
+        "passviz.tools.check.command.Runner", lambda: contextlib.nullcontext(runner)
+    )
 
 
 def test_a_sample_is_checked_as_it_is_recorded(cli):
@@ -28,7 +30,16 @@ def test_numerics_on_a_trace_record_it_again(cli, sample_path):
     assert "Not checked: graph validity" in cli("check", path).stdout
     document = cli.json("check", path, "--numerics", code=1)
     first = document["findings"][0]
-    assert list(first) == ["kind", "severity", "step", "pass", "node", "message"]
+    assert list(first) == [
+        "kind",
+        "severity",
+        "step",
+        "pass",
+        "node",
+        "message",
+        "method",
+        "pattern",
+    ]
     assert (first["kind"], first["pass"]) == ("numerics", "FoldNegationIntoAdd")
     assert document["unchecked"] == []
     assert cli("check", path, "--atol", "100").stdout.splitlines()[-1].startswith("0 errors")

@@ -7,10 +7,12 @@ from pathlib import Path
 import click
 import pytest
 
-from passviz.analysis.corner.fault import Fault
-from passviz.analysis.corner.results import Bisection, Reduction
 from passviz.cli import COMMANDS, main
-from passviz.render.documents.faults import bisection_document, reduction_document
+from passviz.tools.bisect.result import Bisection
+from passviz.tools.bisect.text import bisection_document
+from passviz.tools.check.fault import Fault
+from passviz.tools.reduce.result import Reduction
+from passviz.tools.reduce.text import reduction_document
 from tests.stories import lowering
 
 SWITCHING = "--fusion-switch-file --switch --fusion-result --timeout"

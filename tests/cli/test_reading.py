@@ -145,7 +145,7 @@ def test_the_trace_of_a_failed_lowering_reads_with_exit_code_0(cli, tmp_path):
     (tmp_path / "failed").write_bytes(built.file.getvalue())
     result = cli("diff", "failed", "--step", "Boom")
     assert "failed in Boom (step 1, boom.py:3): KeyError: 'val'" in result.stderr
-    assert "node in hand x" in result.stdout
+    assert "current node x" in result.stdout
 
 
 @pytest.mark.parametrize(

@@ -90,8 +90,8 @@ def test_a_run_that_cannot_start_leaves_the_old_trace(cli, model, tmp_path):
 def test_a_switch_applies_to_a_demo_and_compare_finds_it(cli, sample_path):
     cli("demo", "convnet", "--switch", "FuseBatchNormPass:off", "-o", "off.passviz")
     comparison = cli.json("compare", sample_path("convnet"), "off.passviz")
-    parting = comparison["parting"]
-    assert (parting["b"]["name"], parting["b"]["status"]) == ("FuseBatchNormPass", "skipped")
+    divergence = comparison["parting"]
+    assert (divergence["b"]["name"], divergence["b"]["status"]) == ("FuseBatchNormPass", "skipped")
     assert comparison["same_program"] is False
     assert comparison["a"]["ops"]["aten.convolution.default"] == 2
     assert comparison["b"]["ops"]["aten.convolution.default"] == 4

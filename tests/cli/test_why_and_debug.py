@@ -15,7 +15,7 @@ from passviz.trace import Recipe
 def warm(runner, monkeypatch):
     """The commands fork from the tests' warm worker."""
     for command in ("why", "debug"):
-        monkeypatch.setattr(f"passviz.cli.commands.{command}.Runner", lambda: nullcontext(runner))
+        monkeypatch.setattr(f"passviz.tools.{command}.command.Runner", lambda: nullcontext(runner))
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_debug_without_a_step_gives_a_post_mortem(cli, warm, sample_path, tmp_pa
     (tmp_path / "typed").write_text("p 6 * 7\nq\n")
     with open("typed") as keys, open("screen", "w") as out:
         streams = keys.fileno(), out.fileno(), out.fileno()
-        monkeypatch.setattr("passviz.cli.commands.debug.Terminal", lambda: Terminal(streams))
+        monkeypatch.setattr("passviz.tools.debug.command.Terminal", lambda: Terminal(streams))
         result = cli("debug", sample_path("crash"), code=1)
     shown = (tmp_path / "screen").read_text()
     assert "Post-mortem of" in shown and "crash.py" in shown and "(Pdb) 42" in shown

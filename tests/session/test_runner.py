@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import sys
+import time
 
 import pytest
 from msgspec.structs import replace
@@ -133,3 +134,25 @@ def test_checkpoints_may_die_and_end_with_the_runner(logged, tmp_path):
         wait_until(lambda: all(map(is_gone, killed)))
         assert passes_run(runner, switched(logged, second=False), tmp_path) == ["first"]
     wait_until(lambda: all(is_gone(each.pid) for each in parked))
+
+
+def test_a_runs_exit_is_still_reported_after_its_checkpoint_has_gone(tmp_path):
+    script, gate = tmp_path / "dies.py", tmp_path / "gate"
+    script.write_text(
+        "import os, time, torch\n"
+        f"while not os.path.exists({str(gate)!r}): time.sleep(0.01)\n"
+        "os.kill(os.getpid(), 11)"
+    )
+    request = Request(Recipe(script=(str(script),), backend=""))
+    with Runner() as runner:
+        for resumed in (False, True):
+            with runner.start(request) as recording:
+                while recording.trace is None or not runner.checkpoints.parked():
+                    recording.poll()
+                    time.sleep(0.01)
+                if resumed:
+                    runner.checkpoints.budget = 0
+                    runner.checkpoints.trim()
+                    gate.touch()
+                    assert recording.resumed and not runner.checkpoints.parked()
+                    assert "died of signal 11" in recording.wait().outcome.message

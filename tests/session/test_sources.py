@@ -80,7 +80,7 @@ def test_a_recipe_runs_again_only_while_its_files_are_there_and_the_model_is_the
     assert "not the model that was recorded" in why_not_rerunnable(recipe)
     model.unlink()
     assert "no longer at" in why_not_rerunnable(recipe)
-    assert "passviz run" in why_not_rerunnable(Recipe(script=("export.py",)))
+    assert "no longer at export.py" in why_not_rerunnable(Recipe(script=("export.py",)))
     assert why_not_rerunnable(Recipe(sample="tour")) is None
 
 

@@ -44,7 +44,7 @@ def test_reduce_writes_the_model_and_its_script(dialogue, tmp_path):
     assert {"reduced.pt2", "reduced_repro.py"} <= set(os.listdir(tmp_path))
 
 
-def test_debug_gives_a_post_mortem_with_the_node_in_hand(dialogue):
+def test_debug_gives_a_post_mortem_with_the_current_node(dialogue):
     dialogue(
         (b"D", b"Run this recipe?"),
         (b"y", b"(Pdb)"),

@@ -8,7 +8,7 @@ from torch import nn
 from torch.export import Dim
 
 from passviz import versions
-from passviz.capture.backends import load_backend
+from passviz.backends import load_backend
 from passviz.errors import InputError
 from passviz.trace import Recipe
 from passviz.worker import flow

@@ -17,12 +17,12 @@ from typing import Any
 
 from torch import fx, nn
 
-from passviz.capture.hooks.places import Places
+from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.hooks.stand_ins import Stand, nothing, same
-from passviz.capture.inside.loop_probes import EDITING_NAMES, names_in
-from passviz.capture.locations import is_framework, is_installed
+from passviz.capture.loops.loop_probes import EDITING_NAMES, names_in
+from passviz.capture.pass_objects import GRAPHS, has_class_hook, unmodified
 from passviz.capture.pass_steps import PassSteps
-from passviz.capture.subjects import GRAPHS, announces_itself, unmodified
+from passviz.ownership import is_users_file
 
 # A function that lowers is the flow around passes, and a pass would hide its stages.
 _LOWERING_NAMES = frozenset(
@@ -30,7 +30,7 @@ _LOWERING_NAMES = frozenset(
 )
 
 
-def install(places: Places, passes: PassSteps) -> Callable[[], None]:
+def install(places: HookInstaller, passes: PassSteps) -> Callable[[], None]:
     finder = _Finder(places, passes)
 
     def built(original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -45,17 +45,17 @@ def install(places: Places, passes: PassSteps) -> Callable[[], None]:
 
 
 class _Finder:
-    def __init__(self, places: Places, passes: PassSteps) -> None:
+    def __init__(self, places: HookInstaller, passes: PassSteps) -> None:
         self._patches = places.patches
         self._passes = passes
-        self._module_count = 0
+        self._listed: tuple[int, object] = 0, None  # the count of modules, and the main one
         self._modules: list[ModuleType] = []
         self._examined: set[FunctionType] = set()
 
     def search(self) -> None:
-        if len(sys.modules) != self._module_count:
-            self._module_count = len(sys.modules)
-            self._modules = [m for name, m in list(sys.modules.items()) if _is_users(name, m)]
+        if (now := (len(sys.modules), sys.modules.get("__main__"))) != self._listed:
+            self._listed = now
+            self._modules = [m for name, m in list(sys.modules.items()) if _is_searched(name, m)]
         for module in self._modules:
             for function, is_method in _functions_of(module):
                 if function not in self._examined:
@@ -72,20 +72,20 @@ class _Finder:
         graph = next((each for each in given if isinstance(each, GRAPHS)), None)
         # Inside a pass object, a function is that pass's helper.
         helps = not isinstance(self._passes.current, FunctionType | None)
-        helps |= is_method and (announces_itself(args[0]) or isinstance(args[0], nn.Module))
+        helps |= is_method and (has_class_hook(args[0]) or isinstance(args[0], nn.Module))
         if graph is None or helps or any(isinstance(each, fx.Node) for each in given):
             return proceed()
         subject = args[0] if is_method else inspect.unwrap(original)
         return self._passes.run(subject, graph, proceed, partial(stand, graph) if stand else None)
 
 
-def _is_users(name: str, module: object) -> bool:
+def _is_searched(name: str, module: object) -> bool:
+    """The user's modules, less the libraries that they have installed."""
     if not isinstance(module, ModuleType):
         return False
     path = vars(module).get("__file__")
-    if not isinstance(path, str):
-        return name == "__main__"  # a notebook or a prompt
-    return not (is_framework(path) or is_installed(path) or name.startswith("executorch."))
+    # A notebook or a prompt has no file.
+    return is_users_file(name, path) if path else name == "__main__"
 
 
 def _functions_of(module: ModuleType) -> Iterator[tuple[FunctionType, bool]]:

@@ -11,11 +11,11 @@ from typing import Any
 
 from torch import fx
 
-from passviz.capture.inside.journal import Journal
 from passviz.capture.locations import editing_function, is_framework
+from passviz.capture.loops.journal import Journal
+from passviz.capture.pass_objects import GraphHandle
 from passviz.capture.patches import Patches
 from passviz.capture.snapshots.identity import Visit
-from passviz.capture.subjects import Held
 
 _EDITED_FIELDS = frozenset({"args", "kwargs", "_args", "_kwargs", "target", "op", "name", "meta"})
 
@@ -28,7 +28,7 @@ def install(patches: Patches, journal: Journal) -> None:
 
 
 def _toucher(journal: Journal) -> Callable[[fx.Graph], bool]:
-    tracks, thread = journal.tracks, journal.attention.thread
+    tracks, thread = journal.tracks, journal.guard.thread
     watched = tracks.watched
 
     def is_watched(graph: fx.Graph) -> bool:
@@ -39,7 +39,7 @@ def _toucher(journal: Journal) -> Callable[[fx.Graph], bool]:
             return False
         descent = tracks.descent(graph)
         if descent and descent.complete and _is_direct() and tracks.is_whole(graph):
-            journal.sync(descent.track, Held(graph, graph.owning_module))
+            journal.sync(descent.track, GraphHandle(graph, graph.owning_module))
         return graph in watched
 
     return is_watched
@@ -52,7 +52,7 @@ def _is_direct() -> bool:
 
 
 def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph], bool]) -> None:
-    tracks, thread = journal.tracks, journal.attention.thread
+    tracks, thread = journal.tracks, journal.guard.thread
     ancestry, stale = tracks.ancestry, tracks.stale
     identities, visits = ancestry.nodes, ancestry.visits
     create, copy, run = fx.Graph.create_node, fx.Graph.node_copy, fx.Interpreter.run_node
@@ -148,7 +148,7 @@ def _hook_edits(patches: Patches, journal: Journal, touch: Callable[[fx.Graph], 
 
 
 def _hook_searches(patches: Patches, journal: Journal) -> None:
-    thread = journal.attention.thread
+    thread = journal.guard.thread
 
     def searching(original: Callable[..., Any]) -> Callable[..., Any]:
         def search(*args: Any, **kwargs: Any) -> Any:

@@ -10,15 +10,15 @@ from typing import Any
 from torch.fx.passes.infra.pass_manager import pass_result_wrapper
 
 from passviz.capture.flow_steps import FlowSteps
-from passviz.capture.hooks.places import Places
+from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.hooks.stand_ins import same
+from passviz.capture.pass_objects import first_argument, handle_of, has_class_hook, unwrapped_pass
 from passviz.capture.pass_steps import PassSteps
-from passviz.capture.subjects import announces_itself, author_of, first_argument, held_by
 
 _WRAPPER_CODE = pass_result_wrapper(same).__code__
 
 
-def install(places: Places, flow: FlowSteps, passes: PassSteps) -> None:
+def install(places: HookInstaller, flow: FlowSteps, passes: PassSteps) -> None:
     loss = "functions in its list show as changes between passes"
     manage = partial(_manage, flow, passes)
     places.hook("torch.fx.passes.infra.pass_manager:PassManager.__call__", loss, manage)
@@ -31,10 +31,10 @@ def install(places: Places, flow: FlowSteps, passes: PassSteps) -> None:
 def _transform(flow: FlowSteps, original: Any, program: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Only here is a graph module's program, and so its weights, in view."""
     with flow.listening() as heard:
-        track = flow.locate(held_by(program)) if heard else None
+        track = flow.locate(handle_of(program)) if heard else None
         result = original(program, *args, **kwargs)
         if track:
-            flow.locate(held_by(result))
+            flow.locate(handle_of(result))
         return result
 
 
@@ -42,9 +42,9 @@ def _manage(
     flow: FlowSteps, passes: PassSteps, original: Any, manager: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     with flow.listening() as heard:
-        track = flow.locate(held_by(first_argument(args, kwargs))) if heard else None
+        track = flow.locate(handle_of(first_argument(args, kwargs))) if heard else None
         # A recorder that gave up still applies the switches.
-        if not (track or flow.attention.fault) or isinstance(manager.passes, _Watched):
+        if not (track or flow.guard.fault) or isinstance(manager.passes, _Watched):
             return original(manager, *args, **kwargs)
         legacy = not hasattr(manager, "solve_constraints")
         if not legacy and not manager._validated:
@@ -65,13 +65,13 @@ def _manage(
             manager.passes = listed
             flow.managers -= 1
             flow.settled = False
-        flow.locate(held_by(result))
+        flow.locate(handle_of(result))
         rounds.end()
         return result
 
 
 def _watch(passes: PassSteps, legacy: bool, runnable: Any) -> Any:
-    if announces_itself(author_of(runnable)) or announces_itself(runnable):
+    if has_class_hook(unwrapped_pass(runnable)) or has_class_hook(runnable):
         return runnable
     # The wrapper claims a change for a function that returns nothing; the function made no claim.
     wrapped = getattr(runnable, "__code__", None) is _WRAPPER_CODE

@@ -14,8 +14,8 @@ from typing import Any, Literal
 
 from torch import fx
 
-from passviz.capture.inside.journal import Journal
 from passviz.capture.locations import FX_CORE, is_framework
+from passviz.capture.loops.journal import Journal
 from passviz.capture.patches import Patches
 
 Use = Literal["reads", "writes", "unknown"]
@@ -25,7 +25,7 @@ _READ_OF_VAL = re.compile(r"""\.meta(\[|\.get\()["']val["']| in [\w.]+\.meta\b(?
 
 
 def install(patches: Patches, journal: Journal) -> None:
-    watched, stale, thread = journal.tracks.watched, journal.tracks.stale, journal.attention.thread
+    watched, stale, thread = journal.tracks.watched, journal.tracks.stale, journal.guard.thread
     slot = fx.Node.meta
     read = slot.__get__
     # Hashing a code object reads all of it, so its id is the key, and the entry keeps it alive.

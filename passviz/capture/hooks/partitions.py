@@ -8,17 +8,17 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from passviz.capture.attention import guarded
 from passviz.capture.flow_steps import FlowSteps
-from passviz.capture.hooks.places import Places
+from passviz.capture.guard import guarded
+from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.hooks.stages import first_graph, run_stage
-from passviz.capture.snapshots.track import Track
-from passviz.capture.subjects import Held, held_by
+from passviz.capture.pass_objects import GraphHandle, handle_of
+from passviz.capture.snapshots.tracked_graph import TrackedGraph
 
 _BACKEND = "executorch.exir.backend.backend_api"
 
 
-def install(places: Places, flow: FlowSteps) -> None:
+def install(places: HookInstaller, flow: FlowSteps) -> None:
     hooks = _Partitions(flow)
     loss = "partitions and the backend's passes are not recorded"
 
@@ -40,10 +40,10 @@ def install(places: Places, flow: FlowSteps) -> None:
 
 class _Partitions:
     def __init__(self, flow: FlowSteps) -> None:
-        self.attention = flow.attention
+        self.guard = flow.guard
         self._flow = flow
         self._backends: dict[str, str] = {}  # by delegation tag
-        self._owners: list[tuple[Track, Any]] = []  # the programs being partitioned
+        self._owners: list[tuple[TrackedGraph, Any]] = []  # the programs being partitioned
 
     def to_backend(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         whole = bool(args) and isinstance(args[0], str)
@@ -54,16 +54,16 @@ class _Partitions:
         try:
             return run_stage(self._flow, name, original, *args, **kwargs)
         finally:
-            if not self.attention.thread.muted:
+            if not self.guard.thread.muted:
                 self._owners.clear()
 
     def tag(self, original: Any, partitioner: Any, /, *args: Any, **kwargs: Any) -> Any:
         flow = self._flow
         with self._located(args, kwargs) as track:
-            start = self.attention.clock()
+            start = self.guard.clock()
             result = original(partitioner, *args, **kwargs)
-            if track and (tagged := held_by(result)):
-                seconds = self.attention.clock() - start
+            if track and (tagged := handle_of(result)):
+                seconds = self.guard.clock() - start
                 flow.catch_up(track, tagged, type(partitioner).__name__, seconds=seconds)
                 self._backends = {tag: s.backend_id for tag, s in result.partition_tags.items()}
                 self._owners.append((track, result.tagged_exported_program))
@@ -100,7 +100,7 @@ class _Partitions:
             with flow.scope("graph", track.info.name, track):
                 result = original(*args, **kwargs)
                 if track.graph is not None:
-                    flow.catch_up(track, Held(track.graph), "serialize")
+                    flow.catch_up(track, GraphHandle(track.graph), "serialize")
             if track.info.kind == "partition":
                 flow.tracks.release(track)
             return result
@@ -108,7 +108,7 @@ class _Partitions:
     @guarded
     def _declare(self, result: Any, tag: str, call: Any, *_: Any) -> None:
         tracks = self._flow.tracks
-        descent, held = tracks.descent(call.graph), held_by(result)
+        descent, held = tracks.descent(call.graph), handle_of(result)
         if descent is None or held is None:
             return
         # Its inputs are new nodes that stand for the values which the call passes in.
@@ -122,16 +122,18 @@ class _Partitions:
             if user.target is operator.getitem:
                 tracks.ancestry.stands_for(user, [results[user.args[1]]])
         track = tracks.new_partition(descent.track, self._backends.get(tag, ""), held)
-        self._flow.audience.graph_appears(tracks, track)
+        self._flow.dispatcher.graph_appears(tracks, track)
 
     def _read_owners(self, label: str) -> None:
         with self._flow.listening() as heard:
             for track, program in self._owners if heard else ():
                 self._flow.catch_up(
-                    track, Held(program.graph, program.graph_module, (program,)), label
+                    track, GraphHandle(program.graph, program.graph_module, (program,)), label
                 )
 
     @contextmanager
-    def _located(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Track | None]:
+    def _located(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Iterator[TrackedGraph | None]:
         with self._flow.listening() as heard:
             yield self._flow.locate(first_graph(args, kwargs)) if heard else None

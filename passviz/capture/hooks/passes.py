@@ -7,24 +7,24 @@ from functools import partial
 from types import MethodType
 from typing import Any
 
-from passviz.capture.hooks.places import Places
+from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.hooks.stand_ins import FUNCTIONS, NEWER_FUNCTIONS, PT2E, Stand
+from passviz.capture.pass_objects import first_argument, has_class_hook, unmodified, unwrapped_pass
 from passviz.capture.pass_steps import PassSteps
-from passviz.capture.subjects import announces_itself, author_of, first_argument, unmodified
 
 # A whole pipeline in the form of one pass. As a step, it would get the blame for those inside it.
 _PIPELINES = ("_CortexMLoweringPass",)
 
 
-def install(places: Places, passes: PassSteps) -> None:
+def install(places: HookInstaller, passes: PassSteps) -> None:
     def entry(original: Any, subject: Any, /, *args: Any, **kwargs: Any) -> Any:
         if type(subject).__name__ in _PIPELINES:
             return original(subject, *args, **kwargs)
-        if author_of(subject) is not subject and announces_itself(author_of(subject)):
+        if unwrapped_pass(subject) is not subject and has_class_hook(unwrapped_pass(subject)):
             return original(subject, *args, **kwargs)
         given = first_argument(args, kwargs)
         proceed = partial(original, subject, *args, **kwargs)
-        return passes.run(author_of(subject), given, proceed, partial(unmodified, given))
+        return passes.run(unwrapped_pass(subject), given, proceed, partial(unmodified, given))
 
     def hook_class(kind: type) -> None:
         plans = any(base.__name__ == "MemoryPlanningPass" for base in kind.__mro__)

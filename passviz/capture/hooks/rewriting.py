@@ -8,21 +8,21 @@ from typing import Any
 
 from torch import fx
 
-from passviz.capture.attention import guarded
 from passviz.capture.flow_steps import FlowSteps
-from passviz.capture.hooks.places import Places
-from passviz.capture.inside.loop_probes import LoopProbes
-from passviz.capture.inside.matching import source_match, subgraph_match
+from passviz.capture.guard import guarded
+from passviz.capture.hooks.installer import HookInstaller
+from passviz.capture.loops.loop_probes import LoopProbes
+from passviz.capture.loops.matching import source_match, subgraph_match
+from passviz.capture.pass_objects import GraphHandle, handle_of
 from passviz.capture.pass_steps import PassSteps
 from passviz.capture.patches import Patches
-from passviz.capture.subjects import Held, held_by
 from passviz.trace import Match
 
 _NO_MATCHES = "matches are not recorded"
 _NO_RETRACES = "rewrites made in a retrace are not told apart from those before it"
 
 
-def install(places: Places, flow: FlowSteps, passes: PassSteps, probes: LoopProbes) -> None:
+def install(places: HookInstaller, flow: FlowSteps, passes: PassSteps, probes: LoopProbes) -> None:
     hooks = _Rewriting(places.patches, flow, passes, probes)
     for base in ("_ExportPassBase", "ExportPass"):
         places.hook(f"executorch.exir.pass_base:{base}.call_submodule", _NO_RETRACES, hooks.retrace)
@@ -39,8 +39,8 @@ class _Rewriting:
         self, patches: Patches, flow: FlowSteps, passes: PassSteps, probes: LoopProbes
     ) -> None:
         self._patches = patches
-        self.attention = flow.attention
-        self._thread = flow.attention.thread
+        self.guard = flow.guard
+        self._thread = flow.guard.thread
         self._flow = flow
         self._journal = flow.journal
         self._passes = passes
@@ -64,7 +64,7 @@ class _Rewriting:
         if not self._thread.in_pass or journal.rebuilding or journal.held is not None:
             return original(graph, *args, **kwargs)
         journal.flush()
-        with self.attention.muted():
+        with self.guard.muted():
             result = original(graph, *args, **kwargs)
         journal.flush(between="dead code")
         return result
@@ -101,9 +101,9 @@ class _Rewriting:
             return proceed()
         track = self._flow.tracks.watched.get(module.graph)
         if track is None:
-            track = self._flow.locate(held_by(module))
+            track = self._flow.locate(handle_of(module))
         else:
-            journal.sync(track, Held(module.graph, module), "touched")
+            journal.sync(track, GraphHandle(module.graph, module), "touched")
         journal.rebuilding += 1
         try:
             # The graph that comes out is read whole, so no touch of `meta` need be heard.
@@ -111,9 +111,9 @@ class _Rewriting:
                 result = proceed()
         finally:
             journal.rebuilding -= 1
-        if track and (held := held_by(result)):
+        if track and (held := handle_of(result)):
             journal.sync(track, held)
-        self.attention.deliver_interrupt()
+        self.guard.deliver_interrupt()
         return result
 
     @guarded
@@ -131,7 +131,7 @@ class _Rewriting:
             and graph not in tracks.watched
             and tracks.is_whole(graph)
         ):
-            self._flow.locate(Held(graph, graph.owning_module))
+            self._flow.locate(GraphHandle(graph, graph.owning_module))
         if track := tracks.watched.get(graph):
             journal.flush()
             journal.passes[-1].found += [(item, describe(item, track.info.id)) for item in items]

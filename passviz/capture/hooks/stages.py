@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 from passviz.capture.flow_steps import FlowSteps
-from passviz.capture.hooks.places import Places
-from passviz.capture.subjects import Held, held_by
+from passviz.capture.hooks.installer import HookInstaller
+from passviz.capture.observer import LiveProgram
+from passviz.capture.pass_objects import GraphHandle, handle_of
 
 _PROGRAM = "executorch.exir.program._program"
 
@@ -29,7 +30,7 @@ _REBUILDS = {
 }
 
 
-def install(places: Places, flow: FlowSteps) -> None:
+def install(places: HookInstaller, flow: FlowSteps) -> None:
     for path, name in _STAGES.items():
         places.hook(path, f"passes are not grouped under {name}", partial(run_stage, flow, name))
     for path, name in _REBUILDS.items():
@@ -44,17 +45,29 @@ def run_stage(flow: FlowSteps, name: str, original: Any, /, *args: Any, **kwargs
         if tracks:
             named = enumerate(zip(methods, found, strict=True))
             flow.twins = [method for i, (method, track) in named if track in found[:i]]
-        if not tracks and not flow.attention.fault:
-            stack.enter_context(flow.attention.muted())
+            for method, track in zip(methods, found, strict=True):
+                if track and not flow.journal.passes and method not in flow.twins:
+                    flow.name_method(track, method)
+        if not tracks and not flow.guard.fault:
+            stack.enter_context(flow.guard.muted())
         elif tracks and flow.stage != name and not flow.journal.passes:
             stack.enter_context(flow.scope("stage", name, tracks[0]))
         result = original(*args, **kwargs)
-        for held in _methods(result).values() if tracks else ():
-            flow.locate(held, label=f"end of {flow.stage or name}")
-        return result
+        label = f"end of {flow.stage or name}"
+        results = _methods(result) if tracks else {}
+        ended = {method: flow.locate(held, label=label) for method, held in results.items()}
+    if (
+        name == "to_executorch"
+        and heard
+        and (tracks or flow.guard.fault)
+        and not flow.journal.passes
+    ):
+        infos = {method: track.info for method, track in ended.items() if track}
+        flow.dispatcher.program_finished(LiveProgram(infos, result))
+    return result
 
 
-def first_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Held | None:
+def first_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> GraphHandle | None:
     return next(iter(_first_methods(args, kwargs).values()), None)
 
 
@@ -63,27 +76,27 @@ def _rebuild(flow: FlowSteps, name: str, original: Any, /, *args: Any, **kwargs:
         held = first_graph(args, kwargs) if heard else None
         # Exporting a model that no pass has touched yet is not part of its lowering.
         track = flow.locate(held) if held and flow.tracks.descent(held.graph) else None
-        start = flow.attention.clock()
+        start = flow.guard.clock()
         try:
-            with flow.attention.muted():
+            with flow.guard.muted():
                 result = original(*args, **kwargs)
         except Exception as error:
             if track:
                 flow.blame(error, name)
             raise
-        if track and (rebuilt := held_by(result)):
-            flow.catch_up(track, rebuilt, name, seconds=flow.attention.clock() - start)
+        if track and (rebuilt := handle_of(result)):
+            flow.catch_up(track, rebuilt, name, seconds=flow.guard.clock() - start)
         return result
 
 
-def _methods(thing: Any) -> dict[str, Held]:
+def _methods(thing: Any) -> dict[str, GraphHandle]:
     """The graphs, by method name, in whatever a stage takes or returns."""
     fields = getattr(thing, "__dict__", {})
     for name in ("_edge_programs", "_execution_programs", "method_to_edge_program"):
         thing = fields.get(name, thing)
     named = thing if isinstance(thing, dict) else {"forward": thing}
-    return {name: held for name, each in named.items() if (held := held_by(each))}
+    return {name: held for name, each in named.items() if (held := handle_of(each))}
 
 
-def _first_methods(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Held]:
+def _first_methods(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, GraphHandle]:
     return next(filter(None, map(_methods, (*args, *kwargs.values()))), {})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from passviz.capture.subjects import unmodified
+from passviz.capture.pass_objects import unmodified
 
 Stand = Callable[[Any], Any] | None  # from a skipped function's input to its result
 

@@ -21,14 +21,17 @@ _ROLES: dict[str, Role] = {
 }
 
 
-class Feed(NamedTuple):
+class BoundValue(NamedTuple):
+    """The live input, weight or subgraph behind a placeholder or an attribute node."""
+
     role: Role
     key: str = ""
     value: Any = None  # None where it cannot be found
 
 
-class Feeds:
-    """Mid-pass, a graph can be ahead of every signature, so several programs are asked in turn."""
+class BindingFinder:
+    """Finds the value behind a node. Mid-pass a graph can be ahead of every signature, so
+    several programs are asked in turn."""
 
     def __init__(self, programs: Iterable[Any], modules: Iterable[Any], index: SpecIndex) -> None:
         self._index = index
@@ -37,33 +40,35 @@ class Feeds:
         self._modules = [module for module in modules if module is not None]
         self._stores = [s for each in self._programs for s in (each.state_dict, each.constants)]
 
-    def of(self, node: fx.Node, known: Feed | None = None) -> Feed | None:
+    def of(self, node: fx.Node, known: BoundValue | None = None) -> BoundValue | None:
         if node.op == "placeholder":
             return self._placeholder(node, known)
         value = self._attribute(node.target)
         if value is None:
             return known
         if isinstance(value, fx.GraphModule) or lowered_program(value) is not None:
-            return Feed("graph", node.target, value)
+            return BoundValue("graph", node.target, value)
         if node.op == "call_module":
             return None
         role: Role = "parameter" if isinstance(value, torch.nn.Parameter) else "constant"
         # An unlifted buffer is still a buffer.
-        return Feed("buffer" if known and known.role == "buffer" else role, node.target, value)
+        return BoundValue(
+            "buffer" if known and known.role == "buffer" else role, node.target, value
+        )
 
-    def _placeholder(self, node: fx.Node, known: Feed | None) -> Feed:
+    def _placeholder(self, node: fx.Node, known: BoundValue | None) -> BoundValue:
         spec = self._spec(node)
         if spec is not None:
             role, key = _ROLES.get(spec.kind.name, "input"), spec.target or ""
         else:
             role, key = (known.role, known.key) if known else ("input", "")
         if role == "input":
-            return Feed("input")
+            return BoundValue("input")
         for store in self._stores:
             # Partitioners work on a copy of the program whose weights are fake.
             if key in store and not isinstance(store[key], FakeTensor):
-                return Feed(role, key, store[key])
-        return Feed(role, key, known.value if known and known.key == key else None)
+                return BoundValue(role, key, store[key])
+        return BoundValue(role, key, known.value if known and known.key == key else None)
 
     def _spec(self, node: fx.Node) -> Any:
         names = node.name, node.target

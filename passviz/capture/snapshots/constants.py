@@ -39,6 +39,8 @@ def outside_modes() -> Iterator[None]:
 
 
 class Fingerprints:
+    """Checksums of weights, cached by storage and version."""
+
     def __init__(self) -> None:
         self._by_storage: WeakKeyDictionary[object, dict[object, Constant]] = WeakKeyDictionary()
         self._latest: dict[int, tuple[ref[torch.Tensor], tuple[int, int], Constant]] = {}

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from torch import fx
 from torch._ops import OpOverload
 
-from passviz.capture.locations import Line
+from passviz.capture.locations import SourceLine
 from passviz.trace import Origin
 
 # Tracers make these on their own account, so they do not show which graph is being rebuilt.
@@ -24,8 +24,10 @@ _FRAMING_OPS = ("placeholder", "get_attr", "output")
 
 @dataclass(slots=True, eq=False)
 class Identity:
+    """What one node and all its copies share."""
+
     parents: tuple[Identity, ...] = ()
-    made_at: Line | None = None
+    made_at: SourceLine | None = None
     witnessed: bool = False  # it was seen being added to a graph
     id: int = 0  # given when a snapshot first sees it, so scratch nodes use up none
     origin: Origin = field(default_factory=Origin)
@@ -39,7 +41,7 @@ class Identity:
 
 
 @dataclass(slots=True)
-class Descent:
+class GraphOrigin:
     """Which recorded graph an fx graph stems from, and from which of its versions."""
 
     track: Any
@@ -55,10 +57,10 @@ class Visit:
     identity: Identity
     tick: int = 0
     created: list[fx.Node] = field(default_factory=list)
-    at: Line | None = None  # the pass's line that made the first of them
+    at: SourceLine | None = None  # the pass's line that made the first of them
     result: Identity | None = None  # what its users read in its place
 
-    def descendant(self, at: Line | None) -> Identity:
+    def descendant(self, at: SourceLine | None) -> Identity:
         self.at = self.at or at
         return Identity((self.identity,), at)
 
@@ -69,9 +71,11 @@ class _Visits(threading.local):
 
 
 class Ancestry:
+    """The identity of each live node, and the origin of each live graph."""
+
     def __init__(self) -> None:
         self.nodes: WeakKeyDictionary[fx.Node, Identity] = WeakKeyDictionary()
-        self.graphs: WeakKeyDictionary[fx.Graph, Descent] = WeakKeyDictionary()
+        self.graphs: WeakKeyDictionary[fx.Graph, GraphOrigin] = WeakKeyDictionary()
         self.visits = _Visits()
         self._last_id = 0
 
@@ -95,15 +99,15 @@ class Ancestry:
         ids = (self.id_of(node) for node in nodes if isinstance(node, fx.Node))
         return tuple(dict.fromkeys(node_id for node_id in ids if node_id))
 
-    def created(self, node: fx.Node, source: fx.Node | None, at: Line | None) -> None:
-        """`source` is the node being run, or the one in hand."""
+    def created(self, node: fx.Node, source: fx.Node | None, at: SourceLine | None) -> None:
+        """`source` is the node being run, or the loop's current one."""
         parent = self.nodes.get(source) if source is not None else None
         self.nodes[node] = Identity((parent,) if parent else (), at, witnessed=True)
 
     def stands_for(self, node: fx.Node, others: Iterable[object]) -> None:
         self.of(node).parents = tuple(self.of(n) for n in others if isinstance(n, fx.Node))
 
-    def derive(self, node: fx.Node, source: fx.Node) -> Descent | None:
+    def derive(self, node: fx.Node, source: fx.Node) -> GraphOrigin | None:
         """Note that `node` was built from `source`, and return its graph's descent."""
         graph = node.graph
         descent = self.graphs.get(graph)
@@ -114,7 +118,7 @@ class Ancestry:
             finished = node.op != "output" and graph.find_nodes(op="output", sort=False)
             if finished:
                 return None  # a foreign graph that borrows a node
-            descent = self.graphs[graph] = Descent(origin.track, origin.epoch)
+            descent = self.graphs[graph] = GraphOrigin(origin.track, origin.epoch)
         elif not descent.complete and node.op not in _FRAMING_OPS:
             descent.track, descent.epoch = origin.track, origin.epoch
         return descent

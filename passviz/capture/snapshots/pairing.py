@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 from torch import fx
 
-from passviz.capture.snapshots.bindings import Feed
+from passviz.capture.snapshots.bindings import BoundValue
 from passviz.capture.snapshots.calls import target_name
 from passviz.capture.snapshots.identity import Ancestry, Identity
 from passviz.trace import Node
@@ -21,9 +21,9 @@ _PICKS = ("getitem", "aten.sym_size.int")
 def pair(
     live: Sequence[fx.Node],
     old: Sequence[Node],
-    old_feeds: Mapping[int, Feed],
+    old_feeds: Mapping[int, BoundValue],
     identities: Mapping[int, Identity],
-    feed_of: Callable[[fx.Node], Feed | None],
+    feed_of: Callable[[fx.Node], BoundValue | None],
     ancestry: Ancestry,
 ) -> None:
     element: Hashable | None
@@ -59,7 +59,7 @@ def pair(
 class _InputPositions:
     count = 0
 
-    def next(self, op: str, feed: Feed | None) -> int | None:
+    def next(self, op: str, feed: BoundValue | None) -> int | None:
         if op != "placeholder" or (feed is not None and feed.role != "input"):
             return None
         self.count += 1
@@ -75,7 +75,11 @@ def _element(node: fx.Node, ancestry: Ancestry) -> Hashable | None:
 
 
 def _keys(
-    op: str, feed: Feed | None, position: int | None, element: Hashable | None, ancestry: Ancestry
+    op: str,
+    feed: BoundValue | None,
+    position: int | None,
+    element: Hashable | None,
+    ancestry: Ancestry,
 ) -> Iterator[Hashable]:
     """The surest first."""
     if op == "output":

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from passviz.capture.locations import Line
-from passviz.capture.snapshots.mirror import Change, Mirror
+from passviz.capture.locations import SourceLine
+from passviz.capture.snapshots.recorded_graph import Change, RecordedGraph
 from passviz.trace import Node
 from passviz.trace.change import VAL_FIELDS, changed_fields
 
@@ -25,40 +25,42 @@ _CONSEQUENCES = VAL_FIELDS | {"dialect", "value"}
 class Handling(NamedTuple):
     """What the pass did with one node of the old graph."""
 
-    at: Line | None
+    at: SourceLine | None
     tick: int = 0
     result: int | None = None  # the node that its users read instead
 
 
 def rewrites(
-    mirror: Mirror, nodes: Sequence[Node], handled: Mapping[int, Handling]
+    recorded: RecordedGraph, nodes: Sequence[Node], handled: Mapping[int, Handling]
 ) -> Iterator[Change]:
     """Commits each rewrite to the mirror. What remains is the rebuilding's own doing."""
     final = {node.id: node for node in nodes}
     before_in_final = dict(zip(final, [None, *final], strict=False))
     made: dict[int, list[Node]] = defaultdict(list)
     for node in nodes:
-        if node.id not in mirror.nodes and node.parents:
+        if node.id not in recorded.nodes and node.parents:
             made[node.parents[0]].append(node)
     users: dict[int, dict[int, None]] = defaultdict(dict)
-    for node in mirror.nodes.values():
+    for node in recorded.nodes.values():
         for source in node.inputs:
             users[source][node.id] = None
 
-    for node_id in list(mirror.order):
+    for node_id in list(recorded.order):
         handling = handled.get(node_id)
-        old, new = mirror.nodes[node_id], final.get(node_id)
+        old, new = recorded.nodes[node_id], final.get(node_id)
         if handling is None or handling.at is None or not _is_rewritten(old, new, made):
             continue
         added = made.get(node_id, [])
         put = [*added, new] if new else list(added)
-        if any(i not in mirror.nodes and final.get(i) not in added for n in put for i in n.inputs):
+        if any(
+            i not in recorded.nodes and final.get(i) not in added for n in put for i in n.inputs
+        ):
             continue  # it reads a node that only the rebuilding explains
-        result = handling.result or _stand_in(node_id, users[node_id], mirror, final)
-        if result != node_id and (result in mirror.nodes or final.get(result or 0) in added):
-            put += [_rewired(mirror.nodes[user], node_id, result) for user in users[node_id]]
-        placed = _places(added, node_id, mirror, before_in_final)
-        change = mirror.commit(put, () if new else (node_id,), placed)
+        result = handling.result or _stand_in(node_id, users[node_id], recorded, final)
+        if result != node_id and (result in recorded.nodes or final.get(result or 0) in added):
+            put += [_rewired(recorded.nodes[user], node_id, result) for user in users[node_id]]
+        placed = _places(added, node_id, recorded, before_in_final)
+        change = recorded.commit(put, () if new else (node_id,), placed)
         if change:
             change.kind, change.hand = "rewrite", node_id
             change.at, change.tick = handling.at, handling.tick
@@ -74,14 +76,14 @@ def _is_rewritten(old: Node, new: Node | None, made: Mapping[int, list[Node]]) -
 
 
 def _stand_in(
-    node_id: int, users: Mapping[int, None], mirror: Mirror, final: Mapping[int, Node]
+    node_id: int, users: Mapping[int, None], recorded: RecordedGraph, final: Mapping[int, Node]
 ) -> int | None:
     """What the surviving users read where they read this node, if they agree."""
     found = {
         now
         for user in users
-        if user in final and len(final[user].inputs) == len(mirror.nodes[user].inputs)
-        for was, now in zip(mirror.nodes[user].inputs, final[user].inputs, strict=True)
+        if user in final and len(final[user].inputs) == len(recorded.nodes[user].inputs)
+        for was, now in zip(recorded.nodes[user].inputs, final[user].inputs, strict=True)
         if was == node_id
     }
     return found.pop() if len(found) == 1 else None
@@ -92,10 +94,10 @@ def _rewired(user: Node, old: int, new: int | None) -> Node:
 
 
 def _places(
-    added: Sequence[Node], node_id: int, mirror: Mirror, before: Mapping[int, int | None]
+    added: Sequence[Node], node_id: int, recorded: RecordedGraph, before: Mapping[int, int | None]
 ) -> list[tuple[int, int]]:
     placed = []
-    anchor = mirror.order.previous[node_id]
+    anchor = recorded.order.previous[node_id]
     for node in added:
         if before[node.id] == node_id:
             anchor = node_id

@@ -11,11 +11,10 @@ from passviz.analysis.compare import compare
 from passviz.cli.options import FILE, json_option
 from passviz.cli.output import print_json, print_lines
 from passviz.cli.recording_options import RecordingOptions, recording_options
-from passviz.cli.source import exit_if_failed, obtain, resolve
+from passviz.cli.source import exit_if_failed, is_trace, obtain, resolve
 from passviz.render.documents.runs import comparison_document
 from passviz.render.ink import line
 from passviz.render.text.compare import comparison_lines
-from passviz.session.sources import source_kind
 
 _EXAMPLES = """\b
 Examples:
@@ -33,14 +32,13 @@ Examples:
 def command(a: Path, b: Path, everything: bool, as_json: bool, options: RecordingOptions) -> None:
     """Find the first step at which two runs part, and compare how they end.
 
-    A and B are traces or models. Each model is recorded with the options given.
+    A and B are traces, models or scripts. The last two are recorded with the options given.
     --fusion-result describes B.
     """
-    kinds = [source_kind(path) for path in (a, b)]
+    traces = [is_trace(path, options) for path in (a, b)]
     # With two traces, the recording options stay, to be refused.
     for_a, for_b = (
-        options if kind == "model" or "model" not in kinds else options.for_a_trace()
-        for kind in kinds
+        options.for_a_trace() if each and not all(traces) else options for each in traces
     )
     for_a = replace(for_a, fusion_result=None)
     subject_a, subject_b = resolve(a, for_a), resolve(b, for_b)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from passviz.cli.options import FILE, json_option
 from passviz.cli.output import print_json, tell, warn
 from passviz.cli.recording_options import RecordingOptions, recording_options
-from passviz.cli.source import opened, resolve_model
+from passviz.cli.source import opened, resolve_target
 from passviz.errors import InputError
 from passviz.render.documents.runs import steps_document
 
@@ -36,12 +36,16 @@ Examples:
 def command(
     model: Path, output: Path | None, pte: Path | None, as_json: bool, options: RecordingOptions
 ) -> None:
-    """Record the lowering of a .pt2 model. A lowering that fails still gets its trace."""
-    request = resolve_model(model, options)
+    """Record the lowering of a model or script. A lowering that fails still gets its trace."""
+    request = resolve_target(model, options)
     if pte and request.recipe.backend == "none":
         raise InputError("--backend none makes no program. Drop --pte, or try --backend portable.")
     request = replace(request, program=str(pte.absolute()) if pte else None)
-    with opened(request, options, save_to=output or Path(f"{model.stem}.passviz")) as trace:
+    with opened(
+        request,
+        options,
+        save_to=output or Path(f"{model if options.is_module else model.stem}.passviz"),
+    ) as trace:
         if pte and trace.outcome and trace.outcome.program_size is not None:
             tell(f"Wrote {trace.outcome.program_size:,} bytes to {pte}")
         elif pte:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-from importlib.machinery import PathFinder
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -16,7 +14,8 @@ from passviz.cli.report import report_step_notes, report_unknown_switches
 from passviz.cli.source import obtain
 from passviz.errors import InputError
 from passviz.files import check_writable, replacing
-from passviz.session.script import run_script
+from passviz.session.foreground import run_script
+from passviz.session.sources import check_module_exists
 from passviz.trace import Recipe, load
 
 _EXAMPLES = """\b
@@ -35,25 +34,26 @@ Examples:
     metavar="TRACE",
     help="The trace to write. The default is the program's name with .passviz, in this folder.",
 )
-@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
+@click.option("-m", "as_module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
 @program_options
 @click.argument("script", type=click.Path(readable=False))
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
 def command(
     output: Path | None,
-    is_module: bool,
+    as_module: bool,
     script: str,
     args: tuple[str, ...],
     options: RecordingOptions,
 ) -> None:
     """Run a Python program unchanged, and record every lowering and fx pass in it.
 
-    All that follows SCRIPT goes to the program. The exit code is the program's own.
+    All that follows SCRIPT goes to the program. The exit code is the program's own. Only this
+    command lets a script save its programs for real.
     """
-    _check_exists(script, is_module)
-    words = ("-m", script, *args) if is_module else (script, *args)
-    request = options.request(Recipe(script=words))
-    output = output or Path(f"{script if is_module else Path(script).stem}.passviz")
+    _check_exists(script, as_module)
+    words = ("-m", script, *args) if as_module else (script, *args)
+    request = options.request(Recipe(script=words, backend=""))
+    output = output or Path(f"{script if as_module else Path(script).stem}.passviz")
     check_writable(output, script, options.switch_file)
     if options.fusion_result:
         check_writable(options.fusion_result, script, options.switch_file, output)
@@ -81,9 +81,7 @@ class _NothingRecorded(Exception):
 
 def _check_exists(script: str, is_module: bool) -> None:
     if is_module:
-        package = script.partition(".")[0]
-        if not (package and (PathFinder.find_spec(package, [os.getcwd()]) or find_spec(package))):
-            raise InputError(f"There is no module {script!r} here or in this environment.")
+        check_module_exists(script)
     elif not os.path.exists(script):
         raise InputError(f"There is no file {script}. For a module, try `passviz run -m {script}`.")
     elif script.endswith((".pt2", ".passviz")):

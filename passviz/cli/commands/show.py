@@ -72,7 +72,7 @@ def _graph(trace: Trace, text: str | None, step: Step | None) -> int:
         return step.graph
     if not trace.graphs:
         raise InputError("This lowering ended before it had a graph. `passviz steps` shows why.")
-    return next(iter(trace.graphs))
+    return next(info.id for info in trace.graphs.values() if trace.in_focus(info))
 
 
 def _moment(step: Step | None, before: bool) -> str:

@@ -22,13 +22,16 @@ _EXAMPLES = """\b
 Examples:
   passviz model.pt2 --step FuseBatchNormPass
   passviz model.pt2 --backend none --pass my.py:MyPass --watch
+  passviz export.py --watch -- --size small
   passviz run.passviz --theme light
 """
 
 
 def view_options(command: Command) -> Command:
     watch = click.option(
-        "--watch", is_flag=True, help="Run again when a --pass file or the switch file is saved."
+        "--watch",
+        is_flag=True,
+        help="Run again when the script, a pass or the switch file is saved.",
     )
     return step_option(purpose="Open at this step")(graph_option(theme_option(watch(command))))
 
@@ -45,7 +48,7 @@ def command(
     watch: bool,
     options: RecordingOptions,
 ) -> None:
-    """Step through a lowering. SOURCE is a .pt2 model, or a trace.
+    """Step through a lowering. SOURCE is a .pt2 model, a script or a trace.
 
     The word `view` can be left out. With no terminal, this prints the tree of steps.
     """
@@ -92,8 +95,8 @@ def _check_place(trace: Trace, step: str | None, graph: str | None) -> None:
 
 def _check_watchable(subject: Trace | Request) -> None:
     if isinstance(subject, Trace):
-        raise InputError("--watch records again, so it needs the model. Name it, not its trace.")
-    if not pass_files(subject.recipe) and not subject.recipe.switch_file:
+        raise InputError("--watch records again, so name the model or script, not its trace.")
+    if not (pass_files(subject.recipe) or subject.recipe.switch_file or subject.recipe.script):
         raise InputError(
             "--watch has no file to watch. Add --pass FILE.py:Name or --fusion-switch-file FILE."
         )

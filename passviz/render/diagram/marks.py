@@ -17,7 +17,7 @@ class Marks:
     matched: frozenset[int]  # whatever else happened to them
     match_inputs: frozenset[int]
     match_outputs: frozenset[int]
-    failed: int | None  # the node in hand when the pass raised
+    failed: int | None  # the current node when the pass raised
 
     def concern(self, node_id: int) -> bool:
         return node_id in self.of or node_id == self.failed

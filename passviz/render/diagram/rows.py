@@ -29,7 +29,7 @@ LEGEND = (
     ("▸", "a folded module"),
     ("»", "a branch or a delegate that can be entered"),
     ("⚑", "a delegation tag"),
-    ("✗", "an invalid input, or the node in hand when the pass raised"),
+    ("✗", "an invalid input, or the current node when the pass raised"),
 )
 
 _MARGIN = 3  # the two glyphs and a space

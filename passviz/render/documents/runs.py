@@ -17,7 +17,7 @@ from passviz.trace import Step, Trace
 
 def steps_document(trace: Trace) -> Document:
     return {
-        "steps": [_step(trace, step) for step in trace.steps],
+        "steps": [_step(trace, step) for step in trace.focused_steps],
         "graphs": [structs.asdict(info) for info in trace.graphs.values()],
         "outcome": trace.outcome and structs.asdict(trace.outcome),
         "notes": list(trace.notes),
@@ -60,10 +60,10 @@ def blame_document(trace: Trace, blame: Blame) -> Document:
 
 
 def comparison_document(comparison: Comparison) -> Document:
-    parting = comparison.parting
+    divergence = comparison.divergence
     return {
-        "parting": parting
-        and {"a": _place(parting.a), "b": _place(parting.b), "reason": parting.reason},
+        "parting": divergence
+        and {"a": _place(divergence.a), "b": _place(divergence.b), "reason": divergence.reason},
         "same_program": comparison.same_program,
         "settings": {name: {"a": a, "b": b} for name, (a, b) in comparison.settings.items()},
         "a": asdict(comparison.a),
@@ -84,6 +84,7 @@ def _step(trace: Trace, step: Step) -> Document:
         "parent": step.parent,
         "key": step.key,
         "graph": step.graph,
+        "method": trace.method_of(step),
         "kind": step.kind,
         "name": step.name,
         "status": step.status,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from passviz.analysis.compare import Comparison, Ending
-from passviz.analysis.parting import Parting
+from passviz.analysis.compare import Comparison, RunTotals
+from passviz.analysis.divergence import Divergence
 from passviz.render.ink import counted, line, seconds_text, table
 from passviz.render.steps import counts_parts
 from passviz.render.text.listing import diff_lines
@@ -28,22 +28,22 @@ def comparison_lines(comparison: Comparison, everything: bool = False) -> list[T
     return [text for section in sections if section for text in (line(), *section)][1:]
 
 
-def parting_lines(parting: Parting) -> list[Text]:
-    steps = [(side, step) for side, step in (("A", parting.a), ("B", parting.b)) if step]
+def divergence_lines(divergence: Divergence) -> list[Text]:
+    steps = [(side, step) for side, step in (("A", divergence.a), ("B", divergence.b)) if step]
     if not steps:
-        return [line(("The runs part at once: ", "title"), f"{parting.reason}.")]
+        return [line(("The runs part at once: ", "title"), f"{divergence.reason}.")]
     names = " and ".join(dict.fromkeys(step.name for _, step in steps))
     if len(steps) == 2 and len({(step.id, step.key) for _, step in steps}) == 1:
         steps = [("A and B", steps[0][1])]
     return [
-        line((f"The runs part at {names}: ", "title"), f"{parting.reason}."),
+        line((f"The runs part at {names}: ", "title"), f"{divergence.reason}."),
         *(line((f"  {side}: step {step.id} ", "muted"), step.key) for side, step in steps),
     ]
 
 
 def _verdict(comparison: Comparison) -> list[Text]:
-    if comparison.parting:
-        lines = parting_lines(comparison.parting)
+    if comparison.divergence:
+        lines = divergence_lines(comparison.divergence)
     elif "unfinished" in (comparison.a.status, comparison.b.status):
         lines = [line(("The runs agree as far as both go.", "title"))]
     else:
@@ -76,7 +76,7 @@ def _totals(comparison: Comparison, everything: bool) -> list[Text]:
     return lines
 
 
-def _status(ending: Ending) -> Text:
+def _status(ending: RunTotals) -> Text:
     return line((ending.status, "" if ending.status == "done" else "failed"))
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import shlex
+
 from passviz.render.labels import printable
 from passviz.trace import Recipe
 
 
 def consent_text(recipe: Recipe) -> str:
     named = [
+        ("script", shlex.join(recipe.script)),
         ("model", recipe.model),
         ("sample", recipe.sample),
         ("backend", recipe.backend),
@@ -17,5 +20,7 @@ def consent_text(recipe: Recipe) -> str:
         ("folder", recipe.directory),
     ]
     rows = [f"  {what:<9}{printable(name)}" for what, name in named if name]
-    warning = "The lowering must run again, from these. A model or a pass can run any code."
+    warning = (
+        "The lowering must run again, from these. A script, a model or a pass can run any code."
+    )
     return "\n".join([warning, "", *rows])

@@ -11,6 +11,7 @@ from passviz.analysis.subgraphs import delegation, graph_path, new_orphans
 from passviz.render.ink import counted, line
 from passviz.render.labels import namer, op_text, printable_lines
 from passviz.render.steps import step_label, summary_parts
+from passviz.render.text.titles import method_label
 from passviz.trace import Step, Trace
 from passviz.trace.step import split_location
 
@@ -19,7 +20,8 @@ _OPS_NAMED = 6
 
 def step_title(trace: Trace, step: Step) -> Text:
     summary = summary_parts(trace, step) or [("no change", "muted")]
-    return line((f"step {step.id} ", "muted"), (step.key, "title"), "  ", *summary)
+    method = f" in {name}" if (name := method_label(trace, step)) else ""
+    return line((f"step {step.id} ", "muted"), (step.key + method, "title"), "  ", *summary)
 
 
 def step_details(trace: Trace, step: Step) -> list[Text]:
@@ -101,5 +103,5 @@ def _error(trace: Trace, step: Step) -> list[Text]:
     if error.node is not None:
         graphs = dict.fromkeys((step.graph, *trace.touched_graphs(step)))
         name_of = namer(*(side(step, g) for g in graphs for side in (trace.after, trace.before)))
-        lines.append(line(("node in hand ", "muted"), name_of(error.node)))
+        lines.append(line(("current node ", "muted"), name_of(error.node)))
     return lines

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from rich.text import Text
 
 from passviz.render.ink import counted, line, seconds_text
-from passviz.trace import Recipe, Trace
+from passviz.trace import Finding, Recipe, Step, Trace
 
 
 def recipe_facts(recipe: Recipe) -> list[str]:
@@ -29,3 +29,9 @@ def run_facts(trace: Trace) -> list[str]:
 
 def title_line(recipe: Recipe, facts: Iterable[str]) -> Text:
     return line((recipe.title, "title"), ("".join(f" · {fact}" for fact in facts), "muted"))
+
+
+def method_label(trace: Trace, thing: Step | Finding) -> str:
+    """Its method's name, or an empty string where there is only one method to belong to."""
+    several = sum(info.kind == "method" for info in trace.graphs.values()) > 1
+    return (several and trace.method_of(thing)) or ""

@@ -17,7 +17,7 @@ from passviz.render.steps import (
     step_label,
     summary_parts,
 )
-from passviz.render.text.titles import run_facts, title_line
+from passviz.render.text.titles import method_label, run_facts, title_line
 from passviz.trace import Step, Trace
 
 # Of a long run of like steps, how many to show from its start. Its last is shown too.
@@ -48,7 +48,7 @@ def tree_lines(trace: Trace, everything: bool = False) -> list[Text]:
 def _rows(
     trace: Trace, parent: Step | None, indent: str, everything: bool
 ) -> Iterator[tuple[Step | None, Text]]:
-    children = trace.children(parent)
+    children = list(filter(trace.in_focus, trace.children(parent)))
     if not everything and parent and trace.pass_of(parent) and _is_one_edit(children):
         return  # it would only repeat its parent's line
     items = children if everything else _shortened(fold(trace, children, at_least=1))
@@ -58,6 +58,9 @@ def _rows(
         if isinstance(item, Step):
             glyph = line((f"{STATUS_GLYPHS[item.status]} ", STATUS_ROLES[item.status]))
             name = line((step_label(item), "title" if item.kind in ("stage", "graph") else ""))
+            inherits = parent is not None and trace.method_of(parent) is not None
+            if not inherits and (method := method_label(trace, item)):
+                name = line(name, (f" · {method}", "muted"))
             yield item, line((indent + branch, "muted"), glyph, name)
             yield from _rows(trace, item, indent + below, everything)
         else:

@@ -47,6 +47,6 @@ class Help(Dialog[None]):
     def _rows(self) -> Iterator[Content]:
         for title, section in self._sections.items():
             yield Content.styled(title, "bold")
-            for keys, meaning in section:
-                yield Content.assemble((f" {keys:<{_KEY_WIDTH}}", "bold $accent"), meaning)
+            for keys, semantics in section:
+                yield Content.assemble((f" {keys:<{_KEY_WIDTH}}", "bold $accent"), semantics)
             yield Content()

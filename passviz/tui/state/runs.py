@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from passviz.analysis.select import find_graph, find_step, first_stop
 from passviz.errors import InputError
 from passviz.protocol.request import Request
-from passviz.session.background import Run
+from passviz.session.background import RunState
 from passviz.trace import Trace
 from passviz.tui.state.navigation import Navigator
 from passviz.tui.state.place import Place
@@ -30,14 +30,14 @@ class Runs:
         self.request = source if isinstance(source, Request) else Request(source.recipe)
         self.switchboard = Switchboard(self.request.recipe)
         self.may_run = isinstance(source, Request)  # a trace's recipe needs the user's consent
-        self.latest = self.shown = Run(0)
-        self.baseline: Run | None = None  # the whole run before the latest, to compare with
+        self.latest = self.shown = RunState(0)
+        self.baseline: RunState | None = None  # the whole run before the latest, to compare with
         self.navigator: Navigator | None = None
         self.saved_as = {0: trace_path} if trace_path else {}  # by the run's number
-        self._last_good: Run | None = None
+        self._last_good: RunState | None = None
         self._opening = step, graph
         if isinstance(source, Trace):
-            self.take(Run(0, source, done=True, path=trace_path))
+            self.take(RunState(0, source, done=True, path=trace_path))
 
     @property
     def running(self) -> bool:
@@ -60,10 +60,10 @@ class Runs:
         """With the switches as they now stand."""
         self.request = replace(self.request, recipe=self.switchboard.recipe)
         self.baseline = self._last_good
-        self.latest = Run(self.latest.number + 1)
+        self.latest = RunState(self.latest.number + 1)
         launch(self.latest.number, self.request)
 
-    def take(self, run: Run) -> None:
+    def take(self, run: RunState) -> None:
         """A new run goes on show once it has passed the user's step. A cancelled one never does."""
         if run.number != self.latest.number:
             return
@@ -77,13 +77,13 @@ class Runs:
         if run.done or run.number == self.shown.number or self._has_passed_the_cursor(run):
             self._show(run)
 
-    def _has_passed_the_cursor(self, run: Run) -> bool:
+    def _has_passed_the_cursor(self, run: RunState) -> bool:
         if run.trace is None or self.navigator is None:
             return self.navigator is None
         key = self.navigator.step.key
         return any(step.key == key and step.finished for step in run.trace.steps)
 
-    def _show(self, run: Run) -> None:
+    def _show(self, run: RunState) -> None:
         same_run, self.shown = run.number == self.shown.number, run
         trace, navigator = run.trace, self.navigator
         if trace is None or not trace.steps:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from passviz.errors import InputError
 from passviz.render.text.consent import consent_text
-from passviz.session.recipes import names_a_model, why_not_rerunnable
+from passviz.session.recipes import names_code, why_not_rerunnable
 from passviz.tui.dialogs.confirm import Confirm
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ async def allowed(ui: Debugger) -> bool:
     if ui.runs.may_run:
         return True
     question = Confirm("Run this recipe?", consent_text(recipe), "I trust these files")
-    if names_a_model(recipe) and not await ui.ask(question):
+    if names_code(recipe) and not await ui.ask(question):
         return False
     if reason := await asyncio.to_thread(why_not_rerunnable, recipe):
         raise InputError(reason)

@@ -6,11 +6,11 @@ import asyncio
 from functools import partial
 from typing import TYPE_CHECKING
 
-from passviz.analysis.why import Case, examine
 from passviz.errors import InputError
-from passviz.protocol.why import Question
-from passviz.render.text.why import why_lines
-from passviz.session.why import read_answer, why_request
+from passviz.tools.why.from_trace import Case, examine
+from passviz.tools.why.rerun import read_answer, why_request
+from passviz.tools.why.result import Question
+from passviz.tools.why.text import why_lines
 from passviz.tui.dialogs.prompt import Prompt
 from passviz.tui.dialogs.search import Search
 from passviz.tui.listings.history import history_listing

@@ -79,6 +79,7 @@ async def _watch(ui: Debugger) -> None:
     watch = FileWatch(ui.runs.request.recipe)
     while True:
         await asyncio.sleep(_WATCH_SECONDS)
+        watch.include(ui.runs.latest.trace)
         if watch.saved():
             ui.notice.say("")
             ui.spawn(partial(run_again, ui), "saved")

@@ -70,10 +70,10 @@ def copy_node(ui: Debugger) -> None:
 
 def copy_command(ui: Debugger) -> None:
     navigator, saved = ui.navigator, ui.runs.saved_as.get(ui.runs.shown.number)
-    words = [str(saved.absolute())] if saved else arguments(navigator.trace.recipe)
-    words += ["--step", navigator.step.key]
+    place = ["--step", navigator.step.key]
     if navigator.graph != navigator.step.graph:
-        words += ["--graph", str(navigator.graph)]
+        place += ["--graph", str(navigator.graph)]
+    words = [str(saved.absolute()), *place] if saved else arguments(navigator.trace.recipe, place)
     _to_clipboard(ui, shlex.join(["passviz", *words]))
 
 

@@ -15,8 +15,8 @@ from passviz.render import ink
 from passviz.render.steps import step_label
 from passviz.render.text.titles import recipe_facts, title_line
 from passviz.render.theme import Theme
+from passviz.tools.check.panel import SEVERITIES
 from passviz.trace import Finding, Trace
-from passviz.tui.listings.findings import SEVERITIES
 from passviz.tui.state.runs import Runs
 from passviz.tui.widgets.bar import Bar
 

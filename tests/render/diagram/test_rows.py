@@ -105,7 +105,7 @@ def test_an_invalid_graph_is_drawn_with_its_faults_named():
     assert row_of(text, "99") == "│ ◂ #99 ✗ gone │"
 
 
-def test_the_node_in_hand_at_a_crash_is_marked():
+def test_the_current_node_at_a_crash_is_marked():
     text = text_of(
         Scene(*one_step(FUSED, error=Error("KeyError", "k", node=5)), options=Options(40))
     )

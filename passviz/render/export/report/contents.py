@@ -8,7 +8,6 @@ from itertools import accumulate
 from typing import Any
 
 from passviz.analysis.diff import changed_graphs, diff, own_edits
-from passviz.analysis.findings import findings, unchecked
 from passviz.analysis.select import first_stop
 from passviz.render import labels, steps
 from passviz.render.changes import change_lines
@@ -18,8 +17,8 @@ from passviz.render.export.report.facts import headline, node_facts, step_facts
 from passviz.render.export.scene import Options
 from passviz.render.export.shapes import ARROW, BOX_PADDING, BOX_WIDTH, LINE_HEIGHT
 from passviz.render.labels import Namer
+from passviz.tools.check import findings, unchecked
 from passviz.trace import Node, Step, Trace
-from passviz.trace.coverage import NOT_CHECKED
 
 MOST_EXTRA_PICTURES = 600  # beyond those of passes; other steps are shown on their pass's picture
 _NODES_READ = 3_000_000  # for those pictures, each of which reads its whole graph
@@ -37,9 +36,7 @@ def gather(trace: Trace, step: Step | None, graph: int | None, options: Options)
     ]
     return {
         "headline": headline(trace),
-        "notes": [
-            labels.printable(note) for note in trace.notes if not note.startswith(NOT_CHECKED)
-        ],
+        "notes": [labels.printable(note) for note in trace.remarks],
         "start": [start.id if start else None, graph],
         "glyphs": {**labels.GLYPHS, "error": FAILED_GLYPH},
         "metrics": [BOX_WIDTH, BOX_PADDING, LINE_HEIGHT, ARROW],

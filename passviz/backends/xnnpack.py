@@ -1,0 +1,32 @@
+"""XNNPACK, the CPU delegate."""
+
+from typing import Any
+
+from executorch.backends.xnnpack.partition.graphs import bilinear_2d, sdpa
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
+    XNNPACKQuantizer,
+    get_symmetric_quantization_config,
+)
+from executorch.exir import to_edge_transform_and_lower
+from torch.export import ExportedProgram
+
+from passviz.backends.backend import Backend
+
+
+def lower(program: ExportedProgram, passes: Any) -> Any:
+    edge = to_edge_transform_and_lower(program, passes, [XnnpackPartitioner()])
+    return edge.to_executorch()
+
+
+def quantizer() -> XNNPACKQuantizer:
+    return XNNPACKQuantizer().set_global(get_symmetric_quantization_config(is_per_channel=True))
+
+
+def lower_patterns() -> None:
+    """Two passes export and lower their patterns on first use, which takes seconds."""
+    bilinear_2d.get_graphs()
+    sdpa.get_graphs()
+
+
+BACKEND = Backend(lower, quantizer, warm_up=lower_patterns)

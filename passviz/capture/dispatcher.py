@@ -1,0 +1,100 @@
+"""Calls the observers, unheard by the recorder, and keeps their faults from the lowering."""
+
+from __future__ import annotations
+
+from bdb import BdbQuit
+from collections.abc import Callable, Sequence
+from types import FrameType
+
+from torch import fx
+
+from passviz.capture.guard import RecorderGuard
+from passviz.capture.loops.journal import TurnWatcher
+from passviz.capture.observer import LiveProgram, LiveStep, Observer
+from passviz.capture.snapshots.constants import outside_modes
+from passviz.capture.snapshots.tracked_graph import TrackedGraph
+from passviz.capture.snapshots.tracker import GraphTracker
+from passviz.diagnostics import log
+from passviz.trace import GraphInfo
+from passviz.trace.coverage import Coverage
+from passviz.trace.writer import TraceWriter
+
+
+class ObserverDispatcher:
+    """Sends each recording event to the observers. Graph edits that they make are not recorded."""
+
+    def __init__(self, writer: TraceWriter, observers: Sequence[Observer]) -> None:
+        self.observers = list(observers)
+        self.guard = RecorderGuard(self._note_crash)
+        self._writer = writer
+        self._notes: set[str] = set()
+
+    def note_once(self, text: str) -> None:
+        if text not in self._notes:
+            self._notes.add(text)
+            self._writer.note(text)
+            self._writer.flush()
+
+    def pass_due(self, name: str, run: int) -> None:
+        self._tell(lambda observer: observer.pass_due(name, run))
+
+    def graph_appears(self, tracks: GraphTracker, track: TrackedGraph) -> None:
+        self._tell(lambda observer: observer.graph_appears(tracks.live(track)))
+
+    def pass_begins(self, step: LiveStep, tracks: GraphTracker, track: TrackedGraph) -> None:
+        self._tell(lambda observer: observer.pass_begins(step, tracks.live(track)))
+
+    def step_ends(
+        self,
+        step: LiveStep,
+        tracks: GraphTracker,
+        track: TrackedGraph,
+        changed: bool,
+        error: BaseException | None,
+    ) -> None:
+        self._tell(lambda observer: observer.step_ends(step, tracks.live(track), changed, error))
+
+    def inner_pass_begins(self, name: str, run: int, subject: object) -> None:
+        self._tell(lambda observer: observer.inner_pass_begins(name, run, subject))
+
+    def inner_pass_ends(self, name: str, run: int, error: BaseException | None) -> None:
+        self._tell(lambda observer: observer.inner_pass_ends(name, run, error))
+
+    def graph_renamed(self, info: GraphInfo) -> None:
+        self._tell(lambda observer: observer.graph_renamed(info))
+
+    def program_finished(self, program: LiveProgram) -> None:
+        self._tell(lambda observer: observer.program_finished(program))
+
+    def recording_ends(self, error: BaseException | None) -> None:
+        self._tell(lambda observer: observer.recording_ends(error))
+
+    def turn_watcher(self, step: LiveStep) -> TurnWatcher | None:
+        """None unless somebody listens, since turns come by the million."""
+        listeners = [each for each in self.observers if type(each).turn is not Observer.turn]
+
+        def watch(tick: int, frame: FrameType, hand: fx.Node | None) -> bool:
+            return sum(bool(each.turn(step, tick, frame, hand)) for each in listeners) > 0
+
+        return watch if listeners else None
+
+    def _note_crash(self, text: str) -> None:
+        self._writer.coverage(Coverage("recording", "crashed", text))
+        self._writer.flush()
+
+    def _tell(self, call: Callable[[Observer], None]) -> None:
+        for observer in list(self.observers):
+            try:
+                with self.guard.muted(untimed=True), outside_modes():
+                    call(observer)
+            except BdbQuit:
+                raise
+            except Exception as error:
+                if self.guard.strict:
+                    raise
+                self.observers.remove(observer)
+                log.exception("an observer failed")
+                self._note_crash(
+                    f"{type(observer).__name__} failed with {type(error).__name__}: {error}. "
+                    "Its checks stop here."
+                )

@@ -1,0 +1,162 @@
+"""When the recorder listens, and how its own faults and Ctrl-C are kept from doing harm."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import wraps
+from time import perf_counter
+from types import FrameType
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+from passviz.diagnostics import is_strict, log
+from passviz.errors import RunStopped
+from passviz.signals import STOP
+
+DEFERS_INTERRUPTS = True
+
+
+class _Thread(threading.local):
+    muted = False  # the flow is at work on a graph that is not the model
+    in_pass = False  # inside a recorded pass, and neither muted nor in the recorder's own code
+    busy = False
+
+
+class RecorderGuard:
+    """Says when hooks may record, and keeps the recorder's faults and time out of the lowering."""
+
+    def __init__(self, note: Callable[[str], None]) -> None:
+        self.thread = _Thread()
+        self.fault: Exception | None = None
+        self._note = note
+        self.overhead = 0.0
+        self._interrupt: Callable[[], object] | None = None
+        self.strict = is_strict()
+
+    def clock(self) -> float:
+        """Seconds, without those spent recording and probing."""
+        return perf_counter() - self.overhead
+
+    @contextmanager
+    def muted(self, untimed: bool = False) -> Iterator[None]:
+        thread, start = self.thread, perf_counter()
+        before = thread.muted, thread.in_pass
+        thread.muted, thread.in_pass = True, False
+        try:
+            yield
+        finally:
+            thread.muted, thread.in_pass = before
+            if untimed and not thread.busy:
+                self.overhead += perf_counter() - start
+
+    @contextmanager
+    def deferring_interrupts(self) -> Iterator[None]:
+        """Ctrl-C in the middle of a delta would leave the trace at odds with itself."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, STOP)}
+        held = {number: handler for number, handler in handlers.items() if callable(handler)}
+
+        def defer(number: Any, frame: Any) -> None:
+            if self.thread.busy or _keeps_the_books(frame):
+                self._interrupt = lambda: held[number](number, frame)
+            else:
+                held[number](number, frame)
+
+        def keep(dropped: Any) -> None:
+            # Python drops what a finalizer raises, and the recorder's weak references add many.
+            if dropped.exc_type is KeyboardInterrupt:
+                self._interrupt = lambda: signal.default_int_handler(signal.SIGINT, None)
+            elif dropped.exc_type is RunStopped:
+                self._interrupt = lambda: signal.raise_signal(STOP)
+            else:
+                report(dropped)
+
+        for number in held:
+            signal.signal(number, defer)
+        report, sys.unraisablehook = sys.unraisablehook, keep
+        try:
+            yield
+        finally:
+            # The program may have set its own since.
+            if sys.unraisablehook is keep:
+                sys.unraisablehook = report
+            for number, handler in held.items():
+                if signal.getsignal(number) is defer:
+                    signal.signal(number, handler)
+
+    def run(self, work: Callable[[], Any]) -> Any:
+        thread = self.thread
+        if thread.busy:
+            return work()
+        if self.fault:
+            return None
+        start, in_pass = perf_counter(), thread.in_pass
+        thread.busy, thread.in_pass = True, False
+        try:
+            return work()
+        except Exception as error:
+            if self.strict:
+                raise
+            self._give_up(error)
+            return None
+        finally:
+            thread.busy, thread.in_pass = False, in_pass and not self.fault
+            self.overhead += perf_counter() - start
+
+    def deliver_interrupt(self) -> None:
+        """Call where the pass could have been interrupted anyway."""
+        if self._interrupt and threading.current_thread() is threading.main_thread():
+            interrupt, self._interrupt = self._interrupt, None
+            interrupt()
+
+    def _give_up(self, error: Exception) -> None:
+        log.exception("the recorder failed")
+        self.fault = error
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        with suppress(Exception):  # the fault may be that the trace cannot be written
+            self._note(
+                f"The trace is incomplete from here on: the recorder failed with "
+                f"{type(error).__name__}: {error} ({os.path.basename(where.filename)}:"
+                f"{where.lineno}). The lowering went on unrecorded."
+            )
+
+
+def _keeps_the_books(frame: FrameType | None) -> bool:
+    """True in the modules that open and close steps, and in the helpers that they call. Those
+    modules set DEFERS_INTERRUPTS, and each soon delivers what it deferred."""
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if not module.startswith((__package__, "weakref", "contextlib")):
+            return False
+        if frame.f_globals.get("DEFERS_INTERRUPTS"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+class _Guarded(Protocol):
+    guard: RecorderGuard
+
+
+_Self = TypeVar("_Self", bound=_Guarded)
+_Result = TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+
+
+def guarded(
+    method: Callable[Concatenate[_Self, _Arguments], _Result],
+) -> Callable[Concatenate[_Self, _Arguments], _Result | None]:
+    """The recorder's own work: unheard by its hooks, and a fault in it ends only the recording."""
+
+    @wraps(method)
+    def run(self: _Self, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result | None:
+        return self.guard.run(lambda: method(self, *args, **kwargs))
+
+    return run

@@ -1,0 +1,89 @@
+"""What happened inside a pass, as it was heard. `shaping` decides which of it become steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import fx
+
+from passviz.capture.loops.loop_sites import LoopSite
+from passviz.capture.pass_code import PassCode
+from passviz.capture.snapshots.identity import Visit
+from passviz.capture.snapshots.recorded_graph import Change
+from passviz.trace import Match, Step
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    """One turn of a loop inside a pass, and what happened in it."""
+
+    item: Any  # what a `for` loop took
+    hand: fx.Node | None
+    tick: int
+    seconds: float  # the clock at its start, until it ends
+    held: fx.Graph | None  # the graph whose edits an enclosing turn was already gathering
+    events: list[Event] = field(default_factory=list)
+    searched: bool = False  # it looked through a whole graph
+    outer: Turn | None = None  # the turn that had a current node before this one
+    tried: bool = False  # in a loop that retries, it was more than the closing test
+    visit: Visit | None = None  # where it builds nodes in a new graph
+    hand_id: int | None = None
+    hand_graph: int | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Loop:
+    """One run of a loop inside a pass, with the turns that are worth keeping."""
+
+    facts: tuple[Any, ...]
+    held: fx.Graph | None  # as when it began
+    hand: fx.Node | None = None  # the node that it retries on
+    turns: list[Turn] = field(default_factory=list)  # those that did or searched something
+    turn: Turn | None = None
+    kept: int = 0
+    exhausted: bool = False
+    aborted: bool = False
+    pending: int = 0  # a worklist's length when the last turn began
+    grew_idle: bool = False  # a worklist that grows without an edit is only a walk
+    surplus: list[Event] | None = None  # the changes of the turns past the limit
+
+    @property
+    def site(self) -> LoopSite:
+        return LoopSite(*self.facts)
+
+
+@dataclass(slots=True, eq=False)
+class NestedStep:
+    """A pass, or a round of a manager inside one."""
+
+    step: Step
+    code: PassCode | None = None
+    subject: Any = None
+    events: list[Event] = field(default_factory=list)
+    searched: bool = False
+    found: list[tuple[Any, Match]] = field(default_factory=list)  # what its matchers returned
+
+
+Event = Change | Loop | NestedStep
+
+
+def is_eventful(events: list[Event]) -> bool:
+    """True if a graph really changed in them, or another pass ran."""
+    return any(
+        bool(event.edits)
+        if isinstance(event, Change)
+        else isinstance(event, NestedStep) or any(is_eventful(turn.events) for turn in event.turns)
+        for event in events
+    )
+
+
+def changes_in(span: Turn | NestedStep) -> list[Change]:
+    changes: list[Change] = []
+    for event in span.events:
+        if isinstance(event, Loop):
+            changes += [change for turn in event.turns for change in changes_in(turn)]
+            changes += [change for change in event.surplus or () if isinstance(change, Change)]
+        else:
+            changes += [event] if isinstance(event, Change) else changes_in(event)
+    return changes

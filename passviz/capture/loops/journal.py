@@ -1,0 +1,119 @@
+"""Gathers the changes inside a pass, each under the loop turn in which it was made."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from types import FrameType
+
+from torch import fx
+
+from passviz.capture.guard import RecorderGuard, guarded
+from passviz.capture.locations import SourceLine, editing_function, own_line
+from passviz.capture.loops.events import Event, NestedStep, Turn
+from passviz.capture.pass_objects import GraphHandle
+from passviz.capture.snapshots.identity import Visit
+from passviz.capture.snapshots.recorded_graph import Change
+from passviz.capture.snapshots.splitting import Handling
+from passviz.capture.snapshots.tracked_graph import TrackedGraph
+from passviz.capture.snapshots.tracker import Depth, GraphTracker
+
+DEFERS_INTERRUPTS = True  # read by `guard`
+
+TurnWatcher = Callable[[int, FrameType, fx.Node | None], bool]
+
+
+class Journal:
+    """The events of the passes that are running, nested by loop turn."""
+
+    def __init__(self, guard: RecorderGuard, tracks: GraphTracker) -> None:
+        self.guard = guard
+        self.tracks = tracks
+        self.spans: list[NestedStep | Turn] = []
+        self.passes: list[NestedStep] = []
+        self.tick = 0
+        self.on_turn: TurnWatcher | None = None
+        self.hand: Turn | None = None  # the turn that holds a node, and so makes one rewrite
+        self.held: fx.Graph | None = None  # that node's graph
+        self.edited_at: SourceLine | None = None
+        self.created = False  # whether `edited_at` made a node, which outranks other edits
+        self.editors: dict[str, SourceLine] = {}  # the functions that edited between passes
+        self.touched = False  # the outermost pass has had its hands on some node's `meta`
+        self.rebuilding = 0  # how many retraces are under way
+        self.visits: list[Visit] = []  # since the last rebuilt graph was read
+        self.rebuilt_at: SourceLine | None = None  # the loop that builds a new graph by hand
+
+    def begin(self, nested: NestedStep) -> None:
+        if not self.spans:
+            self.tick, self.touched = 0, False
+        self.spans.append(nested)
+        if nested.step.kind == "pass":
+            self.passes.append(nested)
+
+    def end(self, nested: NestedStep) -> None:
+        del self.spans[self.spans.index(nested) :]
+        if nested in self.passes:
+            self.passes.remove(nested)
+        if self.spans:
+            self.spans[-1].events.append(nested)
+            self.spans[-1].searched = True
+        else:
+            self.hand = self.held = self.edited_at = self.rebuilt_at = None
+            self.visits.clear()
+
+    def own_line(self, boundary: object = None) -> SourceLine | None:
+        code = self.passes[-1].code
+        return own_line(code.ranks if code else {}, boundary)
+
+    def note_edit(self, creating: bool = False) -> SourceLine | None:
+        if not self.guard.thread.in_pass:
+            if not self.spans and (editor := editing_function(sys._getframe(1))):
+                self.editors.setdefault(*editor)
+            return None
+        if self.edited_at is not None and not creating:
+            return None
+        line = self.own_line()
+        if self.edited_at is None or not self.created:
+            self.edited_at, self.created = line, creating
+        return line
+
+    def has_news(self) -> bool:
+        stale = self.tracks.stale
+        return bool(stale) and (len(stale) > 1 or self.held not in stale)
+
+    @guarded
+    def flush(self, between: str = "", into: list[Event] | None = None) -> None:
+        """`between` names a change that was not the pass's own idea."""
+        changes = self.tracks.flush(self.held)
+        for change in changes if between else ():
+            change.kind, change.name = "between", between
+        self._add(changes, into)
+        if not self.tracks.stale:
+            self.edited_at = None
+
+    @guarded
+    def sync(self, track: TrackedGraph, held: GraphHandle, depth: Depth = "weights") -> None:
+        self._add(self.tracks.flush())
+        rebuilt = held.graph is not track.graph
+        self._add(self.tracks.sync(track, held, depth, self._handled))
+        self.edited_at = None
+        if rebuilt:
+            self.visits.clear()
+            self.rebuilt_at = None
+
+    def _add(self, changes: list[Change], into: list[Event] | None = None) -> None:
+        span = self.spans[-1]
+        for change in changes:
+            if change.kind == "edit":
+                change.at = self.edited_at
+                change.tick = span.tick if isinstance(span, Turn) else 0
+        (span.events if into is None else into).extend(changes)
+
+    def _handled(self, track: TrackedGraph) -> Mapping[int, Handling]:
+        code = self.passes[-1].code
+        handler = code.handler if code else None
+        handled = dict.fromkeys(track.recorded.nodes, Handling(self.rebuilt_at))
+        for visit in self.visits:
+            result = visit.result.id if visit.result else None
+            handled[visit.identity.id] = Handling(visit.at or handler, visit.tick, result)
+        return handled

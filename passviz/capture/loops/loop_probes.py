@@ -1,0 +1,116 @@
+"""Swaps probed code into the functions of a pass, and of the helpers that it calls."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import linecache
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from types import CodeType, FunctionType, ModuleType
+
+import torch
+from torch.fx.passes.infra.pass_base import PassBase
+
+from passviz.capture.locations import is_framework
+from passviz.capture.loops.probe_insertion import SLOT
+from passviz.capture.loops.probed_code import compiled, nested
+from passviz.capture.pass_code import methods_of
+from passviz.capture.patches import Patches, with_constant
+from passviz.ownership import is_installed
+
+EDITING_NAMES = frozenset(
+    {
+        "erase_node",
+        "create_node",
+        "call_function",
+        "node_copy",
+        "inserting_after",
+        "inserting_before",
+        "replace_all_uses_with",
+        "replace_input_with",
+        "replace_pattern",
+        "replace_pattern_with_filters",
+        "update_arg",
+        "recompile",
+    }
+)
+
+# Python 3.10 has no opcode for jumping back, so more functions are suspected there.
+_JUMPS_BACK = ("JUMP_ABSOLUTE", "POP_JUMP_IF_TRUE") if sys.version_info < (3, 11) else ()
+_LOOP_OPCODES = frozenset(
+    opcode
+    for name, opcode in dis.opmap.items()
+    if name in ("FOR_ITER", "JUMP_BACKWARD", *_JUMPS_BACK) or name.startswith("POP_JUMP_BACKWARD")
+)
+_HELPER_DEPTH = 3
+_NO_HELPERS = frozenset({torch.nn.Module, PassBase})  # a pass is probed when it runs
+
+
+class LoopProbes:
+    """Puts a probe around each loop in a pass's functions, where their source allows."""
+
+    def __init__(self, patches: Patches, probe: object) -> None:
+        self._patches = patches
+        self._probe = probe
+        self._known: dict[FunctionType, bool] = {}
+
+    def install(self, functions: Iterable[FunctionType]) -> list[str]:
+        """Returns the names of those among `functions` whose loops cannot be seen."""
+        own = list(functions)
+        level = [function for function in own if function not in self._known]
+        for depth in range(_HELPER_DEPTH + 1):
+            for function in level:
+                wanted = depth == 0 or _may_edit(function)
+                if wanted and function not in self._known:
+                    self._known[function] = self._swap(function)
+            helpers = (helper for function in level for helper in _helpers(function))
+            level = [helper for helper in dict.fromkeys(helpers) if helper not in self._known]
+        return [function.__qualname__ for function in own if not self._known[function]]
+
+    def _swap(self, function: FunctionType) -> bool:
+        code = function.__code__
+        if not any(_has_loop(each) for each in nested(code)):
+            return True
+        source = "".join(linecache.getlines(code.co_filename, function.__globals__))
+        plain, probed = compiled(source, code.co_filename)
+        key = code.co_name, code.co_firstlineno
+        # The source may be absent, edited since it was loaded, or rewritten by pytest.
+        if plain.get(key) != code:
+            return False
+        if key in probed:
+            self._patches.swap_code(function, with_constant(probed[key], SLOT, self._probe))
+        return True
+
+
+def names_in(code: CodeType) -> set[str]:
+    return {name for each in nested(code) for name in each.co_names}
+
+
+def _has_loop(code: CodeType) -> bool:
+    return not code.co_name.startswith("<") and not _LOOP_OPCODES.isdisjoint(code.co_code[::2])
+
+
+def _may_edit(helper: FunctionType) -> bool:
+    """Compiling every utility of a library would cost more than the passes that use them."""
+    code = helper.__code__
+    return not is_installed(code.co_filename) or bool(names_in(code) & {*EDITING_NAMES, "nodes"})
+
+
+def _helpers(function: FunctionType) -> Iterator[FunctionType]:
+    names = sorted(names_in(function.__code__))
+    used = [function.__globals__.get(name) for name in names]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not yet assigned
+            used.append(cell.cell_contents)
+    modules = [each for each in used if isinstance(each, ModuleType) and each is not torch]
+    used += [vars(module).get(name) for module in modules for name in names]
+    for thing in used:
+        if isinstance(thing, type) and _NO_HELPERS.isdisjoint(thing.__mro__):
+            found = [method for name, method in methods_of(thing) if name in names]
+        else:
+            found = [inspect.unwrap(thing)] if isinstance(thing, FunctionType) else []
+        for helper in found:
+            if isinstance(helper, FunctionType) and not is_framework(helper.__code__.co_filename):
+                yield helper

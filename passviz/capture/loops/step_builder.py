@@ -1,0 +1,234 @@
+"""Turns the events of a pass into steps.
+
+A turn of a loop over nodes or matches that edits the graph is a rewrite. A turn of a repeating
+loop that holds a whole search of the graph is an iteration, and so is a turn of a loop that
+retries an edit or refills a worklist. Other loops leave no step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from passviz.capture.loops.events import Event, Loop, NestedStep, Turn, changes_in, is_eventful
+from passviz.capture.loops.matching import Matches
+from passviz.capture.snapshots.recorded_graph import Change, unknown_origins
+from passviz.capture.sources import Sources
+from passviz.trace import Step
+from passviz.trace.change import net_edits
+from passviz.trace.step import LoopEnd
+from passviz.trace.writer import TraceWriter
+
+
+class StepBuilder:
+    """Turns the events of one pass into steps. `names` are the graphs' names by id."""
+
+    def __init__(self, run: NestedStep, sources: Sources, names: Mapping[int, str]) -> None:
+        self._run = run
+        self._sources = sources
+        self._names = names
+        self._matches = Matches(run.found)
+        self._home = run.step.graph or 0
+
+    def draft(self) -> PendingStep:
+        children = self._steps(self._run.events)
+        step = replace(self._run.step, matches=self._matches.all())
+        if self._run.code and (step.error or is_eventful(self._run.events)):
+            self._sources.name(self._run.code.at)
+        return self._container(step, children)
+
+    def _container(self, step: Step, children: list[PendingStep]) -> PendingStep:
+        steps = [child.step for child in children if child.step]
+        if all(s.kind == "between" and s.graph == step.graph for s in steps) and len(steps) < 2:
+            notes = step.notes + tuple(note for s in steps for note in s.notes)
+            return PendingStep(replace(step, notes=notes), [c for d in children for c in d.changes])
+        if step.kind != "graph":
+            children = self._by_graph(children, step.graph)
+        return PendingStep(step, children=children)
+
+    def _by_graph(self, drafts: list[PendingStep], home: int | None) -> list[PendingStep]:
+        """Work on a branch nests under a step of its own, after the work on the main graph."""
+        ordered: list[PendingStep] = []
+        waiting: dict[int, list[PendingStep]] = {}
+
+        def release() -> None:
+            for graph, group in sorted(waiting.items()):
+                if any(draft.step for draft in group):
+                    group = [self._container(Step("graph", self._names[graph], graph), group)]
+                ordered.extend(group)
+            waiting.clear()
+
+        for draft in drafts:
+            inner = list(draft.walk())
+            graphs = {change.delta.graph for each in inner for change in each.changes}
+            graph = draft.step.graph if draft.step else min(graphs)
+            # Runs of a pass are numbered in the order that they happened.
+            has_pass = any(each.step and each.step.kind == "pass" for each in inner)
+            if has_pass or (graphs - {graph}) & waiting.keys() or len(graphs) > 1:
+                release()
+            if graph is None or graph == home:
+                ordered.append(draft)
+            else:
+                waiting.setdefault(graph, []).append(draft)
+                if has_pass or len(graphs) > 1:
+                    release()
+        release()
+        return ordered
+
+    def _steps(self, events: Sequence[Event]) -> list[PendingStep]:
+        drafts: list[PendingStep] = []
+        spoken = (e for e in events if not isinstance(e, Loop) or _speaks(e))
+        for loose, run in groupby(spoken, _loose_graph):
+            group = list(run)
+            if loose is not None:
+                drafts.append(self._rewrite([e for e in group if isinstance(e, Change)]))
+                continue
+            for event in group:
+                drafts += self._event(event)
+        return drafts
+
+    def _event(self, event: Event) -> list[PendingStep]:
+        if isinstance(event, Loop):
+            drafts = self._iterations(event) if is_fixpoint(event) else self._turns(event)
+            if event.surplus is not None:
+                name = f"{event.kept - len(event.turns):,} more turns"
+                changes = [change for change in event.surplus if isinstance(change, Change)]
+                drafts.append(PendingStep(Step("between", name, self._home), changes))
+            return drafts
+        if isinstance(event, NestedStep):
+            if event.step.kind == "pass":
+                return [StepBuilder(event, self._sources, self._names).draft()]
+            return [self._container(event.step, self._steps(event.events))]
+        if event.kind == "rewrite":
+            return [self._rewrite([event])]
+        notes = unknown_origins([event])
+        step = Step("between", event.name, event.delta.graph, notes=notes)
+        return [PendingStep(step if event.edits else None, [event])]
+
+    def _turns(self, loop: Loop) -> list[PendingStep]:
+        return [draft for turn in loop.turns for draft in self._turn(turn)]
+
+    def _turn(self, turn: Turn) -> list[PendingStep]:
+        changes = changes_in(turn)
+        graphs = {change.delta.graph for change in changes if change.edits}
+        if turn.hand_id and changes and graphs <= {turn.hand_graph} and not _has_parts(turn):
+            return [self._rewrite(changes, turn)]
+        return self._steps(turn.events)
+
+    def _iterations(self, loop: Loop) -> list[PendingStep]:
+        site = loop.site
+        at = self._sources.name((site.path, site.line))
+        graphs = [change.delta.graph for turn in loop.turns for change in changes_in(turn)]
+        drafts = []
+        for number, turn in enumerate(loop.turns, 1):
+            step = Step(
+                "iteration",
+                f"iteration {number}",
+                min(graphs, default=self._home),
+                seconds=turn.seconds,
+                at=at,
+                hand=turn.hand_id,
+                tick=turn.tick,
+                loop_end=ending_of(loop) if turn is loop.turns[-1] else None,
+            )
+            drafts.append(self._container(step, self._turn(turn)))
+        return drafts
+
+    def _rewrite(self, changes: list[Change], turn: Turn | None = None) -> PendingStep:
+        real = [change for change in changes if change.edits]
+        if not real:
+            return PendingStep(None, changes)
+        first = real[0]
+        graph = first.delta.graph
+        edits = net_edits(change.edits for change in real)
+        hand = turn.hand_id if turn else first.hand
+        match, name = self._matches.of(turn.item if turn else None, hand, edits, graph)
+        step = Step(
+            "rewrite",
+            name,
+            graph,
+            seconds=turn.seconds if turn else None,
+            at=self._sources.name(next((change.at for change in real if change.at), None)),
+            match=match,
+            hand=hand,
+            tick=turn.tick if turn else first.tick,
+        )
+        return PendingStep(step, changes)
+
+
+def _loose_graph(event: Event) -> int | None:
+    return event.delta.graph if isinstance(event, Change) and event.kind == "edit" else None
+
+
+def _speaks(loop: Loop) -> bool:
+    """A loop that only searched must not cut the edit around it in two."""
+    inner = (event for turn in loop.turns for event in turn.events)
+    return (
+        loop.surplus is not None
+        or is_fixpoint(loop)
+        or any(not isinstance(event, Loop) or _speaks(event) for event in inner)
+    )
+
+
+def _has_parts(turn: Turn) -> bool:
+    """True if another pass or a fixpoint ran in it, which one rewrite would hide."""
+    return any(
+        isinstance(event, NestedStep) or is_fixpoint(event) or any(map(_has_parts, event.turns))
+        for event in turn.events
+        if not isinstance(event, Change)
+    )
+
+
+@dataclass
+class PendingStep:
+    """A step with either changes or children. Without a step, it only relabels nodes."""
+
+    step: Step | None
+    changes: list[Change] = field(default_factory=list)
+    children: list[PendingStep] = field(default_factory=list)
+
+    def walk(self) -> Iterator[PendingStep]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def write(self, writer: TraceWriter, opened: bool = False) -> None:
+        deltas = [change.delta for change in self.changes]
+        if self.step is None:
+            writer.relabel(deltas)
+        elif self.children or opened:
+            if not opened:
+                writer.open(Step(self.step.kind, self.step.name, self.step.graph))
+            for child in self.children:
+                child.write(writer)
+            writer.close(self.step, deltas)
+        else:
+            writer.leaf(self.step, deltas)
+
+
+def is_fixpoint(loop: Loop) -> bool:
+    site = loop.site
+    if not site.repeats:
+        return False
+    worked = any(is_eventful(turn.events) for turn in loop.turns)
+    if site.takes is not None:
+        return worked and not loop.grew_idle
+    searches = sum(turn.searched for turn in loop.turns)
+    if worked:
+        return searches > 0 or site.retries
+    # It changed nothing, and still did not end by itself.
+    return searches > 1 and site.blind and (loop.aborted or (site.limited and loop.exhausted))
+
+
+def ending_of(loop: Loop) -> LoopEnd | None:
+    site = loop.site
+    if loop.aborted:
+        return "stopped"
+    # A closing retrace may refresh shapes in a turn that found nothing.
+    idle = not any(c.edits and c.kind != "between" for c in changes_in(loop.turns[-1]))
+    if not loop.exhausted or (site.counts and idle) or (site.takes is not None and not site.counts):
+        return "converged"
+    return "limit" if site.limited else "converged" if idle else None

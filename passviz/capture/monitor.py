@@ -1,0 +1,29 @@
+"""The base of what a tool runs beside the recorder. Its `live/monitor.py` names one as MONITOR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+from passviz.capture.observer import Observer
+from passviz.protocol.request import Request
+from passviz.trace.recipe import StopCause
+from passviz.trace.writer import TraceWriter
+
+
+@dataclass(frozen=True)
+class MonitorContext:
+    """What a monitor is built from. It is the same for a model and for a script."""
+
+    request: Request
+    writer: TraceWriter  # takes its findings, coverage and results
+    stop: Callable[[StopCause], NoReturn]  # ends the run here, and keeps its trace
+    refuse: Callable[[str], NoReturn]  # ends the run with a message on the user's bad input
+
+
+class Monitor(Observer):
+    """An observer that a tool builds from a `MonitorContext`, once torch has been imported."""
+
+    def observers(self) -> Sequence[Observer]:
+        return [self]

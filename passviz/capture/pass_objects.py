@@ -1,0 +1,88 @@
+"""Reads the many shapes that passes, their inputs and their results come in."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from functools import partial
+from types import MethodType
+from typing import Any, NamedTuple
+
+from torch import fx
+from torch.export import ExportedProgram
+from torch.fx.passes.infra.pass_base import PassResult
+
+GRAPHS = (fx.GraphModule, fx.Graph, ExportedProgram)
+_HOOKED_BASES = ("PassBase", "ExportedProgramPassBase", "PassManager")
+
+
+class GraphHandle(NamedTuple):
+    """A graph, with whatever is known to hold it."""
+
+    graph: fx.Graph
+    module: Any = None
+    programs: tuple[Any, ...] = ()  # the last is the surest
+
+
+def handle_of(thing: Any) -> GraphHandle | None:
+    """The graph in a pass's argument or result."""
+    if isinstance(thing, fx.GraphModule):
+        return GraphHandle(thing.graph, thing)
+    if isinstance(thing, ExportedProgram):
+        return GraphHandle(thing.graph, thing.graph_module, (thing,))
+    if isinstance(thing, fx.Graph):
+        return GraphHandle(thing, thing.owning_module)
+    if isinstance(thing, tuple):
+        return handle_of(thing[0]) if thing else None
+    fields = getattr(thing, "__dict__", {})
+    names = ("graph_module", "exported_program", "tagged_exported_program")
+    return next((handle_of(fields[name]) for name in names if name in fields), None)
+
+
+def claim_of(result: Any) -> bool | None:
+    claim = result if isinstance(result, bool) else getattr(result, "modified", None)
+    return None if claim is None else bool(claim)
+
+
+def programs_of(subject: Any) -> tuple[Any, ...]:
+    """A pass that adds weights keeps the program that it adds them to."""
+    fields = getattr(subject, "__dict__", {})
+    return tuple(value for value in fields.values() if isinstance(value, ExportedProgram))
+
+
+def unwrapped_pass(runnable: Any) -> Any:
+    """The pass inside its wrappers and adapters."""
+    while True:
+        fields = getattr(runnable, "__dict__", {})
+        inner = fields.get("__wrapped__")
+        if type(runnable).__name__ == "_ExportedProgramGraphPassAdapter":  # Arm's
+            inner = fields.get("graph_pass")
+        elif isinstance(runnable, partial):
+            inner = runnable.func
+        elif isinstance(runnable, MethodType) and runnable.__name__ in ("call", "__call__"):
+            inner = runnable.__self__
+        if inner is None:
+            return runnable
+        runnable = inner
+
+
+def has_class_hook(subject: Any) -> bool:
+    """True where a hook on its class sees it run: a pass object, or a manager of others."""
+    return any(kind.__name__ in _HOOKED_BASES for kind in type(subject).__mro__)
+
+
+def unmodified(given: Any) -> Any:
+    """What a pass returns when it has nothing to do."""
+    if isinstance(given, ExportedProgram):
+        return sys.modules["executorch.exir.pass_base"].ExportedProgramPassResult(given, False)
+    return PassResult(given, False)
+
+
+def name_of(subject: Any) -> str:
+    if isinstance(subject, MethodType):
+        return f"{type(subject.__self__).__name__}.{subject.__name__}"
+    return subject.__name__ if inspect.isroutine(subject) else type(subject).__name__
+
+
+def first_argument(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return args[0] if args else next(iter(kwargs.values()), None)

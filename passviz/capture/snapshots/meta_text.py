@@ -1,0 +1,231 @@
+"""Short, stable text for the objects that passes keep in `meta` and in arguments.
+
+`repr` will not do: it holds addresses, reads fake tensors, and can run to megabytes.
+"""
+
+from __future__ import annotations
+
+import enum
+import zlib
+from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache, partial
+from itertools import starmap
+from math import prod
+from operator import eq, is_
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+import torch
+from torch import fx
+
+from passviz.capture.snapshots.constants import Fingerprints, is_real
+from passviz.capture.snapshots.values import SYMBOLIC, describe_value
+
+_FEW = 8
+
+# What any retrace or copy rewrites, what a node's origin shows, and the partitioner's scratch.
+_BOOKKEEPING = frozenset(
+    {
+        "val",
+        "example_value",
+        "eager_input_vals",
+        "tensor_meta",
+        "from_node",
+        "seq_nr",
+        "debug_handle",
+        "unbacked_bindings",
+        "stack_trace",
+        "nn_module_stack",
+        "source_fn_stack",
+        "torch_fn",
+        "original_aten",
+        "desc",
+        "mutation_region_id",
+        "submodule_program",
+        "submodule_output_node",
+        "toplevel_input_specs_to_delete",
+        "toplevel_output_specs_to_delete",
+    }
+)
+_USUAL_IN_A_SPEC = {
+    "const": "False",
+    "alignment": "16",
+    "requires_grad": "False",
+    "layout": "torch.strided",
+    "is_sparse": "False",
+    "lifetime": "[None, None]",
+    "storage_base_offset": "0",
+    "shape_dynamism": "TensorShapeDynamism.STATIC",
+    "device": "DeviceType.CPU",
+    "device_index": "0",
+}
+_SCALARS = frozenset({int, float, bool, str, type(None), complex, bytes})
+_NAMED = (type, FunctionType, BuiltinFunctionType, MethodType)
+_PLAIN = (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.qscheme, slice)
+_OPAQUE = (torch.nn.Module, fx.Graph, torch.export.ExportedProgram)
+_MAX_CHARS = 1000
+_MAX_ITEMS = 8
+_MAX_DEPTH = 5
+_MAX_KNOWN = 50_000
+
+
+class MutationCheck:
+    """Tells quickly whether nested mutable data has changed since it was described.
+
+    It compares by identity: `==` on a tensor or a symbolic size would run torch.
+    """
+
+    __slots__ = ("_numbers", "_parts", "certain")
+
+    def __init__(self) -> None:
+        self._parts: list[tuple[Collection[Any], tuple[Any, ...]]] = []
+        self._numbers: list[tuple[Collection[Any], list[Any]]] = []
+        self.certain = True  # false once it has met something that can change unseen
+
+    def watch(self, items: Collection[Any], scalars: bool = False) -> None:
+        """`items` is live: a list, a set or a view of a dict."""
+        if scalars and len(items) > _FEW:
+            self._numbers.append((items, list(items)))  # per-channel scales, compared in C
+        else:
+            self._parts.append((items, tuple(items)))
+
+    def include(self, other: MutationCheck) -> None:
+        self._parts += other._parts
+        self._numbers += other._numbers
+        self.certain &= other.certain
+
+    def holds(self) -> bool:
+        for items, were in self._parts:
+            if len(items) != len(were) or not all(map(is_, items, were)):
+                return False
+        return self.certain and all(starmap(eq, self._numbers))
+
+
+class MetaDescriber:
+    """Turns `meta` and arguments into text, cached for as long as they do not change."""
+
+    def __init__(self, id_of: Callable[[fx.Node], int | None], fingerprints: Fingerprints) -> None:
+        self._id_of = id_of
+        self._fingerprints = fingerprints
+        self._mutations = MutationCheck()  # of what is being described
+        self._known: dict[
+            int, tuple[object, str, MutationCheck]
+        ] = {}  # retraces share meta's values
+
+    def forget(self) -> None:
+        self._known.clear()
+
+    def meta(
+        self, meta: Mapping[Any, Any], mutations: MutationCheck
+    ) -> tuple[tuple[str, str], ...]:
+        """`mutations` learns what must stay the same for the result to hold."""
+        mutations.watch(meta.values())
+        keys = meta.keys() - _BOOKKEEPING
+        if not keys:
+            return ()
+        mutations.watch(meta.keys())
+        pairs = [(str(key), self._remembered(meta[key], mutations)) for key in keys]
+        # Export leaves an empty `custom` on some nodes and not on others.
+        return tuple(sorted(pair for pair in pairs if pair != ("custom", "{}")))
+
+    def text(self, thing: Any) -> str:
+        self._mutations = MutationCheck()
+        text = self._text(thing, _MAX_DEPTH)
+        return text if len(text) <= _MAX_CHARS else f"{text[:_MAX_CHARS]}… {_checksum(text)}"
+
+    def _remembered(self, thing: Any, mutations: MutationCheck) -> str:
+        known = self._known.get(id(thing))
+        if known is None or not known[2].holds():
+            if len(self._known) > _MAX_KNOWN:
+                self.forget()
+            known = self._known[id(thing)] = thing, self.text(thing), self._mutations
+        mutations.include(known[2])
+        return known[1]
+
+    def _text(self, thing: Any, depth: int) -> str:
+        if type(thing) in _SCALARS:
+            return repr(thing)
+        if isinstance(thing, (list, tuple)) and not hasattr(thing, "_fields"):
+            return self._sequence(thing, depth)
+        if isinstance(thing, enum.Enum):
+            return f"{type(thing).__name__}.{thing.name}"
+        if isinstance(thing, _PLAIN + SYMBOLIC) or hasattr(type(thing), "free_symbols"):
+            return str(thing)
+        if isinstance(thing, fx.Node):
+            node_id = self._id_of(thing)
+            self._mutations.certain &= node_id is not None
+            return f"node {node_id or '?'}"
+        if isinstance(thing, torch.Tensor):
+            return self._tensor(thing)
+        if isinstance(thing, _NAMED) or type(thing).__name__.endswith("Overload"):
+            return str(getattr(thing, "__name__", "?"))
+        if depth == 0 or isinstance(thing, _OPAQUE):
+            return type(thing).__name__
+        return self._container(thing, partial(self._text, depth=depth - 1))
+
+    def _sequence(self, items: Any, depth: int) -> str:
+        plain = _SCALARS.issuperset(map(type, items))
+        if isinstance(items, list):
+            self._mutations.watch(items, plain)
+        if plain:
+            if len(items) <= _MAX_ITEMS:
+                return repr(list(items))
+            numbers = not isinstance(items[0], (str, bytes, type(None)))
+            digest = f"{hash(tuple(items)) & 0xFFFFFFFF:08x}" if numbers else _checksum(repr(items))
+            return f"{repr(list(items[:3]))[:-1]}, … {len(items)} in all, {digest}]"
+        return f"[{', '.join(self._text(item, depth - 1) for item in items)}]" if depth else "[…]"
+
+    def _container(self, thing: Any, inner: Callable[[Any], str]) -> str:
+        mutations = self._mutations
+        if isinstance(thing, Mapping):
+            mutations.watch(thing.keys())
+            mutations.watch(thing.values())
+            return f"{{{', '.join(f'{inner(k)}: {inner(v)}' for k, v in thing.items())}}}"
+        if isinstance(thing, (set, frozenset)):
+            mutations.watch(thing)
+            return f"{{{', '.join(sorted(map(inner, thing)))}}}"
+        if isinstance(thing, partial):
+            return f"partial({inner(thing.func)}, {inner(thing.keywords)})"
+        if type(thing).__module__ == "numpy":
+            mutations.certain = False
+            return inner(thing.tolist()) if hasattr(thing, "tolist") else type(thing).__name__
+        if isinstance(thing, tuple):
+            fields = dict(zip(thing._fields, thing, strict=True))  # type: ignore[attr-defined]
+        else:
+            slots = getattr(type(thing), "__slots__", ())
+            fields = getattr(thing, "__dict__", None) or {s: getattr(thing, s, None) for s in slots}
+            mutations.watch(getattr(thing, "__dict__", {}).values())
+            mutations.certain &= not slots
+        if type(thing).__name__ == "TensorSpec":
+            return _spec_text({name: inner(value) for name, value in fields.items()})
+        shown = [f"{name}={inner(value)}" for name, value in fields.items() if value is not None]
+        return f"{type(thing).__name__}({', '.join(shown)})"
+
+    def _tensor(self, tensor: torch.Tensor) -> str:
+        self._mutations.certain = False
+        value = describe_value(tensor)
+        text = f"{value.dtype}{list(value.shape or ())}" if value else "tensor"
+        constant = self._fingerprints.of(tensor) if is_real(tensor) else None
+        return f"{text} {constant.low}..{constant.high} {constant.digest}" if constant else text
+
+
+def _spec_text(fields: dict[str, str]) -> str:
+    """Every node gets a TensorSpec, whose usual fields would bury what memory planning sets."""
+    shape = fields.pop("shape", "")
+    tensor = fields.pop("scalar_type", "").removeprefix("torch.") + shape.replace(" ", "")
+    usual = _USUAL_IN_A_SPEC | _contiguous_layout(shape)
+    unusual = (f"{k}={v}" for k, v in fields.items() if v not in ("None", usual.get(k)))
+    return f"Spec({', '.join([tensor, *unusual])})"
+
+
+@lru_cache(maxsize=1 << 12)
+def _contiguous_layout(shape: str) -> dict[str, str]:
+    sizes = [size for size in shape.strip("[]").split(", ") if size]
+    layout = {"dim_order": repr(list(range(len(sizes))))}
+    if all(map(str.isdecimal, sizes)):
+        layout["stride"] = repr([prod(map(int, sizes[i + 1 :])) for i in range(len(sizes))])
+    return layout
+
+
+def _checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}"

@@ -1,0 +1,119 @@
+"""What the trace says of one graph so far, and the deltas that bring it up to date."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from passviz.capture.locations import SourceLine
+from passviz.trace import Delta, Node
+from passviz.trace.change import Edit
+from passviz.trace.graph import FRONT, Order
+
+
+@dataclass(slots=True)
+class Change:
+    """A delta, with what is known of how it came about."""
+
+    delta: Delta
+    edits: dict[int, Edit]  # the real ones; empty where nodes were only relabelled
+    kind: Literal["edit", "rewrite", "between"] = "edit"  # edits in a row make up one rewrite
+    name: str = ""  # of a between step
+    at: SourceLine | None = None
+    hand: int | None = None
+    tick: int = 0
+    strangers: int = 0  # new nodes of a rebuilt graph that no hook saw being made from anything
+
+
+class RecordedGraph:
+    """One graph as the trace has it so far."""
+
+    def __init__(self, graph: int, nodes: Iterable[Node]) -> None:
+        self.graph = graph
+        self.nodes = {node.id: node for node in nodes}
+        self.order = Order(self.nodes)
+
+    def commit(
+        self,
+        put: Iterable[Node],
+        removed: Iterable[int] = (),
+        placed: Iterable[tuple[int, int]] = (),
+        moved: Iterable[int] = (),
+    ) -> Change | None:
+        nodes = self.nodes
+        differing = tuple(node for node in put if nodes.get(node.id) != node)
+        delta = Delta(self.graph, differing, tuple(removed), tuple(placed), tuple(moved))
+        if not (delta.put or delta.removed or delta.placed):
+            return None
+        edits = {node_id: Edit(nodes.pop(node_id), None) for node_id in delta.removed}
+        edits.update((node.id, Edit(nodes.get(node.id), node)) for node in delta.put)
+        nodes.update((node.id, node) for node in delta.put)
+        for node_id in delta.moved:
+            before = edits[node_id].before if node_id in edits else nodes[node_id]
+            edits[node_id] = Edit(before, nodes[node_id], moved=True)
+        self.order.apply(delta)
+        return Change(delta, {node_id: edit for node_id, edit in edits.items() if edit.is_real})
+
+    def moved(self, nodes: Sequence[Node]) -> list[int]:
+        """The fewest nodes whose moving explains the new order. A retrace moves get_attr nodes
+        to their first user, which means nothing."""
+        kept = ((node, self.nodes[node.id]) for node in nodes if node.id in self.nodes)
+        ids = [new.id for new, old in kept if "get_attr" not in (new.op, old.op)]
+        settled = self._in_order(ids)
+        return [node_id for node_id in ids if node_id not in settled]
+
+    def shifted(self, placed: Sequence[tuple[int, int]], removed: Collection[int]) -> list[int]:
+        """The old nodes among those placed that no longer follow the same old node."""
+        known, previous = self.nodes, self.order.previous
+        anchors = dict(placed)
+        shifted = []
+        for node_id, anchor in placed:
+            if node_id in known and known[node_id].op not in ("get_attr", "output"):
+                was = previous[node_id]
+                while was in removed:
+                    was = previous[was]
+                while anchor in anchors and anchor not in known:
+                    anchor = anchors[anchor]
+                if anchor != was:
+                    shifted.append(node_id)
+        return shifted
+
+    def become(self, nodes: Sequence[Node], moved: Sequence[int]) -> Change | None:
+        ids = [node.id for node in nodes]
+        if ids == list(self.order):
+            return self.commit(nodes)
+        settled = self._in_order([i for i in ids if i in self.nodes and i not in moved])
+        anchors = zip(ids, [FRONT, *ids], strict=False)
+        placed = [pair for pair in anchors if pair[0] not in settled]
+        present = set(ids)
+        removed = [node_id for node_id in self.order if node_id not in present]
+        return self.commit(nodes, removed, placed, moved)
+
+    def _in_order(self, ids: Sequence[int]) -> Collection[int]:
+        """The longest subsequence of `ids` that keeps the present order."""
+        rank = {node_id: index for index, node_id in enumerate(self.order)}
+        tails: list[int] = []
+        ends: list[int] = []
+        previous: dict[int, int] = {}
+        for node_id in ids:
+            length = bisect_left(tails, rank[node_id])
+            previous[node_id] = ends[length - 1] if length else FRONT
+            tails[length : length + 1] = [rank[node_id]]
+            ends[length : length + 1] = [node_id]
+        kept = set()
+        node_id = ends[-1] if ends else FRONT
+        while node_id != FRONT:
+            kept.add(node_id)
+            node_id = previous[node_id]
+        return kept
+
+
+def unknown_origins(changes: Sequence[Change]) -> tuple[str, ...]:
+    if orphans := sum(change.strangers for change in changes):
+        return (
+            f"Identity unknown for {orphans} new nodes: the graph was rebuilt in a way that does "
+            "not show what they came from, so they may stand for removed ones.",
+        )
+    return ()

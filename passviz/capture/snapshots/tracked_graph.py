@@ -1,0 +1,241 @@
+"""Follows one method, partition or branch through all the fx graphs that embody it in turn."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch import fx
+
+from passviz.capture.snapshots.bindings import BindingFinder, BoundValue, SpecIndex
+from passviz.capture.snapshots.calls import describe_call, describe_origin
+from passviz.capture.snapshots.constants import Fingerprints, is_real, version_of
+from passviz.capture.snapshots.identity import Ancestry, Identity
+from passviz.capture.snapshots.meta_text import MetaDescriber, MutationCheck
+from passviz.capture.snapshots.pairing import pair
+from passviz.capture.snapshots.recorded_graph import Change, RecordedGraph
+from passviz.capture.snapshots.values import describe_value
+from passviz.capture.sources import Sources
+from passviz.trace import Binding, GraphInfo, Node, Origin
+from passviz.trace.graph import FRONT
+
+read_meta = fx.Node.meta.__get__  # taken before it is hooked
+_FED_OPS = ("placeholder", "get_attr", "call_module")
+_MAX_PARENTS = 12
+
+
+@dataclass(frozen=True)
+class TrackingContext:
+    """What all the tracks of a recording share."""
+
+    ancestry: Ancestry
+    describer: MetaDescriber
+    fingerprints: Fingerprints
+    sources: Sources
+    subgraph_of: Callable[[TrackedGraph, fx.Node, Any], TrackedGraph | None]
+
+
+class _Seen(NamedTuple):
+    """How a live node was last described, and what to check to see that it still holds."""
+
+    node: Node
+    parts: tuple[Any, ...]
+    mutations: MutationCheck
+    val_version: int
+
+    def still_holds(self, live: fx.Node, val: Any) -> bool:
+        same_label = live.name == self.node.name
+        return same_label and self.mutations.holds() and version_of(val) == self.val_version
+
+
+class TrackedGraph:
+    """A recorded graph, with the live fx graph that embodies it now."""
+
+    def __init__(
+        self, info: GraphInfo, tools: TrackingContext, parent: TrackedGraph | None = None
+    ) -> None:
+        self.info = info
+        self.parent = parent
+        self.recorded = RecordedGraph(info.id, ())
+        self.epoch = 0  # counts its versions, to tell a stale copy from a fresh one
+        self.last_input: tuple[int, int] | None = None  # the last pass's input epoch, and its step
+        self.graph: fx.Graph | None = None
+        self.module: Any = None
+        self.programs: list[Any] = []  # the newest first
+        self.feeds: dict[int, BoundValue] = {}
+        self.branches: dict[int, TrackedGraph] = {}  # by the node that refers to each
+        self.fed: dict[fx.Node, None] = {}  # its live nodes that a binding feeds
+        self.strangers = 0  # in the last graph read, nodes of unknown origin
+        self._tools = tools
+        self._identities: dict[int, Identity] = {}
+        self._seen: dict[fx.Node, _Seen] = {}
+        self._specs: SpecIndex = {}
+
+    def release(self) -> None:
+        """Let go of the flow's objects. It can still be followed if it turns up again."""
+        for branch in self.branches.values():
+            branch.release()
+        self.graph = self.module = None
+        self.programs, self.fed, self._seen, self._specs = [], {}, {}, {}
+        self.feeds = {node_id: feed._replace(value=None) for node_id, feed in self.feeds.items()}
+
+    def read(self, graph: fx.Graph) -> list[Node]:
+        """Describe every node of `graph`, which from now on is this track's."""
+        ancestry = self._tools.ancestry
+        live = list(graph.nodes)
+        feeds = self._feeds(graph)
+        if graph is not self.graph:
+            self._seen = {}
+            self._separate_duplicates(live)
+            old = [self.recorded.nodes[node_id] for node_id in self.recorded.order]
+
+            def feed_of(node: fx.Node) -> BoundValue | None:
+                return feeds.of(node, self.feeds.get(ancestry.of(node).id))
+
+            pair(live, old, self.feeds, self._identities, feed_of, ancestry)
+            self.graph = graph
+        calls = (ancestry.of(node) for node in live if node.op == "call_function")
+        self.strangers = sum(not (each.id or each.parents or each.witnessed) for each in calls)
+        self.fed = {}
+        present = set(map(ancestry.number, live))
+        nodes = [self._describe(node, feeds) for node in live]
+        self._forget(self.recorded.nodes.keys() - present)
+        return nodes
+
+    def update(self, stale: Iterable[fx.Node], moved: Collection[fx.Node]) -> Change | None:
+        """Describe only the nodes that were touched, so that a rewrite costs its own size."""
+        ancestry, known = self._tools.ancestry, self.recorded.nodes
+        live, removed = [], []
+        for node in stale:
+            if not node._erased:
+                live.append(node)
+            elif (node_id := ancestry.id_of(node)) in known:
+                removed.append(node_id)
+                self.fed.pop(node, None)
+                self._seen.pop(node, None)
+        if renewed := self._keep_output(live, removed):
+            moved = {*moved, renewed}
+        unplaced = [node for node in live if ancestry.number(node) not in known or node in moved]
+        replaced = tuple(self._identities[node_id] for node_id in removed[:_MAX_PARENTS])
+        for node in unplaced:
+            identity = ancestry.of(node)
+            if identity.id not in known:
+                identity.parents += replaced
+        feeds = self._feeds(self.graph)
+        put = [self._describe(node, feeds) for node in live]
+        self._forget(removed)
+        placed = self._places(unplaced)
+        shifted = self.recorded.shifted(placed, removed)
+        return self.recorded.commit(put, removed, placed, shifted)
+
+    def _keep_output(self, live: Sequence[fx.Node], removed: list[int]) -> fx.Node | None:
+        """A graph has one output, however often passes replace the node that holds it."""
+        ancestry, known = self._tools.ancestry, self.recorded.nodes
+        old = next((node_id for node_id in removed if known[node_id].op == "output"), None)
+        new = next((n for n in live if n.op == "output" and not ancestry.id_of(n)), None)
+        if old is None or new is None:
+            return None
+        removed.remove(old)
+        ancestry.nodes[new] = self._identities[old]
+        return new
+
+    def _places(self, unplaced: Sequence[fx.Node]) -> list[tuple[int, int]]:
+        """Each after the node before it, which must have its own place by then."""
+        number = self._tools.ancestry.number
+        waiting = set(unplaced)
+        placed = []
+        for node in unplaced:
+            run = []
+            while node in waiting:
+                waiting.remove(node)
+                run.append(node)
+                node = node.prev
+            placed += [
+                (number(n), FRONT if n.prev.op == "root" else number(n.prev)) for n in reversed(run)
+            ]
+        return placed
+
+    def _feeds(self, graph: Any) -> BindingFinder:
+        return BindingFinder(self.programs, (self.module, graph.owning_module), self._specs)
+
+    def _forget(self, ids: Iterable[int]) -> None:
+        for node_id in ids:
+            self.feeds.pop(node_id, None)
+            self.branches.pop(node_id, None)
+            self._identities.pop(node_id, None)
+
+    def _separate_duplicates(self, live: Sequence[fx.Node]) -> None:
+        ancestry = self._tools.ancestry
+        taken = set()
+        for node in live:
+            identity = ancestry.of(node)
+            if identity in taken:
+                ancestry.nodes[node] = Identity((identity,))
+            taken.add(identity)
+
+    def _describe(self, node: fx.Node, feeds: BindingFinder) -> Node:
+        tools = self._tools
+        meta, op = read_meta(node), node.op
+        val = meta.get("val")
+        parts = node._args, node._kwargs, node.target, op, meta
+        seen = self._seen.get(node)
+        same_call = seen is not None and all(map(operator.is_, seen.parts, parts))
+        if seen and same_call and seen.still_holds(node, val):
+            if op not in _FED_OPS:
+                return seen.node
+            binding = self._bind(node, seen.node.id, feeds, seen.node)
+            if binding == seen.node.binding:
+                return seen.node
+
+        identity = tools.ancestry.of(node)
+        old = self.recorded.nodes.get(identity.id)
+        if seen and same_call:
+            call, inputs = seen.node.call, seen.node.inputs
+        else:
+            call, operands = describe_call(node, tools.describer.text)
+            inputs = tuple(map(tools.ancestry.number, operands))
+        origin, parents = (old.origin, old.parents) if old else self._introduce(identity, meta)
+        mutations = MutationCheck()
+        if isinstance(val, list):
+            mutations.watch(val)
+        described = Node(
+            identity.id,
+            node.name,
+            call,
+            inputs,
+            # Export leaves the output's val unset, and any retrace fills it in.
+            None if op == "output" else describe_value(val),
+            tools.describer.meta(meta, mutations),
+            origin,
+            self._bind(node, identity.id, feeds, old) if op in _FED_OPS else None,
+            parents,
+        )
+        self._seen[node] = _Seen(described, parts, mutations, version_of(val))
+        return described
+
+    def _introduce(self, identity: Identity, meta: Any) -> tuple[Origin, tuple[int, ...]]:
+        self._identities[identity.id] = identity
+        parents = [p for p in identity.known_parents() if p is not identity][:_MAX_PARENTS]
+        if identity.origin == Origin():
+            inherited = next((p.origin for p in parents if p.origin.source), Origin())
+            made_at = self._tools.sources.name(identity.made_at)
+            identity.origin = describe_origin(meta, inherited, made_at)
+        return identity.origin, tuple(parent.id for parent in parents)
+
+    def _bind(
+        self, node: fx.Node, node_id: int, feeds: BindingFinder, old: Node | None
+    ) -> Binding | None:
+        feed = feeds.of(node, self.feeds.get(node_id))
+        if feed is None:
+            return None
+        self.fed[node] = None
+        self.feeds[node_id] = feed
+        was = old.binding if old else None
+        if feed.role == "graph":
+            subgraph = self._tools.subgraph_of(self, node, feed.value)
+            return Binding("graph", feed.key, subgraph=subgraph.info.id) if subgraph else was
+        if is_real(feed.value):
+            return Binding(feed.role, feed.key, self._tools.fingerprints.of(feed.value))
+        return Binding(feed.role, feed.key, was.constant if was and was.key == feed.key else None)

@@ -1,0 +1,242 @@
+"""Knows which recorded graph a live graph is, and keeps the trace's picture of each up to date."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal
+
+from msgspec.structs import replace
+from torch import fx
+
+from passviz.capture.observer import LiveGraph
+from passviz.capture.pass_objects import GraphHandle
+from passviz.capture.snapshots import splitting
+from passviz.capture.snapshots.bindings import lowered_program
+from passviz.capture.snapshots.constants import Fingerprints, is_real
+from passviz.capture.snapshots.identity import Ancestry, GraphOrigin
+from passviz.capture.snapshots.meta_text import MetaDescriber
+from passviz.capture.snapshots.recorded_graph import Change, RecordedGraph
+from passviz.capture.snapshots.tracked_graph import TrackedGraph, TrackingContext
+from passviz.capture.sources import Sources
+from passviz.trace import GraphInfo
+from passviz.trace.writer import TraceWriter
+
+Handled = Callable[[TrackedGraph], Mapping[int, splitting.Handling]]
+# What to look at again in a graph that a track already has: the nodes that the hooks saw being
+# touched, also the weights and branches, which change unseen, or every node.
+Depth = Literal["touched", "weights", "all"]
+
+_METHODS_KEPT = 16  # a test suite may lower thousands of models, whose weights must be freed
+_PROGRAMS_KEPT = 3
+_DEFAULT = "forward"
+
+
+class GraphTracker:
+    """All the tracked graphs of a recording."""
+
+    def __init__(self, writer: TraceWriter, sources: Sources) -> None:
+        self.ancestry = Ancestry()
+        self.fingerprints = Fingerprints()
+        self.watched: dict[fx.Graph, TrackedGraph] = {}  # each track's present graph
+        self.stale: dict[fx.Graph, dict[fx.Node, None]] = defaultdict(dict)
+        self.names: dict[int, str] = {}
+        self.moved: set[fx.Node] = set()
+        describer = MetaDescriber(self.ancestry.id_of, self.fingerprints)
+        self._tools = TrackingContext(
+            self.ancestry, describer, self.fingerprints, sources, self._subgraph_of
+        )
+        self._writer = writer
+        self._uses: Counter[str] = Counter()
+        self._methods: list[TrackedGraph] = []
+        self._undeclared: list[tuple[TrackedGraph, GraphHandle]] = []
+
+    def descent(self, graph: fx.Graph) -> GraphOrigin | None:
+        return self.ancestry.graphs.get(graph)
+
+    def is_whole(self, graph: fx.Graph) -> bool:
+        """True for a version of a recorded graph; false for a piece of one, or a stranger."""
+        descent = self.descent(graph)
+        if descent is None or graph in self.watched:
+            return descent is not None
+        ends = graph.find_nodes(op="placeholder", sort=False) or graph.nodes
+        return any(self.ancestry.id_of(node) in descent.track.recorded.nodes for node in ends)
+
+    def new_method(self, name: str, held: GraphHandle) -> TrackedGraph:
+        track = self._new(name, "method", None, held)
+        self._declare()
+        self._methods.append(track)
+        if len(self._methods) > _METHODS_KEPT:
+            self.release(self._methods.pop(0))
+        return track
+
+    def rename(self, track: TrackedGraph, name: str) -> bool:
+        """Only a method that still has the default name is renamed. True if it was."""
+        old = track.info
+        if old.kind != "method" or name == _DEFAULT or old.name.partition(" (")[0] != _DEFAULT:
+            return False
+        if old.name == _numbered(_DEFAULT, self._uses[_DEFAULT]):
+            self._uses[_DEFAULT] -= 1
+        self.names[old.id] = self._unique(name)
+        track.info = replace(old, name=self.names[old.id])
+        self._writer.rename(old.id, track.info.name)
+        return True
+
+    def new_partition(self, parent: TrackedGraph, backend: str, held: GraphHandle) -> TrackedGraph:
+        self._uses["partition"] += 1
+        name = f"partition {self._uses['partition'] - 1}"
+        track = self._new(name, "partition", parent, held, backend)
+        self._declare()
+        return track
+
+    def release(self, track: TrackedGraph) -> None:
+        for member in _family(track):
+            self._unwatch(member)
+        track.release()
+        self._tools.describer.forget()
+
+    def sync(
+        self,
+        track: TrackedGraph,
+        held: GraphHandle,
+        depth: Depth = "weights",
+        handled: Handled | None = None,
+    ) -> list[Change]:
+        """Bring a track and its branches to `held`."""
+        track.module = held.module or track.module
+        for program in held.programs:
+            older = [known for known in track.programs if known is not program]
+            track.programs = [program, *older][:_PROGRAMS_KEPT]
+        if held.graph is track.graph and depth != "all":
+            if depth == "weights":
+                self.stale[held.graph].update(track.fed)
+            changes = self._update(track)
+        else:
+            changes = self._reread(track, held.graph, handled)
+        self._declare()
+        for node_id, branch in list(track.branches.items()):
+            module = track.feeds[node_id].value
+            if module is not None:
+                changes += self.sync(branch, GraphHandle(module.graph, module), depth, handled)
+        return changes
+
+    def flush(self, held_back: fx.Graph | None = None) -> list[Change]:
+        """Describe the nodes that were touched since they were last described."""
+        graphs = [graph for graph in self.stale if graph is not held_back]
+        changes = [change for graph in graphs for change in self._update(self.watched[graph])]
+        self._declare()
+        return changes
+
+    def live(self, track: TrackedGraph) -> LiveGraph:
+        feeds = ((node, track.feeds[self.ancestry.number(node)]) for node in track.fed)
+        weights = {n: f.value for n, f in feeds if n.op == "placeholder" and is_real(f.value)}
+        program = track.programs[0] if track.programs else None
+        return LiveGraph(track.info, track.module, program, weights, self.ancestry.id_of)
+
+    def _update(self, track: TrackedGraph) -> list[Change]:
+        change = track.update(self.stale.pop(track.graph, ()), self.moved)
+        if self.moved:
+            self.moved = {node for node in self.moved if node.graph is not track.graph}
+        return self._advance(track, [change] if change else [], rebuilt=False)
+
+    def _reread(
+        self, track: TrackedGraph, graph: fx.Graph, handled: Handled | None
+    ) -> list[Change]:
+        rebuilt = graph is not track.graph
+        self._unwatch(track)
+        nodes = track.read(graph)
+        moved = track.recorded.moved(nodes)
+        changes: list[Change] = []
+        if rebuilt and handled:
+            changes += splitting.rewrites(track.recorded, nodes, handled(track))
+        if rest := track.recorded.become(nodes, moved):
+            rest.kind, rest.name = "between", "retrace" if rebuilt else "other edits"
+            rest.strangers = track.strangers if rest.delta.removed else 0
+            changes.append(rest)
+        self.watched[graph] = track
+        return self._advance(track, changes, rebuilt)
+
+    def _advance(self, track: TrackedGraph, changes: list[Change], rebuilt: bool) -> list[Change]:
+        if rebuilt or any(change.edits for change in changes):
+            track.epoch += 1
+            self.ancestry.graphs[track.graph] = GraphOrigin(track, track.epoch, complete=True)
+        return changes
+
+    def _unwatch(self, track: TrackedGraph) -> None:
+        if self.watched.get(track.graph) is track:
+            del self.watched[track.graph]
+            self.stale.pop(track.graph, None)
+            self.moved = {node for node in self.moved if node.graph is not track.graph}
+
+    def _new(
+        self,
+        name: str,
+        kind: Literal["method", "partition", "branch"],
+        parent: TrackedGraph | None,
+        held: GraphHandle,
+        backend: str = "",
+    ) -> TrackedGraph:
+        unique = self._unique(name)
+        info = GraphInfo(
+            len(self.names) + 1, unique, kind, parent.info.id if parent else None, backend
+        )
+        self.names[info.id] = unique
+        track = TrackedGraph(info, self._tools, parent)
+        if previous := self.watched.get(held.graph):
+            self._unwatch(previous)
+            previous.graph = None
+        self.ancestry.graphs[held.graph] = GraphOrigin(track, 0, complete=True)
+        self._undeclared.append((track, held))
+        return track
+
+    def _unique(self, name: str) -> str:
+        self._uses[name] += 1
+        return _numbered(name, self._uses[name])
+
+    def _declare(self) -> None:
+        """A branch is found while its parent is being read, and is written after it."""
+        while self._undeclared:
+            track, held = self._undeclared.pop(0)
+            track.module, track.programs = held.module, list(reversed(held.programs))
+            nodes = track.read(held.graph)
+            track.recorded = RecordedGraph(track.info.id, nodes)
+            self.watched[held.graph] = track
+            self._writer.graph(track.info, nodes)
+
+    def _subgraph_of(self, track: TrackedGraph, node: fx.Node, module: Any) -> TrackedGraph | None:
+        if module is None:
+            return None
+        program = lowered_program(module)
+        descent = self.descent(module.graph if program is None else program.graph)
+        known: TrackedGraph | None = descent.track if descent else None
+        if program is not None or (known and known.info.kind == "partition" and known is not track):
+            return known
+        node_id = self.ancestry.number(node)
+        if not (known and known.parent is track) or self._is_taken(known, track, node, module):
+            known = track.branches.get(node_id)
+            if known is None or self._is_taken(known, track, node, module):
+                known = self._new(
+                    str(node.target), "branch", track, GraphHandle(module.graph, module)
+                )
+        track.branches[node_id] = known
+        return known
+
+    def _is_taken(
+        self, branch: TrackedGraph, track: TrackedGraph, node: fx.Node, module: Any
+    ) -> bool:
+        """True where a pass has copied a branch, and another node refers to the original."""
+        others = (self.ancestry.number(other) for other in track.fed if other is not node)
+        return any(
+            track.branches.get(other) is branch and track.feeds[other].value is not module
+            for other in others
+        )
+
+
+def _family(track: TrackedGraph) -> Iterator[TrackedGraph]:
+    yield track
+    for branch in dict.fromkeys(track.branches.values()):
+        yield from _family(branch)
+
+
+def _numbered(name: str, use: int) -> str:
+    return name if use == 1 else f"{name} ({use})"

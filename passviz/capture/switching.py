@@ -1,0 +1,74 @@
+"""Counts each pass's runs, and says what the switches make of the next one."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from passviz.capture.required import is_required
+from passviz.switches import Decision, Switches
+from passviz.trace import Step
+
+
+class SwitchDecision(NamedTuple):
+    """Whether one run of a pass is on or off, and by which rule."""
+
+    name: str
+    run: int  # the K of Name#K
+    required: bool
+    switchable: bool
+    decision: Decision
+
+    @property
+    def skips(self) -> bool:
+        return self.switchable and not self.decision.enabled
+
+    def step(self, graph: int, at: str | None, notes: tuple[str, ...]) -> Step:
+        decision = self.decision
+        return Step(
+            "pass",
+            self.name,
+            graph,
+            at=at,
+            notes=notes,
+            skip_reason=decision.reason if self.skips else None,
+            rule=decision.rule if self.skips or decision.enabled else "required",
+            required=self.required or not self.switchable,
+            switchable=self.switchable,
+        )
+
+
+class PassSwitcher:
+    """Counts each pass's runs, and decides each by the switches."""
+
+    def __init__(self, switches: Switches) -> None:
+        self.switches = switches
+        self.runs: Counter[str] = Counter()
+
+    def next_run(self, name: str) -> int:
+        return self.runs[name] + 1
+
+    def on(self, name: str, subject: Any, switchable: bool) -> SwitchDecision:
+        """Call once for each run."""
+        run = self.runs[name] = self.next_run(name)
+        required = is_required(name, subject)
+        return SwitchDecision(
+            name, run, required, switchable, self.switches.decide(name, run, required)
+        )
+
+    def warnings(self, switch: SwitchDecision, subject: Any) -> Iterator[str]:
+        name, decision = switch.name, switch.decision
+        if switch.skips:
+            if switch.required:
+                yield f"{name} is switched off, although lowerings may need it."
+            return
+        needed = getattr(subject, "_passes_required_after", None) or ()
+        for other in sorted(each.__name__ for each in needed if self._will_be_off(each)):
+            yield f"{other} is switched off, although {name} requires it to run afterwards."
+        if not decision.enabled and decision.rule != "all":
+            yield f"{name} cannot be switched off: the flow needs what it returns."
+
+    def _will_be_off(self, kind: type) -> bool:
+        name = kind.__name__
+        return not self.switches.decide(name, self.next_run(name), is_required(name, kind)).enabled

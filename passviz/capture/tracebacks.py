@@ -1,0 +1,62 @@
+"""Reads exceptions: what was really raised, and which frames are the program's and not passviz's.
+
+It needs no torch, which a recorded program may not have loaded.
+"""
+
+from __future__ import annotations
+
+import os
+import traceback
+from collections.abc import Iterator
+
+from passviz.capture.patches import TRAMPOLINE_FILE
+
+_PASSVIZ = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        yield link
+        link = link.__cause__ or link.__context__
+
+
+def real_cause(error: BaseException) -> BaseException:
+    """Pass managers wrap whatever a pass raises in a bare Exception."""
+    while type(error) is Exception and error.__cause__ is not None:
+        error = error.__cause__
+    return error
+
+
+def message_of(error: BaseException) -> str:
+    """Without the node and the long advertisement that fx's interpreter appends."""
+    return f"\n\n{error}".partition("\n\nWhile executing ")[0].removeprefix("\n\n")
+
+
+def failure_text(raised: BaseException, who: str) -> str:
+    """The message of a trace's outcome. `who` is the lowering, or the program."""
+    cause = real_cause(raised)
+    if isinstance(cause, SystemExit):
+        code = cause.code  # pytest's is an enum
+        return f"The {who} called sys.exit({int(code) if isinstance(code, int) else code!r})."
+    return f"{type(cause).__name__}: {cause}".removesuffix(": ")
+
+
+def is_ours(path: str) -> bool:
+    return path == TRAMPOLINE_FILE or (
+        path.startswith(_PASSVIZ) and not path.startswith(_PASSVIZ + "samples")
+    )
+
+
+def format_without_us(error: BaseException) -> str:
+    summary = traceback.TracebackException.from_exception(error)
+    if summary.stack and summary.stack[0].filename == "<string>":  # how `passviz run` starts
+        del summary.stack[0]
+    pending = [summary]
+    while pending:
+        link = pending.pop()
+        link.stack[:] = [frame for frame in link.stack if not is_ours(frame.filename)]
+        pending += [inner for inner in (link.__cause__, link.__context__) if inner]
+    return "".join(summary.format())

@@ -1,0 +1,75 @@
+"""What the commands that lower a model many times share: their runs, and their progress."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from passviz.cli.consent import agreed_recipe
+from passviz.cli.output import tell
+from passviz.cli.progress import progress_line
+from passviz.cli.recording_options import RecordingOptions
+from passviz.cli.report import report_printed, report_unknown_switches
+from passviz.cli.source import exit_if_failed, is_trace, resolve_target
+from passviz.errors import InputError
+from passviz.protocol.request import Numerics, Request
+from passviz.session.recording import Recording
+from passviz.session.runner import Runner
+from passviz.session.trial_runner import TrialListener, TrialRunner
+from passviz.trace import Recipe, Trace, load
+
+
+def request_for(source: Path, options: RecordingOptions, yes: bool, numerics: Numerics) -> Request:
+    """A trace stands for its recipe, which the options add to."""
+    if is_trace(source, options):
+        request = options.request(agreed_recipe(load(source).recipe, yes))
+    else:
+        request = resolve_target(source, options)
+    return replace(request, numerics=numerics)
+
+
+@contextmanager
+def trial_runner(recipe: Recipe, options: RecordingOptions) -> Iterator[TrialRunner]:
+    if options.fusion_result:
+        raise InputError("--fusion-result is for a single lowering. Use it with `passviz record`.")
+    with Runner() as runner, ExitStack() as shown:
+        watcher = _OnStderr(recipe, shown, options.verbose)
+        with TrialRunner(runner, watcher) as trials:
+            yield trials
+
+
+def end_search(request: Request, trace: Trace, stopped: bool) -> None:
+    """With the exit code of an interruption, or of the lowering, once the result is printed."""
+    if stopped:
+        raise KeyboardInterrupt
+    exit_if_failed(request, trace)
+
+
+class _OnStderr(TrialListener):
+    """The progress line gives way to each message, and then comes back under it."""
+
+    def __init__(self, recipe: Recipe, shown: ExitStack, verbose: bool) -> None:
+        self._recipe, self._shown, self._verbose = recipe, shown, verbose
+        self._progress: Callable[[Trace | None], None] | None = None
+
+    def say(self, text: str) -> None:
+        self._make_way()
+        tell(text)
+
+    def waiting(self, trace: Trace | None) -> None:
+        if self._progress is None:
+            self._progress = self._shown.enter_context(progress_line(self._recipe, "working"))
+        self._progress(trace)
+
+    def first_run_ends(self, recording: Recording) -> None:
+        self._make_way()
+        report_printed(recording, self._recipe, self._verbose)
+        if recording.trace and not recording.problem:
+            report_unknown_switches(recording.trace)
+
+    def _make_way(self) -> None:
+        self._shown.close()
+        self._progress = None

@@ -1,0 +1,1 @@
+"""What a graph computes in the middle of each backend's pipeline, beyond what its ops say."""

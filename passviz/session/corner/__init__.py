@@ -1,1 +1,0 @@
-"""Corners a fault by lowering again and again: `bisect` and `reduce`."""

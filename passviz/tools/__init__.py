@@ -1,0 +1,33 @@
+"""The tools, one folder each, and the table from which the shells and the worker learn of them.
+
+A tool's folder has a `command.py`, and whichever of these it needs: `panel.py` for the TUI,
+`report.py` for the HTML report, and `live/` for the half that needs torch. They are imported by
+name when they are used, so this module imports none of them.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple
+
+
+class Tool(NamedTuple):
+    """A line of the table."""
+
+    summary: str  # for `passviz --help`
+    monitors_every_run: bool = False  # else its monitor runs only where a request has a task for it
+
+
+TOOLS = {
+    "check": Tool("Name the pass behind a crash, a stale shape or wrong numbers."),
+    "why": Tool("Show the condition that kept a pass or the partitioner from a node."),
+    "bisect": Tool("Find the first pass, then the rewrite, that brings a fault."),
+    "reduce": Tool("Shrink a model to the least that has the same fault."),
+    "debug": Tool("Stop in pdb inside a pass, an iteration or a rewrite."),
+}
+
+
+def tool_module(tool: str, part: str) -> ModuleType:
+    """Import one part of a tool, such as `command` or `live.monitor`."""
+    return import_module(f"{__name__}.{tool}.{part}")

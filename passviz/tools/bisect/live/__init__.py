@@ -1,0 +1,1 @@
+"""The half of `bisect` that runs in the worker."""

@@ -1,0 +1,51 @@
+"""Leaves out some of a pass's rewrites, so that `bisect` can find the one that brings a fault."""
+
+from __future__ import annotations
+
+import sys
+from functools import partial
+from types import FrameType
+from typing import Any
+
+from torch import fx
+
+from passviz.capture.monitor import Monitor, MonitorContext
+from passviz.capture.observer import LiveGraph, LiveStep
+from passviz.capture.patches import Patches
+from passviz.tools.bisect.result import Skip
+
+
+class RewriteSkipper(Monitor):
+    """Skips the rewrites of one run of a pass, from a given one on."""
+
+    def __init__(self, context: MonitorContext) -> None:
+        skip = context.request.task(Skip)
+        assert skip
+        self._skip = skip
+        self._first: fx.Node | None = None
+        self._patches = Patches()
+
+    def turn(self, step: LiveStep, tick: int, frame: FrameType, hand: fx.Node | None) -> bool:
+        skip = self._skip
+        if (step.name, step.run) != (skip.name, skip.run) or tick < skip.tick:
+            return False
+        if tick == skip.tick:
+            self._first = hand
+        skipped = hand is not None and (hand is self._first or not skip.alone)
+        self._bypass(step.subject, skipped)
+        return skipped
+
+    def step_ends(
+        self, step: LiveStep, graph: LiveGraph, changed: bool, error: BaseException | None
+    ) -> None:
+        self._bypass(step.subject, False)
+
+    def _bypass(self, subject: Any, wanted: bool) -> None:
+        """A retrace cannot skip a node, but its base class can copy the node as it is."""
+        self._patches.remove()
+        base = getattr(sys.modules.get("executorch.exir.pass_base"), "ExportPass", None)
+        if wanted and base and isinstance(subject, base):
+            self._patches.set(subject, "call_operator", partial(base.call_operator, subject))
+
+
+MONITOR = RewriteSkipper

@@ -1,0 +1,84 @@
+"""What `passviz bisect` prints, as text and as JSON."""
+
+from __future__ import annotations
+
+import shlex
+
+from rich.text import Text
+
+from passviz.analysis.diff import diff
+from passviz.analysis.select import node_at
+from passviz.render.documents import Document
+from passviz.render.ink import counted, line
+from passviz.render.text.details import location
+from passviz.render.text.fields import INDENT, NODES_LISTED, field_lines
+from passviz.render.text.listing import diff_lines
+from passviz.render.text.titles import method_label
+from passviz.tools.bisect.result import Bisection
+from passviz.tools.check import Fault, fault_document
+from passviz.trace import Step, Trace
+
+_ANSWERS = {
+    "absent": "The fault is absent.",
+    "no-pass": "The fault is there with every pass off that might bring it and can be spared.",
+    "comes-and-goes": "The fault comes and goes, so it cannot be bisected.",
+    "cannot-tell": "It cannot be told which pass brings the fault.",
+}
+
+
+def bisection_lines(found: Bisection) -> list[Text]:
+    lines = field_lines("Fault", found.fault.summary) if found.fault else []
+    if found.culprit:
+        lines += field_lines("Pass", line((found.culprit, "failed")))
+    else:
+        lines.append(line((_ANSWERS[found.answer], "title")))
+    if found.step:
+        if method := method_label(found.trace, found.step):
+            lines += field_lines("Method", method)
+        lines += _step_lines(found.trace, found.step, found.fault)
+    if found.cure:
+        lines += field_lines(
+            "Switch", f"--switch {shlex.quote(found.switch)} was tried, and avoids it."
+        )
+    elif found.required:
+        lines += field_lines(
+            "Switch", f"{found.culprit} is required. Without it:\n{found.required}"
+        )
+    lines += [row for note in found.notes for row in field_lines("Note", note)]
+    further = f", and {found.rewrite_runs} more for the rewrite" if found.rewrite_runs else ""
+    stopped = " It was stopped before it had finished." * found.stopped
+    return [*lines, line((f"{counted(found.runs, 'run')}{further}.{stopped}", "muted"))]
+
+
+def _step_lines(trace: Trace, step: Step, fault: Fault | None) -> list[Text]:
+    is_rewrite = step.kind == "rewrite"
+    lines = field_lines("Rewrite" if is_rewrite else "Step", f"step {step.id}, {step.key}")
+    if at := (step.error.at if step.error else None) or step.at:
+        lines.append(line(INDENT, location(trace, at)))
+    if is_rewrite:
+        rows = diff_lines(trace.before(step), trace.after(step), diff(trace, step))
+        lines += [line(INDENT, row) for row in rows[:NODES_LISTED]]
+        if rows[NODES_LISTED:]:
+            lines.append(line(INDENT, (f"… `passviz diff --step {step.id}` has it all", "muted")))
+    elif fault and fault.node and (node := node_at(trace, fault.node, step)):
+        lines += field_lines("Node", f"{node.name} ({node.target})")
+    return lines
+
+
+def bisection_document(found: Bisection) -> Document:
+    step = found.step
+    return {
+        "pass": found.culprit,
+        "step": step.id if step else None,
+        "method": found.trace.method_of(step) if step else None,
+        "runs": found.runs,
+        "answer": found.answer,
+        "fault": fault_document(found.fault),
+        "key": step.key if step else None,
+        "rewrite": bool(step and step.kind == "rewrite"),
+        "rewrite_runs": found.rewrite_runs,
+        "switch": found.switch or None,
+        "required": bool(found.required and not found.cure),
+        "notes": list(found.notes),
+        "stopped": found.stopped,
+    }

@@ -1,0 +1,125 @@
+"""A failed lowering: the current node, its history, and the pass that brought the fault.
+
+That is often not the pass that raised. Where the trace leaves it open, no pass is named, and
+`Crash.suspects` says whose switches would settle it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from passviz.analysis.lineage import Event
+from passviz.analysis.pass_runs import changing_passes, outermost_pass, owning_step
+from passviz.analysis.select import failure, node_at
+from passviz.tools.check.crash_causes import is_material, marks, recorded_cause
+from passviz.trace import Finding, Node, Step, Trace
+
+_INPUTS_SHOWN = 4
+_VERBS = {"made": "made", "changed": "last changed"}
+
+
+@dataclass(frozen=True)
+class Crash:
+    """What a trace shows of a failed lowering: who raised, on which node, and who is suspected."""
+
+    failed: Step
+    raiser: Step | None  # the outermost pass around it
+    node: Node | None
+    story: tuple[str, ...]  # what happened, then the history of the node and its inputs
+    suspects: tuple[Step, ...] = ()  # earlier passes, the latest first
+    cause: Step | None = None
+    reason: str = ""
+
+    def finding(self, trace: Trace) -> Finding:
+        guilty = outermost_pass(trace, self.cause) if self.cause else None
+        message = "\n".join(filter(None, (self.story[0], self.reason, *self.story[1:])))
+        node = self.node.id if self.node else None
+        step = self.cause or self.failed
+        return Finding("crash", "error", message, step.id, guilty.name if guilty else None, node)
+
+
+def crashes(trace: Trace) -> Iterator[Finding]:
+    if settled := [finding for finding in trace.findings if finding.kind == "crash"]:
+        yield settled[-1]
+    elif crash := diagnose(trace):
+        yield crash.finding(trace)
+    elif trace.outcome and trace.outcome.status == "failed":
+        # No step failed: the worker died, or the error came from outside the flow.
+        running = next((s for s in trace.steps if s.kind == "pass" and not s.finished), None)
+        place = (running.id, running.name) if running else ()
+        yield Finding("crash", "error", f"The lowering failed: {trace.outcome.message}", *place)
+
+
+def diagnose(trace: Trace) -> Crash | None:
+    failed = failure(trace) if trace.outcome and trace.outcome.status == "failed" else None
+    if failed is None or failed.error is None:
+        return None
+    raiser = outermost_pass(trace, failed)
+    hand = failed.error.node or failed.hand
+    node = node_at(trace, hand, failed) if hand else None
+    start = (raiser or failed).span[0]
+    story = (_headline(failed, raiser, node), *(_history(trace, node, failed) if node else ()))
+
+    def verdict(cause: Step | None, reason: str, suspects: tuple[Step, ...] = ()) -> Crash:
+        return Crash(failed, raiser, node, story, suspects, cause, reason)
+
+    if found := recorded_cause(trace, failed, raiser, node):
+        cause = trace.step(found.step or failed.id)
+        guilty = outermost_pass(trace, cause)
+        if guilty is raiser:
+            return verdict(failed, "")
+        return verdict(cause, f"The cause: {found.message.splitlines()[0]}")
+
+    own = [e for e in marks(trace, node.id, start) if is_material(e)] if node else []
+    near = [e for i in (node.inputs if node else ()) for e in marks(trace, i, start)]
+    on_node = _passes(trace, own)
+    around = _passes(trace, [*own, *filter(is_material, near)])
+    earlier = [step for step in reversed(changing_passes(trace)) if step.span[1] <= start]
+    users = [step for step in earlier if step.users]
+    checked = trace.ran("graphs")
+
+    if raiser is None:
+        made = [event for event in own if event.event == "made" or "target" in event.edit.fields]
+        if len(on_node) == 1 and _passes(trace, made) == on_node and users in ([], on_node):
+            return verdict(made[-1].step, f"{on_node[0].name} made the node that is refused.")
+        suspects = [*users, *(around if node else earlier[:1])]
+    elif raiser.users:
+        suspects = [] if checked else users
+    else:
+        suspects = [*users, *(on_node if checked else around)]
+    suspects = list({step.name: step for step in reversed(suspects)}.values())[::-1]
+    if raiser and not suspects:
+        return verdict(failed, "No check saw an earlier fault that explains it." * checked)
+    hint = "" if checked else " `passviz check` on the model can tell more."
+    return verdict(None, f"No pass can be shown to have brought it.{hint}", tuple(suspects))
+
+
+def _passes(trace: Trace, events: list[Event]) -> list[Step]:
+    """The latest first."""
+    found = {step.id: step for event in events if (step := outermost_pass(trace, event.step))}
+    return [found[key] for key in sorted(found, reverse=True)]
+
+
+def _headline(failed: Step, raiser: Step | None, node: Node | None) -> str:
+    error = failed.error
+    assert error is not None
+    who = raiser.name if raiser else "Outside any pass, the flow"
+    where = (f" at {error.at}" if error.at else "") + (f", on {node.name}" if node else "")
+    message = error.message.strip().partition("\n")[0]
+    return f"{who} raised {error.type}{where}" + (f": {message}" if message else "")
+
+
+def _history(trace: Trace, node: Node, failed: Step) -> Iterator[str]:
+    sources = (node_at(trace, i, failed) for i in list(dict.fromkeys(node.inputs))[:_INPUTS_SHOWN])
+    for each in (node, *filter(None, sources)):
+        past = [event for event in marks(trace, each.id, failed.span[0]) if is_material(event)]
+        told = [event for event in past if event.event == "made" or event is past[-1]]
+        parts = [f"{_VERBS[event.event]} by {_place(trace, event)}" for event in told]
+        role = "Current node" if each is node else "Its input"
+        yield f"{role}: {each.name}, {', '.join(parts) or 'as exported'}."
+
+
+def _place(trace: Trace, event: Event) -> str:
+    at = f", {event.at}" if event.at else ""
+    return f"{owning_step(trace, event.step).name} (step {event.step.id}{at})"

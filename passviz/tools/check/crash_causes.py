@@ -1,0 +1,75 @@
+"""What could have brought a crash: edits to the current node, and the live checks' findings."""
+
+from __future__ import annotations
+
+import re
+
+from passviz.analysis.lineage import Event, events
+from passviz.analysis.pass_runs import owning_step
+from passviz.tools.check.recorded import recorded_findings
+from passviz.trace import Finding, Node, Step, Trace
+from passviz.trace.change import ARGUMENT_FIELDS
+
+# Every node changes dialect, and a retrace refreshes shapes: neither makes a pass a suspect.
+_MATERIAL = ARGUMENT_FIELDS | {"op", "target", "value"}
+_TRACEBACK_TAIL = 1500
+_IN_A_CONDITION = re.compile(r", in (requires|ensures)$", re.MULTILINE)
+_RAISES = re.compile(r"\n +(raise|assert)\b.*\n(?: +[~^]+\n)?\S")  # in the innermost frame
+_ABOUT_META = re.compile(r"\bval\b|\bmeta\b|NoneType")
+
+
+def marks(trace: Trace, node: int, end: int) -> list[Event]:
+    """How the node was made and changed before a position in the trace, oldest first."""
+    return [
+        event
+        for event in events(trace, node)
+        if event.position < end and event.event in ("made", "changed")
+        if not event.step.reverts
+        if not any(step.discarded for step in (event.step, *trace.ancestors(event.step)))
+    ]
+
+
+def is_material(event: Event) -> bool:
+    return event.event == "made" or bool(_MATERIAL.intersection(event.edit.fields))
+
+
+def recorded_cause(
+    trace: Trace, failed: Step, raiser: Step | None, node: Node | None
+) -> Finding | None:
+    """A fault that a live check saw, that still stood, and that the crash can have come from."""
+    assert failed.error is not None
+    recorded = list(recorded_findings(trace))
+    if _IN_A_CONDITION.search(failed.error.traceback):
+        return next((f for f in reversed(recorded) if f.kind == "postcondition"), None)
+    near = {node.id, *node.inputs} if node else set()
+    # A user's pass that raises by its own choice has not tripped over anything.
+    own_will = raiser and raiser.users and _RAISES.search(failed.error.traceback)
+
+    def explains(finding: Finding, step: Step) -> bool:
+        if finding.kind == "stale-meta":
+            if not finding.unrepaired:
+                return False
+            if finding.symptom == "missing-val":
+                return _misses_meta(failed) and (node is None or _lacks_val(trace, near, step))
+            return finding.node in near and (finding.severity == "error" or not own_will)
+        if finding.kind != "invalid-graph" or finding.severity == "warning":
+            return False
+        if finding.severity == "note":
+            # An op that eager cannot run is a fault after all, if the lowering trips on it too.
+            return node is not None and finding.node == node.id and not own_will
+        on_its_graph = step.graph == (raiser or failed).graph
+        return finding.node in near or (on_its_graph and not own_will)
+
+    fitting = [f for f in recorded if f.step and explains(f, trace.step(f.step))]
+    return max(fitting, key=lambda f: (f.severity == "error", -(f.step or 0)), default=None)
+
+
+def _misses_meta(failed: Step) -> bool:
+    error = failed.error
+    return error is not None and bool(_ABOUT_META.search(error.traceback[-_TRACEBACK_TAIL:]))
+
+
+def _lacks_val(trace: Trace, nodes: set[int], step: Step) -> bool:
+    """Whether the step's pass left any of the nodes without its meta["val"]."""
+    edits = trace.edits(owning_step(trace, step))
+    return any((edit := edits.get(n)) and edit.after and edit.after.val is None for n in nodes)

@@ -1,0 +1,135 @@
+"""Settles what one recording leaves open, by lowering again with a suspect switched off."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace as copy_with
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from passviz.analysis.pass_runs import changing_passes
+from passviz.errors import InputError
+from passviz.files import write_whole
+from passviz.protocol.request import Request
+from passviz.tools.check.crash import Crash, diagnose
+from passviz.tools.check.recorded import indexed_findings, stale_source
+from passviz.tools.check.result import checker_crashed, runtime_agrees
+from passviz.trace import Finding, Step, Trace
+from passviz.trace.records import NewFinding
+from passviz.trace.writer import line_of
+
+MAX_RERUNS = 24
+
+Rerun = Callable[[Request], Trace]
+
+
+def confirm_culprits(trace: Trace, request: Request, rerun: Rerun) -> Iterator[Finding]:
+    """Findings that replace the trace's own on a crash, a wrong program or a misled pass."""
+    crash = diagnose(trace)
+    if crash and crash.suspects:
+        yield _settle_crash(trace, crash, replace(request, check=False, numerics=None), rerun)
+    for index, finding in indexed_findings(trace):
+        if (finding.kind, finding.severity) == ("runtime", "error") and request.numerics:
+            quick = replace(request, numerics=replace(request.numerics, narrow=False))
+            yield _settle_runtime(trace, replace(finding, replaces=index), quick, rerun)
+    for index, finding in enumerate(trace.findings):
+        if stale := stale_source(trace, finding):
+            tested = replace(finding, replaces=index, confirmed=True)
+            yield from _settle_misled(trace, tested, stale, request, rerun)
+
+
+def add_findings(trace: Trace, more: Sequence[Finding], saved: Path | None = None) -> Trace:
+    """Also writes them into the trace's file, if it was `saved`, ahead of its last line."""
+    if more and saved and saved.is_file():
+        *lines, end = saved.read_bytes().splitlines(keepends=True)
+        lines += [line_of(NewFinding(finding)) for finding in more]
+        write_whole(saved, b"".join([*lines, end]))
+    return copy_with(trace, findings=(*trace.findings, *more))
+
+
+def _settle_crash(trace: Trace, crash: Crash, request: Request, rerun: Rerun) -> Finding:
+    def cures(step: Step) -> bool:
+        without = _without(step, request, rerun)
+        return bool(without and without.outcome and without.outcome.status == "done")
+
+    raiser = crash.raiser
+    # Without a pass that every model needs, a verifier may merely have nothing left to refuse.
+    tried = [s for s in crash.suspects if s.switchable and (raiser or not s.required)][:MAX_RERUNS]
+    curing = _curing(trace, tried, cures)
+    # Between two shipped passes, one's switch may only be hiding the node from the other.
+    if raiser and raiser.switchable and not any(step.users for step in curing):
+        tried.append(raiser)
+        curing += filter(cures, [raiser])
+    if len(curing) == 1:
+        cause = crash.failed if curing[0] is crash.raiser else curing[0]
+        reason = f"The lowering finishes with --switch {curing[0].name}:off."
+        return copy_with(crash, cause=cause, reason=reason).finding(trace)
+    return copy_with(crash, reason=_no_culprit(tried, curing)).finding(trace)
+
+
+def _settle_runtime(trace: Trace, finding: Finding, request: Request, rerun: Rerun) -> Finding:
+    def cures(step: Step) -> bool:
+        without = _without(step, request, rerun)
+        return without is not None and runtime_agrees(without)
+
+    passes = [step for step in changing_passes(trace) if step.switchable]
+    if finding.step:  # a delegate is wrong by itself; other switches could only keep ops out of it
+        inside = {step.id for step in trace.descendants(trace.step(finding.step))}
+        passes = [step for step in passes if step.id in inside or step.users]
+    tried = list({step.name: step for step in reversed(passes)}.values())[::-1]
+    tried = sorted(tried, key=partial(_rank, trace))[:MAX_RERUNS]
+    curing = _curing(trace, tried, cures)
+    if len(curing) != 1:
+        return replace(finding, message=f"{finding.message}\n{_no_culprit(tried, curing)}")
+    (step,) = curing
+    cure = f"No graph shows the fault in eager, but --switch {step.name}:off cures it."
+    return replace(finding, message=f"{finding.message}\n{cure}", step=step.id, culprit=step.name)
+
+
+def _settle_misled(
+    trace: Trace, finding: Finding, stale: Finding, request: Request, rerun: Rerun
+) -> Iterator[Finding]:
+    assert stale.step is not None
+    without = _without(trace.step(stale.step), request, rerun)
+    if without is None:
+        return
+    start = f"{finding.message}\nA second run settles it: with {stale.culprit} off"
+    if any((f.kind, f.culprit) == (finding.kind, finding.culprit) for f in without.findings):
+        yield replace(finding, message=f"{start}, this still happens.")
+    elif without.outcome and without.outcome.status == "done" and not checker_crashed(without):
+        message = f"{start} this does not happen, so the stale meta that it leaves is the cause."
+        yield replace(finding, message=message, step=stale.step, culprit=stale.culprit)
+
+
+def _curing(trace: Trace, steps: Sequence[Step], cures: Callable[[Step], bool]) -> list[Step]:
+    """The user's passes come first, then optional ones, then those that a pipeline counts on.
+    Where the flow is sound without one of the former, the latter need no trial."""
+    for _, group in groupby(sorted(steps, key=partial(_rank, trace)), partial(_rank, trace)):
+        if curing := list(filter(cures, group)):
+            return curing
+    return []
+
+
+def _rank(trace: Trace, step: Step) -> int:
+    return 0 if step.users else 2 if step.required else 1
+
+
+def _without(step: Step, request: Request, rerun: Rerun) -> Trace | None:
+    try:
+        trace = rerun(replace(request.without([step.name]), program=None))
+    except InputError:  # such as a --pass whose anchor no longer runs
+        return None
+    if trace.outcome and trace.outcome.stopped_by == "user":
+        raise KeyboardInterrupt  # the user's, which the recording took as meant for itself
+    return trace
+
+
+def _no_culprit(tried: Sequence[Step], curing: Sequence[Step]) -> str:
+    if curing:
+        names = ", ".join(step.name for step in curing)
+        return f"It cannot be told which pass brought it: switching off any of {names} cures it."
+    trials = f" Switching off {', '.join(step.name for step in tried)}, one at a time, is no cure."
+    return "No pass can be shown to have brought it." + trials * bool(tried)

@@ -1,0 +1,163 @@
+"""Narrows a wrong program to a delegate, by running each alone, and then to an op, by lowering
+ever shorter beginnings of its partition."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from executorch.exir.backend.backend_api import to_backend
+from executorch.exir.lowered_backend_module import LoweredBackendModule
+from torch.export.graph_signature import InputKind, OutputKind, OutputSpec, TensorArgument
+
+from passviz.interpret.frozen import Delegate, FrozenGraph, Op
+from passviz.interpret.isolation import ChildFailed, isolated
+from passviz.interpret.replay import Replay, replay
+from passviz.tools.check.live.execution import SECONDS, OutputComparison, Unavailable, execute
+
+
+@dataclass(frozen=True)
+class BadDelegate:
+    """A delegate that is wrong when it is run alone."""
+
+    call: Op
+    delegate: Delegate
+    symptom: str
+    op: Op | None  # in the graph that the backend was given
+
+
+def find_bad_delegate(method: Replay, judge: OutputComparison, fails: bool) -> BadDelegate | None:
+    """Each is fed eager's values, so that it cannot inherit another's fault. Only the whole
+    program's own symptom counts: it `fails`, or else it gives wrong values."""
+    for call in method.values:
+        delegate = call.inputs[0].held if call.inputs else None
+        if not isinstance(delegate, Delegate):
+            continue
+        operands, _ = call.arguments(method.values.get)
+        eager = replay(delegate.plan, operands[1:])
+        try:
+            symptom = _symptom(_alone(delegate.module), eager, judge, fails)
+        except (ChildFailed, Unavailable):
+            continue  # it cannot be run as a program of its own, so nothing is known
+        if symptom:
+            op = _first_bad_op(delegate, eager, judge, fails)
+            return BadDelegate(call, delegate, symptom, op)
+    return None
+
+
+def _symptom(pte: bytes, eager: Replay, judge: OutputComparison, fails: bool) -> str | None:
+    try:
+        outputs = execute(pte, eager)[0]
+    except ChildFailed as failure:
+        if not fails:
+            raise
+        return f"it fails: {str(failure).splitlines()[0]}"
+    return None if fails else judge.difference(eager, outputs)
+
+
+def _first_bad_op(
+    delegate: Delegate, eager: Replay, judge: OutputComparison, fails: bool
+) -> Op | None:
+    def is_bad(cut: Op) -> bool:
+        needed = _cone(cut)
+        output = Op(None, "output", "output", "output", ([cut],), {}, (cut,), {}, None)
+        plan = FrozenGraph((*(op for op in eager.plan.ops if op in needed), output))
+        part = replay(plan, [eager.values[op] for op in plan.inputs])
+        return _symptom(_relowered(delegate.module, cut.name), part, judge, fails) is not None
+
+    cuts = _cuts(eager)
+    try:
+        bad = next((op for op in eager.plan.outputs if op in cuts and is_bad(op)), None)
+        if bad is None:
+            return None
+        # Narrow the suspects until every cut that the bad one is computed from is good.
+        suspects = [op for op in cuts if op in _cone(bad) - {bad}]
+        while suspects:
+            middle = suspects[len(suspects) // 2]
+            cone = _cone(middle)
+            if is_bad(middle):
+                bad, suspects = middle, [op for op in suspects if op in cone and op is not middle]
+            else:
+                suspects = [op for op in suspects if op not in cone]
+    except ChildFailed:
+        return None  # the backend does not take one of the beginnings
+    while bad.inputs and (not bad.operator or "quantize" in bad.operator):
+        bad = bad.inputs[0]
+    return bad if bad.operator else None
+
+
+def _cuts(eager: Replay) -> list[Op]:
+    """The values that a delegate could return: a quantized op ends at its quantize node."""
+    ops = eager.plan.ops[:-1]
+    quantized = {op.inputs[0] for op in ops if op.quantizes}
+    varying = set(eager.plan.inputs)
+    for op in ops:
+        if varying.intersection(op.inputs):
+            varying.add(op)
+    inner = {op for op in ops if op in quantized or op.dequantizes}
+    return [
+        op
+        for op in ops
+        if op in varying and op.kind == "call_function"
+        if isinstance(eager.values[op], torch.Tensor)
+        if op not in inner or op in eager.plan.outputs
+    ]
+
+
+def _cone(op: Op) -> set[Op]:
+    cone, pending = {op}, [op]
+    while pending:
+        new = set(pending.pop().inputs) - cone
+        cone |= new
+        pending += new
+    return cone
+
+
+def _alone(lowered: Any) -> bytes:
+    def work() -> bytes:
+        return LoweredBackendModule(
+            _standalone(lowered.original_module),
+            lowered.backend_id,
+            lowered.processed_bytes,
+            lowered.compile_specs,
+            lowered.named_data_store_output,
+        ).buffer()
+
+    return isolated(work, SECONDS)
+
+
+def _relowered(lowered: Any, last: str) -> bytes:
+    def work() -> bytes:
+        program = _standalone(lowered.original_module)
+        _cut(program, [node for node in program.graph.nodes if node.name == last])
+        return to_backend(lowered.backend_id, program, lowered.compile_specs).buffer()
+
+    return isolated(work, SECONDS)
+
+
+def _standalone(original: Any) -> Any:
+    """`LoweredBackendModule.buffer` takes a constant for an input, unless it is a buffer."""
+    program = deepcopy(original)
+    for spec in program.graph_signature.input_specs:
+        if spec.kind is InputKind.CONSTANT_TENSOR:
+            spec.kind, spec.persistent = InputKind.BUFFER, True
+            program.state_dict[spec.target] = program.constants[spec.target]
+    return program
+
+
+def _cut(program: Any, results: Sequence[Any]) -> None:
+    graph, signature = program.graph, program.graph_signature
+    graph.output_node().args = (tuple(results),)
+    graph.eliminate_dead_code()
+    fed = list(zip(graph.find_nodes(op="placeholder"), signature.input_specs, strict=True))
+    signature.input_specs = [spec for node, spec in fed if node.users]
+    signature.output_specs = [
+        OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(node.name), None) for node in results
+    ]
+    for node, _ in fed:
+        if not node.users:
+            graph.erase_node(node)
+    program.graph_module.recompile()

@@ -1,0 +1,88 @@
+"""The findings of the live checks, each moved to the step that shows it best."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from passviz.analysis.lineage import events
+from passviz.trace import Finding, Step, Trace
+
+_CONSEQUENCES = ("numerics", "invalid-graph", "stale-meta")
+
+
+def recorded_findings(trace: Trace) -> Iterator[Finding]:
+    return (finding for _, finding in indexed_findings(trace))
+
+
+def indexed_findings(trace: Trace) -> Iterator[tuple[int, Finding]]:
+    """Each with its index in `trace.findings`. Those that a later one settles are left out."""
+    seen: set[tuple[int | None, int | None]] = set()
+    settled = {finding.replaces for finding in trace.findings}
+    for index, finding in enumerate(trace.findings):
+        if finding.kind == "crash" or index in settled:
+            continue
+        # Fake tensors and real ones can both find that an op does not take its operands.
+        place = (finding.step, finding.node)
+        if finding.kind == "invalid-graph":
+            if place in seen:
+                continue
+            seen.add(place)
+        if finding.step is None and finding.node is not None:
+            yield index, _at_its_partition(trace, finding)
+        elif misleader := stale_source(trace, finding):
+            doubt = f"It may have been misled by the stale meta that {misleader.culprit} left."
+            yield index, replace(finding, culprit=None, message=f"{finding.message}\n{doubt}")
+        else:
+            yield index, at_its_rewrite(trace, finding)
+
+
+def at_its_rewrite(trace: Trace, finding: Finding) -> Finding:
+    if finding.step is None or finding.node is None or finding.culprit is None:
+        return finding
+    start, end = trace.step(finding.step).span
+    inside = [event for event in events(trace, finding.node) if start <= event.position < end]
+    rewrites = {event.step.id for event in inside if event.step.kind == "rewrite"}
+    # Where several rewrites had a hand in the node, the trace cannot tell which one erred.
+    return replace(finding, step=rewrites.pop()) if len(rewrites) == 1 else finding
+
+
+def _at_its_partition(trace: Trace, finding: Finding) -> Finding:
+    for step in trace.steps:
+        if step.kind == "graph" and step.graph and trace.graphs[step.graph].kind == "partition":
+            calls = {node.id for node in trace.before(step) if node.op != "placeholder"}
+            if finding.node in calls:
+                return replace(finding, step=step.id)
+    return finding
+
+
+def stale_source(trace: Trace, finding: Finding) -> Finding | None:
+    """The earlier finding whose stale meta lay next to this one's node when its pass ran.
+
+    A pass that believes a stale meta["val"] goes wrong through no fault of its own.
+    """
+    if finding.kind not in _CONSEQUENCES or finding.severity != "error":
+        return None
+    if not (finding.step and finding.culprit) or finding.confirmed:
+        return None
+    step = trace.step(finding.step)
+    for stale in trace.findings:
+        if stale.kind != "stale-meta" or not stale.step or stale.step >= step.id:
+            continue
+        source = trace.step(stale.step)
+        # Shipped pipelines leave stale meta as a matter of course, and are built to bear it.
+        if not stale.culprit or (step.users and not source.users):
+            continue
+        left = trace.after(source).nodes.get(stale.node or 0)
+        found = trace.before(step).nodes.get(stale.node or 0)
+        if left and found and left.val and left.val == found.val and found.id in _read(trace, step):
+            return stale
+    return None
+
+
+def _read(trace: Trace, step: Step) -> set[int]:
+    """The nodes that the step changed or removed, and their operands."""
+    edits = (edit for edit in trace.edits(step).values() if edit.is_real)
+    touched = [node for edit in edits for node in (edit.before, edit.after) if node]
+    return {i for node in touched for i in (node.id, *node.inputs)}

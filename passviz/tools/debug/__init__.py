@@ -1,0 +1,1 @@
+"""`debug`: pdb inside a step of the real lowering."""

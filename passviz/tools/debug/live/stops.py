@@ -1,0 +1,141 @@
+"""Waits for the step that `passviz debug` names, and stops in the pass's own frame."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType, MethodType
+from typing import Any
+
+from torch import fx
+
+from passviz.capture.locations import is_framework
+from passviz.capture.observer import LiveGraph, LiveStep, Observer
+from passviz.capture.pass_code import code_of
+from passviz.capture.tracebacks import is_ours, message_of, real_cause
+from passviz.tools.debug.live.debugger import PythonDebugger, is_visible
+from passviz.tools.debug.stop import Stop
+
+Announce = Callable[[str, dict[str, object]], PythonDebugger]
+
+_ENTRIES = ("call", "run", "__call__", "placeholder", "output", "get_attr")
+
+
+class Stopper(Observer):
+    """Enters the debugger at a pass's entry, at one of its lines, or after its failure."""
+
+    def __init__(self, stop: Stop, announce: Announce) -> None:
+        self._stop, self._announce = stop, announce
+        self._module: fx.GraphModule | None = None
+        self._subject: Any = None
+        self._waiting: object = None
+        self._done = False
+
+    def pass_begins(self, step: LiveStep, graph: LiveGraph) -> None:
+        self._module = graph.module
+        self.inner_pass_begins(step.name, step.run, step.subject)
+
+    def inner_pass_begins(self, name: str, run: int, subject: Any) -> None:
+        stop = self._stop
+        if (name, run) != (stop.name, stop.run):
+            return
+        self._subject = subject
+        if stop.when == "line":
+            self._wait(lambda frame: frame.f_code.co_filename == stop.path, line=stop.line)
+        elif stop.when == "entry":
+            entries = _entries(subject, own_only=stop.works)
+            self._wait(lambda frame: frame.f_code in entries if entries else is_visible(frame))
+
+    def step_ends(
+        self, step: LiveStep, graph: LiveGraph, changed: bool, error: BaseException | None
+    ) -> None:
+        self._module = graph.module
+        if not self._stop.name:
+            self._subject = step.subject
+        self.inner_pass_ends(step.name, step.run, error)
+
+    def inner_pass_ends(self, name: str, run: int, error: BaseException | None) -> None:
+        if (name, run) == (self._stop.name, self._stop.run):
+            if self._waiting and sys.gettrace() is self._waiting:
+                sys.settrace(None)
+            self._post_mortem(error)
+
+    def recording_ends(self, error: BaseException | None) -> None:
+        # Whoever runs under a debugger wants to see a crash, wherever they stopped before.
+        self._post_mortem(error)
+
+    def _post_mortem(self, error: BaseException | None) -> None:
+        if self._done or not isinstance(error, Exception):
+            return
+        self._done, cause = True, real_cause(error)
+        if cause.__traceback__ and type(cause).__name__ != "BdbQuit":
+            message = message_of(cause)
+            debugger = self._greet(f"Post-mortem of {type(cause).__name__}: {message}", None)
+            ranks = code_of(self._subject).ranks if self._subject is not None else {}
+            debugger.post_mortem(cause.__traceback__, ranks)
+
+    def _wait(
+        self,
+        is_wanted: Callable[[FrameType], bool],
+        line: int = 0,
+        hand: fx.Node | None = None,
+        running: FrameType | None = None,
+    ) -> None:
+        """For the next line of a wanted frame, or of one that is `running` already."""
+
+        def on_call(frame: FrameType, event: str, arg: object) -> Any:
+            return on_line if is_wanted(frame) else None
+
+        def on_line(frame: FrameType, event: str, arg: object) -> Any:
+            arrived = event in ("line", "opcode") and line in (0, frame.f_lineno)
+            if not arrived or sys.gettrace() is not on_call:
+                return on_line
+            frame.f_trace_opcodes = False
+            return self._greet(f"Stopped in {self._stop.title}", hand).stop_on_this_line(frame)
+
+        if running:
+            # The turn of a `while` begins in the middle of its line, before the test.
+            source = linecache.getline(running.f_code.co_filename, running.f_lineno)
+            running.f_trace, running.f_trace_opcodes = on_line, source.lstrip().startswith("while")
+        self._waiting = on_call
+        sys.settrace(on_call)
+
+    def _greet(self, heading: str, hand: fx.Node | None) -> PythonDebugger:
+        module = (hand.graph.owning_module if hand else None) or self._module
+        current = f", and _node the current node, {hand.name}" if hand else ""
+        legend = f"_gm is the live graph module{current}. c lowers on, q leaves."
+        return self._announce(f"{heading}\n{legend}", {"_gm": module, "_node": hand})
+
+
+class TurnStopper(Stopper):
+    """Stops at a loop turn. It is apart from `Stopper`, since hearing every turn costs time."""
+
+    def turn(self, step: LiveStep, tick: int, frame: FrameType, hand: fx.Node | None) -> bool:
+        stop = self._stop
+        if (step.name, step.run, tick) == (stop.name, stop.run, stop.tick):
+            if is_ours(frame.f_code.co_filename):  # a retrace, which is about to call the pass
+                self._wait(_is_handler, hand=hand)
+            else:
+                self._wait(lambda _: False, hand=hand, running=frame)
+        return False
+
+
+def _is_handler(frame: FrameType) -> bool:
+    name = frame.f_code.co_name
+    return _is_entry(name) and not is_framework(frame.f_code.co_filename) and is_visible(frame)
+
+
+def _is_entry(name: str) -> bool:
+    return name in _ENTRIES or name.startswith("call_")
+
+
+def _entries(subject: Any, own_only: bool) -> list[CodeType]:
+    """Where a pass begins. A base class may turn back before the pass's own code is reached."""
+    if isinstance(subject, MethodType):
+        return [subject.__func__.__code__]
+    code = code_of(subject)
+    named = (f.__code__ for f in code.functions if f is subject or _is_entry(f.__name__))
+    entries = [each for each in named if each.co_filename in code.ranks]
+    nearest = min((code.ranks[each.co_filename] for each in entries), default=0)
+    return [each for each in entries if not own_only or code.ranks[each.co_filename] == nearest]

@@ -1,0 +1,1 @@
+"""`reduce`: the smallest model with the same fault, and a script that shows it."""

@@ -1,0 +1,75 @@
+"""`passviz reduce`: the smallest model with the same fault, and a script that shows it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from passviz.cli.consent import yes_option
+from passviz.cli.options import FILE, json_option, numerics_options
+from passviz.cli.output import print_json, print_lines
+from passviz.cli.recording_options import RecordingOptions, recording_options
+from passviz.cli.trials import end_search, request_for, trial_runner
+from passviz.errors import InputError
+from passviz.files import check_writable
+from passviz.protocol.request import Numerics
+from passviz.session.recipes import input_files
+from passviz.tools.reduce.repro import script_path
+from passviz.tools.reduce.search import reduce
+from passviz.tools.reduce.text import reduction_document, reduction_lines
+
+_EXAMPLES = """\b
+Examples:
+  passviz reduce model.pt2 -o small.pt2
+  passviz reduce model.pt2 --backend ethos-u55 --quantize --random-weights -o small.pt2
+"""
+
+
+@click.command("reduce", epilog=_EXAMPLES)
+@click.argument("model", type=FILE)
+@click.option(
+    "-o",
+    "--output",
+    type=FILE,
+    metavar="OUT.pt2",
+    required=True,
+    help="The reduced model. Its script goes beside it, as OUT_repro.py.",
+)
+@click.option(
+    "--random-weights", is_flag=True, help="Leave your weights out, if the fault survives that."
+)
+@click.option("--no-verify", is_flag=True, help="Do not try the script in a fresh process.")
+@numerics_options
+@yes_option
+@json_option
+@recording_options
+def command(
+    model: Path,
+    output: Path,
+    random_weights: bool,
+    no_verify: bool,
+    tolerances: Numerics,
+    yes: bool,
+    as_json: bool,
+    options: RecordingOptions,
+) -> None:
+    """Shrink a model while the same fault, in the same pass, remains.
+
+    Also writes a script that shows the fault with stock ExecuTorch. Ctrl-C keeps the smallest
+    model so far.
+    """
+    request = request_for(model, options, yes, tolerances)
+    recipe = request.recipe
+    taken = (model, tolerances.inputs, *input_files(recipe))
+    check_writable(output, *taken)
+    if output.suffix != ".pt2":
+        raise InputError(f"torch loads a model only by the name *.pt2. Try -o {output}.pt2.")
+    check_writable(script_path(output), *taken)
+    with trial_runner(recipe, options) as runner:
+        reduced = reduce(runner, request, output, random_weights, verify=not no_verify)
+    if as_json:
+        print_json(reduction_document(reduced))
+    else:
+        print_lines(reduction_lines(reduced))
+    end_search(request, reduced.trace, reduced.stopped)

@@ -1,0 +1,181 @@
+"""Listens to torch's `SubgraphMatcher`, to tell how near each pattern came to the node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import fx
+from torch.fx.passes.utils.matcher_utils import SubgraphMatcher
+
+from passviz.capture.locations import SourceLine, own_line
+from passviz.capture.loops.matching import pattern_text
+from passviz.capture.patches import Patches
+from passviz.capture.snapshots.calls import target_name
+from passviz.tools.why.live.values import shown
+
+_ENDS = ("placeholder", "output")
+
+
+class Miss(NamedTuple):
+    """How near one pattern came to the node."""
+
+    agreeing: int  # how many of the pattern's ops found their like
+    reason: str
+    pattern: str
+    at: SourceLine | None
+
+
+@dataclass
+class _Attempt:
+    """One try of the matcher's, from a node like the pattern's last back through its inputs."""
+
+    anchor: fx.Node
+    pairs: dict[fx.Node, Any] = field(default_factory=dict)  # by pattern node
+    differs: fx.Node | None = None  # the first node of the graph that did
+    reason: str = ""
+
+    def inner(self) -> list[fx.Node]:
+        return [node for wanted, node in self.pairs.items() if wanted.op not in _ENDS]
+
+
+class Patterns:
+    """Follows each attempt of `SubgraphMatcher`, and keeps the misses near the node."""
+
+    def __init__(self, patches: Patches, is_it: Callable[[fx.Node], bool]) -> None:
+        self.misses: list[Miss] = []
+        self.matched = False
+        self._is_it = is_it
+        self._attempts: list[_Attempt] = []
+        self._depth = 0
+        self._literal = ""
+        patches.intercept(SubgraphMatcher.match, self._on_match)
+        patches.intercept(SubgraphMatcher._match_nodes, self._on_match_nodes)
+        patches.intercept(SubgraphMatcher._match_literals, self._on_match_literals)
+
+    def _on_match(
+        self, original: Any, matcher: Any, /, graph: fx.Graph, *args: Any, **kwargs: Any
+    ) -> Any:
+        self._attempts = []
+        matches = original(matcher, graph, *args, **kwargs)
+        node = next(filter(self._is_it, graph.nodes), None)
+        if node is not None:
+            found = [_Attempt(node, match.nodes_map).inner() for match in matches]
+            if any(node in nodes for nodes in found):
+                self.matched = True
+            else:
+                agreeing, reason = max(self._misses(matcher, node, found), key=lambda miss: miss[0])
+                at = own_line({})
+                self.misses.append(Miss(agreeing, reason, pattern_text(matcher.pattern), at))
+        return matches
+
+    def _on_match_nodes(
+        self, original: Any, matcher: Any, wanted: fx.Node, node: fx.Node, match: Any, *rest: Any
+    ) -> bool:
+        if self._depth == 0:
+            self._attempts.append(_Attempt(node))
+        attempt, before = self._attempts[-1], len(match.nodes_map)
+        bound = match.nodes_map.get(wanted)
+        self._depth += 1
+        self._literal = ""
+        try:
+            agrees = original(matcher, wanted, node, match, *rest)
+        finally:
+            self._depth -= 1
+        if not agrees and attempt.differs is None:
+            attempt.differs = node
+            if len(match.nodes_map) > before:
+                attempt.reason = self._arguments_differ(wanted, node)
+            else:
+                attempt.reason = _nodes_differ(wanted, node, bound, match)
+        if self._depth == 0:
+            attempt.pairs = dict(match.nodes_map)
+        return bool(agrees)
+
+    def _on_match_literals(
+        self, original: Any, matcher: Any, wanted: Any, given: Any, match: Any
+    ) -> bool:
+        agrees = original(matcher, wanted, given, match)
+        if not agrees and not matcher.ignore_literals:
+            expected = "a node" if isinstance(wanted, fx.Node) else shown(wanted, 1)
+            self._literal = f"has {shown(given, 1)} where the pattern has {expected}"
+        return bool(agrees)
+
+    def _arguments_differ(self, wanted: fx.Node, node: fx.Node) -> str:
+        if self._literal:
+            return f"{node.name} {self._literal}"
+        given, expected = _arguments(node), _arguments(wanted)
+        return f"{node.name} has the arguments {given} where the pattern has {expected}"
+
+    def _misses(
+        self, matcher: Any, node: fx.Node, found: list[list[fx.Node]]
+    ) -> Iterator[tuple[int, str]]:
+        alike = [n for n in matcher.pattern.nodes if n.op not in _ENDS and _is_like(n, node)]
+        anchors: set[fx.Node] = set()
+        ahead = [miss for wanted in alike for miss in _walk_on(wanted, node, 1, anchors, set())]
+        for attempt in self._attempts:
+            inner = attempt.inner()
+            if attempt.anchor in anchors or node in inner or attempt.differs is node:
+                agreeing = len([each for each in inner if each is not attempt.differs])
+                yield agreeing, attempt.reason or _why_dropped(matcher, attempt, found)
+        yield from ahead
+        yield 0, f"it holds no {_op(node)}" if not alike else "the matcher never tried it there"
+
+
+def _walk_on(
+    wanted: fx.Node, node: fx.Node, agreeing: int, anchors: set[fx.Node], seen: set[object]
+) -> Iterator[tuple[int, str]]:
+    """The matcher starts at a pattern's end, so it never comes by a node whose users differ."""
+    if (wanted, node) in seen:
+        return
+    seen.add((wanted, node))
+    for user in wanted.users:
+        following = [each for each in node.users if _is_like(user, each)]
+        if user.op == "output":
+            anchors.add(node)
+        elif not following:
+            users = ", ".join(f"{each.name} ({_op(each)})" for each in node.users) or "nothing"
+            yield (
+                agreeing,
+                f"{node.name} goes on to {users} where the pattern goes on to {_op(user)}",
+            )
+        for each in following if user.op != "output" else ():
+            yield from _walk_on(user, each, agreeing + 1, anchors, seen)
+
+
+def _nodes_differ(wanted: fx.Node, node: fx.Node, bound: Any, match: Any) -> str:
+    if bound is not None:
+        return f"the pattern uses {shown(bound, 1)} a second time where the graph has {node.name}"
+    if any(node is each for each in match.nodes_map.values()):
+        return f"the graph uses {node.name} twice where the pattern has two different nodes"
+    return f"{node.name} is {_op(node)} where the pattern has {_op(wanted)}"
+
+
+def _why_dropped(matcher: Any, attempt: _Attempt, found: list[list[fx.Node]]) -> str:
+    inner = attempt.inner()
+    if any(n.op not in _ENDS and n not in attempt.pairs for n in matcher.pattern.nodes):
+        return "this part agrees, but nothing fits the pattern's other outputs with it"
+    for wanted, node in attempt.pairs.items():
+        hidden = wanted.op not in _ENDS and wanted not in matcher.pattern_returning_nodes
+        if user := hidden and next((user for user in node.users if user not in inner), None):
+            return f"every op agrees, but {node.name} is also used by {user.name}, outside it"
+    if taken := next((node for nodes in found for node in nodes if node in inner), None):
+        return f"every op agrees, but an earlier match has taken {taken.name}"
+    return "every op agrees, but replacing them with one would make a cycle"
+
+
+def _is_like(wanted: fx.Node, node: fx.Node) -> bool:
+    return wanted.op == node.op and (wanted.op == "get_attr" or wanted.target == node.target)
+
+
+def _op(node: fx.Node) -> str:
+    if not node.op.startswith("call_"):
+        return f"a{'n' if node.op == 'output' else ''} {node.op}"
+    name, dialect = target_name(node.target)
+    return f"{dialect} {name}".strip()
+
+
+def _arguments(node: fx.Node) -> str:
+    named = [f"{name}={shown(value, 1)}" for name, value in node.kwargs.items()]
+    return f"({', '.join([*(str(shown(value, 1)) for value in node.args), *named])})"

@@ -1,0 +1,91 @@
+"""Listens to the searches that hand a pass some of a graph's nodes and keep the rest from it."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from torch import fx
+from torch.fx import subgraph_rewriter
+from torch.fx.passes.utils import source_matcher_utils
+
+from passviz.capture.locations import SourceLine, editing_function, is_framework, own_line
+from passviz.capture.patches import Patches
+from passviz.capture.snapshots.calls import target_name
+from passviz.capture.snapshots.tracked_graph import read_meta
+from passviz.tools.why.live.sites import OUTSIDE
+from passviz.tools.why.live.tracer import ConditionTracer
+from passviz.tools.why.live.values import shown
+
+
+class Searches:
+    """Notes which nodes a pass asked a graph for, and whether the node was among them."""
+
+    def __init__(
+        self, patches: Patches, tracer: ConditionTracer, node: Callable[[fx.Graph], fx.Node | None]
+    ):
+        self.asked_for: dict[str, SourceLine] = {}  # what `find_nodes` was, in the node's graph
+        self.source_miss: tuple[str, SourceLine | None] | None = None
+        self.in_a_partition = self.retraced = False
+        self._tracer, self._node_in = tracer, node
+        find, run = fx.Graph.find_nodes, fx.Interpreter.run_node
+
+        def find_nodes(graph: fx.Graph, **wanted: Any) -> Any:
+            caller = editing_function(sys._getframe(1))
+            if caller and not is_framework(caller[1][0]) and node(graph):
+                target = wanted.get("target")
+                self.asked_for[target_name(target)[0] if target else wanted["op"]] = caller[1]
+            return find(graph, **wanted)
+
+        def run_node(interpreter: fx.Interpreter, n: fx.Node) -> Any:
+            scope = tracer.open(OUTSIDE, [n])
+            self.retraced |= bool(scope.look and scope.look.is_own)
+            try:
+                return run(interpreter, n)
+            finally:
+                tracer.top = scope.parent or tracer.root
+
+        patches.set(fx.Graph, "find_nodes", find_nodes)
+        patches.set(fx.Interpreter, "run_node", run_node)
+        patches.intercept(source_matcher_utils.get_source_partitions, self._source_partitions)
+        patches.intercept(subgraph_rewriter._replace_pattern, self._replace_pattern)
+
+    def _replace_pattern(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        for match_filter in given.get("match_filters") or ():
+            self._tracer.callee(match_filter)
+        return original(*args, **kwargs)
+
+    def _source_partitions(
+        self, original: Any, graph: fx.Graph, wanted_sources: Any, filter_fn: Any = None
+    ) -> Any:
+        found = original(graph, wanted_sources, self._tracer.callee(filter_fn))
+        node = self._node_in(graph)
+        if any(node in each.nodes for group in found.values() for each in group):
+            self.in_a_partition = True
+        elif node:
+            sources = _sources_of(node)
+            wanted = [str(shown(source, 1)) for source in wanted_sources]
+            if filter_fn and set(sources) & set(wanted):
+                reason = "filter_fn refused a node of its source partition"
+            else:
+                origin = (
+                    f"comes from {' in '.join(sources)}" if sources else "has no source in its meta"
+                )
+                reason = f"get_source_partitions was asked for {', '.join(wanted)}, and it {origin}"
+            self.source_miss = reason, own_line({})
+        return found
+
+
+def _sources_of(node: fx.Node) -> list[str]:
+    """The parts of `meta` that `get_source_partitions` goes by."""
+    meta = read_meta(node)
+    if stack := meta.get("source_fn_stack"):
+        return [str(shown(stack[-1][1], 1))]
+    sources = [repr(meta["torch_fn"][1].split(".")[1])] if meta.get("torch_fn") else []
+    if modules := meta.get("nn_module_stack"):
+        kind = list(modules.values())[-1][1]
+        sources.append(kind.rpartition(".")[2] if isinstance(kind, str) else kind.__name__)
+    return sources

@@ -1,0 +1,87 @@
+"""What a run records: a model under a built-in flow, a script, or a block of the user's code."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from passviz.capture.observer import LiveProgram, Observer
+from passviz.capture.tracebacks import failure_text
+from passviz.errors import InputError
+from passviz.files import write_whole
+from passviz.protocol.request import Request
+from passviz.trace import Outcome
+
+if TYPE_CHECKING:
+    from passviz.capture.injected import InjectedPass
+    from passviz.capture.recorder import Recorder
+
+
+class Target:
+    """Code that does its own lowering. As it stands, it is the block of `passviz.record`."""
+
+    injected: Sequence[InjectedPass] = ()
+
+    def __init__(self) -> None:
+        self.look_for_functions: Callable[[], None] = lambda: None
+        self._size: int | None = None
+        self._digest = hashlib.sha256()
+        self._last_program: bytes | None = None
+        self._keeps_program = False  # it holds on to the last one, which a request may want saved
+
+    def attach(self, recorder: Recorder) -> None:
+        """The recorder has begun to watch."""
+        self.look_for_functions = recorder.look_for_functions()
+        recorder.observers.append(_Programs(self.add_program))
+
+    def execute(self) -> None:
+        raise NotImplementedError("a block is run by its author")
+
+    def add_program(self, pte: bytes) -> None:
+        self._size = (self._size or 0) + len(pte)
+        self._digest.update(pte)
+        self._last_program = pte if self._keeps_program else None
+
+    def completed(self, outcome: Outcome, request: Request) -> Outcome:
+        """The outcome with the facts of its programs. The last is saved, if the request asks."""
+        if self._size is None:
+            return outcome
+        if request.program and self._last_program is not None:
+            try:
+                write_whole(Path(request.program), self._last_program)
+            except InputError as error:  # the trace is still worth having
+                return replace(outcome, status="failed", message=str(error))
+        return replace(outcome, program_size=self._size, program_sha256=self._digest.hexdigest())
+
+    def failure_text(self, error: BaseException) -> str:
+        """The outcome's message, or an empty string where the exception is a good end."""
+        if isinstance(error, SystemExit) and not error.code:
+            return ""
+        return failure_text(error, "program")
+
+    def why_nothing_was_recorded(self, outcome: Outcome) -> str:
+        return f"No graph was recorded. {outcome.message}".strip()
+
+    def why_not_forkable(self) -> str:
+        """What a fork made now would share with this run, or an empty string."""
+        return ""
+
+    def files_read(self) -> list[str]:
+        """Besides its modules, the files whose change makes a checkpoint of this run stale."""
+        return []
+
+    def parking(self) -> Callable[[Path], None]:
+        """Called before a fork. Gives what a resumed run calls with its own scratch folder."""
+        return lambda scratch: None
+
+
+class _Programs(Observer):
+    def __init__(self, add: Callable[[bytes], None]) -> None:
+        self._add = add
+
+    def program_finished(self, program: LiveProgram) -> None:
+        self._add(program.pte)

@@ -1,0 +1,113 @@
+"""ExecuTorch's own passes and partitioners."""
+
+import copy
+
+import pytest
+import torch
+from executorch.backends.xnnpack._passes.fuse_batch_norm import FuseBatchNormPass
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir.backend.backend_api import to_backend
+from torch import nn
+
+from passviz.capture.patches import Patches
+from passviz.tools.why.live.by_pass import PassInquiry
+from passviz.tools.why.result import Question
+from tests.capture.watching import edge
+from tests.tools.why.asking import ask, deciding_line, values
+
+
+def awkward(conv, norm, x):
+    y = conv(x)
+    return torch.cat([norm(y) + y] * 2, 1).erf(), y.to(torch.int32) + y.to(torch.int32)
+
+
+@pytest.fixture(scope="module")
+def program():
+    return edge(awkward, (1, 2, 4, 4), conv=nn.Conv2d(2, 3, 1), norm=nn.BatchNorm2d(3))
+
+
+def test_a_batch_norm_is_turned_down_in_its_convolutions_turn(program):
+    def fuse():
+        own = copy.deepcopy(program)
+        FuseBatchNormPass(own)(own.graph_module)
+
+    answer = ask(fuse, "aten__native_batch_norm_legit_no_training_default", "FuseBatchNormPass")
+    assert answer.reason.startswith("With aten_convolution_default in hand, `len(input_node.users)")
+
+
+def test_a_pass_gives_the_same_graph_while_it_is_listened_to():
+    original = edge(
+        lambda c, n, x: n(c(x)), (1, 2, 4, 4), c=nn.Conv2d(2, 3, 1), n=nn.BatchNorm2d(3)
+    )
+    plain, heard = copy.deepcopy(original), copy.deepcopy(original)
+    expected = FuseBatchNormPass(plain)(plain.graph_module).graph_module.code
+    patches, subject, code = Patches(), FuseBatchNormPass(heard), FuseBatchNormPass.call.__code__
+    try:
+        PassInquiry(patches, Question(1, ""), lambda node: 1, subject)
+        assert FuseBatchNormPass.call.__code__ is not code
+        assert subject(heard.graph_module).graph_module.code == expected
+    finally:
+        patches.remove()
+    assert FuseBatchNormPass.call.__code__ is code
+    assert "batch_norm" not in expected
+
+
+def why_not_delegated(program, node, partitioner):
+    """Drops the tags once they are made, since the backend's passes take seconds."""
+
+    def partition():
+        judge = partitioner()
+        tag = judge.partition
+
+        def tag_and_stop(own):
+            judge.tagged = tag(own)
+            judge.tagged.partition_tags.clear()
+            for each in own.graph.nodes:
+                each.meta.pop("delegation_tag", None)
+            return judge.tagged
+
+        judge.partition = tag_and_stop
+        to_backend(copy.deepcopy(program), judge)
+
+    return ask(partition, node)
+
+
+def test_xnnpack_names_the_config_its_condition_and_its_own_words(program):
+    answer = why_not_delegated(program, "aten_cat_default", XnnpackPartitioner)
+    if answer.verdict != "declined":
+        pytest.skip("this release takes a tensor that is concatenated with itself")
+    assert answer.reason.startswith("CatConfig refused it: `num_tensors >= 2` is false")
+    assert "got 1 tensors" in answer.reason
+    assert values(answer)["node.all_input_nodes"] == "[aten_add_tensor]"
+
+
+def test_xnnpack_has_no_config_for_an_op(program):
+    answer = why_not_delegated(program, "aten_erf_default", XnnpackPartitioner)
+    assert answer.reason == "XnnpackPartitioner has no config for this op, aten.erf.default."
+
+
+def test_a_vague_log_is_followed_to_the_test_behind_it(program):
+    answer = why_not_delegated(program, "aten_add_tensor_1", XnnpackPartitioner)
+    assert "AddConfig" in answer.reason and "invalid dtype" in answer.reason
+    assert deciding_line(answer) == "if arg_val.dtype not in valid_dtypes:"
+    assert values(answer)["arg_val.dtype"] == "torch.int32"
+
+
+def test_arms_reporter():
+    tosa = pytest.importorskip("executorch.backends.arm.tosa.partitioner")
+    program = edge(lambda x: x.sort().values.relu())
+
+    def partitioner():
+        return tosa.TOSAPartitioner(tosa.TosaCompileSpec("TOSA-1.0+FP"))
+
+    answer = why_not_delegated(program, "aten_sort_default", partitioner)
+    assert (answer.verdict, answer.by) == ("declined", "TOSAPartitioner")
+    assert "Its own words" in answer.reason
+
+
+def test_vulkan_names_the_check_behind_its_verdict():
+    vulkan = pytest.importorskip("executorch.backends.vulkan.partitioner.vulkan_partitioner")
+    program = edge(lambda x: x.relu().softmax(-1), (1, 1, 1, 2, 2, 2))
+    answer = why_not_delegated(program, "aten__softmax_default", vulkan.VulkanPartitioner)
+    assert answer.reason.startswith("VulkanSupportedOperators refused it")
+    assert values(answer)["node.meta['val'].shape"] == "[1, 1, 1, 2, 2, 2]"

@@ -6,6 +6,7 @@ This table imports no torch. Each sample's module has `program()`, which exports
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from passviz.errors import InputError, did_you_mean
@@ -52,6 +53,18 @@ SAMPLES = {
     "missed-fusion": Sample(
         "XNNPACK fuses one relu and leaves its twin alone", "xnnpack", has_passes=False
     ),
+    "delegation": Sample(
+        "A few ops stay on the CPU and split a model", "xnnpack", has_passes=False
+    ),
+    "accuracy": Sample(
+        "One layer ruins a quantized model", "xnnpack", quantize=True, has_passes=False
+    ),
+    "size": Sample("A tied weight is stored twice", "xnnpack", has_passes=False),
+}
+SAMPLES = {
+    name: sample
+    for name, sample in SAMPLES.items()
+    if Path(__path__[0], f"{name.replace('-', '_')}.py").exists()
 }
 
 

@@ -1,13 +1,14 @@
 """The tools, one folder each, and the table from which the shells and the worker learn of them.
 
-A tool's folder has a `command.py`, and whichever of these it needs: `panel.py` for the TUI,
-`report.py` for the HTML report, and `live/` for the half that needs torch. They are imported by
-name when they are used, so this module imports none of them.
+A tool's folder has a `command.py`, and whichever of these it needs: `section.py` for an answer in
+the TUI, the report and `compare`; `panel.py` for keys of its own; and `live/` for the half that
+needs torch. They are imported by name when they are used, so this module imports none of them.
 """
 
 from __future__ import annotations
 
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ class Tool(NamedTuple):
 
     summary: str  # for `passviz --help`
     monitors_every_run: bool = False  # else its monitor runs only where a request has a task for it
+    key: str = ""  # opens its `section.py` as a panel of the TUI
 
 
 TOOLS = {
@@ -25,6 +27,12 @@ TOOLS = {
     "bisect": Tool("Find the first pass, then the rewrite, that brings a fault."),
     "reduce": Tool("Shrink a model to the least that has the same fault."),
     "debug": Tool("Stop in pdb inside a pass, an iteration or a rewrite."),
+    "delegation": Tool("List what is left on the CPU, and why.", key="8"),
+    "accuracy": Tool("Find the layers where quantization loses the accuracy.", key="9"),
+    "size": Tool("Account for the program's bytes and its memory.", True, key="0"),
+}
+TOOLS = {
+    name: tool for name, tool in TOOLS.items() if Path(__path__[0], name, "command.py").exists()
 }
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from contextlib import suppress
 
+from passviz.platforms import forks_safely
 from passviz.protocol.request import Request
 from passviz.session.checkpoints import Checkpoints, default_budget
 from passviz.session.recording import Recording
@@ -32,8 +32,7 @@ class Runner:
 
     def start(self, request: Request) -> Recording:
         """Never blocks. Close the recording to cancel it."""
-        # The system libraries of macOS do not survive a fork.
-        if self.checkpoints is None and self._budget > 0 and sys.platform == "linux":
+        if self.checkpoints is None and self._budget > 0 and forks_safely():
             with suppress(OSError):  # the recording will say what is wrong with the disk
                 self.checkpoints = Checkpoints(self._budget)
         earlier = self._earlier(request)

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
-from passviz.trace import Match, Node, Step, Trace
+from passviz.analysis.pass_runs import outermost_pass
+from passviz.trace import Match, Node, Step, Trace, Value
 from passviz.trace.change import Edit
 from passviz.trace.history import History
 
@@ -102,6 +104,68 @@ def changed_graphs(trace: Trace, step: Step) -> list[int]:
         for graph in trace.touched_graphs(step)
         if any(edit.is_real for edit in trace.edits(step, graph).values())
     ]
+
+
+def meta_only(trace: Trace, step: Step) -> bool:
+    """Whether the step changed tags, specs or other meta, and nothing else.
+
+    A new shape, dtype or dim order in meta["val"] is more than that.
+    """
+    if step.status != "changed":
+        return False
+    if step.kind not in ("pass", "iteration"):
+        # These count as changed even where the changes inside them cancel out.
+        inner = (child for child in trace.children(step) if child.status == "changed")
+        if not all(meta_only(trace, child) for child in inner):
+            return False
+    return all(_meta_only(trace.histories[g], step.span) for g in trace.touched_graphs(step))
+
+
+_known_meta_only: WeakKeyDictionary[History, dict[tuple[int, int], bool]] = WeakKeyDictionary()
+
+
+def _meta_only(history: History, span: tuple[int, int]) -> bool:
+    known = _known_meta_only.setdefault(history, {})
+    if span not in known:
+        edits = history.net(span).values()
+        known[span] = all(edit.fields == ("meta",) or not edit.is_real for edit in edits)
+    return known[span]
+
+
+def later_values(
+    trace: Trace, step: Step, graph: int | None = None, before: bool = False
+) -> dict[int, Value]:
+    """For nodes that have no meta["val"] after the step, the one that their pass goes on to give.
+
+    That is usually its retrace. A node that is edited to do something else first gets none.
+    """
+    chosen = step.graph if graph is None else graph
+    owner = outermost_pass(trace, step)
+    if chosen is None or owner is None or (owner.id == step.id and not before):
+        return {}
+    history = trace.histories[chosen]
+    now = history.version(step.span[0 if before else 1])
+    found = _values_given(history, owner.span)
+    return {node: value for node, versions, value in found if now in versions}
+
+
+@lru_cache(maxsize=4)
+def _values_given(history: History, span: tuple[int, int]) -> list[tuple[int, range, Value]]:
+    """Each value that a node got within the span, and the versions of the graph that await it."""
+    first, last = map(history.version, span)
+    since: dict[int, int] = {}
+    given = []
+    for version in range(first, last):
+        for node_id, edit in history.edits[version].items():
+            was, now = edit.before, edit.after
+            if now is None:
+                continue
+            if now.val is None:
+                if was is None or was.val is not None or was.call != now.call:
+                    since[node_id] = version + 1
+            elif was is not None and was.val is None:
+                given.append((node_id, range(since.get(node_id, first), version + 1), now.val))
+    return given
 
 
 def rewrites(trace: Trace, step: Step) -> list[Step]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from passviz.analysis.diff import changed_graphs, diff
+from passviz.analysis.diff import changed_graphs, meta_only
 from passviz.analysis.structure import comparable, same_releases, same_structure
 from passviz.analysis.subgraphs import graph_path
 from passviz.trace import Graph, Step, Trace
@@ -74,7 +74,7 @@ class _Run:
     def __init__(self, trace: Trace, meta_counts: bool) -> None:
         self.by_key = {step.key: step for step in trace.steps}
         self.effects = (
-            step for step in _effects(trace, None) if meta_counts or not _only_meta(trace, step)
+            step for step in _effects(trace, None) if meta_counts or not meta_only(trace, step)
         )
 
     def idle_twin(self, other: Trace, step: Step, before: Step | None) -> tuple[int, int] | None:
@@ -96,13 +96,6 @@ def _effects(trace: Trace, parent: Step | None) -> Iterator[Step]:
             whole = step.error is not None and not any(s.error for s in inside)
         if whole and step.finished and step.status in ("changed", "failed"):
             yield step
-
-
-def _only_meta(trace: Trace, step: Step) -> bool:
-    found = [diff(trace, step, graph) for graph in changed_graphs(trace, step)]
-    fields = {field for each in found for change in each.changed for field in change.fields}
-    resized = any(each.added or each.removed for each in found)
-    return fields == {"meta"} and not resized and step.error is None
 
 
 def _difference(a: Trace, step_a: Step, b: Trace, step_b: Step) -> str:

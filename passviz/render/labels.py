@@ -7,11 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from passviz.analysis.diff import Mark
+from passviz.analysis.match_folds import short_op
 from passviz.trace import Graph, Node, Ref, Symbol, Value
 
 Namer = Callable[[int], str]  # from a node's id
 
 GLYPHS: dict[Mark, str] = {"added": "+", "removed": "-", "changed": "~", "matched": "◆"}
+LATER = "≈"  # before a value that the node gets only later in its pass
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _DTYPE_PREFIXES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "complex": "c"}
@@ -37,6 +39,11 @@ def value_text(value: Value | None) -> str:
     return printable(f"{_short_dtype(value.dtype or '?')}[{','.join(map(str, value.shape))}]")
 
 
+def later_value_text(value: Value) -> str:
+    """`≈f32[1,8]`: a value from `later_values`."""
+    return LATER + value_text(value)
+
+
 def _short_dtype(dtype: str) -> str:
     for prefix, short in _DTYPE_PREFIXES.items():
         if dtype.startswith(prefix):
@@ -48,8 +55,7 @@ def op_text(node: Node) -> str:
     """The shortest name that says what a node does: `repeat`, `add`, or an input's own name."""
     if node.op in ("placeholder", "get_attr"):
         return printable(node.name)
-    parts = node.target.split(".")
-    return printable(parts[1] if node.op == "call_function" and len(parts) == 3 else node.target)
+    return printable(short_op(node))
 
 
 def namer(*graphs: Graph) -> Namer:

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from msgspec import structs
 
 from passviz.analysis.compare import Comparison
-from passviz.analysis.diff import diff
+from passviz.analysis.diff import diff, meta_only
 from passviz.analysis.lineage import Blame
 from passviz.analysis.passes import pass_rows, unknown_switches
 from passviz.render.documents import Document
@@ -88,6 +88,7 @@ def _step(trace: Trace, step: Step) -> Document:
         "kind": step.kind,
         "name": step.name,
         "status": step.status,
+        "meta_only": meta_only(trace, step),
         "claimed_modified": step.claimed_modified,
         "seconds": step.seconds,
         "nodes_before": before,

@@ -21,9 +21,14 @@ def parse_option(texts: Iterable[str]) -> dict[str, bool]:
 
 
 def parse_entries(text: str, where: str) -> Iterator[tuple[str, bool]]:
+    return (parse_entry(key, value, where) for key, value in split_entries(text, where))
+
+
+def split_entries(text: str, where: str) -> Iterator[tuple[str, str]]:
+    """Each name and value as it is written."""
     for part in re.split("[;,]", text):
         if found := _ENTRY.fullmatch(part):
-            yield parse_entry(found[1], found[2], where)
+            yield found[1], found[2].strip()
         elif part.strip():
             raise InputError(
                 f"{where}: {_shortened(part.strip())} is no switch. Write Name:on or Name:off."

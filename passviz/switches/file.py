@@ -13,10 +13,11 @@ from typing import Any
 
 from passviz.errors import InputError
 from passviz.files import write_whole
-from passviz.switches.entries import parse_entries, parse_entry, state_of, state_text
+from passviz.switches.entries import parse_entries, parse_entry, split_entries, state_of, state_text
 
 MAX_FILE_BYTES = 1 << 20
 
+_NAMES_SHOWN = 5
 _SWITCH, _GRAPH_FUSION = "Switch", "GraphFusion"
 _SPELLINGS = {name.lower(): name for name in (_SWITCH, _GRAPH_FUSION)}
 # A `#` that touches a name, or that a run's number and a colon follow, is that of Name#K.
@@ -54,7 +55,9 @@ def parse_switch_file(data: bytes, name: str) -> SwitchFile:
         # Text pasted from a web page brings no-break spaces, which JSON does not skip.
         return _parse_json("\n".join(lines).replace("\xa0", " "), name)
     entries = _distinct(_line_entries(statements, name))
-    return SwitchFile(entries, notes=() if entries else (f"{name} holds no switches.",))
+    written = (pair for line in statements for pair in split_entries(line, name))
+    notes = _read_otherwise(written, name) if entries else (f"{name} holds no switches.",)
+    return SwitchFile(entries, notes=notes)
 
 
 def write_switch_file(
@@ -102,7 +105,20 @@ def _parse_json(text: str, name: str) -> SwitchFile:
     idle = [key for key, value in (*sections.items(), *document.items()) if value not in ({}, [])]
     idle = [key for key in idle if key != _SWITCH]
     note = f"{name}: only Switch.GraphFusion switches passes here. No effect: {', '.join(idle)}."
-    return SwitchFile(entries, document, (note,) if idle else ())
+    notes = (*([note] if idle else []), *_read_otherwise(named.items(), name))
+    return SwitchFile(entries, document, notes)
+
+
+def _read_otherwise(written: Iterable[tuple[str, object]], name: str) -> tuple[str, ...]:
+    """CANN takes any value but `on` for off, so one file can mean two things."""
+    odd = [
+        f"{key.strip()} ({json.dumps(value)})"
+        for key, value in written
+        if state_of(value) and value != "on"
+    ]
+    listed = ", ".join(odd[:_NAMES_SHOWN]) + (", …" if odd[_NAMES_SHOWN:] else "")
+    note = f'{name}: on here, but off in CANN, which takes only "on" for on: {listed}. Write on.'
+    return (note,) if odd else ()
 
 
 def _section(value: object, title: str, name: str) -> dict[str, Any]:

@@ -41,7 +41,8 @@ def parse(text):
 )
 def test_a_file_as_people_save_it_reads_as_the_clean_one(saved):
     read = parse(saved)
-    assert (read.entries, read.notes) == (ENTRIES, ())
+    assert read.entries == ENTRIES
+    assert all("off in CANN" in note for note in read.notes)
 
 
 @pytest.mark.parametrize(
@@ -121,3 +122,13 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="No space left"):
         write_switch_file(path, {"Other": True})
     assert [file.read_text() for file in tmp_path.iterdir()] == [CLEAN]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["A:ON\nB:on\nC:OFF", "A:true\nB: on", '{"Switch": {"GraphFusion": {"A": true, "B": "on"}}}'],
+)
+def test_a_value_that_cann_reads_as_off_is_on_with_a_note(text):
+    read = parse(text)
+    (note,) = read.notes
+    assert read.entries["A"] and "off in CANN" in note and ": A (" in note and "B (" not in note

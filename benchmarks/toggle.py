@@ -1,13 +1,15 @@
 """From switching a backend's pass off to the first step that differs, against a plain re-run.
 
-`python -m benchmarks.toggle [xnnpack | ethos-u55]`. These are wall times, as a user feels them,
-so run it on an idle machine.
+`python -m benchmarks.toggle [xnnpack | ethos-u55 | script]`. These are wall times, as a user
+feels them, so run it on an idle machine.
 """
 
 from __future__ import annotations
 
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -29,10 +31,22 @@ from passviz.worker.model import load_program
 recipe = Recipe(model=sys.argv[1], backend=sys.argv[2], quantize=sys.argv[3] == "True")
 lower(recipe, load_program(recipe))
 """
+_SCRIPT = """
+import sys
+import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
+
+edge = to_edge_transform_and_lower(torch.export.load(sys.argv[1]), None, [XnnpackPartitioner()])
+edge.to_executorch().save(sys.argv[2])
+"""
 
 
 def main(backends: list[str]) -> int:
     table, model = Table(), model_path("resnet18")
+    if "script" in backends:
+        backends.remove("script")
+        _script(table, str(model))
     for backend in backends:
         quantize = _QUANTIZES[backend]
         cost = run_python("-c", _PLAIN, model, backend, str(quantize))
@@ -51,6 +65,21 @@ def main(backends: list[str]) -> int:
                 f"{backend}: {count} checkpoints", used >> 20, default_budget() >> 20, "MiB", 1
             )
     return table.exit_code
+
+
+def _script(table: Table, model: str) -> None:
+    with tempfile.TemporaryDirectory() as folder, Runner() as runner:
+        script = Path(folder, "export.py")
+        script.write_text(_SCRIPT)
+        words = (str(script), model, str(Path(folder, "model.pte")))
+        cost = run_python(*words)
+        recipe = Recipe(script=words, backend="")
+        with runner.start(Request(recipe)) as recording:
+            names = _early_middle_and_late(recording.wait())
+        for name in ("RemoveNoopPass#1", *names):
+            seconds = _until_skipped(runner, recipe, name)
+            plain = min(cost.wall_seconds, cost.cpu_seconds)
+            table.row(f"script: {name} off", seconds, plain, "s", 0.1)
 
 
 def _early_middle_and_late(trace: Trace) -> list[str]:
@@ -78,4 +107,4 @@ def _has_skipped(trace: Trace) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or list(_QUANTIZES)))
+    sys.exit(main(sys.argv[1:] or [*_QUANTIZES, "script"]))

@@ -5,11 +5,12 @@ A command's file is imported only when it runs, so that `passviz --help` is inst
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import signal
 import sys
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +54,7 @@ Shell completion (bash here; also zsh_source and fish_source):
   eval "$(_PASSVIZ_COMPLETE=bash_source passviz)"
 """
 _OWN_OPTIONS = ("-h", "--help", "--version")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
 
@@ -86,6 +88,18 @@ class _Commands(click.Group):
         files = CompletionItem(incomplete, type="file")
         return [files, *(CompletionItem(name, help=COMMANDS[name]) for name in names)]
 
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().main(*args, **kwargs)
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            _drop_stdout()
+            place = error.filename or "the output"
+            with suppress(OSError):
+                click.echo(f"error: Cannot write {place}: {error.strerror}.", err=True)
+            sys.exit(_BAD_INPUT)
+
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -105,9 +119,13 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
         except BrokenPipeError:
-            # Python flushes stdout once more as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _drop_stdout()
             ctx.exit(_BROKEN_PIPE)
+
+
+def _drop_stdout() -> None:
+    """Python flushes it once more as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _unwinding_on_signals() -> AbstractContextManager[None]:

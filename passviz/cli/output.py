@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ import click
 from rich.console import Console
 from rich.text import Text
 
+from passviz.errors import InputError
 from passviz.render.ink import Role, line, painted
 from passviz.render.labels import printable_lines
 
@@ -50,3 +52,14 @@ def complain(message: str) -> None:
 
 def has_terminal() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def check_terminal_is_utf8() -> None:
+    """The TUI draws with box characters, which other encodings turn into noise."""
+    encoding = codecs.lookup(sys.stderr.encoding).name
+    if encoding != "utf-8":
+        raise InputError(
+            f"The TUI needs UTF-8, and this locale has {encoding}. If your terminal shows UTF-8, "
+            "set LC_ALL=C.UTF-8 or PYTHONUTF8=1. The text commands, such as `passviz steps`, work "
+            "as it is."
+        )

@@ -9,9 +9,11 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, json
 
+from passviz.errors import InputError
 from passviz.protocol.request import Request
+from passviz.trace import Recipe
 
 # How far a checkpoint has come: it has imported torch, ExecuTorch too, its request's backend too,
 # or is in mid-lowering.
@@ -32,6 +34,19 @@ class Parking(Struct, frozen=True):
 
     folder: str
     lifeline: int  # an inherited socket; every checkpoint leaves once it closes
+    budget: int  # bytes, for all of them together
+
+    @property
+    def account(self) -> Path:
+        """The file in which the viewer keeps its latest `MemoryAccount`."""
+        return Path(self.folder, "account")
+
+
+class MemoryAccount(Struct, frozen=True):
+    """What some checkpoints held together when they were last measured."""
+
+    pids: frozenset[int] = frozenset()
+    size: int = 0
 
 
 class Job(Struct, frozen=True):
@@ -95,4 +110,17 @@ class Checkpoint(Struct, frozen=True):
     asked: list[Asked]  # all that the lowering so far knows of its switches
     work: float  # the CPU seconds that it saves
     since: float  # the `work` of the checkpoint before it
+    size: int  # the bytes that it adds to what the others hold, at most
     files: Raw  # {path: stamp} for what it has loaded; long, so decoded only when needed
+
+
+def encoded(message: Job | Request | Recipe) -> bytes:
+    """Raises InputError for a path or an argument that JSON, and so a trace, cannot hold."""
+    try:
+        return json.encode(message)
+    except UnicodeEncodeError as error:
+        name = os.fsencode(error.object).decode(errors="backslashreplace")
+        raise InputError(
+            f"{name} is not UTF-8, as every name in a trace must be. Rename it, or copy it to a "
+            "path that is."
+        ) from error

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 import socket
 import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -17,13 +16,17 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from passviz.errors import InputError
+from passviz.files import write_whole
+from passviz.platforms import anonymous_memory, connect
 from passviz.protocol.imports import framework_of
-from passviz.protocol.messages import Checkpoint, Parking, stamp_of
+from passviz.protocol.messages import Checkpoint, MemoryAccount, Parking, stamp_of
 from passviz.protocol.request import Request, switches_of
 
 _TRIM_SECONDS = 2.0
 _TRIM_SHARE = 0.02  # of one core, at most: measuring memory walks each checkpoint's pages
 _EXIT_SECONDS = 5.0
+_ROOM = 0.2  # of the budget is kept free, or a run could never leave a new checkpoint
 _MOST = 48  # small ones fit the budget by the hundred
 
 
@@ -34,7 +37,7 @@ class Checkpoints:
         self.budget = budget
         self._folder = tempfile.TemporaryDirectory(prefix="passviz-", ignore_cleanup_errors=True)
         self._lifeline, self._their_end = socket.socketpair()
-        self.parking = Parking(self._folder.name, self._their_end.fileno())
+        self.parking = Parking(self._folder.name, self._their_end.fileno(), budget)
         self._parked: dict[Path, Checkpoint] = {}
         self._misses: Counter[Path] = Counter()  # how many requests in a row it did not fit
         self._lock = threading.RLock()
@@ -48,8 +51,8 @@ class Checkpoints:
             fitting = {path: each for path, each in self.parked().items() if fits(each, request)}
             for path in () if request.is_one_off else self._parked:
                 self._misses[path] = 0 if path in fitting else self._misses[path] + 1
-            while len(self._parked) > _MOST and (victim := self._least_useful()):
-                self._end(victim[0])
+            while len(self._parked) > _MOST and (victim := self._least_useful({})):
+                self._end(victim)
         stamp = cache(stamp_of)
         for path in sorted(fitting, key=lambda path: fitting[path].work, reverse=True):
             files = msgspec.json.decode(fitting[path].files, type=dict[str, int])
@@ -66,16 +69,22 @@ class Checkpoints:
             return dict(self._parked)
 
     def memory(self) -> int:
-        return sum(_memory_of(each.pid) for each in self.parked().values())
+        return sum(anonymous_memory(each.pid)[0] for each in self.parked().values())
 
-    def trim(self) -> None:
-        """End checkpoints until the rest fit the budget."""
+    def trim(self, room: float = 0.0) -> None:
+        """End checkpoints until the rest fit the budget, with that share of it to spare."""
         with self._trimming:
-            while (excess := self.memory() - self.budget) > 0:
-                while excess > 0 and (victim := self._least_useful()):
-                    excess -= _memory_of(victim[1].pid)
-                    # Only once it has gone do the pages that it shared count toward the rest.
-                    self._end(victim[0], wait=True)
+            while True:
+                parked = self.parked()
+                sizes = {path: anonymous_memory(each.pid) for path, each in parked.items()}
+                total = sum(share for share, _ in sizes.values())
+                limit = self.budget * (1 - room * (len(parked) > 1))
+                if total <= limit or not (victim := self._victim(parked, sizes, limit)):
+                    break
+                # Only once it has gone do the pages that it shared count toward the rest.
+                self._end(victim, wait=True)
+            account = MemoryAccount(frozenset(each.pid for each in parked.values()), total)
+            write_whole(self.parking.account, msgspec.json.encode(account))
 
     def close(self) -> None:
         """Returns once every checkpoint has gone."""
@@ -88,14 +97,25 @@ class Checkpoints:
             _hang_up_and_wait(self._lifeline)
         self._folder.cleanup()
 
-    def _least_useful(self) -> tuple[Path, Checkpoint] | None:
-        """By the work that only it saves, which counts for less with each request it misses."""
+    def _victim(
+        self, parked: Mapping[Path, Checkpoint], sizes: Mapping[Path, tuple[int, int]], limit: float
+    ) -> Path | None:
+        """One that could not stay even alone goes first, or it would take all the others along."""
+        shares = {path: share for path, (share, _) in sizes.items()}
+        wholes = {path: sizes[path][1] for path, each in parked.items() if each.holds == "lowering"}
+        warm = sum(share for path, share in shares.items() if path not in wholes)
+        largest = max(wholes, key=wholes.__getitem__, default=None)
+        return largest if largest and warm + wholes[largest] > limit else self._least_useful(shares)
 
-        def worth(entry: tuple[Path, Checkpoint]) -> float:
-            path, checkpoint = entry
-            return (checkpoint.work - checkpoint.since) / (1 + self._misses[path])
+    def _least_useful(self, sizes: Mapping[Path, int]) -> Path | None:
+        """By the work that only it saves, for each byte. That counts less with each miss."""
+        parked = self.parked()
 
-        return min(self.parked().items(), key=worth, default=None)
+        def worth(path: Path) -> float:
+            saved = parked[path].work - parked[path].since
+            return saved / (1 + self._misses[path]) / max(sizes.get(path, 1), 1)
+
+        return min(parked, key=worth, default=None)
 
     def _end(self, path: Path, *, wait: bool = False) -> None:
         with self._lock:
@@ -106,7 +126,7 @@ class Checkpoints:
                         self._parked[other] = replace(each, since=gone.since)
         address = path.with_suffix(".sock")
         with suppress(OSError), socket.socket(socket.AF_UNIX) as no_job:
-            no_job.connect(str(address))
+            connect(no_job, str(address))
             if wait:
                 _hang_up_and_wait(no_job)
         address.unlink(missing_ok=True)
@@ -116,11 +136,11 @@ class Checkpoints:
         settled, cost = True, 0.0
         while not self._closed.wait(max(_TRIM_SECONDS, cost / _TRIM_SHARE)):
             start = time.thread_time()
-            with suppress(OSError):  # the folder is being deleted
+            with suppress(OSError, InputError):  # the folder is being deleted
                 present = set(self.parked())
                 # A checkpoint's share grows for a while, as the run that it left goes its own way.
                 if present != measured or not settled:
-                    self.trim()
+                    self.trim(room=_ROOM)
                 settled, measured = present == measured, present
             cost = time.thread_time() - start
 
@@ -157,11 +177,3 @@ def _hang_up_and_wait(connection: socket.socket) -> None:
     connection.shutdown(socket.SHUT_WR)
     connection.settimeout(_EXIT_SECONDS)
     connection.recv(1)
-
-
-def _memory_of(pid: int) -> int:
-    """Its share of each page that it holds, so that the figures of several add up."""
-    with suppress(OSError):
-        if share := re.search(r"\nPss:\s*(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()):
-            return int(share[1]) << 10
-    return 0

@@ -7,9 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import msgspec
-
 from passviz import signals
+from passviz.protocol.messages import encoded
 from passviz.protocol.request import Request
 from passviz.session.process import starter
 
@@ -19,7 +18,7 @@ _PASSED_ON = (signal.SIGTERM, signal.SIGHUP)
 
 def run_script(request: Request, trace: Path) -> int:
     """The program's exit code, as a shell would report it."""
-    asked = msgspec.json.encode(request).decode()
+    asked = encoded(request).decode()
     command = [sys.executable, "-c", starter("passviz.worker.in_process"), str(trace), asked]
     # The terminal sends Ctrl-C to the program too, and what it means is the program's call.
     with subprocess.Popen(command) as program, signals.collecting(signal.SIGINT):

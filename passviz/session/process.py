@@ -16,9 +16,13 @@ import msgspec
 
 from passviz.diagnostics import log
 from passviz.files import tail
-from passviz.protocol.messages import AnyReport, BadInput, Broke, Exited, Forked, Job
+from passviz.platforms import connect
+from passviz.protocol.messages import AnyReport, BadInput, Broke, Exited, Forked, Job, encoded
 from passviz.trace import Trace
 
+# Its input ends when this process does, however that comes. A worker looks out for that too, but
+# cannot while a native call holds its interpreter.
+_WATCHDOG = 'read -r _; kill -s KILL -- "-$1"; rm -rf -- "$2"'
 _REPORTS = msgspec.json.Decoder(AnyReport)
 
 # What faulthandler prints as the process dies.
@@ -38,11 +42,12 @@ class WorkerProcess:
         self.ended = False
         self.code: int | None = None  # as Popen.returncode; unknown if its checkpoint was killed
         self.last_word: BadInput | Broke | None = None
-        self._job = job
+        self._job, self._job_line = job, encoded(job) + b"\n"
         self._checkpoints = iter(checkpoints)
         self._child: subprocess.Popen[bytes] | None = None
         self._pid: int | None = None
         self._unended = b""
+        self._watchdog: subprocess.Popen[bytes] | None = None
         self._start()
 
     @property
@@ -75,6 +80,10 @@ class WorkerProcess:
         if self._child:
             self._child.wait()
         self._pid, self.ended = None, True
+        if self._watchdog:
+            with self._watchdog as watchdog:
+                watchdog.kill()
+            self._watchdog = None
 
     def _start(self) -> None:
         self._connection = self._offer_to_checkpoints() or self._start_fresh()
@@ -84,7 +93,7 @@ class WorkerProcess:
         for address in self._checkpoints:
             connection = socket.socket(socket.AF_UNIX)
             try:
-                connection.connect(address)
+                connect(connection, address)
                 self._send_job(connection)
             except OSError:
                 connection.close()
@@ -112,14 +121,24 @@ class WorkerProcess:
                 pass_fds=[theirs.fileno(), *([parking.lifeline] if parking else [])],
                 start_new_session=True,
             )
-        self._pid = self._child.pid
+        self._take_charge_of(self._child.pid)
         log.debug("started worker %d for %s", self._pid, self._job.request)
         with suppress(OSError):  # a worker that is already dead shows in `poll`
             self._send_job(ours)
         return ours
 
+    def _take_charge_of(self, pid: int) -> None:
+        self._pid = pid
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG, "passviz-watchdog", str(pid), self._job.folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
     def _send_job(self, connection: socket.socket) -> None:
-        connection.sendall(msgspec.json.encode(self._job) + b"\n")
+        connection.sendall(self._job_line)
 
     def _read_reports(self) -> bool:
         """False once the other end has closed."""
@@ -138,7 +157,7 @@ class WorkerProcess:
         log.debug("worker %s reports %s", self._pid, report)
         match report:
             case Forked():
-                self._pid = report.pid
+                self._take_charge_of(report.pid)
             case Exited():
                 self.code, self.ended = report.code, True
             case _:

@@ -44,6 +44,7 @@ class Recording:
         parking: Parking | None = None,
         checkpoints: Iterable[str] = (),
         earlier: Trace | None = None,  # of the same script, which this run should start as
+        remark: str = "",  # for its trace
     ) -> None:
         self.request = request
         self.trace: Trace | None = None
@@ -51,7 +52,7 @@ class Recording:
         self.problem: str | None = None  # set where bad input kept the lowering from starting
         self.died = False  # the worker did not end its own trace
         self.differs = False  # it started from other graphs or weights than the earlier run
-        self._earlier = earlier
+        self._earlier, self._remark = earlier, remark
         self._reader = TraceReader("The recording")
         self._whole_bytes = 0  # of the trace file, up to the last line that was read
         self._began: float | None = None
@@ -180,6 +181,8 @@ class Recording:
         if self.trace and self._earlier and starts_apart(self._earlier, self.trace):
             self.differs = True
             self._append(records.Note(DIFFERS))
+        if self.trace and self._remark:
+            self._append(records.Note(self._remark))
         self.done = True
 
     def _append(self, record: records.AnyRecord) -> None:

@@ -10,6 +10,8 @@ from passviz.session.checkpoints import Checkpoints, default_budget
 from passviz.session.recording import Recording
 from passviz.trace import Trace
 
+_NO_FORKS = "This system cannot fork safely, so each run goes through the lowering from the start."
+
 
 class Runner:
     """Whoever records the same model more than once starts every run here.
@@ -40,7 +42,8 @@ class Runner:
             fitting = self.checkpoints.addresses_for(request)
             recording = Recording(request, self.checkpoints.parking, fitting, earlier)
         else:
-            recording = Recording(request, earlier=earlier)
+            remark = _NO_FORKS if self._recordings and not forks_safely() else ""
+            recording = Recording(request, earlier=earlier, remark=remark)
         self._recordings = [each for each in self._recordings if not each.closed] + [recording]
         return recording
 

@@ -15,6 +15,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from passviz import signals
+from passviz.errors import InputError
+from passviz.platforms import listening_socket
 
 
 class Terminal:
@@ -28,7 +30,12 @@ class Terminal:
         self._descriptors = descriptors
         self._folder = tempfile.TemporaryDirectory(prefix="passviz-")
         self.address = os.path.join(self._folder.name, "terminal")
-        self._inbox = socket.create_server(self.address, family=socket.AF_UNIX)
+        try:
+            self._inbox = listening_socket(self.address)
+        except OSError as error:
+            raise InputError(
+                f"Cannot listen at {self.address}: {error}. Shorten TMPDIR."
+            ) from error
         self._inbox.setblocking(False)
 
     def __enter__(self) -> Terminal:

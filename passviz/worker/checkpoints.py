@@ -10,6 +10,7 @@ import os
 import socket
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,8 @@ import msgspec
 
 from passviz.capture.observer import Observer
 from passviz.diagnostics import log
-from passviz.protocol.messages import Asked, Checkpoint, Forked, Holds, Parking
+from passviz.platforms import anonymous_memory, listening_socket
+from passviz.protocol.messages import Asked, Checkpoint, Forked, Holds, MemoryAccount, Parking
 from passviz.trace.writer import header_line
 from passviz.worker.exit_reports import ExitReporter
 from passviz.worker.forking import fork, why_not_forkable
@@ -37,7 +39,7 @@ class CheckpointMaker:
     def __init__(self, link: ViewerConnection, files: LoadedFiles) -> None:
         self._link, self._files = link, files
         self._parking = link.job.parking
-        self._parked_at = 0.0
+        self._parked_at = self._tried_at = 0.0
         self._inherited_work = 0.0  # a fork's CPU clock starts again at zero
         if self._parking:
             os.set_inheritable(self._parking.lifeline, False)
@@ -51,13 +53,13 @@ class CheckpointMaker:
 
     def _park_if_due(self, run: Run) -> None:
         work = self._work()
-        if work - self._parked_at < work * _SPACING:
+        if work - self._tried_at < work * _SPACING:
             return
-        if reason := why_not_forkable() or run.target.why_not_forkable():
-            self._parked_at = work
+        if reason := why_not_forkable() or run.target.why_not_forkable() or self._why_too_large():
+            self._tried_at = work
             if run.recorder:
                 run.recorder.note(
-                    f"A switch runs this lowering again from the start, since {reason}."
+                    f"A switch may have to run this lowering again from the start, since {reason}."
                 )
             return
         run.writer.flush()
@@ -88,7 +90,11 @@ class CheckpointMaker:
         """Returns False in the process that called it, and True once in each resumed run."""
         if self._parking is None or why_not_forkable():
             return False
-        work = self._work()
+        work = self._tried_at = self._work()
+        size = anonymous_memory(os.getpid())[0]
+        if _memory_parked(self._parking) + size > self._parking.budget:
+            log.debug("no room for a checkpoint of %d bytes", size)
+            return False
         since, self._parked_at = self._parked_at, work
         try:
             if fork():
@@ -99,7 +105,7 @@ class CheckpointMaker:
             request = self._link.job.request
             self._link.disconnect()
             files = msgspec.Raw(msgspec.json.encode(self._files.stamps(read)))
-            listing = Checkpoint(os.getpid(), request, holds, asked, work, since, files)
+            listing = Checkpoint(os.getpid(), request, holds, asked, work, since, size, files)
             log.debug("parked, holding %s, after %.1f s of work", holds, work)
             inbox = self._open(self._parking, listing)
             self._serve(inbox, warm_up)
@@ -114,7 +120,7 @@ class CheckpointMaker:
         self._lifeline = socket.socket(fileno=os.dup(parking.lifeline))
         end_with(self._lifeline, parking.folder)
         stem = Path(parking.folder, str(listing.pid))
-        inbox = socket.create_server(f"{stem}.sock", family=socket.AF_UNIX)
+        inbox = listening_socket(f"{stem}.sock")
         stem.write_bytes(msgspec.json.encode(listing))
         stem.rename(f"{stem}.json")
         return inbox
@@ -144,6 +150,12 @@ class CheckpointMaker:
         self._link.attach(connection, job)
         send(self._link.connection, Forked(os.getpid()))
 
+    def _why_too_large(self) -> str:
+        assert self._parking
+        if anonymous_memory(os.getpid())[1] <= self._parking.budget:
+            return ""
+        return f"it holds more than the {self._parking.budget >> 20:,} MiB that checkpoints may"
+
     def _work(self) -> float:
         return self._inherited_work + time.process_time()
 
@@ -171,3 +183,15 @@ class _SoFar:
 
     def content(self) -> bytes:
         return os.pread(self._descriptor, self._size, 0)
+
+
+def _memory_parked(parking: Parking) -> int:
+    """The viewer's last measure, and the most that the checkpoints since then can have added."""
+    account, added = MemoryAccount(), 0
+    with suppress(FileNotFoundError):
+        account = msgspec.json.decode(parking.account.read_bytes(), type=MemoryAccount)
+    for path in Path(parking.folder).glob("*.json"):
+        if int(path.stem) not in account.pids:
+            with suppress(FileNotFoundError):
+                added += msgspec.json.decode(path.read_bytes(), type=Checkpoint).size
+    return account.size + added

@@ -16,6 +16,7 @@ import msgspec
 
 from passviz.capture.tracebacks import format_without_us
 from passviz.errors import InputError
+from passviz.protocol.messages import encoded
 from passviz.protocol.request import Numerics, Request
 from passviz.switches import parse_option, read_switch_file
 from passviz.trace import Recipe, Trace, load
@@ -58,6 +59,7 @@ def block_request(
         file_switches=read_switch_file(file).entries if file else {},
         option_switches=parse_option([switches]),
     )
+    encoded(recipe)
     return Request(recipe, check=check or numerics, numerics=Numerics() if numerics else None)
 
 

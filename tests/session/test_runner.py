@@ -14,6 +14,7 @@ from passviz import samples
 from passviz.protocol.request import Request
 from passviz.session.recording import Recording
 from passviz.session.runner import Runner
+from passviz.session.terminal import Terminal
 from passviz.trace import Recipe
 from tests.models import exported, saved
 from tests.processes import is_gone, wait_until
@@ -114,13 +115,73 @@ def test_checkpoints_keep_to_their_budget_and_the_dearest_stays(logged, tmp_path
         checkpoints.trim()
         assert checkpoints.parked() == before
 
-        # Wide margins: a checkpoint's share of torch's pages moves as other processes load it.
-        checkpoints.budget = int(checkpoints.memory() * 0.85)
+        checkpoints.budget = checkpoints.memory() - (1 << 20)
         checkpoints.trim()
         left = checkpoints.parked()
         wait_until(lambda: all(is_gone(before[path].pid) for path in before.keys() - left.keys()))
-        assert checkpoints.memory() <= checkpoints.budget * 1.02
+        assert checkpoints.memory() <= checkpoints.budget
+        assert len(left) == len(before) - 1
         assert "executorch" in [each.holds for each in left.values()]
+
+
+GROWS = """
+import time, torch
+
+held = []
+
+def grow(module):
+    module.recompile()
+    held[:] = [*held[-{kept}:], torch.ones(25 << 20)]  # 100 MiB
+    until = time.process_time() + 0.25
+    while time.process_time() < until:
+        pass
+
+module = torch.fx.symbolic_trace(torch.nn.ReLU())
+for _ in range(8):
+    grow(module)
+"""
+
+
+@pytest.mark.parametrize("kept", [1, 8])
+def test_checkpoints_of_a_heavy_run_never_pass_the_budget_and_are_not_all_lost(tmp_path, kept):
+    (tmp_path / "grows.py").write_text(GROWS.format(kept=kept))
+    request = Request(Recipe(script=(str(tmp_path / "grows.py"),), backend=""))
+    with Runner(budget=900 << 20) as runner, runner.start(request) as recording:
+        peaks = []
+        trace = recording.wait(lambda _: peaks.append(runner.checkpoints.memory()))
+        assert max(*peaks, runner.checkpoints.memory()) <= 900 << 20
+        runner.checkpoints.trim(room=0.2)
+        assert {each.holds for each in runner.checkpoints.parked().values()} == {
+            "torch",
+            "lowering",
+        }
+        assert any("900 MiB that checkpoints may" in text for text in trace.remarks) == (kept == 8)
+
+
+def test_a_long_tmpdir_has_checkpoints_too(tmp_path, monkeypatch):
+    deep = tmp_path / ("d" * 150)
+    deep.mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(deep))
+    (tmp_path / "short.py").write_text(GROWS.format(kept=1).replace("range(8)", "range(1)"))
+    request = Request(Recipe(script=(str(tmp_path / "short.py"),), backend=""))
+    with Runner() as runner, Terminal():
+        for resumed in (False, True):
+            with runner.start(request) as recording:
+                assert recording.wait().outcome.status == "done"
+                assert recording.resumed == resumed
+
+
+def test_without_forks_a_switch_runs_from_the_start_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("PASSVIZ_NO_FORK", "1")
+    (tmp_path / "short.py").write_text(GROWS.format(kept=1).replace("range(8)", "range(1)"))
+    request = Request(Recipe(script=(str(tmp_path / "short.py"),), backend=""))
+    with Runner() as runner:
+        with runner.start(request) as recording:
+            assert not recording.wait().remarks
+        with runner.start(request.without(["grow"])) as recording:
+            trace = recording.wait()
+        assert trace.step("grow").status == "skipped" and not recording.resumed
+        assert "from the start" in trace.remarks[0] and runner.checkpoints is None
 
 
 def test_checkpoints_may_die_and_end_with_the_runner(logged, tmp_path):

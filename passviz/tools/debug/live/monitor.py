@@ -13,6 +13,7 @@ from typing import Any
 from passviz.capture.monitor import Monitor, MonitorContext
 from passviz.capture.observer import Observer
 from passviz.capture.patches import Patches
+from passviz.platforms import connect
 from passviz.tools.debug.live.debugger import PythonDebugger
 from passviz.tools.debug.live.stops import Stopper, TurnStopper
 from passviz.tools.debug.stop import Stop
@@ -76,7 +77,7 @@ class DebugMonitor(Monitor):
 def borrow_terminal(address: str, writer: TraceWriter, note: str) -> socket.socket:
     """The viewer stands aside for as long as the returned connection is open."""
     connection = socket.socket(socket.AF_UNIX)
-    connection.connect(address)
+    connect(connection, address)
     connection.sendall(b"%d\n" % os.getpid())
     os.register_at_fork(after_in_child=connection.close)
     # The viewer looks for a borrower whenever the trace grows.

@@ -9,6 +9,7 @@ from typing import Any
 from torch import fx
 from torch.fx.passes.infra.pass_base import PassResult
 
+from passviz.capture.frameworks import program_result, takes_program
 from passviz.capture.pass_objects import GraphHandle, claim_of, handle_of
 
 
@@ -28,10 +29,9 @@ def run_beside(
     extra: Any, held: GraphHandle, program: Any, call: Callable[[Any, Any], Any]
 ) -> bool:
     """The pipeline knows nothing of `extra`, so its result is moved into the pipeline's module."""
-    takes_program = any(k.__name__.startswith("ExportedProgramPass") for k in type(extra).__mro__)
-    if takes_program and program is not None:
+    if takes_program(extra) and program is not None:
         program._graph_module = held.module
-    result = call(extra, program if takes_program else held.module)
+    result = call(extra, program if takes_program(extra) else held.module)
     # As under a manager: a result that says nothing is kept, and an unmodified one is dropped.
     if claim_of(result) is False:
         return False
@@ -48,8 +48,8 @@ def as_modified(result: Any) -> Any:
     """So that a manager takes up the graph, and updates the program's signature."""
     if isinstance(result, PassResult):
         return PassResult(result.graph_module, True)
-    if claim_of(result) is False and hasattr(result, "exported_program"):
-        return type(result)(result.exported_program, True)
+    if claim_of(result) is False and (held := handle_of(result)) and held.programs:
+        return program_result(held.programs[-1], True)
     return result
 
 

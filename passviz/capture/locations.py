@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from passviz.capture.frameworks import PASS_RUNNER_FILES
 from passviz.capture.tracebacks import is_ours
 from passviz.ownership import is_installed
 
@@ -20,9 +21,6 @@ SourceLine = tuple[str, int]  # a file's path and a line number
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
-_FRAMEWORK = tuple(
-    os.path.join("executorch", "exir", name) for name in ("pass_base.py", "pass_manager.py")
-)
 FX_CORE = (torch.fx.graph.__file__, torch.fx.node.__file__, torch.fx.proxy.__file__)
 
 
@@ -33,7 +31,7 @@ def is_framework(path: str) -> bool:
         is_ours(path)
         or path.startswith((_TORCH, "<"))
         or (path.startswith(_STDLIB) and not is_installed(path))
-        or path.endswith(_FRAMEWORK)
+        or path.endswith(PASS_RUNNER_FILES)
     )
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from io import BytesIO
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -57,14 +56,12 @@ class LiveProgram:
     """A finished program."""
 
     methods: Mapping[str, GraphInfo]
-    manager: Any  # what `to_executorch` returned
+    manager: Any  # what the flow's last stage returned
+    serialize: Callable[[Any], bytes]  # given the manager
 
     @cached_property
     def pte(self) -> bytes:
-        """Unlike `manager.buffer`, this leaves no copy in the manager."""
-        file = BytesIO()
-        self.manager.write_to_file(file)
-        return file.getvalue()
+        return self.serialize(self.manager)
 
 
 class Observer:

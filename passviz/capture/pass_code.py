@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from passviz.capture.frameworks import BASE_PASS_NAMES, NODE_HANDLERS
 from passviz.capture.locations import SourceLine, definition, is_framework
 
-_NODE_HANDLERS = ("call_operator", "call_function", "call_getitem", "call_module", "placeholder")
+_NODE_HANDLERS = (*NODE_HANDLERS, "call_function", "call_module", "placeholder")
 _IN_PLACE = ("copy_", "add_", "sub_", "mul_", "div_", "clamp_", "fill_", "zero_", "numpy")
 _ENTRIES = ("run", "call", *_NODE_HANDLERS, "__call__", "__init__")
 
@@ -47,7 +48,7 @@ def _class_code(kind: type) -> PassCode:
         for name, function in methods_of(base)
         # torch's own passes are somebody's work too; only its base classes are not.
         if not is_framework(function.__code__.co_filename)
-        or (base is kind and not inspect.isabstract(base) and base.__name__ != "ExportPass")
+        or (base is kind and not inspect.isabstract(base) and base.__name__ not in BASE_PASS_NAMES)
     ]
     files = dict.fromkeys(function.__code__.co_filename for _, function in methods)
     ranks = {path: rank for rank, path in enumerate(files)}

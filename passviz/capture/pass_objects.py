@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-import sys
+from collections.abc import Callable
 from functools import partial
 from types import MethodType
 from typing import Any, NamedTuple
@@ -12,8 +12,12 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.fx.passes.infra.pass_base import PassResult
 
+from passviz.capture.frameworks import PASS_BASE_NAMES, RESULT_FIELDS, adapted_pass, program_result
+
+Stand = Callable[[Any], Any] | None  # from a skipped function's input to its result
+
 GRAPHS = (fx.GraphModule, fx.Graph, ExportedProgram)
-_HOOKED_BASES = ("PassBase", "ExportedProgramPassBase", "PassManager")
+_HOOKED_BASES = ("PassBase", "PassManager", *PASS_BASE_NAMES)
 
 
 class GraphHandle(NamedTuple):
@@ -35,7 +39,7 @@ def handle_of(thing: Any) -> GraphHandle | None:
     if isinstance(thing, tuple):
         return handle_of(thing[0]) if thing else None
     fields = getattr(thing, "__dict__", {})
-    names = ("graph_module", "exported_program", "tagged_exported_program")
+    names = ("graph_module", *RESULT_FIELDS)
     return next((handle_of(fields[name]) for name in names if name in fields), None)
 
 
@@ -55,8 +59,8 @@ def unwrapped_pass(runnable: Any) -> Any:
     while True:
         fields = getattr(runnable, "__dict__", {})
         inner = fields.get("__wrapped__")
-        if type(runnable).__name__ == "_ExportedProgramGraphPassAdapter":  # Arm's
-            inner = fields.get("graph_pass")
+        if (adapted := adapted_pass(runnable)) is not None:
+            inner = adapted
         elif isinstance(runnable, partial):
             inner = runnable.func
         elif isinstance(runnable, MethodType) and runnable.__name__ in ("call", "__call__"):
@@ -74,8 +78,16 @@ def has_class_hook(subject: Any) -> bool:
 def unmodified(given: Any) -> Any:
     """What a pass returns when it has nothing to do."""
     if isinstance(given, ExportedProgram):
-        return sys.modules["executorch.exir.pass_base"].ExportedProgramPassResult(given, False)
+        return program_result(given, False)
     return PassResult(given, False)
+
+
+def same(given: Any) -> Any:
+    return given
+
+
+def nothing(given: Any) -> None:
+    return None
 
 
 def name_of(subject: Any) -> str:

@@ -8,16 +8,8 @@ from typing import Any
 
 from passviz.capture.dispatcher import ObserverDispatcher
 from passviz.capture.flow_steps import FlowSteps
-from passviz.capture.hooks import (
-    functions,
-    graphs,
-    managers,
-    meta,
-    partitions,
-    passes,
-    rewriting,
-    stages,
-)
+from passviz.capture.hooks.attach import attach
+from passviz.capture.hooks.fx import functions
 from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.injected import InjectedPass
 from passviz.capture.loops.loop_probes import LoopProbes
@@ -47,8 +39,10 @@ class Recorder:
         extras: Sequence[InjectedPass] = (),
     ) -> None:
         self.writer = writer
-        self._audience = ObserverDispatcher(writer, observers)
-        self._flow = FlowSteps(writer, Switches() if switches is None else switches, self._audience)
+        self._dispatcher = ObserverDispatcher(writer, observers)
+        self._flow = FlowSteps(
+            writer, Switches() if switches is None else switches, self._dispatcher
+        )
         self._patches = Patches()
         self._probes = LoopProbes(self._patches, Turns(self._flow.journal))
         self.passes = PassSteps(self._flow, self._probes, extras)
@@ -65,7 +59,7 @@ class Recorder:
 
     @property
     def observers(self) -> list[Observer]:
-        return self._audience.observers
+        return self._dispatcher.observers
 
     @property
     def fault(self) -> Exception | None:
@@ -93,13 +87,7 @@ class Recorder:
             exits.callback(setattr, Recorder, "_entered", False)
             exits.callback(self._patches.remove)
             exits.enter_context(self._flow.guard.deferring_interrupts())
-            graphs.install(self._patches, self._flow.journal)
-            meta.install(self._patches, self._flow.journal)
-            rewriting.install(self.places, self._flow, self.passes, self._probes)
-            passes.install(self.places, self.passes)
-            managers.install(self.places, self._flow, self.passes)
-            stages.install(self.places, self._flow)
-            partitions.install(self.places, self._flow)
+            attach(self.places, self._flow, self.passes, self._probes)
             self._exits = exits.pop_all()
         return self
 
@@ -108,7 +96,7 @@ class Recorder:
             self._flow.finish(error)
             if error is None:
                 self._flow.guard.run(self.passes.report_idle_extras)
-            self._audience.recording_ends(error)
+            self._dispatcher.recording_ends(error)
         if error is None:
             self._flow.guard.deliver_interrupt()
 
@@ -134,4 +122,4 @@ class Recorder:
                 flow.catch_up(flow.latest, GraphHandle(flow.latest.graph), f"end of {name}")
 
     def note(self, text: str) -> None:
-        self._audience.note_once(text)
+        self._dispatcher.note_once(text)

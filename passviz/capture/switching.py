@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from passviz.capture.frameworks import passes_required_after
 from passviz.capture.required import is_required
 from passviz.switches import Decision, Switches
 from passviz.trace import Step
@@ -63,7 +64,7 @@ class PassSwitcher:
             if switch.required:
                 yield f"{name} is switched off, although lowerings may need it."
             return
-        needed = getattr(subject, "_passes_required_after", None) or ()
+        needed = passes_required_after(subject)
         for other in sorted(each.__name__ for each in needed if self._will_be_off(each)):
             yield f"{other} is switched off, although {name} requires it to run afterwards."
         if not decision.enabled and decision.rule != "all":

@@ -1,4 +1,4 @@
-"""What happened inside a pass, as it was heard. `shaping` decides which of it become steps."""
+"""What happened inside a pass, as it was heard. `step_builder` decides which of it become steps."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ class Turns:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._attention = journal.guard
+        self._guard = journal.guard
         self._thread = journal.guard.thread
         self._loops = _Loops()
 
@@ -89,7 +89,7 @@ class Turns:
         if loop is None:
             return
         if loop.surplus is not None:
-            self._thread.muted, self._thread.in_pass = False, not self._attention.fault
+            self._thread.muted, self._thread.in_pass = False, not self._guard.fault
             self._journal.flush(into=loop.surplus)
         self._close(loop)
         self._journal.held = loop.held
@@ -109,13 +109,13 @@ class Turns:
             self._close(loop)
         elif loop.surplus is None and journal.has_news():
             journal.flush()
-        self._attention.deliver_interrupt()
+        self._guard.deliver_interrupt()
         if loop.kept >= MAX_TURNS and loop.facts[_REPEATS]:
             self._overflow(loop)
             return False
         journal.tick += 1
         hand = item if type(item) is fx.Node else self._node_in(item)
-        turn = loop.turn = Turn(item, hand, journal.tick, self._attention.clock(), journal.held)
+        turn = loop.turn = Turn(item, hand, journal.tick, self._guard.clock(), journal.held)
         journal.spans.append(turn)
         if hand is not None and hand.graph is not journal.held:
             if hand.graph in journal.tracks.watched:
@@ -158,7 +158,7 @@ class Turns:
         return turn.searched or (drained and loop.kept > 0)
 
     def _keep(self, loop: Loop, turn: Turn) -> None:
-        turn.seconds = self._attention.clock() - turn.seconds
+        turn.seconds = self._guard.clock() - turn.seconds
         if turn.hand is not None:
             tracks = self._journal.tracks
             descent = tracks.descent(turn.hand.graph)

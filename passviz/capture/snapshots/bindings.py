@@ -9,6 +9,7 @@ import torch
 from torch import fx
 from torch._subclasses import FakeTensor
 
+from passviz.capture.frameworks import delegated_program
 from passviz.trace.node import Role
 
 SpecIndex = dict[tuple[int, str], int]  # where in which signature a name was last found
@@ -46,7 +47,7 @@ class BindingFinder:
         value = self._attribute(node.target)
         if value is None:
             return known
-        if isinstance(value, fx.GraphModule) or lowered_program(value) is not None:
+        if isinstance(value, fx.GraphModule) or delegated_program(value) is not None:
             return BoundValue("graph", node.target, value)
         if node.op == "call_module":
             return None
@@ -95,8 +96,3 @@ class BindingFinder:
             if value is not None:
                 return value
         return None
-
-
-def lowered_program(module: Any) -> Any:
-    """The partition that a delegate was compiled from, if `module` is one."""
-    return vars(module).get("_original_exported_program") if hasattr(module, "backend_id") else None

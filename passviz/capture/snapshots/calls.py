@@ -12,11 +12,12 @@ from typing import Any
 import torch
 from torch import fx
 
+from passviz.capture.frameworks import SOURCE_FOLDERS, dialect_op
 from passviz.trace import Call, Origin
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _FRAME = re.compile(r'File "(?P<path>[^"]+)", line (?P<line>\d+), in .*\n?(?P<code>(?! *File ").*)')
-_LIBRARY_FRAME = re.compile(r"[/\\](torch|torchao|executorch[/\\](exir|backends))[/\\]|^<")
+_LIBRARY_FRAME = re.compile(f"/({'|'.join(('torch', *SOURCE_FOLDERS))})/|^<".replace("/", r"[/\\]"))
 
 
 def describe_call(node: fx.Node, text: Callable[[Any], str]) -> tuple[Call, list[fx.Node]]:
@@ -51,12 +52,10 @@ def target_name(target: Any) -> tuple[str, str]:
     """A name such as `aten.add.Tensor`, and the dialect."""
     if isinstance(target, str):
         return target, ""
-    kind = type(target).__name__
-    if kind in ("EdgeOpOverload", "BackendOpOverload"):
-        return str(target._op), "edge" if kind == "EdgeOpOverload" else "backend"
-    if isinstance(target, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
-        return str(target), ""
-    return str(getattr(target, "__name__", kind)), ""
+    op, dialect = dialect_op(target)
+    if dialect or isinstance(op, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+        return str(op), dialect
+    return str(getattr(op, "__name__", type(op).__name__)), ""
 
 
 def describe_origin(meta: Mapping[str, Any], inherited: Origin, made_at: str | None) -> Origin:

@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 from torch import fx
 from torch._ops import OpOverload
 
+from passviz.capture.frameworks import dialect_op, unwrapped_proxy
 from passviz.capture.locations import SourceLine
 from passviz.trace import Origin
 
@@ -138,7 +139,7 @@ class Ancestry:
 
     def settle(self, visit: Visit, result: object) -> None:
         """The node that stands for the visited one keeps its identity if it is the same op."""
-        proxy = getattr(result, "proxy", None) if type(result).__name__ == "ProxyValue" else result
+        proxy = unwrapped_proxy(result)
         returned = proxy.node if isinstance(proxy, fx.Proxy) else None
         same = [node for node in visit.created if _same_op(node, visit.node)]
         if returned in same:
@@ -158,6 +159,8 @@ def _same_op(new: fx.Node, old: fx.Node) -> bool:
 
 def _aten(target: Any) -> object:
     """An edge op is its ATen op in another dialect."""
-    op = target._op if type(target).__name__ == "EdgeOpOverload" else target
-    # ExecuTorch looks the ops that it preserves up by the overload "", which gives a second object.
+    op, dialect = dialect_op(target)
+    if dialect == "backend":
+        return target
+    # An op that was looked up by the overload "" is a second object.
     return str(op) if isinstance(op, OpOverload) else op

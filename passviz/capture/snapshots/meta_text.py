@@ -8,9 +8,8 @@ from __future__ import annotations
 import enum
 import zlib
 from collections.abc import Callable, Collection, Mapping
-from functools import lru_cache, partial
+from functools import partial
 from itertools import starmap
-from math import prod
 from operator import eq, is_
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
@@ -18,13 +17,14 @@ from typing import Any
 import torch
 from torch import fx
 
+from passviz.capture.frameworks import SCRATCH_META, dialect_op, special_text
 from passviz.capture.snapshots.constants import Fingerprints, is_real
 from passviz.capture.snapshots.values import SYMBOLIC, describe_value
 
 _FEW = 8
 
-# What any retrace or copy rewrites, what a node's origin shows, and the partitioner's scratch.
-_BOOKKEEPING = frozenset(
+# What any retrace or copy rewrites, and what a node's origin shows.
+_BOOKKEEPING = SCRATCH_META | frozenset(
     {
         "val",
         "example_value",
@@ -32,7 +32,6 @@ _BOOKKEEPING = frozenset(
         "tensor_meta",
         "from_node",
         "seq_nr",
-        "debug_handle",
         "unbacked_bindings",
         "stack_trace",
         "nn_module_stack",
@@ -41,26 +40,10 @@ _BOOKKEEPING = frozenset(
         "original_aten",
         "desc",
         "mutation_region_id",
-        "submodule_program",
-        "submodule_output_node",
-        "toplevel_input_specs_to_delete",
-        "toplevel_output_specs_to_delete",
     }
 )
-_USUAL_IN_A_SPEC = {
-    "const": "False",
-    "alignment": "16",
-    "requires_grad": "False",
-    "layout": "torch.strided",
-    "is_sparse": "False",
-    "lifetime": "[None, None]",
-    "storage_base_offset": "0",
-    "shape_dynamism": "TensorShapeDynamism.STATIC",
-    "device": "DeviceType.CPU",
-    "device_index": "0",
-}
 _SCALARS = frozenset({int, float, bool, str, type(None), complex, bytes})
-_NAMED = (type, FunctionType, BuiltinFunctionType, MethodType)
+_NAMED = (type, FunctionType, BuiltinFunctionType, MethodType, torch._ops.OpOverload)
 _PLAIN = (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.qscheme, slice)
 _OPAQUE = (torch.nn.Module, fx.Graph, torch.export.ExportedProgram)
 _MAX_CHARS = 1000
@@ -157,7 +140,7 @@ class MetaDescriber:
             return f"node {node_id or '?'}"
         if isinstance(thing, torch.Tensor):
             return self._tensor(thing)
-        if isinstance(thing, _NAMED) or type(thing).__name__.endswith("Overload"):
+        if isinstance(dialect_op(thing)[0], _NAMED):
             return str(getattr(thing, "__name__", "?"))
         if depth == 0 or isinstance(thing, _OPAQUE):
             return type(thing).__name__
@@ -196,10 +179,9 @@ class MetaDescriber:
             fields = getattr(thing, "__dict__", None) or {s: getattr(thing, s, None) for s in slots}
             mutations.watch(getattr(thing, "__dict__", {}).values())
             mutations.certain &= not slots
-        if type(thing).__name__ == "TensorSpec":
-            return _spec_text({name: inner(value) for name, value in fields.items()})
-        shown = [f"{name}={inner(value)}" for name, value in fields.items() if value is not None]
-        return f"{type(thing).__name__}({', '.join(shown)})"
+        texts = {name: inner(value) for name, value in fields.items() if value is not None}
+        shown = (f"{name}={text}" for name, text in texts.items())
+        return special_text(type(thing), texts) or f"{type(thing).__name__}({', '.join(shown)})"
 
     def _tensor(self, tensor: torch.Tensor) -> str:
         self._mutations.certain = False
@@ -207,24 +189,6 @@ class MetaDescriber:
         text = f"{value.dtype}{list(value.shape or ())}" if value else "tensor"
         constant = self._fingerprints.of(tensor) if is_real(tensor) else None
         return f"{text} {constant.low}..{constant.high} {constant.digest}" if constant else text
-
-
-def _spec_text(fields: dict[str, str]) -> str:
-    """Every node gets a TensorSpec, whose usual fields would bury what memory planning sets."""
-    shape = fields.pop("shape", "")
-    tensor = fields.pop("scalar_type", "").removeprefix("torch.") + shape.replace(" ", "")
-    usual = _USUAL_IN_A_SPEC | _contiguous_layout(shape)
-    unusual = (f"{k}={v}" for k, v in fields.items() if v not in ("None", usual.get(k)))
-    return f"Spec({', '.join([tensor, *unusual])})"
-
-
-@lru_cache(maxsize=1 << 12)
-def _contiguous_layout(shape: str) -> dict[str, str]:
-    sizes = [size for size in shape.strip("[]").split(", ") if size]
-    layout = {"dim_order": repr(list(range(len(sizes))))}
-    if all(map(str.isdecimal, sizes)):
-        layout["stride"] = repr([prod(map(int, sizes[i + 1 :])) for i in range(len(sizes))])
-    return layout
 
 
 def _checksum(text: str) -> str:

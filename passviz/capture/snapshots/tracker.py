@@ -9,10 +9,10 @@ from typing import Any, Literal
 from msgspec.structs import replace
 from torch import fx
 
+from passviz.capture.frameworks import delegated_program
 from passviz.capture.observer import LiveGraph
 from passviz.capture.pass_objects import GraphHandle
 from passviz.capture.snapshots import splitting
-from passviz.capture.snapshots.bindings import lowered_program
 from passviz.capture.snapshots.constants import Fingerprints, is_real
 from passviz.capture.snapshots.identity import Ancestry, GraphOrigin
 from passviz.capture.snapshots.meta_text import MetaDescriber
@@ -206,7 +206,7 @@ class GraphTracker:
     def _subgraph_of(self, track: TrackedGraph, node: fx.Node, module: Any) -> TrackedGraph | None:
         if module is None:
             return None
-        program = lowered_program(module)
+        program = delegated_program(module)
         descent = self.descent(module.graph if program is None else program.graph)
         known: TrackedGraph | None = descent.track if descent else None
         if program is not None or (known and known.info.kind == "partition" and known is not track):

@@ -10,8 +10,8 @@ from typing import Any
 
 from passviz.capture.flow_steps import FlowSteps
 from passviz.capture.guard import guarded
+from passviz.capture.hooks.executorch.stages import first_graph, run_stage
 from passviz.capture.hooks.installer import HookInstaller
-from passviz.capture.hooks.stages import first_graph, run_stage
 from passviz.capture.pass_objects import GraphHandle, handle_of
 from passviz.capture.snapshots.tracked_graph import TrackedGraph
 

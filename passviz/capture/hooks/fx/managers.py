@@ -11,8 +11,13 @@ from torch.fx.passes.infra.pass_manager import pass_result_wrapper
 
 from passviz.capture.flow_steps import FlowSteps
 from passviz.capture.hooks.installer import HookInstaller
-from passviz.capture.hooks.stand_ins import same
-from passviz.capture.pass_objects import first_argument, handle_of, has_class_hook, unwrapped_pass
+from passviz.capture.pass_objects import (
+    first_argument,
+    handle_of,
+    has_class_hook,
+    same,
+    unwrapped_pass,
+)
 from passviz.capture.pass_steps import PassSteps
 
 _WRAPPER_CODE = pass_result_wrapper(same).__code__
@@ -20,27 +25,15 @@ _WRAPPER_CODE = pass_result_wrapper(same).__code__
 
 def install(places: HookInstaller, flow: FlowSteps, passes: PassSteps) -> None:
     loss = "functions in its list show as changes between passes"
-    manage = partial(_manage, flow, passes)
-    places.hook("torch.fx.passes.infra.pass_manager:PassManager.__call__", loss, manage)
-    places.hook("torch.fx.passes.pass_manager:PassManager.__call__", None, manage)
-    places.hook("executorch.exir.pass_manager:ExportedProgramPassManager.__call__", None, manage)
-    for name in ("_transform", "_transform_with_pass_manager"):
-        places.hook(f"executorch.exir.program._program:{name}", None, partial(_transform, flow))
+    hook = partial(manage, flow, passes)
+    places.hook("torch.fx.passes.infra.pass_manager:PassManager.__call__", loss, hook)
+    places.hook("torch.fx.passes.pass_manager:PassManager.__call__", None, hook)
 
 
-def _transform(flow: FlowSteps, original: Any, program: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Only here is a graph module's program, and so its weights, in view."""
-    with flow.listening() as heard:
-        track = flow.locate(handle_of(program)) if heard else None
-        result = original(program, *args, **kwargs)
-        if track:
-            flow.locate(handle_of(result))
-        return result
-
-
-def _manage(
+def manage(
     flow: FlowSteps, passes: PassSteps, original: Any, manager: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
+    """The hook on a manager's `__call__`."""
     with flow.listening() as heard:
         track = flow.locate(handle_of(first_argument(args, kwargs))) if heard else None
         # A recorder that gave up still applies the switches.

@@ -17,17 +17,12 @@ from typing import Any
 
 from torch import fx, nn
 
+from passviz.capture.frameworks import LOWERING_FUNCTIONS
 from passviz.capture.hooks.installer import HookInstaller
-from passviz.capture.hooks.stand_ins import Stand, nothing, same
 from passviz.capture.loops.loop_probes import EDITING_NAMES, names_in
-from passviz.capture.pass_objects import GRAPHS, has_class_hook, unmodified
+from passviz.capture.pass_objects import GRAPHS, Stand, has_class_hook, nothing, same, unmodified
 from passviz.capture.pass_steps import PassSteps
 from passviz.ownership import is_users_file
-
-# A function that lowers is the flow around passes, and a pass would hide its stages.
-_LOWERING_NAMES = frozenset(
-    {"to_edge", "to_edge_transform_and_lower", "to_backend", "to_executorch", "prepare_pt2e"}
-)
 
 
 def install(places: HookInstaller, passes: PassSteps) -> Callable[[], None]:
@@ -105,7 +100,8 @@ def _edits_graphs(function: FunctionType) -> bool:
     names = names_in(code)
     plain = not function.__code__.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE)
     edits = not EDITING_NAMES.isdisjoint(names) or {"nodes", "lint"} <= names
-    return plain and code.co_argcount > 0 and edits and names.isdisjoint(_LOWERING_NAMES)
+    # A function that lowers is the flow around passes, and a pass would hide its stages.
+    return plain and code.co_argcount > 0 and edits and names.isdisjoint(LOWERING_FUNCTIONS)
 
 
 def _stand_in(function: FunctionType, is_method: bool) -> Stand:

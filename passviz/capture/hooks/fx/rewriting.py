@@ -19,22 +19,12 @@ from passviz.capture.patches import Patches
 from passviz.trace import Match
 
 _NO_MATCHES = "matches are not recorded"
-_NO_RETRACES = "rewrites made in a retrace are not told apart from those before it"
+NO_RETRACES = "rewrites made in a retrace are not told apart from those before it"
 
 
-def install(places: HookInstaller, flow: FlowSteps, passes: PassSteps, probes: LoopProbes) -> None:
-    hooks = _Rewriting(places.patches, flow, passes, probes)
-    for base in ("_ExportPassBase", "ExportPass"):
-        places.hook(f"executorch.exir.pass_base:{base}.call_submodule", _NO_RETRACES, hooks.retrace)
-    places.hook("torch.fx.interpreter:Transformer.transform", _NO_RETRACES, hooks.transform)
-    places.hook("torch.fx.graph:Graph.eliminate_dead_code", None, hooks.dead_code)
-    places.hook("torch.fx.subgraph_rewriter:_replace_pattern", _NO_MATCHES, hooks.replace_pattern)
-    utils = "torch.fx.passes.utils"
-    places.hook(f"{utils}.matcher_utils:SubgraphMatcher.match", _NO_MATCHES, hooks.match)
-    places.hook(f"{utils}.source_matcher_utils:get_source_partitions", _NO_MATCHES, hooks.sources)
+class RewritingHooks:
+    """The hooks on retraces, matchers and dead code elimination."""
 
-
-class _Rewriting:
     def __init__(
         self, patches: Patches, flow: FlowSteps, passes: PassSteps, probes: LoopProbes
     ) -> None:
@@ -45,6 +35,18 @@ class _Rewriting:
         self._journal = flow.journal
         self._passes = passes
         self._probes = probes
+
+    def install(self, places: HookInstaller) -> None:
+        places.hook("torch.fx.interpreter:Transformer.transform", NO_RETRACES, self.transform)
+        places.hook("torch.fx.graph:Graph.eliminate_dead_code", None, self.dead_code)
+        places.hook(
+            "torch.fx.subgraph_rewriter:_replace_pattern", _NO_MATCHES, self.replace_pattern
+        )
+        utils = "torch.fx.passes.utils"
+        places.hook(f"{utils}.matcher_utils:SubgraphMatcher.match", _NO_MATCHES, self.match)
+        places.hook(
+            f"{utils}.source_matcher_utils:get_source_partitions", _NO_MATCHES, self.sources
+        )
 
     def retrace(
         self, original: Any, subject: Any, /, graph_module: Any, *rest: Any, **named: Any

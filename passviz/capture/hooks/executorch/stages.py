@@ -1,9 +1,10 @@
-"""Hooks on the phases of a lowering, and on what changes a graph without being a pass."""
+"""Hooks on the phases of a lowering."""
 
 from __future__ import annotations
 
 from contextlib import ExitStack
 from functools import partial
+from io import BytesIO
 from typing import Any
 
 from passviz.capture.flow_steps import FlowSteps
@@ -23,18 +24,11 @@ _STAGES = {
     f"{_PROGRAM}:EdgeProgramManager.transform": "transform",
     f"{_PROGRAM}:EdgeProgramManager.to_executorch": "to_executorch",
 }
-# torch runs passes of its own inside these, on graphs that are only half made.
-_REBUILDS = {
-    "torch.export.exported_program:ExportedProgram.run_decompositions": "decompose",
-    "torch.export._trace:_export": "export",
-}
 
 
 def install(places: HookInstaller, flow: FlowSteps) -> None:
     for path, name in _STAGES.items():
         places.hook(path, f"passes are not grouped under {name}", partial(run_stage, flow, name))
-    for path, name in _REBUILDS.items():
-        places.hook(path, f"the step {name} is not recorded", partial(_rebuild, flow, name))
 
 
 def run_stage(flow: FlowSteps, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -63,7 +57,7 @@ def run_stage(flow: FlowSteps, name: str, original: Any, /, *args: Any, **kwargs
         and not flow.journal.passes
     ):
         infos = {method: track.info for method, track in ended.items() if track}
-        flow.dispatcher.program_finished(LiveProgram(infos, result))
+        flow.dispatcher.program_finished(LiveProgram(infos, result, _serialize))
     return result
 
 
@@ -71,22 +65,11 @@ def first_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> GraphHandle | 
     return next(iter(_first_methods(args, kwargs).values()), None)
 
 
-def _rebuild(flow: FlowSteps, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with flow.listening() as heard:
-        held = first_graph(args, kwargs) if heard else None
-        # Exporting a model that no pass has touched yet is not part of its lowering.
-        track = flow.locate(held) if held and flow.tracks.descent(held.graph) else None
-        start = flow.guard.clock()
-        try:
-            with flow.guard.muted():
-                result = original(*args, **kwargs)
-        except Exception as error:
-            if track:
-                flow.blame(error, name)
-            raise
-        if track and (rebuilt := handle_of(result)):
-            flow.catch_up(track, rebuilt, name, seconds=flow.guard.clock() - start)
-        return result
+def _serialize(manager: Any) -> bytes:
+    """Unlike `manager.buffer`, this leaves no copy in the manager."""
+    file = BytesIO()
+    manager.write_to_file(file)
+    return file.getvalue()
 
 
 def _methods(thing: Any) -> dict[str, GraphHandle]:

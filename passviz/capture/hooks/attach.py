@@ -1,0 +1,27 @@
+"""Installs the hooks of every framework. Each takes effect once the program imports its module."""
+
+from __future__ import annotations
+
+from passviz.capture.flow_steps import FlowSteps
+from passviz.capture.hooks.executorch import partitions, stages
+from passviz.capture.hooks.executorch import passes as executorch_passes
+from passviz.capture.hooks.fx import export, graphs, managers, meta
+from passviz.capture.hooks.fx import passes as fx_passes
+from passviz.capture.hooks.fx.rewriting import RewritingHooks
+from passviz.capture.hooks.installer import HookInstaller
+from passviz.capture.loops.loop_probes import LoopProbes
+from passviz.capture.pass_steps import PassSteps
+
+
+def attach(places: HookInstaller, flow: FlowSteps, passes: PassSteps, probes: LoopProbes) -> None:
+    rewriting = RewritingHooks(places.patches, flow, passes, probes)
+    graphs.install(places.patches, flow.journal)
+    meta.install(places.patches, flow.journal)
+    rewriting.install(places)
+    fx_passes.install(places, passes)
+    managers.install(places, flow, passes)
+    export.install(places, flow)
+
+    executorch_passes.install(places, flow, passes, rewriting)
+    stages.install(places, flow)
+    partitions.install(places, flow)

@@ -1,0 +1,121 @@
+"""How ExecuTorch's passes, results, ops and specs are laid out.
+
+Its classes are known by name, since importing them for a program that has not would take seconds
+and could change what the program does.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+PASS_BASE_NAMES = ("ExportedProgramPassBase",)  # besides fx's
+BASE_PASS_NAMES = ("ExportPass",)  # can be run as they are, yet are no pass author's code
+NODE_HANDLERS = ("call_operator", "call_getitem")  # by which a pass takes over from a retrace
+RESULT_FIELDS = ("exported_program", "tagged_exported_program")  # where a result has its graph
+LOWERING_FUNCTIONS = frozenset(
+    {"to_edge", "to_edge_transform_and_lower", "to_backend", "to_executorch", "prepare_pt2e"}
+)
+SOURCE_FOLDERS = ("torchao", "executorch/exir", "executorch/backends")  # hold no model
+PASS_RUNNER_FILES = tuple(
+    os.path.join("executorch", "exir", name) for name in ("pass_base.py", "pass_manager.py")
+)
+# What any retrace rewrites, and the partitioner's scratch.
+SCRATCH_META = frozenset(
+    {
+        "debug_handle",
+        "submodule_program",
+        "submodule_output_node",
+        "toplevel_input_specs_to_delete",
+        "toplevel_output_specs_to_delete",
+    }
+)
+
+_DIALECTS = {"EdgeOpOverload": "edge", "BackendOpOverload": "backend"}
+_USUAL_IN_A_SPEC = {
+    "const": "False",
+    "alignment": "16",
+    "requires_grad": "False",
+    "layout": "torch.strided",
+    "is_sparse": "False",
+    "lifetime": "[None, None]",
+    "storage_base_offset": "0",
+    "shape_dynamism": "TensorShapeDynamism.STATIC",
+    "device": "DeviceType.CPU",
+    "device_index": "0",
+}
+
+
+def adapted_pass(runnable: Any) -> Any:
+    """The pass inside an adapter, such as Arm's, or None."""
+    adapts = type(runnable).__name__ == "_ExportedProgramGraphPassAdapter"
+    return runnable.graph_pass if adapts else None
+
+
+def is_pipeline(subject: Any) -> bool:
+    """A whole pipeline in the form of one pass. As a step, it would get the blame for its parts."""
+    return type(subject).__name__ == "_CortexMLoweringPass"
+
+
+def entry_methods(kind: type) -> tuple[str, ...]:
+    """The methods by which a pass of this class is run, besides `__call__` and `call`."""
+    return ("run",) if any(base.__name__ == "MemoryPlanningPass" for base in kind.__mro__) else ()
+
+
+def takes_program(runnable: Any) -> bool:
+    """True for a pass or a manager that is given the exported program, and not its module."""
+    names = ("ExportedProgramPassBase", "ExportedProgramPassManager")
+    return any(kind.__name__ in names for kind in type(runnable).__mro__)
+
+
+def program_result(program: Any, modified: bool) -> Any:
+    """What a pass that was given an exported program returns."""
+    return sys.modules["executorch.exir.pass_base"].ExportedProgramPassResult(program, modified)
+
+
+def passes_required_after(subject: Any) -> Iterable[type]:
+    """The passes that this one declares must follow it, as Arm's do."""
+    return getattr(subject, "_passes_required_after", None) or ()
+
+
+def dialect_op(target: Any) -> tuple[Any, str]:
+    """The torch op that a target stands for, and its dialect. Others are their own, in none."""
+    dialect = _DIALECTS.get(type(target).__name__, "")
+    return (target._op if dialect else target), dialect
+
+
+def unwrapped_proxy(result: Any) -> Any:
+    """What running a node gave, less the wrapper that a retrace puts around fx's proxy."""
+    return getattr(result, "proxy", None) if type(result).__name__ == "ProxyValue" else result
+
+
+def delegated_program(module: Any) -> Any:
+    """The partition that a delegate was compiled from, if `module` is one."""
+    return vars(module).get("_original_exported_program") if hasattr(module, "backend_id") else None
+
+
+def special_text(kind: type, fields: dict[str, str]) -> str | None:
+    """Shorter text for an object in `meta` than all its fields would give, or None.
+
+    Every node gets a TensorSpec, whose usual fields would bury what memory planning sets.
+    """
+    if kind.__name__ != "TensorSpec":
+        return None
+    shape = fields.pop("shape", "")
+    tensor = fields.pop("scalar_type", "").removeprefix("torch.") + shape.replace(" ", "")
+    usual = _USUAL_IN_A_SPEC | _contiguous_layout(shape)
+    unusual = (f"{k}={v}" for k, v in fields.items() if v not in ("None", usual.get(k)))
+    return f"Spec({', '.join([tensor, *unusual])})"
+
+
+@lru_cache(maxsize=1 << 12)
+def _contiguous_layout(shape: str) -> dict[str, str]:
+    sizes = [size for size in shape.strip("[]").split(", ") if size]
+    layout = {"dim_order": repr(list(range(len(sizes))))}
+    if all(map(str.isdecimal, sizes)):
+        layout["stride"] = repr([prod(map(int, sizes[i + 1 :])) for i in range(len(sizes))])
+    return layout

@@ -1,0 +1,59 @@
+"""Hooks on the passes of ExecuTorch and torchao: their classes, managers and plain functions."""
+
+from __future__ import annotations
+
+from functools import partial
+from types import MethodType
+from typing import Any
+
+from passviz.capture.flow_steps import FlowSteps
+from passviz.capture.hooks.executorch.functions import FUNCTIONS, NEWER_FUNCTIONS, PT2E
+from passviz.capture.hooks.fx.managers import manage
+from passviz.capture.hooks.fx.passes import hook_pass_classes, run_function
+from passviz.capture.hooks.fx.rewriting import NO_RETRACES, RewritingHooks
+from passviz.capture.hooks.installer import HookInstaller
+from passviz.capture.pass_objects import first_argument, handle_of
+from passviz.capture.pass_steps import PassSteps
+
+_EXIR = "executorch.exir"
+
+
+def install(
+    places: HookInstaller, flow: FlowSteps, passes: PassSteps, rewriting: RewritingHooks
+) -> None:
+    hook_pass_classes(places, passes, f"{_EXIR}.pass_base:ExportedProgramPassBase", None)
+    for base in ("_ExportPassBase", "ExportPass"):
+        places.hook(f"{_EXIR}.pass_base:{base}.call_submodule", NO_RETRACES, rewriting.retrace)
+    manager = f"{_EXIR}.pass_manager:ExportedProgramPassManager.__call__"
+    places.hook(manager, None, partial(manage, flow, passes))
+    for name in ("_transform", "_transform_with_pass_manager"):
+        places.hook(f"{_EXIR}.program._program:{name}", None, partial(_transform, flow))
+    for path, stand in (FUNCTIONS | NEWER_FUNCTIONS).items():
+        loss = "its changes show as made between passes" if path in FUNCTIONS else None
+        places.hook(path, loss, partial(run_function, passes, stand))
+
+    def hook_quantizer(kind: type) -> None:
+        places.hook_methods(kind, ("annotate",), partial(_annotate, passes))
+
+    places.find(
+        f"{PT2E}.quantizer.quantizer:Quantizer",
+        "annotations show as made between passes",
+        partial(places.each_subclass, use=hook_quantizer),
+    )
+
+
+def _annotate(
+    passes: PassSteps, original: Any, quantizer: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    method = MethodType(original, quantizer)
+    return passes.run(method, first_argument(args, kwargs), partial(method, *args, **kwargs), None)
+
+
+def _transform(flow: FlowSteps, original: Any, program: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Only here is a graph module's program, and so its weights, in view."""
+    with flow.listening() as heard:
+        track = flow.locate(handle_of(program)) if heard else None
+        result = original(program, *args, **kwargs)
+        if track:
+            flow.locate(handle_of(result))
+        return result

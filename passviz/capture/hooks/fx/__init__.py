@@ -1,0 +1,1 @@
+"""Hooks on torch.fx and torch.export, which every framework builds on."""

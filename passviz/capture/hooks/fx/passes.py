@@ -1,0 +1,51 @@
+"""Hooks on the ways into a pass: its class, or a function that a flow calls by itself."""
+
+from __future__ import annotations
+
+import inspect
+from functools import partial
+from typing import Any
+
+from passviz.capture.frameworks import entry_methods, is_pipeline
+from passviz.capture.hooks.installer import HookInstaller
+from passviz.capture.pass_objects import (
+    Stand,
+    first_argument,
+    has_class_hook,
+    unmodified,
+    unwrapped_pass,
+)
+from passviz.capture.pass_steps import PassSteps
+
+
+def install(places: HookInstaller, passes: PassSteps) -> None:
+    base = "torch.fx.passes.infra.pass_base:PassBase"
+    hook_pass_classes(places, passes, base, "passes are not recorded")
+
+
+def hook_pass_classes(
+    places: HookInstaller, passes: PassSteps, base: str, loss: str | None
+) -> None:
+    """Every instance of the class at the path `base` is a pass."""
+
+    def entry(original: Any, subject: Any, /, *args: Any, **kwargs: Any) -> Any:
+        inner = unwrapped_pass(subject)
+        if is_pipeline(subject) or (inner is not subject and has_class_hook(inner)):
+            return original(subject, *args, **kwargs)
+        given = first_argument(args, kwargs)
+        proceed = partial(original, subject, *args, **kwargs)
+        return passes.run(inner, given, proceed, partial(unmodified, given))
+
+    def hook_class(kind: type) -> None:
+        places.hook_methods(kind, ("__call__", "call", *entry_methods(kind)), entry)
+
+    places.find(base, loss, partial(places.each_subclass, use=hook_class))
+
+
+def run_function(
+    passes: PassSteps, stand: Stand, original: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """The hook on a function that is a pass over its first argument."""
+    given = first_argument(args, kwargs)
+    skip = partial(stand, given) if stand else None
+    return passes.run(inspect.unwrap(original), given, partial(original, *args, **kwargs), skip)

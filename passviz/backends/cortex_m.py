@@ -7,8 +7,10 @@ from executorch.backends.cortex_m.passes.cortex_m_pass_manager import CortexMPas
 from executorch.backends.cortex_m.quantizer.quantizer import CortexMQuantizer
 from executorch.exir import EdgeCompileConfig, to_edge
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
-from passviz.backends.backend import Backend
+from passviz.backends.backend import Backend, Programs
+from passviz.backends.dynamic import export_again
 from passviz.backends.sequence import followed_by
 
 try:
@@ -22,10 +24,32 @@ except ModuleNotFoundError:
         return EdgeCompileConfig(preserve_ops=kept, _check_ir_validity=False)
 
 
-def lower(program: ExportedProgram, passes: Any) -> Any:
+def channels_last(program: ExportedProgram) -> ExportedProgram:
+    """CMSIS-NN's convolutions are NHWC, so the quantizer passes over any that is not."""
+
+    def converted(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+    values = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    if not any(getattr(value, "ndim", 0) == 4 for value in values):
+        return program
+    module = program.module(check_guards=False)
+    for weight in (*module.parameters(), *module.buffers()):
+        weight.data = converted(weight.data)
+    inputs = pytree.tree_map_only(torch.Tensor, converted, program.example_inputs)
+    return export_again(module, program, inputs)
+
+
+def lower(program: Programs, passes: Any) -> Any:
     edge = to_edge(program, compile_config=cortex_m_edge_compile_config())
     edge = edge.transform(followed_by(passes, lambda each: CortexMPassManager(each).transform()))
     return edge.to_executorch()
 
 
-BACKEND = Backend(lower, CortexMQuantizer, needs_quantized=True)
+BACKEND = Backend(
+    lower,
+    CortexMQuantizer,
+    needs_quantized=True,
+    takes_methods=True,
+    before_quantizing=channels_last,
+)

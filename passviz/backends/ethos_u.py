@@ -6,21 +6,20 @@ from typing import Any
 import ethosu.vela  # type: ignore[import-untyped]  # noqa: F401
 from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
 from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
-from torch.export import ExportedProgram
 
 from passviz.backends.arm_tosa import lower_with
-from passviz.backends.backend import Backend
+from passviz.backends.backend import Backend, Programs
 
 
 def _backend(target: str) -> Backend:
-    def lower(program: ExportedProgram, passes: Any) -> Any:
+    def lower(program: Programs, passes: Any) -> Any:
         return lower_with(EthosUPartitioner(EthosUCompileSpec(target)), program, passes)
 
     def quantizer() -> EthosUQuantizer:
         config = get_symmetric_quantization_config()
         return EthosUQuantizer(EthosUCompileSpec(target)).set_global(config)
 
-    return Backend(lower, quantizer, needs_quantized=True)
+    return Backend(lower, quantizer, needs_quantized=True, takes_methods=True)
 
 
 U55 = _backend("ethos-u55-128")

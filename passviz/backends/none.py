@@ -3,16 +3,15 @@
 from typing import Any
 
 from executorch.exir import EdgeCompileConfig, to_edge
-from torch.export import ExportedProgram
 
-from passviz.backends.backend import Backend
+from passviz.backends.backend import Backend, Programs
 
 
-def lower(program: ExportedProgram, passes: Any) -> None:
+def lower(program: Programs, passes: Any) -> None:
     # No runtime will see the result, so operators outside the core set are welcome.
     edge = to_edge(program, compile_config=EdgeCompileConfig(_check_ir_validity=False))
     if passes is not None:
         edge.transform(passes)
 
 
-BACKEND = Backend(lower)
+BACKEND = Backend(lower, takes_methods=True)

@@ -2,14 +2,19 @@
 
 from typing import Any
 
-from executorch.exir import to_edge_transform_and_lower
-from torch.export import ExportedProgram
+from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 
-from passviz.backends.backend import Backend
-
-
-def lower(program: ExportedProgram, passes: Any) -> Any:
-    return to_edge_transform_and_lower(program, passes).to_executorch()
+from passviz.backends.backend import Backend, Programs, has_torchao_operators
 
 
-BACKEND = Backend(lower)
+def lower_to(partitioners: list[Any] | None, program: Programs, passes: Any) -> Any:
+    """The plain flow, which several delegates share."""
+    config = ExecutorchBackendConfig(do_quant_fusion_and_const_prop=has_torchao_operators(program))
+    return to_edge_transform_and_lower(program, passes, partitioners).to_executorch(config)
+
+
+def lower(program: Programs, passes: Any) -> Any:
+    return lower_to(None, program, passes)
+
+
+BACKEND = Backend(lower, takes_methods=True)

@@ -7,18 +7,17 @@ from executorch.backends.vulkan.quantizer.vulkan_quantizer import (
     VulkanQuantizer,
     get_symmetric_quantization_config,
 )
-from executorch.exir import to_edge_transform_and_lower
-from torch.export import ExportedProgram
 
-from passviz.backends.backend import Backend
+from passviz.backends.backend import Backend, Programs
+from passviz.backends.portable import lower_to
 
 
-def lower(program: ExportedProgram, passes: Any) -> Any:
-    return to_edge_transform_and_lower(program, passes, [VulkanPartitioner()]).to_executorch()
+def lower(program: Programs, passes: Any) -> Any:
+    return lower_to([VulkanPartitioner()], program, passes)
 
 
 def quantizer() -> VulkanQuantizer:
     return VulkanQuantizer().set_global(get_symmetric_quantization_config())
 
 
-BACKEND = Backend(lower, quantizer)
+BACKEND = Backend(lower, quantizer, takes_methods=True)

@@ -8,15 +8,13 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     XNNPACKQuantizer,
     get_symmetric_quantization_config,
 )
-from executorch.exir import to_edge_transform_and_lower
-from torch.export import ExportedProgram
 
-from passviz.backends.backend import Backend
+from passviz.backends.backend import Backend, Programs
+from passviz.backends.portable import lower_to
 
 
-def lower(program: ExportedProgram, passes: Any) -> Any:
-    edge = to_edge_transform_and_lower(program, passes, [XnnpackPartitioner()])
-    return edge.to_executorch()
+def lower(program: Programs, passes: Any) -> Any:
+    return lower_to([XnnpackPartitioner()], program, passes)
 
 
 def quantizer() -> XNNPACKQuantizer:
@@ -29,4 +27,4 @@ def lower_patterns() -> None:
     sdpa.get_graphs()
 
 
-BACKEND = Backend(lower, quantizer, warm_up=lower_patterns)
+BACKEND = Backend(lower, quantizer, warm_up=lower_patterns, takes_methods=True)

@@ -19,6 +19,7 @@ from passviz.errors import InputError
 from passviz.protocol.backends import BUILT_IN, backend_names, find_backend
 from passviz.protocol.request import Request
 from passviz.session.recipes import absolute_pass
+from passviz.session.sources import sha256_of
 from passviz.switches import Switches, SwitchFile, parse_option, read_switch_file
 from passviz.trace import Recipe
 
@@ -40,6 +41,7 @@ class RecordingOptions:
     method: str | None = None
     is_module: bool = False
     script_args: tuple[str, ...] = ()
+    calibration: Path | None = None
 
     @property
     def given(self) -> list[str]:
@@ -67,7 +69,7 @@ class RecordingOptions:
         recipe = replace(
             base,
             backend=find_backend(self.backend)[0].name if self.backend else base.backend,
-            quantize=self.quantize or base.quantize,
+            quantize=self.quantize or base.quantize or self.calibration is not None,
             passes=(*base.passes, *map(absolute_pass, self.passes)),
             dialect=self.dialect or base.dialect,
             imports=(*base.imports, *self.imports),
@@ -76,7 +78,21 @@ class RecordingOptions:
             file_switches={**base.file_switches, **switches.file},
             option_switches={**base.option_switches, **switches.option},
         )
+        if self.calibration:
+            samples = samples_path(self.calibration)
+            recipe = replace(
+                recipe, calibration=samples, calibration_sha256=sha256_of(Path(samples))
+            )
         return Request(recipe, timeout=self.timeout, method=self.method)
+
+
+def samples_path(file: Path) -> str:
+    """The absolute path of a file of samples, which must exist."""
+    if not file.is_file():
+        raise InputError(
+            f"There is no file {file}. Save the samples first: torch.save([(x1,), (x2,)], FILE)."
+        )
+    return str(file.absolute())
 
 
 def _load_switches(file: Path | None, option: tuple[str, ...]) -> Switches:
@@ -123,6 +139,7 @@ def _with(command: Command, *options: Callable[[Command], Command]) -> Command:
 _RECORDING_FLAGS = {
     "backend": "--backend",
     "quantize": "--quantize",
+    "calibration": "--calibration",
     "passes": "--pass",
     "dialect": "--dialect",
     "imports": "--import",
@@ -130,7 +147,7 @@ _RECORDING_FLAGS = {
     "switch": "--switch",
     "timeout": "--timeout",
 }
-_FLOW_FLAGS = ("--backend", "--quantize", "--pass", "--dialect", "--import")
+_FLOW_FLAGS = ("--backend", "--quantize", "--calibration", "--pass", "--dialect", "--import")
 _SCRIPT_OPTIONS = (
     click.option(
         "-m",
@@ -148,6 +165,12 @@ _LOWERING_OPTIONS = (
         help=f"{', '.join(BUILT_IN)} (only your passes). The default is xnnpack.",
     ),
     click.option("--quantize", is_flag=True, help="Run the backend's quantizer first."),
+    click.option(
+        "--calibration",
+        type=FILE,
+        metavar="FILE",
+        help="A list of samples, saved with torch.save, to calibrate on. Implies --quantize.",
+    ),
     click.option(
         "--pass",
         "passes",

@@ -19,8 +19,11 @@ BUILT_IN = {
     "vulkan": ("vulkan:BACKEND", None),
     "qualcomm": ("qualcomm:BACKEND", "qualcomm"),
     "nxp": ("nxp:BACKEND", None),
+    "cadence": ("cadence:BACKEND", None),
+    "coreml": ("coreml:BACKEND", None),
     "none": ("none:BACKEND", None),
 }
+OLDEST_PYTHON = {"cadence": (3, 12)}  # its passes import `typing.override`
 
 
 def backend_names() -> list[str]:

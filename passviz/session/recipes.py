@@ -37,8 +37,8 @@ def script_files(recipe: Recipe) -> list[Path]:
 
 def input_files(recipe: Recipe) -> list[str | Path]:
     """All the files that it names, none of which an output may replace."""
-    named = (recipe.model, recipe.switch_file, *pass_files(recipe), *script_files(recipe))
-    return [path for path in named if path]
+    named = (recipe.model, recipe.calibration, recipe.switch_file)
+    return [path for path in (*named, *pass_files(recipe), *script_files(recipe)) if path]
 
 
 def arguments(recipe: Recipe, options: Sequence[str] = ()) -> list[str]:
@@ -56,6 +56,8 @@ def arguments(recipe: Recipe, options: Sequence[str] = ()) -> list[str]:
         words += ["--backend", recipe.backend]
     if recipe.quantize and not base.quantize:
         words.append("--quantize")
+    if recipe.calibration:
+        words += ["--calibration", recipe.calibration]
     if recipe.dialect != base.dialect:
         words += ["--dialect", recipe.dialect]
     added = [spec for spec in recipe.passes if spec not in base.passes]
@@ -93,6 +95,12 @@ def _changed_input(recipe: Recipe) -> str | None:
             return f"The model is no longer at {model}. Put it back, or open the model itself."
         if sha256_of(model) != recipe.model_sha256:
             return f"{model} is not the model that was recorded. Open the model itself."
+    if recipe.calibration:
+        samples = Path(recipe.calibration)
+        if not samples.is_file():
+            return f"The samples are no longer at {samples}. Put them back, or open the model."
+        if sha256_of(samples) != recipe.calibration_sha256:
+            return f"{samples} is not the file that the model was calibrated on. Open the model."
     for file in pass_files(recipe):
         if not file.is_file():
             return f"The pass file {file} is gone. Put it back, or open the model itself."

@@ -93,10 +93,12 @@ def sha256_of(path: Path) -> str:
 
 
 def fingerprinted(recipe: Recipe) -> Recipe:
-    """The recipe with its model's hash, by which a later run knows that it is the same model."""
-    if recipe.model is None:
-        return recipe
-    return replace(recipe, model_sha256=sha256_of(Path(recipe.model)))
+    """The recipe with hashes, by which a later run knows its model and its samples."""
+    if recipe.model:
+        recipe = replace(recipe, model_sha256=sha256_of(Path(recipe.model)))
+    if recipe.calibration:
+        recipe = replace(recipe, calibration_sha256=sha256_of(Path(recipe.calibration)))
+    return recipe
 
 
 def _head(path: Path) -> bytes:

@@ -26,6 +26,8 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     file_switches: dict[str, bool] = {}
     option_switches: dict[str, bool] = {}
     versions: dict[str, str] = {}
+    calibration: str | None = None  # the absolute path of the samples for `quantize`
+    calibration_sha256: str | None = None
 
     @property
     def title(self) -> str:

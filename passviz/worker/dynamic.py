@@ -1,56 +1,5 @@
-"""The sizes of a program's inputs that were exported as dynamic."""
+"""The old place of `passviz.backends.dynamic`, for as long as reduce imports it from here."""
 
-from __future__ import annotations
+from passviz.backends.dynamic import dynamic_dims
 
-from typing import Any
-
-import torch
-from torch.export import Dim, ExportedProgram, ShapesCollection
-from torch.export.graph_signature import InputKind
-from torch.utils import _pytree as pytree
-from torch.utils._sympy.value_ranges import bound_sympy
-
-
-def input_values(program: ExportedProgram) -> list[Any]:
-    placeholders = program.graph.find_nodes(op="placeholder")
-    return [
-        node.meta.get("val")
-        for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True)
-        if spec.kind is InputKind.USER_INPUT
-    ]
-
-
-def dynamic_shapes(program: ExportedProgram) -> ShapesCollection | None:
-    """What makes a second export, from the example inputs, as dynamic as the first."""
-    shapes = ShapesCollection()
-    examples = pytree.tree_leaves(program.example_inputs)
-    for example, value in zip(examples, input_values(program), strict=True):
-        if dims := dynamic_dims(value, program):
-            shapes[example] = dims
-    return shapes if len(shapes) else None
-
-
-def dynamic_dims(value: Any, program: ExportedProgram) -> dict[int, Any]:
-    ranges = _size_ranges(value, program)
-    return {index: Dim.AUTO(min=low, max=high) for index, (low, high) in ranges.items()}
-
-
-def has_unbounded_input(program: ExportedProgram) -> bool:
-    return any(
-        high is None
-        for value in input_values(program)
-        for _, high in _size_ranges(value, program).values()
-    )
-
-
-def _size_ranges(value: Any, program: ExportedProgram) -> dict[int, tuple[int, int | None]]:
-    ranges = {}
-    for index, size in enumerate(getattr(value, "shape", ())):
-        if isinstance(size, torch.SymInt):
-            bounds = bound_sympy(size.node.expr, program.range_constraints)
-            low, high = bounds.lower, bounds.upper
-            ranges[index] = (
-                int(low) if low.is_Integer else 0,
-                int(high) if high.is_Integer else None,
-            )
-    return ranges
+__all__ = ["dynamic_dims"]

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from passviz.backends import load_backend
-from passviz.backends.backend import is_quantized
+from passviz.backends.backend import Programs, as_methods, is_quantized
+from passviz.backends.dynamic import has_unbounded_input
 from passviz.errors import InputError
 from passviz.trace import Recipe
-from passviz.worker.dynamic import has_unbounded_input
-from passviz.worker.quantize import check_can_quantize, quantize
+from passviz.worker.quantize import check_can_quantize, quantize, quantizer_warnings
+from passviz.worker.samples_file import SamplesFile
 from passviz.worker.user_passes import UserPass, load_pass, transform_passes
 
 if TYPE_CHECKING:
+    from torch import fx
     from torch.export import ExportedProgram
 
     from passviz.capture.recorder import Recorder
+
+Methods = dict[str, "ExportedProgram"]
 
 
 def user_passes(recipe: Recipe) -> list[UserPass]:
@@ -26,54 +30,86 @@ def user_passes(recipe: Recipe) -> list[UserPass]:
     return [load_pass(value, recipe.directory) for value in recipe.passes]
 
 
-def check(recipe: Recipe, program: ExportedProgram) -> None:
+def check(recipe: Recipe, programs: Programs) -> None:
     """Refuse what cannot work, before anything runs."""
+    backend, methods = load_backend(recipe.backend), as_methods(programs)
+    if len(methods) > 1 and not backend.takes_methods:
+        raise InputError(
+            f"The model has several methods ({', '.join(methods)}), and the {recipe.backend} flow "
+            "lowers one. Save that one with torch.export.save, or record your own script."
+        )
     if recipe.quantize:
-        if load_backend(recipe.backend).quantizer is None:
+        if backend.quantizer is None:
             raise InputError(
                 f"The {recipe.backend} backend has no quantizer. Drop --quantize, or choose a "
                 "backend that has one, such as xnnpack."
             )
-        check_can_quantize(program)
+        for program in methods.values():
+            check_can_quantize(program)
 
 
-def lower(
-    recipe: Recipe, program: ExportedProgram, recorder: Recorder | None = None
-) -> bytes | None:
-    """The .pte, or None where the backend makes none. `program` may be edited in place."""
+def lower(recipe: Recipe, programs: Programs, recorder: Recorder | None = None) -> bytes | None:
+    """The .pte, or None where the backend makes none. The programs may be edited in place."""
 
     def stage(name: str) -> AbstractContextManager[object]:
         return recorder.stage(name) if recorder else nullcontext()
 
-    check(recipe, program)
-    backend = load_backend(recipe.backend)
+    note = recorder.note if recorder else lambda text: None
+    check(recipe, programs)
+    backend, methods = load_backend(recipe.backend), dict(as_methods(programs))
     passes = transform_passes([each for each in user_passes(recipe) if each.where is None])
 
-    if recipe.quantize and backend.quantizer:
+    if recipe.quantize:
+        calls = SamplesFile(recipe.calibration).calls(methods) if recipe.calibration else {}
         with stage("quantize"):
-            program = quantize(program, backend.quantizer())
-    if recorder:
-        for warning in _warnings(recipe, program):
-            recorder.note(warning)
+            for name, program in methods.items():
+                tell = _noting(note, name if len(methods) > 1 else "")
+                methods[name] = _quantized(recipe, program, calls.get(name, []), tell)
+    for warning in _warnings(recipe, methods):
+        note(warning)
 
     if recipe.dialect == "aten":
         if passes:
             with stage("transform"):
-                program, passes = passes(program).exported_program, None
+                methods = {name: passes(each).exported_program for name, each in methods.items()}
+            passes = None
         if recipe.backend == "none":
             return None
 
-    if is_quantized(program):
+    if is_quantized(methods):
         import_module("executorch.kernels.quantized")  # out variants, for what no delegate takes
-    lowered = backend.lower(program, passes)
+    is_plain = list(methods) == ["forward"] or not backend.takes_methods
+    lowered = backend.lower(next(iter(methods.values())) if is_plain else methods, passes)
     return None if lowered is None else lowered.buffer
 
 
-def _warnings(recipe: Recipe, program: ExportedProgram) -> Iterator[str]:
+def _quantized(
+    recipe: Recipe, program: ExportedProgram, calls: list[Any], note: Callable[[str], None]
+) -> ExportedProgram:
+    backend, was_decomposed = load_backend(recipe.backend), program.dialect == "ATEN"
+    assert backend.quantizer
+
+    def warn(prepared: fx.GraphModule) -> None:
+        for warning in quantizer_warnings(prepared, was_decomposed):
+            note(warning)
+
+    if recipe.calibration and not calls:
+        note(f"No sample in {recipe.calibration} fits it, so it is calibrated on its example.")
+    if backend.before_quantizing:
+        program = backend.before_quantizing(program)
+    return quantize(program, backend.quantizer(), calls, warn)
+
+
+def _noting(note: Callable[[str], None], method: str) -> Callable[[str], None]:
+    return lambda text: note(f"{method}: {text}" if method else text)
+
+
+def _warnings(recipe: Recipe, methods: Methods) -> Iterator[str]:
     """What a lowering goes along with in silence, though nobody would want it."""
-    if load_backend(recipe.backend).needs_quantized and not is_quantized(program):
+    wants_quantized = load_backend(recipe.backend).needs_quantized and not recipe.quantize
+    if wants_quantized and not is_quantized(methods):
         yield f"{recipe.backend} takes only quantized operators. Try --quantize."
-    if recipe.backend != "none" and has_unbounded_input(program):
+    if recipe.backend != "none" and any(map(has_unbounded_input, methods.values())):
         yield (
             "An input has a dynamic size with no upper bound, so ExecuTorch plans memory for the "
             "example's size at most. Export it with Dim(..., max=N)."

@@ -1,16 +1,19 @@
-"""Loads the program that a recipe names."""
+"""Loads the methods that a recipe names."""
 
 from __future__ import annotations
 
-import logging
 import re
 import textwrap
 import traceback
+import zipfile
 from importlib import import_module
-from logging.handlers import BufferingHandler
+from typing import BinaryIO
 
 import torch
+from executorch import exir
+from executorch.exir.serde.schema import SCHEMA_VERSION
 from torch.export import ExportedProgram
+from torch.export.pt2_archive._package import load_pt2
 
 from passviz import samples
 from passviz.backends import load_backend
@@ -22,7 +25,7 @@ _UNKNOWN_OPERATOR = re.compile(r"failed to resolve (?:torch\.ops\.)?(\w[\w.]*) t
 _UNKNOWN_TYPE = re.compile(r"Deserializing (\w[\w.]*) in pytree is not registered")
 
 
-def load_program(recipe: Recipe) -> ExportedProgram:
+def load_methods(recipe: Recipe) -> dict[str, ExportedProgram]:
     # Both may define operators that the model uses.
     load_backend(recipe.backend)
     for place in recipe.imports:
@@ -30,25 +33,52 @@ def load_program(recipe: Recipe) -> ExportedProgram:
     if recipe.sample:
         with torch.random.fork_rng():
             torch.manual_seed(0)
-            return import_module(samples.module_name(recipe.sample)).program()
+            return {"forward": import_module(samples.module_name(recipe.sample)).program()}
     if not recipe.model:
         raise InputError("This recipe names neither a model nor a script. Run its code again.")
-    return _load_file(recipe.model)
+    return load_file(recipe.model)
 
 
-def _load_file(path: str) -> ExportedProgram:
-    # torch logs why a file would not load, and raises only "check the warnings above".
-    logged = BufferingHandler(capacity=100)
-    logger = logging.getLogger("torch.export")
-    logger.addHandler(logged)
+def load_program(recipe: Recipe, method: str | None = None) -> ExportedProgram:
+    """The only method, or the one that is named."""
+    methods = load_methods(recipe)
+    if method is None and len(methods) == 1:
+        return next(iter(methods.values()))
+    if method not in methods:
+        raise InputError(f"The model's methods are {', '.join(methods)}. Name one with --method.")
+    return methods[method]
+
+
+def load_file(path: str) -> dict[str, ExportedProgram]:
+    """The methods in what `torch.export.save`, `package_pt2` or `exir.save` has written."""
     try:
         with open(path, "rb") as file:
-            return torch.export.load(file)
+            methods = _read(file)
     except Exception as error:
-        causes = [entry.exc_info[1] for entry in logged.buffer if entry.exc_info]
-        raise InputError(_why_unloadable(path, next(filter(None, causes), error))) from error
-    finally:
-        logger.removeHandler(logged)
+        raise InputError(_why_unloadable(path, error)) from error
+    if any(map(_is_lowered, methods.values())):
+        raise InputError(
+            f"{path} is a program that ExecuTorch has lowered already. Save it from before "
+            "to_backend and to_executorch, or give passviz the script that made it."
+        )
+    # torch.export.save calls its one program "model".
+    return {"forward": methods["model"]} if list(methods) == ["model"] else methods
+
+
+def _read(file: BinaryIO) -> dict[str, ExportedProgram]:
+    with zipfile.ZipFile(file) as archive:
+        version = archive.read("version").decode() if "version" in archive.namelist() else None
+    file.seek(0)
+    if version is None:
+        return load_pt2(file).exported_programs
+    # Only its version tells ExecuTorch's layout from the one that torch had until 2.7.
+    is_exirs = version.partition(".")[0] == str(SCHEMA_VERSION[0])
+    return {"model": exir.load(file) if is_exirs else torch.export.load(file)}
+
+
+def _is_lowered(program: ExportedProgram) -> bool:
+    marks = (exir.delegate.executorch_call_delegate, exir.memory.alloc)
+    return any(node.target is mark for node in program.graph.nodes for mark in marks)
 
 
 def _why_unloadable(path: str, error: BaseException) -> str:

@@ -9,7 +9,7 @@ from passviz.capture.tracebacks import failure_text
 from passviz.interpret.inputs import model_inputs
 from passviz.protocol.request import Request
 from passviz.worker import flow
-from passviz.worker.model import load_program
+from passviz.worker.model import load_methods
 from passviz.worker.target import Target
 from passviz.worker.user_code import passing_breakpoints
 
@@ -22,19 +22,21 @@ class ModelTarget(Target):
         self._recipe = recipe = request.recipe
         self._keeps_program = True
         with passing_breakpoints():
-            self._program = load_program(recipe)
+            self._methods = load_methods(recipe)
             passes = flow.user_passes(recipe)
         self.injected = [InjectedPass(p.build, p.where, p.anchor) for p in passes if p.where]
-        flow.check(recipe, self._program)
-        if request.numerics and request.numerics.inputs:
-            model_inputs(self._program, request.numerics.inputs)
+        flow.check(recipe, self._methods)
+        # Among several methods, the checks find the one that the file is for.
+        if request.numerics and request.numerics.inputs and len(self._methods) == 1:
+            model_inputs(next(iter(self._methods.values())), request.numerics.inputs)
 
     def attach(self, recorder: Recorder) -> None:
         self._recorder = recorder
 
     def execute(self) -> None:
-        self._recorder.follow(self._program)
-        pte = flow.lower(self._recipe, self._program, self._recorder)
+        for name, program in self._methods.items():
+            self._recorder.follow(program, name)
+        pte = flow.lower(self._recipe, self._methods, self._recorder)
         if pte is not None:
             self.add_program(pte)
 
@@ -46,4 +48,4 @@ class ModelTarget(Target):
         return "" if forks else "its vendor's library may not survive a fork"
 
     def files_read(self) -> list[str]:
-        return [self._recipe.model] if self._recipe.model else []
+        return [path for path in (self._recipe.model, self._recipe.calibration) if path]

@@ -10,6 +10,7 @@ from torch import nn
 
 from passviz.backends import load_backend
 from passviz.errors import InputError
+from passviz.protocol.request import Numerics
 from passviz.trace import Recipe
 from tests import models
 
@@ -46,6 +47,7 @@ def test_a_backend_lowers_through_its_own_passes(
     pte = tmp_path / "model.pte"
     trace = record(Recipe(model=model, backend=backend, quantize=quantize), program=str(pte))
     assert own_pass in ran(trace)
+    assert ("ReplaceQuantNodesPass" in ran(trace)) == (backend in ("ethos-u85", "cortex-m"))
     assert trace.outcome.program_sha256 == hashlib.sha256(pte.read_bytes()).hexdigest()
 
 
@@ -88,3 +90,42 @@ def test_another_package_can_register_a_backend(tmp_path, monkeypatch):
     assert lowered.buffer[4:6] == b"ET"
     with pytest.raises(InputError, match="Did you mean acme"):
         load_backend("acne")
+
+
+def targets(trace):
+    return {node.target for node in trace.final(1)}
+
+
+@pytest.fixture(scope="module")
+def convolution(tmp_path_factory):
+    program = models.exported(nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU()), 1, 3, 6, 6)
+    return models.saved(program, tmp_path_factory.mktemp("backends") / "convolution.pt2")
+
+
+def test_cortex_m_quantizes_convolutions(record, convolution):
+    trace = record(
+        Recipe(model=convolution, backend="cortex-m", quantize=True), numerics=Numerics()
+    )
+    assert any(target.startswith("cortex_m.quantized_conv2d") for target in targets(trace))
+    assert not [finding.message for finding in trace.findings if finding.severity == "error"]
+
+
+def test_core_ml_lowers_to_a_program(record, convolution):
+    pytest.importorskip("coremltools")
+    trace = record(Recipe(model=convolution, backend="coreml"))
+    assert trace.outcome.status == "done", trace.outcome.message
+    assert [each.backend for each in trace.graphs.values()] == ["", "CoreMLBackend"]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="Cadence's passes need Python 3.12")
+def test_cadence_swaps_in_its_own_operators(record, convolution):
+    trace = record(Recipe(model=convolution, backend="cadence", quantize=True))
+    assert trace.outcome.status == "done", trace.outcome.message
+    assert any(target.startswith("cadence.quantized_conv") for target in targets(trace))
+    assert "FuseQuantDequantToRequantizePass" in ran(trace)
+
+
+def test_cadence_on_an_old_python_says_which_it_needs(monkeypatch):
+    monkeypatch.setattr(sys, "version_info", (3, 11, 0))
+    with pytest.raises(InputError, match=r"cadence backend needs Python 3\.12"):
+        load_backend("Cadence")

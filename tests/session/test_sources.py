@@ -6,7 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from passviz import samples
+from passviz.cli.recording_options import RecordingOptions
 from passviz.errors import InputError
+from passviz.render.text.consent import consent_text
 from passviz.session.recipes import absolute_pass, arguments, why_not_rerunnable
 from passviz.session.sources import fingerprinted, source_kind
 from passviz.trace import Recipe
@@ -82,6 +84,21 @@ def test_a_recipe_runs_again_only_while_its_files_are_there_and_the_model_is_the
     assert "no longer at" in why_not_rerunnable(recipe)
     assert "no longer at export.py" in why_not_rerunnable(Recipe(script=("export.py",)))
     assert why_not_rerunnable(Recipe(sample="tour")) is None
+
+
+def test_the_samples_are_part_of_a_recipe(tmp_path):
+    samples = tmp_path / "samples.pt"
+    samples.write_bytes(b"one")
+    recipe = RecordingOptions(calibration=samples).request(Recipe(sample="convnet")).recipe
+    assert arguments(recipe) == ["demo", "convnet", "--quantize", "--calibration", str(samples)]
+    assert str(samples) in consent_text(recipe)
+    assert why_not_rerunnable(recipe) is None
+    samples.write_bytes(b"two")
+    assert "not the file that the model was calibrated on" in why_not_rerunnable(recipe)
+    samples.unlink()
+    assert "no longer at" in why_not_rerunnable(recipe)
+    with pytest.raises(InputError, match="There is no file"):
+        RecordingOptions(calibration=samples).request(Recipe(sample="convnet"))
 
 
 def test_a_recipe_as_a_user_would_type_it():

@@ -4,8 +4,12 @@ import zipfile
 
 import pytest
 import torch
+from executorch import exir
+from executorch.exir._serialize._program import deserialize_pte_binary
 from torch import nn
 from torch.export import Dim
+from torch.export.pt2_archive._package import package_pt2
+from torchao.quantization import IntxWeightOnlyConfig, PerAxis, quantize_
 
 from passviz import versions
 from passviz.backends import load_backend
@@ -13,7 +17,7 @@ from passviz.errors import InputError
 from passviz.trace import Recipe
 from passviz.worker import flow
 from passviz.worker.model import load_program
-from passviz.worker.quantize import quantize
+from passviz.worker.quantize import quantize, quantizer_warnings
 from tests import models
 
 CUSTOM_OP = """
@@ -123,3 +127,91 @@ def test_functions_keep_their_names_in_the_trace(record, linear, tmp_path):
     passes = (f"{tmp_path}/named.py:BOTH",)
     trace = record(Recipe(model=linear, backend="none", dialect="aten", passes=passes))
     assert [step.name for step in trace.steps] == ["transform", "of_module", "of_program"]
+
+
+def notes_on_quantizing(record, program, path):
+    trace = record(Recipe(model=models.saved(program, path), backend="xnnpack", quantize=True))
+    return "\n".join(trace.remarks)
+
+
+def test_a_quantizer_that_annotates_nothing_says_so_and_why(record, tmp_path):
+    decomposed = models.exported(nn.Linear(4, 4), 2, 4).run_decompositions()
+    decomposed.example_inputs = ((torch.randn(2, 4),), {})
+    notes = notes_on_quantizing(record, decomposed, tmp_path / "m.pt2")
+    assert "annotated nothing" in notes and "1 addmm" in notes
+    assert "after run_decompositions()" in notes
+
+
+def warnings_on(model, *inputs):
+    said = []
+    program = torch.export.export(model.eval(), inputs)
+    quantize(
+        program,
+        load_backend("xnnpack").quantizer(),
+        on_prepared=lambda prepared: said.extend(quantizer_warnings(prepared, False)),
+    )
+    return said
+
+
+def test_weights_that_are_untied_or_left_in_float_are_named():
+    tied = nn.Sequential(nn.Embedding(8, 4), nn.Linear(4, 8, bias=False))
+    tied[1].weight = tied[0].weight
+    [said] = warnings_on(tied, torch.tensor([[1, 2]]))
+    assert "unties the shared weight 1.weight: embedding still reads it in float" in said
+
+    shared = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4))
+    shared[2].weight = shared[0].weight
+    assert warnings_on(shared, torch.randn(2, 4)) == []
+
+    by_hand = models.Function(lambda self, x: x @ self.w + x, w=nn.Parameter(torch.randn(4, 4)))
+    [said] = warnings_on(by_hand, torch.randn(2, 4))
+    assert "left the weights of 1 matmul in float" in said
+
+
+def test_a_model_from_torchaos_quantize_lowers_and_counts_as_quantized(record, tmp_path):
+    model = nn.Sequential(nn.Embedding(16, 32), nn.Tanh())
+    config = IntxWeightOnlyConfig(weight_dtype=torch.int8, granularity=PerAxis(0))
+    quantize_(model, config, lambda module, name: isinstance(module, nn.Embedding))
+    path = models.saved(torch.export.export(model, (torch.tensor([[1, 5]]),)), tmp_path / "m.pt2")
+    trace = record(Recipe(model=path, backend="portable"))
+    assert trace.outcome.status == "done"
+    assert any("embedding_byte" in node.target for node in trace.final(1))
+    with pytest.raises(InputError, match="quantized already"):
+        record(Recipe(model=path, quantize=True))
+
+
+def test_an_archive_with_several_methods_opens_as_several(record, tmp_path):
+    methods = {
+        "encode": models.exported(nn.Linear(4, 2), 1, 4),
+        "decode": models.exported(nn.Linear(2, 4), 1, 2),
+    }
+    path, pte = str(tmp_path / "two.pt2"), tmp_path / "two.pte"
+    package_pt2(path, exported_programs=methods)
+    torch.save([torch.randn(1, 4)], tmp_path / "samples.pt")
+    recipe = Recipe(model=path, quantize=True, calibration=str(tmp_path / "samples.pt"))
+    trace = record(recipe, program=str(pte))
+
+    partitions = [info.id for info in trace.graphs.values() if info.kind == "partition"]
+    assert sorted(trace.method_of_graph(each).name for each in partitions) == ["decode", "encode"]
+    plans = deserialize_pte_binary(pte.read_bytes()).program.execution_plan
+    assert {plan.name for plan in plans} == set(methods)
+    assert [note.split(":")[0] for note in trace.remarks if "No sample" in note] == ["decode"]
+    assert load_program(recipe, "decode").example_inputs[0][0].shape == (1, 2)
+    with pytest.raises(InputError, match="Name one with --method"):
+        load_program(recipe)
+    with pytest.raises(InputError, match="the nxp flow lowers one"):
+        flow.check(Recipe(backend="nxp"), methods)
+
+
+def test_what_exir_saves_opens_unless_it_is_lowered(tmp_path):
+    program, path = models.exported(nn.Linear(4, 4), 2, 4), str(tmp_path / "m.pt2")
+    recipe = Recipe(model=path, backend="portable")
+    edge = exir.to_edge(program)
+    for saved in (program, edge.exported_program()):
+        exir.save(saved, path)
+        assert flow.lower(recipe, load_program(recipe))
+    with pytest.raises(InputError, match="edge dialect"):
+        flow.check(Recipe(quantize=True), load_program(recipe))
+    exir.save(edge.to_executorch().exported_program(), path)
+    with pytest.raises(InputError, match="lowered already"):
+        load_program(recipe)

@@ -13,6 +13,7 @@ def consent_text(recipe: Recipe) -> str:
         ("script", shlex.join(recipe.script)),
         ("model", recipe.model),
         ("sample", recipe.sample),
+        ("samples", recipe.calibration),
         ("backend", recipe.backend),
         *(("pass", spec) for spec in recipe.passes),
         *(("import", module) for module in recipe.imports),

@@ -1,0 +1,44 @@
+"""Cadence's Xtensa DSPs: no delegate, but passes that swap operators for Cadence's own."""
+
+from typing import Any
+
+import torch
+from executorch.backends.cadence.aot import compiler
+from executorch.backends.cadence.aot.quantizer.quantizer import CadenceDefaultQuantizer
+from torch._inductor.decomposition import remove_decompositions
+from torch.export import ExportedProgram
+
+from passviz.backends.backend import Backend, is_quantized
+
+
+def decomposed(program: ExportedProgram) -> ExportedProgram:
+    """As `compiler.trace` does: all but what the quantizer's patterns match whole."""
+    kept = CadenceDefaultQuantizer().get_ops_to_preserve_from_decomposition()
+    table = torch.export.default_decompositions()
+    remove_decompositions(table, [*kept, torch.ops.aten._safe_softmax.default])
+    result = program.run_decompositions(table)
+    result.example_inputs = program.example_inputs
+    return result
+
+
+def lower(program: ExportedProgram, passes: Any) -> Any:
+    """The steps of `export_model`, whose last call leaves no room for the user's passes."""
+    if is_quantized(program):
+        program = compiler.apply_pre_edge_transform_passes(program, CadenceDefaultQuantizer())
+    edge = compiler._lower_ep_to_edge(program)
+    if passes is not None:
+        edge = edge.transform(passes)
+    mode = compiler.CompileMode.DEFAULT
+    planner = compiler.CadenceMemoryPlanning(
+        compiler.get_default_memory_config(), mode=mode, mem_algo=0
+    )
+    config = compiler.ExecutorchBackendConfig(
+        memory_planning_pass=planner,
+        to_out_var_pass=compiler.ToOutVarPass(),
+        extract_delegate_segments=False,
+        sym_shape_eval_pass=compiler.ConstraintBasedSymShapeEvalPass(),
+    )
+    return compiler.apply_exir_ops_passes(mode, edge).to_executorch(config)
+
+
+BACKEND = Backend(lower, CadenceDefaultQuantizer, before_quantizing=decomposed)

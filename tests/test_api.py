@@ -134,3 +134,9 @@ def test_a_pass_may_name_its_parameters_as_the_hooks_name_theirs(tmp_path):
         assert TakesKeywords().call(traced(), original=1, subject=2) == (1, 2)
     steps = passviz.load(tmp_path / "x.passviz").children(None)
     assert [step.name for step in steps] == ["swap_by_keyword", "TakesKeywords"]
+
+
+def test_what_a_test_builds_on_stays():
+    assert list(inspect.signature(passviz.record).parameters)[3:] == ["check", "numerics"]
+    assert list(inspect.signature(passviz.assert_clean).parameters) == ["trace"]
+    assert list(inspect.signature(passviz.trace.Trace.step).parameters) == ["self", "step_id"]

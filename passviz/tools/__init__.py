@@ -19,6 +19,7 @@ class Tool(NamedTuple):
     summary: str  # for `passviz --help`
     monitors_every_run: bool = False  # else its monitor runs only where a request has a task for it
     key: str = ""  # opens its `section.py` as a panel of the TUI
+    cheap: bool = False  # its `asking` adds little to a recording, so a report asks by default
 
 
 TOOLS = {
@@ -27,9 +28,9 @@ TOOLS = {
     "bisect": Tool("Find the first pass, then the rewrite, that brings a fault."),
     "reduce": Tool("Shrink a model to the least that has the same fault."),
     "debug": Tool("Stop in pdb inside a pass, an iteration or a rewrite."),
-    "delegation": Tool("List what is left on the CPU, and why.", key="8"),
+    "delegation": Tool("List what is left on the CPU, and why.", key="8", cheap=True),
     "accuracy": Tool("Find the layers where quantization loses the accuracy.", key="9"),
-    "size": Tool("Account for the program's bytes and its memory.", True, key="0"),
+    "size": Tool("Account for the program's bytes and its memory.", True, key="0", cheap=True),
 }
 TOOLS = {
     name: tool for name, tool in TOOLS.items() if Path(__path__[0], name, "command.py").exists()

@@ -16,7 +16,7 @@ from passviz.tools.reduce.text import reduction_document
 from tests.stories import lowering
 
 SWITCHING = "--fusion-switch-file --switch --fusion-result --timeout"
-RECORDING = f"--backend --quantize --pass --dialect --import -v --verbose {SWITCHING}"
+RECORDING = f"-m --method --backend --quantize --pass --dialect --import -v --verbose {SWITCHING}"
 NUMERICS = "--inputs --atol --rtol -y --yes --json"
 FLAGS = {
     "view": "--step --graph --theme --watch",
@@ -36,6 +36,9 @@ FLAGS = {
     "bisect": f"--test {NUMERICS}",
     "reduce": f"-o --output --random-weights --no-verify {NUMERICS}",
     "debug": "--step --before -y --yes",
+    "delegation": "--json",
+    "accuracy": "--json --against --calibration",
+    "size": "--json",
 }
 NODE = "id name op target inputs args kwargs dtype shape outputs meta made_at"
 NODE += " strides module model_source subgraph"
@@ -47,7 +50,7 @@ def has(document, keys):
     return set(keys.split()) <= set(document)
 
 
-@pytest.mark.parametrize("name", FLAGS | COMMANDS)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_flags(name):
     command = main.get_command(click.Context(main), name)
     flags = [flag for param in command.params for flag in (*param.opts, *param.secondary_opts)]

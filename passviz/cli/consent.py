@@ -33,7 +33,13 @@ def agreed_recipe(recipe: Recipe, yes: bool) -> Recipe:
 
 def _as_bundled(recipe: Recipe) -> Recipe | None:
     """A sample with nothing added to it runs only passviz's own files."""
-    if recipe.sample not in SAMPLES or recipe.model or recipe.script or recipe.imports:
+    if (
+        recipe.sample not in SAMPLES
+        or recipe.model
+        or recipe.script
+        or recipe.imports
+        or recipe.calibration
+    ):
         return None
     own = sample_recipe(recipe.sample)
     return replace(recipe, directory=None) if recipe.passes == own.passes else None

@@ -14,8 +14,8 @@ class FileWatch:
     """The pass files, the script and the switch file of a recipe, as they were last seen."""
 
     def __init__(self, recipe: Recipe) -> None:
-        switch_files = [Path(recipe.switch_file)] if recipe.switch_file else []
-        self.files = pass_files(recipe) + script_files(recipe) + switch_files
+        others = [Path(path) for path in (recipe.switch_file, recipe.calibration) if path]
+        self.files = pass_files(recipe) + script_files(recipe) + others
         self._seen = self._taken = self._stamps()
 
     def include(self, trace: Trace | None) -> None:

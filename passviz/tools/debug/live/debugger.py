@@ -14,7 +14,7 @@ from types import FrameType, FunctionType, MethodType, TracebackType
 from typing import Any
 
 from passviz import capture
-from passviz.capture.hooks import graphs
+from passviz.capture.hooks.fx import graphs
 from passviz.capture.locations import own_frame
 from passviz.capture.patches import TRAMPOLINE_FILE
 from passviz.capture.tracebacks import is_ours

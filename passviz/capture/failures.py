@@ -9,6 +9,7 @@ from types import FrameType
 from torch import fx
 
 from passviz.capture.locations import is_framework, own_frame
+from passviz.capture.pass_objects import has_class_hook
 from passviz.capture.snapshots.identity import Ancestry
 from passviz.capture.sources import Sources
 from passviz.capture.tracebacks import format_without_us, is_ours, message_of, real_cause
@@ -17,6 +18,7 @@ from passviz.trace import Error
 
 _MAX_MESSAGE_CHARS = 4_000
 _MAX_TRACEBACK_CHARS = 40_000
+_CONSTRUCTORS = ("__init__", "__post_init__")
 _HAND_NAMES = ("node", "n")
 
 
@@ -42,10 +44,15 @@ def describe_error(
 
 
 def failing_function(raised: BaseException) -> str:
-    """A name for a failure outside any pass: the function that `Error.at` lies in."""
-    frames = [frame for frame, _ in traceback.walk_tb(real_cause(raised).__traceback__)]
-    frame = _telling_frame(frames[::-1], {})
-    return frame.f_code.co_name if frame else "the lowering"
+    """A name for a failure outside any pass: the pass that was being built, if one was, else the
+    function that `Error.at` lies in."""
+    frames = [frame for frame, _ in traceback.walk_tb(real_cause(raised).__traceback__)][::-1]
+    telling = _telling_frame(frames, {})
+    for frame in frames:
+        built = frame.f_locals.get("self") if frame.f_code.co_name in _CONSTRUCTORS else None
+        if built is not None and (has_class_hook(built) or frame is telling):
+            return type(built).__name__
+    return telling.f_code.co_name if telling else "the lowering"
 
 
 def _telling_frame(frames: list[FrameType], ranks: Mapping[str, int]) -> FrameType | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,6 +62,7 @@ class FlowSteps:
         self.twins: list[str] = []  # methods given the very same program as an earlier one
         self.managers = 0  # how many are running
         self.settled = False  # since the last pass, only a manager's own loop has run
+        self.on_use: Callable[[TrackedGraph], None] | None = None  # told of each located graph
         self._turnstile = threading.RLock()
         self._reported: tuple[BaseException, Error] | None = None
 
@@ -115,6 +116,8 @@ class FlowSteps:
                 # The same model is being lowered again.
                 return self.adopt(self.twins.pop(0) if self.twins else name, held)
             label, reverts = "result dropped", track.last_input[1]
+        if self.on_use:
+            self.on_use(track)
         self.catch_up(track, held, label, reverts)
         return track
 
@@ -158,8 +161,8 @@ class FlowSteps:
         self.close(depth)
 
     @guarded
-    def open(self, kind: Kind, name: str, track: TrackedGraph | None) -> None:
-        step = Step(kind, name, track.info.id if track else None)
+    def open(self, kind: Kind, name: str, track: TrackedGraph | None, **fields: Any) -> None:
+        step = Step(kind, name, track.info.id if track else None, **fields)
         scope = OpenStep(step, self.guard.clock())
         if self.journal.passes:
             scope.nested = NestedStep(step)

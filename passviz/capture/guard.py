@@ -20,6 +20,14 @@ from passviz.signals import STOP
 
 DEFERS_INTERRUPTS = True
 
+# Held for all of the recorder's own work, so that the thread of previews sees none half done.
+RECORDING_LOCK = threading.RLock()
+os.register_at_fork(
+    before=RECORDING_LOCK.acquire,
+    after_in_parent=RECORDING_LOCK.release,
+    after_in_child=RECORDING_LOCK.release,
+)
+
 
 class _Thread(threading.local):
     muted = False  # the flow is at work on a graph that is not the model
@@ -100,7 +108,8 @@ class RecorderGuard:
         start, in_pass = perf_counter(), thread.in_pass
         thread.busy, thread.in_pass = True, False
         try:
-            return work()
+            with RECORDING_LOCK:
+                return work()
         except Exception as error:
             if self.strict:
                 raise

@@ -15,6 +15,7 @@ from passviz.capture.guard import guarded
 from passviz.capture.injected import InjectedPass, as_modified, run_beside
 from passviz.capture.loops.events import NestedStep
 from passviz.capture.loops.loop_probes import LoopProbes
+from passviz.capture.loops.previews import Previews
 from passviz.capture.loops.step_builder import StepBuilder
 from passviz.capture.observer import LiveStep
 from passviz.capture.pass_code import PassCode, code_of
@@ -58,6 +59,7 @@ class PassSteps:
         self._flow = flow
         self._journal = flow.journal
         self._probes = probes
+        self._previews = Previews(flow.journal, flow.sources, flow.writer)
         self._extras = extras
         self._anchored: set[InjectedPass] = set()
         self._switcher = flow.switcher
@@ -176,6 +178,8 @@ class PassSteps:
             live = LiveStep(step_id, "pass", switch.name, switch.run, flow.stage, subject)
         nested = NestedStep(step, code, subject)
         self._journal.begin(nested)
+        if live:
+            self._previews.pass_begins()
         return _RunningPass(nested, track, live, track.epoch, switch.run)
 
     @guarded

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ class _Level:
     step: Step | None
     labels: dict[str, int] = field(default_factory=dict)
     holds_change: bool = False
+    turns: list[int] = field(default_factory=list)  # the steps so far of a loop directly in it
 
 
 class Outline:
@@ -32,6 +34,13 @@ class Outline:
 
     def __len__(self) -> int:
         return len(self._steps)
+
+    def branched(self, changes_in: Callable[[tuple[int, int]], bool]) -> Outline:
+        """A copy that can go on differently."""
+        other = Outline(changes_in)
+        other._steps, other._levels = copy(self._steps), deepcopy(self._levels)
+        other._runs = copy(self._runs)
+        return other
 
     def open(self, step: Step, position: int) -> None:
         if len(self._steps) >= limits.MAX_STEPS:
@@ -73,6 +82,9 @@ class Outline:
             status=status,
         )
         self._levels[-1].holds_change |= status == "changed"
+        self._end_loop(level)
+        if step.kind in ("round", "iteration") and not step.turns:
+            self._count_turn(self._levels[-1], self._steps[opened.id - 1])
         if step.reverts is not None:
             if not 0 < step.reverts < opened.id:
                 raise ValueError("it reverts a step that does not exist")
@@ -91,6 +103,20 @@ class Outline:
                     status="changed" if changed else "unchanged",
                 )
         return steps
+
+    def _count_turn(self, level: _Level, step: Step) -> None:
+        """For a turn that was written before its loop ended, or without its number."""
+        if level.turns and (step.turn == 1 or self._steps[level.turns[-1] - 1].at != step.at):
+            self._end_loop(level)
+        level.turns.append(step.id)
+        self._steps[step.id - 1] = replace(step, turn=step.turn or len(level.turns))
+        if step.loop_end or step.error:
+            self._end_loop(level)
+
+    def _end_loop(self, level: _Level) -> None:
+        for step_id in level.turns:
+            self._steps[step_id - 1] = replace(self._steps[step_id - 1], turns=len(level.turns))
+        level.turns.clear()
 
     def _status(self, step: Step, span: tuple[int, int], holds_change: bool) -> Status:
         if step.error:

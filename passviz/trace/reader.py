@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+from copy import copy
 from itertools import zip_longest
 from pathlib import Path
 
@@ -22,6 +23,8 @@ from passviz.trace.step import Source, Step
 from passviz.trace.trace import Trace
 from passviz.trace.unpooling import Unpooler
 from passviz.trace.upgrade import upgraded, upgraded_step
+
+_StepRecord = records.Open | records.Close | records.Leaf | records.Relabel
 
 _CHUNK_BYTES = 1 << 22
 _DAMAGE = (msgspec.MsgspecError, ValueError, LookupError, TypeError, StopIteration, RecursionError)
@@ -74,6 +77,8 @@ class TraceReader:
         self._notes: list[str | Coverage] = []
         self._results: list[records.Result] = []
         self._outcome: Outcome | None = None
+        self._preview: records.Preview | None = None  # decoded only if it is the last word
+        self._previewed: TraceReader | None = None
 
     def feed(self, data: bytes) -> None:
         whole, newline, rest = data.rpartition(b"\n")
@@ -101,11 +106,14 @@ class TraceReader:
         """None until the header has arrived."""
         if self._recipe is None:
             return None
+        if self._preview and not self._previewed:
+            self._previewed = self._with_preview(self._preview)
+        ahead = self._previewed or self
         return Trace(
             self._recipe,
-            self._outline.steps(len(self._delta_graphs)),
-            dict(self._histories),
-            list(self._delta_graphs),
+            ahead._outline.steps(len(ahead._delta_graphs)),
+            dict(ahead._histories),
+            list(ahead._delta_graphs),
             dict(self._sources),
             tuple(self._findings),
             tuple(each if isinstance(each, str) else each.note for each in self._notes),
@@ -114,6 +122,22 @@ class TraceReader:
             tuple(each for each in self._notes if isinstance(each, Coverage)),
             tuple(self._results),
         )
+
+    def _with_preview(self, preview: records.Preview) -> TraceReader:
+        """A reader that has also taken those steps. This one, if they are damaged."""
+        ahead = copy(self)
+        ahead._rows, ahead._keys = Unpooler(), limits.KeyBudget()
+        ahead._outline = self._outline.branched(ahead._changes_in)
+        ahead._histories, ahead._delta_graphs = dict(self._histories), list(self._delta_graphs)
+        try:
+            steps = msgspec.json.decode(preview.records, type=list[_StepRecord])
+            for graph in {delta.graph for each in steps for delta in getattr(each, "deltas", ())}:
+                ahead._histories[graph] = _copy_of(self._histories[graph])
+            for record in steps:
+                ahead._take(record)
+        except _DAMAGE:
+            return self
+        return ahead
 
     def _read_line(self, line: bytes) -> None:
         self._line_number += 1
@@ -143,6 +167,10 @@ class TraceReader:
         self._recipe = msgspec.json.decode(line, type=records.Header).recipe
 
     def _take(self, record: records.AnyRecord) -> None:
+        if self._preview:
+            self._previewed = None
+            if isinstance(record, _StepRecord):
+                self._preview = None
         match record:
             case records.Close():
                 step = self._step(record)
@@ -156,6 +184,8 @@ class TraceReader:
             case records.Relabel():
                 self._rows.extend(record.pool)
                 self._apply(record)
+            case records.Preview():
+                self._preview = records.Preview(record.records.copy())
             case records.NewGraph():
                 self._add_graph(record)
             case records.Rename():
@@ -221,3 +251,10 @@ class TraceReader:
             for graph in set(self._delta_graphs[span[0] : span[1]])
             for edit in self._histories[graph].net(span).values()
         )
+
+
+def _copy_of(history: History) -> History:
+    other = History(history.first, history.born)
+    for position, delta in zip(history.positions, history.deltas, strict=True):
+        other.append(position, delta)
+    return other

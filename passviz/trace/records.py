@@ -135,6 +135,15 @@ class Relabel(Record, tag="relabel"):
     pool: Pool | None = None
 
 
+class Preview(Record, tag="preview"):
+    """The steps so far of the open pass, which is taking long. The next preview or step voids it.
+
+    `records` is a list of open, close, leaf and relabel records, with a pool of their own.
+    """
+
+    records: Raw
+
+
 class NewSource(Record, tag="source"):
     """A pass's file, or more of one."""
 
@@ -179,6 +188,7 @@ AnyRecord = (
     | Close
     | Leaf
     | Relabel
+    | Preview
     | NewSource
     | NewFinding
     | NewCoverage

@@ -76,6 +76,9 @@ class Step(Data, frozen=True):
     match: Match | None = None
     hand: int | None = None  # the current node
     tick: int = 0  # how many loop turns and retraced nodes into its pass it began
+    loop: str = ""  # for a turn or a round: its loop's function, or its manager
+    turn: int = 0  # its number in this run of its loop, from 1
+    turns: int = 0  # how many that run had; 0 until it has ended
     loop_end: LoopEnd | None = None  # on the last turn of a loop, where known
 
     reverts: int | None = None  # on a between step: the pass whose result the flow dropped

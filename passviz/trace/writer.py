@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from io import BytesIO
 from typing import Any, BinaryIO
 
 import msgspec
@@ -61,6 +63,15 @@ class TraceWriter:
 
     def relabel(self, deltas: Sequence[Delta]) -> None:
         self._write(records.Relabel(self._stored(deltas), self._take_pool()))
+
+    @contextmanager
+    def preview(self) -> Iterator[TraceWriter]:
+        """Gives a writer whose steps hold only until this one writes its next."""
+        scratch = BytesIO()
+        yield TraceWriter(scratch, Recipe())
+        _, *lines = scratch.getvalue().splitlines()
+        self._write(records.Preview(msgspec.Raw(b"[%b]" % b",".join(lines))))
+        self.flush()
 
     def source(self, source: Source) -> None:
         self._write(records.NewSource(source))

@@ -110,6 +110,23 @@ def test_reaching_the_limit_shows(loop):
     assert [each.loop_end for each in trace.children(step)] == [None, "limit"]
 
 
+def twice_over(graph, limit):
+    for _attempt in range(2):
+        for _ in range(limit):
+            if not drop_one_relu(graph):
+                break
+
+
+def test_two_loops_in_one_function_are_told_apart_by_their_lines():
+    trace, step, _ = watch(pass_with(twice_over, 2), four_relus())
+    line = twice_over.__code__.co_firstlineno
+    outer, inner = f"twice_over:{line + 1}", f"twice_over:{line + 2}"
+    assert [(each.loop, each.turn, each.turns) for each in inside(trace, step, "iteration")] == [
+        *[(outer, 1, 2), (inner, 1, 2), (inner, 2, 2)],
+        *[(outer, 2, 2), (inner, 1, 2), (inner, 2, 2)],
+    ]
+
+
 def walk_with_a_cursor(graph, limit):
     node = graph.output_node().args[0][0]
     while node.op != "placeholder":
@@ -239,6 +256,7 @@ def test_turns_past_the_limit_become_one_step_and_the_graph_stays_right(monkeypa
         Flip(patience=36)(module)
     *iterations, rest = seen.trace.children(seen.trace.steps[0])
     assert (len(iterations), rest.kind, rest.name) == (10, "between", "26 more turns")
+    assert (iterations[-1].turn, iterations[-1].turns) == (10, 36)
     assert_same_graph(seen.trace.final(1), module.graph)
 
 
@@ -266,6 +284,9 @@ def test_a_manager_that_repeats_has_rounds():
         trace, _, _ = watch(PassManager([drop], steps=limit), four_relus())
         rounds = children(trace, None, "round")
         assert [each.loop_end for each in rounds] == ends
+        assert [(each.loop, each.turn, each.turns) for each in rounds] == [
+            ("PassManager", turn + 1, len(ends)) for turn in range(len(ends))
+        ]
         assert [inside(trace, each, "pass")[0].key for each in rounds][:2] == [
             "round 1/drop#1",
             "round 2/drop#1",

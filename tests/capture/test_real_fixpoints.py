@@ -46,6 +46,22 @@ def test_a_fixpoint_nested_in_a_loop_over_chains():
     assert turns[-1][1] == "converged"
 
 
+def test_nested_loops_have_their_own_names_and_a_lone_turn_has_not_converged():
+    def two_chains(x):
+        return x.permute(0, 2, 1).relu().permute(0, 2, 1)
+
+    module = edge(two_chains, (2, 1, 4)).graph_module
+    trace, step, _ = watch(arm.CanonicalizeViewCopyPermutePass(), module)
+    turns = inside(trace, step, "iteration")
+    assert [(each.loop, each.turn, each.turns, each.loop_end) for each in turns] == 2 * [
+        ("call", 1, 1, None),
+        ("_fuse_sequential_ops", 1, 2, None),
+        ("_fuse_sequential_ops", 2, 2, "converged"),
+    ]
+    chains = [trace.before(each).nodes[each.hand].name for each in trace.children(step)[:2]]
+    assert chains == ["aten_permute_copy_default", "aten_permute_copy_default_1"]
+
+
 def test_propagation_that_retraces_inside_its_loop():
     program = edge(lambda x: x.relu().tanh().permute(1, 0))
     turns = turns_of(arm.PropagateViewCopyPermuteUpPass(exported_program=program), program)

@@ -114,6 +114,19 @@ def test_a_pass_that_raises_leaves_its_edits_its_line_and_its_node():
     assert "passviz/capture" not in step.error.traceback
 
 
+def test_a_pass_that_fails_in_its_constructor_is_named():
+    def read_settings():
+        raise KeyError("bits")
+
+    class Configured(ExportPass):
+        def __init__(self):
+            self.settings = read_settings()
+
+    with pytest.raises(KeyError), watching() as seen:
+        _transform(_transform(exported(lambda x: x.relu()), ReluToTanh()), Configured())
+    assert (seen.trace.steps[-1].name, seen.trace.steps[-1].status) == ("Configured", "failed")
+
+
 def test_a_retrace_that_raises_names_the_node_being_run():
     class Misfit(ExportPass):
         def call_operator(self, op, args, kwargs, meta):

@@ -21,14 +21,19 @@ def watching(switches=None, **options):
     file = io.BytesIO()
     writer = TraceWriter(file, Recipe())
     seen = SimpleNamespace(recorder=Recorder(writer, Switches(option=switches or {}), **options))
+    seen.file = file
     try:
         with seen.recorder:
             yield seen
     finally:
         writer.end(Outcome("done"))
-        reader = TraceReader("the test's trace")
-        reader.feed(file.getvalue())
-        seen.trace = reader.trace()
+        seen.trace = read(file)
+
+
+def read(file):
+    reader = TraceReader("the test's trace")
+    reader.feed(file.getvalue())
+    return reader.trace()
 
 
 def watch(graph_pass, module):

@@ -18,6 +18,7 @@ from passviz.trace import Match, Step
 class Turn:
     """One turn of a loop inside a pass, and what happened in it."""
 
+    loop: Loop
     item: Any  # what a `for` loop took
     hand: fx.Node | None
     tick: int
@@ -44,6 +45,7 @@ class Loop:
     kept: int = 0
     exhausted: bool = False
     aborted: bool = False
+    running: bool = False  # it is a copy for a preview, whose last turn is under way
     pending: int = 0  # a worklist's length when the last turn began
     grew_idle: bool = False  # a worklist that grows without an edit is only a walk
     surplus: list[Event] | None = None  # the changes of the turns past the limit

@@ -32,6 +32,7 @@ class Journal:
         self.spans: list[NestedStep | Turn] = []
         self.passes: list[NestedStep] = []
         self.tick = 0
+        self.version = 0  # rises with each event
         self.on_turn: TurnWatcher | None = None
         self.hand: Turn | None = None  # the turn that holds a node, and so makes one rewrite
         self.held: fx.Graph | None = None  # that node's graph
@@ -46,6 +47,7 @@ class Journal:
     def begin(self, nested: NestedStep) -> None:
         if not self.spans:
             self.tick, self.touched = 0, False
+        self.version += 1
         self.spans.append(nested)
         if nested.step.kind == "pass":
             self.passes.append(nested)
@@ -57,6 +59,7 @@ class Journal:
         if self.spans:
             self.spans[-1].events.append(nested)
             self.spans[-1].searched = True
+            self.version += 1
         else:
             self.hand = self.held = self.edited_at = self.rebuilt_at = None
             self.visits.clear()
@@ -108,6 +111,7 @@ class Journal:
                 change.at = self.edited_at
                 change.tick = span.tick if isinstance(span, Turn) else 0
         (span.events if into is None else into).extend(changes)
+        self.version += bool(changes) and into is None
 
     def _handled(self, track: TrackedGraph) -> Mapping[int, Handling]:
         code = self.passes[-1].code

@@ -23,6 +23,7 @@ class LoopSite(NamedTuple):
     takes: int | None = None  # for a worklist, the end that it takes from
     counts: bool = False  # its bound is a counter of its own
     retries: bool = False  # it tries the same thing until that fails, and walks along nothing
+    function: str = ""  # the one that it is in
 
 
 def own_nodes(root: ast.AST, barriers: tuple[type, ...]) -> Iterator[ast.AST]:

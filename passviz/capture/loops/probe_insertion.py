@@ -36,20 +36,21 @@ class _Prober:
         self._loops = [n for n, line in lines if line.lstrip().startswith(("for", "while"))]
         self._yields = [n for n, line in lines if "yield" in line]
 
-    def probe_within(self, parent: Any, probing: bool = False, nested: bool = False) -> bool:
-        """True if it holds any probe afterwards."""
+    def probe_within(self, parent: Any, function: str = "", nested: bool = False) -> bool:
+        """True if it holds any probe afterwards. Loops are probed where `function` is named."""
         if isinstance(parent, SCOPES):
-            probing = isinstance(parent, ast.FunctionDef) and not self._is_generator(parent)
+            plain = isinstance(parent, ast.FunctionDef) and not self._is_generator(parent)
+            function = getattr(parent, "name", "") if plain else ""
         nested |= isinstance(parent, (ast.FunctionDef, ast.AsyncFunctionDef))
         found = False
         for field in ("body", "orelse", "finalbody", "handlers", "cases"):
             block = getattr(parent, field, [])
             for index, inner in enumerate(block):
-                site = site_of(inner, self._path) if probing and isinstance(inner, LOOPS) else None
-                holds = _spans(inner, self._loops) and self.probe_within(inner, probing, nested)
+                site = site_of(inner, self._path) if function and isinstance(inner, LOOPS) else None
+                holds = _spans(inner, self._loops) and self.probe_within(inner, function, nested)
                 found |= holds or site is not None
                 if site:
-                    block[index] = _probed(inner, site)
+                    block[index] = _probed(inner, site._replace(function=function))
                 elif not (holds or nested) and isinstance(inner, (ast.FunctionDef, ast.ClassDef)):
                     block[index] = ast.copy_location(ast.Pass(), inner)
         return found

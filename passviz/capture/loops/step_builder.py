@@ -7,6 +7,7 @@ retries an edit or refills a worklist. Other loops leave no step.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -14,6 +15,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from passviz.capture.loops.events import Event, Loop, NestedStep, Turn, changes_in, is_eventful
+from passviz.capture.loops.loop_sites import LoopSite
 from passviz.capture.loops.matching import Matches
 from passviz.capture.snapshots.recorded_graph import Change, unknown_origins
 from passviz.capture.sources import Sources
@@ -32,6 +34,7 @@ class StepBuilder:
         self._names = names
         self._matches = Matches(run.found)
         self._home = run.step.graph or 0
+        self._loop_names: dict[LoopSite, str] = {}
 
     def draft(self) -> PendingStep:
         children = self._steps(self._run.events)
@@ -42,10 +45,11 @@ class StepBuilder:
 
     def _container(self, step: Step, children: list[PendingStep]) -> PendingStep:
         steps = [child.step for child in children if child.step]
-        if all(s.kind == "between" and s.graph == step.graph for s in steps) and len(steps) < 2:
+        plain = all(s.kind == "between" and s.graph == step.graph for s in steps)
+        if plain and len(steps) < 2:
             notes = step.notes + tuple(note for s in steps for note in s.notes)
             return PendingStep(replace(step, notes=notes), [c for d in children for c in d.changes])
-        if step.kind != "graph":
+        if step.kind != "graph" and step.finished:  # what is under way must stay last
             children = self._by_graph(children, step.graph)
         return PendingStep(step, children=children)
 
@@ -78,7 +82,8 @@ class StepBuilder:
         release()
         return ordered
 
-    def _steps(self, events: Sequence[Event]) -> list[PendingStep]:
+    def _steps(self, events: Sequence[Event], hand: int | None = None) -> list[PendingStep]:
+        """`hand` is the current node of the turn that they happened in."""
         drafts: list[PendingStep] = []
         spoken = (e for e in events if not isinstance(e, Loop) or _speaks(e))
         for loose, run in groupby(spoken, _loose_graph):
@@ -87,16 +92,17 @@ class StepBuilder:
                 drafts.append(self._rewrite([e for e in group if isinstance(e, Change)]))
                 continue
             for event in group:
-                drafts += self._event(event)
+                drafts += self._event(event, hand)
         return drafts
 
-    def _event(self, event: Event) -> list[PendingStep]:
+    def _event(self, event: Event, hand: int | None) -> list[PendingStep]:
         if isinstance(event, Loop):
-            drafts = self._iterations(event) if is_fixpoint(event) else self._turns(event)
+            drafts = self._iterations(event, hand) if is_fixpoint(event) else self._turns(event)
             if event.surplus is not None:
                 name = f"{event.kept - len(event.turns):,} more turns"
                 changes = [change for change in event.surplus if isinstance(change, Change)]
-                drafts.append(PendingStep(Step("between", name, self._home), changes))
+                end: LoopEnd | None = "converged" if ending_of(event) == "converged" else None
+                drafts.append(PendingStep(Step("between", name, self._home, loop_end=end), changes))
             return drafts
         if isinstance(event, NestedStep):
             if event.step.kind == "pass":
@@ -116,26 +122,45 @@ class StepBuilder:
         graphs = {change.delta.graph for change in changes if change.edits}
         if turn.hand_id and changes and graphs <= {turn.hand_graph} and not _has_parts(turn):
             return [self._rewrite(changes, turn)]
-        return self._steps(turn.events)
+        return self._steps(turn.events, turn.hand_id)
 
-    def _iterations(self, loop: Loop) -> list[PendingStep]:
+    def _iterations(self, loop: Loop, hand: int | None) -> list[PendingStep]:
         site = loop.site
         at = self._sources.name((site.path, site.line))
         graphs = [change.delta.graph for turn in loop.turns for change in changes_in(turn)]
+        end = ending_of(loop)
+        if end == "converged" and loop.surplus is not None:
+            end = None  # a later turn ended it
         drafts = []
         for number, turn in enumerate(loop.turns, 1):
+            is_last = turn is loop.turns[-1]
+            finished = not (is_last and loop.running)
             step = Step(
                 "iteration",
                 f"iteration {number}",
                 min(graphs, default=self._home),
-                seconds=turn.seconds,
+                finished=finished,
+                seconds=turn.seconds if finished else None,
                 at=at,
-                hand=turn.hand_id,
+                hand=turn.hand_id or hand,
                 tick=turn.tick,
-                loop_end=ending_of(loop) if turn is loop.turns[-1] else None,
+                loop=self._name_of(site),
+                turn=number,
+                turns=0 if loop.running else loop.kept,
+                loop_end=end if is_last else None,
             )
             drafts.append(self._container(step, self._turn(turn)))
         return drafts
+
+    def _name_of(self, site: LoopSite) -> str:
+        """A loop is named after its function, and by its line too where two would be alike."""
+        if not self._loop_names:
+            sites = {loop.site for loop in _loops_in(self._run.events) if is_fixpoint(loop)}
+            uses = Counter(each.function for each in sites)
+            for each in sites:
+                line = f":{each.line}" if uses[each.function] > 1 else ""
+                self._loop_names[each] = each.function + line
+        return self._loop_names[site]
 
     def _rewrite(self, changes: list[Change], turn: Turn | None = None) -> PendingStep:
         real = [change for change in changes if change.edits]
@@ -161,6 +186,17 @@ class StepBuilder:
 
 def _loose_graph(event: Event) -> int | None:
     return event.delta.graph if isinstance(event, Change) and event.kind == "edit" else None
+
+
+def _loops_in(events: Sequence[Event]) -> Iterator[Loop]:
+    """Those of one pass, however deep."""
+    for event in events:
+        if isinstance(event, Loop):
+            yield event
+            for turn in event.turns:
+                yield from _loops_in(turn.events)
+        elif isinstance(event, NestedStep) and event.step.kind != "pass":
+            yield from _loops_in(event.events)
 
 
 def _speaks(loop: Loop) -> bool:
@@ -199,6 +235,12 @@ class PendingStep:
         deltas = [change.delta for change in self.changes]
         if self.step is None:
             writer.relabel(deltas)
+        elif not self.step.finished:
+            if not opened:
+                writer.open(self.step)
+            for child in self.children:
+                child.write(writer)
+            writer.relabel(deltas)
         elif self.children or opened:
             if not opened:
                 writer.open(Step(self.step.kind, self.step.name, self.step.graph))
@@ -220,15 +262,19 @@ def is_fixpoint(loop: Loop) -> bool:
     if worked:
         return searches > 0 or site.retries
     # It changed nothing, and still did not end by itself.
-    return searches > 1 and site.blind and (loop.aborted or (site.limited and loop.exhausted))
+    unended = loop.aborted or loop.running
+    return searches > 1 and site.blind and (unended or (site.limited and loop.exhausted))
 
 
 def ending_of(loop: Loop) -> LoopEnd | None:
     site = loop.site
+    if loop.running:
+        return None
     if loop.aborted:
         return "stopped"
     # A closing retrace may refresh shapes in a turn that found nothing.
     idle = not any(c.edits and c.kind != "between" for c in changes_in(loop.turns[-1]))
     if not loop.exhausted or (site.counts and idle) or (site.takes is not None and not site.counts):
-        return "converged"
+        # A loop that did its work and left at once never went round.
+        return "converged" if idle or loop.kept > 1 else None
     return "limit" if site.limited else "converged" if idle else None

@@ -115,7 +115,7 @@ class Turns:
             return False
         journal.tick += 1
         hand = item if type(item) is fx.Node else self._node_in(item)
-        turn = loop.turn = Turn(item, hand, journal.tick, self._guard.clock(), journal.held)
+        turn = loop.turn = Turn(loop, item, hand, journal.tick, self._guard.clock(), journal.held)
         journal.spans.append(turn)
         if hand is not None and hand.graph is not journal.held:
             if hand.graph in journal.tracks.watched:
@@ -171,6 +171,7 @@ class Turns:
         if not loop.turns:
             self._journal.spans[-1].events.append(loop)
         loop.turns.append(turn)
+        self._journal.version += 1
         loop.kept += 1
 
     def _overflow(self, loop: Loop) -> None:

@@ -82,10 +82,10 @@ class GraphTracker:
         self._writer.rename(old.id, track.info.name)
         return True
 
-    def new_partition(self, parent: TrackedGraph, backend: str, held: GraphHandle) -> TrackedGraph:
-        self._uses["partition"] += 1
-        name = f"partition {self._uses['partition'] - 1}"
-        track = self._new(name, "partition", parent, held, backend)
+    def new_partition(
+        self, parent: TrackedGraph, number: int, backend: str, held: GraphHandle
+    ) -> TrackedGraph:
+        track = self._new(f"partition {number}", "partition", parent, held, backend)
         self._declare()
         return track
 
@@ -176,7 +176,8 @@ class GraphTracker:
         held: GraphHandle,
         backend: str = "",
     ) -> TrackedGraph:
-        unique = self._unique(name)
+        # Each graph numbers its own partitions.
+        unique = name if kind == "partition" else self._unique(name)
         info = GraphInfo(
             len(self.names) + 1, unique, kind, parent.info.id if parent else None, backend
         )

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from itertools import count, islice
+from typing import Any, NamedTuple
+
+from torch import fx
 
 from passviz.capture.flow_steps import FlowSteps
 from passviz.capture.guard import guarded
+from passviz.capture.hooks.executorch.preprocessing import PreprocessHooks
 from passviz.capture.hooks.executorch.stages import first_graph, run_stage
 from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.pass_objects import GraphHandle, handle_of
@@ -19,7 +25,7 @@ _BACKEND = "executorch.exir.backend.backend_api"
 
 
 def install(places: HookInstaller, flow: FlowSteps) -> None:
-    hooks = _Partitions(flow)
+    hooks, backends = _PartitionHooks(flow), PreprocessHooks(flow)
     loss = "partitions and the backend's passes are not recorded"
 
     def hook_overloads(dispatcher: Any) -> None:
@@ -27,7 +33,9 @@ def install(places: HookInstaller, flow: FlowSteps) -> None:
             places.patches.intercept(function, hooks.to_backend)
 
     def hook_backend(kind: type) -> None:
-        places.hook_methods(kind, ("preprocess",), hooks.preprocess)
+        # A backend may take these from a class that is no backend.
+        for base in inspect.getmro(kind):
+            places.hook_methods(base, ("preprocess", "preprocess_multimethod"), backends.run)
 
     places.find(f"{_BACKEND}:to_backend", loss, hook_overloads)
     places.find(f"{_BACKEND}:BackendDetails", loss, partial(places.each_subclass, use=hook_backend))
@@ -38,12 +46,23 @@ def install(places: HookInstaller, flow: FlowSteps) -> None:
         places.hook(f"{_BACKEND}:{name}", loss, hooks.lower)
 
 
-class _Partitions:
+class _Cut(NamedTuple):
+    """A partition that has been cut out, and has no number yet."""
+
+    parent: TrackedGraph
+    call: fx.Node
+    backend: str
+    held: GraphHandle
+
+
+class _PartitionHooks:
     def __init__(self, flow: FlowSteps) -> None:
         self.guard = flow.guard
         self._flow = flow
         self._backends: dict[str, str] = {}  # by delegation tag
         self._owners: list[tuple[TrackedGraph, Any]] = []  # the programs being partitioned
+        self._cuts: list[_Cut] = []
+        self._backend_order: dict[str, int] = {}  # in which they will lower their partitions
 
     def to_backend(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         whole = bool(args) and isinstance(args[0], str)
@@ -55,7 +74,7 @@ class _Partitions:
             return run_stage(self._flow, name, original, *args, **kwargs)
         finally:
             if not self.guard.thread.muted:
-                self._owners.clear()
+                self._owners, self._cuts, self._backend_order = [], [], {}
 
     def tag(self, original: Any, partitioner: Any, /, *args: Any, **kwargs: Any) -> Any:
         flow = self._flow
@@ -75,7 +94,7 @@ class _Partitions:
         result = original(submodule, owner, tag, *rest, **named)
         with self._flow.listening() as heard:
             if heard and self._owners and not self._flow.journal.passes:
-                self._declare(result, tag, *rest, *named.values())
+                self._note_cut(result, tag, *rest, *named.values())
         return result
 
     def then_read(self, label: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -92,21 +111,8 @@ class _Partitions:
                 flow.open("stage", "to_backend", self._owners[0][0] if self._owners else None)
         return self.then_read("insert delegates", original, *args, **kwargs)
 
-    def preprocess(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        flow = self._flow
-        with self._located(args, kwargs) as track:
-            if track is None or any(s.step.kind == "graph" for s in flow.scopes):
-                return original(*args, **kwargs)
-            with flow.scope("graph", track.info.name, track):
-                result = original(*args, **kwargs)
-                if track.graph is not None:
-                    flow.catch_up(track, GraphHandle(track.graph), "serialize")
-            if track.info.kind == "partition":
-                flow.tracks.release(track)
-            return result
-
     @guarded
-    def _declare(self, result: Any, tag: str, call: Any, *_: Any) -> None:
+    def _note_cut(self, result: Any, tag: str, call: Any, *_: Any) -> None:
         tracks = self._flow.tracks
         descent, held = tracks.descent(call.graph), handle_of(result)
         if descent is None or held is None:
@@ -121,11 +127,29 @@ class _Partitions:
         for user in call.users:
             if user.target is operator.getitem:
                 tracks.ancestry.stands_for(user, [results[user.args[1]]])
-        track = tracks.new_partition(descent.track, self._backends.get(tag, ""), held)
-        self._flow.dispatcher.graph_appears(tracks, track)
+        backend = self._backends.get(tag, "")
+        self._backend_order.setdefault(backend, len(self._backend_order))
+        self._cuts.append(_Cut(descent.track, call, backend, held))
+
+    @guarded
+    def _declare_cuts(self) -> None:
+        """Each gets the N of the `lowered_module_N` that it will become: the first that is free in
+        its owner, as each backend in turn takes its partitions in the order of the graph."""
+        cuts, self._cuts = self._cuts, []
+        order, tracks = self._backend_order, self._flow.tracks
+        earlier: Counter[TrackedGraph] = Counter()
+        for cut in sorted(cuts, key=lambda c: (c.parent.info.id, order[c.backend], c.call)):
+            owner = cut.call.graph.owning_module
+            free = (n for n in count() if not hasattr(owner, f"lowered_module_{n}"))
+            number = next(islice(free, earlier[cut.parent], None))
+            earlier[cut.parent] += 1
+            track = tracks.new_partition(cut.parent, number, cut.backend, cut.held)
+            self._flow.dispatcher.graph_appears(tracks, track)
 
     def _read_owners(self, label: str) -> None:
         with self._flow.listening() as heard:
+            if heard:
+                self._declare_cuts()
             for track, program in self._owners if heard else ():
                 self._flow.catch_up(
                     track, GraphHandle(program.graph, program.graph_module, (program,)), label

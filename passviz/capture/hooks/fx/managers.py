@@ -44,7 +44,7 @@ def manage(
             manager.solve_constraints()  # it would replace the list that is watched
         listed, depth = manager.passes, len(flow.scopes)
         turns = getattr(manager, "steps", 1)
-        rounds = _Rounds(flow, passes, track, depth, turns)
+        rounds = _Rounds(flow, passes, track, type(manager).__name__, turns)
         manager.passes = _Watched(
             listed, original.__code__, rounds, partial(_watch, passes, legacy)
         )
@@ -81,9 +81,9 @@ def _watch(passes: PassSteps, legacy: bool, runnable: Any) -> Any:
 class _Rounds:
     """A manager's own loop, where it may take more than one turn."""
 
-    def __init__(self, flow: FlowSteps, passes: PassSteps, track: Any, depth: int, limit: int):
+    def __init__(self, flow: FlowSteps, passes: PassSteps, track: Any, name: str, limit: int):
         self._flow, self._passes, self._track = flow, passes, track
-        self._depth, self._limit = depth, limit
+        self._name, self._depth, self._limit = name, len(flow.scopes), limit
         self._count = self._claims = 0
 
     def begin(self) -> None:
@@ -91,7 +91,8 @@ class _Rounds:
             self._flow.close(self._depth)
             self._count += 1
             self._claims = self._passes.claims
-            self._flow.open("round", f"round {self._count}", self._track)
+            name = f"round {self._count}"
+            self._flow.open("round", name, self._track, loop=self._name, turn=self._count)
 
     def end(self) -> None:
         if len(self._flow.scopes) > self._depth:

@@ -27,6 +27,8 @@ class LiveGraph:
     program: Any  # the ExportedProgram that it last belonged to, or None; its graph may be older
     weights: Mapping[fx.Node, torch.Tensor]  # what each weight placeholder holds at this moment
     id_of: IdOf  # in branches too
+    # The recorded graph that a live one is a version of.
+    info_of: Callable[[fx.Graph], GraphInfo | None] = lambda graph: None
 
 
 @dataclass(frozen=True)

@@ -131,7 +131,13 @@ class GraphTracker:
         feeds = ((node, track.feeds[self.ancestry.number(node)]) for node in track.fed)
         weights = {n: f.value for n, f in feeds if n.op == "placeholder" and is_real(f.value)}
         program = track.programs[0] if track.programs else None
-        return LiveGraph(track.info, track.module, program, weights, self.ancestry.id_of)
+        return LiveGraph(
+            track.info, track.module, program, weights, self.ancestry.id_of, self._info_of
+        )
+
+    def _info_of(self, graph: fx.Graph) -> GraphInfo | None:
+        descent = self.descent(graph)
+        return descent.track.info if descent else None
 
     def _update(self, track: TrackedGraph) -> list[Change]:
         change = track.update(self.stale.pop(track.graph, ()), self.moved)

@@ -40,3 +40,8 @@ TOOLS = {
 def tool_module(tool: str, part: str) -> ModuleType:
     """Import one part of a tool, such as `command` or `live.monitor`."""
     return import_module(f"{__name__}.{tool}.{part}")
+
+
+def tools_with(part: str) -> list[str]:
+    """The tools that have a part such as `panel` or `section`. It imports none of them."""
+    return [name for name in TOOLS if Path(__path__[0], name, f"{part}.py").exists()]

@@ -28,6 +28,12 @@ def header_line(recipe: Recipe) -> bytes:
     return line_of(records.Header(records.FORMAT_VERSION, recipe))
 
 
+def with_findings(trace_file: bytes, findings: Iterable[Finding]) -> bytes:
+    """A whole trace's bytes, with more findings ahead of its last line."""
+    *lines, end = trace_file.splitlines(keepends=True)
+    return b"".join([*lines, *(line_of(records.NewFinding(each)) for each in findings), end])
+
+
 class TraceWriter:
     """Writes the records of a trace, pooling the parts that nodes and steps share."""
 

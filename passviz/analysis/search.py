@@ -1,9 +1,13 @@
-"""Finds nodes by name, op, module, dtype or shape, in one graph or wherever they first appear."""
+"""Finds nodes by name, op, module, dtype or shape, in one graph or wherever they first appear.
+
+The HTML report runs the same search in the browser, from `render/export/report/query.js`. A test
+puts the same queries to both.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -13,10 +17,26 @@ from passviz.trace import Node, Step, Trace, Value
 
 _Test = Callable[[Node], bool]
 
-_SHORT_DTYPE = re.compile(r"^(bf|f|u|i|c)(?=\d)")
-_LONG_DTYPES = {"bf": "bfloat", "f": "float", "u": "uint", "i": "int", "c": "complex"}
-_TENSOR = re.compile(r"(\w*)(\[.*)")
 _FIELD = re.compile(r"([a-z]+):(?!:)(.*)")
+_TENSOR = re.compile(r"([a-z0-9_.]*)([\[(].*)")  # f32[1,8] and (1,8)
+_BARE_SHAPE = re.compile(r"([0-9]+|\*)([,x×]([0-9]+|\*)?)+")  # 1x8 and 1,8
+_BETWEEN_SIZES = re.compile(r"[,×]|(?<=[0-9*])x")
+# What Python code and a printed graph put ahead of `aten.relu.default`.
+_OP_MODULE = re.compile(
+    r"^((torch\._?|executorch\..*\._|exir_)ops\.((edge|backend)\.)?|_?operator\.)"
+)
+_FUNCTION_MODULE = re.compile(r"^(torch\.nn\.functional|torch|f)\.")
+_PRINTED_EDGE_OP = re.compile(r"^executorch_exir_dialects_(edge|backend)__ops_")
+_SHORT_DTYPE = re.compile(r"^(bf|fp|f|u|i|c)(?=[0-9])")
+_LONG_DTYPES = {
+    "bf": "bfloat",
+    "fp": "float",
+    "f": "float",
+    "u": "uint",
+    "i": "int",
+    "c": "complex",
+}
+_DTYPE_ALIASES = {"half": "float16", "double": "float64", "short": "int16", "long": "int64"}
 
 
 @dataclass(frozen=True)
@@ -41,50 +61,69 @@ class Hit(NamedTuple):
 
 def parse_query(text: str) -> Query:
     """Words that must all fit: `conv`, `op:permute`, `module:layer1`, `dtype:i8`, `f32[1,*,8]`."""
-    joined = re.sub(r"\s*([,:])\s*|(\[)\s+|\s+(\])", r"\1\2\3", text.casefold())
-    return Query(text.strip(), tuple(map(_test, joined.split())))
+    return Query(text.strip(), tuple(map(_test, _words(text))))
 
 
 def first_appearances(trace: Trace, query: Query) -> Iterator[Hit]:
     """Each node once, at the step where it first fitted, earliest first."""
     seen: set[int] = set()
+    for hit in appearances(trace, query):
+        if hit.node.id not in seen:
+            seen.add(hit.node.id)
+            yield hit
+
+
+def appearances(trace: Trace, query: Query) -> Iterator[Hit]:
+    """Every version of a node that fits, in the order in which the steps brought them."""
     unseen_graphs = set(trace.graphs)
+
+    def present(step: Step, graph: int | None) -> Iterator[Hit]:
+        if graph is not None and graph in unseen_graphs:
+            unseen_graphs.remove(graph)
+            for node in filter(query.fits, trace.before(step, graph)):
+                yield Hit(step, graph, node, "present")
+
     for step in trace.steps:
-        hits: list[Hit] = []
-        if step.graph in unseen_graphs:
-            unseen_graphs.remove(step.graph)
-            hits += _present(trace, step, step.graph, query)
+        yield from present(step, step.graph)
         for graph, edit in own_edits(trace, step):
             if graph in unseen_graphs:
-                unseen_graphs.remove(graph)
-                hits += _present(trace, step, graph, query)
+                yield from present(step, graph)
             if edit.after and query.fits(edit.after):
-                hits.append(Hit(step, graph, edit.after, "changed" if edit.before else "added"))
-        yield from _unseen(hits, seen)
+                yield Hit(step, graph, edit.after, "changed" if edit.before else "added")
     # No step works on these: branches that every pass left alone.
     for graph in sorted(unseen_graphs) if trace.steps else ():
-        yield from _unseen(_present(trace, trace.steps[-1], graph, query), seen)
+        yield from present(trace.steps[-1], graph)
 
 
 def steps_named(trace: Trace, text: str) -> list[Step]:
-    words = text.casefold().split()
+    words = text.lower().split()
     return [
         step
         for step in trace.steps
         if step.kind not in ("rewrite", "iteration", "round")
-        and all(word in step.name.casefold() for word in words)
+        and all(word in step.name.lower() for word in words)
     ]
 
 
-def _present(trace: Trace, step: Step, graph: int, query: Query) -> list[Hit]:
-    return [Hit(step, graph, n, "present") for n in trace.before(step, graph) if query.fits(n)]
+def searched_op(node: Node) -> str:
+    """The text that `op:` looks in."""
+    return (node.target if node.is_call else node.op).lower()
 
 
-def _unseen(hits: Iterable[Hit], seen: set[int]) -> Iterator[Hit]:
-    for hit in hits:
-        if hit.node.id not in seen:
-            seen.add(hit.node.id)
-            yield hit
+def searched_tensors(value: Value | None) -> list[tuple[str, list[str]]]:
+    """The dtype and sizes of each tensor in a value, as `dtype:` and `shape:` compare them."""
+    if value is not None and value.items:
+        return [tensor for item in value.items for tensor in searched_tensors(item)]
+    if value is None or value.shape is None:
+        return []
+    return [(value.dtype or "", [str(size).replace(" ", "").lower() for size in value.shape])]
+
+
+def _words(text: str) -> list[str]:
+    """Splits at spaces, but for those within a shape or beside a field's colon."""
+    text = re.sub(r"""["'`]|torch\.size(?=\()""", "", text.lower())
+    text = re.sub(r"\[[^\]]*\]?\)?|\([^)]*\)?", lambda shape: "".join(shape[0].split()), text)
+    return re.sub(r"\s*([,:×])\s*|(?<=[0-9])\s+(x)\s+(?=[0-9])", r"\1\2", text).split()
 
 
 def _test(word: str) -> _Test:
@@ -93,47 +132,54 @@ def _test(word: str) -> _Test:
             hint = did_you_mean(field[1], _FIELDS) or f" The fields are {', '.join(_FIELDS)}."
             raise InputError(f"There is no field {field[1]!r} to search by.{hint}")
         return _FIELDS[field[1]](field[2])
-    if tensor := _TENSOR.fullmatch(word):
-        both = _by_dtype(tensor[1]), _by_shape(tensor[2])
-        return lambda node: all(test(node) for test in both)
-    name, op, module, dtype = (by(word) for by in (_by_name, _by_op, _by_module, _by_dtype))
-    return lambda node: name(node) or op(node) or module(node) or dtype(node)
+    if _TENSOR.fullmatch(word):
+        return _by_shape(word)
+    tests = [by(word) for by in (_by_name, _by_op, _by_module, _by_dtype)]
+    if _BARE_SHAPE.fullmatch(word):  # `1x1` may as well be part of a name
+        tests.append(_by_shape(word))
+    return lambda node: any(test(node) for test in tests)
 
 
 def _by_name(word: str) -> _Test:
-    return lambda node: word in node.name.casefold()
+    name = word.removeprefix("%")
+    return lambda node: name in node.name.lower()
 
 
 def _by_op(word: str) -> _Test:
-    dotted = word.removeprefix("torch.ops.").replace("::", ".")
-    return lambda node: dotted in (node.target if node.is_call else node.op).casefold()
+    if _PRINTED_EDGE_OP.match(word):
+        underscored = _PRINTED_EDGE_OP.sub("", word)
+        return lambda node: underscored in searched_op(node).replace(".", "_")
+    op = _FUNCTION_MODULE.sub("", _OP_MODULE.sub("", word.replace("::", ".")))
+    return lambda node: op in searched_op(node)
 
 
 def _by_module(word: str) -> _Test:
-    return lambda node: word in node.origin.module.casefold()
+    return lambda node: word in node.origin.module.lower()
 
 
 def _by_dtype(word: str) -> _Test:
-    dtype = _SHORT_DTYPE.sub(lambda short: _LONG_DTYPES[short[0]], word.removeprefix("torch."))
-    return lambda node: any((v.dtype or "").startswith(dtype) for v in _tensors(node.val))
+    start = _long_dtype(word)
+    return lambda node: any(dtype.startswith(start) for dtype, _ in searched_tensors(node.val))
+
+
+def _long_dtype(word: str) -> str:
+    word = word.removeprefix("torch.")
+    return _DTYPE_ALIASES.get(word) or _SHORT_DTYPE.sub(lambda short: _LONG_DTYPES[short[0]], word)
 
 
 def _by_shape(word: str) -> _Test:
-    """`*` stands for any size. With its bracket still open, a shape may go on."""
-    sizes = [size for size in re.split("[,x×]", word.strip("[]()")) if size]
-    open_ended = not word or (word.startswith("[") and not word.endswith("]"))
+    """A dtype may come first. `*` is any size. With its bracket still open, a shape may go on."""
+    tensor = _TENSOR.fullmatch(word)
+    start, shape = (_long_dtype(tensor[1]), tensor[2]) if tensor else ("", word)
+    wanted = [size for size in _BETWEEN_SIZES.split(shape.strip("[](),")) if size]
+    open_ended = not word or (tensor and not shape.rstrip(",").endswith(("]", ")")))
 
-    def fits(shape: tuple[int | str, ...]) -> bool:
-        ranked = len(shape) >= len(sizes) if open_ended else len(shape) == len(sizes)
-        return ranked and all(a in ("*", str(b)) for a, b in zip(sizes, shape, strict=False))
+    def fits(dtype: str, sizes: list[str]) -> bool:
+        ranked = len(sizes) >= len(wanted) if open_ended else len(sizes) == len(wanted)
+        alike = (a in ("*", b) for a, b in zip(wanted, sizes, strict=False))
+        return ranked and dtype.startswith(start) and all(alike)
 
-    return lambda node: any(fits(value.shape or ()) for value in _tensors(node.val))
-
-
-def _tensors(value: Value | None) -> list[Value]:
-    if value is not None and value.items:
-        return [tensor for item in value.items for tensor in _tensors(item)]
-    return [value] if value is not None and value.shape is not None else []
+    return lambda node: any(fits(*each) for each in searched_tensors(node.val))
 
 
 _FIELDS: dict[str, Callable[[str], _Test]] = {

@@ -8,6 +8,7 @@ from passviz.cli import main
 from passviz.render.theme import load_theme, remember_theme
 from tests.builder import TraceBuilder
 from tests.render.export import stories
+from tests.stories import saved
 
 
 @pytest.fixture
@@ -58,6 +59,7 @@ def test_a_new_folder_gets_a_picture_of_each_change(export):
         (["-o", "run.passviz/pictures"], "run.passviz is a file"),
         (["-o", "pictures/", "--format", "html"], "A report is one file"),
         (["-o", "a.svg", "--theme", "drak"], "Did you mean dark"),
+        (["-o", "a.svg", "--section", "all"], "--section is for a report"),
         (["-o", ""], "-o is empty"),
         (["-o", "model.pt2", "--format", "svg"], "another of this command's files"),
     ],
@@ -72,6 +74,19 @@ def test_a_bad_output_is_refused_before_the_model_is_even_opened(export, args, m
 def test_a_report_can_be_named_by_its_format(export, tmp_path):
     assert export("-o", "report", "--format", "html").exit_code == 0
     assert (tmp_path / "report").read_text("utf-8").startswith("<!doctype html>")
+
+
+def test_a_trace_cannot_be_given_more_data_for_its_sections(export):
+    result = export("-o", "a.html", "--section", "all")
+    assert result.exit_code == 2
+    assert "Name the model or script instead" in result.stderr
+
+
+def test_a_large_match_is_folded_unless_asked(export, tmp_path):
+    saved(stories.unfinished_large_match(), tmp_path / "match.passviz")
+    for flags, boxes in (((), 0), (("--unfolded",), 7)):
+        export("-o", "a.dot", *flags, source="match.passviz")
+        assert (tmp_path / "a.dot").read_text("utf-8").count("- add") == boxes
 
 
 def test_a_mistyped_step_leaves_the_old_picture(export, tmp_path):

@@ -12,20 +12,25 @@ from passviz.analysis.select import find_graph, find_step
 from passviz.cli.options import graph_option, json_option, source_argument, step_option
 from passviz.cli.output import note, print_json, print_lines
 from passviz.cli.recording_options import RecordingOptions, recording_options
-from passviz.cli.source import opened
+from passviz.cli.source import opened, resolve
 from passviz.cli.theme_option import chosen_theme, theme_option
 from passviz.errors import InputError
 from passviz.files import check_writable
+from passviz.protocol.request import Request
 from passviz.render.export.formats import FORMATS, PICTURE_FORMATS, export, output_kind
 from passviz.render.export.views import default_step
 from passviz.render.ink import line
+from passviz.tools import TOOLS, tool_module, tools_with
+from passviz.trace import Trace
 
+_SECTIONS = tools_with("section")
 _EXAMPLES = """\b
 Examples:
   passviz export model.pt2 --step FuseBatchNormPass -o fuse.svg
   passviz export run.passviz --step 42 --side-by-side --theme light -o change.png
   passviz export run.passviz -o pictures/ --format pdf
   passviz export run.passviz -o report.html
+  passviz export model.pt2 --quantize --section all -o report.html
 """
 
 
@@ -65,7 +70,15 @@ Examples:
     default=True,
     help="Frame modules and partitions (the default), or not.",
 )
+@click.option("--unfolded", is_flag=True, help="Draw each node of a large match, not one box.")
 @click.option("--rewrites", is_flag=True, help="In a folder, also draw each single rewrite.")
+@click.option(
+    "--section",
+    "sections",
+    type=click.Choice([*_SECTIONS, "all"], case_sensitive=False),
+    multiple=True,
+    help="For a report, also record what this section needs, where that is slow. Repeatable.",
+)
 @json_option
 @recording_options
 def command(
@@ -75,6 +88,7 @@ def command(
     graph: str | None,
     format: str | None,
     theme: str | None,
+    sections: tuple[str, ...],
     as_json: bool,
     options: RecordingOptions,
     **drawing: Any,
@@ -93,8 +107,13 @@ def command(
     else:
         check_writable(out, source)
     colours = chosen_theme(theme)
+    if sections and format in PICTURE_FORMATS:
+        raise InputError("--section is for a report, and a picture has none. Use -o report.html.")
 
-    with opened(source, options) as trace:
+    subject = resolve(source, options)
+    if format not in PICTURE_FORMATS:
+        subject = _with_sections(subject, sections)
+    with opened(subject, options) as trace:
         chosen_graph = None if graph is None else find_graph(trace, graph)
         chosen = None if step is None else find_step(trace, step)
         if chosen is None and not folder and format in PICTURE_FORMATS:
@@ -107,3 +126,18 @@ def command(
             print_json({"files": [str(path) for path in paths]})
         else:
             print_lines([line(str(path)) for path in paths])
+
+
+def _with_sections(subject: Trace | Request, named: tuple[str, ...]) -> Trace | Request:
+    """Has a recording bring the data of the sections that are cheap, and of those named."""
+    if isinstance(subject, Trace):
+        if named:
+            raise InputError(
+                "The source is a trace, already recorded, so --section cannot apply. Name the "
+                "model or script instead, to record it again."
+            )
+        return subject
+    for name in _SECTIONS:
+        if TOOLS[name].cheap or name in named or "all" in named:
+            subject = tool_module(name, "section").asking(subject)
+    return subject

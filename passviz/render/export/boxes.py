@@ -2,67 +2,141 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from textwrap import wrap
+from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
 from passviz.analysis.diff import Changed
 from passviz.render import labels
 from passviz.render.changes import change_lines
-from passviz.render.export.scene import Item
-from passviz.render.export.shapes import BOX_PADDING, LINE_HEIGHT, LINE_LENGTH, Box, Line
+from passviz.render.export.folds import FoldedGroup
+from passviz.render.export.geometry import BOX_PADDING, LINE_HEIGHT, LINE_LENGTH, NodeBox, TextLine
+from passviz.render.export.selection import SelectedNode
 from passviz.render.groups import common_start
 from passviz.render.labels import Namer
-from passviz.trace import Node, Ref
+from passviz.trace import Node, Ref, Value
 from passviz.trace.change import ARGUMENT_FIELDS, VALUE_FIELDS
 
 FAILED_GLYPH = "✗"
 
-
 _MOST_DETAILS = 3
+_OP_LINES = 4  # of a folded group
+_GROUP_VALUES = 3
+_GROUP_KINDS = {"matched": "matched, removed", "rewired": "users rewired"}
+
+
+class StepSide(NamedTuple):
+    """What wording a node takes, for the graph before a step or the one after it."""
+
+    name_of: Namer
+    later: Mapping[int, Value]  # for nodes that get their meta["val"] only later in the pass
+
+    def value_text(self, node: Node) -> str:
+        if node.val is None and node.id in self.later:
+            return labels.later_value_text(self.later[node.id])
+        return labels.value_text(node.val)
 
 
 def worded_box(
-    item: Item, change: Changed | None, failed: bool, name_of: Namer, old_name_of: Namer
-) -> Box:
+    item: SelectedNode,
+    change: Changed | None,
+    failed: bool,
+    matched: bool,
+    before: StepSide,
+    after: StepSide,
+) -> NodeBox:
+    """The box of a node, not yet placed."""
     node = item.node
-    lines = _lines(item, node, failed, change)
+    side = before if item.mark == "removed" else after
+    if item.group:
+        return _group_box(item, item.group, side)
+    badge = labels.GLYPHS["matched"] if matched and item.mark != "matched" else ""
+    length = LINE_LENGTH - 2 * len(badge)
+    lines = _lines(item, node, failed, change, side, length)
     if item.mark == "added":
-        lines += _settings(node, name_of)
+        lines += _settings(node, after.name_of)
     elif change:
-        lines += _details(change, name_of, old_name_of)
-    earlier = _lines(item, item.before, False, None) if item.before else lines
-    height = LINE_HEIGHT * max(len(lines), len(earlier)) + 2 * BOX_PADDING
+        lines += _details(change, after.name_of, before.name_of)
+    earlier = _lines(item, item.before, False, None, before, length) if item.before else lines
+    height = _height(max(len(lines), len(earlier)))
+    colour = "error" if failed else item.mark
     is_op = node.op not in ("placeholder", "get_attr", "output")
-    return Box(node.id, 0, 0, height, item.mark, failed, is_op, lines, earlier * (earlier != lines))
+    earlier = earlier if earlier != lines else []
+    return NodeBox(node.id, 0, 0, height, item.mark, colour, is_op, lines, earlier, badge)
 
 
-def _lines(item: Item, node: Node, failed: bool, change: Changed | None) -> list[Line]:
+def _height(lines: int) -> int:
+    return LINE_HEIGHT * lines + 2 * BOX_PADDING
+
+
+def _weights(item: SelectedNode) -> str:
+    return f" +{item.weights}w" if item.weights else ""
+
+
+def _group_box(item: SelectedNode, group: FoldedGroup, side: StepSide) -> NodeBox:
+    mark = "matched" if group.kind == "matched" else item.mark or "changed"
+    kind = _GROUP_KINDS.get(group.kind, group.kind)
+    heading = f"{labels.GLYPHS[mark]} {sum(count for _, count in group.ops):,} {kind}"
+    lines = [TextLine(heading + _weights(item), mark)]
+    if group.destination:
+        lines.append(TextLine(clipped(labels.printable(f"to {group.destination}")), "accent"))
+    lines += [TextLine(text, "text") for text in _op_lines(group)]
+    values = list(dict.fromkeys(map(side.value_text, group.outputs)))
+    if len(values) > _GROUP_VALUES:
+        values[_GROUP_VALUES - 1 :] = [f"and {len(values) - _GROUP_VALUES + 1} more shapes"]
+    lines += [TextLine(clipped(value), "shape") for value in values]
+    height = _height(len(lines))
+    return NodeBox(group.id, 0, 0, height, item.mark, mark, True, lines, (), "", group.members)
+
+
+def _op_lines(group: FoldedGroup) -> list[str]:
+    """`6 add, 6 mul,`: as many to a line as fit, and none split over two."""
+    lines: list[str] = []
+    for name, count in group.ops:
+        part = labels.printable(f"{count} {name},")
+        if lines and cell_len(f"{lines[-1]} {part}") < LINE_LENGTH:
+            lines[-1] += f" {part}"
+        else:
+            lines.append(part)
+    lines, more = lines[:_OP_LINES], len(lines) > _OP_LINES
+    lines[-1] = lines[-1].removesuffix(",") + "…" * more
+    return list(map(clipped, lines))
+
+
+def _lines(
+    item: SelectedNode,
+    node: Node,
+    failed: bool,
+    change: Changed | None,
+    side: StepSide,
+    heading_length: int,
+) -> list[TextLine]:
     glyphs = [FAILED_GLYPH] * failed + ([labels.GLYPHS[item.mark]] if item.mark else [])
-    badge = f" +{item.weights}w" if item.weights else ""
     name = labels.op_text(node)
     is_call = node.is_call
-    room = LINE_LENGTH - 2 * len(glyphs) - len(badge)
-    heading = " ".join([*glyphs, clipped(name, room) if is_call else _ending(name, room)]) + badge
-    lines = [Line(heading, "error" if failed else item.mark or "text")]
+    room = heading_length - 2 * len(glyphs) - len(_weights(item))
+    heading = " ".join([*glyphs, clipped(name, room) if is_call else _ending(name, room)])
+    lines = [TextLine(heading + _weights(item), "error" if failed else item.mark or "text")]
     if node.op == "output":
         return lines
     subtitle = node.binding.role if node.binding and not is_call else labels.printable(node.name)
     if subtitle != name:
-        lines.append(Line(_ending(subtitle, LINE_LENGTH), "muted"))
+        lines.append(TextLine(_ending(subtitle, LINE_LENGTH), "muted"))
     if node.subgraph is not None and node.val is None:
         return lines
-    return lines + _value_lines(node, change, "muted" if item.mark == "removed" else "shape")
+    colour = "muted" if item.mark == "removed" else "shape"
+    return lines + _value_lines(node, side.value_text(node), change, colour)
 
 
-def _value_lines(node: Node, change: Changed | None, colour: str) -> list[Line]:
-    now = labels.value_text(node.val)
+def _value_lines(node: Node, now: str, change: Changed | None, colour: str) -> list[TextLine]:
     parts = [now]
-    if change and (was := labels.value_text(change.before.val)) != now:
+    if change and (was := labels.value_text(change.before.val)) != labels.value_text(node.val):
         colour = "changed"
         both = f"{was} → {now}"
         parts = [both] if len(both) <= LINE_LENGTH else [was, f"→ {now}"]
-    return [Line(text, colour) for part in parts for text in wrapped(part, LINE_LENGTH, 2)]
+    return [TextLine(text, colour) for part in parts for text in wrapped(part, LINE_LENGTH, 2)]
 
 
 def _ending(name: str, room: int) -> str:
@@ -70,7 +144,7 @@ def _ending(name: str, room: int) -> str:
     return clipped(name if len(name) <= room else "…" + name[1 - room :], room)
 
 
-def _settings(node: Node, name_of: Namer) -> list[Line]:
+def _settings(node: Node, name_of: Namer) -> list[TextLine]:
     """The arguments that are not wires."""
     args, kwargs = node.arguments()
     named = [("", arg) for arg in args] + [(f"{key}=", arg) for key, arg in kwargs.items()]
@@ -78,7 +152,7 @@ def _settings(node: Node, name_of: Namer) -> list[Line]:
         k + labels.argument_text(arg, name_of) for k, arg in named if not _is_wire(arg)
     )
     text = labels.printable(text)
-    return [Line(line, "text") for line in wrapped(text, LINE_LENGTH, 2)] if text else []
+    return [TextLine(line, "text") for line in wrapped(text, LINE_LENGTH, 2)] if text else []
 
 
 def _is_wire(argument: object) -> bool:
@@ -87,7 +161,7 @@ def _is_wire(argument: object) -> bool:
     return isinstance(argument, Ref)
 
 
-def _details(change: Changed, name_of: Namer, old_name_of: Namer) -> list[Line]:
+def _details(change: Changed, name_of: Namer, old_name_of: Namer) -> list[TextLine]:
     """What neither the wires nor the value show."""
     before, after, fields = change
     told = set(VALUE_FIELDS)
@@ -97,7 +171,7 @@ def _details(change: Changed, name_of: Namer, old_name_of: Namer) -> list[Line]:
     details = change_lines(rest, name_of, old_name_of)
     if len(details) > _MOST_DETAILS:
         details[_MOST_DETAILS - 1 :] = [f"and {len(details) - _MOST_DETAILS + 1} more changes"]
-    return [Line(text, "changed") for detail in details for text in _fitted(detail)]
+    return [TextLine(text, "changed") for detail in details for text in _fitted(detail)]
 
 
 def _fitted(detail: str) -> list[str]:

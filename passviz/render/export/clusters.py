@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from passviz.render.export.scene import Item
+from passviz.render.export.selection import SelectedNode
 from passviz.render.groups import common_start, delegate_tag, enclosing
 
 _DEEPEST = 3  # frames inside frames
@@ -14,7 +14,9 @@ _DEEPEST_MODULE = 16
 _WORTH_A_FRAME = 5  # ops of a module that has no submodules; a Linear makes four
 
 
-class Cluster(NamedTuple):
+class BoxCluster(NamedTuple):
+    """A run of boxes that gets a frame, as a range of places in its piece."""
+
     kind: Literal["partition", "module"]
     label: str
     start: int
@@ -23,8 +25,8 @@ class Cluster(NamedTuple):
 
 
 def find_clusters(
-    piece: Sequence[Item], floating: set[int], kinds: Collection[str]
-) -> list[Cluster]:
+    piece: Sequence[SelectedNode], floating: set[int], kinds: Collection[str]
+) -> list[BoxCluster]:
     """Outer ones come first. One that other nodes interrupt comes in several runs."""
     paths = _module_paths(piece, floating)
     is_op = [item.node.id not in floating for item in piece]
@@ -39,12 +41,12 @@ def find_clusters(
             inside = [paths[i] for i in range(first, last) if is_op[i]]
             if name and (len(set(inside)) > 1 or len(inside) >= _WORTH_A_FRAME):
                 shared = common_start(inside)
-                clusters.append(Cluster("module", shared[-1], first, last, depth))
+                clusters.append(BoxCluster("module", shared[-1], first, last, depth))
                 add_modules(first, last, len(shared), depth + 1)
 
     for tag, start, stop in _runs(tags, 0):
         if tag:
-            clusters.append(Cluster("partition", f"partition {tag}", start, stop, 0))
+            clusters.append(BoxCluster("partition", f"partition {tag}", start, stop, 0))
         if "module" in kinds:
             add_modules(start, stop, 0, bool(tag))
     return clusters
@@ -57,7 +59,7 @@ def _runs(names: Sequence[str], start: int) -> Iterator[tuple[str, int, int]]:
         start = stop
 
 
-def _tags(piece: Sequence[Item]) -> list[str]:
+def _tags(piece: Sequence[SelectedNode]) -> list[str]:
     """An input that is first read halfway down a partition does not cut it in two."""
     own: list[tuple[str, ...] | None] = []
     for node, *_ in piece:
@@ -67,7 +69,7 @@ def _tags(piece: Sequence[Item]) -> list[str]:
     return ["".join(common_start(pair)) for pair in sides]
 
 
-def _module_paths(piece: Sequence[Item], floating: set[int]) -> list[tuple[str, ...]]:
+def _module_paths(piece: Sequence[SelectedNode], floating: set[int]) -> list[tuple[str, ...]]:
     """("layer1", "layer1.0") for each box. One with no module of its own goes by its place."""
     own: list[tuple[str, ...] | None] = []
     for node, *_ in piece:

@@ -12,6 +12,7 @@ Sources = Mapping[int, Sequence[int]]
 
 
 def with_neighbours(start: Iterable[int], sources: Sources, reach: int) -> set[int]:
+    """These nodes, and those within so many edges of them."""
     users: dict[int, list[int]] = {}
     for node_id, inputs in sources.items():
         for source in inputs:

@@ -9,17 +9,18 @@ from graphviz import Digraph
 
 from passviz.render.colour import blend
 from passviz.render.export.boxes import clipped, wrapped
-from passviz.render.export.shapes import (
+from passviz.render.export.geometry import (
     ARROW,
     BOX_PADDING,
     BOX_WIDTH,
     LINE_HEIGHT,
-    Box,
+    REPLACED_BY,
+    ClusterFrame,
     Drawing,
-    Frame,
-    Line,
+    NodeBox,
     Picture,
-    Wire,
+    TextLine,
+    WirePath,
 )
 from passviz.render.labels import printable
 from passviz.render.theme import Theme
@@ -27,6 +28,7 @@ from passviz.render.theme import Theme
 _FONT = "DejaVu Sans Mono,Menlo,Consolas,monospace"
 _CHARACTER = 0.61  # of the font's size
 _NARROWEST = 480
+_BADGE_WIDTH = 12
 _INDENT = 18
 _TITLE_SIZE = 15
 _TITLE_HEIGHT = 24
@@ -34,7 +36,7 @@ _PANEL_HEAD = 26
 
 
 def to_dot(picture: Picture, theme: Theme, dpi: int | None = None) -> str:
-    graph = _Writer(picture, theme).graph
+    graph = _DotWriter(picture, theme).graph
     if dpi:
         graph.graph_attr["dpi"] = str(dpi)
     return graph.source
@@ -47,21 +49,25 @@ def page_size(picture: Picture) -> tuple[int, int]:
     return width, header + _PANEL_HEAD * picture.side_by_side + picture.drawing.height
 
 
-def _header_rows(picture: Picture, width: int) -> list[tuple[Sequence[Line], int]]:
+def _header_rows(picture: Picture, width: int) -> list[tuple[Sequence[TextLine], int]]:
     """The title, the captions and the legend, as rows of cells with their heights."""
     length = int((width - 2 * _INDENT) / (10 * _CHARACTER))
-    rows: list[tuple[Sequence[Line], int]] = [
-        ([Line(text, "title")], _TITLE_HEIGHT)
+    rows: list[tuple[Sequence[TextLine], int]] = [
+        ([TextLine(text, "title")], _TITLE_HEIGHT)
         for text in wrapped(printable(picture.title), length * 10 // _TITLE_SIZE, 2)
     ]
-    for caption, colour in (*picture.captions, *(Line(t, "muted") for t in picture.omitted)):
-        rows += [([Line(t, colour)], LINE_HEIGHT) for t in wrapped(printable(caption), length, 3)]
-    legend: list[list[Line]] = [[]]
+    summary = [TextLine(picture.summary, "text")] * bool(picture.summary)
+    omitted = [TextLine(text, "muted") for text in picture.omitted]
+    for caption, colour in (*summary, *picture.captions, *omitted):
+        rows += [
+            ([TextLine(t, colour)], LINE_HEIGHT) for t in wrapped(printable(caption), length, 3)
+        ]
+    legend: list[list[TextLine]] = [[]]
     for entry in picture.legend:
         if sum(len(each.text) + 3 for each in (*legend[-1], entry)) > length:
             legend.append([])
         legend[-1].append(entry._replace(text=f"{entry.text}   "))
-    return [*rows, ([], BOX_PADDING), *((row, LINE_HEIGHT) for row in legend)]
+    return [*rows, ([], BOX_PADDING), *((row, LINE_HEIGHT) for row in legend if row)]
 
 
 def _text(text: str) -> str:
@@ -70,7 +76,9 @@ def _text(text: str) -> str:
     return escape(legal).replace("\\", "\\\\") or " "
 
 
-class _Writer:
+class _DotWriter:
+    """Builds the Graphviz graph of one picture."""
+
     def __init__(self, picture: Picture, theme: Theme) -> None:
         self.theme = theme
         self.width, self.height = page_size(picture)
@@ -104,18 +112,26 @@ class _Writer:
     def _at(self, x: float, y: float) -> str:
         return f"{x:.10g},{self.height - y:.10g}"
 
-    def _span(self, line: Line, bold: bool = False) -> str:
+    def _span(self, line: TextLine, bold: bool = False) -> str:
         if line.colour == "title":
             return f'<font point-size="{_TITLE_SIZE}"><b>{_text(line.text)}</b></font>'
         text = f"<b>{_text(line.text)}</b>" if bold else _text(line.text)
         return f'<font color="{getattr(self.theme, line.colour)}">{text}</font>'
 
-    def _table(self, rows: Sequence[tuple[str, int]], width: int) -> str:
-        cells = "".join(
-            f'<tr><td align="left" width="{width}" height="{height}">{text}</td></tr>'
+    def _table(self, rows: Sequence[tuple[str, int]], width: int, badge: str = "") -> str:
+        """A `badge` gets the far end of the first row."""
+        cells = [
+            f'<td align="left" colspan="2" width="{width}" height="{height}">{text}</td>'
             for text, height in rows
-        )
-        return f'<<table border="0" cellspacing="0" cellpadding="0">{cells}</table>>'
+        ]
+        if badge:
+            text, height = rows[0]
+            cells[0] = (
+                f'<td align="left" width="{width - _BADGE_WIDTH}" height="{height}">{text}</td>'
+                f'<td align="right" width="{_BADGE_WIDTH}">{badge}</td>'
+            )
+        body = "".join(f"<tr>{row}</tr>" for row in cells)
+        return f'<<table border="0" cellspacing="0" cellpadding="0">{body}</table>>'
 
     def _header(self, picture: Picture) -> None:
         rows = [("".join(map(self._span, row)), h) for row, h in _header_rows(picture, self.width)]
@@ -141,16 +157,26 @@ class _Writer:
         self._frames(self.graph, list(reversed(drawing.frames)), 0, prefix, drawn)
         for index, wire in enumerate(drawing.wires):
             self._wire(wire, prefix, f"{prefix}_cropped{index}")
+        for index, point in enumerate(drawing.replacements):
+            self.graph.node(
+                f"{prefix}_replaced{index}",
+                REPLACED_BY,
+                pos=self._at(*point),
+                shape="plain",
+                style="",
+                fontsize="28",
+            )
 
-    def _box(self, box: Box, prefix: str) -> None:
+    def _box(self, box: NodeBox, prefix: str) -> None:
         theme = self.theme
-        mark = "error" if box.failed else box.mark
+        mark = box.colour
         colour = getattr(theme, mark or "border")
         fill = theme.surface if box.is_op else theme.background
         rows = [(self._span(line, bold=not i), LINE_HEIGHT) for i, line in enumerate(box.lines)]
+        badge = box.badge and self._span(TextLine(box.badge, "matched"))
         self.graph.node(
             f"{prefix}{box.node}",
-            self._table(rows, BOX_WIDTH - 2 * BOX_PADDING - 2),
+            self._table(rows, BOX_WIDTH - 2 * BOX_PADDING - 2, badge),
             pos=self._at(box.x + BOX_WIDTH / 2, box.y + box.height / 2),
             width=f"{BOX_WIDTH / 72:.3f}",
             height=f"{box.height / 72:.3f}",
@@ -164,14 +190,14 @@ class _Writer:
         )
 
     def _frames(
-        self, parent: Digraph, pending: list[Frame], depth: int, prefix: str, drawn: set[int]
+        self, parent: Digraph, pending: list[ClusterFrame], depth: int, prefix: str, drawn: set[int]
     ) -> None:
         while pending and pending[-1].depth == depth:
             frame = pending.pop()
             is_partition = frame.kind == "partition"
             colour = self.theme.accent if is_partition else self.theme.border
             text = clipped(printable(frame.label), int((frame.width - 16) / (9 * _CHARACTER)))
-            span = self._span(Line(text, "accent" if is_partition else "muted"))
+            span = self._span(TextLine(text, "accent" if is_partition else "muted"))
             cluster = Digraph(f"cluster_{prefix}{len(pending)}")
             cluster.attr(
                 label=f"<{span}>",
@@ -190,7 +216,7 @@ class _Writer:
             self._frames(cluster, pending, depth + 1, prefix, drawn)
             parent.subgraph(cluster)
 
-    def _wire(self, wire: Wire, prefix: str, loose_end: str) -> None:
+    def _wire(self, wire: WirePath, prefix: str, loose_end: str) -> None:
         x, y = wire.points[-1]
         tail, head = (
             loose_end if i is None else f"{prefix}{i}" for i in (wire.source, wire.target)

@@ -11,11 +11,11 @@ from typing import Any
 from passviz.errors import InputError
 from passviz.files import replacing
 from passviz.render.export.dot import to_dot
+from passviz.render.export.geometry import Picture
 from passviz.render.export.images import draw
 from passviz.render.export.picture import compose
 from passviz.render.export.report.page import to_html
-from passviz.render.export.scene import Options
-from passviz.render.export.shapes import Picture
+from passviz.render.export.selection import ExportOptions
 from passviz.render.export.views import default_graph, default_step, file_stem, folder_views
 from passviz.render.theme import Theme
 from passviz.trace import Step, Trace
@@ -26,9 +26,9 @@ PICTURE_FORMATS: dict[str, Callable[[Iterable[Picture], Theme], Iterator[bytes]]
     "pdf": partial(draw, "pdf"),
     "dot": lambda pictures, theme: (to_dot(each, theme).encode() for each in pictures),
 }
-TRACE_FORMATS: dict[str, Callable[[Trace, Step | None, int | None, Theme, Options], bytes]] = {
-    "html": to_html
-}
+TRACE_FORMATS: dict[
+    str, Callable[[Trace, Step | None, int | None, Theme, ExportOptions], bytes]
+] = {"html": to_html}
 FORMATS = (*PICTURE_FORMATS, *TRACE_FORMATS)
 
 
@@ -42,13 +42,13 @@ def export(
     folder: bool = False,
     **options: Any,
 ) -> list[Path]:
-    """Write `out` and return the files written. `options` are the fields of `Options`.
+    """Write `out` and return the files written. `options` are the fields of `ExportOptions`.
 
     A file shows `step`, by default the one where a viewer opens. A folder gets each changing
     step, or those of `step`.
     """
     format, folder = output_kind(out, format, folder)
-    settings = Options(**options)
+    settings = ExportOptions(**options)
     if format in TRACE_FORMATS:
         return [_write(out, TRACE_FORMATS[format](trace, step, graph, theme, settings))]
     if folder:

@@ -9,66 +9,69 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from passviz.render.export.clusters import Cluster, find_clusters
+from passviz.render.export.clusters import BoxCluster, find_clusters
 from passviz.render.export.crop import pieces
-from passviz.render.export.scene import Item, Link
+from passviz.render.export.selection import SelectedEdge, SelectedNode
 
 MAX_COLUMNS = 7
 _WEIGHT_COLUMNS = 2  # an op's further weights stack under these, to keep the picture narrow
 
 
 @dataclass(frozen=True)
-class Grid:
-    """One connected piece of a scene."""
+class BoxGrid:
+    """The column and row of each box in one connected piece of a picture."""
 
-    items: Sequence[Item]
+    items: Sequence[SelectedNode]
     column: Mapping[int, int]
     row: Mapping[int, int]
     next_row: Mapping[int, int]  # of the next box down the same column, where there is one
-    outgoing: Mapping[int, Sequence[Link]]
-    clusters: Sequence[Cluster]
+    outgoing: Mapping[int, Sequence[SelectedEdge]]
+    clusters: Sequence[BoxCluster]
 
 
-def grids(items: Mapping[int, Item], framed: Collection[str]) -> Iterator[Grid]:
+def grids(items: Mapping[int, SelectedNode], framed: Collection[str]) -> Iterator[BoxGrid]:
     """`framed` names the kinds of cluster that are wanted."""
     constants = _constants(items)
     floating = constants | {i for i, item in items.items() if item.node.op == "placeholder"}
     order = _drawing_order(items, floating, constants)
-    for ids in pieces({i: [link.source for link in items[i].links] for i in order}):
+    for ids in pieces({i: [edge.source for edge in items[i].edges] for i in order}):
         piece = [items[node_id] for node_id in ids]
         clusters = find_clusters(piece, floating, framed)
-        outgoing: dict[int, list[Link]] = {item.node.id: [] for item in piece}
+        outgoing: dict[int, list[SelectedEdge]] = {item.node.id: [] for item in piece}
         for item in piece:
-            for link in item.links:
-                if link.source in outgoing:
-                    outgoing[link.source].append(link)
+            for edge in item.edges:
+                if edge.source in outgoing:
+                    outgoing[edge.source].append(edge)
         column = _columns(piece, outgoing, constants)
         row, next_row = _rows(piece, column, outgoing, clusters, floating)
-        yield Grid(piece, column, row, next_row, outgoing, clusters)
+        yield BoxGrid(piece, column, row, next_row, outgoing, clusters)
 
 
-def _constants(items: Mapping[int, Item]) -> set[int]:
+def _constants(items: Mapping[int, SelectedNode]) -> set[int]:
     """Weights, and what is made of weights alone. Like inputs, they float to where first needed."""
     constants: set[int] = set()
     for node_id, item in items.items():
         is_input = item.node.op == "placeholder" and not item.node.is_weight
-        if not is_input and all(link.source in constants for link in item.links):
+        if not is_input and all(edge.source in constants for edge in item.edges):
             constants.add(node_id)
     return constants
 
 
-def _drawing_order(items: Mapping[int, Item], floating: set[int], constants: set[int]) -> list[int]:
+def _drawing_order(
+    items: Mapping[int, SelectedNode], floating: set[int], constants: set[int]
+) -> list[int]:
     """Program order, but for floating nodes and the straight runs that hang from them.
 
     Those follow operand order, so that an op inserted on one input does not swap it with another.
+    A folded match goes ahead of what replaced it.
     """
     deferred = set(floating)
     for node_id, item in items.items():
         inputs = item.node.inputs
         if len(inputs) == 1 and inputs[0] in deferred:
             deferred.add(node_id)
-    read = {link.source for item in items.values() for link in item.links}
-    deferred -= {i for i, item in items.items() if item.links and i not in read}
+    read = {edge.source for item in items.values() for edge in item.edges}
+    deferred -= {i for i, item in items.items() if item.edges and i not in read}
     ordered, seen = [], set()
     for start in [*(i for i in items if i not in deferred), *(i for i in items if i in deferred)]:
         stack = [(start, False)]
@@ -79,21 +82,23 @@ def _drawing_order(items: Mapping[int, Item], floating: set[int], constants: set
             elif node_id not in seen:
                 seen.add(node_id)
                 stack.append((node_id, True))
-                needed = [link.source for link in items[node_id].links if link.source in deferred]
-                needed.sort(key=constants.__contains__)
+                needed = [edge.source for edge in items[node_id].edges if edge.source in deferred]
+                needed.sort(key=lambda source: (source in constants, not items[source].group))
                 stack += [(source, False) for source in reversed(needed)]
     return ordered
 
 
 def _columns(
-    piece: Sequence[Item], outgoing: Mapping[int, Sequence[Link]], constants: set[int]
+    piece: Sequence[SelectedNode],
+    outgoing: Mapping[int, Sequence[SelectedEdge]],
+    constants: set[int],
 ) -> dict[int, int]:
     """Under an operand that ends a column, else in the first column that nothing waits in."""
     column: dict[int, int] = {}
     ends = [0] * MAX_COLUMNS  # the last node in each; no node has the id 0
     unread: set[int] = set()
     place = {item.node.id: index for index, item in enumerate(piece)}
-    operands = {item.node.id: {link.source for link in item.links} for item in piece}
+    operands = {item.node.id: {edge.source for edge in item.edges} for item in piece}
     for node_id, reads in operands.items():
         # A dead end, such as an assert, steps aside for the readers that come after it.
         aside = not outgoing[node_id] and any(
@@ -115,10 +120,10 @@ def _columns(
 
 
 def _rows(
-    piece: Sequence[Item],
+    piece: Sequence[SelectedNode],
     column: Mapping[int, int],
-    outgoing: Mapping[int, Sequence[Link]],
-    clusters: Sequence[Cluster],
+    outgoing: Mapping[int, Sequence[SelectedEdge]],
+    clusters: Sequence[BoxCluster],
     floating: set[int],
 ) -> tuple[dict[int, int], dict[int, int]]:
     """As high as each box can go, then sources sink to their users. No row straddles a frame."""
@@ -131,7 +136,7 @@ def _rows(
         if index in borders:
             band_end[index - 1] = max(vacant)
             vacant = [max(vacant)] * MAX_COLUMNS
-        under_operands = (row[link.source] + 1 for link in item.links if link.source in row)
+        under_operands = (row[edge.source] + 1 for edge in item.edges if edge.source in row)
         row[node_id] = max([vacant[column[node_id]], *under_operands])
         vacant[column[node_id]] = row[node_id] + 1
 
@@ -143,9 +148,9 @@ def _rows(
         end = band_end.get(index, end)
         if column[node_id] in below:
             next_row[node_id] = below[column[node_id]]
-        is_source = node_id in floating or not any(link.source in row for link in item.links)
+        is_source = node_id in floating or not any(edge.source in row for edge in item.edges)
         if is_source and outgoing[node_id]:
-            users = (row[link.target] for link in outgoing[node_id])
+            users = (row[edge.target] for edge in outgoing[node_id])
             row[node_id] = max(row[node_id], min(end, next_row.get(node_id, end), *users) - 1)
         below[column[node_id]] = row[node_id]
     return row, next_row

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from passviz.errors import InputError
 from passviz.render.export.dot import page_size, to_dot
-from passviz.render.export.shapes import Picture
+from passviz.render.export.geometry import Picture
 from passviz.render.theme import Theme
 
 MAX_PNG_PIXELS = 60_000_000

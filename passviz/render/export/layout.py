@@ -7,9 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from heapq import heappop, heappush
 from itertools import pairwise
 
-from passviz.render.export.grid import Grid
-from passviz.render.export.scene import Item, Link
-from passviz.render.export.shapes import ARROW, BOX_WIDTH, Box, Drawing, Frame, Point, Wire
+from passviz.render.export.geometry import (
+    ARROW,
+    BOX_WIDTH,
+    ClusterFrame,
+    Drawing,
+    NodeBox,
+    Point,
+    WirePath,
+)
+from passviz.render.export.grid import BoxGrid
+from passviz.render.export.selection import SelectedEdge, SelectedNode
 
 _GAP = 34  # between rows; wires change column only there
 _GAP_PER_COLUMN = 7  # more, for each column that a wire crosses
@@ -24,12 +32,12 @@ _PAGE = 1150  # small pieces wrap at this width
 Trunk = tuple[int, str | None]  # the wires of one value that have one mark share a lane
 
 
-def lay_out(grids: Iterable[Grid], boxes: Mapping[int, Box]) -> Drawing:
+def lay_out(grids: Iterable[BoxGrid], boxes: Mapping[int, NodeBox]) -> Drawing:
     """Pieces go left to right, then down, like words on a page."""
     placed = []
     x = y = width = height = 0
     for grid in grids:
-        piece = _Piece(grid, boxes).drawing()
+        piece = _GridLayout(grid, boxes).drawing()
         if x and x + piece.width > max(_PAGE, width):
             x, y = 0, height
         placed.append(piece.moved(x, y) if x or y else piece)
@@ -44,8 +52,21 @@ def lay_out(grids: Iterable[Grid], boxes: Mapping[int, Box]) -> Drawing:
     )
 
 
-class _Piece:
-    def __init__(self, grid: Grid, boxes: Mapping[int, Box]) -> None:
+def with_replacements(drawing: Drawing, pairs: Iterable[tuple[int, int]]) -> Drawing:
+    """Adds a sign between each old box and its new one, where they stand side by side."""
+    boxes = {box.node: box for box in drawing.boxes}
+    signs = []
+    for old, new in ((boxes[a], boxes[b]) for a, b in pairs if a in boxes and b in boxes):
+        gap = new.x - old.x - BOX_WIDTH
+        if old.y == new.y and 0 < gap < BOX_WIDTH:
+            signs.append((new.x - gap // 2, new.y + min(old.height, new.height) // 2))
+    return drawing._replace(replacements=signs)
+
+
+class _GridLayout:
+    """Measures one grid, and routes its wires."""
+
+    def __init__(self, grid: BoxGrid, boxes: Mapping[int, NodeBox]) -> None:
         self.grid = grid
         self.lanes = _lanes(grid)
         self._measure_columns()
@@ -73,7 +94,7 @@ class _Piece:
             self.left.append(x)
             x += BOX_WIDTH
 
-    def _measure_rows(self, boxes: Mapping[int, Box]) -> None:
+    def _measure_rows(self, boxes: Mapping[int, NodeBox]) -> None:
         grid = self.grid
         heights: Counter[int] = Counter()
         crossed: Counter[int] = Counter()
@@ -81,9 +102,9 @@ class _Piece:
             node_id = item.node.id
             row = grid.row[node_id]
             heights[row] = max(heights[row], boxes[node_id].height)
-            for link in item.links:
+            for edge in item.edges:
                 span = abs(
-                    grid.column.get(link.source, grid.column[node_id]) - grid.column[node_id]
+                    grid.column.get(edge.source, grid.column[node_id]) - grid.column[node_id]
                 )
                 crossed[row] = max(crossed[row], span)
         self.frame_rows = []
@@ -100,7 +121,7 @@ class _Piece:
             start = self.top[row] + heights[row] + _FRAME_FOOT * closing[row]
             self.gap[row] = (start, start + _GAP + _GAP_PER_COLUMN * crossed[row + 1])
 
-    def frames(self) -> list[Frame]:
+    def frames(self) -> list[ClusterFrame]:
         frames = []
         opened: Counter[int] = Counter()
         closed: Counter[int] = Counter()
@@ -114,36 +135,36 @@ class _Piece:
             opened[first] += 1
             closed[last] += 1
             frames.append(
-                Frame(cluster.kind, cluster.label, x, y, width, height, cluster.depth, nodes)
+                ClusterFrame(cluster.kind, cluster.label, x, y, width, height, cluster.depth, nodes)
             )
         return frames
 
-    def _wires(self, item: Item) -> Iterator[Wire]:
+    def _wires(self, item: SelectedNode) -> Iterator[WirePath]:
         box = self.boxes[item.node.id]
         middle = box.x + BOX_WIDTH // 2
-        spacing = min(_PORT, (BOX_WIDTH - _PORT) / max(1, len(item.links)))
-        numbered = spacing >= _PORT / 2 and any(link.operand for link in item.links)
-        for port, link in enumerate(item.links):
-            x = middle + round((port - (len(item.links) - 1) / 2) * spacing)
-            label = str(link.operand) if numbered else ""
+        spacing = min(_PORT, (BOX_WIDTH - _PORT) / max(1, len(item.edges)))
+        numbered = spacing >= _PORT / 2 and any(edge.operand for edge in item.edges)
+        for port, edge in enumerate(item.edges):
+            x = middle + round((port - (len(item.edges) - 1) / 2) * spacing)
+            label = str(edge.operand) if numbered else ""
             end = (x, box.y - ARROW)
-            if link.source in self.boxes:
-                yield Wire(link.source, box.node, link.mark, label, self._route(link, end))
+            if edge.source in self.boxes:
+                yield WirePath(edge.source, box.node, edge.mark, label, self._route(edge, end))
             else:
-                yield Wire(None, box.node, link.mark, label, _curve([(x, box.y - _STUB), end]))
+                yield WirePath(None, box.node, edge.mark, label, _curve([(x, box.y - _STUB), end]))
         if item.cropped_users:
             x, y = middle + 3 * _PORT * bool(self.grid.outgoing[box.node]), box.y + box.height
-            yield Wire(box.node, None, None, "", _curve([(x, y), (x, y + _STUB - ARROW)]))
+            yield WirePath(box.node, None, None, "", _curve([(x, y), (x, y + _STUB - ARROW)]))
 
-    def _route(self, link: Link, end: Point) -> list[Point]:
-        source = self.boxes[link.source]
+    def _route(self, edge: SelectedEdge, end: Point) -> list[Point]:
+        source = self.boxes[edge.source]
         start = (source.x + BOX_WIDTH // 2, source.y + source.height)
-        first, last = self.grid.row[link.source], self.grid.row[link.target]
+        first, last = self.grid.row[edge.source], self.grid.row[edge.target]
         leave, enter = self.gap[first], self.gap[last - 1]
         port = (end[0], min(enter[1] - ARROW, end[1]))
-        if not _is_blocked(self.grid, link):
+        if not _is_blocked(self.grid, edge):
             return _curve([start, (start[0], enter[0]), port, end])
-        gutter, lane = self.lanes[link.source, link.mark]
+        gutter, lane = self.lanes[edge.source, edge.mark]
         x = self.left[gutter] - _GUTTER // 2 + _LANE // 2 - _LANE * lane
         if last > first:
             return _curve([start, (start[0], leave[0]), (x, leave[1]), (x, enter[0]), port, end])
@@ -158,24 +179,24 @@ class _Piece:
         ]
 
 
-def _is_blocked(grid: Grid, link: Link) -> bool:
+def _is_blocked(grid: BoxGrid, edge: SelectedEdge) -> bool:
     """Whether the wire cannot drop straight down its source's column."""
-    row = grid.row[link.target]
-    return not grid.row[link.source] < row <= grid.next_row.get(link.source, row)
+    row = grid.row[edge.target]
+    return not grid.row[edge.source] < row <= grid.next_row.get(edge.source, row)
 
 
-def _lanes(grid: Grid) -> dict[Trunk, tuple[int, int]]:
+def _lanes(grid: BoxGrid) -> dict[Trunk, tuple[int, int]]:
     """A gutter, numbered by the column on its right, and a lane in it for each blocked trunk."""
-    trunks: dict[Trunk, list[Link]] = defaultdict(list)
-    for links in grid.outgoing.values():
-        for link in links:
-            if _is_blocked(grid, link):
-                trunks[link.source, link.mark].append(link)
+    trunks: dict[Trunk, list[SelectedEdge]] = defaultdict(list)
+    for edges in grid.outgoing.values():
+        for edge in edges:
+            if _is_blocked(grid, edge):
+                trunks[edge.source, edge.mark].append(edge)
     spans = []
-    for trunk, links in trunks.items():
-        column, last = grid.column[trunk[0]], links[-1]
+    for trunk, edges in trunks.items():
+        column, last = grid.column[trunk[0]], edges[-1]
         on_right = (grid.column[last.target], last.operand) > (column, 0)
-        gaps = [grid.row[trunk[0]], *(grid.row[link.target] - 1 for link in links)]
+        gaps = [grid.row[trunk[0]], *(grid.row[edge.target] - 1 for edge in edges)]
         spans.append((min(gaps), max(gaps), column + on_right, trunk))
     lanes = {}
     busy: dict[int, list[tuple[int, int]]] = defaultdict(list)  # heaps of (last gap, lane)

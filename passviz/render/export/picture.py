@@ -2,43 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from passviz.analysis.diff import Diff, diff
+from passviz.analysis.diff import Diff, diff, later_values
+from passviz.analysis.match_folds import MatchFold, match_folds
 from passviz.render import labels
-from passviz.render.export.boxes import FAILED_GLYPH, worded_box
+from passviz.render.export.boxes import FAILED_GLYPH, StepSide, worded_box
+from passviz.render.export.geometry import Drawing, Picture, TextLine
 from passviz.render.export.grid import grids
-from passviz.render.export.layout import lay_out
-from passviz.render.export.scene import Options, choose
-from passviz.render.export.shapes import Drawing, Line, Picture
-from passviz.trace import Step, Trace
+from passviz.render.export.layout import lay_out, with_replacements
+from passviz.render.export.selection import ExportOptions, select_nodes
+from passviz.render.ink import counted
+from passviz.trace import GraphInfo, Step, Trace
+
+LATER_LEGEND = f"{labels.LATER} known later in the pass"
+
+_OPS_NAMED = 3
 
 
-def compose(trace: Trace, step: Step, graph: int | None, options: Options) -> Picture:
+def compose(trace: Trace, step: Step, graph: int | None, options: ExportOptions) -> Picture:
+    """The picture of what a step did to its own graph, or to another."""
     before, after = trace.before(step, graph), trace.after(step, graph)
     change = diff(trace, step, graph)
-    hand = step.error.node if step.error else None
-    scene = choose(before, after, change, hand, options)
+    failed = step.error.node if step.error else None
+    folds = match_folds(trace, step, graph)
+    chosen = select_nodes(before, after, change, () if options.unfolded else folds, failed, options)
     changes = {each.after.id: each for each in change.changed}
-    names = labels.namer(after, before), labels.namer(before, after)
+    matched = set(change.matched)
+    sides = (
+        StepSide(labels.namer(before, after), later_values(trace, step, graph, before=True)),
+        StepSide(labels.namer(after, before), later_values(trace, step, graph)),
+    )
     boxes = {
-        i: worded_box(item, changes.get(i), i == hand, *names) for i, item in scene.items.items()
+        i: worded_box(item, changes.get(i), i == failed, i in matched, *sides)
+        for i, item in chosen.items.items()
     }
     # Inside a partition, old nodes keep its tag and new ones lack it, though all belong to it.
     framed = ("module",) if after.info.kind == "partition" else ("module", "partition")
-    drawing = lay_out(grids(scene.items, framed if options.clusters else ()), boxes)
+    drawing = lay_out(grids(chosen.items, framed if options.clusters else ()), boxes)
+    if not options.unfolded:
+        pairs = ((fold.members[-1], new) for fold in folds for new in fold.replaced_by)
+        drawing = with_replacements(drawing, pairs)
     place = [
         trace.recipe.title,
-        after.info.name,
+        graph_label(trace, after.info),
         f"{len(before):,} → {len(after):,} nodes",
     ]
     captions = [
-        Line(f"step {step.id}: {step.key}", "muted"),
-        Line(" · ".join(place), "muted"),
+        TextLine(f"step {step.id}: {step.key}", "muted"),
+        TextLine(" · ".join(place), "muted"),
         *_remarks(step, change),
     ]
-    legend = _legend(change, drawing, any(item.weights for item in scene.items.values()))
-    return Picture(title(trace, step), captions, scene.notes, legend, drawing, options.side_by_side)
+    legend = _legend(change, drawing, any(item.weights for item in chosen.items.values()))
+    summary = _summary(folds, change)
+    return Picture(
+        title(trace, step), summary, captions, chosen.notes, legend, drawing, options.side_by_side
+    )
 
 
 def title(trace: Trace, step: Step) -> str:
@@ -49,30 +69,55 @@ def title(trace: Trace, step: Step) -> str:
     return " › ".join([owner.name, *step.key.removeprefix(f"{owner.key}/").split("/")])
 
 
-def _remarks(step: Step, change: Diff) -> Iterator[Line]:
+def graph_label(trace: Trace, info: GraphInfo) -> str:
+    """A graph's name, after its method's where the trace has several."""
+    several = info.parent and sum(each.kind == "method" for each in trace.graphs.values()) > 1
+    return f"{trace.method_of_graph(info.id).name}/{info.name}" if several else info.name
+
+
+def _remarks(step: Step, change: Diff) -> Iterator[TextLine]:
     if error := step.error:
         where = f" at {error.at}" if error.at else ""
-        yield Line(f"{FAILED_GLYPH} {error.type}{where}: {error.message}", "error")
+        yield TextLine(f"{FAILED_GLYPH} {error.type}{where}: {error.message}", "error")
     elif step.skip_reason:
-        yield Line(f"skipped: {step.skip_reason}", "warning")
+        yield TextLine(f"skipped: {step.skip_reason}", "warning")
     elif not any(change.counts):
-        yield Line("no change to this graph", "text")
+        yield TextLine("no change to this graph", "text")
     if step.discarded:
-        yield Line("the flow discarded this result", "warning")
+        yield TextLine("the flow discarded this result", "warning")
     if not step.finished:
-        yield Line("the trace ends inside this step", "warning")
+        yield TextLine("the trace ends inside this step", "warning")
 
 
-def _legend(change: Diff, drawing: Drawing, has_weights: bool) -> list[Line]:
-    counts = (*change.counts, len(change.matched))
+def _summary(folds: Sequence[MatchFold], change: Diff) -> str:
+    """`35 matched nodes became 1 upsample_bilinear2d`, where that is known."""
+    folds = [fold for fold in folds if fold.kind == "matched" and fold.replaced_by]
+    made = {node_id for fold in folds for node_id in fold.replaced_by}
+    ops = Counter(labels.op_text(n) for n in change.added if n.id in made and n.is_call)
+    if not ops:
+        return ""
+    nodes = counted(sum(count for fold in folds for _, count in fold.ops), "matched node")
+    where = f" in {len(folds):,} places" * (len(folds) > 1)
+    named = ", ".join(f"{count:,} {op}" for op, count in ops.most_common(_OPS_NAMED))
+    return f"{nodes}{where} became {named}{'…' * (len(ops) > _OPS_NAMED)}"
+
+
+def _legend(change: Diff, drawing: Drawing, has_weights: bool) -> list[TextLine]:
+    """The step's counts, and what the marks in this drawing mean."""
+    boxes = drawing.boxes
+    shows_a_match = any(box.badge or box.colour == "matched" for box in boxes)
+    counts = (*change.counts, len(change.matched) * shows_a_match)
     legend = [
-        Line(f"{glyph} {count:,} {mark}", mark if count else "muted")
+        TextLine(f"{glyph} {count:,} {mark}", mark)
         for (mark, glyph), count in zip(labels.GLYPHS.items(), counts, strict=True)
+        if count
     ]
-    if any(box.failed for box in drawing.boxes):
-        legend.append(Line(f"{FAILED_GLYPH} failed here", "error"))
+    if any(box.colour == "error" for box in boxes):
+        legend.append(TextLine(f"{FAILED_GLYPH} failed here", "error"))
+    if any(labels.LATER in line.text for box in boxes for line in (*box.lines, *box.lines_before)):
+        legend.append(TextLine(LATER_LEGEND, "shape"))
     if has_weights:
-        legend.append(Line("+2w weights folded in", "muted"))
+        legend.append(TextLine("+Nw weights folded in", "muted"))
     if any(wire.label for wire in drawing.wires):
-        legend.append(Line("↓0 ↓1 operand order", "muted"))
+        legend.append(TextLine("↓0 ↓1 operand order", "muted"))
     return legend

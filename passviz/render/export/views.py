@@ -41,9 +41,8 @@ def _folder_steps(trace: Trace, within: Step | None, rewrites: bool) -> Iterator
     for step in (within, *trace.descendants(within)) if within else trace.steps:
         is_leaf = not trace.children(step)
         wanted = step.kind in ("pass", "iteration") or step is within
-        if step.status in ("changed", "failed") and (
-            wanted or (is_leaf and (rewrites or trace.pass_of(step) is None))
-        ):
+        wanted = wanted or (is_leaf and (rewrites or trace.pass_of(step) is None))
+        if wanted and step.status in ("changed", "failed") and trace.in_focus(step):
             yield step
 
 

@@ -74,6 +74,25 @@ def tagged(nodes, tag, ids):
     return [replace(n, meta=(("delegation_tag", tag),)) if n.id in ids else n for n in nodes]
 
 
+def large_match(users=1):
+    return unfinished_large_match(users).finish()
+
+
+def unfinished_large_match(users=1):
+    """Step 2 makes a gelu of nodes 10 to 17, and the retrace of step 3 gives its shape."""
+    x, scale = placeholder(1, "x"), placeholder(2, "scale", role="buffer")
+    match = [call(10, "mul", 1, 2), *(call(i, "add", i - 1, 1) for i in range(11, 18))]
+    readers = [call(20 + k, "neg", 17) for k in range(users)]
+    out = output(3, *(reader.id for reader in readers))
+    built = TraceBuilder([scale, x, *match, *readers, out])
+    gelu, readers = call(4, "gelu", 1), [replace(reader, inputs=(4,)) for reader in readers]
+    with built.inside("pass", "FuseGelu"):
+        nodes = [scale, x, replace(gelu, val=None), *readers, out]
+        built.step("rewrite", "gelu", nodes, match=Match(tuple(range(10, 18)), graph=1))
+        built.step("between", "retrace", [scale, x, gelu, *readers, out])
+    return built
+
+
 def hostile():
     """Every text that comes from a user holds markup."""
     x = placeholder(1, HOSTILE)
@@ -95,12 +114,12 @@ def hostile():
     return built.finish("failed")
 
 
-def random_step(seed):
+def random_step(seed, kind="pass", kept=0.8):
     """Nodes come, go, are rewired and change places."""
     chance = random.Random(seed)
 
     def graph():
-        ids = [i for i in range(4, 30) if chance.random() < 0.8]
+        ids = [i for i in range(4, 30) if chance.random() < kept]
         ids.insert(chance.randrange(len(ids)), ids.pop())
         nodes = [placeholder(1, "x"), placeholder(2, "y"), placeholder(3, "w", role="parameter")]
         for i in ids:
@@ -109,4 +128,9 @@ def random_step(seed):
             nodes.append(call(i, "op", *inputs, module=module))
         return tagged([*nodes, output(30, ids[-1], ids[0])], "tag0", range(8, 17))
 
-    return one_step(graph(), graph())
+    if kind == "pass":
+        return one_step(graph(), graph())
+    built = TraceBuilder(graph())
+    with built.inside("pass", "Pass"):
+        built.step(kind, "", graph())
+    return built.finish()

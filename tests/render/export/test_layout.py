@@ -4,15 +4,15 @@ from itertools import combinations
 
 import pytest
 
+from passviz.render.export.geometry import ARROW, BOX_WIDTH
 from passviz.render.export.picture import compose
-from passviz.render.export.scene import Options
-from passviz.render.export.shapes import ARROW, BOX_WIDTH
+from passviz.render.export.selection import ExportOptions
 from tests.builder import call, output, placeholder
 from tests.render.export import stories
 
 
 def picture(trace, **options):
-    return compose(trace, trace.step(1), None, Options(**options))
+    return compose(trace, trace.step(1), None, ExportOptions(**options))
 
 
 def nodes_in(picture):
@@ -140,6 +140,22 @@ def test_wires_are_the_edges_and_nothing_overlaps(seed):
             if frame.x < box.x < frame.x + frame.width and frame.y < box.y < frame.y + frame.height
         }
         assert inside == set(frame.nodes)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_fold_keeps_each_edge_that_enters_or_leaves_it(seed):
+    trace = stories.random_step(seed, kind="rewrite", kept=0.5)
+    step = trace.step(2)
+    drawing = compose(trace, step, None, ExportOptions(context=30)).drawing
+    home = {node: box.node for box in drawing.boxes for node in box.members or (box.node,)}
+    groups = {box.node for box in drawing.boxes if box.members}
+    for graph, side in (
+        (trace.before(step), drawing.before()),
+        (trace.after(step), drawing.after()),
+    ):
+        edges = {(home[i], home[n.id]) for n in graph for i in n.inputs if {i, n.id} <= home.keys()}
+        wires = {(w.source, w.target) for w in side.wires if w.source and w.target}
+        assert wires == edges - {(group, group) for group in groups}
 
 
 def along(points):

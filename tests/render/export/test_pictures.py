@@ -56,6 +56,34 @@ def test_side_by_side_has_the_ghost_on_the_left_only(drawn):
     assert not {"after5", "before4->before6"} & texts.keys()
 
 
+def test_a_large_match_is_one_box_beside_a_new_node_whose_shape_is_known_later(drawn):
+    texts = drawn(stories.large_match(), 2)
+    assert texts["n17"] == ["◆ 8 matched, removed +1w", "7 add, 1 mul", "f32[1,8]"]
+    assert texts["n4"] == ["+ gelu", "gelu_4", "≈f32[1,8]"]
+    assert texts["n_replaced0"] == ["⇒"]
+    assert {"n1->n17", "n17->n20", "n1->n4", "n4->n20"} <= texts.keys()
+    assert not {f"n{i}" for i in range(10, 17)} & texts.keys()
+    assert "8 matched nodes became 1 gelu" in texts["title"]
+    assert "≈ known later in the pass" in "".join(texts["title"])
+
+
+def test_unfolded_each_matched_node_has_a_box_with_the_mark_of_the_legend(drawn):
+    texts = drawn(stories.large_match(), 2, unfolded=True)
+    assert [texts[f"n{i}"][:2] for i in range(11, 18)] == [["- add", "◆"]] * 7
+    assert "◆ 8 matched" in "".join(texts["title"])
+
+
+def test_the_legend_leaves_out_marks_that_are_not_drawn(drawn):
+    assert "◆" not in "".join(drawn(stories.broadcast())["title"])
+
+
+def test_many_users_of_a_match_share_a_box_unless_the_whole_graph_is_asked_for(drawn):
+    trace = stories.large_match(users=5)
+    assert drawn(trace, 2)["n24"] == ["~ 5 users rewired", "5 neg", "f32[1,8]"]
+    whole = drawn(trace, 2, crop=False)
+    assert [whole[f"n{i}"][0] for i in range(20, 25)] == ["~ neg"] * 5
+
+
 def test_modules_and_partitions_are_clusters(drawn):
     nodes = stories.tagged(stories.layers(2), "tag0", range(100, 107))
     texts = drawn(stories.one_step(nodes, stories.inserted(nodes, 50, 203)))

@@ -1,193 +1,244 @@
-// Ties the panes together. One table of actions is behind the keys, the footer and the help.
+// Holds the current place, keeps it in the address, and has each pane show it.
 
 const SIDES = ["change", "before", "after"];
 
-const ACTIONS = [
-  { keys: ["n"], name: "next change", footer: true, run: (app) => app.toChange(1) },
-  { keys: ["p", "N"], name: "previous change", footer: true, run: (app) => app.toChange(-1) },
-  { keys: ["s", "ArrowRight"], name: "into", footer: true, run: (app) => app.into() },
-  { keys: ["f", "ArrowLeft"], name: "out", footer: true, run: (app) => app.out() },
-  { keys: ["j", "ArrowDown"], name: "next step", run: (app) => app.show(app.tree.neighbour(1)) },
-  { keys: ["k", "ArrowUp"], name: "previous step", run: (app) => app.show(app.tree.neighbour(-1)) },
-  { keys: ["b"], name: "before/after", footer: true, run: (app) => app.flip() },
-  { keys: ["]"], name: "next changed node", footer: true, run: (app) => app.toNode(1) },
-  { keys: ["["], name: "previous changed node", run: (app) => app.toNode(-1) },
-  { keys: ["g"], name: "next graph of this step", run: (app) => app.nextGraph() },
-  { keys: ["+", "="], name: "zoom in", footer: true, run: (app) => app.canvas.zoom(1.25) },
-  { keys: ["-"], name: "zoom out", footer: true, run: (app) => app.canvas.zoom(0.8) },
-  { keys: ["0"], name: "fit", footer: true, run: (app) => app.canvas.fit() },
-  { keys: ["/"], name: "search", footer: true, run: () => byId("search").select() },
-  { keys: ["Escape"], name: "leave the search", run: (app) => app.search.close() },
-  { keys: ["?"], name: "help", footer: true, run: () => byId("help").showModal() },
-];
+// `#step-60&graph=2&node=117&side=before&unfolded&section=size`, without what goes by default.
+function toAddress({ step, view, node, side, unfolded, section }) {
+  const parts = [
+    `#step-${step.id}`,
+    view !== step.views[0] && `graph=${view.graph}`,
+    node && `node=${node}`,
+    side !== "change" && `side=${side}`,
+    unfolded && "unfolded",
+    section && `section=${section}`,
+  ];
+  return parts.filter(Boolean).join("&");
+}
 
-class App {
+function fromAddress(address) {
+  const given = new URLSearchParams(address.replace(/^#step-/, "step="));
+  const [step, graph, node] = ["step", "graph", "node"].map((name) => Number(given.get(name)) || null);
+  return { step, graph, node, side: given.get("side"), unfolded: given.has("unfolded"), section: given.get("section") };
+}
+
+class ReportApp {
   constructor(data) {
-    const show = (step, where) => this.show(step, where);
+    const follow = (link) => this.follow(link);
+    const pick = (node) => this.pick(node);
     this.data = data;
-    this.tree = new Tree(data, show);
-    this.search = new Search(data, show);
-    this.canvas = new Canvas(data.metrics, (node) => this.pick(node));
-    this.side = "change";
-    this.node = null;
+    data.steps = data.steps.map((step) => ({ name: step.label, title: step.label, ...step }));
     byId("headline").textContent = data.headline;
+    drawFindings(data, follow);
+    if (!data.start) {
+      byId("title").textContent = "This trace has no steps.";
+      return;
+    }
+    this.graphs = new Graphs(data.nodes);
+    this.tree = new StepTree(data, (step) => this.toStep(step));
+    this.canvas = new Canvas(data, pick, (node) => this.unfold(node));
+    this.panel = new SidePanel(data, pick);
+    this.search = new SearchPane(this);
+    this.tabs = new SectionTabs(data.sections, follow, (section) => this.go({ section }));
+    this.chosenSide = "change"; // which lasts from step to step, unlike that of a search hit
+    this.withMetaOnly = false;
+    bindKeys(this);
     byId("graph").addEventListener("change", ({ target }) => {
       target.blur();
-      show(this.step, { graph: Number(target.value) });
+      this.toStep(this.place.step, Number(target.value));
     });
-    drawFindings(data, show);
-    this.bindKeys();
-    const linked = () => data.steps[location.hash.match(/^#step-(\d+)$/)?.[1] - 1];
-    addEventListener("hashchange", () => linked() !== this.step && show(linked()));
-    const [start, graph] = data.start;
-    if (start) show(linked() ?? data.steps[start - 1], { graph });
-    else byId("title").textContent = "This trace has no steps.";
+    byId("fold").addEventListener("click", () => this.toggleFold());
+    addEventListener("popstate", () => this.openAddress());
+    this.openAddress();
   }
 
-  bindKeys() {
-    addEventListener("keydown", (event) => {
-      const typing = event.target.matches?.("input, select") || byId("help").open;
-      const action = ACTIONS.find(({ keys }) => keys.includes(event.key));
-      const shortcut = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
-      if (!action || typing || shortcut || !this.step) return;
-      event.preventDefault();
-      action.run(this);
-    });
-    const button = ({ keys, name, run }) =>
-      html("button", { click: () => this.step && run(this) }, html("kbd", {}, keys[0]), ` ${name}`);
-    refill(byId("keys"), ACTIONS.filter(({ footer }) => footer).map(button));
-    const keys = ACTIONS.map(({ keys, name }) => [keys.join(" ").replace("Arrow", ""), name]);
-    refill(byId("help"), factList([...keys, ["drag, wheel", "pan"], ["Ctrl+wheel", "zoom"]]));
-    byId("help").addEventListener("click", () => byId("help").close());
+  step(id) {
+    return this.data.steps[id - 1];
   }
 
-  show(step, { graph = this.view?.graph, node = null, details = null } = {}) {
-    if (!step) return;
-    this.step = step;
-    this.view = step.views.find((view) => view.graph === graph) ?? step.views[0];
-    this.node = node ?? this.node;
-    this.found = details;
-    history.replaceState(null, "", `#step-${step.id}`);
-    this.tree.reveal(step);
-    const previous = this.drawing;
-    this.findDrawing();
-    this.draw();
-    // The view stays put while the pictures are of one whole graph.
-    const whole = (drawing) => drawing && !drawing.wires.some(isCropped);
-    const same = this.graph === this.view?.graph && whole(previous) && whole(this.drawing);
-    if (previous !== this.drawing && !same) this.canvas.fit(ZOOM.legible);
-    this.graph = this.view?.graph;
-    const marked = this.drawing?.boxes.find((box) => box[5]) ?? this.drawing?.boxes.find((box) => box[4]);
-    this.canvas.reveal(node ?? (this.owner === step ? marked?.[0] : this.changedNodes()[0]));
+  openAddress() {
+    const linked = fromAddress(location.hash);
+    this.show(this.placeOf(this.step(linked.step) ? linked : this.data.start));
+    this.chosenSide = this.place.side;
+    this.remember(false);
   }
 
-  // A change that has no picture of its own is shown on that of the nearest step around it.
-  findDrawing() {
-    this.drawing = this.owner = null;
-    for (let step = this.step; step && this.view; step = this.tree.parent(step)) {
-      const view = step.views.find(({ graph }) => graph === this.view.graph);
-      this.drawing = this.data.drawings[view?.drawing] ?? null;
-      if (this.drawing) this.owner = step;
-      if (this.drawing || !this.view.changes.length) return;
+  // A link has ids, and may leave anything but the step out.
+  placeOf({ step: id, graph, node = null, side, unfolded = false, section }) {
+    const step = this.step(id);
+    return {
+      step,
+      view: step.views.find((view) => view.graph === graph) ?? step.views[0],
+      node,
+      side: SIDES.includes(side) ? side : "change",
+      unfolded,
+      section: this.tabs.pages.has(section) ? section : null,
+    };
+  }
+
+  // Goes where a search hit, a finding or a row of a section leads.
+  follow(link) {
+    if (!this.step(link.step)) {
+      const first = this.graphs.appearances(({ id }) => id === link.node).next().value;
+      if (!first) return;
+      link = { ...first, node: link.node, side: first.event === "present" ? "before" : "change" };
     }
+    this.go(this.placeOf(link));
   }
 
-  draw() {
-    const { data, step, view, drawing } = this;
+  // `isMove` says that Back should return to the place that is left.
+  go(changes, isMove = true) {
+    this.show({ ...this.place, ...changes });
+    this.remember(isMove);
+  }
+
+  remember(isMove) {
+    const address = toAddress(this.place);
+    // Browsers refuse a flood of entries, so a held key makes one, when it is let go.
+    if (address === location.hash || this.keyIsHeld) return;
+    history[isMove ? "pushState" : "replaceState"](null, "", address);
+  }
+
+  show(place) {
+    const [was, previous] = [this.place, this.drawing];
+    const { step, view } = place;
+    if (view !== was?.view) this.change = view && new GraphChange(this.graphs, step, view);
+    if (!this.change?.has(place.node)) place.node = null;
+    this.place = place;
+    this.drawing = this.findDrawing(was);
+    if (step !== was?.step) this.tree.select(step);
+    this.tabs.show(place.section);
+    this.drawHeading();
+    this.panel.draw(place, this.change);
+    this.canvas.draw(this.drawing, place.side, place.node);
+
+    // The view stays put while the drawings are of one whole graph.
+    const isWhole = (drawing) => drawing && !drawing.omitted.length && !boxesOf(drawing).some((b) => b.members.length);
+    const alike = view?.graph === was?.view?.graph && isWhole(previous) && isWhole(this.drawing);
+    if (this.drawing !== previous && !alike) this.canvas.fit();
+    else if (view !== was.view || (place.node && place.node !== was.node)) this.canvas.reveal();
+    else if (place.side !== was.side) this.canvas.revealIfLost();
+  }
+
+  // The step's own drawing, unfolded if need be. Where that lacks the node, its neighbours.
+  findDrawing(was) {
+    const { place, change } = this;
+    if (!change) return null;
+    const own = change.drawings.map((index) => this.data.drawings[index]);
+    const fitting = own.slice(place.unfolded ? -1 : 0).find((each) => !place.node || hasBox(each, place.node));
+    place.unfolded = own.length > 1 && (fitting ? fitting === own[1] : place.unfolded);
+    if (fitting) return fitting;
+    if (place.view === was?.view && place.node === was.node && !own.includes(this.drawing)) return this.drawing;
+    const firstOp = () => [...change.after.values()].find(({ call }) => call.short) ?? change.after.values().next().value;
+    const centre = place.node ?? change.changes[0]?.[1] ?? firstOp()?.id;
+    return centre ? drawNeighbours(this.data, change, centre) : null;
+  }
+
+  drawHeading() {
+    const { data, drawing } = this;
+    const { step, view, side, unfolded } = this.place;
     byId("title").textContent = step.title;
     byId("graph").hidden = step.views.length < 2;
-    refill(byId("graph"), step.views.map(({ graph }) => html("option", { value: graph }, data.graphs[graph])));
+    refill(byId("graph"), step.views.map(({ graph }) => html("option", { value: graph }, this.graphs.label(graph))));
     byId("graph").value = view?.graph;
-    const sideButton = (side) =>
-      html("button", { "aria-pressed": side === this.side, click: () => this.flip(side) }, side);
+    byId("fold").hidden = !(view?.drawings.length > 1);
+    byId("fold").textContent = unfolded ? "fold" : "unfold";
+    const sideButton = (each) => html("button", { "aria-pressed": each === side, click: () => this.flip(each) }, each);
     refill(byId("sides"), SIDES.map(sideButton));
-    const summary = ["stage", "graph"].includes(step.kind) ? [] : step.summary; // only its sizes
-    refill(byId("caption"), html("div", {}, coloured(summary)), html("div", { class: "muted" }, this.caption()));
+    const effect = ["stage", "graph"].includes(step.kind) ? [] : step.summary; // only its sizes
+    refill(
+      byId("caption"),
+      html("div", {}, drawing?.summary && `${drawing.summary}  `, coloured(effect)),
+      html("div", { class: "muted" }, this.caption()),
+    );
+    drawBlame(data, step, (link) => this.follow(link));
     refill(byId("legend"), coloured(drawing?.legend ?? []));
-    this.canvas.draw(drawing, this.side, this.node);
-    this.drawPanel();
   }
 
   caption() {
-    const { data, step, view, drawing, owner } = this;
+    const { step, view } = this.place;
     if (!view) return "This step saw no graph.";
-    const parts = [data.graphs[view.graph], `${view.sizes.map(count).join(" → ")} nodes`];
-    if (!view.changes.length) parts.push("no change");
-    if (owner !== step && view.changes.length) {
-      parts.push(owner ? `shown on the picture of ${owner.title}` : "no picture");
-      parts.push(`passviz export --step ${step.id} draws this step alone`);
-    }
-    return [...parts, ...(drawing?.omitted ?? [])].join(" · ");
+    const parts = [
+      this.graphs.label(view.graph),
+      `${view.sizes.map(count).join(" → ")} nodes`,
+      !view.changes.length && "no change",
+      step.metaOnly && "only tags, specs or other meta changed",
+      ...(this.drawing?.omitted ?? []),
+      !view.drawings.length && `passviz export --step ${step.id} draws the whole step`,
+    ];
+    return parts.filter(Boolean).join(" · ");
   }
 
-  drawPanel() {
-    const { data, step, drawing } = this;
-    const changes = this.view?.changes ?? [];
-    const change = changes.find(([, place]) => data.nodes[place].id === this.node);
-    const drawn = drawing?.nodes.find((place) => data.nodes[place].id === this.node);
-    const node = data.nodes[change?.[1]] ?? this.found ?? data.nodes[drawn];
-    refill(
-      byId("panel"),
-      node && nodeSection(node, change),
-      html("section", { id: "step" }, html("h3", {}, step.label), factList(step.facts)),
-      changes.length > 0 && changesSection(data, changes, (id) => this.pick(id)),
-    );
-    byId("panel").scrollTop = 0;
+  // The current node comes along, unless it would take the step's change out of the picture.
+  toStep(step, graph = this.place.view?.graph) {
+    if (!step) return;
+    const place = this.placeOf({ step: step.id, graph, side: this.chosenSide });
+    const { node } = this.place;
+    const drawn = hasBox(this.data.drawings[place.view?.drawings[0]], node);
+    this.go({ ...place, node: drawn || !place.view?.changes.length ? node : null });
   }
 
-  pick(node) {
-    if (!this.step) return;
-    this.node = node;
-    this.found = null;
-    this.draw();
-    this.canvas.reveal(node);
+  toChange(direction) {
+    const step = this.tree.nextChange(direction, this.withMetaOnly);
+    if (step) return this.toStep(step);
+    const passedOver = this.tree.nextChange(direction, true) ? ", but for meta-only steps (a)" : "";
+    say(`No ${direction > 0 ? "later" : "earlier"} change${passedOver}.`);
   }
 
-  flip(side = this.side === "before" ? "change" : "before") {
-    this.side = side;
-    this.draw();
-  }
-
-  changedNodes() {
-    return (this.view?.changes ?? []).map(([, place]) => this.data.nodes[place].id);
-  }
-
-  toNode(direction) {
-    const nodes = this.changedNodes();
-    const next = Math.max(nodes.indexOf(this.node) + direction, -1);
-    if (nodes.length) this.pick(nodes.at(next % nodes.length));
+  toggleMetaOnly() {
+    this.withMetaOnly = !this.withMetaOnly;
+    say(`n and p now ${this.withMetaOnly ? "stop at" : "pass over"} meta-only steps.`);
   }
 
   nextGraph() {
-    const { views } = this.step;
-    this.show(this.step, { graph: views[(views.indexOf(this.view) + 1) % views.length]?.graph });
+    const { step, view } = this.place;
+    this.toStep(step, step.views[(step.views.indexOf(view) + 1) % step.views.length]?.graph);
   }
 
-  // Stops at passes, and at the steps inside one only once the user has stepped into it.
-  toChange(direction) {
-    const passOf = (step) => step && (step.kind === "pass" ? step : passOf(this.tree.parent(step)));
-    const entered = new Set();
-    for (let step = this.tree.parent(this.step); step; step = this.tree.parent(step)) entered.add(step);
-    const isStop = (step) => {
-      if (step.status !== "changed" && step.status !== "failed") return false;
-      if (passOf(this.tree.parent(step))) return entered.has(this.tree.parent(step));
-      return step.kind === "pass" || !step.rows.length;
-    };
-    const { steps } = this.data;
-    const ahead = direction > 0 ? steps.slice(this.step.id) : steps.slice(0, this.step.id - 1).reverse();
-    this.show(ahead.find(isStop));
+  nextSection() {
+    this.go({ section: this.tabs.after(this.place.section) });
   }
 
-  into() {
-    const { rows, id } = this.step;
-    this.show(this.data.steps[rows.length ? (rows.find(Number.isInteger) ?? id + 1) - 1 : id]);
+  pick(node) {
+    const { side } = this.place;
+    this.go({ node, side: !node || this.change.node(node, side) ? side : "change" }, false);
   }
 
-  out() {
-    const parent = this.tree.parent(this.step);
-    this.tree.open.delete(parent ?? this.step);
-    this.show(parent ?? this.step);
+  toNode(direction) {
+    const nodes = (this.change?.changes ?? []).map(([, id]) => id);
+    const next = Math.max(nodes.indexOf(this.place.node) + direction, -1);
+    if (nodes.length) this.pick(nodes.at(next % nodes.length));
   }
+
+  flip(side = this.place.side === "before" ? "change" : "before") {
+    this.chosenSide = side;
+    this.go({ side }, false);
+  }
+
+  // Opens on the first of the fold's nodes that reads from outside it, which stands near the top.
+  unfold(fold) {
+    const { members } = boxesOf(this.drawing).find(({ node }) => node === fold);
+    const isOutside = (id) => !members.includes(id) && this.change.node(id)?.isWeight === false;
+    const node = members.find((id) => this.change.node(id).inputs.some(isOutside)) ?? fold;
+    this.go({ unfolded: true, node });
+  }
+
+  toggleFold() {
+    this.go({ unfolded: !this.place.unfolded, node: null });
+  }
+
+  escape() {
+    if (byId("search").value) this.search.close();
+    else if (this.place.section) this.go({ section: null });
+    else this.pick(null);
+  }
+}
+
+function say(text) {
+  refill(byId("notice"), html("span", {}, text));
+}
+
+function sayBroken(error) {
+  byId("broken").textContent = `This page failed, and may show the wrong thing: ${error}`;
 }
 
 async function unpack(text) {
@@ -196,7 +247,8 @@ async function unpack(text) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-const ready = unpack(byId("data").textContent).then(
-  (data) => new App(data),
-  (error) => (byId("title").textContent = `This browser cannot open the report: ${error}`),
-);
+addEventListener("error", ({ message }) => sayBroken(message));
+unpack(byId("data").textContent)
+  .then((data) => new ReportApp(data))
+  .catch(sayBroken)
+  .finally(() => document.body.setAttribute("aria-busy", false));

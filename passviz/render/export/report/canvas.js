@@ -1,46 +1,66 @@
-// Draws the geometry that export/shapes.py describes, and pans and zooms it.
+// Draws the geometry that export/geometry.py describes, and pans and zooms it.
 
-const ZOOM = { least: 0.02, legible: 0.85, usual: 1.2, most: 4 };
+const ZOOM = { least: 0.02, legible: 0.9, usual: 1.2, most: 4 };
+const ABSENT = { before: "added", after: "removed" }; // the mark that a side leaves out
 
 const isCropped = ([source, target]) => source === null || target === null;
 
+const boxesOf = (drawing) =>
+  (drawing?.boxes ?? []).map(([node, x, y, height, mark, colour, isOp, lines, linesBefore, badge, members]) =>
+    ({ node, x, y, height, mark, colour, isOp, lines, linesBefore, badge, members }));
+
+// Whether the node has a box to itself.
+const hasBox = (drawing, node) => boxesOf(drawing).some((box) => box.node === node && !box.members.length);
+
+// The pane with the drawing.
 class Canvas {
-  constructor(metrics, onPick) {
-    [this.boxWidth, this.padding, this.lineHeight, this.arrow] = metrics;
+  constructor({ metrics, glyphs }, onPick, onUnfold) {
+    Object.assign(this, metrics, { glyphs, onPick, onUnfold });
     this.element = byId("canvas");
-    this.onPick = onPick;
-    this.places = new Map();
+    this.boxes = [];
     this.view = { x: 0, y: 0, scale: ZOOM.usual };
     this.listen();
   }
 
   // `side` is "change", "before" or "after". All three have the same positions.
   draw(drawing, side, picked) {
-    const { boxes = [], wires = [], frames = [] } = drawing ?? {};
-    const absent = { before: "added", after: "removed" }[side];
-    this.drawing = drawing;
-    this.places = new Map(boxes.map(([node, x, y, height]) => [node, { x, y, height }]));
-    const gone = new Set(boxes.filter((box) => box[4] === absent).map(([node]) => node));
-    const stays = ([source, target, mark]) => mark !== absent && !gone.has(source) && !gone.has(target);
+    if (drawing !== this.drawing || side !== this.side) this.redraw(drawing, side);
+    this.picked = picked;
+    this.element.querySelector(".picked")?.classList.remove("picked");
+    this.element.querySelector(`.box:not(.fold)[data-node="${picked}"]`)?.classList.add("picked");
+  }
+
+  redraw(drawing, side) {
+    const { wires = [], frames = [], replacements = [] } = drawing ?? {};
+    Object.assign(this, { drawing, side });
+    this.boxes = boxesOf(drawing).filter(({ mark }) => mark !== ABSENT[side]);
+    const drawn = new Set([null, ...this.boxes.map(({ node }) => node)]);
+    const stays = ([source, target, mark]) => mark !== ABSENT[side] && drawn.has(source) && drawn.has(target);
+    const sign = ([x, y]) => svg("text", { class: "replaced", x, y }, this.glyphs.replaced);
     refill(
       byId("world"),
-      frames.map((frame) => this.frame(frame)),
+      frames.filter((frame) => frame.at(-1).some((node) => drawn.has(node))).map((frame) => this.frame(frame)),
       wires.filter(stays).map((wire) => this.wire(wire)),
-      boxes.filter(([node]) => !gone.has(node)).map((box) => this.box(box, side, picked)),
+      this.boxes.map((box) => this.box(box)),
+      side === "change" && replacements.map(sign),
     );
   }
 
-  box([node, x, y, height, mark, failed, isOp, lines, linesBefore], side, picked) {
-    const colour = failed ? "error" : mark;
-    const classes = ["box", colour && `marked ${colour}`, isOp && "op", node === picked && "picked"];
-    const shown = side === "before" && linesBefore.length ? linesBefore : lines;
+  box({ node, x, y, height, mark, colour, isOp, lines, linesBefore, badge, members }) {
+    const isFold = members.length > 0;
+    const classes = ["box", colour && `marked ${colour}`, mark === "removed" && "ghost", isOp && "op", isFold && "fold"];
+    const shown = this.side === "before" && linesBefore.length ? linesBefore : lines;
     const baseline = (row) => y + this.padding + (row + 0.75) * this.lineHeight;
+    const corner = (text, row, role) =>
+      svg("text", { x: x + this.boxWidth - this.padding - 1, y: baseline(row), class: `corner ${role}` }, text);
     return svg(
       "g",
       { class: classes.filter(Boolean).join(" "), "data-node": node },
       svg("rect", { x, y, width: this.boxWidth, height, rx: 9 }),
       shown.map(([text, role], row) =>
         svg("text", { x: x + this.padding + 1, y: baseline(row), class: role }, text)),
+      badge && corner(badge, 0, "matched"),
+      isFold && corner("click to open", lines.length + 0.6, "muted"),
     );
   }
 
@@ -69,9 +89,28 @@ class Canvas {
     return this.element.getBoundingClientRect();
   }
 
+  // The box that matters most: the current node, the failure, a new node, any other change.
+  get anchor() {
+    const first = (test) => this.boxes.find(test);
+    return (
+      first(({ node }) => node === this.picked) ??
+      first(({ colour }) => colour === "error") ??
+      first(({ mark, isOp }) => mark === "added" && isOp) ??
+      first(({ mark, isOp }) => mark && isOp) ??
+      first(({ mark }) => mark) ??
+      this.boxes[0]
+    );
+  }
+
   move(view) {
     const { x, y, scale } = Object.assign(this.view, view);
     byId("world").setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+  }
+
+  // By shares of the pane's size.
+  pan(across, down) {
+    const { width, height } = this.size;
+    this.move({ x: this.view.x - across * width, y: this.view.y - down * height });
   }
 
   zoom(factor, atX = this.size.width / 2, atY = this.size.height / 2) {
@@ -80,30 +119,49 @@ class Canvas {
     this.move({ scale, x: atX - (atX - this.view.x) * ratio, y: atY - (atY - this.view.y) * ratio });
   }
 
-  fit(least = ZOOM.least) {
+  // Shows as much as it can without going below a scale.
+  fit(least = ZOOM.legible) {
     if (!this.drawing?.width) return;
     const { width, height } = this.size;
     const whole = Math.min(ZOOM.usual, width / this.drawing.width, height / this.drawing.height);
     const scale = Math.max(least, whole);
     this.move({ scale, x: Math.max(0, (width - this.drawing.width * scale) / 2), y: 0 });
+    this.reveal();
   }
 
-  // Moves only if the node is out of sight.
-  reveal(node) {
-    const place = this.places.get(node);
-    if (!place) return;
+  // Brings the anchor into sight. It moves only if it must, and not past the drawing's edges.
+  reveal() {
+    const box = this.anchor;
+    if (!box) return;
     const { width, height } = this.size;
     const { x, y, scale } = this.view;
-    const [left, top] = [x + place.x * scale, y + place.y * scale];
-    const [across, down] = [this.boxWidth * scale, place.height * scale];
-    if (left < 0 || left + across > width) this.move({ x: x - left + (width - across) / 2 });
-    if (top < 0 || top + down > height) this.move({ y: y - top + (height - down) / 3 });
+    const along = (offset, start, length, room, whole) => {
+      if (offset + start >= 0 && offset + start + length <= room) return offset;
+      if (whole <= room) return (room - whole) / 2;
+      return Math.min(0, Math.max(room - whole, (room - length) / 2 - start));
+    };
+    this.move({
+      x: along(x, box.x * scale, this.boxWidth * scale, width, this.drawing.width * scale),
+      y: along(y, box.y * scale, box.height * scale, height, this.drawing.height * scale),
+    });
+  }
+
+  // After a change of side, the view stays put for as long as it shows any of the change.
+  revealIfLost() {
+    const { width, height } = this.size;
+    const { x, y, scale } = this.view;
+    const inSight = (box) => {
+      const [left, top] = [x + box.x * scale, y + box.y * scale];
+      return left >= 0 && top >= 0 && left + this.boxWidth * scale <= width && top + box.height * scale <= height;
+    };
+    const marked = this.boxes.filter(({ mark }) => mark);
+    if (!(marked.length ? marked : this.boxes).some(inSight)) this.reveal();
   }
 
   listen() {
     let drag = null;
     this.element.addEventListener("pointerdown", (event) => {
-      drag = { x: event.clientX, y: event.clientY, from: { ...this.view }, moved: false };
+      if (event.button === 0) drag = { x: event.clientX, y: event.clientY, from: { ...this.view }, moved: false };
     });
     addEventListener("pointermove", (event) => {
       if (!drag || !event.buttons) return;
@@ -112,9 +170,12 @@ class Canvas {
       if (drag.moved) this.move({ x: drag.from.x + dx, y: drag.from.y + dy });
     });
     addEventListener("pointerup", (event) => {
-      const box = event.target.closest?.(".box");
-      if (drag && !drag.moved) this.onPick(box ? Number(box.dataset.node) : null);
+      const [box, clicked] = [event.target.closest?.(".box"), drag && !drag.moved];
       drag = null;
+      if (!clicked) return;
+      const node = box ? Number(box.dataset.node) : null;
+      if (box?.matches(".fold")) this.onUnfold(node);
+      else this.onPick(node);
     });
     const onWheel = (event) => {
       event.preventDefault();

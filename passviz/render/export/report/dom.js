@@ -24,6 +24,26 @@ function refill(element, ...children) {
 
 const coloured = (parts) => parts.map(([text, role]) => html("span", { class: role }, text));
 
-const entry = (click, ...children) => html("button", { class: "entry", click }, ...children);
+// A line to click or press Enter on. Unlike a button's, its text can be selected.
+function entry(choose, ...children) {
+  const click = () => getSelection().isCollapsed && choose();
+  const keydown = (event) => event.key === "Enter" && choose();
+  return html("div", { class: "entry", role: "link", tabindex: 0, click, keydown }, ...children);
+}
+
+function factList(facts) {
+  const pair = ([name, fact]) => [
+    html("dt", {}, name),
+    html("dd", { class: typeof fact === "string" && fact.length > 120 ? "long" : "" }, fact),
+  ];
+  return html("dl", {}, facts.filter(([, fact]) => fact?.length).map(pair));
+}
+
+// Moves the highlight among the entries of a list, and keeps it in sight.
+function highlight(list, element) {
+  list.querySelector(".current")?.classList.remove("current");
+  element?.classList.add("current");
+  element?.scrollIntoView({ block: "nearest" });
+}
 
 const count = (number) => number.toLocaleString("en");

@@ -1,61 +1,88 @@
-// The side panel, with the chosen node, the step and its changes; and the findings.
+// The side panel: the current node and the step above, and the list of changes below.
 
-const CHANGES_LISTED = 200;
+const LISTED = { changes: 200, neighbours: 20 };
 
-function factList(facts) {
-  const stated = facts.filter(([, fact]) => fact);
-  const pair = ([name, fact]) => [
-    html("dt", {}, name),
-    html("dd", { class: fact.length > 120 ? "long" : "" }, fact),
-  ];
-  return html("dl", {}, stated.map(pair));
-}
+class SidePanel {
+  constructor(data, onPick) {
+    this.data = data;
+    this.onPick = onPick;
+    this.scrolls = new Map(); // where each list of changes was left
+  }
 
-function nodeSection(node, change) {
-  const basics = [["op", node.op], ["value", node.value], ["module", node.module]];
-  return html(
-    "section",
-    { id: "node" },
-    html("h3", {}, node.name, html("span", { class: change?.[0] ?? "" }, change && `  ${change[0]}`)),
-    change?.[2]?.map((line) => html("p", { class: "changed" }, line)),
-    factList([...basics, ...node.facts, ["id", `${node.id}`]]),
-  );
-}
-
-function changesSection(data, changes, onPick, most = CHANGES_LISTED) {
-  const line = ([mark, place, details]) => {
-    const node = data.nodes[place];
-    return entry(
-      () => onPick(node.id),
-      coloured([[`${data.glyphs[mark]}\u00a0${node.name} `, mark], [node.value, "shape"]]),
-      html("small", {}, details?.join("\n") ?? node.op),
+  draw({ step, node, side }, change) {
+    refill(
+      byId("details"),
+      node !== null && this.nodeSection(change, node, side),
+      html("section", { id: "step" }, html("h3", {}, step.label), factList(step.facts)),
     );
-  };
-  const showAll = () => section.replaceWith(changesSection(data, changes, onPick, Infinity));
-  const section = html(
-    "section",
-    { id: "changes" },
-    html("h3", {}, `Changes (${count(changes.length)})`),
-    changes.slice(0, most).map(line),
-    changes.length > most && entry(showAll, `… and ${count(changes.length - most)} more`),
-  );
-  return section;
-}
+    byId("details").scrollTop = 0;
+    this.drawChanges(change, node);
+  }
 
-function drawFindings(data, onChoose) {
-  const line = ({ severity, kind, message, step, node }) =>
-    entry(
-      () => step && onChoose(data.steps[step - 1], { node }),
-      coloured([[`${severity} ${kind} `, severity]]),
-      message,
-    );
-  const remark = (text) => html("p", { class: "muted" }, text);
-  byId("findings").open = data.findings.some(({ severity }) => severity !== "note");
-  refill(
-    byId("findings"),
-    html("summary", { class: data.findings[0]?.severity ?? "muted" }, `Findings (${data.findings.length})`),
-    data.findings.map(line),
-    data.notes.map(remark),
-    data.unchecked.map((gap) => remark(`Not checked: ${gap}.`)),
-  );
+  nodeSection(change, id, side) {
+    const [state, node, mark] = [change.stateOf(id, side), change.node(id, side), change.mark(id)];
+    const heading = html(
+      "h3", {}, (node ?? change.node(id)).name, mark && html("span", { class: mark }, `  ${mark}`));
+    const when = html("p", { class: "muted" }, `${node ? "" : "not in the graph "}${state} this step`);
+    if (!node) return html("section", { id: "node" }, heading, when);
+    const nameOf = (other) => change[state].get(other)?.name ?? `#${other}`;
+    const args = node.call.args.map((text, index) => (index ? nameOf(node.inputs[index - 1]) : "") + text);
+    const links = (ids) => {
+      const known = [...new Set(ids)].filter((other) => change[state].has(other));
+      const more = known.length - LISTED.neighbours;
+      const shown = known.slice(0, LISTED.neighbours);
+      const entries = shown.map((other) => entry(() => this.onPick(other), nameOf(other)));
+      return more > 0 ? [...entries, `and ${count(more)} more`] : entries;
+    };
+    const later = change.laterValue(id, side);
+    const facts = [
+      ["op", node.call.op],
+      ["value", later ? `${later}\n${this.data.laterLegend}` : node.value.text],
+      ["module", node.origin.module],
+      ["args", args.join("")],
+      ["inputs", links(node.inputs)],
+      ["users", links(change.users(id, state).map((user) => user.id))],
+      ["dialect", node.call.dialect],
+      ...[node.value, node.binding, node.origin].flatMap((part) => part.facts),
+      ...node.meta,
+      ["id", `${id}`],
+    ];
+    const differences = side === "change" ? (change.edits.get(id)?.lines ?? []) : [];
+    const lines = differences.map((line) => html("p", { class: "changed" }, line));
+    return html("section", { id: "node" }, heading, when, lines, factList(facts));
+  }
+
+  // The list is built only when the step changes, so that it keeps its place.
+  drawChanges(change, node) {
+    const list = byId("changes");
+    const changes = change?.changes ?? [];
+    const index = changes.findIndex(([, id]) => id === node);
+    if (changes !== this.changes) {
+      this.scrolls.set(this.changes, [list.scrollTop, this.entries?.length]);
+      const [top = 0, listed = 0] = this.scrolls.get(changes) ?? [];
+      Object.assign(this, { change, changes, entries: [] });
+      list.hidden = !changes.length;
+      refill(list, html("h3", {}, `Changes (${count(changes.length)})`));
+      this.extend(Math.max(listed, LISTED.changes));
+      list.scrollTop = top;
+    }
+    if (index >= this.entries.length) this.extend(index + LISTED.changes);
+    highlight(list, this.entries[index]);
+  }
+
+  extend(length) {
+    const { change, changes, entries } = this;
+    const list = byId("changes");
+    list.querySelector(".more")?.remove();
+    for (const [mark, id, lines] of changes.slice(entries.length, length)) {
+      const node = change.node(id);
+      const words = [[`${this.data.glyphs[mark]}\u00a0${node.name} `, mark], [change.valueText(id), "shape"]];
+      entries.push(entry(() => this.onPick(id), coloured(words), html("small", {}, lines?.join("\n") ?? node.call.op)));
+      list.append(entries.at(-1));
+    }
+    if (entries.length < changes.length) {
+      const more = entry(() => this.extend(Infinity), `… and ${count(changes.length - entries.length)} more`);
+      list.append(html("div", { class: "more" }, more));
+    }
+  }
 }

@@ -1,81 +1,123 @@
-// Finds steps by name, and nodes at the step where each first fitted the words.
+// The search box and its results: across all steps, or in the graph on show.
 
 const HITS_LISTED = 100;
+const SCOPES = ["all steps", "this graph"];
+const EXAMPLES = `conv          a name, op, module or dtype
+op:permute    also name:, module:, dtype:, shape:
+1x4x6x8       or (1, 4, 6, 8)
+i8[1,*,8]     * is any size
+relu layer1   all the words must fit`;
 
-class Search {
-  constructor(data, onChoose) {
-    this.data = data;
-    this.onChoose = onChoose;
+class SearchPane {
+  constructor(app) {
+    this.app = app;
+    this.scope = SCOPES[0];
+    this.entries = [];
     this.input = byId("search");
     this.input.addEventListener("input", () => this.run());
     this.input.addEventListener("keydown", (event) => this.onKey(event));
   }
 
-  // Every version of every node, in the order in which the steps brought them.
-  get appearances() {
-    if (this.known) return this.known;
-    const { steps, nodes, present } = this.data;
-    const found = [];
-    const add = (step, graph, place, event) => {
-      const node = nodes[place];
-      const text = `${node.name} ${node.op} ${node.module} ${node.value}`.toLowerCase();
-      found.push({ step, graph, node, event, text });
-    };
-    for (const [id, graph, places] of present) {
-      for (const place of places) add(steps[id - 1], graph, place, "present");
+  // Each node once, in the state in which it first fitted.
+  hitsInTrace(fits) {
+    const hits = new Map();
+    for (const { step, graph, event, node } of this.app.graphs.appearances(fits)) {
+      if (hits.has(node.id)) continue;
+      const side = event === "present" ? "before" : "change";
+      const where = `${event === "present" ? "present before" : `${event} in`} ${this.app.step(step).title}`;
+      hits.set(node.id, { node, where, link: { step, graph, node: node.id, side } });
     }
-    for (const step of steps.filter((each) => !each.rows.length)) {
-      for (const { graph, changes } of step.views) {
-        for (const [mark, place] of changes) if (mark !== "removed") add(step, graph, place, mark);
-      }
-    }
-    return (this.known = found.sort((a, b) => a.step.id - b.step.id));
+    return [...hits.values()];
+  }
+
+  // Removed nodes count, but for the side "before", where they are simply present.
+  hitsInGraph(fits) {
+    const { change, place } = this.app;
+    if (!change) return [];
+    const ghosts = [...change.before.values()].filter(({ id }) => !change.after.has(id));
+    const nodes = place.side === "before" ? [...change.before.values()] : [...change.after.values(), ...ghosts];
+    return nodes.filter(fits).map((node) => {
+      const side = change.node(node.id, place.side) ? place.side : "change";
+      return { node, where: node.call.op, link: { step: place.step.id, graph: change.graph, node: node.id, side } };
+    });
   }
 
   run() {
-    const words = this.input.value.toLowerCase().replace(/,\s+/g, ",").split(/\s+/).filter(Boolean);
-    byId("tree").hidden = words.length > 0;
-    byId("results").hidden = !words.length;
+    const text = this.input.value.trim();
+    byId("tree").hidden = Boolean(text);
+    byId("results").hidden = !text;
     this.cursor = -1;
-    if (!words.length) return refill(byId("results"));
-    const fits = (text) => words.every((word) => text.includes(word));
-    const steps = this.data.steps.filter((s) => s.kind !== "rewrite" && fits(s.label.toLowerCase()));
-    const seen = new Set();
-    const nodes = this.appearances.filter(
-      ({ node, text }) => fits(text) && !seen.has(node.id) && seen.add(node.id));
-    refill(
-      byId("results"),
-      this.list("Steps", steps, (step) =>
-        entry(() => this.onChoose(step), step.label, html("small", {}, coloured(step.summary)))),
-      this.list("Nodes", nodes, ({ step, graph, node, event }) =>
-        entry(
-          () => this.onChoose(step, { graph, node: node.id, details: node }),
-          coloured([[`${node.name} `, "text"], [node.value, "shape"]]),
-          html("small", {}, `${event} in ${step.title}`),
-        )),
-    );
+    this.entries = [];
+    const scopeButton = (scope) =>
+      html("button", { "aria-pressed": scope === this.scope, click: () => this.setScope(scope) }, scope);
+    const scopes = html("p", { class: "choices" }, SCOPES.map(scopeButton));
+    refill(byId("results"), text && [scopes, ...this.results(text)]);
+  }
+
+  results(text) {
+    let fits;
+    try {
+      fits = parseQuery(text);
+    } catch (error) {
+      if (!(error instanceof QueryError)) throw error;
+      return [html("p", { class: "warning" }, error.message)];
+    }
+    const everywhere = this.scope === SCOPES[0];
+    const nodes = everywhere ? this.hitsInTrace(fits) : this.hitsInGraph(fits);
+    const steps = everywhere ? stepsNamed(this.app.data.steps, text) : [];
+    if (!nodes.length && !steps.length) {
+      return [html("p", {}, `Nothing in ${this.scope} fits.`), html("pre", { class: "muted" }, EXAMPLES)];
+    }
+    return [
+      this.list("Nodes", nodes, ({ node, where, link }) =>
+        this.hit(link, coloured([[`${node.name} `, "text"], [node.value.text, "shape"]]), where)),
+      this.list("Steps", steps, ({ id, label, method, summary }) =>
+        this.hit({ step: id }, label, [method && `${method}  `, ...coloured(summary)])),
+    ];
+  }
+
+  hit(link, heading, remark) {
+    const index = this.entries.length;
+    const element = entry(() => this.choose(index), heading, html("small", {}, remark));
+    element.dataset.link = JSON.stringify(link);
+    this.entries.push(element);
+    return element;
+  }
+
+  choose(index) {
+    this.cursor = index;
+    highlight(byId("results"), this.entries[index]);
+    this.app.follow(JSON.parse(this.entries[index].dataset.link));
   }
 
   list(name, hits, line) {
     const more = hits.length - HITS_LISTED;
-    return [
+    return hits.length > 0 && html(
+      "div",
+      {},
       html("h3", {}, `${name} (${count(hits.length)})`),
       hits.slice(0, HITS_LISTED).map(line),
       more > 0 && html("p", { class: "muted" }, `… and ${count(more)} more. Add a word.`),
-    ];
+    );
+  }
+
+  setScope(scope) {
+    this.scope = scope;
+    this.run();
+    this.input.focus();
   }
 
   onKey(event) {
     if (event.key === "Escape") return this.close();
+    if (event.key === "Tab" && this.input.value && !event.shiftKey) {
+      event.preventDefault();
+      return this.setScope(SCOPES.find((scope) => scope !== this.scope));
+    }
     const direction = { Enter: event.shiftKey ? -1 : 1, ArrowDown: 1, ArrowUp: -1 }[event.key];
-    const entries = byId("results").querySelectorAll(".entry");
-    if (!direction || !entries.length) return;
+    const { length } = this.entries;
+    if (!direction || !length) return;
     event.preventDefault();
-    entries[this.cursor]?.classList.remove("current");
-    this.cursor = (Math.max(this.cursor + direction, -1) + entries.length) % entries.length;
-    entries[this.cursor].classList.add("current");
-    entries[this.cursor].scrollIntoView({ block: "nearest" });
-    entries[this.cursor].click();
+    this.choose((Math.max(this.cursor + direction, -1) + length) % length);
   }
 
   close() {

@@ -1,30 +1,75 @@
 // The step tree. A row is a step's id, or a fold of neighbours that did nothing.
 
-class Tree {
+const didSomething = ({ status }) => status === "changed" || status === "failed";
+
+class StepTree {
   constructor(data, onChoose) {
     this.data = data;
     this.onChoose = onChoose;
     this.open = new Set(data.steps.filter((step) => step.kind === "stage"));
-    this.visible = [];
-  }
-
-  // Opens all that hides the step.
-  reveal(step) {
-    for (let inner = step; inner; inner = this.parent(inner)) {
-      const rows = this.parent(inner)?.rows ?? this.data.top;
-      this.open.add(this.parent(inner)).add(rows.find((row) => row.rows?.includes(inner.id)));
+    for (const step of data.steps) {
+      if (step.kind === "pass" && didSomething(step) && !step.metaOnly && step.inFocus) this.openAround(step);
     }
-    this.current = step;
     this.draw();
-    byId("tree").querySelector('[aria-selected="true"]').scrollIntoView({ block: "nearest" });
   }
 
   parent(step) {
     return this.data.steps[step.parent - 1];
   }
 
+  *ancestors(step) {
+    while ((step = this.parent(step))) yield step;
+  }
+
+  openAround(step) {
+    for (const inner of [step, ...this.ancestors(step)]) {
+      const rows = this.parent(inner)?.rows ?? this.data.top;
+      this.open.add(this.parent(inner)).add(rows.find((row) => row.rows?.includes(inner.id)));
+    }
+  }
+
+  select(step) {
+    this.lines.get(this.current)?.setAttribute("aria-selected", false);
+    this.current = step;
+    if (!this.lines.has(step)) {
+      this.openAround(step);
+      this.draw();
+    }
+    this.lines.get(step).setAttribute("aria-selected", true);
+    this.lines.get(step).scrollIntoView({ block: "nearest" });
+  }
+
   neighbour(direction) {
-    return this.visible[this.visible.indexOf(this.current) + direction];
+    const steps = [...this.lines.keys()].filter((item) => item.id);
+    return steps[steps.indexOf(this.current) + direction];
+  }
+
+  // Stops at passes, and at the steps inside one only once the user has stepped into it.
+  nextChange(direction, withMetaOnly) {
+    const entered = new Set(this.ancestors(this.current));
+    const isStop = (step) => {
+      if (!didSomething(step) || !step.inFocus) return false;
+      const parent = this.parent(step);
+      const inPass = [...this.ancestors(step)].some(({ kind }) => kind === "pass");
+      if (step.metaOnly && !withMetaOnly && !(inPass && parent.metaOnly)) return false;
+      return inPass ? entered.has(parent) : step.kind === "pass" || !step.rows.length;
+    };
+    const [{ steps }, { id }] = [this.data, this.current];
+    return (direction > 0 ? steps.slice(id) : steps.slice(0, id - 1).reverse()).find(isStop);
+  }
+
+  // The first step inside the current one or, where it has none, the next.
+  inner() {
+    const { rows, id } = this.current;
+    return this.data.steps[rows.length ? (rows.find(Number.isInteger) ?? id + 1) - 1 : id];
+  }
+
+  // Shuts the step around the current one, and gives it.
+  leave() {
+    const outer = this.parent(this.current) ?? this.current;
+    this.open.delete(outer);
+    this.draw();
+    return outer;
   }
 
   toggle(item) {
@@ -33,23 +78,23 @@ class Tree {
   }
 
   draw() {
-    const lines = [];
-    this.visible = [];
+    this.lines = new Map();
     const add = (rows, depth) => {
       for (const row of rows) {
         const item = this.data.steps[row - 1] ?? row;
-        if (item.id) this.visible.push(item);
-        lines.push(this.line(item, depth));
+        this.lines.set(item, this.line(item, depth));
         if (this.open.has(item)) add(item.rows, depth + 1);
       }
     };
     add(this.data.top, 0);
-    refill(byId("tree"), lines);
+    refill(byId("tree"), [...this.lines.values()]);
   }
 
   line(item, depth) {
     const twist = item.rows.length ? (this.open.has(item) ? "▾" : "▸") : "";
     const summary = item.summary ?? [];
+    const method = item.method !== this.parent(item)?.method && item.method;
+    const isQuiet = !item.id || item.status === "unchanged" || item.metaOnly;
     const click = (event) =>
       item.id && item !== this.current && !event.target.matches(".twist")
         ? this.onChoose(item)
@@ -66,8 +111,9 @@ class Tree {
         click,
       },
       html("span", { class: "twist" }, twist),
-      html("span", { class: item.status ?? "muted" }, item.glyph ?? "┄"),
-      html("span", { class: item.id && item.status !== "unchanged" ? "label" : "label muted" }, item.label),
+      html("span", { class: item.role ?? "muted" }, item.glyph ?? "┄"),
+      html("span", { class: isQuiet ? "label muted" : "label" }, item.label),
+      method && html("span", { class: "method" }, method),
       html("span", { class: "summary" }, coloured(summary)),
     );
   }

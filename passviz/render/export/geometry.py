@@ -13,28 +13,37 @@ BOX_PADDING = 6
 LINE_HEIGHT = 14
 LINE_LENGTH = 31  # characters of a 10-point monospaced font
 ARROW = 6
+REPLACED_BY = "⇒"
 
 Point = tuple[int, int]
 
 
-class Line(NamedTuple):
+class TextLine(NamedTuple):
+    """A line of text in one colour."""
+
     text: str
     colour: str
 
 
-class Box(NamedTuple):
+class NodeBox(NamedTuple):
+    """The box of a node, or of a folded group, with its top left corner."""
+
     node: int
     x: int
     y: int
     height: int
-    mark: str | None
-    failed: bool
+    mark: str | None  # what the step did to it
+    colour: str | None  # of its outline, where that stands out
     is_op: bool
-    lines: Sequence[Line]  # the first is the heading
-    lines_before: Sequence[Line]  # empty where they are the same
+    lines: Sequence[TextLine]  # the first is the heading
+    lines_before: Sequence[TextLine]  # empty where they are the same
+    badge: str = ""  # says that it matched too, in the heading's far corner
+    members: Sequence[int] = ()  # the nodes that are folded into it
 
 
-class Wire(NamedTuple):
+class WirePath(NamedTuple):
+    """The curve of an edge."""
+
     source: int | None  # None where that end is cropped away
     target: int | None
     mark: str | None
@@ -42,7 +51,9 @@ class Wire(NamedTuple):
     points: Sequence[Point]  # a start, then three for each cubic curve; an arrow follows the last
 
 
-class Frame(NamedTuple):
+class ClusterFrame(NamedTuple):
+    """The labelled rectangle around the boxes of a module or a partition."""
+
     kind: str
     label: str
     x: int
@@ -54,11 +65,14 @@ class Frame(NamedTuple):
 
 
 class Drawing(NamedTuple):
+    """Boxes, wires and frames in their places. It holds both sides of a step at once."""
+
     width: int
     height: int
-    boxes: Sequence[Box]
-    wires: Sequence[Wire]
-    frames: Sequence[Frame]  # each comes before those inside it
+    boxes: Sequence[NodeBox]
+    wires: Sequence[WirePath]
+    frames: Sequence[ClusterFrame]  # each comes before those inside it
+    replacements: Sequence[Point] = ()  # where a sign points from a fold to the new box beside it
 
     def moved(self, dx: int, dy: int) -> Drawing:
         return Drawing(
@@ -67,6 +81,7 @@ class Drawing(NamedTuple):
             [box._replace(x=box.x + dx, y=box.y + dy) for box in self.boxes],
             [w._replace(points=[(x + dx, y + dy) for x, y in w.points]) for w in self.wires],
             [frame._replace(x=frame.x + dx, y=frame.y + dy) for frame in self.frames],
+            [(x + dx, y + dy) for x, y in self.replacements],
         )
 
     def before(self) -> Drawing:
@@ -86,13 +101,17 @@ class Drawing(NamedTuple):
                 w for w in self.wires if w.mark != mark and gone.isdisjoint((w.source, w.target))
             ],
             frames=[frame for frame in self.frames if not gone.issuperset(frame.nodes)],
+            replacements=(),
         )
 
 
 class Picture(NamedTuple):
+    """A drawing with the words that go above it."""
+
     title: str
-    captions: Sequence[Line]
+    summary: str  # what a large match became; else empty
+    captions: Sequence[TextLine]
     omitted: Sequence[str]
-    legend: Sequence[Line]
+    legend: Sequence[TextLine]
     drawing: Drawing
     side_by_side: bool

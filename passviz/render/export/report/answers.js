@@ -1,0 +1,88 @@
+// What the tools have to say: the findings, who is at fault for a failure, and the sections.
+
+const FOLDED_KIND = "false-modified"; // most passes that end in a retrace have one
+
+function drawFindings({ findings, notes, unchecked }, follow) {
+  const line = ({ severity, kind, culprit, pattern, method, message, link }) => {
+    const who = [culprit, pattern && `(${pattern})`, method && `in ${method}`].filter(Boolean).join(" ");
+    const words = [coloured([[`${severity} ${kind} `, severity], [who, "title"]]), html("div", {}, message)];
+    return link ? entry(() => follow(link), words) : html("p", {}, words);
+  };
+  const remark = (text) => html("p", { class: "muted" }, text);
+  const folded = findings.filter(({ kind }) => kind === FOLDED_KIND);
+  const foldedTitle = `note ${FOLDED_KIND}: ${folded.length} reported a change and made none`;
+  const title = `Findings (${findings.length})${unchecked.length ? " · not all was checked" : ""}`;
+  byId("findings").open = findings.some(({ severity }) => severity !== "note");
+  refill(
+    byId("findings"),
+    html("summary", { class: findings[0]?.severity ?? "muted" }, title),
+    findings.filter(({ kind }) => kind !== FOLDED_KIND).map(line),
+    folded.length > 0 && html("details", {}, html("summary", { class: "note" }, foldedTitle), folded.map(line)),
+    notes.map(remark),
+    unchecked.map((gap) => remark(`Not checked: ${gap}.`)),
+  );
+}
+
+// The pass that raised is often not the one that brought the fault.
+function drawBlame({ findings }, step, follow) {
+  const crash = findings.find(({ failedSteps }) => failedSteps.includes(step.id));
+  byId("blame").hidden = !crash;
+  if (!crash) return refill(byId("blame"));
+  const { culprit, link, message } = crash;
+  const verdict = culprit && link
+    ? entry(() => follow(link), html("strong", {}, `At fault: ${culprit}`), ` (step ${link.step})`)
+    : html("strong", {}, "The trace does not show which pass is at fault.");
+  refill(byId("blame"), verdict, html("div", { class: "text" }, message.split("\n").slice(0, 2).join("\n")));
+}
+
+// The tabs, and each tool's section in place of the graph.
+class SectionTabs {
+  constructor(sections, follow, onChoose) {
+    this.tabs = new Map();
+    this.pages = new Map(sections.map((section) => [section.name, this.page(section, follow)]));
+    for (const { name, title } of sections.length ? [{ name: null, title: "Graph" }, ...sections] : []) {
+      this.tabs.set(name, html("button", { click: () => onChoose(name) }, title));
+    }
+    refill(byId("tabs"), [...this.tabs.values()]);
+    refill(byId("sections"), [...this.pages.values()]);
+  }
+
+  // Hidden by `visibility`, a section keeps its scroll and the canvas its size.
+  show(shown) {
+    for (const [name, tab] of this.tabs) tab.setAttribute("aria-pressed", name === shown);
+    for (const [name, page] of this.pages) page.classList.toggle("shown", name === shown);
+    document.body.classList.toggle("in-section", shown !== null);
+  }
+
+  after(name) {
+    const names = [null, ...this.pages.keys()];
+    return names[(names.indexOf(name) + 1) % names.length];
+  }
+
+  page({ name, rows, needsRerun, svg: markup }, follow) {
+    const lines = [];
+    let picture = markup && this.picture(markup, follow);
+    for (const { parts, link, drawing } of rows) {
+      if (drawing && markup) {
+        lines.push(picture);
+        picture = null;
+      } else {
+        lines.push(link ? entry(() => follow(link), coloured(parts)) : html("p", {}, coloured(parts)));
+      }
+    }
+    const advice = "This trace lacks the data, so the lowering has to be recorded again: " +
+      `passviz export MODEL -o report.html --section ${name}`;
+    const rerun = needsRerun && html("p", { class: "rerun warning" }, advice);
+    return html("section", { id: `section-${name}` }, lines, picture, rerun);
+  }
+
+  picture(markup, follow) {
+    const click = ({ target }) => {
+      const { step, graph, node } = target.closest("[data-step], [data-node]")?.dataset ?? {};
+      if (step || node) follow({ step: Number(step), graph: Number(graph), node: Number(node) || null });
+    };
+    const figure = html("figure", { click });
+    figure.innerHTML = markup; // a tool's own, which has escaped the user's text
+    return figure;
+  }
+}

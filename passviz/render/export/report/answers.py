@@ -1,0 +1,84 @@
+"""What the tools have to say in the report: the findings, and a section for each that has one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from rich.text import Text
+
+from passviz.analysis.select import failure
+from passviz.errors import InputError
+from passviz.render import labels
+from passviz.render.export.report.node_table import Json
+from passviz.render.ink import line
+from passviz.render.section import Section, SectionRow
+from passviz.render.text.titles import method_label
+from passviz.tools import tool_module, tools_with
+from passviz.tools.check import findings
+from passviz.trace import Trace
+
+_SECTION_WIDTH = 110  # columns
+
+
+def finding_entries(trace: Trace) -> list[Json]:
+    """The findings. That of a crash lists the steps that failed by it."""
+    failed = failure(trace)
+    broken = [step.id for step in (failed, *trace.ancestors(failed))] if failed else []
+    return [
+        {
+            "severity": found.severity,
+            "kind": found.kind,
+            "culprit": labels.printable(found.culprit or ""),
+            "pattern": labels.printable(found.pattern or ""),
+            "method": labels.printable(method_label(trace, found)),
+            "message": "\n".join(labels.printable_lines(found.message)),
+            "link": _link(trace, found.step, found.graph, found.node),
+            "failedSteps": broken if found.kind == "crash" else [],
+        }
+        for found in findings(trace)
+    ]
+
+
+def section_entries(trace: Trace) -> Iterator[Json]:
+    """One for each tool that has a `section.py`."""
+    for name in tools_with("section"):
+        try:
+            section = tool_module(name, "section").section(trace, _SECTION_WIDTH)
+        except InputError as error:
+            section = Section(name, [SectionRow(line((str(error), "failed")))])
+        yield {
+            "name": name,
+            "title": labels.printable(section.title),
+            "needsRerun": section.needs_rerun,
+            "svg": section.svg,
+            "rows": [
+                {
+                    "parts": _parts(row.text),
+                    "drawing": row.drawing,
+                    "link": _link(trace, row.step, row.graph, row.node),
+                }
+                for row in section.rows
+            ],
+        }
+
+
+def _link(trace: Trace, step_id: int | None, graph: int | None, node: int | None) -> Json | None:
+    """Where a click leads, with the graph that holds the node. A node alone leads to its start."""
+    if step_id is None:
+        return {"graph": graph, "node": node} if node else None
+    step = trace.step(step_id)
+    if node and not graph:
+        graphs = dict.fromkeys((step.graph, *trace.touched_graphs(step), *trace.graphs))
+        states = (side(step, each) for each in graphs for side in (trace.after, trace.before))
+        graph = next((state.info.id for state in states if node in state.nodes), None)
+    return {"step": step_id, "graph": graph, "node": node}
+
+
+def _parts(text: Text) -> list[tuple[str, str]]:
+    """A line as runs of text, each with its role."""
+    roles = [str(text.style)] * len(text)
+    for start, end, style in text.spans:
+        roles[start:end] = [str(style)] * len(roles[start:end])
+    runs = groupby(zip(text.plain, roles, strict=True), lambda pair: pair[1])
+    return [("".join(character for character, _ in run), role) for role, run in runs]

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from weakref import WeakKeyDictionary, ref
 
 import torch
+import xxhash
 from torch.utils._python_dispatch import _disable_current_modes
 
 from passviz.trace import Constant
+
+_PIECE_BYTES = 16 << 20  # the most of a weight that is copied at once
 
 
 def is_real(tensor: object) -> bool:
@@ -44,7 +48,7 @@ class Fingerprints:
     def __init__(self) -> None:
         self._by_storage: WeakKeyDictionary[object, dict[object, Constant]] = WeakKeyDictionary()
         self._latest: dict[int, tuple[ref[torch.Tensor], tuple[int, int], Constant]] = {}
-        self._by_digest: dict[tuple[str, torch.dtype, int], Constant] = {}
+        self._by_content: dict[tuple[int, torch.dtype], Constant] = {}
 
     def forget(self) -> None:
         """An edit through `.data` or numpy does not raise a tensor's version."""
@@ -67,20 +71,42 @@ class Fingerprints:
         return constant
 
     def _measure(self, tensor: torch.Tensor) -> Constant:
-        values = tensor.int_repr() if tensor.is_quantized else tensor
-        flat = values.cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
-        if flat.numel() == 0:
+        """Weights are copied and asked after again far more often than they change. XXH3 tells
+        so at the speed of memory, and only new content gets the slower CRC that traces hold."""
+        if tensor.numel() == 0:
             return Constant("00000000", 0)
-        data = flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy()
-        key = (f"{zlib.crc32(data):08x}", flat.dtype, data.nbytes)
-        if key not in self._by_digest:
-            self._by_digest[key] = Constant(key[0], data.nbytes, *_extremes(flat))
-        return self._by_digest[key]
+        values = tensor.int_repr() if tensor.is_quantized else tensor
+        content = xxhash.xxh3_64()
+        for piece in _pieces(values):
+            content.update(_bytes_of(piece))
+        key = content.intdigest(), values.dtype
+        if key not in self._by_content:
+            self._by_content[key] = _constant(values)
+        return self._by_content[key]
 
 
-def _extremes(values: torch.Tensor) -> tuple[str, str]:
-    try:
-        low, high = torch.aminmax(values)
-    except RuntimeError:  # complex, float8 and the wider unsigned types have no such kernel
-        return "", ""
-    return f"{low.item():.6g}", f"{high.item():.6g}"
+def _constant(values: torch.Tensor) -> Constant:
+    checksum, extremes = 0, []
+    for piece in _pieces(values):
+        checksum = zlib.crc32(_bytes_of(piece), checksum)
+        # Complex, float8 and the wider unsigned types have no such kernel.
+        with suppress(RuntimeError):
+            extremes += torch.aminmax(piece)
+    low_and_high = torch.aminmax(torch.stack(extremes)) if extremes else ()
+    return Constant(f"{checksum:08x}", values.nbytes, *(f"{x.item():.6g}" for x in low_and_high))
+
+
+def _pieces(values: torch.Tensor) -> Iterator[torch.Tensor]:
+    """Its elements in order, as contiguous tensors. A transposed weight is never copied whole."""
+    if values.nbytes <= _PIECE_BYTES or values.is_contiguous():
+        yield values.cpu().resolve_conj().resolve_neg().contiguous()
+    elif len(values) == 1:
+        yield from _pieces(values[0])
+    else:
+        for half in values.chunk(2):
+            yield from _pieces(half)
+
+
+def _bytes_of(piece: torch.Tensor) -> memoryview:
+    """Valid while `piece` lives. `numpy()` would forbid resizing the weight from then on."""
+    return memoryview((ctypes.c_char * piece.nbytes).from_address(piece.data_ptr()))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from passviz.analysis.diff import own_edits
+from passviz.analysis.lineage import counterpart
 from passviz.analysis.search import Query
 from passviz.trace import Node, Step, Trace
 from passviz.trace.change import Edit
@@ -20,7 +21,8 @@ class Breakpoint:
 
     description: str  # completes "a step that ..."
     fires: Callable[[Edit], bool] = field(compare=False)
-    node: int | None = None  # node ids hold within one run only
+    node: int | None = None  # the only one whose edits count
+    run: Trace | None = field(default=None, compare=False)  # in which the node has that id
 
 
 class BreakpointHit(NamedTuple):
@@ -39,18 +41,23 @@ def on_insertion(query: Query) -> Breakpoint:
     )
 
 
-def on_touch(node: Node) -> Breakpoint:
-    return Breakpoint(
-        f"touches {node.name}", lambda edit: _node(edit).id == node.id and edit.is_real, node.id
-    )
+def on_touch(node: Node, run: Trace | None = None) -> Breakpoint:
+    """Given the run that the node is from, it holds in other runs too."""
+    return Breakpoint(f"touches {node.name}", lambda edit: edit.is_real, node.id, run)
 
 
-def on_reshape(node: Node) -> Breakpoint:
+def on_reshape(node: Node, run: Trace | None = None) -> Breakpoint:
     return Breakpoint(
         f"changes the shape of {node.name}",
-        lambda edit: _node(edit).id == node.id and not _SHAPE_FIELDS.isdisjoint(edit.fields),
+        lambda edit: not _SHAPE_FIELDS.isdisjoint(edit.fields),
         node.id,
+        run,
     )
+
+
+def is_dormant(trace: Trace, point: Breakpoint) -> bool:
+    """Whether it is on a node that this run never has."""
+    return point.node is not None and _node_in(trace, point) is None
 
 
 def next_stop(
@@ -58,12 +65,20 @@ def next_stop(
 ) -> BreakpointHit | None:
     """The nearest step past `start` that meets a breakpoint. Forwards, those inside it count."""
     ids = range(start.id - 1, 0, -1) if backwards else range(start.id + 1, len(trace.steps) + 1)
-    for step in map(trace.step, ids):
+    watched = [(p, _node_in(trace, p)) for p in breakpoints if not is_dormant(trace, p)]
+    for step in filter(trace.in_focus, map(trace.step, ids)):
         for graph, edit in own_edits(trace, step):
-            for point in breakpoints:
-                if point.fires(edit):
+            for point, node_id in watched:
+                if node_id in (None, _node(edit).id) and point.fires(edit):
                     return BreakpointHit(step, graph, _node(edit), point)
     return None
+
+
+def _node_in(trace: Trace, point: Breakpoint) -> int | None:
+    # Each run has a recipe of its own, which its trace keeps as it grows.
+    if point.node is None or point.run is None or point.run.recipe is trace.recipe:
+        return point.node
+    return counterpart(point.run, point.node, trace)
 
 
 def _node(edit: Edit) -> Node:

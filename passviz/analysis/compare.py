@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from passviz.analysis.divergence import Divergence, first_divergence
@@ -11,6 +11,8 @@ from passviz.analysis.structure import GraphDiff, comparable, same_releases, str
 from passviz.analysis.subgraphs import destinations, final_graphs, graph_path
 from passviz.protocol.request import switches_of
 from passviz.trace import Graph, Recipe, Trace
+
+Figures = Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Comparison:
     only_in_a: tuple[str, ...]
     only_in_b: tuple[str, ...]
     meta_compared: bool
+    tools: Mapping[str, tuple[Figures, Figures]]  # for A and B, of each tool that has any
 
     @property
     def same_program(self) -> bool | None:
@@ -47,7 +50,11 @@ class Comparison:
         return self.a.program_sha256 == self.b.program_sha256
 
 
-def compare(a: Trace, b: Trace) -> Comparison:
+def compare(
+    a: Trace, b: Trace, totals: Mapping[str, Callable[[Trace], Figures]] | None = None
+) -> Comparison:
+    """`totals` has, by tool, the function that gives its figures for a trace."""
+    figures = {tool: (of(a), of(b)) for tool, of in (totals or {}).items()}
     left, right = (
         {path: comparable(graph, a, b) for path, graph in _final_by_path(trace).items()}
         for trace in (a, b)
@@ -64,6 +71,7 @@ def compare(a: Trace, b: Trace) -> Comparison:
         tuple(path for path in left if path not in right),
         tuple(path for path in right if path not in left),
         same_releases(a, b),
+        {tool: pair for tool, pair in figures.items() if any(pair)},
     )
 
 
@@ -97,6 +105,8 @@ def _settings(recipe: Recipe) -> dict[str, str]:
         "model sha256": (recipe.model_sha256 or "")[:12],
         "backend": "" if recipe.script else recipe.backend,
         "quantize": "yes" if recipe.quantize else "",
+        "calibration": recipe.calibration or "",
+        "calibration sha256": (recipe.calibration_sha256 or "")[:12],
         "passes": ", ".join(recipe.passes),
         "dialect": recipe.dialect,
         "switches": switches_of(recipe).describe(),

@@ -127,9 +127,23 @@ _known_meta_only: WeakKeyDictionary[History, dict[tuple[int, int], bool]] = Weak
 def _meta_only(history: History, span: tuple[int, int]) -> bool:
     known = _known_meta_only.setdefault(history, {})
     if span not in known:
-        edits = history.net(span).values()
-        known[span] = all(edit.fields == ("meta",) or not edit.is_real for edit in edits)
+        same_size = history.size(span[0]) == history.size(span[1])
+        known[span] = same_size and all(map(_is_meta_at_most, history.net(span).values()))
     return known[span]
+
+
+def _is_meta_at_most(edit: Edit) -> bool:
+    was, now = edit.before, edit.after
+    if was is None or now is None:
+        return was is now
+    # Comparing the meta is the slow part, and is seldom needed.
+    same = (was.call, was.inputs, was.val, was.binding) == (
+        now.call,
+        now.inputs,
+        now.val,
+        now.binding,
+    )
+    return (same and not edit.moved) or edit.fields in ((), ("meta",))
 
 
 def later_values(

@@ -9,7 +9,7 @@ from typing import Literal
 from weakref import WeakKeyDictionary
 
 from passviz.analysis.pass_runs import owning_step
-from passviz.analysis.subgraphs import destinations
+from passviz.analysis.subgraphs import destinations, graph_path
 from passviz.trace import Node, Step, Trace
 from passviz.trace.change import Edit
 
@@ -86,6 +86,38 @@ def follow(trace: Trace, node_id: int, step: Step, forwards: bool) -> Event | No
         if not all(map(index.is_gone, generation)):
             break
     return None
+
+
+def counterpart(trace: Trace, node_id: int, other: Trace) -> int | None:
+    """The same node in another run of the same model, or None where that run lacks it.
+
+    It is one of the same op and model line that the same step made: the one in the same place
+    among those or, if their number differs, the one of the same name.
+    """
+    ours = _births(trace)
+    birth = next((birth for birth, nodes in ours.items() if node_id in nodes), None)
+    if birth is None:
+        return None
+    here, there = ours[birth], _births(other).get(birth, {})
+    if len(here) == len(there):
+        return list(there)[list(here).index(node_id)]
+    return next((i for i, name in there.items() if name == here[node_id]), None)
+
+
+def _births(trace: Trace) -> dict[tuple[str, ...], dict[int, str]]:
+    """The names of all nodes by id, grouped by where and as what they first appeared."""
+    first: dict[int, tuple[str, Node]] = {}
+    for node_id, history in _index(trace).events.items():
+        if history[0].event == "made":
+            first[node_id] = owning_step(trace, history[0].step).key, history[0].node
+    for graph, states in trace.histories.items():
+        path = graph_path(trace, graph)
+        for node in states.first:
+            first.setdefault(node.id, (path, node))
+    births: dict[tuple[str, ...], dict[int, str]] = defaultdict(dict)
+    for where, node in first.values():
+        births[where, node.target, node.origin.module, node.origin.source][node.id] = node.name
+    return births
 
 
 class _Index:

@@ -1,4 +1,4 @@
-"""Loops that go round in circles."""
+"""Fixpoint loops: their turns, and whether they go round in circles."""
 
 from __future__ import annotations
 
@@ -45,6 +45,18 @@ def loops(trace: Trace, holder: Step | None) -> Iterator[list[Step]]:
         turns.append(step)
     if turns:
         yield turns
+
+
+def all_loops(trace: Trace) -> list[list[Step]]:
+    """The turns of every loop that edited a graph or did not converge, outer before inner."""
+    holders = dict.fromkeys(step.parent for step in trace.focused_steps if _is_turn(step))
+    found = [turns for at in holders for turns in loops(trace, trace.step(at) if at else None)]
+    eventful = (
+        turns
+        for turns in found
+        if turns[0].span[0] < turns[-1].span[1] or turns[-1].loop_end in ("limit", "stopped")
+    )
+    return sorted(eventful, key=lambda turns: turns[0].id)
 
 
 def _is_turn(step: Step) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from passviz.analysis.diff import diff, rewrites
@@ -12,7 +13,6 @@ from passviz.analysis.subgraphs import delegation
 from passviz.trace import GraphInfo, Node, Step, Trace
 
 LARGE_MATCH = 6  # ops; fewer are easier to read unfolded
-_LARGE_PARTITION = 2
 
 FoldKind = Literal["matched", "removed", "delegated"]
 
@@ -59,16 +59,26 @@ def match_folds(trace: Trace, step: Step, graph: int | None = None) -> list[Matc
     Only nodes that the step removed are folded, so each member is a ghost in the graph after it.
     """
     graph = step.graph if graph is None else graph
+    return [] if graph is None else list(_match_folds(trace, step, graph))
+
+
+@lru_cache(maxsize=4)  # the panes of a viewer each ask for the same step
+def _match_folds(trace: Trace, step: Step, graph: int) -> list[MatchFold]:
     change = diff(trace, step, graph)
-    if graph is None or len(change.removed) < _LARGE_PARTITION:
+    if len(change.removed) < 2:
         return []
     removed = {node.id: node for node in change.removed}
     added = {node.id: node for node in change.added}
     groups = [*_delegated(trace, step, removed, added), *_rewritten(trace, step, graph, removed)]
     if not groups:
         return []
-    before = trace.before(step, graph)
-    position = {node_id: index for index, node_id in enumerate(before.nodes)}
+    in_order = filter(removed.__contains__, trace.before(step, graph).nodes)
+    position = {node_id: index for index, node_id in enumerate(in_order)}
+    # Whatever read a removed node is removed or changed itself, so the rest need not be read.
+    users: dict[int, list[int]] = defaultdict(list)
+    for node in (*map(removed.__getitem__, position), *(each.before for each in change.changed)):
+        for source in dict.fromkeys(node.inputs):
+            users[source].append(node.id)
     taken: set[int] = set()
     folds = []
     for kind, ids, made, partition in groups:
@@ -79,19 +89,21 @@ def match_folds(trace: Trace, step: Step, graph: int | None = None) -> list[Matc
         inside |= {
             source
             for source in read & removed.keys()
-            if removed[source].is_weight and inside.issuperset(before.users[source])
+            if removed[source].is_weight and inside.issuperset(users[source])
         }
+        if len(inside) < 2:
+            continue
         taken |= inside
         members = [removed[i] for i in sorted(inside, key=position.__getitem__)]
-        outside = {n.id: [u for u in before.users[n.id] if u not in inside] for n in members}
+        outside = {n.id: [u for u in users[n.id] if u not in inside] for n in members}
         ops = Counter(short_op(node) for node in members if node.is_call)
         fold = MatchFold(
             kind,
             members=tuple(node.id for node in members),
             ops=tuple(ops.most_common()),
             inputs=_unique(s for node in members for s in node.inputs if s not in inside),
-            outputs=tuple(member for member, users in outside.items() if users),
-            users=_unique(user for users in outside.values() for user in users),
+            outputs=tuple(member for member, readers in outside.items() if readers),
+            users=_unique(user for readers in outside.values() for user in readers),
             replaced_by=tuple(i for i in made if i in added),
             partition=partition,
         )
@@ -117,11 +129,13 @@ def _delegated(
             taken[partition.id].append(node_id)
     calls: dict[int | None, list[int]] = defaultdict(list)
     for node in added.values() if taken else ():
-        if node.inputs and node.inputs[0] in added:
-            calls[added[node.inputs[0]].subgraph].append(node.id)
+        # A submodule's call holds its graph. A delegate's reads it from an attribute.
+        holder = added.get(node.inputs[0]) if node.inputs else None
+        if node.is_call:
+            by_attribute = holder.subgraph if holder and not holder.is_call else None
+            calls[node.subgraph or by_attribute].append(node.id)
     for graph, ids in taken.items():
-        if len(ids) >= _LARGE_PARTITION:
-            yield "delegated", ids, calls[graph], trace.graphs[graph]
+        yield "delegated", ids, calls[graph], trace.graphs[graph]
 
 
 def _rewritten(

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 
+from passviz.analysis.diff import meta_only
 from passviz.analysis.subgraphs import exists_at, graph_path
 from passviz.errors import InputError, did_you_mean
 from passviz.trace import Node, Step, Trace
+
+# Every ExecuTorch lowering runs the same passes in these, so they are seldom what a user came for.
+_ROUTINE_STAGES = ("to_edge", "to_executorch")
 
 
 def find_step(trace: Trace, text: str) -> Step:
@@ -58,12 +64,52 @@ def failure(trace: Trace) -> Step | None:
 
 
 def first_stop(trace: Trace) -> Step | None:
-    """Where a viewer opens: at the failure that ended the run, else at the first changing pass."""
+    """Where a viewer opens: at the failure that ended the run, else at the most telling pass.
+
+    That is the first to change more than meta: of the user's own, else of a quantizer or a backend,
+    else of any.
+    """
     if failed := failure(trace):
         return failed
     changed = [step for step in trace.focused_steps if step.status == "changed"]
-    candidates = [step for step in changed if step.kind == "pass"] or changed or trace.steps
-    return candidates[0] if candidates else None
+    passes = [step for step in changed if step.kind == "pass"]
+    own = (step for step in passes if step.users)
+    chosen = (step for step in passes if step.key.partition("/")[0] not in _ROUTINE_STAGES)
+    telling = (step for step in chain(own, chosen, passes) if not meta_only(trace, step))
+    return next(chain(telling, passes, changed, trace.steps), None)
+
+
+def steps_like(trace: Trace, text: str) -> list[Step]:
+    """The step that `--step` would take, then those with the words in their names or keys.
+
+    Steps that changed something come first. Where nothing fits, InputError names the nearest.
+    """
+    words = text.casefold().split()
+    by_key = "/" in text
+    like = [
+        step
+        for step in trace.focused_steps
+        if by_key or step.kind not in ("rewrite", "iteration", "round")
+        if all(word in (step.key if by_key else _label(step)).casefold() for word in words)
+    ]
+    like.sort(key=lambda step: step.status == "unchanged")
+    with suppress(*(InputError,) if like else ()):
+        exact = trace.step(text)
+        return [exact, *(step for step in like if step is not exact and not text.isdecimal())]
+    return like
+
+
+def step_reference(trace: Trace, step: Step) -> str:
+    """The shortest text by which `--step` finds a step."""
+    for text in (step.name, _label(step)):
+        with suppress(InputError):
+            if trace.step(text).id == step.id:
+                return text
+    return step.key
+
+
+def _label(step: Step) -> str:
+    return f"{step.name}#{step.run}" if step.kind == "pass" else step.name
 
 
 def _nodes_at(trace: Trace, step: Step, before: bool) -> Iterator[Node]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from passviz.trace import GraphInfo, Step, Trace
+from passviz.trace import GraphInfo, Node, Step, Trace
 
 
 def exists_at(trace: Trace, graph: int, step: Step) -> bool:
@@ -14,6 +14,13 @@ def exists_at(trace: Trace, graph: int, step: Step) -> bool:
     if trace.histories[graph].born < last.id:
         return True
     return graph == step.graph or graph in trace.touched_graphs(step)
+
+
+@lru_cache(maxsize=2)  # each row of a listing may ask
+def last_step_of(trace: Trace, graph: int | None) -> Step:
+    """The last pass or other whole step to work on a graph; failing that, the last of all."""
+    whole = [step for step in trace.steps if trace.pass_of(step) in (None, step)]
+    return next((step for step in reversed(whole) if step.graph == graph), whole[-1])
 
 
 def orphans(trace: Trace, step: Step) -> set[int]:
@@ -57,12 +64,33 @@ def destinations(trace: Trace) -> dict[int, GraphInfo]:
 def delegation(trace: Trace, step: Step) -> dict[int, GraphInfo]:
     """The ops that this step moved out of their graph, each with the partition that took it."""
     taken = destinations(trace)
+    if not taken:
+        return {}
     return {
         node_id: taken[node_id]
         for graph in trace.touched_graphs(step)
         for node_id, edit in trace.edits(step, graph).items()
         if edit.before and not edit.after and node_id in taken and taken[node_id].parent == graph
     }
+
+
+def left_on_cpu(trace: Trace, step: Step, graph: int | None = None) -> list[Node]:
+    """The ops that stayed in a graph from which this step cut partitions. Else none.
+
+    Like ExecuTorch's own count, it leaves out getitem.
+    """
+    chosen = step.graph if graph is None else graph
+    if all(info.parent != chosen for info in delegation(trace, step).values()):
+        return []
+    nodes = trace.after(step, chosen).nodes
+
+    def runs_a_partition(node: Node) -> bool:
+        attributes = (nodes[i] for i in node.inputs[:1] if i in nodes and not nodes[i].is_call)
+        held = (trace.graphs.get(each.subgraph or 0) for each in (node, *attributes))
+        return any(info and info.kind == "partition" for info in held)
+
+    calls = (node for node in nodes.values() if node.is_call)
+    return [n for n in calls if not n.target.endswith("getitem") and not runs_a_partition(n)]
 
 
 def graph_path(trace: Trace, graph: int) -> str:

@@ -5,7 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from passviz.analysis.diff import Changed
-from passviz.render.labels import Namer, argument_text, arguments_text, printable, value_text
+from passviz.render.labels import (
+    Namer,
+    argument_text,
+    arguments_text,
+    dim_order,
+    printable,
+    value_text,
+)
 from passviz.trace import Node
 from passviz.trace.change import ARGUMENT_FIELDS, VALUE_FIELDS
 
@@ -26,6 +33,9 @@ def change_lines(change: Changed, name_of: Namer, old_name_of: Namer | None = No
         pairs.append(("val", value_text(before.val), value_text(after.val)))
     if "strides" in fields:
         pairs.append(("strides", _strides(before), _strides(after)))
+        old_order, new_order = (node.val and dim_order(node.val) for node in (before, after))
+        if old_order and new_order and old_order != new_order:
+            pairs.append(("dim order", list(old_order), list(new_order)))
     if "meta" in fields:
         was, now = dict(before.meta), dict(after.meta)
         keys = [key for key in was | now if was.get(key) != now.get(key)]

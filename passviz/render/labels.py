@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from math import prod
 from typing import Any
 
 from passviz.analysis.diff import Mark
@@ -16,6 +17,7 @@ GLYPHS: dict[Mark, str] = {"added": "+", "removed": "-", "changed": "~", "matche
 LATER = "≈"  # before a value that the node gets only later in its pass
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FACTOR = re.compile(r"(?:(\d{1,20})|[a-z]+\d+)(?:\*\*(\d))?")
 _DTYPE_PREFIXES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "complex": "c"}
 
 
@@ -42,6 +44,41 @@ def value_text(value: Value | None) -> str:
 def later_value_text(value: Value) -> str:
     """`≈f32[1,8]`: a value from `later_values`."""
     return LATER + value_text(value)
+
+
+def node_value_text(node: Node, later: Mapping[int, Value]) -> str:
+    """Its own value or, where it has none, the one from `later_values`."""
+    known_later = node.val is None and node.id in later
+    return later_value_text(later[node.id]) if known_later else value_text(node.val)
+
+
+def dim_order(value: Value) -> tuple[int, ...] | None:
+    """A tensor's dimensions from the outermost in memory. None where its strides give no order."""
+    if value.shape is None:
+        return None
+    if value.strides is None:
+        return tuple(range(len(value.shape)))
+    sizes = list(map(_magnitude, value.strides))
+    return tuple(sorted(range(len(sizes)), key=lambda dim: -sizes[dim])) if all(sizes) else None
+
+
+def layout_text(value: Value | None) -> str:
+    """`dim order [0,2,3,1]`, or the strides where no order tells them. Empty if contiguous."""
+    if value is not None and value.items:
+        each = (f"[{i}] {text}" for i, v in enumerate(value.items) if (text := layout_text(v)))
+        return ", ".join(each)
+    if value is None or value.strides is None:
+        return ""
+    order = dim_order(value)
+    if order and list(order) != sorted(order):
+        return f"dim order [{','.join(map(str, order))}]"
+    return printable(f"strides [{','.join(map(str, value.strides))}]")
+
+
+def _magnitude(stride: int | str) -> int:
+    """Each symbol counts as 2, which keeps products in order. 0 if it is no product."""
+    factors = [_FACTOR.fullmatch(each) for each in re.split(r"(?<!\*)\*(?!\*)", str(stride))]
+    return prod(int(f[1] or 2) ** int(f[2] or 1) if f else 0 for f in factors)
 
 
 def _short_dtype(dtype: str) -> str:
@@ -87,7 +124,7 @@ def arguments_text(node: Node, name_of: Namer) -> str:
     return ", ".join(parts)
 
 
-def node_line(node: Node, name_of: Namer) -> str:
+def node_line(node: Node, name_of: Namer, later: Mapping[int, Value] | None = None) -> str:
     """A node as a line of code: `relu: f32[1,8] = aten.relu.default(conv)`."""
     if node.op == "output":
         return f"return {arguments_text(node, name_of)}"
@@ -96,4 +133,4 @@ def node_line(node: Node, name_of: Namer) -> str:
         source = f"{binding.role} {binding.key}".strip() if binding else node.op
     else:
         source = f"{node.target}({arguments_text(node, name_of)})"
-    return printable(f"{node.name}: {value_text(node.val)} = {source}")
+    return printable(f"{node.name}: {node_value_text(node, later or {})} = {source}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from passviz.analysis.diff import Counts, Mark, changed_graphs, total_counts
+from passviz.analysis.diff import Counts, Mark, changed_graphs, meta_only, total_counts
 from passviz.analysis.loops import cycle
 from passviz.render.ink import Part, Role, counted
 from passviz.render.labels import GLYPHS, printable
@@ -20,8 +20,9 @@ STATUS_ROLES: dict[Status, Role] = {
     "skipped": "skipped",
     "failed": "failed",
 }
+META_GLYPH = "◌"  # in place of the one for a change, where only meta changed
 
-_LOOP_ENDS: dict[LoopEnd, Part] = {
+LOOP_ENDS: dict[LoopEnd, Part] = {
     "converged": ("converged", "muted"),
     "limit": ("hit its limit", "warning"),
     "stopped": ("stopped", "warning"),
@@ -30,12 +31,15 @@ _MESSAGE_WIDTH = 120
 
 
 class Folded(NamedTuple):
-    """Neighbouring steps that did nothing, shown as one line."""
+    """Neighbouring steps that did nothing, or are of another method, shown as one line."""
 
     steps: tuple[Step, ...]
+    method: str = ""  # theirs, if --method names another
 
     @property
     def label(self) -> str:
+        if self.method:
+            return printable(f"{counted(len(self.steps), 'step')} of {self.method}")
         if all(step.kind == "pass" for step in self.steps):
             return counted(len(self.steps), "unchanged pass", "unchanged passes")
         return counted(len(self.steps), "unchanged step")
@@ -51,6 +55,17 @@ def step_label(step: Step) -> str:
             return numbered
         return printable(f"{numbered}: {step.name}")
     return printable(step.name)
+
+
+def step_glyph(trace: Trace, step: Step) -> Part:
+    """The mark of its status, with the role that colours it."""
+    if meta_only(trace, step):
+        return META_GLYPH, "muted"
+    return STATUS_GLYPHS[step.status], STATUS_ROLES[step.status]
+
+
+def loop_name(turn: Step) -> str:
+    return printable(turn.at or turn.kind)
 
 
 def step_summary(trace: Trace, step: Step) -> str:
@@ -98,11 +113,21 @@ def is_quiet(trace: Trace, step: Step) -> bool:
 
 
 def fold(trace: Trace, siblings: Sequence[Step], at_least: int = 2) -> list[Step | Folded]:
-    """The steps in order, with each run of `at_least` quiet ones replaced by a Folded."""
+    """The steps in order, with each run of `at_least` quiet ones replaced by a Folded.
+
+    So is each run of those that are out of focus, unless the step around them is too.
+    """
+    parent = siblings[0].parent if siblings else None
+    narrowed = trace.focus is not None and (parent is None or trace.in_focus(trace.step(parent)))
+
+    def reason(step: Step) -> tuple[str, bool]:
+        other = trace.method_of(step) if narrowed and not trace.in_focus(step) else None
+        return (other, False) if other else ("", is_quiet(trace, step))
+
     rows: list[Step | Folded] = []
-    for quiet, group in groupby(siblings, lambda step: is_quiet(trace, step)):
+    for (method, quiet), group in groupby(siblings, reason):
         run = tuple(group)
-        rows += [Folded(run)] if quiet and len(run) >= at_least else run
+        rows += [Folded(run, method)] if method or (quiet and len(run) >= at_least) else run
     return rows
 
 
@@ -113,7 +138,10 @@ def _says_nothing(step: Step) -> bool:
 
 def _effect(trace: Trace, step: Step) -> list[Part]:
     if step.kind not in ("stage", "graph") or trace.pass_of(step):
-        return counts_parts(total_counts(trace, step))
+        counts = total_counts(trace, step)
+        if meta_only(trace, step):
+            return [(f"{counts_text(counts)} meta".strip(), "muted")]
+        return counts_parts(counts)
     before, after = trace.sizes(step)
     if before != after:
         return [(f"{before:,} → {after:,} nodes", "muted")]
@@ -134,9 +162,9 @@ def _remarks(trace: Trace, step: Step) -> list[Part]:
     if left := sum(not match.applied for match in step.matches):
         remarks.append((f"{counted(left, 'match', 'matches')} left alone", "matched"))
     if step.loop_end:
-        remarks.append(_LOOP_ENDS[step.loop_end])
+        remarks.append(LOOP_ENDS[step.loop_end])
     elif ends := [child.loop_end for child in inner if child.loop_end in ("limit", "stopped")]:
-        remarks.append(_LOOP_ENDS[ends[0]])
+        remarks.append(LOOP_ENDS[ends[0]])
         if found := cycle(trace, step):
             remarks.append((f"cycles every {counted(found.length, 'turn')}", "warning"))
     if step.discarded:

@@ -1,5 +1,6 @@
-from passviz.analysis.lineage import blame, events, follow
+from passviz.analysis.lineage import blame, counterpart, events, follow
 from passviz.analysis.select import find_node, find_step
+from tests.builder import TraceBuilder, call, output, placeholder
 from tests.stories import lowering
 
 TRACE = lowering().finish()
@@ -36,3 +37,16 @@ def test_and_back_to_the_step_that_made_it():
     made = follow(TRACE, 6, find_step(TRACE, "cut"), forwards=False)
     assert told(made) == ("Fuse", "made", 6)
     assert follow(TRACE, 6, made.step, forwards=False) is None
+
+
+def test_a_node_is_found_again_in_a_run_that_numbers_its_nodes_otherwise():
+    def run(first_id, splits):
+        x = placeholder(1, "x")
+        build = TraceBuilder([x, output(2, 1)])
+        made = [call(first_id + index, "relu", 1) for index in range(2 * splits)]
+        build.step("pass", "Split", [x, *made, output(2, 1)])
+        return build.finish()
+
+    ours = run(3, splits=True)
+    assert [counterpart(ours, i, run(7, splits=True)) for i in (1, 3, 4)] == [1, 7, 8]
+    assert counterpart(ours, 3, run(7, splits=False)) is None

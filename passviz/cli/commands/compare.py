@@ -9,12 +9,15 @@ import click
 
 from passviz.analysis.compare import compare
 from passviz.cli.options import FILE, json_option
-from passviz.cli.output import print_json, print_lines
+from passviz.cli.output import note, print_json, print_lines
 from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import exit_if_failed, is_trace, obtain, resolve
+from passviz.protocol.request import Request
 from passviz.render.documents.runs import comparison_document
 from passviz.render.ink import line
 from passviz.render.text.compare import comparison_lines
+from passviz.tools import TOOLS, tool_module, tools_with
+from passviz.trace import Trace
 
 _EXAMPLES = """\b
 Examples:
@@ -27,9 +30,23 @@ Examples:
 @click.argument("a", type=FILE)
 @click.argument("b", type=FILE)
 @click.option("--all", "everything", is_flag=True, help="Keep every op count and line of diff.")
+@click.option(
+    "--section",
+    "asked",
+    type=click.Choice(tools_with("section")),
+    multiple=True,
+    help="Also record this tool's totals, where that is slow. Repeatable.",
+)
 @json_option
 @recording_options
-def command(a: Path, b: Path, everything: bool, as_json: bool, options: RecordingOptions) -> None:
+def command(
+    a: Path,
+    b: Path,
+    everything: bool,
+    asked: tuple[str, ...],
+    as_json: bool,
+    options: RecordingOptions,
+) -> None:
     """Find the first step at which two runs part, and compare how they end.
 
     A and B are traces, models or scripts. The last two are recorded with the options given.
@@ -41,9 +58,14 @@ def command(a: Path, b: Path, everything: bool, as_json: bool, options: Recordin
         options.for_a_trace() if each and not all(traces) else options for each in traces
     )
     for_a = replace(for_a, fusion_result=None)
-    subject_a, subject_b = resolve(a, for_a), resolve(b, for_b)
+    subject_a, subject_b = _asking(resolve(a, for_a), asked), _asking(resolve(b, for_b), asked)
     trace_a, trace_b = obtain(subject_a, for_a), obtain(subject_b, for_b)
-    comparison = compare(trace_a, trace_b)
+    totals = {name: tool_module(name, "section").totals for name in tools_with("section")}
+    comparison = compare(trace_a, trace_b, totals)
+    for tool in asked:
+        for path, figures in zip((a, b), comparison.tools.get(tool, ({}, {})), strict=True):
+            if not figures:
+                note(f"{path} has no figures for {tool}. `passviz {tool}` on it says why.")
     if as_json:
         print_json(comparison_document(comparison))
     else:
@@ -51,3 +73,10 @@ def command(a: Path, b: Path, everything: bool, as_json: bool, options: Recordin
         print_lines([*names, line(), *comparison_lines(comparison, everything)])
     exit_if_failed(subject_a, trace_a)
     exit_if_failed(subject_b, trace_b)
+
+
+def _asking(subject: Trace | Request, tools: tuple[str, ...]) -> Trace | Request:
+    cheap = [name for name in tools_with("section") if TOOLS[name].cheap]
+    for tool in dict.fromkeys((*cheap, *tools)) if isinstance(subject, Request) else ():
+        subject = tool_module(tool, "section").asking(subject)
+    return subject

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from passviz.analysis.diff import changed_graphs, diff
+from passviz.analysis.diff import changed_graphs, diff, later_values
+from passviz.analysis.match_folds import match_folds
 from passviz.analysis.select import find_graph, find_step
 from passviz.analysis.subgraphs import graph_path
 from passviz.cli.options import graph_option, json_option, source_argument, step_option
@@ -30,10 +31,16 @@ Examples:
 @source_argument
 @step_option(required=True)
 @graph_option
+@click.option("--unfolded", is_flag=True, help="List every node of a large match or a partition.")
 @json_option
 @recording_options
 def command(
-    source: Path, step: str, graph: str | None, as_json: bool, options: RecordingOptions
+    source: Path,
+    step: str,
+    graph: str | None,
+    unfolded: bool,
+    as_json: bool,
+    options: RecordingOptions,
 ) -> None:
     """Print what a step changed: + added, - removed, ~ changed, ◆ matched.
 
@@ -49,7 +56,13 @@ def command(
         everywhere = dict.fromkeys((found.graph, *changed_graphs(trace, found)))
         for each in filter(None, everywhere if chosen is None else [chosen]):
             changes = diff(trace, found, each)
-            body = diff_lines(trace.before(found, each), trace.after(found, each), changes)
+            body = diff_lines(
+                trace.before(found, each),
+                trace.after(found, each),
+                changes,
+                folds=[] if unfolded else match_folds(trace, found, each),
+                later=later_values(trace, found, each),
+            )
             if body or chosen:
                 counts = counts_parts(changes.counts) or [("no change", "muted")]
                 lines += [line(), line((graph_path(trace, each), "title"), "  ", *counts), *body]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from passviz.analysis.diff import diff
+from passviz.analysis.diff import diff, later_values
 from passviz.analysis.select import find_graph, find_step
 from passviz.analysis.subgraphs import graph_path, orphans
 from passviz.cli.options import graph_option, json_option, source_argument, step_option
@@ -43,6 +43,7 @@ def command(
 ) -> None:
     """Print the graph after a step, one node a line, with its id, dtype and shape.
 
+    A tensor that is not contiguous also has its dim order.
     Without --step, print the graph as the lowering left it, or with --before, as it began.
     """
     with opened(source, options) as trace:
@@ -62,7 +63,8 @@ def command(
             (" · orphaned" if found and chosen in orphans(trace, found) else "", "warning"),
         )
         marks = diff(trace, found, chosen).marks if found else {}
-        print_lines([title, line(), *graph_lines(shown, marks)])
+        later = later_values(trace, found, chosen, before) if found else {}
+        print_lines([title, line(), *graph_lines(shown, marks, later)])
 
 
 def _graph(trace: Trace, text: str | None, step: Step | None) -> int:

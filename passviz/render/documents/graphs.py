@@ -7,6 +7,7 @@ from typing import Any
 
 from passviz.analysis.diff import Diff, changed_graphs, diff, matched_nodes
 from passviz.render.documents import Document
+from passviz.render.labels import dim_order
 from passviz.trace import Graph, Node, Ref, Step, Symbol, Trace, Value
 
 
@@ -41,6 +42,7 @@ def node_document(node: Node) -> Document:
         "meta": dict(node.meta),
         "made_at": node.origin.made_at,
         "strides": node.val and node.val.strides,
+        "dim_order": node.val and dim_order(node.val),
         "module": node.origin.module or None,
         "model_source": node.origin.source or None,
         "subgraph": node.subgraph,

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from dataclasses import asdict
 
 from msgspec import structs
 
-from passviz.analysis.compare import Comparison
+from passviz.analysis.compare import Comparison, Figures
 from passviz.analysis.diff import diff, meta_only
+from passviz.analysis.insertions import Insertion
 from passviz.analysis.lineage import Blame
+from passviz.analysis.loops import all_loops
 from passviz.analysis.passes import pass_rows, unknown_switches
 from passviz.render.documents import Document
-from passviz.render.documents.graphs import changes_document
+from passviz.render.documents.graphs import changes_document, node_document
+from passviz.render.steps import loop_name
 from passviz.trace import Step, Trace
 
 
@@ -71,9 +76,49 @@ def comparison_document(comparison: Comparison) -> Document:
         "graphs": [
             {"name": path, **changes_document(g.diff)} for path, g in comparison.graphs.items()
         ],
+        "tools": {
+            tool: {"a": _figures(a), "b": _figures(b)} for tool, (a, b) in comparison.tools.items()
+        },
         "only_in_a": comparison.only_in_a,
         "only_in_b": comparison.only_in_b,
     }
+
+
+def loops_document(trace: Trace) -> Document:
+    return {
+        "loops": [
+            {
+                "name": loop_name(turns[0]),
+                "pass": owner.name if (owner := trace.pass_of(turns[0])) else None,
+                "method": trace.method_of(turns[0]),
+                "at": turns[0].at,
+                "turns": [turn.id for turn in turns],
+                "end": turns[-1].loop_end,
+            }
+            for turns in all_loops(trace)
+        ]
+    }
+
+
+def insertions_document(trace: Trace, found: Iterable[Insertion]) -> Document:
+    return {
+        "inserted": [
+            {
+                "step": step.id,
+                "key": step.key,
+                "pass": owner.name if (owner := trace.pass_of(step)) else None,
+                "method": trace.method_of(step),
+                "graph": graph,
+                "node": node_document(node),
+            }
+            for step, graph, node in found
+        ]
+    }
+
+
+def _figures(figures: Figures) -> Document:
+    """JSON has no infinity, which is the SQNR of an exact result."""
+    return {name: n if math.isfinite(n) else str(n) for name, n in figures.items()}
 
 
 def _step(trace: Trace, step: Step) -> Document:

@@ -15,17 +15,22 @@ DIFF_LINES = 40  # for each graph
 
 def comparison_lines(comparison: Comparison, everything: bool = False) -> list[Text]:
     """Unless `everything`, ops with equal counts are left out and long diffs are cut short."""
-    settings = [
-        line((f"{name}: ", "muted"), a or "none", (" → ", "muted"), b or "none")
-        for name, (a, b) in comparison.settings.items()
-    ]
     sections = [
-        settings,
         _verdict(comparison),
+        _settings(comparison),
         _totals(comparison, everything),
         _final_graphs(comparison, everything),
     ]
     return [text for section in sections if section for text in (line(), *section)][1:]
+
+
+def brief_lines(comparison: Comparison) -> list[Text]:
+    """For a pane of a few rows: where the runs part and the totals that differ, then the rest."""
+    headline, *details = _verdict(comparison)
+    differing = [row for row in _total_rows(comparison, False) if row[1] != row[2]]
+    rows = [[name, line(a, (" → ", "muted"), b), change] for name, a, b, change in differing]
+    rest = [*details, *_settings(comparison), line(), *_final_graphs(comparison, False)]
+    return [headline, *table(rows, "<>>"), *rest]
 
 
 def divergence_lines(divergence: Divergence) -> list[Text]:
@@ -38,6 +43,13 @@ def divergence_lines(divergence: Divergence) -> list[Text]:
     return [
         line((f"The runs part at {names}: ", "title"), f"{divergence.reason}."),
         *(line((f"  {side}: step {step.id} ", "muted"), step.key) for side, step in steps),
+    ]
+
+
+def _settings(comparison: Comparison) -> list[Text]:
+    return [
+        line((f"{name}: ", "muted"), a or "none", (" → ", "muted"), b or "none")
+        for name, (a, b) in comparison.settings.items()
     ]
 
 
@@ -58,32 +70,44 @@ def _verdict(comparison: Comparison) -> list[Text]:
 
 def _totals(comparison: Comparison, everything: bool) -> list[Text]:
     a, b = comparison.a, comparison.b
+    outcome, *rows = _total_rows(comparison, everything)
+    head = [line(), line(("A", "title")), line(("B", "title")), line()]
+    time = [line("wall time"), line(seconds_text(a.seconds)), line(seconds_text(b.seconds)), line()]
+    lines = table([head, outcome, time, *rows], "<>>>")
+    equal = sum(count == b.ops.get(op) for op, count in a.ops.items())
+    if equal and a.ops != b.ops and not everything:
+        lines.append(line((f"  and {counted(equal, 'op')} with equal counts", "muted")))
+    return lines
+
+
+def _total_rows(comparison: Comparison, everything: bool) -> list[list[Text]]:
+    a, b = comparison.a, comparison.b
     rows = [
-        [line(), line(("A", "title")), line(("B", "title")), line()],
         [line("outcome"), _status(a), _status(b), line()],
         _row("partitions", a.partitions, b.partitions),
         _row("delegated nodes", a.delegated_nodes, b.delegated_nodes),
         _row("program size, bytes", a.program_size, b.program_size),
-        [line("time"), line(seconds_text(a.seconds)), line(seconds_text(b.seconds)), line()],
-        _row("ops in the final graphs", sum(a.ops.values()), sum(b.ops.values())),
     ]
-    ops = sorted({*a.ops, *b.ops})
-    shown = [op for op in ops if everything or a.ops.get(op) != b.ops.get(op)]
-    rows += [_row(f"  {op}", a.ops.get(op, 0), b.ops.get(op, 0)) for op in shown]
-    lines = table(rows, "<>>>")
-    if shown and (hidden := len(ops) - len(shown)):
-        lines.append(line((f"  and {counted(hidden, 'op')} with equal counts", "muted")))
-    return lines
+    for tool, (was, now) in comparison.tools.items():
+        rows += [_row(f"{tool}: {name}", was.get(name), now.get(name)) for name in {**was, **now}]
+    rows.append(_row("ops in the final graphs", sum(a.ops.values()), sum(b.ops.values())))
+    ops = [op for op in sorted({*a.ops, *b.ops}) if everything or a.ops.get(op) != b.ops.get(op)]
+    return rows + [_row(f"  {op}", a.ops.get(op, 0), b.ops.get(op, 0)) for op in ops]
 
 
 def _status(ending: RunTotals) -> Text:
     return line((ending.status, "" if ending.status == "done" else "failed"))
 
 
-def _row(name: str, a: int | None, b: int | None) -> list[Text]:
-    change = f"{b - a:+,}" if a is not None and b is not None and a != b else ""
-    numbers = [line("-" if number is None else f"{number:,}") for number in (a, b)]
+def _row(name: str, a: float | None, b: float | None) -> list[Text]:
+    """A dash stands for a figure that the run did not record."""
+    change = _number(b - a, "+") if a is not None and b is not None and a != b else ""
+    numbers = [line("-" if number is None else _number(number)) for number in (a, b)]
     return [line(name), *numbers, line((change, "changed"))]
+
+
+def _number(number: float, sign: str = "") -> str:
+    return f"{number:{sign},.{0 if float(number).is_integer() else 2}f}"
 
 
 def _final_graphs(comparison: Comparison, everything: bool) -> list[Text]:

@@ -7,7 +7,7 @@ from collections import Counter
 from rich.text import Text
 
 from passviz.analysis.loops import Cycle, cycle
-from passviz.analysis.subgraphs import delegation, graph_path, new_orphans
+from passviz.analysis.subgraphs import delegation, graph_path, left_on_cpu, new_orphans
 from passviz.render.ink import counted, line
 from passviz.render.labels import namer, op_text, printable_lines
 from passviz.render.steps import step_label, summary_parts
@@ -50,20 +50,32 @@ def _cycle_text(found: Cycle) -> str:
 
 
 def delegation_lines(trace: Trace, step: Step) -> list[Text]:
-    """One line for each partition that the step cut out."""
+    """What stayed on the CPU, then a line for each partition that the step cut out."""
     ops: dict[int, Counter[str]] = {}
     for node_id, info in delegation(trace, step).items():
         node = trace.histories[info.id].first.nodes[node_id]
         ops.setdefault(info.id, Counter())[op_text(node)] += 1
     lines = []
+    parents = sorted({trace.graphs[graph].parent or 0 for graph in ops})
+    for parent in parents:
+        left = Counter(map(op_text, left_on_cpu(trace, step, parent)))
+        where = f" in {graph_path(trace, parent)}" if len(parents) > 1 else ""
+        if left:
+            stayed = f"{counted(left.total(), 'op')} left on the CPU{where}: "
+            lines.append(line((stayed, "warning"), _commonest(left)))
+        else:
+            lines.append(line(f"No op is left on the CPU{where}."))
     for graph, counts in sorted(ops.items()):
         info = trace.graphs[graph]
-        named = ", ".join(f"{number} {op}" for op, number in counts.most_common(_OPS_NAMED))
-        more = ", …" if len(counts) > _OPS_NAMED else ""
         backend = f" ({info.backend})" if info.backend else ""
         took = f"{backend} took {counted(counts.total(), 'node')}: "
-        lines.append(line((info.name, "title"), took, (named + more, "muted")))
+        lines.append(line((info.name, "title"), took, (_commonest(counts), "muted")))
     return lines
+
+
+def _commonest(ops: Counter[str]) -> str:
+    named = ", ".join(f"{number} {op}" for op, number in ops.most_common(_OPS_NAMED))
+    return named + (", …" if len(ops) > _OPS_NAMED else "")
 
 
 def source_line(trace: Trace, at: str | None) -> str:

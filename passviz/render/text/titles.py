@@ -31,7 +31,16 @@ def title_line(recipe: Recipe, facts: Iterable[str]) -> Text:
     return line((recipe.title, "title"), ("".join(f" · {fact}" for fact in facts), "muted"))
 
 
+def has_several_methods(trace: Trace) -> bool:
+    return sum(info.kind == "method" for info in trace.graphs.values()) > 1
+
+
 def method_label(trace: Trace, thing: Step | Finding) -> str:
     """Its method's name, or an empty string where there is only one method to belong to."""
-    several = sum(info.kind == "method" for info in trace.graphs.values()) > 1
-    return (several and trace.method_of(thing)) or ""
+    return (has_several_methods(trace) and trace.method_of(thing)) or ""
+
+
+def own_method_label(trace: Trace, step: Step) -> str:
+    """As `method_label`, but empty too where the step around it has said so already."""
+    inherits = step.parent is not None and method_label(trace, trace.step(step.parent))
+    return "" if inherits else method_label(trace, step)

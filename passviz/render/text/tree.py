@@ -7,17 +7,17 @@ from itertools import groupby
 
 from rich.text import Text
 
+from passviz.analysis.diff import meta_only
 from passviz.protocol.request import switches_of
 from passviz.render.ink import line, seconds_text
 from passviz.render.steps import (
-    STATUS_GLYPHS,
-    STATUS_ROLES,
     Folded,
     fold,
+    step_glyph,
     step_label,
     summary_parts,
 )
-from passviz.render.text.titles import method_label, run_facts, title_line
+from passviz.render.text.titles import own_method_label, run_facts, title_line
 from passviz.trace import Step, Trace
 
 # Of a long run of like steps, how many to show from its start. Its last is shown too.
@@ -51,15 +51,16 @@ def _rows(
     children = list(filter(trace.in_focus, trace.children(parent)))
     if not everything and parent and trace.pass_of(parent) and _is_one_edit(children):
         return  # it would only repeat its parent's line
+    if not everything and parent and parent.kind == "pass" and meta_only(trace, parent):
+        children = [child for child in children if child.kind not in ("rewrite", "between")]
     items = children if everything else _shortened(fold(trace, children, at_least=1))
     for place, item in enumerate(items, start=1):
         last = place == len(items)
         branch, below = ("", "") if parent is None else ("└ ", "  ") if last else ("├ ", "│ ")
         if isinstance(item, Step):
-            glyph = line((f"{STATUS_GLYPHS[item.status]} ", STATUS_ROLES[item.status]))
+            glyph = line(step_glyph(trace, item), " ")
             name = line((step_label(item), "title" if item.kind in ("stage", "graph") else ""))
-            inherits = parent is not None and trace.method_of(parent) is not None
-            if not inherits and (method := method_label(trace, item)):
+            if method := own_method_label(trace, item):
                 name = line(name, (f" · {method}", "muted"))
             yield item, line((indent + branch, "muted"), glyph, name)
             yield from _rows(trace, item, indent + below, everything)

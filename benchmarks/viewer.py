@@ -23,7 +23,7 @@ from pathlib import Path
 from benchmarks.measure import CACHE, ROOT, Cost, Table, best_of, percentile, reap, run_python
 from benchmarks.models import model_path, trace_path
 from passviz.analysis.select import find_step
-from passviz.render.diagram import Options, Scene
+from passviz.render.diagram import DiagramOptions, Scene
 from passviz.trace import load
 
 _PROBES = ("-m", "benchmarks.viewer_probes")
@@ -94,7 +94,8 @@ def stability(table: Table) -> None:
         counts = []
         for step in (step for step in inside if step.kind == "rewrite"):
             old, new = (
-                boxes(Scene(trace, step, None, side, Options(width))) for side in (True, False)
+                boxes(Scene(trace, step, None, side, DiagramOptions(width)))
+                for side in (True, False)
             )
             kept = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
             counts.append((len(old) - sum(block.size for block in kept), len(old)))
@@ -111,7 +112,7 @@ def size(table: Table) -> None:
 
 def boxes(scene: Scene) -> list[tuple[int, int]]:
     """In reading order, each as its first node and its column."""
-    layers = (layer for sheet in scene.sheets() for layer in sheet.layers)
+    layers = (layer for layout in scene.layouts() for layer in layout.layers)
     return [(box.members[0], box.column) for layer in layers for box in layer if box.kind == "run"]
 
 

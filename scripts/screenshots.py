@@ -20,7 +20,6 @@ from passviz.tui.state.runs import Runs
 IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
 
 _FONTS = '"DejaVu Sans Mono", Menlo, Consolas, monospace'
-_RUNNING_VERBS = ("verbs", "findings", "compare", "switches", "summary")
 
 
 class Shot(NamedTuple):
@@ -45,7 +44,7 @@ async def take(shot: Shot) -> str:
     async with app.run_test(size=shot.size) as pilot:
         for key in (*shot.keys, None):
             await pilot.pause()
-            while runs.running or any(worker.group in _RUNNING_VERBS for worker in app.workers):
+            while runs.running or len(app.workers) > 1:  # one records
                 await pilot.pause(0.2)
             await pilot.pause(0.2)
             if key:

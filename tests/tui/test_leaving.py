@@ -17,6 +17,13 @@ def children(pid):
     return [int(child) for listing in lists for child in listing.read_text().split()]
 
 
+def test_a_terminal_that_cannot_draw_the_screen_is_told_so(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
+    with in_a_terminal("demo") as (process, _, shows):
+        wait_until(lambda: shows(b"UTF-8"))
+        assert process.wait(timeout=120) == 2
+
+
 @pytest.mark.parametrize(("ending", "code"), [("q", 0), ("terminate", 143), ("hang up", 129)])
 def test_the_screen_is_up_before_torch_and_its_worker_ends_with_it(ending, code):
     with in_a_terminal("demo", "fixpoint") as (process, terminal, shows):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 import passviz.samples
 from passviz.protocol.request import Request
+from passviz.tools.check import findings
 from passviz.trace import load
 from tests.tui.user import opened, story
 
@@ -88,7 +89,7 @@ async def test_a_trace_checks_its_numerics_once_the_user_agrees(sample_trace):
         await user.press("N", "y")
         await user.sees("✗ numerics")
         await user.press("enter")
-        assert user.step.id == user.ui.status.findings[0].step
+        assert user.step.id == findings(user.ui.navigator.trace)[0].step
 
 
 @story

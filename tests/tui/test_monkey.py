@@ -5,13 +5,13 @@ import random
 import pytest
 
 import passviz.samples
-from passviz.tui.actions import ACTIONS
-from passviz.tui.dialogs.confirm import Confirm
+from passviz.tui.dialogs.questions import ConfirmDialog
+from passviz.tui.wiring import load_wiring
 from tests.tui.stories import lowering
 from tests.tui.user import opened, story
 
 LEAVING = ("quit", "suspend", "palette", "export", "bisect", "reduce", "debug")
-KEYS = [a.keys.split()[0].replace("comma", ",") for a in ACTIONS.values() if a.name not in LEAVING]
+KEYS = [a.keys.split()[0] for a in load_wiring().keymap.actions.values() if a.name not in LEAVING]
 # Nothing typed into a prompt can lead out of the test's folder.
 DIALOG_KEYS = [*"ac1[:*", "enter", "enter", "enter", "escape", "escape", "down", "tab"]
 SIZES = [(80, 24), (80, 24), (140, 45), (40, 10), (12, 5), (1, 1)]
@@ -21,7 +21,7 @@ async def monkey(user, seed, moves, may_run=False):
     chance = random.Random(seed)
     for _ in range(moves):
         roll, (width, height) = chance.random(), user.app.size
-        if isinstance(user.app.screen, Confirm) and not may_run:
+        if isinstance(user.app.screen, ConfirmDialog) and not may_run:
             await user.press("n")
         elif roll < 0.05:
             await user.pilot.resize_terminal(*chance.choice(SIZES))

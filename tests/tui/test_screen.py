@@ -170,7 +170,7 @@ async def test_a_trace_runs_its_recipe_only_on_a_yes_and_only_with_the_same_mode
         await user.press("enter", "space", "y")
         await user.sees("is not the model")
         assert user.ui.runs.latest.number == 0
-        assert user.ui.runs.switchboard.recipe.option_switches == {}
+        assert user.ui.runs.switch_state.recipe.option_switches == {}
 
 
 @story

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 
 import click
 from msgspec.structs import replace
 
-from passviz.cli.commands.view import view, view_options
+from passviz.cli.commands.view import ViewOptions, view, view_options
 from passviz.cli.options import FILE
 from passviz.cli.output import print_lines
 from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import exit_if_failed, obtain
 from passviz.render.ink import line, table
 from passviz.samples import DEFAULT, SAMPLES, recipe
+from passviz.tools import tool_module, tools_with
 
 _EXAMPLES = """\b
 Examples:
@@ -37,10 +39,7 @@ def command(
     name: str,
     listing: bool,
     output: Path | None,
-    step: str | None,
-    graph: str | None,
-    theme: str | None,
-    watch: bool,
+    viewing: ViewOptions,
     options: RecordingOptions,
 ) -> None:
     """Step through a bundled sample. Its real passes run now, on a small model."""
@@ -49,9 +48,12 @@ def command(
         print_lines(table(rows, "<<"))
         return
     request = replace(options.request(recipe(name)), check=True)  # several samples are faults
+    tool = name if name in tools_with("section") else None  # the sample that shows that tool
     if output is None:
-        view(request, options, step, graph, theme, watch)
-    elif step or graph or theme or watch:
+        view(request, options, dataclasses.replace(viewing, tool=tool))
+    elif viewing != ViewOptions(numerics=viewing.numerics):
         raise click.UsageError("-o records with no UI. Drop --step, --graph, --theme and --watch.")
     else:
+        request = replace(request, numerics=viewing.numerics)
+        request = tool_module(tool, "section").asking(request) if tool else request
         exit_if_failed(request, obtain(request, options, output))

@@ -2,20 +2,35 @@
 
 from __future__ import annotations
 
+import json
+from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
+from typing import Any
 
 import click
+from msgspec.structs import replace
 
+from passviz.analysis.passes import fusion_result
 from passviz.analysis.select import find_graph, find_step
-from passviz.cli.options import Command, graph_option, source_argument, step_option
-from passviz.cli.output import has_terminal, note, print_lines
+from passviz.cli.consent import agreed_recipe, yes_option
+from passviz.cli.options import (
+    Command,
+    graph_option,
+    numerics_options,
+    source_argument,
+    step_option,
+)
+from passviz.cli.output import check_terminal_is_utf8, has_terminal, note, print_lines
 from passviz.cli.recording_options import RecordingOptions, recording_options
-from passviz.cli.source import obtain, opened, resolve
+from passviz.cli.source import opened, resolve
 from passviz.cli.theme_option import chosen_theme, theme_option
 from passviz.errors import InputError
-from passviz.protocol.request import Request
+from passviz.files import check_writable, write_whole
+from passviz.protocol.request import Numerics, Request
 from passviz.render.text.tree import tree_lines
-from passviz.session.recipes import pass_files
+from passviz.session.recipes import input_files, pass_files
+from passviz.tools import tool_module
 from passviz.trace import Trace
 
 _EXAMPLES = """\b
@@ -23,68 +38,116 @@ Examples:
   passviz model.pt2 --step FuseBatchNormPass
   passviz model.pt2 --backend none --pass my.py:MyPass --watch
   passviz export.py --watch -- --size small
+  passviz model.pt2 --numerics
   passviz run.passviz --theme light
 """
 
 
+@dataclass(frozen=True)
+class ViewOptions:
+    """The options of the commands that open the TUI."""
+
+    step: str | None = None
+    graph: str | None = None
+    theme: str | None = None
+    watch: bool = False
+    numerics: Numerics | None = None
+    tool: str | None = None  # whose section to record, and open on
+
+
 def view_options(command: Command) -> Command:
-    watch = click.option(
+    """Adds them, and passes them as `viewing: ViewOptions`."""
+
+    @step_option(purpose="Open at this step")
+    @graph_option
+    @theme_option
+    @click.option(
         "--watch",
         is_flag=True,
         help="Run again when the script, a pass or the switch file is saved.",
     )
-    return step_option(purpose="Open at this step")(graph_option(theme_option(watch(command))))
+    @click.option(
+        "--numerics", is_flag=True, help="Check each run as `passviz check --numerics` does."
+    )
+    @numerics_options
+    @wraps(command)
+    def gathered(numerics: bool, tolerances: Numerics, **given: Any) -> Any:
+        ours = {name: given.pop(name) for name in ("step", "graph", "theme", "watch")}
+        wanted = tolerances if numerics or tolerances != Numerics() else None
+        return command(viewing=ViewOptions(**ours, numerics=wanted), **given)
+
+    return gathered
 
 
 @click.command("view", epilog=_EXAMPLES)
 @source_argument
 @view_options
+@yes_option
 @recording_options
-def command(
-    source: Path,
-    step: str | None,
-    graph: str | None,
-    theme: str | None,
-    watch: bool,
-    options: RecordingOptions,
-) -> None:
+def command(source: Path, viewing: ViewOptions, yes: bool, options: RecordingOptions) -> None:
     """Step through a lowering. SOURCE is a .pt2 model, a script or a trace.
 
     The word `view` can be left out. With no terminal, this prints the tree of steps.
     """
     subject = resolve(source, options)
-    trace_path = source if isinstance(subject, Trace) else None
-    view(subject, options, step, graph, theme, watch, trace_path)
+    view(subject, options, viewing, source if isinstance(subject, Trace) else None, yes)
 
 
 def view(
     subject: Trace | Request,
     options: RecordingOptions,
-    step: str | None,
-    graph: str | None,
-    theme: str | None,
-    watch: bool,
+    viewing: ViewOptions,
     trace_path: Path | None = None,
+    yes: bool = False,
 ) -> None:
-    colours = chosen_theme(theme)
-    if watch:
+    colours, step, graph = chosen_theme(viewing.theme), viewing.step, viewing.graph
+    if viewing.watch:
         _check_watchable(subject)
     if isinstance(subject, Trace):
         _check_place(subject, step, graph)
     if not has_terminal():
-        if watch:
+        if viewing.watch:
             note("--watch needs a terminal, so this runs once.")
+        if viewing.numerics:
+            note("Nothing is checked with no terminal. `passviz check --numerics` needs none.")
         with opened(subject, options) as trace:
             _check_place(trace, step, graph)
             print_lines(tree_lines(trace))
         return
-    if options.fusion_result:
-        # The file describes one run, and the TUI may make many.
-        obtain(subject, options)
-    from passviz.tui.app import run
+    check_terminal_is_utf8()
+    if viewing.numerics:
+        subject = _checking(subject, viewing.numerics, yes)
+    unwritten = [options.fusion_result] if options.fusion_result else []
+    for path in unwritten:
+        check_writable(path, *input_files(subject.recipe))
 
-    code = run(subject, trace_path=trace_path, step=step, graph=graph, theme=colours, watch=watch)
+    def write_fusion_result(trace: Trace) -> None:
+        """The file describes one run, and the TUI may make many."""
+        for path in list(unwritten):
+            write_whole(path, json.dumps(fusion_result(trace), indent=4).encode() + b"\n")
+            unwritten.remove(path)
+
+    from passviz.tui.app import run
+    from passviz.tui.state.runs import Runs
+
+    trace_path = trace_path if isinstance(subject, Trace) else None
+    runs = Runs(subject, trace_path, step, graph, yes, write_fusion_result)
+    if tool := viewing.tool:
+        runs.first_tab, runs.askings[tool] = tool, tool_module(tool, "section").asking
+    code = run(runs, colours, viewing.watch)
+    for path in unwritten:
+        note(f"{path} was not written, since no run with the switches given came to its end.")
     raise click.exceptions.Exit(code)
+
+
+def _checking(subject: Trace | Request, numerics: Numerics, yes: bool) -> Trace | Request:
+    """A trace holds no weights, so values that it lacks can come only from recording again."""
+    if isinstance(subject, Trace):
+        if subject.ran("values") and numerics == Numerics():
+            return subject
+        recipe = replace(agreed_recipe(subject.recipe, yes), versions={})
+        subject = Request(recipe, method=subject.focus)
+    return replace(subject, check=True, numerics=numerics)
 
 
 def _check_place(trace: Trace, step: str | None, graph: str | None) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from passviz.render.diagram.roles import FOLD, Roles, is_stored
+from passviz.render.diagram.roles import FOLD, NodeRoles, is_stored
 from passviz.render.diagram.sections import MOST_USERS, Sections
 from passviz.render.groups import delegate_tag
 from passviz.trace import Node
@@ -13,6 +13,8 @@ from passviz.trace import Node
 
 @dataclass(eq=False, slots=True)
 class Box:
+    """The nodes that share one frame, and the layer and column that it is given."""
+
     members: list[int]
     sources: list[int] = field(default_factory=list)  # wired to its top, in operand order
     kind: Literal["run", "unused", "seam"] = "run"  # a seam stands for the next section along
@@ -21,7 +23,9 @@ class Box:
     column: int = 0
 
 
-def boxes_in(span: range, sections: Sections, roles: Roles, ports: int, runs: bool) -> list[Box]:
+def boxes_in(
+    span: range, sections: Sections, roles: NodeRoles, ports: int, runs: bool
+) -> list[Box]:
     """In an order in which every wire runs forwards."""
     order, nodes = sections.order, roles.flow.nodes
     ends: dict[int, Box] = {}  # by last member, in the order of those
@@ -55,7 +59,7 @@ def boxes_in(span: range, sections: Sections, roles: Roles, ports: int, runs: bo
     return boxes
 
 
-def _wired(node_id: int, start: int, sections: Sections, roles: Roles, ports: int) -> list[int]:
+def _wired(node_id: int, start: int, sections: Sections, roles: NodeRoles, ports: int) -> list[int]:
     """The operands that reach a node by wire, in the section that starts at a position."""
     if roles.host(node_id) is not None:
         return []
@@ -73,13 +77,13 @@ def _wired(node_id: int, start: int, sections: Sections, roles: Roles, ports: in
     ][:ports]
 
 
-def _follows_fold(source: int, user: int, sections: Sections, roles: Roles) -> bool:
+def _follows_fold(source: int, user: int, sections: Sections, roles: NodeRoles) -> bool:
     """A fold has the users of all its nodes. However many, the first keeps its wire."""
     is_fold = roles.flow.nodes[source].op == FOLD
     return is_fold and user == min(sections.readers(source), key=roles.flow.position.__getitem__)
 
 
-def _continues(box: Box, node: Node, sections: Sections, roles: Roles) -> bool:
+def _continues(box: Box, node: Node, sections: Sections, roles: NodeRoles) -> bool:
     last = roles.flow.nodes[box.members[-1]]
     return (
         box.kind == "run"

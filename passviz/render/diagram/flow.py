@@ -14,8 +14,12 @@ from passviz.trace import Graph, Node
 from passviz.trace.graph import FRONT
 
 
-class Flow:
-    def __init__(self, nodes: Mapping[int, Node], order: Sequence[int], like: Flow | None) -> None:
+class DataFlow:
+    """The nodes to draw, ghosts included, in order and with the users of each."""
+
+    def __init__(
+        self, nodes: Mapping[int, Node], order: Sequence[int], like: DataFlow | None
+    ) -> None:
         """`like` is any flow with much the same nodes. It saves time and alters nothing."""
         self.nodes = nodes
         self.order = order
@@ -31,7 +35,9 @@ class Flow:
         return self._users.get(node_id, ())
 
 
-def with_ghosts(after: Graph, before: Graph, ghosts: Collection[Node], like: Flow | None) -> Flow:
+def with_ghosts(
+    after: Graph, before: Graph, ghosts: Collection[Node], like: DataFlow | None
+) -> DataFlow:
     """Each removed node goes back behind the survivor that it used to follow."""
     gone = {ghost.id: ghost for ghost in ghosts}
     was, now = list(before.nodes), list(after.nodes)
@@ -46,7 +52,7 @@ def with_ghosts(after: Graph, before: Graph, ghosts: Collection[Node], like: Flo
         order += now[done : index + 1]
         order += followers[now[index]]
         done = index + 1
-    return Flow({**after.nodes, **gone}, order + now[done:], like)
+    return DataFlow({**after.nodes, **gone}, order + now[done:], like)
 
 
 def _indexes(ids: Iterable[int], wanted: Mapping[int, object]) -> Iterator[int]:

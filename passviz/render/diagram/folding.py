@@ -1,35 +1,62 @@
-"""Folds modules. Each unbroken stretch of one becomes a single node, so no cycle can arise."""
+"""Folds large matches and modules, each into a single node.
+
+A module is folded one unbroken stretch at a time, so no cycle can arise.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import compress, count, groupby
+from itertools import chain, compress, count, filterfalse, groupby
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from passviz.analysis.diff import Counts
-from passviz.render.diagram.flow import Flow
-from passviz.render.diagram.marks import Marks
-from passviz.render.diagram.options import Options
+from passviz.analysis.match_folds import MatchFold
+from passviz.render.diagram.flow import DataFlow
+from passviz.render.diagram.marks import NodeMarks
+from passviz.render.diagram.options import DiagramOptions
 from passviz.render.diagram.roles import FOLD
 from passviz.render.groups import delegate_tag, enclosing, shared_module
-from passviz.trace import Call, Node
+from passviz.trace import Call, Node, Value
 
 _ENDS = frozenset(("placeholder", "output"))
 _LOOSE = "\0loose"  # in no module, and content to be folded with the nodes on both sides
 
 
 class Fold(NamedTuple):
+    """Nodes that are drawn as one: a stretch of a module, or a large match."""
+
     module: str
     members: Sequence[int]  # the fold takes the id of the last
     counts: Counts
+    match: MatchFold | None = None
 
 
-def fold_modules(flow: Flow, marks: Marks, options: Options) -> tuple[Flow, dict[int, Fold]]:
+def fold_all(
+    flow: DataFlow, marks: NodeMarks, options: DiagramOptions
+) -> tuple[DataFlow, dict[int, Fold]]:
+    """The flow that is left, and the folds in it by their ids."""
+    wanted = options.revealed | {marks.failed}
+    matches = {
+        match.members[-1]: Fold("", match.members, Counts(), match)
+        for match in marks.large_matches
+        if match.members[-1] not in options.open_matches and wanted.isdisjoint(match.members)
+    }
+    flow = _collapsed(flow, matches, frozenset()) if matches else flow
+    flow, modules = _fold_modules(flow, marks, options)
+    for last, fold in modules.items() if matches else ():
+        inner = (matches.pop(i).members if i in matches else (i,) for i in fold.members)
+        modules[last] = fold._replace(members=list(chain.from_iterable(inner)))
+    return flow, matches | modules
+
+
+def _fold_modules(
+    flow: DataFlow, marks: NodeMarks, options: DiagramOptions
+) -> tuple[DataFlow, dict[int, Fold]]:
     if options.mode != "modules" and not options.folded:
         return flow, {}
     folds = {}
@@ -41,7 +68,9 @@ def fold_modules(flow: Flow, marks: Marks, options: Options) -> tuple[Flow, dict
     return (_collapsed(flow, folds, marks.ghosts) if folds else flow), folds
 
 
-def _stretches(flow: Flow, marks: Marks, options: Options) -> Iterator[tuple[str, list[int]]]:
+def _stretches(
+    flow: DataFlow, marks: NodeMarks, options: DiagramOptions
+) -> Iterator[tuple[str, list[int]]]:
     nodes = list(map(flow.nodes.__getitem__, flow.order))
     modules = list(map(attrgetter("origin.module"), nodes))
     wanted = {*marks.of, *options.revealed, marks.failed} & flow.nodes.keys()
@@ -72,7 +101,7 @@ def _ending_alive(members: list[int], ghosts: frozenset[int]) -> list[int]:
     return members
 
 
-def _fold_keys(modules: set[str], hot: Iterable[str], options: Options) -> dict[str, str]:
+def _fold_keys(modules: set[str], hot: Iterable[str], options: DiagramOptions) -> dict[str, str]:
     """For each module, the outermost around it that is folded."""
     changing = {outer for module in hot for outer in enclosing(module)}
     stay_open = _containers(frozenset(modules - {""})) | options.opened
@@ -99,26 +128,28 @@ def _containers(modules: frozenset[str]) -> set[str]:
     }
 
 
-def _collapsed(flow: Flow, folds: dict[int, Fold], ghosts: frozenset[int]) -> Flow:
+def _collapsed(flow: DataFlow, folds: dict[int, Fold], ghosts: frozenset[int]) -> DataFlow:
     stand_in = {member: last for last, fold in folds.items() for member in fold.members}
-    nodes: dict[int, Node] = {}
-    for node_id in flow.order:
-        if node_id in folds:
-            nodes[node_id] = _summary(folds[node_id], flow, stand_in, ghosts)
-        elif node_id not in stand_in:
-            node = nodes[node_id] = flow.nodes[node_id]
-            if not stand_in.keys().isdisjoint(node.inputs):
-                nodes[node_id] = replace(
-                    node, inputs=tuple(stand_in.get(s, s) for s in node.inputs)
-                )
-    return Flow(nodes, list(nodes), like=flow)
+    hidden = stand_in.keys() - folds.keys()
+    order = list(filterfalse(hidden.__contains__, flow.order))
+    nodes = dict(zip(order, map(flow.nodes.__getitem__, order), strict=True))
+    for user in {user for member in hidden for user in flow.users(member)} - stand_in.keys():
+        inputs = tuple(stand_in.get(source, source) for source in nodes[user].inputs)
+        nodes[user] = replace(nodes[user], inputs=inputs)
+    nodes.update((last, _summary(fold, flow, stand_in, ghosts)) for last, fold in folds.items())
+    return DataFlow(nodes, order, like=flow)
 
 
-def _summary(fold: Fold, flow: Flow, stand_in: dict[int, int], ghosts: frozenset[int]) -> Node:
+def _summary(fold: Fold, flow: DataFlow, stand_in: dict[int, int], ghosts: frozenset[int]) -> Node:
     members = [flow.nodes[member] for member in fold.members if member not in ghosts]
     last = members[-1]
     inputs = dict.fromkeys([stand_in.get(s, s) for node in members for s in node.inputs])
     inputs.pop(last.id, None)
+    if fold.match:
+        values = [flow.nodes[output].val for output in fold.match.outputs] or [last.val]
+        items = tuple(value or Value(text="?") for value in values)
+        value = values[0] if len(values) == 1 else Value(items=items)
+        return Node(last.id, fold.match.title, Call(FOLD), tuple(inputs), value, origin=last.origin)
     tag = delegate_tag(last)
     shares_tag = tag and all(delegate_tag(node) == tag for node in members)
     meta = (("delegation_tag", tag),) if shares_tag else ()

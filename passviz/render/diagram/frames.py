@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from passviz.render.diagram.boxes import Box
-from passviz.render.diagram.fitting import tail_of
 from passviz.render.diagram.options import OUTLET
-from passviz.render.diagram.rows import Row, RowWriter
-from passviz.render.diagram.spans import Ink, Line, Span, clipped, width_of
+from passviz.render.diagram.rows import BoxRow, RowWriter
+from passviz.render.diagram.spans import Ink, Line, Span, clipped, tail_of, width_of
 from passviz.render.groups import delegate_tag, shared_module
 from passviz.render.labels import printable
 
 
 def framed(
-    box: Box, rows: Sequence[Row], ports: Sequence[int], is_read: bool, writer: RowWriter
+    box: Box, rows: Sequence[BoxRow], ports: Sequence[int], is_read: bool, writer: RowWriter
 ) -> list[Line]:
     first, last = rows[0].node, box.members[-1] if box.kind == "run" else rows[-1].node
     is_ghost = writer.marks.ghosts.issuperset(box.members)
@@ -43,8 +42,8 @@ def framed(
 
 def _ink(box: Box, writer: RowWriter) -> Ink:
     """A border takes a mark's colour only where the whole box shares that mark."""
-    if box.members[0] in writer.folds:
-        return "border"
+    if fold := writer.folds.get(box.members[0]):
+        return "matched" if fold.match and fold.match.kind == "matched" else "border"
     marks = {writer.marks.of.get(member) for member in box.members}
     return (marks.pop() if len(marks) == 1 else None) or "border"
 
@@ -53,7 +52,7 @@ def _title(box: Box, writer: RowWriter) -> Span:
     if box.kind == "unused":
         return Span("unused", "warning")
     if fold := writer.folds.get(box.members[0]):
-        return Span(f"{len(fold.members):,} nodes", "muted")
+        return Span("" if fold.match else f"{len(fold.members):,} nodes", "muted")
     nodes = [writer.roles.flow.nodes[member] for member in box.members]
     if all(node.op == "placeholder" for node in nodes):
         return Span("input", "muted")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
+from passviz.analysis.match_folds import MatchFold
+from passviz.render.diagram.layout import NodeCell, SectionLayout
 from passviz.render.diagram.scene import Scene
-from passviz.render.diagram.sheet import Cell, Sheet
 from passviz.render.groups import enclosing
 
 
@@ -15,7 +16,7 @@ def vertical(scene: Scene, node_id: int, sign: int) -> int | None:
     if found is None:
         return None
     own, here = found
-    for sheet in scene.sheets(own.span.start, backwards=sign < 0):
+    for layout in scene.layouts(own.span.start, backwards=sign < 0):
         ahead = [
             (
                 sign * cell.layer,
@@ -24,15 +25,15 @@ def vertical(scene: Scene, node_id: int, sign: int) -> int | None:
                 sign * cell.row,
                 other,
             )
-            for other, cell in sheet.cells.items()
-            if sheet is not own or _is_ahead(cell, here, sign)
+            for other, cell in layout.cells.items()
+            if layout is not own or _is_ahead(cell, here, sign)
         ]
         if ahead:
             return min(ahead)[-1]
     return None
 
 
-def _is_ahead(cell: Cell, here: Cell, sign: int) -> bool:
+def _is_ahead(cell: NodeCell, here: NodeCell, sign: int) -> bool:
     if cell.layer == here.layer:
         return cell.column == here.column and sign * cell.row > sign * here.row
     return sign * cell.layer > sign * here.layer
@@ -42,21 +43,21 @@ def sideways(scene: Scene, node_id: int, sign: int) -> int | None:
     found = scene.locate(node_id)
     if found is None:
         return None
-    sheet, here = found
+    layout, here = found
     beside = [
         (abs(cell.layer - here.layer), sign * cell.column, abs(cell.row - here.row), other)
-        for other, cell in sheet.cells.items()
+        for other, cell in layout.cells.items()
         if sign * cell.column > sign * here.column
     ]
     return min(beside)[-1] if beside else None
 
 
 def end(scene: Scene, last: bool) -> int | None:
-    sheets = scene.sheets(len(scene.order) - 1, backwards=True) if last else scene.sheets()
-    sheet: Sheet | None = next((sheet for sheet in sheets if sheet.cells), None)
-    if sheet is None:
+    layouts = scene.layouts(len(scene.order) - 1, backwards=True) if last else scene.layouts()
+    layout: SectionLayout | None = next((layout for layout in layouts if layout.cells), None)
+    if layout is None:
         return None
-    cells, sign = sheet.cells, -1 if last else 1
+    cells, sign = layout.cells, -1 if last else 1
     return min(cells, key=lambda n: (scene.whole.nodes[n].is_weight, sign * cells[n].row))
 
 
@@ -94,6 +95,8 @@ def chief_change(scene: Scene) -> int | None:
     marks, flow = scene.marks, scene.whole
     if marks.failed is not None:
         return marks.failed
+    if marks.on_cpu:
+        return min(marks.on_cpu, key=flow.position.__getitem__)
     ranked = ("added", "removed", "changed", "matched")
     for wanted_op in (True, False):
         for kind in ranked:
@@ -103,6 +106,26 @@ def chief_change(scene: Scene) -> int | None:
                 if not wanted_op or flow.nodes[node_id].op not in ("placeholder", "get_attr"):
                     return node_id
     return scene.step.hand if scene.step.hand in flow.nodes else None
+
+
+def companions(scene: Scene, node_id: int) -> list[Container[int]]:
+    """The nodes to bring on screen with one, the most wanted first."""
+    marks = scene.marks
+    if node_id in marks.on_cpu:
+        return [marks.on_cpu]
+    if node_id not in marks.of:
+        return []
+    match = match_at(scene, node_id)
+    if match is None or not scene.match_around(match.members[-1]):
+        return [marks.of, marks.match_inputs]
+    groups = (match.members[-1:], match.replaced_by, match.inputs, match.users)
+    return [*({scene.drawn_as(i) for i in group} for group in groups), marks.of]
+
+
+def match_at(scene: Scene, node_id: int) -> MatchFold | None:
+    """The large match that a node is part of, or that it replaced."""
+    found = scene.marks.large_matches
+    return next((m for m in found if node_id in m.members or node_id in m.replaced_by), None)
 
 
 def module_to_fold(scene: Scene, node_id: int) -> str | None:

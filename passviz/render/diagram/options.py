@@ -18,7 +18,9 @@ _MOST_PORTS = 9
 
 
 @dataclass(frozen=True)
-class Options:
+class DiagramOptions:
+    """What the viewer asks of a diagram: its width, and what to fold or reveal."""
+
     width: int = 80
     mode: Mode = "all"
     runs: bool = True  # a straight run shares one box
@@ -27,11 +29,12 @@ class Options:
     folded: frozenset[str] = frozenset()  # modules to fold unless the step changed them
     shut: frozenset[str] = frozenset()  # modules to fold even then
     opened: frozenset[str] = frozenset()  # modules that "modules" mode leaves open
+    open_matches: frozenset[int] = frozenset()  # large matches to unfold, by their last nodes
     list_unused: bool = False  # each unused weight has a row
 
 
 @dataclass(frozen=True)
-class Grid:
+class ColumnGrid:
     """Columns of equal boxes, each with a gutter on its left for the wires that pass by."""
 
     columns: int
@@ -40,7 +43,7 @@ class Grid:
     margin: int
 
     @classmethod
-    def fitting(cls, width: int) -> Grid:
+    def fitting(cls, width: int) -> ColumnGrid:
         columns = min(max(width // _COLUMN, 1), _MOST_COLUMNS)
         gutter = 4 if columns == 1 and width < _WIDEST_BOX + 4 else 6
         box = min(max(width // columns - gutter, _NARROWEST_BOX), _WIDEST_BOX)

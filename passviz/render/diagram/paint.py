@@ -18,6 +18,8 @@ _BOLD = (*_EDITS, "matched", "error")
 
 
 class Painter:
+    """Gives drawn rows the colours of one theme."""
+
     def __init__(self, theme: Theme) -> None:
         self._theme = theme
         self._styles: dict[tuple[Ink, str, bool], Style] = {}

@@ -7,11 +7,11 @@ joins several. Crossings are not minimised: that is what makes a picture jump wh
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from passviz.render.diagram.boxes import Box
-from passviz.render.diagram.options import Grid
+from passviz.render.diagram.options import ColumnGrid
 
 
 @dataclass(eq=False, slots=True)
@@ -29,16 +29,21 @@ class Trunk:
 
 
 def place(
-    boxes: list[Box], grid: Grid, ghosts: frozenset[int]
+    boxes: list[Box], grid: ColumnGrid, ghosts: frozenset[int], replaced: Mapping[int, int]
 ) -> tuple[list[list[Box]], list[Trunk]]:
-    """The layers from top to bottom. An operand that finds no lane is taken out of `sources`."""
+    """The layers from top to bottom. An operand that finds no lane is taken out of `sources`.
+
+    `replaced` gives, for a folded match, the node that it should stand beside.
+    """
     made_by = {box.members[-1]: box for box in boxes if box.members}
     trunks: dict[int, Trunk] = {}
     for box in boxes:
         for value in dict.fromkeys(box.sources):
             trunks.setdefault(value, Trunk(value, made_by[value], [])).targets.append(box)
     users = {trunk.source: trunk.targets for trunk in trunks.values()}
-    layers = _layers(_sources_last(boxes, users), users, grid.columns)
+    ordered = _sources_last(boxes, users)
+    paired = _pair_up(ordered, users, replaced) if replaced and grid.columns > 1 else set()
+    layers = _layers(ordered, users, grid.columns, paired)
     for layer in layers:
         layer.sort(key=lambda b: (not ghosts.isdisjoint(b.members), b not in users, not b.sources))
         _assign_columns(layer, made_by, grid)
@@ -64,7 +69,24 @@ def _sources_last(boxes: list[Box], users: dict[Box, list[Box]]) -> list[Box]:
     return ordered
 
 
-def _layers(boxes: list[Box], users: dict[Box, list[Box]], columns: int) -> list[list[Box]]:
+def _pair_up(
+    boxes: list[Box], users: dict[Box, list[Box]], replaced: Mapping[int, int]
+) -> set[Box]:
+    """Moves each folded match down to just before its replacement's box, and returns those."""
+    box_of = {member: box for box in boxes if box.kind == "run" for member in box.members}
+    paired = set()
+    for fold, new in replaced.items():
+        old, box = box_of.get(fold), box_of.get(new)
+        if old and box and old not in users and boxes.index(old) < boxes.index(box):
+            boxes.remove(old)
+            boxes.insert(boxes.index(box), old)
+            paired.add(box)
+    return paired
+
+
+def _layers(
+    boxes: list[Box], users: dict[Box, list[Box]], columns: int, paired: set[Box]
+) -> list[list[Box]]:
     heights: dict[Box, int] = {}
     filled: Counter[int] = Counter()
     height = 0
@@ -73,7 +95,7 @@ def _layers(boxes: list[Box], users: dict[Box, list[Box]], columns: int) -> list
             height = len(filled)
         elif box in users:
             height = max(height, *(heights[user] + 1 for user in users[box]))
-        while filled[height] >= columns:
+        while filled[height] + (box in paired) >= columns:
             height += 1
         filled[height] += 1 if box.kind == "run" else columns
         heights[box] = height
@@ -84,7 +106,7 @@ def _layers(boxes: list[Box], users: dict[Box, list[Box]], columns: int) -> list
     return layers
 
 
-def _assign_columns(layer: list[Box], made_by: dict[int, Box], grid: Grid) -> None:
+def _assign_columns(layer: list[Box], made_by: dict[int, Box], grid: ColumnGrid) -> None:
     """The boxes choose in turn."""
     taken = set()
     for box in layer:
@@ -95,7 +117,7 @@ def _assign_columns(layer: list[Box], made_by: dict[int, Box], grid: Grid) -> No
     layer.sort(key=lambda box: box.column)
 
 
-def _assign_lanes(trunks: list[Trunk], layers: list[list[Box]], grid: Grid) -> None:
+def _assign_lanes(trunks: list[Trunk], layers: list[list[Box]], grid: ColumnGrid) -> None:
     busy: dict[int, set[int]] = defaultdict(set)  # by x, the gaps between layers that are in use
     for trunk in trunks:
         while trunk.targets and trunk.last_layer > trunk.source.layer + 1:
@@ -110,7 +132,7 @@ def _assign_lanes(trunks: list[Trunk], layers: list[list[Box]], grid: Grid) -> N
             trunk.targets.remove(farthest)
 
 
-def _lanes(column: int, passed: list[list[Box]], grid: Grid) -> Iterator[int]:
+def _lanes(column: int, passed: list[list[Box]], grid: ColumnGrid) -> Iterator[int]:
     """Straight down if no box is in the way, else the gutters from the nearest outwards."""
     if all(box.column != column for layer in passed for box in layer):
         yield grid.outlet(column)

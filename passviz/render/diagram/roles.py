@@ -6,10 +6,10 @@ asserts and ghosts that lead nowhere; their host is their input.
 
 from __future__ import annotations
 
-from passviz.render.diagram.flow import Flow
+from passviz.render.diagram.flow import DataFlow
 from passviz.trace import Node
 
-FOLD = "fold"  # the op of a node that stands for a folded module
+FOLD = "fold"  # the op of a node that stands for a fold
 
 _FEEDER_DEPTH = 3
 _GHOST_CHAIN = 12
@@ -26,11 +26,14 @@ def is_assert(node: Node) -> bool:
     return node.call.target.startswith(_ASSERTS)
 
 
-class Roles:
-    def __init__(self, flow: Flow, ghosts: frozenset[int], ghosts_trail: bool) -> None:
+class NodeRoles:
+    """Tells which nodes have a place in the flow of data, and which ride in another's box."""
+
+    def __init__(self, flow: DataFlow, ghosts: frozenset[int], trailing: frozenset[int]) -> None:
+        """`trailing` are the ghosts that may ride in the box of their input."""
         self.flow = flow
         self.ghosts = ghosts
-        self._trailing_ghosts = ghosts if ghosts_trail else frozenset()
+        self._trailing_ghosts = trailing
         self._hosts: dict[int, int | None] = {}
         self._depths: dict[int, int] = {}
 
@@ -56,7 +59,9 @@ class Roles:
             return ""
         if source not in position or source in self.ghosts:
             return "gone"
-        return "too late" if position[source] >= position[user] else ""
+        # A folded match stands where its last node did, which a user of another may precede.
+        too_late = position[source] >= position[user] and self.flow.nodes[source].op != FOLD
+        return "too late" if too_late else ""
 
     def _depth(self, node_id: int, budget: int) -> int:
         """How many ops lie between a feeder and its weights. Over the limit for other nodes."""

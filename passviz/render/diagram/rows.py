@@ -8,13 +8,23 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from passviz.analysis.diff import Changed
-from passviz.render.diagram.fitting import fitted, justified, spare_room, tail_of
+from passviz.analysis.match_folds import MatchFold
 from passviz.render.diagram.folding import Fold
-from passviz.render.diagram.marks import Marks
-from passviz.render.diagram.options import Options
-from passviz.render.diagram.roles import Roles, is_assert, is_stored
-from passviz.render.diagram.spans import Ink, Line, Span, clipped, width_of
-from passviz.render.labels import GLYPHS, op_text, printable, value_text
+from passviz.render.diagram.marks import NodeMarks
+from passviz.render.diagram.options import DiagramOptions
+from passviz.render.diagram.roles import NodeRoles, is_assert, is_stored
+from passviz.render.diagram.spans import (
+    Ink,
+    Line,
+    Span,
+    clipped,
+    fitted,
+    justified,
+    spare_room,
+    tail_of,
+    width_of,
+)
+from passviz.render.labels import GLYPHS, LATER, node_value_text, op_text, printable, value_text
 from passviz.render.steps import counts_text
 from passviz.trace import GraphInfo, Node
 from passviz.trace.change import VALUE_FIELDS
@@ -26,7 +36,9 @@ LEGEND = (
     ("↳", "a weight, a chain of weights or an assert that belongs to the op above"),
     ("◂ name", "an input from too far off for a wire"),
     ("↓ name", "a value that is read by name further down"),
-    ("▸", "a folded module"),
+    ("▸", "a folded module, or a large match"),
+    (f"{LATER}f32[8]", "a value that the node gets only later in its pass"),
+    ("cpu", "an op that the partitioner left"),
     ("»", "a branch or a delegate that can be entered"),
     ("⚑", "a delegation tag"),
     ("✗", "an invalid input, or the current node when the pass raised"),
@@ -35,22 +47,28 @@ LEGEND = (
 _MARGIN = 3  # the two glyphs and a space
 
 
-class Row(NamedTuple):
+class BoxRow(NamedTuple):
+    """One line of text inside a box, and the node that it is about."""
+
     node: int
     spans: Line  # exactly as wide as the inside of a box
 
 
 @dataclass(frozen=True)
 class RowWriter:
-    roles: Roles
-    marks: Marks
+    """Writes the rows of each node, for one side of one step."""
+
+    roles: NodeRoles
+    marks: NodeMarks
     folds: Mapping[int, Fold]
     graphs: Mapping[int, GraphInfo]
-    options: Options
+    options: DiagramOptions
     before: bool
     width: int
 
-    def rows(self, node_id: int, wired: Sequence[int], far_users: int, depth: int = 0) -> list[Row]:
+    def rows(
+        self, node_id: int, wired: Sequence[int], far_users: int, depth: int = 0
+    ) -> list[BoxRow]:
         """`wired` are the operands that need no words: they come by wire or from the row above."""
         roles = self.roles
         node = roles.flow.nodes[node_id]
@@ -84,7 +102,7 @@ class RowWriter:
             under += self.rows(trailer, (node_id,), 0, depth if inline else depth + 1)
         return self._own(node, weights, depth) + under
 
-    def unused(self, members: Sequence[int]) -> list[Row]:
+    def unused(self, members: Sequence[int]) -> list[BoxRow]:
         """Weights that nothing reads. The last hidden one speaks for the rest."""
         listed = self.options.list_unused or len(members) == 1
         hidden = [] if listed else [m for m in members if not self._is_wanted(m)]
@@ -109,11 +127,13 @@ class RowWriter:
         trailers = [user for user in roles.flow.users(node_id) if roles.host(user) == node_id]
         return sorted(trailers, key=lambda t: (t in roles.ghosts, roles.flow.position[t]))
 
-    def _own(self, node: Node, weights: list[int], depth: int) -> list[Row]:
+    def _own(self, node: Node, weights: list[int], depth: int) -> list[BoxRow]:
         marks, fold = self.marks, self.folds.get(node.id)
         badges = [Span(f" +{len(weights)}w", "muted")] if weights else []
         if not marks.match_inputs.isdisjoint(weights) and node.id in marks.matched:
             badges.append(Span("◇", "matched"))
+        if fold and fold.match:
+            return self._match(node, fold.match, badges)
         if fold:
             head = [Span(" ▸ ", "accent"), Span(printable(fold.module), "accent")]
             if counts := counts_text(fold.counts):
@@ -137,6 +157,22 @@ class RowWriter:
             badges += [hint] if width_of([hint]) <= room else []
         return self._fit(node.id, head, badges, value)
 
+    def _match(self, node: Node, match: MatchFold, badges: Line) -> list[BoxRow]:
+        """`35 matched` and its value, and under those its ops."""
+        is_gone = node.id in self.marks.ghosts
+        ink: Ink = "removed" if is_gone else "matched"
+        head = [
+            Span(GLYPHS["matched"] if match.kind == "matched" else " ", "matched"),
+            Span(f"{GLYPHS['removed']} " if is_gone else "  ", ink),
+            Span("▸ ", "accent"),
+            Span(match.title, ink),
+        ]
+        value = [Span(node_value_text(node, self.marks.later), "muted" if is_gone else "shape")]
+        if spare_room(head + badges, value, self.width) < 0:
+            badges = []
+        ops = Span(printable(match.ops_text(self.width - _MARGIN - 2)), "muted")
+        return [*self._fit(node.id, head, badges, value), self._detail(node.id, ops, Span(""), 0)]
+
     def _badges(self, node: Node) -> Line:
         marks, nodes = self.marks, self.roles.flow.nodes
         badges = []
@@ -147,6 +183,8 @@ class RowWriter:
             badges.append(Span(" ◇in", "matched"))
         if node.id in marks.match_outputs:
             badges.append(Span(" ◇out", "matched"))
+        if node.id in marks.on_cpu:
+            badges.append(Span(" cpu", "warning"))
         if node.id == marks.failed:
             badges.append(Span(" ✗ raised", "error"))
         return badges
@@ -156,12 +194,12 @@ class RowWriter:
             return [Span(printable(self.graphs[node.subgraph].name), "accent")]
         if node.val is None and (node.op == "output" or is_assert(node)):
             return []
-        change, text = self.marks.changed.get(node.id), value_text(node.val)
+        change, text = self.marks.changed.get(node.id), node_value_text(node, self.marks.later)
         if change and not self.before and not VALUE_FIELDS.isdisjoint(change.fields):
             return [Span(value_text(change.before.val), "muted"), Span(f" → {text}", "changed")]
         return [Span(text, "muted" if node.id in self.marks.ghosts else "shape")]
 
-    def _stub(self, node: Node, source: int, number: int, fault: str, depth: int) -> Row:
+    def _stub(self, node: Node, source: int, number: int, fault: str, depth: int) -> BoxRow:
         ink: Ink = "error" if fault else "muted"
         which = f"in {number}" if len(node.inputs) > 1 else ""
         note = Span(f"✗ {fault}" if fault else which, ink)
@@ -171,12 +209,12 @@ class RowWriter:
         node = self.roles.flow.nodes.get(node_id)
         return printable(node.name) if node else f"#{node_id}"
 
-    def _detail(self, node_id: int, name: Span, note: Span, depth: int) -> Row:
+    def _detail(self, node_id: int, name: Span, note: Span, depth: int) -> BoxRow:
         left = clipped([Span(" " * (_MARGIN + 2 * depth)), name], self.width - len(note.text) - 2)
-        return Row(node_id, justified(left, [note], self.width))
+        return BoxRow(node_id, justified(left, [note], self.width))
 
-    def _fit(self, node_id: int, head: Line, badges: Line, value: Line) -> list[Row]:
-        return [Row(node_id, line) for line in fitted(head, badges, value, self.width)]
+    def _fit(self, node_id: int, head: Line, badges: Line, value: Line) -> list[BoxRow]:
+        return [BoxRow(node_id, line) for line in fitted(head, badges, value, self.width)]
 
 
 def _what_changed(change: Changed, before: bool) -> str:

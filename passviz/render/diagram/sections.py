@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-from passviz.render.diagram.roles import Roles
+from passviz.render.diagram.roles import NodeRoles
 
 MOST_USERS = 6  # a value with more is named at each, not wired
 _RADIUS = 64
@@ -21,7 +21,9 @@ _NEVER = 1 << 60
 
 
 class Sections:
-    def __init__(self, order: Sequence[int], position: Mapping[int, int], roles: Roles) -> None:
+    """The cuts that part a graph into sections, each found when it is first asked for."""
+
+    def __init__(self, order: Sequence[int], position: Mapping[int, int], roles: NodeRoles) -> None:
         self.order = order
         self.position = position
         self._roles = roles

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, Literal
 
+from passviz.analysis.match_folds import MatchFold
 from passviz.render.diagram import moves
-from passviz.render.diagram.options import Mode, Options
+from passviz.render.diagram.options import DiagramOptions, Mode
 from passviz.render.diagram.scene import Scene
 from passviz.render.diagram.spans import Line
 from passviz.render.diagram.window import Window
@@ -23,8 +24,10 @@ _PAGE_OVERLAP = 2
 
 
 class Viewport:
+    """A diagram as the user has it: the selection, the folds and the rows on screen."""
+
     def __init__(self, width: int = 80, height: int = 24) -> None:
-        self.options = Options(width)
+        self.options = DiagramOptions(width)
         self.height = height
         self.window: Window | None = None
         self.selected: int | None = None
@@ -67,7 +70,8 @@ class Viewport:
             self.selected = self._missed
         if not same_step:
             kept = self.options.revealed & {self.selected}
-            self.options = replace(self.options, shut=frozenset(), revealed=kept)
+            none: frozenset[Any] = frozenset()
+            self.options = replace(self.options, shut=none, open_matches=none, revealed=kept)
         self._build(trace, step, graph, before)
         if not seen_before:
             self._go_to_change()
@@ -96,6 +100,9 @@ class Viewport:
         if options.mode == "node":
             if options.centre != node_id:
                 self.set_mode("node")
+        elif match := scene.match_around(node_id):
+            self._change(open_matches=options.open_matches | {match.members[-1]})
+            self.select(node_id)  # a folded module may still hide it
         elif self.is_folded(scene.drawn_as(node_id)) or scene.locate(node_id) is None:
             shut = options.shut.difference(enclosing(scene.whole.nodes[node_id].origin.module))
             self._change(revealed=options.revealed | {node_id}, shut=shut)
@@ -112,26 +119,43 @@ class Viewport:
         revealed: set[int] = set()
         if scene and selected is not None and mode == "node":
             revealed = {selected, *scene.whole.nodes[selected].inputs}
-        self.options = Options(self.options.width, mode, centre=selected)
+        self.options = DiagramOptions(self.options.width, mode, centre=selected)
         self._change(revealed=frozenset(revealed))
         self._keep_a_selection()
         self._reveal()
 
     def is_folded(self, node_id: int) -> bool:
-        """Whether a row may stand for several nodes: a module, or the unused weights."""
+        """Whether a row may stand for several nodes: a module, a match, or the unused weights."""
         scene = self.scene
         if scene is None or node_id not in scene.whole.nodes:
             return False
         unused = scene.whole.nodes[node_id].is_weight and not scene.whole.users(node_id)
         return node_id in scene.folds or (unused and not self.options.list_unused)
 
+    @property
+    def match_at_cursor(self) -> MatchFold | None:
+        scene, cursor = self.scene, self.cursor
+        if scene is None or cursor is None:
+            return None
+        return scene.folds[cursor].match if cursor in scene.folds else moves.match_at(scene, cursor)
+
+    def is_shut(self, match: MatchFold) -> bool:
+        return self.scene is not None and self.scene.match_around(match.members[-1]) is not None
+
     def toggle_fold(self) -> None:
-        """Opens the selected fold, or folds the module around the selected node."""
+        """Opens or folds the large match at the selection or, if there is none, its module."""
         scene, cursor, options = self.scene, self.cursor, self.options
         if scene is None or cursor is None:
             return
         node = scene.whole.nodes[scene.roles.home(cursor)]
-        if cursor in scene.folds:
+        if match := self.match_at_cursor:
+            last = {match.members[-1]}
+            if not self.is_shut(match):
+                revealed = options.revealed.difference(match.members)
+                self._change(open_matches=options.open_matches - last, revealed=revealed)
+            else:
+                self._change(open_matches=options.open_matches | last)
+        elif cursor in scene.folds:
             module = {scene.folds[cursor].module}
             folded, shut = options.folded - module, options.shut - module
             self.selected = scene.folds[cursor].members[0]
@@ -171,7 +195,7 @@ class Viewport:
                 self._follow(next(iter(ring[after:]), None))
             case "next_change" | "previous_change":
                 if (change := moves.next_change(scene, here, sign)) is not None:
-                    self.select(change)
+                    (self.point_at if scene.match_around(change) else self.select)(change)
 
     def scroll(self, rows: int) -> None:
         if self.window:
@@ -213,8 +237,8 @@ class Viewport:
     def _go_to_change(self) -> None:
         assert self.scene
         marks, chief = self.scene.marks, moves.chief_change(self.scene)
-        in_sight = self.visible()
-        if chief is None or (self._chosen and self.cursor in in_sight and chief in in_sight):
+        in_sight, shown = self.visible(), self.scene.drawn_as(chief or 0)
+        if chief is None or (self._chosen and self.cursor in in_sight and shown in in_sight):
             return
         if not (self._chosen and self.selected in marks.of) or marks.failed is not None:
             self.selected, self._chosen = chief, False
@@ -230,6 +254,5 @@ class Viewport:
             self.selected, self._chosen = moves.most_telling(scene, self.visible()), False
 
     def _reveal(self) -> None:
-        if self.window:
-            marked = self.window.scene.marks.of
-            self.window.reveal(self.selected, marked if self.selected in marked else ())
+        if self.window and self.selected is not None:
+            self.window.reveal(self.selected, moves.companions(self.window.scene, self.selected))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 from passviz.render.diagram.scene import Scene, Spot
 from passviz.render.diagram.spans import Line
@@ -11,6 +11,8 @@ _CONTEXT = 2  # rows kept in sight around a node
 
 
 class Window:
+    """The rows of a scene that are on screen."""
+
     def __init__(self, scene: Scene, height: int, like: Window | None, anchor: int | None) -> None:
         """Opens with the anchor, or else the first node it can, on the same line as in `like`."""
         self.scene, self.height = scene, height
@@ -38,20 +40,21 @@ class Window:
             spot = scene.spot_of(scene.roles.home(node_id))
         self._go(scene.shifted(spot or Spot(), -(self.height // 2)))
 
-    def reveal(self, node_id: int | None, company: Container[int] = ()) -> None:
-        """Scrolls as little as shows a node, and as many of its company as fit in with it."""
+    def reveal(self, node_id: int | None, companions: Sequence[Container[int]] = ()) -> None:
+        """Scrolls as little as shows a node, and as many of each group of others as fit too."""
         found = None if node_id is None else self.scene.locate(node_id)
         if found is None:
             return
-        sheet, cell = found
+        layout, cell = found
         start, stop = cell.row, cell.row + cell.height
-        others = [other for each, other in sheet.cells.items() if each in company]
-        for other in sorted(others, key=lambda other: abs(other.row - cell.row)):
-            wider = min(start, other.row), max(stop, other.row + other.height)
-            if wider[1] - wider[0] <= self.height - 2:
-                start, stop = wider
+        for group in companions:
+            others = [other for each, other in layout.cells.items() if each in group]
+            for other in sorted(others, key=lambda other: abs(other.row - cell.row)):
+                wider = min(start, other.row), max(stop, other.row + other.height)
+                if wider[1] - wider[0] <= self.height - 2:
+                    start, stop = wider
         spare = max(self.height - (stop - start), 0)
-        context, spot = min(_CONTEXT, spare // 2), Spot(sheet.span.start, start)
+        context, spot = min(_CONTEXT, spare // 2), Spot(layout.span.start, start)
         y = self.scene.distance(self._top, spot, self.height * 3 // 2)
         if y is None or y < -self.height // 2:
             y = spare * 2 // 5

@@ -20,7 +20,7 @@ _JOINTS = {
 }
 
 
-class Link(NamedTuple):
+class GapWire(NamedTuple):
     """A value's way across a gap. No other link may come in or go out at any of its places."""
 
     value: int
@@ -32,7 +32,7 @@ class Link(NamedTuple):
         return range(min(self.top, *self.bottoms), max(self.top, *self.bottoms) + 1)
 
 
-def draw_gap(links: list[Link], least_rows: int) -> list[dict[int, tuple[str, int]]]:
+def draw_gap(links: list[GapWire], least_rows: int) -> list[dict[int, tuple[str, int]]]:
     """Each row as the character and the value at each x that has one."""
     tracks = _tracks([link for link in links if link.bottoms != [link.top]])
     rows: list[dict[int, tuple[str, int]]] = [
@@ -53,7 +53,7 @@ def draw_gap(links: list[Link], least_rows: int) -> list[dict[int, tuple[str, in
     return rows
 
 
-def _tracks(links: list[Link]) -> dict[int, int]:
+def _tracks(links: list[GapWire]) -> dict[int, int]:
     """The row on which each link runs sideways: the first that is below all it overlaps."""
     tracks: dict[int, int] = {}
     placed: list[tuple[range, int]] = []
@@ -65,7 +65,7 @@ def _tracks(links: list[Link]) -> dict[int, int]:
     return tracks
 
 
-def _turn(link: Link) -> tuple[bool, int]:
+def _turn(link: GapWire) -> tuple[bool, int]:
     """Of wires that go the same way, the one in front turns first, so that they do not cross."""
     rightwards = max(link.bottoms) > link.top
     return rightwards, -link.top if rightwards else link.top

@@ -1,16 +1,28 @@
-"""The findings panel."""
+"""`check` in the TUI: the findings tab, the verdict in the status bar, and the key for numerics."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+from rich.text import Text
+
 from passviz.analysis.timing import timing
+from passviz.protocol.request import Numerics, Request
+from passviz.render import ink
 from passviz.render.ink import Part
 from passviz.render.steps import step_label
+from passviz.tools.check.culprits import add_findings, confirm_culprits
+from passviz.tools.check.result import checker_crashed, findings
 from passviz.tools.check.text import timing_lines, verdict_lines
 from passviz.trace import Finding, Trace
+from passviz.tui.handlers import panes, running
+from passviz.tui.handlers.questions import allowed
+from passviz.tui.keymap import Action, DrawerTab
 from passviz.tui.listings.lines import BLANK, Line, Listing, line
-from passviz.tui.state.place import Place
+from passviz.tui.screen import MainScreen, ToolPanel
+from passviz.tui.state.navigation import Place
 
 SEVERITIES: dict[str, Part] = {
     "error": ("✗", "failed"),
@@ -18,6 +30,64 @@ SEVERITIES: dict[str, Part] = {
     "note": ("·", "muted"),
 }
 _MOST_SHOWN = 300
+_TAB = DrawerTab(
+    "findings",
+    "2",
+    "Findings: what is wrong, and who did it",
+    "Findings come once the lowering has ended.",
+    stays_open=True,
+)
+
+
+async def toggle_numerics(ui: MainScreen) -> None:
+    runs = ui.runs
+    if runs.request.numerics and not runs.running:
+        runs.request = replace(runs.request, check=runs.first_request.check, numerics=None)
+        ui.notice.say("Later runs will leave the values unchecked.")
+    elif await allowed(ui):
+        numerics = runs.first_request.numerics or Numerics()
+        runs.request = replace(runs.request, check=True, numerics=numerics)
+        ui.drawer.put(_TAB.name, None)
+        panes.open_tab(ui, _TAB.name, focus=True)
+        running.start(ui)
+        ui.notice.say("Running the graph after each step, in this run and the next. N ends that.")
+
+
+async def find_faults(ui: MainScreen, trace: Trace) -> None:
+    """After a checked run, switches are tried as `passviz check` tries them."""
+    request = ui.runs.request
+
+    def rerun(again: Request) -> Trace:
+        return ui.background.aside(again).result().focused_on(trace.focus)
+
+    await _show_findings(ui, trace)
+    if request.check and (
+        settled := await ui.compute(lambda: [*confirm_culprits(trace, request, rerun)])
+    ):
+        await _show_findings(ui, add_findings(trace, settled))
+
+
+async def _show_findings(ui: MainScreen, trace: Trace) -> None:
+    found = await ui.compute(findings, trace)
+    ui.drawer.put(_TAB.name, await ui.compute(findings_listing, trace, found))
+    ui.status.remarks[_TAB.action.name] = verdict(trace, found)
+    ui.status.refresh()
+
+
+def verdict(trace: Trace, found: Sequence[Finding]) -> Text:
+    """A few words. There is a tick only where all was checked, and no error was found."""
+    counts = Counter(finding.severity for finding in found if finding.severity != "note")
+    parts = [(ink.counted(number, kind), SEVERITIES[kind][1]) for kind, number in counts.items()]
+    done = trace.outcome is not None and trace.outcome.status == "done"
+    if checker_crashed(trace) or not trace.ran("graphs"):
+        parts.append(("not checked", "warning"))
+    elif not trace.ran("values"):
+        parts.append(("values not checked", "warning"))
+    elif not done or any(each.state != "ran" for each in trace.coverage):
+        parts.append(("partly checked", "warning"))
+    elif not counts["error"]:
+        parts.append(("✓ checked", "added"))
+    return Text(", ").join(map(ink.line, parts))
 
 
 def findings_listing(trace: Trace, found: Sequence[Finding]) -> Listing:
@@ -41,3 +111,12 @@ def _lines(trace: Trace, finding: Finding) -> list[Line]:
         (f"{glyph} {finding.kind}  ", role), (finding.culprit or seen, "title"), place=place
     )
     return [head, *(line(f"  {row}") for row in finding.message.splitlines())]
+
+
+_NUMERICS = Action(
+    "numerics",
+    "N",
+    "Run again, checking graphs and numerics",
+    {"tree": "numerics", "listing": "numerics"},
+)
+PANEL = ToolPanel([(_NUMERICS, toggle_numerics)], [_TAB], find_faults)

@@ -1,38 +1,46 @@
-"""The keys, and what the glyphs mean."""
+"""The help, which lists the keys and the glyphs, and the command palette."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
+from textual.command import CommandPalette, DiscoveryHit, Hit, Hits, Provider
 from textual.containers import HorizontalGroup, VerticalScroll
 from textual.content import Content
 from textual.widgets import Static
 
 from passviz.render.diagram import LEGEND
-from passviz.render.steps import STATUS_GLYPHS
-from passviz.tui.dialogs.dialog import Dialog
-
-Section = Sequence[tuple[str, str]]  # keys or a glyph, and the meaning
+from passviz.render.steps import META_GLYPH, STATUS_GLYPHS
+from passviz.tui.dialogs.questions import Dialog
+from passviz.tui.keymap import Keymap
 
 _COLUMN_WIDTH = 72
 _KEY_WIDTH = 13
 _TREE_LEGEND = (
     *((glyph, status) for status, glyph in STATUS_GLYPHS.items()),
+    (META_GLYPH, "it changed only tags, specs or other meta"),
     ("⚠", "the step has a warning or a note"),
-    ("┄", "a run of steps that changed nothing"),
+    ("┄", "a run of steps that changed nothing, or that belong to another method"),
     ("›", "in a text pane, a line that leads to a step or a node"),
 )
 
 
-class Help(Dialog[None]):
+class HelpDialog(Dialog[None]):
+    """Lists the keys, and what the glyphs mean."""
+
     AUTO_FOCUS = "VerticalScroll"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q", "cancel", priority=True)]
 
-    def __init__(self, keys: Mapping[str, Section]) -> None:
+    def __init__(self, keymap: Keymap) -> None:
         super().__init__()
+        keys = {
+            title: [(" ".join(action.key_labels), action.help) for action in actions]
+            for title, actions in keymap.groups.items()
+        }
         self._sections = {**keys, "In the tree": _TREE_LEGEND, "In the diagram": LEGEND}
 
     def compose(self) -> ComposeResult:
@@ -47,6 +55,33 @@ class Help(Dialog[None]):
     def _rows(self) -> Iterator[Content]:
         for title, section in self._sections.items():
             yield Content.styled(title, "bold")
-            for keys, semantics in section:
-                yield Content.assemble((f" {keys:<{_KEY_WIDTH}}", "bold $accent"), semantics)
+            for keys, meaning in section:
+                yield Content.assemble((f" {keys:<{_KEY_WIDTH}}", "bold $accent"), meaning)
             yield Content()
+
+
+def palette(keymap: Keymap) -> CommandPalette:
+    """Textual's command palette, over the keymap's actions."""
+    entries = [(a.name, a.key_labels[0], a.help) for a in keymap.actions.values()]
+
+    class ActionProvider(Provider):
+        """Offers the actions to the palette."""
+
+        async def discover(self) -> Hits:
+            for name, key, text in entries:
+                yield DiscoveryHit(_shown(key, text), self._command(name), text)
+
+        async def search(self, query: str) -> Hits:
+            matcher = self.matcher(query)
+            for name, key, text in entries:
+                if score := matcher.match(text):
+                    yield Hit(score, _shown(key, text), self._command(name), text)
+
+        def _command(self, name: str) -> Callable[[], object]:
+            return partial(self.screen.run_action, f"act({name!r})")
+
+    return CommandPalette([ActionProvider], placeholder="Find an action")
+
+
+def _shown(key: str, text: str) -> Content:
+    return Content.assemble((f"{key:<11}", "$accent"), text)

@@ -1,4 +1,4 @@
-"""Searches as the user types, in the graph on show or across all steps."""
+"""Dialogs that search as the user types: for nodes, and for the step to go to."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.widgets import Input
 
-from passviz.analysis.search import Query, parse_query
 from passviz.errors import InputError
 from passviz.render import ink
 from passviz.render.theme import Theme
-from passviz.tui.dialogs.dialog import Dialog
+from passviz.tui.dialogs.questions import Dialog
 from passviz.tui.listings.lines import Listing, paragraph
-from passviz.tui.tasks import start_task
+from passviz.tui.state.navigation import Place
+from passviz.tui.widgets.list_pane import start_task
 from passviz.tui.widgets.text_pane import TextPane
 
 _EXAMPLES = """conv             a name, op, module or dtype that holds the word
@@ -27,12 +27,12 @@ relu layer1      all the words must fit"""
 _PAUSE_SECONDS = 0.05  # between keys, before a search starts
 
 
-class Search(Dialog[Listing]):
-    """Its answer is the results, with the cursor on the chosen one."""
+class SearchDialog(Dialog[Listing]):
+    """Lists what fits the text so far. Its answer is that, with the cursor on the chosen line."""
 
     AUTO_FOCUS = "Input"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("tab,shift+tab", "next_scope", priority=True),
+        Binding("tab,shift+tab", "tab", priority=True),
         Binding("enter", "accept", priority=True),
         Binding("down", "move(1)", priority=True),
         Binding("up", "move(-1)", priority=True),
@@ -40,14 +40,15 @@ class Search(Dialog[Listing]):
         Binding("pageup", "move(-10)", priority=True),
     ]
 
-    def __init__(self, theme: Theme, scopes: Mapping[str, Callable[[Query], Listing]]) -> None:
+    def __init__(self, theme: Theme, search: Callable[[str], Listing], placeholder: str) -> None:
+        """`search` runs on a thread, and may raise InputError."""
         super().__init__()
-        self._scopes = list(scopes.items())
-        self._input = Input(compact=True, placeholder="name, op, module, dtype or shape")
+        self._find = search
+        self._input = Input(compact=True, placeholder=placeholder, select_on_focus=False)
         self._results = TextPane(theme)
         self._results.can_focus = False
         self._box = Vertical(self._input, self._results, classes="box")
-        self._searched: tuple[str, str] | None = None
+        self._searched: tuple[str, object] | None = None
 
     def compose(self) -> ComposeResult:
         yield self._box
@@ -66,17 +67,12 @@ class Search(Dialog[Listing]):
     async def on_list_pane_chosen(self) -> None:
         await self.action_accept()
 
-    def action_next_scope(self) -> None:
-        self._scopes.append(self._scopes.pop(0))
-        self._restart()
-
     async def action_move(self, rows: int) -> None:
         await self._search()
         for _ in range(abs(rows)):
             self._results.move(1 if rows > 0 else -1)
 
     def _restart(self) -> None:
-        self._box.border_title = f"Find in {self._scopes[0][0]} · tab: {self._scopes[-1][0]}"
         start_task(self, self._search_after_a_pause, "search", replacing=True)
 
     async def _search_after_a_pause(self) -> None:
@@ -84,18 +80,59 @@ class Search(Dialog[Listing]):
         await self._search()
 
     async def _search(self) -> None:
-        text, (scope, search) = await self.typed(self._input), self._scopes[0]
-        if self._searched == (text, scope):
+        text, find = await self.typed(self._input), self._find
+        # With no hits it looks again, since the trace may have grown.
+        if self._searched == (text, find) and self._results.cursor is not None:
             return
-        listing = Listing(paragraph(_EXAMPLES, "muted"))
         try:
-            if text:
-                listing = await asyncio.to_thread(search, parse_query(text))
-            if not listing.lines:
-                listing = Listing(paragraph(f"Nothing in {scope} fits.\n\n{_EXAMPLES}", "muted"))
+            listing = await asyncio.to_thread(find, text)
         except InputError as error:
             listing = Listing(paragraph(str(error), "warning"))
-        if self._searched != (text, scope):
-            self._searched = text, scope
+        if self._searched != (text, find) or self._results.cursor is None:
+            self._searched = text, find
             self._results.show(listing)
             self._box.border_subtitle = ink.line(listing.caption)
+
+
+class NodeSearch(SearchDialog):
+    """Finds nodes in one of several scopes, which tab goes through."""
+
+    def __init__(self, theme: Theme, scopes: Mapping[str, Callable[[str], Listing]]) -> None:
+        super().__init__(theme, lambda text: Listing(), "name, op, module, dtype or shape")
+        self._scopes = list(scopes.items())
+        self._take_scope()
+
+    def action_tab(self) -> None:
+        self._scopes.append(self._scopes.pop(0))
+        self._take_scope()
+        self._restart()
+
+    def _take_scope(self) -> None:
+        scope, search = self._scopes[0]
+
+        def find(text: str) -> Listing:
+            if text and (hits := search(text)).lines:
+                return hits
+            nothing = f"Nothing in {scope} fits.\n\n" if text else ""
+            return Listing(paragraph(nothing + _EXAMPLES, "muted"))
+
+        self._find = find
+        self._box.border_title = f"Find in {scope} · tab: {self._scopes[-1][0]}"
+
+
+class StepSearch(SearchDialog):
+    """Finds the step to go to. Tab completes the text to the step under the cursor."""
+
+    def __init__(
+        self, theme: Theme, search: Callable[[str], Listing], name_of: Callable[[Place], str]
+    ) -> None:
+        super().__init__(theme, search, "an id, part of a name, Name#K or a key")
+        self._name_of = name_of
+        self._box.border_title = "Go to step · tab completes"
+
+    async def action_tab(self) -> None:
+        await self._search()
+        cursor = self._results.cursor
+        if cursor is not None and (place := self._results.listing.lines[cursor].place):
+            self._input.value = self._name_of(place)
+            self._input.action_end()

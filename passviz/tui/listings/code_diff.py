@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from itertools import count
 
-from passviz.analysis.diff import Changed, diff
+from passviz.analysis.diff import Changed, diff, later_values
 from passviz.render.changes import change_lines
 from passviz.render.labels import namer, node_line
 from passviz.trace import Graph, Trace
-from passviz.tui.listings.lines import Lazy, Line, Listing, line
-from passviz.tui.state.place import Place
+from passviz.tui.listings.lines import LazyLines, Line, Listing, line
+from passviz.tui.state.navigation import Place
 
 _CONTEXT = 3
 _MOST_WRAPPED = 60  # lines
@@ -27,7 +27,7 @@ def code_diff(trace: Trace, here: Place) -> Listing:
     gone = {node.id for node in effect.removed} | changed.keys()
     new = {node.id for node in effect.added} | changed.keys()
     moved = {i for i, change in changed.items() if "position" in change.fields}
-    ids = list(after.nodes)
+    ids, later = list(after.nodes), later_values(trace, step, here.graph)
     rows = _hunks(ids, new, _old_lines(before, after, gone, moved)) if gone or new else None
 
     def make(index: int) -> Line:
@@ -35,7 +35,8 @@ def code_diff(trace: Trace, here: Place) -> Listing:
         if sign == "⋯":
             return line((f"⋯ {node_id:,} unchanged", "muted"))
         side, other = (before, after) if sign == "-" else (after, before)
-        text = f"{sign} {node_line(side.nodes[node_id], namer(side, other))}"
+        code = node_line(side.nodes[node_id], namer(side, other), later if side is after else None)
+        text = f"{sign} {code}"
         place = here._replace(node=node_id)
         if sign == "+":
             return line(
@@ -43,7 +44,7 @@ def code_diff(trace: Trace, here: Place) -> Listing:
             )
         return line((text, "removed" if sign == "-" else ""), place=place, hang=4)
 
-    lines = Lazy(len(rows or ids), make)
+    lines = LazyLines(len(rows or ids), make)
     return Listing(lines, _WIDTH if len(lines) > _MOST_WRAPPED else None, marks_links=False)
 
 

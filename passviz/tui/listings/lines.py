@@ -9,7 +9,7 @@ from rich.text import Text
 
 from passviz.render import ink
 from passviz.render.labels import printable, printable_lines
-from passviz.tui.state.place import Place
+from passviz.tui.state.navigation import Place
 
 Piece = str | ink.Part | Text
 
@@ -17,14 +17,24 @@ MOST_LISTED = 30
 
 
 class Line(NamedTuple):
+    """One line of a pane, and where choosing it leads."""
+
     text: Text
     place: Place | None = None  # where choosing it leads
     hang: int = 2  # the indent of its wrapped part
     tail: Text | None = None  # a line with one does not wrap: its text is cut to make room
+    action: str = ""  # what choosing it does, where it leads to no place
+
+    @property
+    def is_link(self) -> bool:
+        return bool(self.place or self.action)
 
 
 class Listing(NamedTuple):
-    """Lines wrap, unless a width is given: then they are read only as they come in sight."""
+    """What a text pane shows.
+
+    Lines wrap, unless a width is given: then they are read only as they come in sight.
+    """
 
     lines: Sequence[Line] = ()
     width: int | None = None
@@ -36,7 +46,7 @@ class Listing(NamedTuple):
 BLANK = Line(Text())
 
 
-class Lazy(Sequence[Line]):
+class LazyLines(Sequence[Line]):
     """Lines made only when they are drawn, so that a long listing costs no more than a short."""
 
     def __init__(self, count: int, make: Callable[[int], Line]) -> None:

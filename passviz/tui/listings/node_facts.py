@@ -6,14 +6,23 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rich.filesize import decimal
 
-from passviz.analysis.diff import Changed
+from passviz.analysis.diff import Changed, later_values
 from passviz.render.changes import change_lines
 from passviz.render.ink import counted
-from passviz.render.labels import GLYPHS, Namer, argument_text, namer_by, value_text
+from passviz.render.labels import (
+    GLYPHS,
+    Namer,
+    argument_text,
+    later_value_text,
+    layout_text,
+    namer_by,
+    node_value_text,
+    value_text,
+)
 from passviz.trace import Node, Ref, Trace, Value
 from passviz.trace.change import Edit
 from passviz.tui.listings.lines import MOST_LISTED, Line, Listing, field, fields, line, link, tinted
-from passviz.tui.state.place import Place
+from passviz.tui.state.navigation import Place
 
 _Lookup = Callable[[int], Node | None]
 
@@ -21,20 +30,20 @@ _Lookup = Callable[[int], Node | None]
 def node_facts(
     trace: Trace, here: Place, node: Node, lookup: _Lookup, users: Sequence[int]
 ) -> Listing:
-    name_of = namer_by(lookup)
+    name_of, step = namer_by(lookup), trace.step(here.step)
+    later = later_values(trace, step, here.graph, here.before)
 
     def neighbour(node_id: int) -> Line:
         other = lookup(node_id)
         if other is None:
             return line((f"#{node_id}, which is not in the graph", "failed"))
-        shape = "" if other.op == "output" else value_text(other.val)
+        shape = "" if other.op == "output" else node_value_text(other, later)
         return link(other.name, shape, here._replace(node=node_id))
 
-    step = trace.step(here.step)
     sources = node.inputs[:MOST_LISTED]
     lines = [
         line(tinted(node.target if node.op == "call_function" else _role(node), "key")),
-        *fields("out", _value_lines(node)),
+        *fields("out", _value_lines(node, later.get(node.id))),
         *_fate(trace.edits(step, here.graph).get(node.id), name_of),
         *fields("in", map(neighbour, sources), len(node.inputs)),
         *_arguments(node, name_of),
@@ -52,8 +61,10 @@ def _role(node: Node) -> str:
     return node.op if node.op == "output" else f"{node.op} {node.target}"
 
 
-def _value_lines(node: Node) -> Iterator[Line]:
-    if node.val is None and node.op != "output":
+def _value_lines(node: Node, later: Value | None) -> Iterator[Line]:
+    if node.val is None and later is not None:
+        yield line(tinted(later_value_text(later), "shape"), (" known later", "muted"))
+    elif node.val is None and node.op != "output":
         yield line(('unknown: it has no meta["val"]', "muted"))
     values = (node.val.items or (node.val,)) if node.val else ()
     for value in values[:MOST_LISTED]:
@@ -66,7 +77,8 @@ def _value_lines(node: Node) -> Iterator[Line]:
 
 def _layout(value: Value) -> str:
     if value.strides:
-        return f" strides [{','.join(map(str, value.strides))}]"
+        strides = f"strides [{','.join(map(str, value.strides))}]"
+        return " " + ", ".join(dict.fromkeys((layout_text(value), strides)))
     return " contiguous" if value.shape else ""
 
 

@@ -12,8 +12,8 @@ from rich.text import Span, Text
 from passviz.render.labels import printable_lines
 from passviz.trace import Node, Trace
 from passviz.trace.step import split_location
-from passviz.tui.listings.lines import Lazy, Line, Listing, line
-from passviz.tui.state.place import Place
+from passviz.tui.listings.lines import LazyLines, Line, Listing, line
+from passviz.tui.state.navigation import Place
 
 _TOKEN_STYLES = {tokenize.COMMENT: "muted", tokenize.STRING: "added", tokenize.NUMBER: "shape"}
 _MOST_COLOURED_LINES = 5000
@@ -48,7 +48,7 @@ def source_listing(trace: Trace, at: str | None) -> Listing:
         return line((f"{index + 1:>{digits}} ", "muted"), Text(rows[index], spans=spans[index]))
 
     width = max(map(len, rows)) + digits + 2
-    return Listing(Lazy(len(rows), make), width, number - 1 if number else None, at)
+    return Listing(LazyLines(len(rows), make), width, number - 1 if number else None, at)
 
 
 @lru_cache(maxsize=32)

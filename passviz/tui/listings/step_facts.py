@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from passviz.analysis.diff import Diff, Mark, diff, matches
+from passviz.analysis.diff import Diff, Mark, diff, later_values, matches
+from passviz.analysis.match_folds import MatchFold, match_folds
+from passviz.analysis.subgraphs import left_on_cpu
 from passviz.render import ink
-from passviz.render.labels import GLYPHS, Namer, namer, value_text
+from passviz.render.labels import GLYPHS, Namer, namer, node_value_text, value_text
 from passviz.render.steps import step_label, summary_parts
 from passviz.render.text.details import source_line, step_remarks
-from passviz.trace import Match, Node, Step, Trace
+from passviz.render.text.titles import method_label
+from passviz.trace import Match, Node, Step, Trace, Value
 from passviz.tui.listings.lines import (
     BLANK,
     MOST_LISTED,
@@ -22,30 +25,71 @@ from passviz.tui.listings.lines import (
     link,
     paragraph,
 )
-from passviz.tui.state.levels import GROUP_KINDS
-from passviz.tui.state.place import Place
+from passviz.tui.state.navigation import Place
+from passviz.tui.state.tree import GROUP_KINDS
+
+_LABEL_WIDTH = 200  # the pane cuts it shorter
 
 
 def step_facts(trace: Trace, here: Place) -> Listing:
     step = trace.step(here.step)
     name_of = namer(trace.before(step, here.graph), trace.after(step, here.graph))
+    folds = match_folds(trace, step, here.graph)
+    own = folds[0] if step.kind == "rewrite" and len(folds) == 1 else None
+    later = later_values(trace, step, here.graph)
+    effect = diff(trace, step, here.graph)
     lines = [
         *_summary(trace, step),
+        *(match_facts(trace, here, own) if own else []),
         *_tally(trace, step),
-        *_in_hand(step, here, name_of),
+        *_current_node(step, here, name_of),
         *(Line(text) for text in step_remarks(trace, step)[: 2 * MOST_LISTED]),
-        *_match(step.match, here, name_of),
+        *_on_cpu(trace, here),
+        *([] if own else _match(step.match, here, name_of)),
         *_code(trace, step),
         *_left_alone(trace, step),
-        *([] if step.kind in GROUP_KINDS else _edits(diff(trace, step, here.graph), here)),
+        *([] if step.kind in GROUP_KINDS else _edits(effect, folds, later, here)),
         *_switch(step),
         *([field("time", ink.seconds_text(step.seconds))] if step.seconds is not None else []),
         *([field("at", step.at)] if step.at else []),
+        *([field("method", method)] if (method := method_label(trace, step)) else []),
         field("key", (step.key, "muted")),
     ]
     if step.error and step.error.traceback:
         lines += [BLANK, *paragraph(step.error.traceback, "muted")[-4 * MOST_LISTED :]]
     return Listing(lines, caption=step_label(step))
+
+
+def match_facts(trace: Trace, here: Place, fold: MatchFold) -> list[Line]:
+    """A large match: its ops, what it read, what replaced it, and who used it."""
+    step = trace.step(here.step)
+    before, after = trace.before(step, here.graph).nodes, trace.after(step, here.graph).nodes
+    later = later_values(trace, step, here.graph)
+
+    def row(node: Node) -> Line:
+        value = "" if node.op == "output" else node_value_text(node, later)
+        return link(node.name, value, here._replace(node=node.id, before=False))
+
+    def links(label: str, ids: Sequence[int]) -> list[Line]:
+        known = (after.get(i) or before.get(i) for i in ids)
+        nodes = sorted(filter(None, known), key=lambda node: node.is_weight)
+        return fields(label, map(row, nodes[:MOST_LISTED]), len(nodes))
+
+    weights = [i for i in fold.inputs if i in before and before[i].is_weight]
+    return [
+        Line(ink.line((fold.label(_LABEL_WIDTH), "matched")), tail=ink.line()),
+        *links("reads", [i for i in fold.inputs if i not in weights]),
+        *links("became", fold.replaced_by),
+        *([field("in", fold.partition.name)] if fold.partition else []),
+        *links("users", fold.users),
+        *links("weights", weights),
+    ]
+
+
+def _on_cpu(trace: Trace, here: Place) -> list[Line]:
+    left = left_on_cpu(trace, trace.step(here.step), here.graph)
+    rows = (link(n.name, value_text(n.val), here._replace(node=n.id)) for n in left[:MOST_LISTED])
+    return fields("on CPU", rows, len(left))
 
 
 def _summary(trace: Trace, step: Step) -> Iterator[Line]:
@@ -63,9 +107,9 @@ def _tally(trace: Trace, step: Step) -> Iterator[Line]:
         yield line(f"{ink.counted(len(found), 'match', 'matches')} found, {applied:,} applied")
 
 
-def _in_hand(step: Step, here: Place, name_of: Namer) -> Iterator[Line]:
+def _current_node(step: Step, here: Place, name_of: Namer) -> Iterator[Line]:
     if step.hand is not None and step.match is None:
-        yield field("in hand", name_of(step.hand), place=here._replace(node=step.hand))
+        yield field("current", name_of(step.hand), place=here._replace(node=step.hand))
 
 
 def _match(match: Match | None, here: Place, name_of: Namer) -> Iterator[Line]:
@@ -97,16 +141,26 @@ def unapplied(trace: Trace, step: Step) -> list[Match]:
     return [m for m in step.matches if m.nodes and not m.applied and m.graph in trace.graphs]
 
 
-def _edits(effect: Diff, here: Place) -> list[Line]:
+def _edits(
+    effect: Diff, folds: Sequence[MatchFold], later: Mapping[int, Value], here: Place
+) -> list[Line]:
+    folded = {member for fold in folds for member in fold.members}
+
     def row(mark: Mark, node: Node, detail: str) -> Line:
         return link((f"{GLYPHS[mark]} {node.name}", mark), detail, here._replace(node=node.id))
 
     def rows() -> Iterator[Line]:
-        yield from (row("added", node, value_text(node.val)) for node in effect.added)
+        yield from (row("added", node, node_value_text(node, later)) for node in effect.added)
         yield from (row("changed", c.after, ", ".join(c.fields)) for c in effect.changed)
-        yield from (row("removed", node, value_text(node.val)) for node in effect.removed)
+        for fold in folds:
+            title = f"{GLYPHS['removed']} ▸ {fold.title}"
+            yield link((title, "removed"), "", here._replace(node=fold.members[-1]))
+        removed = (node for node in effect.removed if node.id not in folded)
+        yield from (row("removed", node, value_text(node.val)) for node in removed)
 
-    return fields("edits", islice(rows(), MOST_LISTED), sum(effect.counts))
+    return fields(
+        "edits", islice(rows(), MOST_LISTED), sum(effect.counts) - len(folded) + len(folds)
+    )
 
 
 def _switch(step: Step) -> Iterator[Line]:

@@ -4,33 +4,44 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
 from passviz.analysis.diff import changed_graphs
 from passviz.analysis.select import failure, first_stop
 from passviz.trace import Step, Trace
 from passviz.tui.state import walk
-from passviz.tui.state.levels import Handle, Item, Levels, first_step, handle
-from passviz.tui.state.place import Place
-from passviz.tui.state.rows import Rows
+from passviz.tui.state.tree import Handle, Item, StepLevels, TreeRows, first_step, handle
 
-Verb = Callable[[Levels, Item], Item | None]
+Walk = Callable[[StepLevels, Item], Item | None]
 
 _TRAIL_LENGTH = 1000
 
 
+class Place(NamedTuple):
+    """A step, and perhaps a graph and a node, that the user can be taken to."""
+
+    step: int
+    graph: int | None = None  # None: whichever graph suits the step and node
+    node: int | None = None
+    before: bool = False
+
+
 class Navigator:
-    """The trace must have a step. A move returns False where it has nowhere to go."""
+    """The user's place in a trace, and the moves from it.
+
+    The trace must have a step. A move returns False where it has nowhere to go.
+    """
 
     def __init__(self, trace: Trace) -> None:
-        self.levels = Levels(trace)
+        self.levels = StepLevels(trace)
         self.cursor: Item = first_stop(trace) or trace.steps[0]
         self.before = False
         self.moved = False  # until the user moves, a growing trace may move them
         self._graph: int | None = None
         self._unfolded: dict[Handle, bool] = {}  # by hand
-        self._passed_through: set[Handle] = set()  # open only until the next verb
+        self._passed_through: set[Handle] = set()  # open only until the next move
         self._trail: deque[tuple[Handle, int | None]] = deque(maxlen=_TRAIL_LENGTH)
-        self._rows: Rows | None = None
+        self._rows: TreeRows | None = None
         self._land(self.cursor)
 
     @property
@@ -57,23 +68,23 @@ class Navigator:
         return id(self.trace.recipe), self.step, growth, self._graph, self.before, several
 
     @property
-    def rows(self) -> Rows:
+    def rows(self) -> TreeRows:
         by_hand = self._unfolded
         opened = self.levels.open_at_first | by_hand.keys() | self._passed_through
         opened = frozenset(h for h in opened if by_hand.get(h, True)).union(self._path())
         rows = self._rows
         if rows is None or rows.levels is not self.levels or rows.opened != opened:
-            rows = self._rows = Rows(self.levels, opened)
+            rows = self._rows = TreeRows(self.levels, opened)
         return rows
 
-    def follow(self, verb: Verb) -> bool:
-        target = verb(self.levels, self.cursor)
+    def follow(self, walk_to: Walk) -> bool:
+        target = walk_to(self.levels, self.cursor)
         if target is not None:
             self._leap(target)
         return target is not None
 
     def back(self) -> bool:
-        """Retraces the verbs and jumps so far, and then goes on backwards."""
+        """Retraces the moves and jumps so far, and then goes on backwards."""
         if self._trail:
             was, graph = self._trail.pop()
             self._leap(self.levels.item(was), graph, remember=False)
@@ -113,14 +124,14 @@ class Navigator:
 
     def grow(self, trace: Trace) -> None:
         """More of the same run."""
-        self.levels = Levels(trace)
+        self.levels = StepLevels(trace)
         self.cursor = self.levels.item(handle(self.cursor))
         if self._graph is None:
             self._land(self.cursor)
 
     def switch_to(self, trace: Trace) -> None:
         """Another run of the same model, in which steps are found again by their keys."""
-        old, self.levels = self.trace, Levels(trace)
+        old, self.levels = self.trace, StepLevels(trace)
         ids = self.levels.ids_by_key
         outwards = (self.step, *old.ancestors(self.step))
         same = next((trace.step(ids[step.key]) for step in outwards if step.key in ids), None)

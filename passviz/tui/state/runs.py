@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -13,22 +14,34 @@ from passviz.errors import InputError
 from passviz.protocol.request import Request
 from passviz.session.background import RunState
 from passviz.trace import Trace
-from passviz.tui.state.navigation import Navigator
-from passviz.tui.state.place import Place
-from passviz.tui.state.switchboard import Switchboard
+from passviz.tui.state.navigation import Navigator, Place
+from passviz.tui.state.switches import SwitchState
 
 
 class Runs:
+    """The runs of one session: the one on show, the one under way, and the one before."""
+
     def __init__(
         self,
         source: Trace | Request,
         trace_path: Path | None = None,
         step: str | None = None,
         graph: str | None = None,
+        agreed: bool = False,
+        on_first_run: Callable[[Trace], None] | None = None,
     ) -> None:
-        """For a trace, a step or graph that it lacks is an InputError."""
-        self.request = source if isinstance(source, Request) else Request(source.recipe)
-        self.switchboard = Switchboard(self.request.recipe)
+        """For a trace, a step or graph that it lacks is an InputError.
+
+        `on_first_run` gets the first run to end with the switches that the session began with.
+        """
+        self.request = self.first_request = (
+            source if isinstance(source, Request) else Request(source.recipe, method=source.focus)
+        )
+        self.agreed = agreed  # to a trace's recipe, by --yes
+        self.askings: dict[str, Callable[[Request], Request]] = {}  # by the tab that needs it
+        self.first_tab: str | None = None
+        self._on_first_run = on_first_run
+        self.switch_state = SwitchState(self.request.recipe)
         self.may_run = isinstance(source, Request)  # a trace's recipe needs the user's consent
         self.latest = self.shown = RunState(0)
         self.baseline: RunState | None = None  # the whole run before the latest, to compare with
@@ -44,6 +57,19 @@ class Runs:
         return self.latest.number > 0 and not self.latest.done
 
     @property
+    def loading(self) -> bool:
+        return self.running and self.navigator is None
+
+    @property
+    def why_no_steps(self) -> str:
+        run = self.latest
+        if self.running:
+            what = "script" if self.request.recipe.script else "model"
+            return f"Loading torch and the {what}. The steps appear as the lowering reaches them."
+        message = run.trace.outcome.message if run.trace and run.trace.outcome else ""
+        return run.problem or f"This trace has no steps.\n{message}"
+
+    @property
     def fatal_problem(self) -> str | None:
         """Bad input, where no earlier run is left to look at."""
         return None if self._last_good else self.latest.problem
@@ -56,18 +82,19 @@ class Runs:
             return 0
         return int(run.trace.outcome is None or run.trace.outcome.status == "failed")
 
-    def start(self, launch: Callable[[int, Request], None]) -> None:
-        """With the switches as they now stand."""
-        self.request = replace(self.request, recipe=self.switchboard.recipe)
+    def start(self, launch: Callable[[int, Request], None], tab: str | None = None) -> None:
+        """With the switches as they now stand, recording what the open tab has asked for."""
+        self.request = replace(self.request, recipe=self.switch_state.recipe)
         self.baseline = self._last_good
         self.latest = RunState(self.latest.number + 1)
-        launch(self.latest.number, self.request)
+        asking = self.askings.get(tab or "")
+        launch(self.latest.number, asking(self.request) if asking else self.request)
 
     def take(self, run: RunState) -> None:
         """A new run goes on show once it has passed the user's step. A cancelled one never does."""
         if run.number != self.latest.number:
             return
-        self.latest = run
+        self.latest = run = self._focused(run)
         if run.problem:
             if self._last_good:
                 self._show(self._last_good)
@@ -76,6 +103,20 @@ class Runs:
             self._last_good = run
         if run.done or run.number == self.shown.number or self._has_passed_the_cursor(run):
             self._show(run)
+        unswitched = self.request.recipe == self.first_request.recipe
+        if run.done and run.trace and unswitched and (tell := self._on_first_run):
+            self._on_first_run = None
+            tell(run.trace)
+
+    def _focused(self, run: RunState) -> RunState:
+        """On `--method`, which a growing trace, or one that failed early, may not have reached."""
+        if run.trace is None or run.problem:
+            return run
+        try:
+            return dataclasses.replace(run, trace=run.trace.focused_on(self.request.method))
+        except InputError as error:
+            whole = run.done and run.trace.outcome and run.trace.outcome.status == "done"
+            return dataclasses.replace(run, problem=str(error)) if whole else run
 
     def _has_passed_the_cursor(self, run: RunState) -> bool:
         if run.trace is None or self.navigator is None:

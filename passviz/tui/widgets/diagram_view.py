@@ -1,4 +1,4 @@
-"""The diagram pane. It paints a Viewport and passes on the mouse; the app owns the keys."""
+"""The diagram, and the strip beside it that stands for the whole graph."""
 
 from __future__ import annotations
 
@@ -8,13 +8,17 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len
 from rich.segment import Segment
+from rich.style import Style
 from textual import events
 from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.signal import Signal
 from textual.strip import Strip
+from textual.widget import Widget
 
 from passviz.render.diagram import Direction, Mode, Painter, Viewport
+from passviz.render.diagram.minimap import Minimap
+from passviz.render.labels import GLYPHS
 from passviz.render.theme import Theme
 from passviz.trace import Node, Step, Trace
 
@@ -22,6 +26,8 @@ _WHEEL_ROWS = 3
 
 
 class DiagramView(ScrollView, can_focus=True, inherit_bindings=False):
+    """Paints a Viewport and passes the mouse on to it. The app owns the keys."""
+
     # The diagram's full height is never worked out, so the overview strip is its scrollbar.
     DEFAULT_CSS = "DiagramView { overflow: hidden hidden; }"
     ALLOW_SELECT = False
@@ -34,6 +40,8 @@ class DiagramView(ScrollView, can_focus=True, inherit_bindings=False):
 
     @dataclass
     class Entered(Message):
+        """The user clicked twice on a node, to enter the graph that it holds."""
+
         node_id: int
 
     def __init__(self, theme: Theme, id: str | None = None) -> None:
@@ -125,6 +133,9 @@ class DiagramView(ScrollView, can_focus=True, inherit_bindings=False):
         if node_id is not None:
             with self._changing() as viewport:
                 viewport.point_at(node_id)
+                if viewport.scene and viewport.scene.match_around(node_id):
+                    viewport.toggle_fold()
+                    node_id = None  # so that a second click does nothing more
         if event.chain == 1:
             self._clicked = node_id
         elif event.chain == 2 and self._clicked is not None:
@@ -157,3 +168,53 @@ class DiagramView(ScrollView, can_focus=True, inherit_bindings=False):
         self.redrawn.publish(None)
         if not quietly and self.selected is not None and self.selected != selected:
             self.post_message(self.Selected(self.selected))
+
+
+class Overview(Widget):
+    """A strip beside the diagram: where the changes lie, and which part is on screen."""
+
+    DEFAULT_CSS = "Overview { width: 2; height: 1fr; }"
+    ALLOW_SELECT = False
+
+    def __init__(self, view: DiagramView) -> None:
+        super().__init__()
+        self._view = view
+        self._minimap: Minimap | None = None
+        self._window = range(0)
+
+    def on_mount(self) -> None:
+        self._view.redrawn.subscribe(self, lambda _: self._follow(), immediate=True)
+
+    def on_resize(self) -> None:
+        self._follow()
+
+    def render_line(self, y: int) -> Strip:
+        theme = self._view.colours
+        mark = self._minimap.marks.get(y) if self._minimap else None
+        ground = Style(bgcolor=theme.background)
+        glyph = Segment(" ", ground)
+        if mark:
+            glyph = Segment(GLYPHS[mark], ground + Style(color=getattr(theme, mark), bold=True))
+        bar, colour = ("┃", theme.accent) if y in self._window else ("┊", theme.border)
+        return Strip([glyph, Segment(bar, ground + Style(color=colour))], 2)
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        if self._minimap is None:
+            return
+        if event.y in self._minimap.marks:
+            self._view.select(self._minimap.first_change(event.y), quietly=False)
+        else:
+            self._view.jump(self._minimap.fraction(event.y))
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if event.button and self._minimap:
+            self._view.jump(self._minimap.fraction(event.y))
+
+    def _follow(self) -> None:
+        viewport, minimap, height = self._view.viewport, self._minimap, self.size.height
+        if viewport.scene is None or not height:
+            return
+        if minimap is None or minimap.scene is not viewport.scene or minimap.height != height:
+            minimap = self._minimap = Minimap(viewport.scene, height)
+        self._window = minimap.covering(viewport.visible())
+        self.refresh()

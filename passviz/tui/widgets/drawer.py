@@ -2,54 +2,53 @@
 
 from __future__ import annotations
 
-from typing import Literal, get_args
+from collections.abc import Mapping
 
 from rich.style import Style
 from rich.text import Text
+from textual.message import Message
 
 from passviz.render import ink
 from passviz.render.theme import Theme
 from passviz.trace import Node
+from passviz.tui.keymap import DrawerTab
 from passviz.tui.listings.lines import Listing, line
 from passviz.tui.listings.source import location, source_listing
 from passviz.tui.state.navigation import Navigator
 from passviz.tui.widgets.text_pane import TextPane
 
-Tab = Literal["source", "findings", "compare", "blame", "output", "search", "why"]
-TABS: tuple[Tab, ...] = get_args(Tab)
-
-_WHEN_EMPTY: dict[Tab, str] = {
-    "findings": "Findings come once the lowering has ended.",
-    "compare": "Switch a pass with space. This then compares the new run with the one before.",
-    "blame": "Select a node, then press 4 for its history.",
-    "why": "Select a node. w asks why this pass left it alone, and P why it was not delegated.",
-    "search": "Press / to search.",
-}
+_BORDER_COLUMNS = 4
 
 
 class Drawer(TextPane):
-    def __init__(self, theme: Theme) -> None:
-        super().__init__(theme)
-        self.tab: Tab | None = None
-        self._listings: dict[Tab, Listing] = {}
+    """The pane under the graph, which shows one tab's listing at a time."""
 
-    def open(self, tab: Tab | None) -> None:
+    class Resized(Message):
+        """The drawer has a new size."""
+
+    def __init__(self, theme: Theme, tabs: Mapping[str, DrawerTab]) -> None:
+        super().__init__(theme)
+        self.tab: str | None = None
+        self._tabs = tabs
+        self._listings: dict[str, Listing] = {}
+
+    def open(self, tab: str | None) -> None:
         """None closes it."""
         if self.tab and (listing := self.listing_of(self.tab)):
             self._listings[self.tab] = listing
         self.tab = tab
         self.screen.set_class(tab is not None, "-drawer-open")
-        self.border_title = Text(" ").join(map(self._tab_label, TABS))
+        self._draw_title()
         self._draw()
 
-    def listing_of(self, tab: Tab) -> Listing | None:
+    def listing_of(self, tab: str) -> Listing | None:
         """With its cursor where the user left it."""
         listing = self._listings.get(tab)
         if listing and tab == self.tab and listing.cursor is not None:
-            return listing._replace(cursor=self.cursor)
+            return listing._replace(cursor=self.cursor_line)
         return listing
 
-    def put(self, tab: Tab, listing: Listing | None, keep_place: bool = False) -> None:
+    def put(self, tab: str, listing: Listing | None, keep_place: bool = False) -> None:
         if listing is None:
             self._listings.pop(tab, None)
         else:
@@ -65,13 +64,26 @@ class Drawer(TextPane):
 
     def _draw(self, keep_place: bool = False) -> None:
         if self.tab is not None:
-            empty = Listing([line((_WHEN_EMPTY.get(self.tab, ""), "muted"))])
+            empty = Listing([line((self._tabs[self.tab].when_empty, "muted"))])
             self.show(self._listings.get(self.tab, empty), keep_place)
             self.border_subtitle = ink.line(self.listing.caption)
 
-    def _tab_label(self, tab: Tab) -> Text:
-        label = f"{TABS.index(tab) + 1} {tab}"
-        click = Style.from_meta({"@click": f"screen.act('show_{tab}')"})
-        text = Text(f"[{label}]" if tab == self.tab else label)
-        text.stylize(click + Style(bold=tab == self.tab))
+    def on_resize(self) -> None:
+        self._draw_title()
+        self.post_message(self.Resized())
+
+    def _draw_title(self) -> None:
+        """Where the names do not fit, those of the other tabs lose letters."""
+        for letters in range(max(map(len, self._tabs)), -1, -1):
+            title = Text(" ").join(self._tab_label(tab, letters) for tab in self._tabs.values())
+            if title.cell_len <= self.size.width - _BORDER_COLUMNS:
+                break
+        self.border_title = title
+
+    def _tab_label(self, tab: DrawerTab, letters: int) -> Text:
+        is_open = tab.name == self.tab
+        text = Text(f"[{tab.key} {tab.name}]" if is_open else f"{tab.key} {tab.name[:letters]}")
+        text.rstrip()
+        click = Style.from_meta({"@click": f"screen.act({tab.action.name!r})"})
+        text.stylize(click + Style(bold=is_open))
         return text

@@ -9,13 +9,15 @@ from passviz.render import ink
 from passviz.render.theme import Theme
 from passviz.tui.listings.lines import Listing
 from passviz.tui.listings.node_facts import node_facts
-from passviz.tui.listings.step_facts import step_facts
+from passviz.tui.listings.step_facts import match_facts, step_facts
 from passviz.tui.state.navigation import Navigator
 from passviz.tui.widgets.graph_pane import GraphPane
 from passviz.tui.widgets.text_pane import TextPane
 
 
-class Facts(Container):
+class FactsPanes(Container):
+    """The two panes of facts: on the step, and on the selected node."""
+
     def __init__(self, theme: Theme) -> None:
         super().__init__()
         self.step = TextPane(theme, id="step-facts")
@@ -31,12 +33,17 @@ class Facts(Container):
         subject = navigator.subject
         if subject != self._subject:
             _fill(self.step, step_facts(trace, here))
+        diagram, scene = graph.diagram, graph.diagram.viewport.scene
+        match = scene.match_around(node.id) if scene and node else None
         if node is None:
             _fill(self.node, Listing())
-        elif (subject, node) != (self._subject, self._node):
-            diagram = graph.diagram
+        elif (subject, match or node) == (self._subject, self._node):
+            pass
+        elif match:
+            _fill(self.node, Listing(match_facts(trace, here, match), caption=match.title))
+        else:
             _fill(self.node, node_facts(trace, here, node, diagram.node, diagram.users(node.id)))
-        self._subject, self._node = subject, node
+        self._subject, self._node = subject, match or node
 
 
 def _fill(pane: TextPane, listing: Listing) -> None:

@@ -8,17 +8,17 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 
 from passviz.analysis.pass_runs import owning_step
-from passviz.analysis.subgraphs import orphans
+from passviz.analysis.subgraphs import graph_path, orphans
 from passviz.render import ink
 from passviz.render.diagram import Mode
 from passviz.render.steps import step_label
+from passviz.render.text.titles import has_several_methods
 from passviz.render.theme import Theme
 from passviz.trace import Node, Step, Trace
 from passviz.tui.listings.code_diff import code_diff
 from passviz.tui.listings.lines import Line, Listing
 from passviz.tui.state.navigation import Navigator
-from passviz.tui.widgets.diagram_view import DiagramView
-from passviz.tui.widgets.overview import Overview
+from passviz.tui.widgets.diagram_view import DiagramView, Overview
 from passviz.tui.widgets.text_pane import TextPane
 
 Form = Literal["diagram", "side by side", "code"]
@@ -27,6 +27,8 @@ _MODE_WORDS = {"modules": "by module", "change": "only the change", "node": "aro
 
 
 class GraphPane(Horizontal):
+    """The step's graph as one diagram, as two, or as a diff of its code."""
+
     ALLOW_MAXIMIZE = True
 
     def __init__(self, theme: Theme) -> None:
@@ -42,6 +44,13 @@ class GraphPane(Horizontal):
     def selected(self) -> Node | None:
         node_id = self.diagram.selected
         return None if node_id is None else self.diagram.node(node_id)
+
+    @property
+    def fold_hint(self) -> str:
+        """What the fold key would do to a large match, if there is one at the selection."""
+        viewport = self.diagram.viewport
+        match = viewport.match_at_cursor if self.form != "code" else None
+        return "" if match is None else "open" if viewport.is_shut(match) else "fold"
 
     def compose(self) -> ComposeResult:
         yield from (self.earlier, self.diagram, self._overview, self.text)
@@ -97,7 +106,9 @@ class GraphPane(Horizontal):
         captions = [{"side by side": "before │ after", "code": "code diff"}.get(self.form, side)]
         if graph is not None and len(trace.graphs) > 1:
             orphaned = trace.graphs[graph].parent and graph in orphans(trace, navigator.step)
-            captions.append(trace.graphs[graph].name + (" (orphaned)" if orphaned else ""))
+            several = has_several_methods(trace)
+            name = graph_path(trace, graph) if several else trace.graphs[graph].name
+            captions.append(name + (" (orphaned)" if orphaned else ""))
         return [*captions, _MODE_WORDS.get(self.diagram.mode, "")]
 
 

@@ -6,29 +6,37 @@ ScrollView changes, and here that would be on every key.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
 from textual import events
+from textual.dom import DOMNode
 from textual.geometry import Region, clamp
 from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
+from textual.worker import Worker
 
 from passviz.render.theme import Theme
 from passviz.tui.colours import console_for
-from passviz.tui.state.place import Place
+from passviz.tui.state.navigation import Place
 
 _CONTEXT_ROWS = 2  # kept in sight beyond the cursor
 _WHEEL_ROWS = 3
-_SHORT_REMARK = 16  # columns
+_SHORT_REMARK = 18  # columns
 
 
 class ListPane(Widget, can_focus=True, inherit_bindings=False):
+    """The base of every list: rows, a cursor and a scrollbar."""
+
     @dataclass
     class Chosen(Message):
+        """The user chose a row that leads to a place."""
+
         place: Place
 
     def __init__(self, theme: Theme, id: str | None = None) -> None:
@@ -135,3 +143,14 @@ def spread(label: Text, remarks: Text, room: int) -> Text:
             first = Text("  ").join([first, remark])
     label.truncate(max(room - first.cell_len - bool(first), 1), overflow="ellipsis", pad=True)
     return Text(" " if first else "").join([label, first])
+
+
+def start_task(
+    owner: DOMNode, work: Callable[[], Any], group: str, replacing: bool = False
+) -> Worker[None]:
+    """Runs a coroutine function beside the owner's messages.
+
+    A coroutine that is cancelled before it starts leaves a warning, so this takes the function.
+    Textual runs one as it should, but its annotations refuse it.
+    """
+    return owner.run_worker(work, group=group, exclusive=replacing)

@@ -9,14 +9,18 @@ from rich.text import Text
 from textual.message import Message
 
 from passviz.render import ink
-from passviz.render.steps import STATUS_GLYPHS, STATUS_ROLES, Folded, step_label, summary_parts
+from passviz.render.steps import (
+    Folded,
+    step_glyph,
+    step_label,
+    summary_parts,
+)
+from passviz.render.text.titles import own_method_label
 from passviz.render.theme import Theme
 from passviz.trace import Step, Trace
-from passviz.tui.state.levels import GROUP_KINDS, handle
 from passviz.tui.state.navigation import Navigator
-from passviz.tui.state.rows import Rows
-from passviz.tui.tasks import start_task
-from passviz.tui.widgets.list_pane import ListPane, spread
+from passviz.tui.state.tree import GROUP_KINDS, TreeRows, handle
+from passviz.tui.widgets.list_pane import ListPane, spread, start_task
 
 _WIDE = 44  # columns, from which a level is indented by two
 _MANY_EDITS = 2000  # past this, a step's counts are worked out on a thread
@@ -26,14 +30,16 @@ _Summaries = dict[tuple[int, bool], Text]  # by a step's id, and whether it is d
 
 
 class StepTree(ListPane):
+    """The pane that draws a Navigator's rows."""
+
     class Moved(Message):
-        pass
+        """The user moved the cursor, or opened a row."""
 
     def __init__(self, theme: Theme) -> None:
         super().__init__(theme)
         self.border_title = "Steps"
         self._navigator: Navigator | None = None
-        self._rows: Rows | None = None
+        self._rows: TreeRows | None = None
         self._summaries: _Summaries = {}
         self._summarising = asyncio.Lock()
 
@@ -76,13 +82,19 @@ class StepTree(ListPane):
         lead = " " * self._indent(depth) + (twisty if levels.has_inside(item) else " ")
         if isinstance(item, Folded):
             return spread(ink.line((f"{lead}┄ {item.label}", "muted")), Text(), self.room)
-        role: ink.Role = "" if item.status == "changed" else STATUS_ROLES[item.status]
+        glyph = step_glyph(levels.trace, item)
+        role: ink.Role = "" if glyph[1] == "changed" else glyph[1]
         if item.kind in GROUP_KINDS and item.status == "changed":
             label = ink.line((lead, "muted"), " ", (step_label(item), "title"))
         else:
-            glyph = STATUS_GLYPHS[item.status], STATUS_ROLES[item.status]
             label = ink.line((lead, "muted"), glyph, " ", (step_label(item), role))
-        return spread(label, self._summary(levels.trace, item), self.room)
+        summary = self._summary(levels.trace, item)
+        if (method := own_method_label(levels.trace, item)) and method != levels.trace.focus:
+            # It joins the first remark, which is never dropped, and so must be short.
+            summary = Text() if item.skip_reason else summary.copy()
+            summary.remove_suffix(" nodes")
+            summary = ink.line((method, "matched"), " " if summary else "", summary)
+        return spread(label, summary, self.room)
 
     def row_clicked(self, index: int, column: int, chain: int) -> None:
         if self._navigator is None or self._rows is None:

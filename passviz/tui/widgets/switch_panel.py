@@ -12,7 +12,7 @@ from passviz.analysis.passes import PassRow
 from passviz.render import ink
 from passviz.render.steps import counts_parts
 from passviz.render.theme import Theme
-from passviz.tui.state.switchboard import Switchboard
+from passviz.tui.state.switches import SwitchState
 from passviz.tui.widgets.list_pane import ListPane, spread
 
 _BOX_COLUMNS = 4
@@ -20,17 +20,21 @@ _EFFECT_COLUMNS = 14
 
 
 class SwitchPanel(ListPane):
+    """The table of all passes, each with its switch."""
+
     class Toggled(Message):
-        pass
+        """The user clicked the box of the pass under the cursor."""
 
     @dataclass
     class Pointed(Message):
+        """The cursor came to a pass."""
+
         key: str  # of a run of the pass: the panel's rows may be those of an earlier lowering
 
-    def __init__(self, theme: Theme, switchboard: Switchboard) -> None:
+    def __init__(self, theme: Theme, switch_state: SwitchState) -> None:
         super().__init__(theme)
         self.filter = ""
-        self._switchboard = switchboard
+        self._switch_state = switch_state
         self._all: Sequence[PassRow] = ()
         self._rows: Sequence[PassRow] = ()
 
@@ -86,7 +90,7 @@ class SwitchPanel(ListPane):
 
     def _state(self, row: PassRow) -> tuple[str, str]:
         """By the switches as they now stand, which a run may not have caught up with."""
-        decisions = [self._switchboard.decide(run) for run in row.runs if run.switchable]
+        decisions = [self._switch_state.decide(run) for run in row.runs if run.switchable]
         if not decisions:
             return "fixed", "fixed"
         off = [decision for decision in decisions if not decision.enabled]

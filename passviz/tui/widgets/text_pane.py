@@ -2,27 +2,44 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
 
 from rich.text import Text
 from textual.geometry import clamp
+from textual.message import Message
 
 from passviz.render.theme import Theme
-from passviz.tui.listings.lines import Line, Listing
+from passviz.tui.listings.lines import BLANK, Line, Listing
 from passviz.tui.widgets.list_pane import ListPane, spread
 
 _LONGEST_WRAPPED = 4000  # characters of one line
 
 
 class TextPane(ListPane):
+    """A pane that shows a Listing, and follows its links."""
+
+    @dataclass
+    class Acted(Message):
+        """The user chose a line that stands for an action."""
+
+        action: str
+
     def __init__(self, theme: Theme, id: str | None = None) -> None:
         super().__init__(theme, id)
         self.listing = Listing()
         self._rows: Sequence[Line] = ()
+        self._first_rows: Sequence[int] = ()  # of each line, which may wrap
+
+    @property
+    def cursor_line(self) -> int | None:
+        return None if self.cursor is None else bisect_right(self._first_rows, self.cursor) - 1
 
     def show(self, listing: Listing, keep_place: bool = False) -> None:
         self.listing = listing
-        self._lay_out(self.cursor if keep_place else listing.cursor)
+        self._lay_out(self.cursor_line if keep_place else listing.cursor)
         if not keep_place:
             self.top = self.left = 0
             self.reveal_cursor(centre=True)
@@ -40,22 +57,23 @@ class TextPane(ListPane):
         self.refresh()
 
     def choose(self) -> None:
-        if self.cursor is not None and (place := self._rows[self.cursor].place):
-            self.post_message(self.Chosen(place))
+        row = BLANK if self.cursor is None else self._rows[self.cursor]
+        if row.is_link:
+            self.post_message(self.Chosen(row.place) if row.place else self.Acted(row.action))
 
     def row_text(self, index: int) -> Text:
         return self._rows[index].text
 
     def row_mark(self, index: int) -> str:
-        return "›" if self._rows[index].place and self.listing.marks_links else " "
+        return "›" if self._rows[index].is_link and self.listing.marks_links else " "
 
     def row_clicked(self, index: int, column: int, chain: int) -> None:
-        if self._rows[index].place:
+        if self._rows[index].is_link:
             self.set_rows(self.count, index)
             self.choose()
 
     def on_resize(self) -> None:
-        self._lay_out(self.cursor)
+        self._lay_out(self.cursor_line)
         self.reveal_cursor(centre=self.listing.width is not None)
 
     def _link_near(self, direction: int) -> int | None:
@@ -63,20 +81,22 @@ class TextPane(ListPane):
         near = range(max(top - 1, 0), min(top + self.page + 2, self.count))[::direction]
         if cursor is not None and cursor in near:
             near = near[near.index(cursor) + 1 :]
-        return next((index for index in near if self._rows[index].place), None)
+        return next((index for index in near if self._rows[index].is_link), None)
 
     def _lay_out(self, cursor: int | None) -> None:
         if self.listing.width is not None:
-            self._rows = self.listing.lines
+            self._rows, self._first_rows = self.listing.lines, range(len(self.listing.lines))
         else:
-            self._rows = [row for line in self.listing.lines for row in self._wrapped(line)]
-        in_range = cursor is not None and cursor < len(self._rows)
-        self.set_rows(len(self._rows), cursor if in_range else None)
+            wrapped = [list(self._wrapped(line)) for line in self.listing.lines]
+            self._rows = [row for rows in wrapped for row in rows]
+            self._first_rows = [0, *accumulate(map(len, wrapped))][:-1]
+        known = cursor is not None and 0 <= cursor < len(self._first_rows)
+        self.set_rows(len(self._rows), self._first_rows[cursor or 0] if known else None)
 
     def _wrapped(self, line: Line) -> Iterator[Line]:
         room = self.room
         if line.tail is not None:
-            yield Line(spread(line.text.copy(), line.tail, room), line.place)
+            yield line._replace(text=spread(line.text.copy(), line.tail, room))
             return
         if line.text.cell_len <= room or room < 2 * line.hang:
             yield line
@@ -85,5 +105,4 @@ class TextPane(ListPane):
         body.truncate(_LONGEST_WRAPPED, overflow="ellipsis")
         for index, piece in enumerate(body.wrap(self._colours, room - line.hang)):
             # Only its first row leads anywhere, so that the cursor stops once on each line.
-            indent = Text(" " * line.hang) if index else head
-            yield Line(indent + piece, None if index else line.place)
+            yield Line(Text(" " * line.hang) + piece) if index else line._replace(text=head + piece)

@@ -3,7 +3,7 @@
 import random
 import re
 
-from passviz.render.diagram import Options, Scene
+from passviz.render.diagram import DiagramOptions, Scene
 from tests.builder import TraceBuilder, call, output, placeholder
 
 UP, DOWN, LEFT, RIGHT = (0, -1), (0, 1), (-1, 0), (1, 0)
@@ -35,12 +35,14 @@ def plain(line):
 
 def text_of(scene):
     """The whole diagram, without colour."""
-    lines = (sheet.line(row) for sheet in scene.sheets() for row in range(sheet.height))
+    lines = (layout.line(row) for layout in scene.layouts() for row in range(layout.height))
     return "\n".join(map(plain, lines))
 
 
 def drawn(before, after=None, side_before=False, **options):
-    return text_of(Scene(*one_step(before, after), before=side_before, options=Options(**options)))
+    return text_of(
+        Scene(*one_step(before, after), before=side_before, options=DiagramOptions(**options))
+    )
 
 
 def row_of(text, word):

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 from rich.cells import cell_len
 
-from passviz.render.diagram import Options, Painter, Scene
+from passviz.render.diagram import DiagramOptions, Painter, Scene
 from passviz.render.diagram.scene import Spot
 from passviz.render.theme import load_theme
 from passviz.trace import Binding, Call, Error, GraphInfo, Match, Node, Value
@@ -69,7 +69,7 @@ def test_a_match_shows_its_nodes_its_inputs_and_its_outputs():
     with builder.inside("pass", "Fuse"):
         builder.step("rewrite", "fuse", FUSED, match=Match((3, 4), (1, 2), (4,), "conv_norm", 1))
     trace = builder.finish()
-    text = text_of(Scene(trace, trace.steps[1], before=True, options=Options(40)))
+    text = text_of(Scene(trace, trace.steps[1], before=True, options=DiagramOptions(40)))
     assert row_of(text, "x") == "│ x ◇in f32[1,8] │"
     assert row_of(text, "conv") == "│◆ conv +1w◇ f32[1,8] │"
     assert row_of(text, "norm") == "│◆- norm ◇out f32[1,8] │"
@@ -81,7 +81,7 @@ def test_a_branch_and_the_call_that_uses_it_can_be_entered():
     builder.graph(GraphInfo(2, "then", "branch", parent=1), [placeholder(9, "y"), output(10, 9)])
     builder.step("pass", "Idle")
     trace = builder.finish()
-    text = text_of(Scene(trace, trace.steps[0], options=Options(40)))
+    text = text_of(Scene(trace, trace.steps[0], options=DiagramOptions(40)))
     assert row_of(text, "cond") == "│ cond » f32[1,8] │"
     assert row_of(text, "true_graph_0") == "│ ↳ true_graph_0 » then │"
 
@@ -107,7 +107,7 @@ def test_an_invalid_graph_is_drawn_with_its_faults_named():
 
 def test_the_current_node_at_a_crash_is_marked():
     text = text_of(
-        Scene(*one_step(FUSED, error=Error("KeyError", "k", node=5)), options=Options(40))
+        Scene(*one_step(FUSED, error=Error("KeyError", "k", node=5)), options=DiagramOptions(40))
     )
     assert row_of(text, "relu") == "│ relu ✗ raised f32[1,8] │"
 
@@ -117,7 +117,7 @@ def test_odd_names_stay_text_and_keep_the_box_square(width):
     names = ["入力テンソル" * 5, "a\x1b[31m\nb", "[bold]é👍"]
     nodes = [placeholder(i + 1, name) for i, name in enumerate(names)]
     nodes.append(call(9, "cat", 1, 2, 3, module="模型." * 20, val=tensor(*range(1000, 1020))))
-    scene = Scene(*one_step(nodes), options=Options(width))
+    scene = Scene(*one_step(nodes), options=DiagramOptions(width))
     rows = [line for line in text_of(scene).splitlines() if cell_len(line) > 17]
     assert {cell_len(row) for row in rows} == {scene.grid.left(0) + scene.grid.box}
     assert "\x1b" not in text_of(scene)

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 from rich.cells import cell_len
 
-from passviz.render.diagram import Options, Scene
+from passviz.render.diagram import DiagramOptions, Scene
 from tests.builder import TraceBuilder
 from tests.render.diagram.reading import (
     layered_model,
@@ -37,7 +37,7 @@ def edited(nodes, seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_following_the_wires_gives_back_every_edge_in_operand_order(seed, width):
     nodes = random_graph(seed, 330 if seed % 3 == 0 else 40)
-    scene = Scene(*one_step(nodes), options=Options(width, runs=seed % 4 > 0))
+    scene = Scene(*one_step(nodes), options=DiagramOptions(width, runs=seed % 4 > 0))
     text = text_of(scene)
     assert read_operands(text, scene.grid.box) == {node.id: list(node.inputs) for node in nodes}
     assert max(map(cell_len, text.splitlines())) <= width
@@ -48,7 +48,7 @@ def test_following_the_wires_gives_back_every_edge_in_operand_order(seed, width)
 def test_ghosts_keep_the_inputs_that_they_had(seed, width):
     before = random_graph(seed, 300 if seed % 4 == 0 else 40)
     after = edited(before, seed)
-    scene = Scene(*one_step(before, after), options=Options(width, runs=seed % 3 > 0))
+    scene = Scene(*one_step(before, after), options=DiagramOptions(width, runs=seed % 3 > 0))
     expected = {node.id: list(node.inputs) for node in (*before, *after)}
     assert read_operands(text_of(scene), scene.grid.box) == expected
 
@@ -70,7 +70,7 @@ def test_a_step_looks_the_same_however_one_came_to_it(seed):
 def test_any_window_is_a_slice_of_the_whole():
     trace, step = one_step(layered_model(80))
     whole = Scene(trace, step)
-    lines = [sheet.line(row) for sheet in whole.sheets() for row in range(sheet.height)]
+    lines = [layout.line(row) for layout in whole.layouts() for row in range(layout.height)]
     scene = Scene(trace, step)
     end = scene.spot_of(2)
     for rows_up in (30, 333, 900):
@@ -83,11 +83,11 @@ def test_inserting_a_node_moves_under_one_box_in_a_hundred(width):
     before = layered_model(150)
 
     def places(nodes):
-        scene = Scene(*one_step(nodes), options=Options(width))
+        scene = Scene(*one_step(nodes), options=DiagramOptions(width))
         cells = [
-            (sheet.span.start, cell.layer, cell.column, cell.row, node_id)
-            for sheet in scene.sheets()
-            for node_id, cell in sheet.cells.items()
+            (layout.span.start, cell.layer, cell.column, cell.row, node_id)
+            for layout in scene.layouts()
+            for node_id, cell in layout.cells.items()
             if node_id != 9
         ]
         order = [cell[-1] for cell in sorted(cells)]

@@ -2,7 +2,7 @@ import random
 
 from passviz.render.labels import namer, node_line
 from passviz.tui.listings.code_diff import code_diff
-from passviz.tui.state.place import Place
+from passviz.tui.state.navigation import Place
 from tests.builder import TraceBuilder, call, placeholder, tensor
 
 

@@ -3,9 +3,8 @@ import random
 from passviz.analysis.select import find_step
 from passviz.render.steps import Folded, step_label
 from passviz.tui.state import walk
-from passviz.tui.state.levels import handle
-from passviz.tui.state.navigation import Navigator
-from passviz.tui.state.place import Place
+from passviz.tui.state.navigation import Navigator, Place
+from passviz.tui.state.tree import handle
 from tests.builder import TraceBuilder, placeholder, tensor
 from tests.tui.stories import lowering, many_rewrites
 

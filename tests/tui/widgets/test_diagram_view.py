@@ -6,8 +6,7 @@ from textual.app import App
 from textual.containers import Horizontal
 
 from passviz.render.theme import load_theme
-from passviz.tui.widgets.diagram_view import DiagramView
-from passviz.tui.widgets.overview import Overview
+from passviz.tui.widgets.diagram_view import DiagramView, Overview
 from tests.builder import tensor
 from tests.render.diagram.reading import layered_model, one_step
 

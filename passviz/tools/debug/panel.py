@@ -1,0 +1,27 @@
+"""The TUI's key for `passviz debug`."""
+
+from __future__ import annotations
+
+from passviz.analysis.select import failure
+from passviz.trace import Trace
+from passviz.tui.handlers.terminal import hand_over, may_hand_over
+from passviz.tui.keymap import Action
+from passviz.tui.screen import MainScreen, ToolPanel
+
+
+async def debug(ui: MainScreen) -> None:
+    step = ui.navigator.step
+    if await may_hand_over(ui):
+        failed = failure(ui.navigator.trace) is not None
+        hand_over(ui, "debug", "--step", step.key, silent=(0, int(failed)))
+
+
+async def offer_the_key(ui: MainScreen, trace: Trace) -> None:
+    """Under a remark on the user's own breakpoint() call, which names the command."""
+    if "breakpoint()" in ui.notice.text and trace.outcome and trace.outcome.status == "done":
+        ui.notice.say(f"{ui.notice.text}\nHere, D stops in the step under the cursor.")
+
+
+PANEL = ToolPanel(
+    [(Action("debug", "D", "Debug: pdb inside this step"), debug)], on_run_end=offer_the_key
+)

@@ -1,0 +1,60 @@
+"""The TUI's keys for `passviz why`, and the tab that holds the last answer."""
+
+from __future__ import annotations
+
+import asyncio
+from functools import partial
+
+from passviz.errors import InputError
+from passviz.tools.why.from_trace import Case, examine
+from passviz.tools.why.rerun import read_answer, why_request
+from passviz.tools.why.result import Question
+from passviz.tools.why.text import why_lines
+from passviz.tui.handlers import panes
+from passviz.tui.handlers.questions import allowed
+from passviz.tui.keymap import Action, DrawerTab
+from passviz.tui.listings.lines import Line, Listing, line
+from passviz.tui.screen import MainScreen, ToolPanel
+
+
+async def why(ui: MainScreen, by_the_pass: bool) -> None:
+    trace, node = ui.navigator.trace, ui.node
+    run = trace.pass_of(ui.navigator.step)
+    if by_the_pass and run is None:
+        raise InputError("Go to a pass to ask it. P asks the partitioner from anywhere.")
+    case = Case(node, run if by_the_pass else None)
+    answer = await ui.compute(examine, trace, case)
+    if isinstance(answer, Question):
+        if not await allowed(ui):
+            return
+        ui.drawer.put("why", Listing([line((f"Running again to watch {node.name}…", "muted"))]))
+        panes.open_tab(ui, "why")
+        try:
+            rerun = ui.background.aside(why_request(trace.recipe, answer))
+            answer = read_answer(await asyncio.wrap_future(rerun))
+        finally:
+            ui.drawer.put("why", None)
+    ui.drawer.put("why", Listing(list(map(Line, why_lines(case, answer)))))
+    panes.open_tab(ui, "why")
+
+
+PANEL = ToolPanel(
+    actions=[
+        (
+            Action("why", "w", "Why this pass left this node alone", {"graph": "why"}),
+            partial(why, by_the_pass=True),
+        ),
+        (
+            Action("why_not_delegated", "P", "Why the partitioner left this node out"),
+            partial(why, by_the_pass=False),
+        ),
+    ],
+    tabs=[
+        DrawerTab(
+            "why",
+            "7",
+            "The last answer to why",
+            "Select a node. w asks why this pass left it alone, and P why it was not delegated.",
+        )
+    ],
+)

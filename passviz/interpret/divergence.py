@@ -10,7 +10,7 @@ import torch
 
 from passviz.interpret.closeness import RTOL, Difference, Tolerance, gap
 from passviz.interpret.frozen import FrozenGraph, Op
-from passviz.interpret.replay import OpFailed, Replay, replay
+from passviz.interpret.replay import Holder, OpFailed, Replay, replay
 from passviz.interpret.semantics.base import NotComparable
 
 
@@ -43,7 +43,7 @@ def find_divergence(
         return None
     steering = _Steering(before, after.plan, tolerance)
     try:
-        again = replay(after.plan, after.inputs, first, steering)
+        again = replay(after.plan, after.inputs, first, steering, after.state, after.draws)
     except (OpFailed, NotComparable):
         return ValueDivergence(plain[0].name, plain[1])
     steered = _first_gap(before, again, tolerance, first)
@@ -78,17 +78,48 @@ def grid_step(op: Any, run: Replay) -> float:
 def _results(before: Replay, after: Replay, first: FrozenGraph) -> Iterator[_Result]:
     # Functionalizing puts the new state before the user's outputs, so pair from the end.
     count = min(len(before.outputs), len(after.outputs))
+    by_name = not first.backend and None not in (before.plan.updates, after.plan.updates)
+    if by_name:
+        count = min(len(run.outputs) - len(run.plan.updates or ()) for run in (before, after))
     for back in range(count, 0, -1):
         ops = (before.plan.outputs[-back], after.plan.outputs[-back])
-        index = len(first.outputs) - back
+        index = len(first.outputs) - len(first.updates or ()) - back
         name = f"output {index}" if index >= 0 else "the new value of a buffer or input"
         name += " of its partition" if first.backend else ""
         yield _Result(name, *ops, before.outputs[-back], after.outputs[-back])
+    if by_name:
+        yield from _new_states(before, after)
     for cond in before.untaken.keys() & after.untaken.keys() - {None}:
         pairs = zip(before.untaken[cond].outputs, after.untaken[cond].outputs, strict=False)
         for old, new in pairs:
             values = (before.values.get(old), after.values.get(new))
             yield _Result("the branch that these inputs do not take", old, new, *values)
+
+
+def _new_states(before: Replay, after: Replay) -> Iterator[_Result]:
+    """What the call leaves in each buffer and input that either run writes."""
+    old_starts, new_starts = before.starts, after.starts
+    for key in {**before.written, **after.written}:
+        old, new = old_starts.get(key), new_starts.get(key)
+        if not (isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor)):
+            continue
+        if (old.dtype, old.shape) != (new.dtype, new.shape):
+            continue  # it is stored in another form now, so only its readers can tell
+        sources = _update_of(key, before), _update_of(key, after)
+        # Once copies store the new values, an output that merely names one stores nothing.
+        lost = key in before.copied_back - after.copied_back and sources[0] and sources[1]
+        stores = sources[1] and sources[1].is_in_place
+        now = new if lost and not stores else after.written.get(key, new)
+        name = f"the buffer {key}" if isinstance(key, str) else f"input {key}"
+        yield _Result(f"what a call leaves in {name}", *sources, before.written.get(key, old), now)
+
+
+def _update_of(key: Holder, run: Replay) -> Op | None:
+    plan = run.plan
+    for index, op in (plan.updates or {}).items():
+        if plan.buffers.get(op) == key or (isinstance(key, int) and op is plan.inputs[key]):
+            return source if isinstance(source := plan.outputs[index], Op) else None
+    return None
 
 
 def _first_gap(
@@ -126,7 +157,9 @@ class _Steering:
                 continue
             self.gaps.pop(op, None)
             self._agreed.add(op)
-            if isinstance(value, torch.Tensor) and not torch.equal(was, value):
+            # A copy of what is then written in place would leave the original unwritten.
+            is_held = op.kind in ("placeholder", "get_attr") or op.is_in_place
+            if isinstance(value, torch.Tensor) and not is_held and not torch.equal(was, value):
                 return torch.empty_like(value).copy_(was.reshape(value.shape))
             break
         return value

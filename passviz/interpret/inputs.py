@@ -14,7 +14,7 @@ from passviz.errors import InputError
 from passviz.interpret.frozen import FrozenGraph, Op, freeze_program
 from passviz.interpret.replay import OpFailed, replay
 from passviz.interpret.semantics.base import NotComparable
-from passviz.interpret.sizes import concrete, trial_sizes
+from passviz.interpret.sizes import concrete, size_range, trial_sizes
 from passviz.interpret.text import error_text, tensor_text
 
 _HOW = "Save them with torch.save((x, y), FILE), in the order that the model takes them."
@@ -45,12 +45,27 @@ def file_inputs(path: str, plan: FrozenGraph) -> list[Any]:
 
 def inputs_for(plan: FrozenGraph, known: Mapping[str, Any]) -> list[Any]:
     """Values by placeholder name where they all fit, else seeded random ones."""
-    given = [known.get(op.name) for op in plan.inputs]
-    if all(v is not None and fits(v, op) for v, op in zip(given, plan.inputs, strict=True)):
+    if (given := named_inputs(plan, known)) is not None:
         return given
     sizes = trial_sizes(plan)[0]
     generator = torch.Generator().manual_seed(0)
     return [_drawn(op.meta.get("val"), sizes, generator) for op in plan.inputs]
+
+
+def named_inputs(plan: FrozenGraph, known: Mapping[str, Any]) -> list[Any] | None:
+    """Values by placeholder name, if they all fit."""
+    given = [known.get(op.name) for op in plan.inputs]
+    fitting = all(v is not None and fits(v, op) for v, op in zip(given, plan.inputs, strict=True))
+    return given if fitting else None
+
+
+def is_in_range(value: Any, placeholder: Op) -> bool:
+    """Whether each dynamic size of a value that `fits` lies in the range that is left of it."""
+    val = placeholder.meta.get("val")
+    is_tensor = isinstance(val, torch.Tensor)
+    pairs = zip(val.shape, value.shape, strict=True) if is_tensor else [(val, value)]  # type: ignore[union-attr]
+    ranges = ((size_range(size), n) for size, n in pairs if isinstance(size, torch.SymInt))
+    return all(low <= n <= high or (n == 1 and low == 2 < high) for (low, high), n in ranges)
 
 
 def fits(value: Any, placeholder: Op) -> bool:

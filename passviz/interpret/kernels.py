@@ -30,8 +30,6 @@ def call_op(op: Op, args: Any, kwargs: Any) -> Any:
         return args[0].reshape(args[1])
     if op.outs:
         return _call_out_variant(op, args, kwargs)
-    if op.overload and torch.Tag.nondeterministic_seeded in op.overload.tags:
-        return _call_unless_random(op, args, kwargs)
     value = op.target(*args, **kwargs)
     return value.zero_() if "empty" in op.operator and isinstance(value, torch.Tensor) else value
 
@@ -71,11 +69,3 @@ def _call_out_variant(op: Op, args: Any, kwargs: Any) -> Any:
                     out.set_(result.zero_() if "empty" in op.operator else result.to(out.dtype))
             return value
     raise NotComparable(f"{op.label} has no functional twin to run")
-
-
-def _call_unless_random(op: Op, args: Any, kwargs: Any) -> Any:
-    state = torch.get_rng_state()
-    value = op.target(*args, **kwargs)
-    if not torch.equal(state, torch.get_rng_state()):
-        raise NotComparable(f"{op.label} draws random numbers")
-    return value

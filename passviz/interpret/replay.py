@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import takewhile
+from itertools import count, takewhile
 from typing import Any
 
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
 
+from passviz.capture.snapshots.constants import is_real, version_of
 from passviz.interpret.frozen import Delegate, FrozenGraph, Op
 from passviz.interpret.kernels import call_op
 from passviz.interpret.semantics.base import BackendSemantics, NotComparable
@@ -21,6 +22,9 @@ from passviz.interpret.semantics.choice import semantics_of
 from passviz.interpret.text import error_text
 
 Steer = Callable[[Op, Any], Any]  # may swap a node's value for another
+Holder = str | int  # what a run can write to: a buffer by its name, or an input by its position
+
+_FIRST_SEED = 7919  # small seeds would draw the very numbers that a test's inputs are made of
 
 
 class OpFailed(Exception):
@@ -39,9 +43,24 @@ class Replay:
     inputs: Sequence[Any]
     outputs: list[Any] = field(default_factory=list)
     values: dict[Op, Any] = field(default_factory=dict)  # in a loop's body, of its first turn
-    untaken: dict[int | None, FrozenGraph] = field(
-        default_factory=dict
-    )  # by cond: its other branch
+    untaken: dict[int | None, FrozenGraph] = field(default_factory=dict)  # each cond's other branch
+    state: Mapping[Any, torch.Tensor] = field(default_factory=dict)  # as `replay` was given it
+    written: dict[Holder, Any] = field(default_factory=dict)  # the new values
+    copied_back: set[Holder] = field(default_factory=set)  # by `to_executorch`'s own copies
+    entered: set[FrozenGraph] = field(default_factory=set)  # the bodies that the inputs lead into
+    draws: dict[Op, int] = field(default_factory=dict)  # the ops that drew, each with its seed
+
+    @property
+    def starts(self) -> dict[Holder, Any]:
+        """What each buffer and input held as the run began."""
+        buffers = self.plan.buffers.items()
+        found: dict[Holder, Any] = {key: self.state.get(key, op.held) for op, key in buffers}
+        return found | dict(enumerate(self.inputs))
+
+    @property
+    def new_state(self) -> dict[str, Any]:
+        """The buffers that it wrote, by name."""
+        return {key: value for key, value in self.written.items() if isinstance(key, str)}
 
 
 def replay(
@@ -49,13 +68,15 @@ def replay(
     inputs: Sequence[Any],
     first: FrozenGraph | None = None,
     steer: Steer | None = None,
-    state: Mapping[Op, torch.Tensor] | None = None,
+    state: Mapping[Any, torch.Tensor] | None = None,
+    draws: Mapping[Op, int] | None = None,
 ) -> Replay:
-    """Raises Stuck or NotComparable. `first` is the graph as it appeared, and `state` holds
-    weights to use instead of the plan's own."""
-    run = Replay(plan, inputs)
+    """Raises OpFailed or NotComparable. `first` is the graph as it appeared. `state` holds weights
+    to use instead of the plan's own, by Op or by a buffer's name. With the `draws` of a run of an
+    earlier graph, each random op draws what it drew then."""
+    run = Replay(plan, inputs, state=state or {})
     semantics = semantics_of(plan)
-    machine = _Interpreter(run, semantics, steer, state or {})
+    machine = _Interpreter(run, semantics, steer, draws or {})
     with torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         results = machine.call(plan, *map(_copied, inputs))
@@ -75,14 +96,20 @@ class _Interpreter:
         run: Replay,
         semantics: BackendSemantics,
         steer: Steer | None,
-        state: Mapping[Op, torch.Tensor],
+        draws: Mapping[Op, int],
     ) -> None:
-        self._run, self._semantics, self._steer, self._state = run, semantics, steer, state
+        self._run, self._semantics, self._steer = run, semantics, steer
         self._writes = any(map(_may_write, run.plan.walk()))
+        self._copies: dict[Any, Any] = {}  # two nodes that read one buffer must see one tensor
+        self._on_trial = False  # it is in a branch that the inputs do not take
+        earlier = {op.id: seed for op, seed in draws.items() if op.id is not None}
+        self._seeds = {op: earlier[op.id] for op in run.plan.walk() if op.id in earlier}
 
     def call(self, plan: FrozenGraph, *inputs: Any) -> Any:
         if len(inputs) != len(plan.inputs):
             raise NotComparable("the values of some placeholders are not known")
+        if not self._on_trial:
+            self._run.entered.add(plan)
         values: dict[Op, Any] = dict(zip(plan.inputs, inputs, strict=True))
         write_backs = _write_backs(plan)
         for op in plan.ops[:-1]:
@@ -92,7 +119,26 @@ class _Interpreter:
                 if self._steer:
                     values[op] = self._steer(op, values[op])
                 self._run.values[op] = _copied(values[op]) if self._writes else values[op]
+        if plan is self._run.plan:
+            self._note_writes(values, write_backs)
         return plan.ops[-1].arguments(values.__getitem__)[0][0]
+
+    def _note_writes(self, values: dict[Op, Any], write_backs: set[Op]) -> None:
+        run, plan = self._run, self._run.plan
+        holders: dict[Op, Holder] = {op: index for index, op in enumerate(plan.inputs)}
+        holders |= plan.buffers
+        starts = run.starts
+        for op, key in holders.items() if self._writes else ():
+            if _was_written(values[op], starts[key]):
+                run.written[key] = values[op]
+        for index, op in (plan.updates or {}).items():
+            source = plan.outputs[index]
+            if op in holders and isinstance(source, Op) and source not in write_backs:
+                run.written[holders[op]] = values[source]
+        for op in write_backs:
+            if op.inputs[0] in holders:
+                run.written[holders[op.inputs[0]]] = values[op]
+                run.copied_back.add(holders[op.inputs[0]])
 
     def _value(self, op: Op, values: dict[Op, Any], is_write_back: bool) -> Any:
         if op.kind in ("placeholder", "get_attr"):
@@ -104,7 +150,8 @@ class _Interpreter:
                 return self.call(op.held, *op.arguments(values.__getitem__)[0])
             if op.target is torch.ops.higher_order.cond:
                 self._try_other_branch(op, values)
-            return self._semantics.run(op, values.__getitem__, partial(call_op, op))
+            work = partial(self._semantics.run, op, values.__getitem__, partial(call_op, op))
+            return self._seeded(op, work) if op.may_draw else work()
         except (OpFailed, NotComparable):
             raise
         except (NotImplementedError, MemoryError) as error:
@@ -112,8 +159,20 @@ class _Interpreter:
         except Exception as error:
             raise OpFailed(op, error) from None
 
+    def _seeded(self, op: Op, work: Callable[[], Any]) -> Any:
+        """Each op has a seed of its own. A new one takes the first that is free, which is that of
+        the op that it replaced."""
+        taken = set(self._seeds.values())
+        seed = self._seeds.get(op, next(n for n in count() if n not in taken))
+        start = torch.default_generator.manual_seed(_FIRST_SEED + seed).get_state()
+        value = work()
+        if not torch.equal(start, torch.get_rng_state()):
+            self._seeds[op] = self._run.draws[op] = seed
+        return value
+
     def _held(self, op: Op) -> Any:
-        held = self._state.get(op, op.held)
+        key = self._run.plan.buffers.get(op)
+        held = self._run.state.get(op, self._run.state.get(key, op.held))
         if isinstance(held, FrozenGraph):
             return partial(self.call, held)
         if isinstance(held, Delegate):
@@ -122,15 +181,30 @@ class _Interpreter:
             held = held.constant
         if held is None or getattr(held, "is_meta", False):
             raise NotComparable(f"{op.name} holds no data")
-        return _copied(held) if self._writes else held
+        if key in self._run.state and (held.dtype, held.shape) != (op.held.dtype, op.held.shape):
+            raise NotComparable(f"the buffer {key} has another dtype or shape than it had")
+        if not self._writes:
+            return held
+        if (key or op) not in self._copies:
+            self._copies[key or op] = _copied(held)
+        return self._copies[key or op]
 
     def _try_other_branch(self, op: Op, values: dict[Op, Any]) -> None:
         """A pass can break the branch that these inputs do not take."""
         taken, *_, operands = op.arguments(values.__getitem__)[0]
         other = op.args[2 if taken else 1].held
+        was, self._on_trial = self._on_trial, True
         with suppress(OpFailed, NotComparable):
             self.call(other, *_copied(operands))
             self._run.untaken[op.id] = other
+        self._on_trial = was
+
+
+def _was_written(copy: Any, original: Any) -> bool:
+    if not (is_real(copy) and is_real(original)):
+        return False
+    # Batch norm updates its statistics without raising their version.
+    return version_of(copy) > 0 or not torch.equal(copy, original)
 
 
 def _write_backs(plan: FrozenGraph) -> set[Op]:

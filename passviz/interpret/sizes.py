@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +15,11 @@ from passviz.capture.snapshots.values import SYMBOLIC
 from passviz.interpret.frozen import FrozenGraph
 
 Sizes = Mapping[Any, int]  # by sympy symbol
+
+_UNBOUNDED = 2**30
+_NEAR = 32
+# A graph may be run where its tensors hold so many elements, or so many times the example's.
+_AFFORDABLE_ELEMENTS, _AFFORDABLE_GROWTH = 4_000_000, 2
 
 
 def concrete(size: Any, sizes: Sizes) -> Any:
@@ -30,13 +37,7 @@ def trial_sizes(plan: FrozenGraph) -> list[Sizes]:
 
     The second tells a dynamic size from a fixed one that happens to equal its example.
     """
-    hints: dict[Any, int] = {}
-    environment = None
-    for op in plan.inputs:
-        for size in symbolic_sizes(op.meta.get("val")):
-            environment = size.node.shape_env
-            known = environment.backed_var_to_val
-            hints |= {s: int(known[s]) for s in size.node.expr.free_symbols if s in known}
+    hints, environment = _hints(plan)
     other = dict(hints)
     for symbol, hint in hints.items():
         for size in (hint + 1, hint - 1, hint * 2, hint // 2, hint + 2, hint - 2):
@@ -44,6 +45,51 @@ def trial_sizes(plan: FrozenGraph) -> list[Sizes]:
                 other[symbol] = size
                 break
     return [hints] if other == hints else [hints, other]
+
+
+def size_range(size: Any) -> tuple[int, float]:
+    """The least and the most that a size can be now. Torch reasons as if 0 and 1 were 2."""
+    if not isinstance(size, torch.SymInt):
+        return size, size
+    expression = size.node.expr
+    if expression.is_number:
+        return int(expression), int(expression)
+    bounds = size.node.shape_env.bound_sympy(expression)
+    high = math.inf if bounds.upper > _UNBOUNDED else int(bounds.upper)
+    return (int(bounds.lower) if bounds.lower > 2 else int(min(2, high))), high
+
+
+def end_sizes(plan: FrozenGraph, declared: Mapping[Any, Any]) -> list[list[Sizes]]:
+    """For each end of the dynamic sizes' range, the sets to try, the outermost first.
+
+    `declared` is the program's `range_constraints`, which alone tell that 1 is allowed. The upper
+    end is drawn in until running the graph there is affordable.
+    """
+    hints, environment = _hints(plan)
+    if not hints:
+        return []
+    least, most = {}, {}
+    for symbol, hint in hints.items():
+        bounds = environment.var_to_range[symbol]
+        takes_one = symbol in declared and declared[symbol].lower == 1
+        least[symbol] = 1 if takes_one else min(hint, max(2, int(max(bounds.lower, 0))))
+        most[symbol] = 2 * hint + 1 if bounds.upper > _UNBOUNDED else int(bounds.upper)
+    shapes = Counter(
+        tuple(size.node.expr if isinstance(size, torch.SymInt) else size for size in val.shape)
+        for op in plan.walk()
+        for val in pytree.tree_leaves(op.meta.get("val") if op.held is None else None)
+        if isinstance(val, torch.Tensor)
+    )
+    budget = max(_AFFORDABLE_GROWTH * _elements(shapes, hints), _AFFORDABLE_ELEMENTS)
+    while _elements(shapes, most) > budget:
+        most = {symbol: (hints[symbol] + size) // 2 for symbol, size in most.items()}
+    ends = []
+    for end in (least, most):
+        inwards = [{s: n + (n < hints[s]) - (n > hints[s]) for s, n in end.items()}]
+        inwards.append({s: (n + hints[s] + (n > hints[s])) // 2 for s, n in end.items()})
+        tries = [_nearest_allowed(each, hints, environment) for each in (end, *inwards)]
+        ends.append([each for i, each in enumerate(tries) if each not in (hints, *tries[:i])])
+    return [tries for tries in ends if tries]
 
 
 def symbolic_sizes(val: Any) -> list[Any]:
@@ -66,6 +112,37 @@ def memory_format(val: Any) -> torch.memory_format | None:
     return None
 
 
+def _hints(plan: FrozenGraph) -> tuple[dict[Any, int], Any]:
+    hints: dict[Any, int] = {}
+    environment = None
+    for op in plan.inputs:
+        for size in symbolic_sizes(op.meta.get("val")):
+            environment = size.node.shape_env
+            known = environment.backed_var_to_val
+            hints |= {s: int(known[s]) for s in size.node.expr.free_symbols if s in known}
+    return hints, environment
+
+
+def _elements(shapes: Mapping[tuple[Any, ...], int], sizes: Sizes) -> int:
+    def length(size: Any) -> int:
+        if isinstance(size, int):
+            return size
+        return int(_evaluated(size, sizes)) if size.free_symbols <= sizes.keys() else 1
+
+    return sum(count * math.prod(map(length, shape)) for shape, count in shapes.items())
+
+
+def _nearest_allowed(wanted: Sizes, hints: Sizes, environment: Any) -> Sizes:
+    if _holds(wanted, environment):
+        return wanted
+    found = dict(hints)
+    for symbol, size in wanted.items():
+        towards_hint = range(size, hints[symbol], 1 if size < hints[symbol] else -1)[:_NEAR]
+        allowed = (n for n in towards_hint if _holds({**found, symbol: n}, environment))
+        found[symbol] = next(allowed, hints[symbol])
+    return found
+
+
 def _hint(number: Any) -> int:
     return (number.node.hint or 2) if isinstance(number, torch.SymInt) else number
 
@@ -75,6 +152,10 @@ def _allowed(sizes: Sizes, environment: Any) -> bool:
         bounds = environment.var_to_range[symbol]
         if not bounds.lower <= size <= bounds.upper:
             return False
+    return _holds(sizes, environment)
+
+
+def _holds(sizes: Sizes, environment: Any) -> bool:
     guards = [guard.expr for guard in environment.guards]
     guards += [a.expr for group in environment.deferred_runtime_asserts.values() for a in group]
     return all(_evaluated(g, sizes) for g in guards if g.free_symbols <= sizes.keys())

@@ -1,4 +1,4 @@
-"""Small pieces of the messages that probes write."""
+"""Small pieces of the messages that the live checks write."""
 
 from __future__ import annotations
 

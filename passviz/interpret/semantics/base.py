@@ -12,6 +12,14 @@ from passviz.interpret.frozen import FrozenGraph, Op
 ValueOf = Callable[[Op], Any]
 OpCall = Callable[[Any, Any], Any]  # runs an op on args and kwargs
 
+# By a backend's package, the keys of `meta` that change what its ops compute, and that no
+# semantics here models. Only that backend's own passes are excused by them.
+_READ_WHEN_COMPUTING = {
+    "executorch.backends.qualcomm.": ("quant_attrs", "requantize", "q_tensor_io", "axis_order"),
+    "executorch.backends.nxp.": ("nxp_node_format",),
+    "executorch.backends.samsung.": ("quantize_attrs", "requantize", "activation"),
+}
+
 
 class NotComparable(Exception):
     """Running the graph would prove nothing. The message says why."""
@@ -41,21 +49,20 @@ class BackendSemantics:
 
     def excuse(self, step: LiveStep, before: FrozenGraph) -> str | None:
         """Why values may differ after this step although nothing is wrong."""
+        module = f"{getattr(step.subject, '__module__', '')}."
+        for package, keys in _READ_WHEN_COMPUTING.items():
+            if module.startswith(package):
+                ops = (*before.walk(), *self.plan.walk())
+                if key := next((key for key in keys for op in ops if key in op.meta), None):
+                    return f"its backend computes by meta[{key!r}], which is not modelled"
         return None
 
 
 class UnknownSemantics(BackendSemantics):
-    """The semantics of a partition whose backend's use of `meta` is not modelled."""
+    """The semantics of a partition whose backend is not modelled. Its ops mean what they say."""
 
     is_complete = False
     adapts_results = True
-
-    def excuse(self, step: LiveStep, before: FrozenGraph) -> str | None:
-        known = {key for op in before.walk() for key in op.meta}
-        added = sorted({str(key) for op in self.plan.walk() for key in op.meta} - known)
-        if added and step.is_shipped:
-            return f"it adds meta[{added[0]!r}], whose meaning is not modelled"
-        return None
 
 
 def is_tosa(op: Op) -> bool:

@@ -7,8 +7,9 @@ from typing import Literal
 from passviz.trace.node import Data
 
 # `graphs` is form, meta["val"] and conditions. `values` runs each graph, and `runtime` the finished
-# program. `recording` is the recorder itself, without which no check sees anything.
-Check = Literal["graphs", "values", "runtime", "recording"]
+# program. `branches`, `sizes` and `memory` appear only to say what they left out. `recording` is
+# the recorder itself, without which no check sees anything.
+Check = Literal["graphs", "values", "runtime", "branches", "sizes", "memory", "recording"]
 # For `runtime`, `ran` means that the program agreed with eager; any other result is a finding.
 State = Literal["ran", "skipped", "crashed"]
 

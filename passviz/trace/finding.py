@@ -11,6 +11,10 @@ FindingKind = Literal[
     "stale-meta",
     "numerics",
     "postcondition",
+    "dynamic-size",
+    "memory-plan",
+    "unshared-state",
+    "fake-kernel",
     "iteration-limit",
     "oscillation",
     "unreported-change",
@@ -23,6 +27,9 @@ Symptom = Literal[
     "missing-val",  # stale-meta: the node has no meta["val"] at all
     "fails",  # runtime: the program gave no values
     "differs",  # runtime: it gave wrong ones
+    "undefined-start",  # runtime: its results hang on a buffer's start, which it does not hold
+    "large-loss",  # numerics: quantization itself costs much of the accuracy
+    "refused",  # crash, postcondition: the model was rightly rejected
 ]
 
 

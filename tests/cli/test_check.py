@@ -21,7 +21,8 @@ def test_a_sample_is_checked_as_it_is_recorded(cli):
     printed = cli("check", "crash.passviz", code=1).stdout
     assert "error  crash  SubtractByAdding" in printed
     assert "Not checked: values" in printed
-    assert "changed nothing" in printed
+    assert "wall time" not in printed
+    assert "wall time" in cli("check", "crash.passviz", "--time", code=1).stdout
     assert printed.endswith("At fault: SubtractByAdding.\n")
 
 

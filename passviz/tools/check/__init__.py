@@ -5,7 +5,15 @@ a trace. `culprits` settles the doubtful ones by lowering again.
 """
 
 from passviz.tools.check.crash import diagnose
-from passviz.tools.check.fault import Fault, Trial, TrialVerdict, fault_document, faults, judge
+from passviz.tools.check.fault import (
+    Fault,
+    Trial,
+    TrialVerdict,
+    fault_document,
+    faults,
+    judge,
+    why_no_cure,
+)
 from passviz.tools.check.result import findings, unchecked
 
 __all__ = [
@@ -18,4 +26,5 @@ __all__ = [
     "findings",
     "judge",
     "unchecked",
+    "why_no_cure",
 ]

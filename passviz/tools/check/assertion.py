@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from passviz.analysis.select import node_at
-from passviz.tools.check.result import checker_crashed, findings, unchecked
+from passviz.tools.check.compared import Compared
+from passviz.tools.check.result import checker_crashed, compared_steps, findings, unchecked
 from passviz.trace import Finding, Trace
 
 
@@ -18,17 +19,25 @@ def why_not_clean(trace: Trace) -> str:
         )
     if not any(step.kind == "pass" for step in trace.steps):
         return "No pass ran while this trace was recorded, so nothing was checked."
-    no_inputs = any(
-        c.check == "values" and c.state == "skipped" and not c.steps for c in trace.coverage
-    )
-    if (
-        checker_crashed(trace)
-        or no_inputs
-        or not (trace.outcome and trace.outcome.status == "done")
-    ):
-        return "\n  ".join(
-            ["The lowering was not checked to its end. Left out:", *unchecked(trace)]
-        )
+    if checker_crashed(trace) or not (trace.outcome and trace.outcome.status == "done"):
+        trouble = "The lowering was not checked to its end."
+    else:
+        trouble = _values_left_out(trace)
+    return trouble and "\n  ".join([f"{trouble} Left out:", *unchecked(trace)])
+
+
+def _values_left_out(trace: Trace) -> str:
+    """A backend's late steps may be beyond eager, but not the pass under test, nor all steps."""
+    gaps = [c for c in trace.coverage if c.check in ("values", "graphs") and c.state == "skipped"]
+    names = {name for gap in gaps for name in gap.steps}
+    if own := [step.name for step in trace.steps if step.users and step.name in names]:
+        return f"What {own[0]} did could not be checked."
+    gaps = [gap for gap in gaps if gap.check == "values"]
+    unrun = any(not gap.steps for gap in gaps) or (gaps and not compared_steps(trace)[0])
+    changed = any(step.kind == "pass" and step.status == "changed" for step in trace.steps)
+    tallies = trace.results(Compared)
+    if unrun or (tallies and changed and not any(each.steps for each in tallies)):
+        return "Values were asked for, and none were compared."
     return ""
 
 

@@ -44,6 +44,10 @@ Examples:
 @click.option(
     "-o", "--output", type=FILE, metavar="TRACE", help="Keep the trace, with its findings."
 )
+@click.option(
+    "--all", "full", is_flag=True, help="Give every note, and all that was not checked, in full."
+)
+@click.option("--time", "timed", is_flag=True, help="Also give each pass's wall time.")
 @yes_option
 @json_option
 @recording_options
@@ -52,6 +56,8 @@ def command(
     numerics: bool,
     tolerances: Numerics,
     output: Path | None,
+    full: bool,
+    timed: bool,
     yes: bool,
     as_json: bool,
     options: RecordingOptions,
@@ -76,8 +82,9 @@ def command(
     if as_json:
         print_json(check_document(trace, found, timing(trace)))
     else:
-        time = timing_lines(timing(trace))
-        print_lines([*findings_lines(trace, found), *time, *verdict_lines(trace, found)])
+        time = timing_lines(timing(trace)) if timed else []
+        verdict = verdict_lines(trace, found, full)
+        print_lines([*time, *findings_lines(trace, found, full), *verdict])
     if checker_crashed(trace) or any(finding.severity == "error" for finding in found):
         raise click.exceptions.Exit(_FOUND_AN_ERROR)
     exit_if_failed(subject, trace)

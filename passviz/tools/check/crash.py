@@ -13,6 +13,7 @@ from passviz.analysis.lineage import Event
 from passviz.analysis.pass_runs import changing_passes, outermost_pass, owning_step
 from passviz.analysis.select import failure, node_at
 from passviz.tools.check.crash_causes import is_material, marks, recorded_cause
+from passviz.tools.check.refusals import refusal
 from passviz.trace import Finding, Node, Step, Trace
 
 _INPUTS_SHOWN = 4
@@ -30,13 +31,17 @@ class Crash:
     suspects: tuple[Step, ...] = ()  # earlier passes, the latest first
     cause: Step | None = None
     reason: str = ""
+    is_refusal: bool = False  # the model was rightly rejected
 
     def finding(self, trace: Trace) -> Finding:
         guilty = outermost_pass(trace, self.cause) if self.cause else None
         message = "\n".join(filter(None, (self.story[0], self.reason, *self.story[1:])))
         node = self.node.id if self.node else None
         step = self.cause or self.failed
-        return Finding("crash", "error", message, step.id, guilty.name if guilty else None, node)
+        place = (step.id, guilty.name if guilty else None, node)
+        return Finding(
+            "crash", "error", message, *place, symptom="refused" if self.is_refusal else None
+        )
 
 
 def crashes(trace: Trace) -> Iterator[Finding]:
@@ -64,7 +69,18 @@ def diagnose(trace: Trace) -> Crash | None:
     def verdict(cause: Step | None, reason: str, suspects: tuple[Step, ...] = ()) -> Crash:
         return Crash(failed, raiser, node, story, suspects, cause, reason)
 
+    if refused := refusal(trace, failed, node):
+        if refused.maker:
+            maker = owning_step(trace, refused.maker).name
+            return verdict(refused.maker, f"{maker} made the node that is refused. {refused.why}")
+        told = (_headline(failed, raiser, None),)
+        reason = f"No pass is at fault. {refused.why} {refused.advice}"
+        return Crash(failed, raiser, refused.node or node, told, reason=reason, is_refusal=True)
+
     if found := recorded_cause(trace, failed, raiser, node):
+        if found.symptom == "refused":
+            reason = found.message.partition("\n")[2]
+            return Crash(failed, raiser, node, story[:1], reason=reason, is_refusal=True)
         cause = trace.step(found.step or failed.id)
         guilty = outermost_pass(trace, cause)
         if guilty is raiser:
@@ -89,6 +105,9 @@ def diagnose(trace: Trace) -> Crash | None:
     else:
         suspects = [*users, *(on_node if checked else around)]
     suspects = list({step.name: step for step in reversed(suspects)}.values())[::-1]
+    off = [s.name for s in trace.steps[: failed.id] if s.skip_reason and s.required]
+    if off and not suspects and not (raiser and raiser.users):
+        return verdict(None, f"No pass is shown to be at fault: {off[-1]} is off, and is required.")
     if raiser and not suspects:
         return verdict(failed, "No check saw an earlier fault that explains it." * checked)
     hint = "" if checked else " `passviz check` on the model can tell more."

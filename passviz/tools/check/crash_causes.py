@@ -12,7 +12,6 @@ from passviz.trace.change import ARGUMENT_FIELDS
 
 # Every node changes dialect, and a retrace refreshes shapes: neither makes a pass a suspect.
 _MATERIAL = ARGUMENT_FIELDS | {"op", "target", "value"}
-_TRACEBACK_TAIL = 1500
 _IN_A_CONDITION = re.compile(r", in (requires|ensures)$", re.MULTILINE)
 _RAISES = re.compile(r"\n +(raise|assert)\b.*\n(?: +[~^]+\n)?\S")  # in the innermost frame
 _ABOUT_META = re.compile(r"\bval\b|\bmeta\b|NoneType")
@@ -66,7 +65,11 @@ def recorded_cause(
 
 def _misses_meta(failed: Step) -> bool:
     error = failed.error
-    return error is not None and bool(_ABOUT_META.search(error.traceback[-_TRACEBACK_TAIL:]))
+    if error is None:
+        return False
+    # Any retrace has "meta" in its outer frames.
+    innermost = error.traceback.rpartition('\n  File "')[2].partition("\n")[2]
+    return bool(_ABOUT_META.search(innermost))
 
 
 def _lacks_val(trace: Trace, nodes: set[int], step: Step) -> bool:

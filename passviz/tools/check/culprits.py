@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from passviz.analysis.pass_runs import changing_passes
 from passviz.errors import InputError
 from passviz.files import write_whole
-from passviz.protocol.request import Request
+from passviz.protocol.request import Numerics, Request
 from passviz.tools.check.crash import Crash, diagnose
+from passviz.tools.check.fault import Fault, faults, why_no_cure
 from passviz.tools.check.recorded import indexed_findings, stale_source
 from passviz.tools.check.result import checker_crashed, runtime_agrees
 from passviz.trace import Finding, Step, Trace
@@ -30,11 +31,10 @@ def confirm_culprits(trace: Trace, request: Request, rerun: Rerun) -> Iterator[F
     """Findings that replace the trace's own on a crash, a wrong program or a misled pass."""
     crash = diagnose(trace)
     if crash and crash.suspects:
-        yield _settle_crash(trace, crash, replace(request, check=False, numerics=None), rerun)
+        yield _settle_crash(trace, crash, request, rerun)
     for index, finding in indexed_findings(trace):
         if (finding.kind, finding.severity) == ("runtime", "error") and request.numerics:
-            quick = replace(request, numerics=replace(request.numerics, narrow=False))
-            yield _settle_runtime(trace, replace(finding, replaces=index), quick, rerun)
+            yield _settle_runtime(trace, replace(finding, replaces=index), request, rerun)
     for index, finding in enumerate(trace.findings):
         if stale := stale_source(trace, finding):
             tested = replace(finding, replaces=index, confirmed=True)
@@ -50,43 +50,89 @@ def add_findings(trace: Trace, more: Sequence[Finding], saved: Path | None = Non
     return copy_with(trace, findings=(*trace.findings, *more))
 
 
-def _settle_crash(trace: Trace, crash: Crash, request: Request, rerun: Rerun) -> Finding:
-    def cures(step: Step) -> bool:
-        without = _without(step, request, rerun)
-        return bool(without and without.outcome and without.outcome.status == "done")
+class _SwitchTrials:
+    """Lowers again under every check, with one pass off at a time, and keeps what came of each."""
 
-    raiser = crash.raiser
+    def __init__(self, trace: Trace, kind: str, request: Request, rerun: Rerun) -> None:
+        numerics = replace(request.numerics or Numerics(), narrow=False)
+        self._request, self._rerun = replace(request, check=True, numerics=numerics), rerun
+        self._trace, self._kind = trace, kind
+        self._known = faults(trace)
+        self._kept: list[str] = []
+        self._unknown: list[str] = []
+        self._doubts: dict[str, str] = {}  # for those that the fault is gone without
+
+    def avoids(self, step: Step) -> bool:
+        """Whether the fault is gone without the pass, in a way that speaks against it."""
+        without = _without(step, self._request, self._rerun)
+        found = faults(without) if without else []
+        same = [f for f in found for k in self._known if k.kind == self._kind and self._alike(k, f)]
+        if same:
+            self._kept.append(step.name)
+            return False
+        finished = without and without.outcome and without.outcome.status == "done"
+        if without and finished and (self._kind == "crash" or runtime_agrees(without)):
+            doubt = why_no_cure(without, self._trace)
+            # Without a pass that a pipeline counts on, a wrong program is only to be expected.
+            if not (doubt and step.required):
+                self._doubts[step.name] = doubt
+                return True
+        self._unknown.append(step.name)
+        return False
+
+    def cure(self, step: Step) -> str:
+        if doubt := self._doubts[step.name]:
+            return f"Without {step.name} it does not happen, but that is no cure: {doubt}"
+        return f"--switch {step.name}:off cures it: the lowering then passes every check."
+
+    def no_culprit(self, avoiding: Sequence[Step]) -> str:
+        if avoiding:
+            names = ", ".join(step.name for step in avoiding)
+            return f"It cannot be told which pass brought it: it is gone without any of {names}."
+        lines = ["No pass can be shown to have brought it."]
+        if self._kept:
+            lines.append(f"Switching off {', '.join(self._kept)}, one at a time, is no cure.")
+        if self._unknown:
+            lines.append(
+                f"For {', '.join(self._unknown)} it is unknown: without each, the lowering fails "
+                "in another way, or cannot be checked."
+            )
+        return "\n".join(lines)
+
+    def _alike(self, known: Fault, found: Fault) -> bool:
+        # These trials do not narrow a wrong program to its op.
+        is_runtime = known.kind == found.kind == "runtime"
+        return known.place[0] == found.place[0] if is_runtime else known.is_same(found)
+
+
+def _settle_crash(trace: Trace, crash: Crash, request: Request, rerun: Rerun) -> Finding:
+    trials, raiser = _SwitchTrials(trace, "crash", request, rerun), crash.raiser
     # Without a pass that every model needs, a verifier may merely have nothing left to refuse.
     tried = [s for s in crash.suspects if s.switchable and (raiser or not s.required)][:MAX_RERUNS]
-    curing = _curing(trace, tried, cures)
+    avoiding = _curing(trace, tried, trials.avoids)
     # Between two shipped passes, one's switch may only be hiding the node from the other.
-    if raiser and raiser.switchable and not any(step.users for step in curing):
-        tried.append(raiser)
-        curing += filter(cures, [raiser])
-    if len(curing) == 1:
-        cause = crash.failed if curing[0] is crash.raiser else curing[0]
-        reason = f"The lowering finishes with --switch {curing[0].name}:off."
-        return copy_with(crash, cause=cause, reason=reason).finding(trace)
-    return copy_with(crash, reason=_no_culprit(tried, curing)).finding(trace)
+    if raiser and raiser.switchable and not any(step.users for step in avoiding):
+        avoiding += filter(trials.avoids, [raiser])
+    if len(avoiding) == 1:
+        cause = crash.failed if avoiding[0] is crash.raiser else avoiding[0]
+        return copy_with(crash, cause=cause, reason=trials.cure(avoiding[0])).finding(trace)
+    return copy_with(crash, reason=trials.no_culprit(avoiding)).finding(trace)
 
 
 def _settle_runtime(trace: Trace, finding: Finding, request: Request, rerun: Rerun) -> Finding:
-    def cures(step: Step) -> bool:
-        without = _without(step, request, rerun)
-        return without is not None and runtime_agrees(without)
-
+    trials = _SwitchTrials(trace, "runtime", request, rerun)
     passes = [step for step in changing_passes(trace) if step.switchable]
     if finding.step:  # a delegate is wrong by itself; other switches could only keep ops out of it
         inside = {step.id for step in trace.descendants(trace.step(finding.step))}
         passes = [step for step in passes if step.id in inside or step.users]
     tried = list({step.name: step for step in reversed(passes)}.values())[::-1]
     tried = sorted(tried, key=partial(_rank, trace))[:MAX_RERUNS]
-    curing = _curing(trace, tried, cures)
-    if len(curing) != 1:
-        return replace(finding, message=f"{finding.message}\n{_no_culprit(tried, curing)}")
-    (step,) = curing
-    cure = f"No graph shows the fault in eager, but --switch {step.name}:off cures it."
-    return replace(finding, message=f"{finding.message}\n{cure}", step=step.id, culprit=step.name)
+    avoiding = _curing(trace, tried, trials.avoids)
+    if len(avoiding) != 1:
+        return replace(finding, message=f"{finding.message}\n{trials.no_culprit(avoiding)}")
+    (step,) = avoiding
+    message = f"{finding.message}\nNo graph shows the fault in eager. {trials.cure(step)}"
+    return replace(finding, message=message, step=step.id, culprit=step.name)
 
 
 def _settle_misled(
@@ -125,11 +171,3 @@ def _without(step: Step, request: Request, rerun: Rerun) -> Trace | None:
     if trace.outcome and trace.outcome.stopped_by == "user":
         raise KeyboardInterrupt  # the user's, which the recording took as meant for itself
     return trace
-
-
-def _no_culprit(tried: Sequence[Step], curing: Sequence[Step]) -> str:
-    if curing:
-        names = ", ".join(step.name for step in curing)
-        return f"It cannot be told which pass brought it: switching off any of {names} cures it."
-    trials = f" Switching off {', '.join(step.name for step in tried)}, one at a time, is no cure."
-    return "No pass can be shown to have brought it." + trials * bool(tried)

@@ -17,11 +17,14 @@ from passviz.trace.finding import FindingKind
 TrialVerdict = Literal["kept", "gone", "other"]
 
 _FIRST = ("crash", "numerics", "runtime")
+_OF_THE_MODEL = ("fake-kernel", "unshared-state", "dynamic-size")
 _SEEN_BY: dict[str, Check] = {
     "numerics": "values",
     "invalid-graph": "graphs",
     "stale-meta": "graphs",
     "postcondition": "graphs",
+    "dynamic-size": "graphs",
+    "memory-plan": "graphs",
 }
 _PATH = re.compile(r"\S*/\S*")
 _WORD = re.compile(r"\b[A-Za-z_]\w*(?:\.\w+)*")
@@ -41,6 +44,7 @@ class Fault:
     culprit: str | None = None
     step: int | None = None
     node: int | None = None
+    is_models: bool = False  # it lies in the model or in how it is exported, and in no pass
 
     def is_same(self, other: Fault) -> bool:
         if (self.kind, self.place) != (other.kind, other.place):
@@ -79,10 +83,32 @@ def judge(trace: Trace, fault: Fault, baseline: Trace, known: Sequence[Fault]) -
     return Trial("gone", trace)
 
 
+def why_no_cure(trial: Trace, baseline: Trace) -> str:
+    """Why a run that lacks the fault does not show its switches to be a cure, or an empty string.
+
+    It must pass every check, and leave out nothing that the baseline did not.
+    """
+    if errors := faults(trial):
+        return f"`passviz check` still finds an error. {errors[0].summary}"
+    finished = trial.outcome and trial.outcome.status == "done"
+    if not (finished or _ends_alike(trial, baseline)):
+        return "it is unknown whether the program is right: the lowering does not finish."
+    if not trial.ran("values"):
+        return "it is unknown whether the program is right: its values were not checked."
+    before = {part for each in baseline.coverage for part in _left_out(each)}
+    for each in trial.coverage:
+        is_news = each.check in ("values", "runtime", "memory") and _left_out(each) - before
+        if each.state == "crashed" or is_news:
+            return f"it is unknown whether the program is right. Not checked: {each.gap}"
+    return ""
+
+
 def _unchecked(trace: Trace, fault: Fault, baseline: Trace) -> str:
     """Why the checks could not have seen the fault in this run, or an empty string."""
     if fault.kind == "runtime" and not runtime_agrees(trace):
         return "The finished program cannot be held against eager."
+    if fault.kind in ("memory-plan", "unshared-state") and not _has_program(trace):
+        return "It makes no program."
     needed = _SEEN_BY.get(fault.kind)
     if needed and not trace.ran(needed):
         return f"Its {needed} were not checked."
@@ -91,6 +117,10 @@ def _unchecked(trace: Trace, fault: Fault, baseline: Trace) -> str:
         if each.state == "crashed" or (needed and _left_out(each) - before):
             return f"Not checked: {each.gap}"
     return ""
+
+
+def _has_program(trace: Trace) -> bool:
+    return trace.outcome is not None and trace.outcome.program_size is not None
 
 
 def _left_out(coverage: Coverage) -> set[tuple[str, str, str]]:
@@ -116,7 +146,10 @@ def _fault(trace: Trace, finding: Finding) -> Fault:
     words = frozenset(_WORD.findall(_PATH.sub("", message.strip().partition("\n")[0])))
     varying = frozenset(word for word in words if word in names or _NUMBERED.fullmatch(word))
     where = (finding.culprit, finding.step, finding.node)
-    return Fault(finding.kind, summary, detail, place, words, varying, *where)
+    is_models = finding.symptom == "refused" or (
+        finding.kind in _OF_THE_MODEL and not finding.culprit
+    )
+    return Fault(finding.kind, summary, detail, place, words, varying, *where, is_models)
 
 
 def _crash(trace: Trace) -> tuple[tuple[str | None, ...], str, set[str]]:

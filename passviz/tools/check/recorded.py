@@ -29,13 +29,25 @@ def indexed_findings(trace: Trace) -> Iterator[tuple[int, Finding]]:
             if place in seen:
                 continue
             seen.add(place)
-        if finding.step is None and finding.node is not None:
+        if finding.kind in _CONSEQUENCES and finding.step and _believes_a_fake(trace, finding):
+            doubt = "It may only have believed the wrong fake kernel."
+            message = f"{finding.message}\n{doubt}"
+            yield index, replace(finding, severity="note", culprit=None, message=message)
+        elif finding.kind == "runtime" and finding.step is None and finding.node is not None:
             yield index, _at_its_partition(trace, finding)
         elif misleader := stale_source(trace, finding):
             doubt = f"It may have been misled by the stale meta that {misleader.culprit} left."
             yield index, replace(finding, culprit=None, message=f"{finding.message}\n{doubt}")
         else:
             yield index, at_its_rewrite(trace, finding)
+
+
+def _believes_a_fake(trace: Trace, finding: Finding) -> bool:
+    """Every shape below a custom op is wrong if its fake kernel is."""
+    fakes = [each for each in trace.findings if each.kind == "fake-kernel"]
+    if not fakes or not finding.step or trace.step(finding.step).users:
+        return False
+    return trace.method_of(finding) in map(trace.method_of, fakes)
 
 
 def at_its_rewrite(trace: Trace, finding: Finding) -> Finding:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from passviz.tools.check.claims import wrong_claims
+from passviz.tools.check.compared import Compared
 from passviz.tools.check.crash import crashes
 from passviz.tools.check.fixpoints import unsettled_loops
 from passviz.tools.check.recorded import recorded_findings
@@ -48,6 +49,24 @@ def unchecked(trace: Trace) -> list[str]:
     return gaps
 
 
+def compared_steps(trace: Trace) -> tuple[int, int]:
+    """After how many changing steps the values were compared, and of how many."""
+    tallies = [each for each in trace.results(Compared) if _in_focus(trace, each)]
+    compared = sum(each.steps for each in tallies)
+    return compared, compared + sum(len(each.missed) for each in tallies)
+
+
+def input_cases(trace: Trace, check: str) -> list[tuple[str, tuple[str, ...]]]:
+    """For each method that the check ran, its name and the labels of its sets of inputs."""
+    tallies = (e for e in trace.results(Compared) if e.check == check and _in_focus(trace, e))
+    named = ((trace.graphs[each.graph], each.cases) for each in tallies)
+    return [(info.name, cases) for info, cases in named if info.kind == "method"]
+
+
+def _in_focus(trace: Trace, tally: Compared) -> bool:
+    return tally.graph in trace.graphs and trace.in_focus(trace.graphs[tally.graph])
+
+
 def checker_crashed(trace: Trace) -> bool:
     """Whether a fault in passviz kept the checks from the rest of the lowering."""
     return any(each.state == "crashed" for each in trace.coverage)
@@ -56,5 +75,5 @@ def checker_crashed(trace: Trace) -> bool:
 def runtime_agrees(trace: Trace) -> bool:
     """Whether every method of the finished program ran, and gave eager's results."""
     states = {each.state for each in trace.coverage if each.check == "runtime"}
-    differs = any(f.kind == "runtime" and f.severity != "warning" for f in trace.findings)
+    differs = any(f.symptom in ("fails", "differs") for f in trace.findings)
     return states == {"ran"} and not differs and not checker_crashed(trace)

@@ -13,34 +13,66 @@ from passviz.analysis.timing import PassTime, Timing
 from passviz.render.documents import Document
 from passviz.render.ink import Role, counted, line, seconds_text, table
 from passviz.render.text.titles import method_label
-from passviz.tools.check.result import checker_crashed, runtime_agrees, unchecked
+from passviz.tools.check.result import (
+    checker_crashed,
+    compared_steps,
+    input_cases,
+    runtime_agrees,
+    unchecked,
+)
 from passviz.trace import Finding, Trace
-from passviz.trace.coverage import Coverage
 from passviz.trace.finding import Severity
 
 _ROLES: dict[Severity, Role] = {"error": "failed", "warning": "warning", "note": "muted"}
 _FOLDED = "false-modified"  # most passes that end in a retrace say so, and would drown the rest
+_TELLING = ("numerics", "runtime")  # the kinds of notes that come first
+_NOTE_LINES, _GAP_LINES = 3, 3  # with the runtime's line and the verdict, a clean check has 8
 _SLOWEST = 8
 _WIDTH = 96
 
 
-def findings_lines(trace: Trace, found: Sequence[Finding]) -> list[Text]:
+def findings_lines(trace: Trace, found: Sequence[Finding], full: bool = False) -> list[Text]:
+    """Unless they are wanted in `full`, notes get a line each, and only the first few."""
     lines: list[Text] = []
     for finding in found:
-        if finding.kind != _FOLDED:
+        if finding.severity != "note" or (full and finding.kind != _FOLDED):
             lines += [_heading(trace, finding), *_body(finding.message), line()]
-    if idle := [finding.culprit or "" for finding in found if finding.kind == _FOLDED]:
+    idle = [finding.culprit or "" for finding in found if finding.kind == _FOLDED]
+    if not full:
+        return [*lines, *_note_lines(found, idle)]
+    if idle:
         names = textwrap.fill(", ".join(idle), _WIDTH)
         lines += [line(("note", "muted"), "  ", (_FOLDED, "title"))]
         lines += [*_body(f"These reported a change and made none:\n{names}"), line()]
     return lines
 
 
-def verdict_lines(trace: Trace, found: Sequence[Finding]) -> list[Text]:
-    lines = [line(("Not checked: ", "warning"), gap) for gap in unchecked(trace)]
-    if runtime_agrees(trace) and not any(f.kind == "runtime" for f in found):
-        lines.append(line(Coverage("runtime").note))
-    counts = Counter(finding.severity for finding in found)
+def _note_lines(found: Sequence[Finding], idle: Sequence[str]) -> list[Text]:
+    notes = [f for f in found if f.severity == "note" and f.kind != _FOLDED]
+    notes.sort(key=lambda finding: finding.kind not in _TELLING)
+    rows: list[tuple[str, str]] = [
+        (finding.kind, finding.message.partition("\n")[0]) for finding in notes
+    ]
+    if idle:
+        who = idle[0] if len(idle) == 1 else counted(len(idle), "pass", "passes")
+        rows.append((_FOLDED, f"{who} reported a change and made none."))
+    shown = rows if len(rows) <= _NOTE_LINES else rows[: _NOTE_LINES - 1]
+    lines = [line((f"note  {kind}  {text}", "muted")) for kind, text in shown]
+    if rest := rows[len(shown) :]:
+        kinds = ", ".join(dict.fromkeys(kind for kind, _ in rest))
+        lines.append(line((f"note  {len(rest)} more ({kinds}), which --all lists.", "muted")))
+    return lines
+
+
+def verdict_lines(trace: Trace, found: Sequence[Finding], full: bool = True) -> list[Text]:
+    gaps = unchecked(trace)
+    if len(gaps) > _GAP_LINES and not full:
+        gaps[_GAP_LINES - 1 :] = [f"{len(gaps) - _GAP_LINES + 1} more parts, which --all lists"]
+    lines = [line(("Not checked: ", "warning"), gap) for gap in gaps]
+    if runtime_agrees(trace):
+        lines.append(line(_agreement(trace, found)))
+    counts = Counter(f.severity for f in found if f.kind != _FOLDED)
+    counts["note"] += any(finding.kind == _FOLDED for finding in found)
     tally = ", ".join(counted(counts[severity], severity) for severity in _ROLES)
     errors = (finding for finding in found if finding.severity == "error")
     guilty = list(dict.fromkeys(finding.culprit for finding in errors if finding.culprit))
@@ -48,7 +80,37 @@ def verdict_lines(trace: Trace, found: Sequence[Finding]) -> list[Text]:
     if checker_crashed(trace):
         verdict = f"The lowering was not checked: passviz itself failed. Until then: {tally}."
         return [*lines, line((verdict + blamed, "failed"))]
-    return [*lines, line((f"{tally}.{blamed}", "failed" if counts["error"] else "title"))]
+    verdict = f"{tally}.{_how_much(trace)}{blamed}"
+    return [*lines, line((verdict, "failed" if counts["error"] else "title"))]
+
+
+def _agreement(trace: Trace, found: Sequence[Finding]) -> str:
+    """The plain "agrees with eager" is kept for where nothing takes away from it."""
+    calls = sum(len(cases) for _, cases in input_cases(trace, "runtime"))
+    over = f" over {calls} calls" if calls > 1 else ""
+    warned = {finding.symptom for finding in found if finding.severity == "warning"}
+    start = "On ExecuTorch's runtime, the finished program"
+    if "large-loss" in warned:
+        return f"{start} matches the quantized model{over}, which is far from the float one."
+    if any(f.kind == "runtime" and f.severity == "warning" for f in found):
+        return f"{start} matches eager{over} only once its buffers are given their saved values."
+    if any(finding.severity == "error" for finding in found):
+        return f"{start} matches eager on the inputs that were tried."
+    if any(each.state != "ran" for each in trace.coverage):
+        return f"{start} matches eager{over}, but that says nothing of what was not checked."
+    return f"{start} agrees with eager{over}."
+
+
+def _how_much(trace: Trace) -> str:
+    if not trace.ran("values"):
+        return ""
+    compared, changing = compared_steps(trace)
+    if not changing:
+        unrun = (c.check == "values" and c.state != "ran" and not c.steps for c in trace.coverage)
+        return " No values were compared." * any(unrun)
+    sets = max((len(cases) for _, cases in input_cases(trace, "values")), default=1)
+    on = f", on {sets} sets of inputs" if sets > 1 else ""
+    return f" Values compared after {compared} of {counted(changing, 'changing step')}{on}."
 
 
 def timing_lines(timing: Timing) -> list[Text]:
@@ -60,10 +122,12 @@ def timing_lines(timing: Timing) -> list[Text]:
     if rest:
         rows.append(_timing_row(counted(len(rest), "other pass", "other passes"), rest))
     rows.append(_timing_row("all passes", timing.passes))
-    titles = ("pass", "runs", "time", "changed nothing", "time in those")
+    titles = ("pass", "runs", "wall time", "changed nothing", "time in those")
     header = [line((title, "muted")) for title in titles]
     return [
-        line(("Time ", "title"), seconds_text(timing.seconds), f": {stages}" if stages else ""),
+        line(
+            ("Wall time ", "title"), seconds_text(timing.seconds), f": {stages}" if stages else ""
+        ),
         *(line("  ", row) for row in table([header, *rows], "<>>>>")),
         line(),
     ]
@@ -96,6 +160,13 @@ def _body(message: str) -> list[Text]:
     return [line("  ", text) for text in message.split("\n")]
 
 
+def _case_names(trace: Trace, check: str) -> dict[str, list[str]]:
+    return {
+        method: [label or "the example" for label in cases]
+        for method, cases in input_cases(trace, check)
+    }
+
+
 def check_document(trace: Trace, found: Sequence[Finding], timing: Timing) -> Document:
     return {
         "findings": [
@@ -112,6 +183,11 @@ def check_document(trace: Trace, found: Sequence[Finding], timing: Timing) -> Do
             for finding in found
         ],
         "unchecked": unchecked(trace),
+        "compared": {
+            **dict(zip(("steps", "changing_steps"), compared_steps(trace), strict=True)),
+            "inputs": _case_names(trace, "values"),
+            "runtime_calls": _case_names(trace, "runtime"),
+        },
         "checker_crashed": checker_crashed(trace),
         "time": {
             "seconds": timing.seconds,

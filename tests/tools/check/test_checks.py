@@ -244,13 +244,13 @@ def test_arms_folded_quantization_is_modelled(check):
     assert "is a TOSA operator" in result.notes
 
 
-def test_random_draws_are_not_comparable(check):
+def test_random_draws_are_held_fixed(check):
     def noisy():
         return export(Function(lambda self, x: x.cos() + torch.rand(3)), (torch.ones(3),))
 
-    result = check(noisy, passes=mine("add_alias"))
-    assert not result.errors
-    assert "draws random numbers" in result.notes
+    result = check(noisy, passes=mine("add_alias", "Retrace", "nudge"))
+    assert result.blamed == {"nudge"}
+    assert not unchecked(result.trace)
 
 
 @pytest.mark.parametrize("model", [models.stateful, models.dynamic_batch])

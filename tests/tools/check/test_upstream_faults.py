@@ -124,4 +124,4 @@ def test_state_that_the_runtime_does_not_load_is_no_passes_fault(check):
     assert not result.errors
     warning = result.only("runtime")
     assert (warning.severity, warning.culprit) == ("warning", None)
-    assert "starts mutable buffers at zero" in warning.message
+    assert "InitializedMutableBufferPass(['total'])" in warning.message

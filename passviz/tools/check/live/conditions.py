@@ -51,8 +51,11 @@ def explain_failure(
             message = f"{breaker.name} broke the {broken}\nIt held until then."
             writer.finding(Finding("postcondition", "error", message, breaker.id, breaker.culprit))
         else:
-            message = f"The graph does not meet the {broken}\nIt held at no earlier step."
-            writer.finding(Finding("postcondition", "error", message, step.id, step.name))
+            message = (
+                f"The model does not meet the {broken}\nIt held at no earlier step, so no pass is "
+                f"at fault. Change the model to meet it, or leave {step.name} out."
+            )
+            writer.finding(Finding("postcondition", "error", message, step.id, symptom="refused"))
 
 
 def _condition_raising(owner: Any, error: BaseException) -> str | None:

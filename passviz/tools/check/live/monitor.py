@@ -17,6 +17,7 @@ from passviz.interpret.method_inputs import MethodInputs
 from passviz.interpret.text import error_text
 from passviz.tools.check.live import conditions
 from passviz.tools.check.live.method import MethodCheck
+from passviz.tools.check.live.model_lines import ModelLines
 from passviz.tools.check.live.unrunnable import find_unrunnable
 from passviz.tools.check.live.validity import Ending, ValidityCheck
 from passviz.trace import GraphInfo
@@ -33,6 +34,7 @@ class CheckMonitor(Monitor):
         request, self._writer, self._refuse = context.request, context.writer, context.refuse
         self._numerics = request.numerics
         self._inputs = MethodInputs(self._numerics.inputs if self._numerics else None)
+        self._lines = ModelLines()
         # Without a backend, nothing comes after the last pass to put its graph right.
         self._ending: Ending = "graph" if request.recipe.backend in ("none", "") else "program"
         self._validity = ValidityCheck(self._writer)
@@ -42,6 +44,7 @@ class CheckMonitor(Monitor):
         self._owners: dict[int, int] = {}  # each graph's method
         self._failed: int | None = None  # the graph of the latest step to fail
         self._given: Any = None  # the module that the running pass was given
+        self._branches: dict[Any, Any] = {}  # by a branch's module, what passes have made of it
         self._broken = False
         self._writer.coverage(Coverage("graphs"))
         if self._numerics:
@@ -55,7 +58,7 @@ class CheckMonitor(Monitor):
             self._validity.graph_appears(graph, plan)
             if info.kind == "method":
                 self._methods[info.id] = MethodCheck(
-                    graph, self._inputs, self._numerics, self._writer
+                    graph, self._inputs, self._lines.of(graph), self._numerics, self._writer
                 )
                 if len(self._methods) > _METHODS_KEPT:
                     self._methods.pop(next(iter(self._methods))).finish(crashed=False)
@@ -68,6 +71,9 @@ class CheckMonitor(Monitor):
 
     def pass_begins(self, step: LiveStep, graph: LiveGraph) -> None:
         self._given = graph.module
+        if method := self._method_of(graph.info.id):
+            with self._harmlessly(step.name):
+                method.follow_sizes(None, None, None)
 
     def step_ends(
         self, step: LiveStep, graph: LiveGraph, changed: bool, error: BaseException | None
@@ -75,45 +81,48 @@ class CheckMonitor(Monitor):
         if self._broken:
             return
         with self._harmlessly(step.name):
-            if graph.info.id not in self._owners:  # a branch, which a pass was given by itself
-                self._owners[graph.info.id] = 0
-                self._validity.graph_appears(graph, self._freeze(None, graph))
-                self._writer.coverage(
-                    Coverage(
-                        "graphs",
-                        "skipped",
-                        "it was run on a branch alone",
-                        graph.info.name,
-                        (step.name,),
-                    )
-                )
+            own = graph
+            if graph.info.id in self._owners:
+                self._branches.clear()
+            elif whole := self._around(graph):
+                graph = whole
+            else:
+                reason = "it was run on a branch whose method is out of reach"
+                gap = Coverage("graphs", "skipped", reason, graph.info.name, (step.name,))
+                self._writer.coverage(gap)
                 return
             if error is not None:
                 self._failed = graph.info.id
                 conditions.explain_failure(step, error, self._history(graph.info.id), self._writer)
                 return
-            if step.kind == "pass" and graph.module is not self._given:
-                conditions.check_result(step, graph, self._writer)
-            method = self._method_of(graph.info.id)
-            if method:
-                method.saw_module(graph.module)
+            if step.kind == "pass" and own.module is not self._given:
+                conditions.check_result(step, own, self._writer)
+            plan = self._freeze(step, graph) if changed else None
+            if method := self._method_of(graph.info.id):
+                method.saw(graph)
+                misleader = self._validity.size_misleader(graph.info.id)
+                method.follow_sizes(step, plan if graph.info.kind == "method" else None, misleader)
             if changed:
-                plan = self._freeze(step, graph)
-                self._validity.graph_changes(step, graph, plan)
+                new = [now for was, now in self._branches.items() if now is not was]
+                self._validity.graph_changes(step, graph, plan, new)
                 if method:
-                    method.graph_changes(step, graph, plan)
+                    method.graph_changes(step, graph, plan, self._branches)
 
     def program_finished(self, program: LiveProgram) -> None:
+        # It imports ExecuTorch, which a script of plain fx passes need not have.
+        from passviz.tools.check.live.program.finished import check_program
+
         self._ending = "program"
-        if self._broken or not self._numerics:
+        if self._broken:
             return
         with self._harmlessly("the finished program"):
-            for name, info in program.methods.items():
-                if method := self._method_of(info.id):
-                    method.check_program(name, program)
+            found = {name: self._method_of(info.id) for name, info in program.methods.items()}
+            checks = {name: method for name, method in found.items() if method}
+            check_program(program, checks, self._numerics, self._writer)
 
     def recording_ends(self, error: BaseException | None) -> None:
         self._inputs.close()
+        self._lines.close()
         if isinstance(error, SystemExit) and not (error.code and self._failed):
             error = None  # the script has ended by its own will
         crashed = isinstance(error, Exception | SystemExit)
@@ -125,6 +134,16 @@ class CheckMonitor(Monitor):
                 self._look_for_unrunnable()
         if misfit := self._inputs.misfit():
             self._refuse(misfit)
+
+    def _around(self, branch: LiveGraph) -> LiveGraph | None:
+        """The method of a branch that a pass was given by itself. The step is checked as a change
+        of that method, with the pass's result in the branch's place."""
+        held = next((was for was, now in self._branches.items() if now is self._given), self._given)
+        for method in reversed(self._methods.values()):
+            if held in method.live.module.modules():
+                self._branches[held] = branch.module
+                return method.live
+        return None
 
     def _look_for_unrunnable(self) -> None:
         past = self._history(self._failed or 0)
@@ -138,7 +157,7 @@ class CheckMonitor(Monitor):
 
     def _freeze(self, step: LiveStep | None, graph: LiveGraph) -> FrozenGraph | None:
         try:
-            plan = freeze(graph)
+            plan = freeze(graph, branches=self._branches)
         except BrokenGraph:
             plan = None
         self._past.append((graph.info.id, step, plan))

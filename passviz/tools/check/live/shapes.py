@@ -45,6 +45,7 @@ class ShapeFault(NamedTuple):
     op: Op
     kind: Literal["missing", "wrong", "rejected"]
     text: str
+    is_at_other_size: bool = False  # the example's sizes do not show it
 
 
 class ShapeReport(NamedTuple):
@@ -73,7 +74,7 @@ class ShapeChecker:
             seen = {fault.op for fault in faults}
             where = ", ".join(f"{symbol} = {size}" for symbol, size in sizes.items())
             faults += [
-                fault._replace(text=f"{fault.text}, when {where}")
+                fault._replace(text=f"{fault.text}, when {where}", is_at_other_size=True)
                 for fault in more
                 if fault.op not in seen
             ]
@@ -87,7 +88,7 @@ class ShapeChecker:
             if isinstance(op.held, FrozenGraph):
                 self._survey(op.held, sizes, semantics, faults)
             stated = described(op.meta["val"], sizes) if "val" in op.meta else Unknown
-            real = self._result(op, values) if semantics.follows_its_op(op) else Unknown
+            real = self.result(op, values) if semantics.follows_its_op(op) else Unknown
             if isinstance(real, Exception):
                 operands = ", ".join(shaped_text(values[source]) for source in op.inputs)
                 text = f"{op.label} cannot take {operands or 'its arguments'}: {error_text(real)}"
@@ -103,7 +104,7 @@ class ShapeChecker:
             values[op] = stated if real is Unknown else real
         return [values[out] if isinstance(out, Op) else Unknown for out in plan.outputs]
 
-    def _result(self, op: Op, values: dict[Op, Any]) -> Any:
+    def result(self, op: Op, values: dict[Op, Any]) -> Any:
         """What the op gives, the exception by which it refuses, or Unknown."""
         if isinstance(op.held, torch.Tensor):
             return described(op.held, {})

@@ -5,6 +5,7 @@ A fault is held back until the lowering ends, since only then is it known whethe
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -26,6 +27,7 @@ class _NodeFault(NamedTuple):
     node: int | None
     kind: str  # "structure", or the kind of a ShapeFault
     text: str
+    is_at_other_size: bool = False
 
 
 @dataclass(eq=False)
@@ -60,9 +62,21 @@ class ValidityCheck:
         spans = {(f.node, f.kind): inherited.get((f.node, f.kind), old) for f in faults}
         self._states[graph.info.id] = _State(spans, outputs)
 
-    def graph_changes(self, step: LiveStep, graph: LiveGraph, plan: FrozenGraph | None) -> None:
+    def size_misleader(self, graph: int) -> LiveStep | None:
+        """The step since which the graph holds only at the example's sizes."""
+        spans = self._states[graph].spans.values() if graph in self._states else ()
+        return next((s.step for s in spans if any(f.is_at_other_size for f in s.faults)), None)
+
+    def graph_changes(
+        self,
+        step: LiveStep,
+        graph: LiveGraph,
+        plan: FrozenGraph | None,
+        branches: Iterable[Any] = (),
+    ) -> None:
+        """`branches` are modules of the plan that the graph's own module does not hold yet."""
         before = self._states[graph.info.id]
-        faults, outputs = self._examine(graph, plan)
+        faults, outputs = self._examine(graph, plan, branches)
         # An ill-formed graph has no shapes to check, so its other faults stay as they were.
         hidden = {k: e for k, e in before.spans.items() if not plan and k[1] != "structure"}
         after = _State(hidden, outputs if plan else before.outputs)
@@ -88,16 +102,17 @@ class ValidityCheck:
             self._writer.finding(_finding(span, span in lasting, ending))
 
     def _examine(
-        self, graph: LiveGraph, plan: FrozenGraph | None
+        self, graph: LiveGraph, plan: FrozenGraph | None, branches: Iterable[Any] = ()
     ) -> tuple[list[_NodeFault], list[Any]]:
         faults = [
             _NodeFault(graph.id_of(node) if node else None, "structure", text)
-            for node, text in structural_faults(graph.module)
+            for module in (graph.module, *branches)
+            for node, text in structural_faults(module)
         ]
         if plan is None:
             return faults, []
         survey = self._shapes.survey(plan)
-        return faults + [_NodeFault(f.op.id, f.kind, f.text) for f in survey.faults], survey.outputs
+        return faults + [_NodeFault(f.op.id, *f[1:]) for f in survey.faults], survey.outputs
 
 
 def _heirs(before: _State, plan: FrozenGraph | None) -> dict[tuple[int | None, str], _FaultSpan]:

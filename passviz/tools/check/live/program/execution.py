@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from importlib import import_module
+from functools import partial
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from passviz.interpret.closeness import Difference, Tolerance, gap
 from passviz.interpret.divergence import grid_step, precision
@@ -15,6 +16,7 @@ from passviz.interpret.frozen import Op
 from passviz.interpret.isolation import isolated
 from passviz.interpret.replay import Replay
 from passviz.interpret.sizes import memory_format
+from passviz.tools.check.live.program.child import RuntimeCall, RuntimeProgram, run_calls
 from passviz.tools.check.live.values import is_quantized
 
 SECONDS = 300
@@ -27,34 +29,18 @@ class Unavailable(Exception):
     """This machine's runtime lacks what the program needs, which says nothing against it."""
 
 
-def execute(
-    pte: bytes,
-    eager: Replay,
-    calls: int = 1,
-    backends: Iterable[str] = (),
-    operators: Iterable[str] = (),
-    name: str = "forward",
-) -> list[list[Any]]:
-    """The outputs of each call on eager's inputs. Raises ChildFailed, or Unavailable if one of
-    the `backends` or `operators` is not registered."""
-    inputs = list(map(_laid_out, eager.inputs, eager.plan.inputs))
-
-    def work() -> str | list[list[Any]]:
-        import_module("executorch.extension.pybindings.portable_lib")
-        import_module("executorch.kernels.quantized")
-        runtime = import_module("executorch.runtime").Runtime.get()
-        for backend in backends:
-            if not runtime.backend_registry.is_available(backend):
-                return backend
-        if lacking := set(operators) - runtime.operator_registry.operator_names:
-            return f"kernel for {min(lacking)}"
-        method = runtime.load_program(pte).load_method(name)
-        return [_copies(method.execute(_copies(inputs))) for _ in range(calls)]
-
-    answer = isolated(work, SECONDS)
+def execute(program: RuntimeProgram, calls: Sequence[RuntimeCall]) -> list[list[Any]]:
+    """The outputs of each call, from one child process. Raises ChildFailed or Unavailable."""
+    libraries = sorted(torch.ops.loaded_libraries)
+    answer = isolated(partial(run_calls, program, calls, libraries), SECONDS)
     if isinstance(answer, str):
         raise Unavailable(f"the installed runtime has no {answer}")
     return answer
+
+
+def runtime_inputs(eager: Replay) -> list[Any]:
+    """Eager's inputs, laid out as the program expects them."""
+    return list(map(_laid_out, eager.inputs, eager.plan.inputs))
 
 
 @dataclass(frozen=True)
@@ -65,21 +51,31 @@ class OutputComparison:
     loss: Difference | None = None  # quantization's own
 
     def difference(
-        self, eager: Replay, outputs: Sequence[Any], count: int | None = None
+        self,
+        eager: Replay,
+        outputs: Sequence[Any],
+        count: int | None = None,
+        drawn: Container[object] = (),
     ) -> str | None:
-        """Compares the last `count` outputs: new state comes first, and is not always returned."""
+        """Compares the last `count` outputs: new state comes first, and is not always returned.
+        Of those at the `drawn` positions, only the dtype and shape count."""
         count = len(eager.outputs) if count is None else count
         if len(outputs) < count:
             return f"{len(outputs)} outputs where eager has {count}"
-        tolerance = replace(self.tolerance, precision=precision(eager), slack=_SLACK)
         for back in range(count, 0, -1):
-            expected, actual = eager.outputs[-back], outputs[-back]
-            if isinstance(expected, int | float) and isinstance(actual, torch.Tensor):
-                actual = actual.item()
-            found = gap(expected, actual, tolerance)
-            if found and not self._is_quantization_noise(found, eager, eager.plan.outputs[-back]):
+            pair = [eager.outputs[-back], outputs[-back]]
+            if count - back in drawn:
+                pair = pytree.tree_map_only(torch.Tensor, torch.zeros_like, pair)
+            if found := self.gap(eager, pair[0], pair[1], eager.plan.outputs[-back]):
                 return f"in output {count - back}, {found}"
         return None
+
+    def gap(self, eager: Replay, expected: Any, actual: Any, op: Any = None) -> Difference | None:
+        if isinstance(expected, int | float) and isinstance(actual, torch.Tensor):
+            actual = actual.item()
+        tolerance = replace(self.tolerance, precision=precision(eager), slack=_SLACK)
+        found = gap(expected, actual, tolerance)
+        return None if found and self._is_quantization_noise(found, eager, op) else found
 
     def _is_quantization_noise(self, found: Difference, eager: Replay, output: Any) -> bool:
         if self.tolerance.atol is not None or not is_quantized(eager.plan):
@@ -90,13 +86,11 @@ class OutputComparison:
 
 
 def _laid_out(value: Any, placeholder: Op) -> Any:
-    if not isinstance(value, torch.Tensor):
+    if isinstance(value, int | float | str | None):
         return value
+    if not isinstance(value, torch.Tensor):
+        raise Unavailable(f"the runtime's bindings cannot pass a {type(value).__name__}")
     wanted = memory_format(placeholder.meta.get("val", value))
     if wanted is None:
         raise Unavailable(f"the runtime's bindings cannot pass {placeholder.name} in its dim order")
     return value.contiguous(memory_format=wanted)
-
-
-def _copies(values: Iterable[Any]) -> list[Any]:
-    return [v.detach().clone() if isinstance(v, torch.Tensor) else v for v in values]

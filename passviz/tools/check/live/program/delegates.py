@@ -3,7 +3,7 @@ ever shorter beginnings of its partition."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +14,17 @@ from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch.export.graph_signature import InputKind, OutputKind, OutputSpec, TensorArgument
 
 from passviz.interpret.frozen import Delegate, FrozenGraph, Op
-from passviz.interpret.isolation import ChildFailed, isolated
+from passviz.interpret.isolation import ChildFailed, can_fork, isolated
 from passviz.interpret.replay import Replay, replay
-from passviz.tools.check.live.execution import SECONDS, OutputComparison, Unavailable, execute
+from passviz.interpret.text import error_text
+from passviz.tools.check.live.program.child import RuntimeCall, RuntimeProgram
+from passviz.tools.check.live.program.execution import (
+    SECONDS,
+    OutputComparison,
+    Unavailable,
+    execute,
+    runtime_inputs,
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,7 @@ def find_bad_delegate(method: Replay, judge: OutputComparison, fails: bool) -> B
 
 def _symptom(pte: bytes, eager: Replay, judge: OutputComparison, fails: bool) -> str | None:
     try:
-        outputs = execute(pte, eager)[0]
+        outputs = execute(RuntimeProgram(pte), [RuntimeCall("forward", runtime_inputs(eager))])[0]
     except ChildFailed as failure:
         if not fails:
             raise
@@ -126,7 +134,7 @@ def _alone(lowered: Any) -> bytes:
             lowered.named_data_store_output,
         ).buffer()
 
-    return isolated(work, SECONDS)
+    return _aside(work)
 
 
 def _relowered(lowered: Any, last: str) -> bytes:
@@ -135,7 +143,18 @@ def _relowered(lowered: Any, last: str) -> bytes:
         _cut(program, [node for node in program.graph.nodes if node.name == last])
         return to_backend(lowered.backend_id, program, lowered.compile_specs).buffer()
 
-    return isolated(work, SECONDS)
+    return _aside(work)
+
+
+def _aside(work: Callable[[], bytes]) -> bytes:
+    """A graph with fake tensors cannot be sent to a new interpreter. Without a fork the work is
+    done here, on a copy, once the program is finished."""
+    if can_fork():
+        return isolated(work, SECONDS)
+    try:
+        return work()
+    except Exception as error:
+        raise ChildFailed(error_text(error)) from None
 
 
 def _standalone(original: Any) -> Any:

@@ -1,0 +1,1 @@
+"""The checks of a finished ExecuTorch program. No other live check needs ExecuTorch."""

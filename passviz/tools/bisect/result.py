@@ -23,6 +23,8 @@ class Bisection:
     culprit: str | None = None
     step: Step | None = None  # the culprit's run, or a single rewrite in it
     cure: tuple[str, ...] = ()  # with these off, a run was seen to be free of the fault
+    no_cure: str = ""  # why those switches are not offered, although the fault is gone with them
+    unchecked: tuple[str, ...] = ()  # in the run with them off, as in the first
     required: str = ""  # what goes wrong without the culprit
     notes: tuple[str, ...] = ()
     runs: int = 1  # lowerings, to find the pass and try its switch
@@ -31,8 +33,8 @@ class Bisection:
 
     @property
     def switch(self) -> str:
-        """The cure, as `--switch` takes it."""
-        return option_text(dict.fromkeys(self.cure, False))
+        """The cure, as `--switch` takes it. Empty unless its run passed every check."""
+        return "" if self.no_cure else option_text(dict.fromkeys(self.cure, False))
 
 
 class Skip(Task, frozen=True):

@@ -22,7 +22,7 @@ from passviz.tools.bisect.result import Bisection
 from passviz.tools.bisect.rewrites import narrow, switch_of
 from passviz.tools.bisect.suspects import Suspects, suspects
 from passviz.tools.bisect.trials import CommandTrials, FlakyResult, Trials, listed
-from passviz.tools.check import Fault, diagnose, findings, unchecked
+from passviz.tools.check import Fault, diagnose, findings, unchecked, why_no_cure
 
 _SPARE_RUNS = 3  # beyond log2(passes): the baseline, the switch, and the baseline again
 _TEST_LINES = 5
@@ -47,6 +47,10 @@ def bisect(runner: TrialRunner, request: Request, test: Sequence[str] = ()) -> B
         search.learn(stopped=True)
         if not search.result.culprit:
             search.learn(cure=tuple(sorted(trials.smallest_cure())), runs=runner.runs)
+    if cure := search.result.cure:
+        trial = trials.without(cure).trace
+        doubt = why_no_cure(trial, trials.baseline)
+        search.learn(no_cure=doubt, unchecked=tuple(unchecked(trial)))
     if runner.differed:
         search.learn(DIFFERS)
     runs = max(search.result.runs, search.runs)
@@ -87,6 +91,8 @@ class PassSearch:
                     self.learn(f"`passviz check` finds no error, but warns: {warning.message}")
                 for gap in unchecked(self._trace):
                     self.learn(f"Not checked: {gap}")
+        elif fault.is_models:
+            self.learn(fault.detail, answer="no-pass")
         elif not self._by_evidence(fault):
             self._by_switches(fault, suspects(self._trace, fault))
 
@@ -191,7 +197,14 @@ class PassSearch:
         crash = diagnose(self._trace)
         is_open = among.raiser or (crash and crash.suspects)
         if is_open or trials.verdict((*among.idle, *among.changing)) != "kept":
-            self.learn("No switch that was tried cures it.")
+            kept, unknown = trials.switches_with("kept"), trials.switches_with("other")
+            if kept:
+                self.learn(f"It is still there without {listed(kept)}.")
+            if unknown:
+                self.learn(
+                    f"For {listed(unknown)} it is unknown: those runs fail in another way, or "
+                    "cannot be checked."
+                )
         else:
             self.learn(answer="no-pass")
             if needed := [name for name in among.required if not trials.is_kept_without(name)]:
@@ -199,7 +212,7 @@ class PassSearch:
         if crash and crash.suspects:
             self.learn(f"Suspects: {', '.join(step.name for step in crash.suspects)}.")
         for seen in trials.known[:1]:
-            if fault.culprit:
+            if fault.culprit and trials.is_kept_without(fault.culprit):
                 self.learn(f"`passviz check` names {fault.culprit}, but its switch is no cure.")
             elif fault.kind == "test":
                 self.learn(f"It may be this, which `passviz check` finds. {seen.summary}")

@@ -31,15 +31,20 @@ def bisection_lines(found: Bisection) -> list[Text]:
     if found.culprit:
         lines += field_lines("Pass", line((found.culprit, "failed")))
     else:
-        lines.append(line((_ANSWERS[found.answer], "title")))
+        is_models = found.answer == "no-pass" and found.fault and found.fault.is_models
+        answer = "No pass brings the fault." if is_models else _ANSWERS[found.answer]
+        lines.append(line((answer, "title")))
     if found.step:
         if method := method_label(found.trace, found.step):
             lines += field_lines("Method", method)
         lines += _step_lines(found.trace, found.step, found.fault)
-    if found.cure:
-        lines += field_lines(
-            "Switch", f"--switch {shlex.quote(found.switch)} was tried, and avoids it."
-        )
+    if found.switch:
+        tried = f"--switch {shlex.quote(found.switch)} was tried, and avoids it."
+        gaps = [f"Not checked, with it or without: {gap}" for gap in found.unchecked]
+        passed = "The lowering then passes every check" + (" that can be made." if gaps else ".")
+        lines += field_lines("Switch", "\n".join([tried, passed, *gaps]))
+    elif found.cure:
+        lines += field_lines("Switch", _no_cure(found))
     elif found.required:
         lines += field_lines(
             "Switch", f"{found.culprit} is required. Without it:\n{found.required}"
@@ -48,6 +53,12 @@ def bisection_lines(found: Bisection) -> list[Text]:
     further = f", and {found.rewrite_runs} more for the rewrite" if found.rewrite_runs else ""
     stopped = " It was stopped before it had finished." * found.stopped
     return [*lines, line((f"{counted(found.runs, 'run')}{further}.{stopped}", "muted"))]
+
+
+def _no_cure(found: Bisection) -> str:
+    return (
+        f"None is offered. Without {', '.join(found.cure)} the fault is gone, but {found.no_cure}"
+    )
 
 
 def _step_lines(trace: Trace, step: Step, fault: Fault | None) -> list[Text]:
@@ -79,6 +90,6 @@ def bisection_document(found: Bisection) -> Document:
         "rewrite_runs": found.rewrite_runs,
         "switch": found.switch or None,
         "required": bool(found.required and not found.cure),
-        "notes": list(found.notes),
+        "notes": [*found.notes, *[_no_cure(found)] * bool(found.no_cure)],
         "stopped": found.stopped,
     }

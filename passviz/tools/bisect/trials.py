@@ -53,6 +53,13 @@ class Trials:
         trial = self._results.get((frozenset([name]), None))
         return trial is not None and trial.verdict == "kept"
 
+    def switches_with(self, verdict: TrialVerdict) -> list[str]:
+        """Those of the trials that ended so. Another trial's "kept" settles an unknown one."""
+        tried = [(off, trial.verdict) for (off, skip), trial in self._results.items() if not skip]
+        found = {name for off, each in tried if each == verdict for name in off}
+        kept = {name for off, each in tried if each == "kept" for name in off}
+        return sorted(found if verdict == "kept" else found - kept)
+
     def smallest_cure(self) -> frozenset[str]:
         cures = (
             off for (off, skip), t in self._results.items() if t.verdict == "gone" and not skip
@@ -60,7 +67,7 @@ class Trials:
         return min(cures, key=len, default=frozenset())
 
     def repeat(self) -> None:
-        """Raises Unsteady unless the baseline's result comes again."""
+        """Raises FlakyResult unless the baseline's result comes again."""
         trial = self._try(replace(self.request, afresh=True), "as at first")
         if trial.verdict != ("kept" if self.fault else "gone"):
             again = trial.trouble or f"{_WORDS[trial.verdict].capitalize()}."
@@ -90,7 +97,6 @@ class CommandTrials(Trials):
         self._program = runner.folder / f"{Path(request.recipe.model or 'program').stem}.pte"
         self._exits: dict[str | None, Exit] = {}  # by the program's hash
         super().__init__(runner, replace(request, program=str(self._program)))
-        self.request = replace(self.request, check=False, numerics=None)
         self.fault, self.exit = None, Exit(None, "")
 
     def test_baseline(self) -> None:
@@ -101,6 +107,9 @@ class CommandTrials(Trials):
             self._run_test(self.baseline)
 
     def _judge(self, request: Request) -> Trial:
+        # The test alone judges, but a switch is offered only if its run passed the checks too.
+        if request.task(Skip):
+            request = replace(request, check=False, numerics=None)
         trace = self._runner.lower(request)
         if not (trace.outcome and trace.outcome.program_sha256):
             ending = trace.outcome.message if trace.outcome else ""

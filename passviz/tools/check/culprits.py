@@ -19,8 +19,7 @@ from passviz.tools.check.fault import Fault, faults, why_no_cure
 from passviz.tools.check.recorded import indexed_findings, stale_source
 from passviz.tools.check.result import checker_crashed, runtime_agrees
 from passviz.trace import Finding, Step, Trace
-from passviz.trace.records import NewFinding
-from passviz.trace.writer import line_of
+from passviz.trace.writer import with_findings
 
 MAX_RERUNS = 24
 
@@ -44,9 +43,7 @@ def confirm_culprits(trace: Trace, request: Request, rerun: Rerun) -> Iterator[F
 def add_findings(trace: Trace, more: Sequence[Finding], saved: Path | None = None) -> Trace:
     """Also writes them into the trace's file, if it was `saved`, ahead of its last line."""
     if more and saved and saved.is_file():
-        *lines, end = saved.read_bytes().splitlines(keepends=True)
-        lines += [line_of(NewFinding(finding)) for finding in more]
-        write_whole(saved, b"".join([*lines, end]))
+        write_whole(saved, with_findings(saved.read_bytes(), more))
     return copy_with(trace, findings=(*trace.findings, *more))
 
 

@@ -20,6 +20,7 @@ from passviz.trace import (
     Value,
 )
 from passviz.trace.graph import FRONT
+from passviz.trace.checksums import without_checksum
 from passviz.trace.writer import TraceWriter
 
 
@@ -88,3 +89,8 @@ class TraceBuilder:
             removed=tuple(sorted(old.keys() - set(ids))),
             placed=tuple(pair for pair in anchors if pair[0] not in old),
         )
+
+
+def without_checksums(data):
+    """A trace that may be edited."""
+    return b"".join(without_checksum(line) + b"\n" for line in data.splitlines())

@@ -66,6 +66,8 @@ def report_step_notes(trace: Trace) -> None:
 def _ending(trace: Trace) -> str:
     outcome = trace.outcome
     if outcome is None:
+        if any(each.check == "recording" and each.state == "skipped" for each in trace.coverage):
+            return f"It opens up to step {len(trace.steps)}."
         return f"The trace is cut short. It opens up to step {len(trace.steps)}."
     if outcome.status == "done":
         return ""

@@ -186,7 +186,7 @@ class Recording:
         self.done = True
 
     def _append(self, record: records.AnyRecord) -> None:
-        line = line_of(record)
+        line = line_of(record, self._reader.record_count + 1)
         self._reader.feed(line)
         self.trace = self._reader.trace()
         with suppress(OSError):  # on a full disk the file stays a trace that is cut short

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from passviz.errors import InputError
 from passviz.trace import limits, records
+from passviz.trace.checksums import checksum_holds, has_checksum
 from passviz.trace.coverage import Coverage
 from passviz.trace.finding import Finding
 from passviz.trace.graph import FRONT, Delta, Graph
@@ -30,9 +31,31 @@ _CHUNK_BYTES = 1 << 22
 _DAMAGE = (msgspec.MsgspecError, ValueError, LookupError, TypeError, StopIteration, RecursionError)
 
 
+class DamagedLine(InputError):
+    """A line of a trace cannot be trusted, and so nor can those after it."""
+
+    def __init__(self, name: str, line: int, cause: str) -> None:
+        self.line, self.fact = line, f"{name} is damaged at line {line}: {cause}."
+        super().__init__(f"{self.fact} Record it again.")
+
+
 def load(path: str | os.PathLike[str]) -> Trace:
-    """Open a trace. One that was cut short opens up to its last whole step, with no outcome."""
-    reader = TraceReader(str(path))
+    """Open a trace. One that is cut short or damaged opens up to that place, and says so."""
+    try:
+        reader = _read(path)
+    except DamagedLine as damage:
+        if damage.line == 1:
+            raise
+        # The first reader may have taken in half of the line.
+        reader = _read(path, damage)
+    trace = reader.trace()
+    if trace is None:
+        raise InputError(f"{path} is cut short inside its first line. Record it again.")
+    return trace
+
+
+def _read(path: str | os.PathLike[str], damage: DamagedLine | None = None) -> TraceReader:
+    reader = TraceReader(str(path), damage)
     try:
         size = Path(path).stat().st_size
         if size > limits.MAX_FILE_BYTES:
@@ -47,10 +70,7 @@ def load(path: str | os.PathLike[str]) -> Trace:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     reader.finish()
-    trace = reader.trace()
-    if trace is None:
-        raise InputError(f"{path} is cut short inside its first line. Record it again.")
-    return trace
+    return reader
 
 
 def starts_like_a_trace(start: bytes) -> bool:
@@ -60,8 +80,11 @@ def starts_like_a_trace(start: bytes) -> bool:
 class TraceReader:
     """Reads a trace from bytes as they come. `trace()` is a frozen view of the whole lines."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, stop_at: DamagedLine | None = None) -> None:
+        self.record_count = 0  # with the header; blank lines are not counted
         self._name = name
+        self._stop_at = stop_at
+        self._has_checksums = False  # format 1 has none, nor has a trace that was written by hand
         self._decoder = msgspec.json.Decoder(records.AnyRecord)
         self._unended = bytearray()
         self._line_number = 0
@@ -95,11 +118,16 @@ class TraceReader:
             )
 
     def finish(self) -> None:
-        """Take a last line that is whole but lacks its newline."""
+        """Take a last line that is whole but lacks its newline, and note any damage."""
+        if damage := self._stop_at:
+            reason = f"{damage.fact} Only what comes before that line is shown."
+            self._notes.append(Coverage("recording", "skipped", reason))
+            return
         try:
             msgspec.json.decode(self._unended, type=msgspec.Raw)
         except _DAMAGE:
-            return
+            if not (self._outcome and self._unended.strip()):
+                return  # its writer was ended in mid-line
         self.feed(b"\n")
 
     def trace(self) -> Trace | None:
@@ -141,10 +169,15 @@ class TraceReader:
 
     def _read_line(self, line: bytes) -> None:
         self._line_number += 1
+        line = line.strip()
+        if not line or (self._stop_at and self._line_number >= self._stop_at.line):
+            return
+        self.record_count += 1
         try:
             if self._recipe is None:
                 self._read_header(line.removeprefix(codecs.BOM_UTF8))
-            elif line.strip():
+            else:
+                self._verify(line)
                 record = self._decoder.decode(line)
                 self._take(upgraded(record, self._findings) if self._version < 2 else record)
         except limits.TooLarge as error:
@@ -152,10 +185,9 @@ class TraceReader:
                 f"{self._name} is too large to open: {error}, which is the limit."
             ) from error
         except _DAMAGE as error:
-            cause = f"it names {error}, which is unknown" if type(error) is KeyError else error
-            raise InputError(
-                f"{self._name} is damaged at line {self._line_number}: {cause}. Record it again."
-            ) from error
+            unknown = isinstance(error, LookupError | StopIteration)
+            cause = "it refers to something that no line before it holds" if unknown else str(error)
+            raise DamagedLine(self._name, self._line_number, cause) from error
 
     def _read_header(self, line: bytes) -> None:
         version = self._version = msgspec.json.decode(line, type=records.Version).passviz
@@ -164,7 +196,15 @@ class TraceReader:
                 f"{self._name} has trace format {version}, and this passviz reads up to "
                 f"{records.FORMAT_VERSION}. Upgrade passviz to open it."
             )
+        self._has_checksums = has_checksum(line)
+        self._verify(line)
         self._recipe = msgspec.json.decode(line, type=records.Header).recipe
+
+    def _verify(self, line: bytes) -> None:
+        if self._has_checksums and not checksum_holds(line, self.record_count):
+            raise ValueError("its checksum does not fit, so it was changed, or a line is missing")
+        if not self._has_checksums and has_checksum(line):
+            raise ValueError("it has a checksum, and the first line has lost its own")
 
     def _take(self, record: records.AnyRecord) -> None:
         if self._preview:

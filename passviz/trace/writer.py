@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
@@ -11,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from passviz.trace import records
+from passviz.trace.checksums import with_checksum, without_checksum
 from passviz.trace.coverage import Coverage
 from passviz.trace.finding import Finding
 from passviz.trace.graph import Delta, GraphInfo
@@ -20,18 +22,26 @@ from passviz.trace.step import Source, Step
 from passviz.trace.tool_result import ToolResult
 
 
-def line_of(record: records.AnyRecord | records.Header) -> bytes:
-    return msgspec.json.encode(record) + b"\n"
+def line_of(record: records.AnyRecord | records.Header, number: int) -> bytes:
+    """The record as that line of a file, counted from 1."""
+    try:
+        line = msgspec.json.encode(record)
+    except UnicodeEncodeError:  # a file name that is not UTF-8, in a message or a location
+        text = json.dumps(msgspec.to_builtins(record), ensure_ascii=False, separators=(",", ":"))
+        line = text.encode(errors="replace")
+    return with_checksum(line, number)
 
 
 def header_line(recipe: Recipe) -> bytes:
-    return line_of(records.Header(records.FORMAT_VERSION, recipe))
+    return line_of(records.Header(records.FORMAT_VERSION, recipe), 1)
 
 
 def with_findings(trace_file: bytes, findings: Iterable[Finding]) -> bytes:
-    """A whole trace's bytes, with more findings ahead of its last line."""
+    """The bytes of a trace that was just recorded, with more findings ahead of its last line."""
     *lines, end = trace_file.splitlines(keepends=True)
-    return b"".join([*lines, *(line_of(records.NewFinding(each)) for each in findings), end])
+    for finding in findings:
+        lines.append(line_of(records.NewFinding(finding), len(lines) + 1))
+    return b"".join([*lines, with_checksum(without_checksum(end.rstrip()), len(lines) + 1)])
 
 
 class TraceWriter:
@@ -40,6 +50,7 @@ class TraceWriter:
     def __init__(self, file: BinaryIO, recipe: Recipe) -> None:
         self.file = file
         self._steps = 0
+        self._lines = 1
         self._indexes: dict[str, dict[Any, int]] = {n: {} for n in records.Pool.__struct_fields__}
         self._unwritten: dict[str, list[Any]] = {}
         self._last_rows: dict[int, tuple[Any, ...]] = {}
@@ -75,7 +86,7 @@ class TraceWriter:
         """Gives a writer whose steps hold only until this one writes its next."""
         scratch = BytesIO()
         yield TraceWriter(scratch, Recipe())
-        _, *lines = scratch.getvalue().splitlines()
+        _, *lines = map(without_checksum, scratch.getvalue().splitlines())
         self._write(records.Preview(msgspec.Raw(b"[%b]" % b",".join(lines))))
         self.flush()
 
@@ -102,7 +113,8 @@ class TraceWriter:
         self.file.flush()
 
     def _write(self, record: records.AnyRecord) -> None:
-        self.file.write(line_of(record))
+        self.file.write(line_of(record, self._lines + 1))
+        self._lines += 1
 
     def _stored(self, deltas: Sequence[Delta]) -> tuple[records.StoredDelta, ...]:
         return tuple(

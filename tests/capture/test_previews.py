@@ -10,6 +10,7 @@ from torch.fx.passes.infra.pass_base import PassBase
 
 from passviz.capture.loops import previews
 from passviz.trace import TraceReader
+from tests.builder import without_checksums
 from tests.capture.watching import assert_same_graph, read, watching
 
 
@@ -104,7 +105,7 @@ def test_the_finished_trace_is_the_same_with_previews_and_without(impatient, mon
 
 def test_a_damaged_preview_is_left_out(impatient):
     seen, _ = recorded(OneTanhATurn, stalls=True)
-    before, mark, rest = seen.file.getvalue().rpartition(b'{"t":"preview"')
+    before, mark, rest = without_checksums(seen.file.getvalue()).rpartition(b'{"t":"preview"')
     reader = TraceReader("the cut trace")
     reader.feed(
         before + mark + rest.splitlines(keepends=True)[0].replace(b'"graph":1', b'"graph":9')

@@ -42,7 +42,7 @@ PASSES = [first, second]
 def timeless(recording):
     """The trace file, byte for byte, but for how long things took."""
     recording.wait()
-    seconds = r'("seconds":|"row":\[\d+,\w+,)[-\d.e]+'
+    seconds = r'("seconds":|"row":\[\d+,\w+,|"c":")[-\da-f.]+'  # and checksums, which cover them
     return re.sub(seconds, r"\1", recording.path.read_text()).splitlines()
 
 

@@ -1,4 +1,4 @@
-"""Whatever a file holds, it opens or is refused in one line."""
+"""Whatever a file holds, it opens as far as it is sound, or is refused in one line."""
 
 import json
 import random
@@ -19,15 +19,15 @@ from passviz.render.text.details import step_details
 from passviz.render.text.listing import graph_lines
 from passviz.render.text.passes import pass_lines
 from passviz.render.text.tree import tree_lines
-from passviz.trace import Call, Node, Recipe, Value, limits, load, records
-from passviz.trace.writer import header_line
-from tests.builder import TraceBuilder
+from passviz.trace import Call, Finding, Node, Recipe, Value, limits, load, records
+from passviz.trace.writer import header_line, with_findings
+from tests.builder import TraceBuilder, without_checksums
 from tests.stories import lowering
 
 BUILT = lowering()
 WHOLE = BUILT.finish()
 DATA = BUILT.file.getvalue()
-HEADER = header_line(Recipe())
+HEADER = without_checksums(header_line(Recipe()))
 LEAF = b'{"t":"leaf","step":{"kind":"pass","name":"P"}}\n'
 OPEN = LEAF.replace(b"leaf", b"open")
 
@@ -104,7 +104,7 @@ def slots(thing):
 
 
 def damaged(rng):
-    lines = [json.loads(line) for line in DATA.splitlines()]
+    lines = [json.loads(line) for line in without_checksums(DATA).splitlines()]
     for _ in range(rng.randint(1, 2)):
         holder, key = rng.choice(list(slots(lines)))
         if rng.random() < 0.2:
@@ -120,9 +120,13 @@ def damaged(rng):
     return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()
 
 
-def test_a_damaged_trace_is_refused_in_one_line_or_can_be_viewed(opening):
+def damage_in(trace):
+    return next((each.reason for each in trace.coverage if each.check == "recording"), None)
+
+
+def test_a_damaged_trace_without_checksums_is_refused_in_one_line_or_can_be_viewed(opening):
     rng = random.Random(8)
-    viewed = 0
+    noticed = 0
     for _ in range(600):
         try:
             trace = opening(damaged(rng))
@@ -130,13 +134,69 @@ def test_a_damaged_trace_is_refused_in_one_line_or_can_be_viewed(opening):
             assert "\n" not in str(refusal)
         else:
             view_in_every_way(trace)
-            viewed += 1
-    assert 50 < viewed < 550
+            noticed += damage_in(trace) is not None
+            assert "index out of range" not in (damage_in(trace) or "")
+    assert 50 < noticed < 550
+
+
+def mangled(rng):
+    """The trace with one fault, and the first line that differs."""
+    lines = DATA.splitlines(keepends=True)
+    at = rng.randrange(len(lines) - 1)
+    line, place = bytearray(lines[at]), rng.randrange(len(lines[at]) - 1)
+    match rng.choice(["bit", "bit", "cut out", "lost", "doubled", "swapped"]):
+        case "bit":
+            line[place] ^= 1 << rng.randrange(8)
+        case "cut out":
+            del line[place]
+        case "lost":
+            line.clear()
+        case "doubled":
+            return b"".join([*lines[: at + 1], *lines[at:]]), at + 1
+        case "swapped":
+            line, lines[at + 1] = lines[at + 1], line
+    return b"".join([*lines[:at], line, *lines[at + 1 :]]), at
+
+
+def test_no_damage_goes_unsaid_and_all_before_it_opens(opening):
+    rng = random.Random(3)
+    for _ in range(1000):
+        data, at = mangled(rng)
+        try:
+            trace = opening(data)
+        except InputError:
+            assert at == 0
+            continue
+        assert damage_in(trace) in trace.notes
+        assert trace.outcome is None
+        sound = b"".join(DATA.splitlines(keepends=True)[: max(at, 1)])
+        assert trace.steps == opening(sound).steps
+
+
+def test_bytes_after_the_last_line_are_damage(opening):
+    trace = opening(DATA + b"\0\0\0")
+    assert trace.steps == WHOLE.steps
+    assert damage_in(trace)
+
+
+def test_a_message_with_a_file_name_that_is_not_utf8_is_written():
+    built = TraceBuilder([])
+    built.writer.note("caf\udce9.py is missing")
+    assert built.finish().notes == ("caf?.py is missing",)
+
+
+def test_findings_can_be_added_to_a_saved_trace(opening):
+    finding = Finding("numerics", "error", "It differs.", step=2)
+    trace = opening(with_findings(DATA, [finding]))
+    assert (trace.findings[-1], trace.outcome) == (finding, WHOLE.outcome)
 
 
 def test_damage_is_placed_and_a_newer_format_is_named(opening):
-    with pytest.raises(InputError, match="damaged at line 3"):
-        opening(HEADER + LEAF + b"garbage\n" + LEAF)
+    trace = opening(HEADER + LEAF + b"garbage\n" + LEAF)
+    assert len(trace.steps) == 1
+    assert "damaged at line 3" in damage_in(trace)
+    with pytest.raises(InputError, match="damaged at line 1"):
+        opening(DATA.replace(b'"recipe":{', b'"recipe":{"quantize":true,'))
     with pytest.raises(
         InputError, match=f"format 99, and this passviz reads up to {records.FORMAT_VERSION}"
     ):

@@ -1,6 +1,6 @@
-"""One lowering in this process, watched in one of several ways. Prints its CPU seconds and hash.
+"""One lowering in this process, watched in one of several ways. Prints what it cost, as JSON.
 
-python -m benchmarks.lower_once WAY RECIPE_JSON
+python -m benchmarks.lower_once WAY tuned|untuned RECIPE_JSON
 """
 
 from __future__ import annotations
@@ -20,28 +20,29 @@ import torch
 from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 from torch.fx.passes.infra.pass_base import PassBase
 
+import passviz
+import passviz.capture.recorder
+from benchmarks.measure import Lowering
 from passviz.backends import load_backend
-from passviz.capture.recorder import Recorder
 from passviz.trace import Recipe
-from passviz.trace.writer import TraceWriter
 from passviz.worker import flow
 from passviz.worker.model import load_program
+from passviz.worker.run import Run
 from passviz.worker.tuning import collect_less, with_stack_room
 
 
 @contextmanager
-def recorded(program: Any) -> Iterator[Any]:
-    """As the worker does it."""
-    collect_less()
-    with tempfile.TemporaryFile() as file, Recorder(TraceWriter(file, Recipe())) as recorder:
-        recorder.follow(program)
+def recorded() -> Iterator[Any]:
+    with passviz.record():
+        assert Run.active and Run.active.recorder
+        recorder = Run.active.recorder
         yield recorder
     if recorder.fault:
         raise recorder.fault
 
 
 @contextmanager
-def printed(program: Any) -> Iterator[None]:
+def printed() -> Iterator[None]:
     def call(original: Any, graph_pass: Any, module: Any) -> Any:
         result = original(graph_pass, module)
         print((result.graph_module if result else module).graph, file=log)
@@ -53,7 +54,7 @@ def printed(program: Any) -> Iterator[None]:
 
 
 @contextmanager
-def observed(program: Any) -> Iterator[None]:
+def observed() -> Iterator[None]:
     def call(original: Any, graph_pass: Any, module: Any) -> Any:
         with GraphTransformObserver(module, type(graph_pass).__name__, log_url=folder):
             return original(graph_pass, module)
@@ -68,25 +69,27 @@ def _around_each_pass(call: Callable[..., Any]) -> None:
     PassBase.__call__ = lambda graph_pass, module: call(original, graph_pass, module)
 
 
-WAYS: dict[str, Callable[[Any], AbstractContextManager[Any]]] = {
-    "plain": lambda program: nullcontext(),
+WAYS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
+    "plain": nullcontext,
     "recorded": recorded,
     "printed": printed,
     "observed": observed,
 }
 
 
-def main(way: str, recipe: Recipe) -> None:
+def main(way: str, tuned: bool, recipe: Recipe) -> None:
     torch.set_num_threads(1)
     load_backend(recipe.backend)
-    program = load_program(recipe)
+    lower = partial(flow.lower, recipe, load_program(recipe), None)
+    if tuned:
+        collect_less()
     start = time.process_time()
-    with redirect_stdout(sys.stderr), WAYS[way](program) as recorder:
-        lower = partial(flow.lower, recipe, program, recorder)
-        pte = with_stack_room(lower) if recorder else lower()
-    own = recorder.own_seconds if recorder else 0
-    print(f"\n{time.process_time() - start} {own} {hashlib.sha256(pte or b'').hexdigest()}")
+    with redirect_stdout(sys.stderr), WAYS[way]() as recorder:
+        pte = with_stack_room(lower) if tuned else lower()
+    seconds, own = time.process_time() - start, recorder.own_seconds if recorder else 0
+    cost = Lowering(seconds, own, hashlib.sha256(pte or b"").hexdigest())
+    print("\n" + msgspec.json.encode(cost).decode())
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], msgspec.json.decode(sys.argv[2], type=Recipe))
+    main(sys.argv[1], sys.argv[2] == "tuned", msgspec.json.decode(sys.argv[3], type=Recipe))

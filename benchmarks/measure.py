@@ -12,6 +12,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import median
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / "benchmarks" / ".cache"
@@ -26,6 +27,16 @@ class Cost:
     megabytes: float  # at its peak
     output: str = ""
     capped: bool = False  # it was stopped, so its true cost is higher
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """What one lowering cost, without imports and loading."""
+
+    seconds: float  # of CPU time
+    own_seconds: float  # in the recorder
+    program: str  # its hash
+    megabytes: float = 0  # of the whole process, at its peak
 
 
 def run_python(*arguments: str | Path, cap_seconds: int | None = None) -> Cost:
@@ -75,13 +86,27 @@ class Table:
     def __post_init__(self) -> None:
         print("| measure | ours | yardstick | ratio | at most | |\n|---|---|---|---|---|---|")
 
-    def row(self, measure: str, ours: float, yardstick: float, unit: str, most: float) -> None:
-        ratio = ours / yardstick
-        if ratio > most:
+    def row(
+        self, measure: str, ours: float, yardstick: float, unit: str, most: float | None
+    ) -> None:
+        """`most` is the target for the ratio, where it has one."""
+        self.spread(measure, [(ours, yardstick)], unit, most)
+
+    def spread(
+        self, measure: str, pairs: Sequence[tuple[float, float]], unit: str, most: float | None
+    ) -> None:
+        """Repeated measurements of ours and the yardstick. The median ratio is judged."""
+        ratios = [ours / yardstick for ours, yardstick in pairs]
+        ratio = median(ratios)
+        missed = most is not None and ratio > most
+        if missed:
             self.missed.append(measure)
-        figures = " | ".join(f"{_rounded(value)} {unit}" for value in (ours, yardstick))
-        verdict = "MISSED" if ratio > most else "met"
-        print(f"| {measure} | {figures} | {ratio:.3g} | {most:g} | {verdict} |", flush=True)
+        figures = " | ".join(
+            f"{_rounded(median(side))} {unit}" for side in zip(*pairs, strict=True)
+        )
+        spread = f" ({min(ratios):.3g} to {max(ratios):.3g})" if len(pairs) > 1 else ""
+        verdict = "|" if most is None else f"{most:g} | {'MISSED' if missed else 'met'}"
+        print(f"| {measure} | {figures} | {ratio:.3g}{spread} | {verdict} |", flush=True)
 
     @property
     def exit_code(self) -> int:

@@ -13,7 +13,8 @@ from benchmarks.measure import CACHE, ROOT
 
 LLAMA_LAYERS = {"llama-2": 2, "llama-30": 30, "llama-300": 300}  # 121 nodes a layer
 VISION = {"resnet18": "resnet18", "mobilenet-v3": "mobilenet_v3_small"}
-NAMES = (*VISION, *LLAMA_LAYERS)
+WIDE_LAYERS = {"weights-270": 16, "weights-1000": 60}  # 16.8 MB a layer
+NAMES = (*VISION, *LLAMA_LAYERS, *WIDE_LAYERS)
 
 # For a model whose whole lowering is too slow.
 FEW_PASSES = ("--backend", "none", "--dialect", "aten", "--pass", "benchmarks.passes:PASSES")
@@ -48,6 +49,10 @@ def _export(name: str) -> Path:
 
         model = torchvision.models.get_model(VISION[name], weights=None)
         inputs = (torch.randn(1, 3, 224, 224),)
+    elif name in WIDE_LAYERS:
+        layers = ((torch.nn.Linear(2048, 2048), torch.nn.ReLU()) for _ in range(WIDE_LAYERS[name]))
+        model = torch.nn.Sequential(*(part for layer in layers for part in layer))
+        inputs = (torch.randn(1, 2048),)
     else:
         from benchmarks.llama import Llama
 

@@ -19,8 +19,8 @@ from passviz.trace import (
     TraceReader,
     Value,
 )
-from passviz.trace.graph import FRONT
 from passviz.trace.checksums import without_checksum
+from passviz.trace.graph import FRONT
 from passviz.trace.writer import TraceWriter
 
 

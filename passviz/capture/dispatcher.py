@@ -10,7 +10,7 @@ from torch import fx
 
 from passviz.capture.guard import RecorderGuard
 from passviz.capture.loops.journal import TurnWatcher
-from passviz.capture.observer import LiveProgram, LiveStep, Observer
+from passviz.capture.observer import LiveCompile, LivePattern, LiveProgram, LiveStep, Observer
 from passviz.capture.snapshots.constants import outside_modes
 from passviz.capture.snapshots.tracked_graph import TrackedGraph
 from passviz.capture.snapshots.tracker import GraphTracker
@@ -62,6 +62,26 @@ class ObserverDispatcher:
 
     def graph_renamed(self, info: GraphInfo) -> None:
         self._tell(lambda observer: observer.graph_renamed(info))
+
+    def compile_begins(self, compile: LiveCompile) -> None:
+        self._tell(lambda observer: observer.compile_begins(compile))
+
+    def matcher_begins(self, matcher: object, graph: fx.Graph) -> None:
+        self._tell(lambda observer: observer.matcher_begins(matcher, graph))
+
+    def pattern_begins(self, pattern: LivePattern) -> None:
+        self._tell(lambda observer: observer.pattern_begins(pattern))
+
+    def pattern_ends(
+        self, pattern: LivePattern, touched: Sequence[fx.Node], error: BaseException | None
+    ) -> None:
+        self._tell(lambda observer: observer.pattern_ends(pattern, touched, error))
+
+    def graph_finished(self, tracks: GraphTracker, track: TrackedGraph) -> None:
+        self._tell(lambda observer: observer.graph_finished(tracks.live(track)))
+
+    def graph_compiled(self, tracks: GraphTracker, track: TrackedGraph, compiled: object) -> None:
+        self._tell(lambda observer: observer.graph_compiled(tracks.live(track), compiled))
 
     def program_finished(self, program: LiveProgram) -> None:
         self._tell(lambda observer: observer.program_finished(program))

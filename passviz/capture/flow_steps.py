@@ -19,7 +19,7 @@ from passviz.capture.observer import LiveStep
 from passviz.capture.pass_objects import GraphHandle
 from passviz.capture.snapshots.recorded_graph import Change, unknown_origins
 from passviz.capture.snapshots.tracked_graph import TrackedGraph
-from passviz.capture.snapshots.tracker import GraphTracker
+from passviz.capture.snapshots.tracker import CompilePlace, GraphTracker
 from passviz.capture.sources import Sources
 from passviz.capture.switching import PassSwitcher
 from passviz.capture.tracebacks import causes
@@ -122,8 +122,10 @@ class FlowSteps:
         return track
 
     @guarded
-    def adopt(self, name: str, held: GraphHandle) -> TrackedGraph:
-        track = self.latest = self.tracks.new_method(name, held)
+    def adopt(
+        self, name: str, held: GraphHandle, place: CompilePlace | None = None
+    ) -> TrackedGraph:
+        track = self.latest = self.tracks.new_method(name, held, place)
         self.dispatcher.graph_appears(self.tracks, track)
         return track
 
@@ -188,7 +190,7 @@ class FlowSteps:
                 self.writer.flush()
 
     @guarded
-    def blame(self, raised: BaseException, name: str = "") -> Error | None:
+    def blame(self, raised: BaseException, name: str = "", pattern: str = "") -> Error | None:
         """The error for the steps around a failure. One that no pass raised gets a step first."""
         if is_stop(raised) or self.journal.passes:
             return None
@@ -198,7 +200,7 @@ class FlowSteps:
             error = self.describe(raised, {})
             name = name or failing_function(raised)
             step = Step("between", name, track.info.id if track else None, at=error.at, error=error)
-            step_id = self.writer.leaf(step)
+            step_id = self.writer.leaf(replace(step, pattern=pattern))
             self.writer.flush()
             if track:
                 live = LiveStep(step_id, "between", name, 0, self.stage, None)

@@ -63,6 +63,15 @@ class RecorderGuard:
                 self.overhead += perf_counter() - start
 
     @contextmanager
+    def unmuted(self) -> Iterator[None]:
+        """For work on the model in the middle of a muted flow."""
+        before, self.thread.muted = self.thread.muted, False
+        try:
+            yield
+        finally:
+            self.thread.muted = before
+
+    @contextmanager
     def deferring_interrupts(self) -> Iterator[None]:
         """Ctrl-C in the middle of a delta would leave the trace at odds with itself."""
         if threading.current_thread() is not threading.main_thread():

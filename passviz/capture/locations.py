@@ -20,6 +20,10 @@ from passviz.ownership import is_installed
 SourceLine = tuple[str, int]  # a file's path and a line number
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+_TORCH_PASSES = tuple(
+    os.path.join(_TORCH, "_inductor", name)
+    for name in ("fx_passes" + os.sep, "constant_folding.py", "freezing.py")
+)
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 FX_CORE = (torch.fx.graph.__file__, torch.fx.node.__file__, torch.fx.proxy.__file__)
 
@@ -29,7 +33,7 @@ def is_framework(path: str) -> bool:
     """True for code that runs passes and edits graphs on their behalf."""
     return (
         is_ours(path)
-        or path.startswith((_TORCH, "<"))
+        or (path.startswith((_TORCH, "<")) and not path.startswith(_TORCH_PASSES))
         or (path.startswith(_STDLIB) and not is_installed(path))
         or path.endswith(PASS_RUNNER_FILES)
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import FrameType
@@ -18,6 +18,27 @@ if TYPE_CHECKING:  # a worker has observers before the program that it runs has 
 IdOf = Callable[["fx.Node"], int | None]  # a node's identity in the trace
 
 
+@dataclass(eq=False)
+class LiveCompile:
+    """One call of Inductor: a frame of `torch.compile`, a recompile of one, or AOTInductor."""
+
+    name: str  # its compile id, such as "0/0"
+    # The program's own values, weights included: clone before use. Empty once the call is over.
+    inputs: Sequence[Any]
+    ahead_of_time: bool = False
+
+
+@dataclass(frozen=True)
+class LivePattern:
+    """One use of one of Inductor's patterns."""
+
+    name: str
+    entry: Any  # the PatternEntry
+    match: Any
+    node: fx.Node  # where the match begins
+    tick: int  # `Step.tick` of its rewrite
+
+
 @dataclass(frozen=True)
 class LiveGraph:
     """A method or a partition as it stands. It is the flow's own: read it, never edit it."""
@@ -29,6 +50,8 @@ class LiveGraph:
     id_of: IdOf  # in branches too
     # The recorded graph that a live one is a version of.
     info_of: Callable[[fx.Graph], GraphInfo | None] = lambda graph: None
+    compile: LiveCompile | None = None  # for a graph of Inductor's, and for its subgraphs
+    graph: fx.Graph | None = None  # ahead of the module's, where a pass returned a bare graph
 
 
 @dataclass(frozen=True)
@@ -95,6 +118,27 @@ class Observer:
 
     def inner_pass_ends(self, name: str, run: int, error: BaseException | None) -> None:
         """It is over, but not yet in the trace."""
+
+    def compile_begins(self, compile: LiveCompile) -> None:
+        """Inductor is called. Each of its stages then has a graph that appears."""
+
+    def matcher_begins(self, matcher: Any, graph: fx.Graph) -> None:
+        """Inside a pass, a PatternMatcherPass is about to try its patterns."""
+
+    def pattern_begins(self, pattern: LivePattern) -> None:
+        """It matched and its `extra_check` agreed. Its handler may still decline."""
+
+    def pattern_ends(
+        self, pattern: LivePattern, touched: Sequence[fx.Node], error: BaseException | None
+    ) -> None:
+        """`touched` are the nodes that it made, edited or erased. One whose `extra_check` raises
+        ends without having begun."""
+
+    def graph_finished(self, graph: LiveGraph) -> None:
+        """The last pass of a compile's stage has run."""
+
+    def graph_compiled(self, graph: LiveGraph, compiled: Any) -> None:
+        """Inductor has generated the code of a forward or a backward graph."""
 
     def program_finished(self, program: LiveProgram) -> None:
         """The flow has made a program. A script may make several."""

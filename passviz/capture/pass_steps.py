@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -40,6 +40,14 @@ DEFERS_INTERRUPTS = True  # read by `guard`
 Skip = Callable[[], Any] | None
 
 
+class PassFacts(NamedTuple):
+    """What a hook knows of a pass, where the pass's own object does not tell."""
+
+    name: str
+    required: bool = False
+    code: PassCode | None = None  # where given, its loops are not probed
+
+
 @dataclass
 class _RunningPass:
     nested: NestedStep
@@ -66,7 +74,14 @@ class PassSteps:
         self._codes: dict[object, tuple[PassCode, list[str]]] = {}
         self._running: list[Any] = []
 
-    def run(self, subject: Any, given: Any, proceed: Callable[[], Any], skip: Skip) -> Any:
+    def run(
+        self,
+        subject: Any,
+        given: Any,
+        proceed: Callable[[], Any],
+        skip: Skip,
+        facts: PassFacts | None = None,
+    ) -> Any:
         """`subject` is the pass as its author wrote it, and `given` what it is run on."""
         if self.current is subject:
             return proceed()
@@ -77,12 +92,12 @@ class PassSteps:
             track = self._flow.locate(held) if heard else None
             if track is None or held is None:
                 return self._unrecorded(subject, proceed, skip)
-            name = name_of(subject)
-            extras = self._extras_for(name)
+            facts = facts or PassFacts(name_of(subject))
+            extras = self._extras_for(facts.name)
             changed = self._run_extras(extras, "before", track, held)
             if changed:
                 held = held._replace(graph=held.module.graph)
-            result = self._recorded(subject, name, track, held, proceed, skip)
+            result = self._recorded(subject, facts, track, held, proceed, skip)
             changed |= self._run_extras(extras, "after", track, handle_of(result) or held)
             return as_modified(result) if changed else result
 
@@ -118,16 +133,17 @@ class PassSteps:
     def _recorded(
         self,
         subject: Any,
-        name: str,
+        facts: PassFacts,
         track: TrackedGraph,
         held: GraphHandle,
         proceed: Callable[[], Any],
         skip: Skip,
     ) -> Any:
+        name = facts.name
         if not self._journal.passes:
             self._flow.dispatcher.pass_due(name, self._switcher.next_run(name))
-        switch = self._switcher.on(name, subject, skip is not None)
-        run = self._begin(subject, switch, track)
+        switch = self._switcher.on(name, subject, skip is not None, facts.required)
+        run = self._begin(subject, facts.code, switch, track)
         if skip and switch.skips:
             if run:
                 self._end(run, held, None, None)
@@ -158,9 +174,11 @@ class PassSteps:
             thread.in_pass = was_in_pass and not self.guard.fault
 
     @guarded
-    def _begin(self, subject: Any, switch: SwitchDecision, track: TrackedGraph) -> _RunningPass:
+    def _begin(
+        self, subject: Any, known: PassCode | None, switch: SwitchDecision, track: TrackedGraph
+    ) -> _RunningPass:
         flow = self._flow
-        code, unseen = self._code(subject)
+        code, unseen = (known, []) if known else self._code(subject)
         notes = list(self._switcher.warnings(switch, subject))
         for warning in notes:
             flow.dispatcher.note_once(warning)

@@ -50,10 +50,12 @@ class PassSwitcher:
     def next_run(self, name: str) -> int:
         return self.runs[name] + 1
 
-    def on(self, name: str, subject: Any, switchable: bool) -> SwitchDecision:
-        """Call once for each run."""
+    def on(
+        self, name: str, subject: Any, switchable: bool, required: bool = False
+    ) -> SwitchDecision:
+        """Call once for each run. `required` is for a pass that its hook knows to be so."""
         run = self.runs[name] = self.next_run(name)
-        required = is_required(name, subject)
+        required = required or is_required(name, subject)
         return SwitchDecision(
             name, run, required, switchable, self.switches.decide(name, run, required)
         )

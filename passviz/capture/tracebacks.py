@@ -24,10 +24,13 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def real_cause(error: BaseException) -> BaseException:
-    """Pass managers wrap whatever a pass raises in a bare Exception."""
-    while type(error) is Exception and error.__cause__ is not None:
-        error = error.__cause__
-    return error
+    """Pass managers wrap whatever a pass raises in a bare Exception, and Dynamo in its own."""
+    while True:
+        inner = error.__cause__ if type(error) is Exception else None
+        inner = inner or vars(error).get("inner_exception")
+        if not isinstance(inner, BaseException):
+            return error
+        error = inner
 
 
 def message_of(error: BaseException) -> str:

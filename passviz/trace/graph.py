@@ -11,6 +11,8 @@ from passviz.trace.node import Data, Node
 
 FRONT = 0  # in Delta.placed, the anchor before the first node; no node has this id
 
+GraphRole = Literal["", "pre-grad", "joint", "forward", "backward"]
+
 
 class GraphInfo(Data, frozen=True):
     """A method, a partition, or a branch or body of control flow."""
@@ -20,6 +22,8 @@ class GraphInfo(Data, frozen=True):
     kind: Literal["method", "partition", "branch"] = "method"
     parent: int | None = None
     backend: str = ""  # a partition's delegate
+    role: GraphRole = ""  # for a graph of torch.compile, its stage
+    source: int | None = None  # for such a graph, the earlier one that it was made from
 
 
 class Delta(Data, frozen=True):

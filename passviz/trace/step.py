@@ -71,9 +71,11 @@ class Step(Data, frozen=True):
     switchable: bool = True
     users: bool = False  # it is the user's own, and not torch's or ExecuTorch's
     matches: tuple[Match, ...] = ()  # all that its matchers found, applied or not
+    patterns: tuple[str, ...] = ()  # its named patterns that matched, or that a switch names
 
     # Rewrites and iterations.
     match: Match | None = None
+    pattern: str = ""  # the named pattern that made it or failed in it, as a switch names it
     hand: int | None = None  # the current node
     tick: int = 0  # how many loop turns and retraced nodes into its pass it began
     loop: str = ""  # for a turn or a round: its loop's function, or its manager

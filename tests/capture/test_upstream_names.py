@@ -22,6 +22,8 @@ HOMES = {
     "OpOverloadPacket": "torch._ops",
     "PassBase": "torch.fx.passes.infra.pass_base",
     "PassManager": "torch.fx.passes.infra.pass_manager",
+    "PatternMatcherPass": "torch._inductor.pattern_matcher",
+    "PlainAOTInput": "torch._functorch._aot_autograd.descriptors",
     "ProxyValue": f"{EXIR}.pass_base",
     "TensorSpec": f"{EXIR}.tensor",
     "_CortexMLoweringPass": "executorch.backends.cortex_m.passes.cortex_m_pass_manager",

@@ -8,6 +8,9 @@ from passviz.capture.hooks.executorch import passes as executorch_passes
 from passviz.capture.hooks.fx import export, graphs, managers, meta
 from passviz.capture.hooks.fx import passes as fx_passes
 from passviz.capture.hooks.fx.rewriting import RewritingHooks
+from passviz.capture.hooks.inductor import caches
+from passviz.capture.hooks.inductor.compiles import Compiles
+from passviz.capture.hooks.inductor.passes import InductorPasses
 from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.loops.loop_probes import LoopProbes
 from passviz.capture.pass_steps import PassSteps
@@ -25,3 +28,8 @@ def attach(places: HookInstaller, flow: FlowSteps, passes: PassSteps, probes: Lo
     executorch_passes.install(places, flow, passes, rewriting)
     stages.install(places, flow)
     partitions.install(places, flow)
+
+    compiles = Compiles(flow)
+    compiles.install(places)
+    InductorPasses(flow, passes, compiles).install(places)
+    caches.install(places)

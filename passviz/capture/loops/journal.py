@@ -43,6 +43,8 @@ class Journal:
         self.rebuilding = 0  # how many retraces are under way
         self.visits: list[Visit] = []  # since the last rebuilt graph was read
         self.rebuilt_at: SourceLine | None = None  # the loop that builds a new graph by hand
+        # Where the pass is now, while that lies in code that is not its own, such as a pattern's.
+        self.locate: Callable[[], SourceLine | None] | None = None
 
     def begin(self, nested: NestedStep) -> None:
         if not self.spans:
@@ -52,12 +54,13 @@ class Journal:
         if nested.step.kind == "pass":
             self.passes.append(nested)
 
-    def end(self, nested: NestedStep) -> None:
+    def end(self, nested: NestedStep, dissolve: bool = False) -> None:
+        """With `dissolve` it leaves no step, and its events go to the span around it."""
         del self.spans[self.spans.index(nested) :]
         if nested in self.passes:
             self.passes.remove(nested)
         if self.spans:
-            self.spans[-1].events.append(nested)
+            self.spans[-1].events += nested.events if dissolve else [nested]
             self.spans[-1].searched = True
             self.version += 1
         else:
@@ -65,6 +68,8 @@ class Journal:
             self.visits.clear()
 
     def own_line(self, boundary: object = None) -> SourceLine | None:
+        if self.locate:
+            return self.locate()
         code = self.passes[-1].code
         return own_line(code.ranks if code else {}, boundary)
 

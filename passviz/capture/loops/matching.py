@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 from torch import fx
 
+from passviz.capture.loops.events import NestedStep
 from passviz.capture.snapshots.calls import target_name
 from passviz.capture.snapshots.identity import Ancestry
 from passviz.trace import Match
@@ -58,7 +59,9 @@ class Matches:
         for match in self._by_item.values():
             for node_id in match.nodes:
                 self._by_node.setdefault(node_id, []).append(match)
-        self._applied: set[Match] = set()
+        # A pattern that is a step of its own says itself whether it was applied.
+        named = (match for item, match in found if isinstance(item, NestedStep))
+        self._applied = {match for match in named if match.applied}
 
     def all(self) -> tuple[Match, ...]:
         # A fixpoint finds the same match again on every turn.

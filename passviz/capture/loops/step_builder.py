@@ -107,6 +107,8 @@ class StepBuilder:
         if isinstance(event, NestedStep):
             if event.step.kind == "pass":
                 return [StepBuilder(event, self._sources, self._names).draft()]
+            if event.step.kind == "rewrite":
+                return [PendingStep(event.step, changes_in(event))]
             return [self._container(event.step, self._steps(event.events))]
         if event.kind == "rewrite":
             return [self._rewrite([event])]

@@ -40,6 +40,9 @@ _BOOKKEEPING = SCRATCH_META | frozenset(
         "original_aten",
         "desc",
         "mutation_region_id",
+        "output_stack_traces",
+        "original_output_strides",
+        "user_visible_output_idxs",
     }
 )
 _SCALARS = frozenset({int, float, bool, str, type(None), complex, bytes})

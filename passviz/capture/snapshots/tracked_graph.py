@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from torch import fx
 
+from passviz.capture.observer import LiveCompile
 from passviz.capture.snapshots.bindings import BindingFinder, BoundValue, SpecIndex
 from passviz.capture.snapshots.calls import describe_call, describe_origin
 from passviz.capture.snapshots.constants import Fingerprints, is_real, version_of
@@ -58,6 +59,7 @@ class TrackedGraph:
     ) -> None:
         self.info = info
         self.parent = parent
+        self.compile: LiveCompile | None = parent.compile if parent else None
         self.recorded = RecordedGraph(info.id, ())
         self.epoch = 0  # counts its versions, to tell a stale copy from a fresh one
         self.last_input: tuple[int, int] | None = None  # the last pass's input epoch, and its step
@@ -179,6 +181,8 @@ class TrackedGraph:
         tools = self._tools
         meta, op = read_meta(node), node.op
         val = meta.get("val")
+        if val is None and self.info.role == "pre-grad":
+            val = meta.get("example_value")  # Dynamo's name for it
         parts = node._args, node._kwargs, node.target, op, meta
         seen = self._seen.get(node)
         same_call = seen is not None and all(map(operator.is_, seen.parts, parts))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 from torch import fx
 
 from passviz.capture.frameworks import delegated_program
-from passviz.capture.observer import LiveGraph
+from passviz.capture.observer import LiveCompile, LiveGraph
 from passviz.capture.pass_objects import GraphHandle
 from passviz.capture.snapshots import splitting
 from passviz.capture.snapshots.constants import Fingerprints, is_real
@@ -20,6 +20,7 @@ from passviz.capture.snapshots.recorded_graph import Change, RecordedGraph
 from passviz.capture.snapshots.tracked_graph import TrackedGraph, TrackingContext
 from passviz.capture.sources import Sources
 from passviz.trace import GraphInfo
+from passviz.trace.graph import GraphRole
 from passviz.trace.writer import TraceWriter
 
 Handled = Callable[[TrackedGraph], Mapping[int, splitting.Handling]]
@@ -30,6 +31,14 @@ Depth = Literal["touched", "weights", "all"]
 _METHODS_KEPT = 16  # a test suite may lower thousands of models, whose weights must be freed
 _PROGRAMS_KEPT = 3
 _DEFAULT = "forward"
+
+
+class CompilePlace(NamedTuple):
+    """Where in a compile a graph stands."""
+
+    compile: LiveCompile
+    role: GraphRole
+    source: TrackedGraph | None  # the earlier stage's graph that it was made from
 
 
 class GraphTracker:
@@ -62,8 +71,14 @@ class GraphTracker:
         ends = graph.find_nodes(op="placeholder", sort=False) or graph.nodes
         return any(self.ancestry.id_of(node) in descent.track.recorded.nodes for node in ends)
 
-    def new_method(self, name: str, held: GraphHandle) -> TrackedGraph:
+    def new_method(
+        self, name: str, held: GraphHandle, place: CompilePlace | None = None
+    ) -> TrackedGraph:
         track = self._new(name, "method", None, held)
+        if place:
+            source = place.source.info.id if place.source else None
+            track.info = replace(track.info, role=place.role, source=source)
+            track.compile = place.compile
         self._declare()
         self._methods.append(track)
         if len(self._methods) > _METHODS_KEPT:
@@ -89,9 +104,12 @@ class GraphTracker:
         self._declare()
         return track
 
-    def release(self, track: TrackedGraph) -> None:
+    def stop_watching(self, track: TrackedGraph) -> None:
         for member in _family(track):
             self._unwatch(member)
+
+    def release(self, track: TrackedGraph) -> None:
+        self.stop_watching(track)
         track.release()
         self._tools.describer.forget()
 
@@ -132,7 +150,14 @@ class GraphTracker:
         weights = {n: f.value for n, f in feeds if n.op == "placeholder" and is_real(f.value)}
         program = track.programs[0] if track.programs else None
         return LiveGraph(
-            track.info, track.module, program, weights, self.ancestry.id_of, self._info_of
+            track.info,
+            track.module,
+            program,
+            weights,
+            self.ancestry.id_of,
+            self._info_of,
+            track.compile,
+            track.graph,
         )
 
     def _info_of(self, graph: fx.Graph) -> GraphInfo | None:
@@ -184,9 +209,9 @@ class GraphTracker:
     ) -> TrackedGraph:
         # Each graph numbers its own partitions.
         unique = name if kind == "partition" else self._unique(name)
-        info = GraphInfo(
-            len(self.names) + 1, unique, kind, parent.info.id if parent else None, backend
-        )
+        around = parent.info.id if parent else None
+        role: GraphRole = parent.info.role if parent else ""
+        info = GraphInfo(len(self.names) + 1, unique, kind, around, backend, role)
         self.names[info.id] = unique
         track = TrackedGraph(info, self._tools, parent)
         if previous := self.watched.get(held.graph):

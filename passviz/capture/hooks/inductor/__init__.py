@@ -1,0 +1,1 @@
+"""Hooks on Inductor, the compiler behind `torch.compile` and AOTInductor."""

@@ -1,0 +1,216 @@
+"""Hooks on the ways into Inductor's passes: its observer, its matchers, and plain functions."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from passviz.capture.flow_steps import FlowSteps
+from passviz.capture.hooks.inductor.compiles import Compiles
+from passviz.capture.hooks.inductor.entries import function_name, is_matcher
+from passviz.capture.hooks.inductor.patterns import PatternSteps
+from passviz.capture.hooks.installer import HookInstaller
+from passviz.capture.locations import frames_from, is_framework
+from passviz.capture.pass_code import PassCode, code_of
+from passviz.capture.pass_objects import (
+    GraphHandle,
+    Stand,
+    first_argument,
+    handle_of,
+    nothing,
+    same,
+    unwrapped_pass,
+)
+from passviz.capture.pass_steps import PassFacts, PassSteps
+from passviz.ownership import is_users_pass
+
+_PASSES = "torch._inductor.fx_passes"
+_MATCHER = "torch._inductor.pattern_matcher"
+_SORT = "stable_topological_sort"
+
+# The passes that go by no observer, each with what stands in for it when it is off.
+FUNCTIONS: dict[str, Stand] = {
+    f"{_PASSES}.misc_patterns:NumpyCompatNormalization.__call__": nothing,
+    f"{_PASSES}.pre_grad:sink_cat_after_pointwise": same,
+    f"{_PASSES}.pre_grad:linear_permute_fusion": same,
+    f"{_PASSES}.pre_grad:permute_linear_fusion": same,
+    f"{_PASSES}.pre_grad:permute_matmul_fusion": same,
+    f"{_PASSES}.pre_grad:remove_identity": same,
+    f"{_PASSES}.pre_grad:fuse_conv_bn": same,
+    f"{_PASSES}.quantization:quant_lift_up": nothing,
+    f"{_PASSES}.quantization:concat_linear_woq_int4": nothing,
+    f"{_PASSES}.joint_graph:canonicalize_aten_ir_passes": nothing,
+    f"{_PASSES}.auto_chunker:chunk": same,
+    f"{_PASSES}.replace_random:replace_random_passes": lambda given: 0,
+    f"{_PASSES}.post_grad:view_to_reshape": nothing,
+    f"{_PASSES}.mkldnn_fusion:grouped_gemm_pass": nothing,
+    f"{_PASSES}.mkldnn_fusion:_eliminate_duplicate_packed_nodes": nothing,
+    f"{_PASSES}.micro_pipeline_tp:micro_pipeline_tp_pass": nothing,
+    f"{_MATCHER}:{_SORT}": nothing,
+    "torch._functorch.compile_utils:fx_graph_cse": same,
+    "torch._inductor.constant_folding:constant_fold": nothing,
+    "torch._inductor.freezing:convert_conv_weights_to_channels_last": nothing,
+    "torch._inductor.freezing:replace_params_with_constants": None,
+}
+# These rewrite only `meta["val"]`, between passes.
+REFRESHES = (
+    "torch._inductor.compile_fx:fake_tensor_prop",
+    "torch._inductor.fx_utils:FakeTensorUpdater.incremental_update",
+)
+# Matchers that are run by no observer and have no name of their own.
+MATCHERS = {
+    "early_patterns": f"{_PASSES}.joint_graph",
+    "binary_folding_pass": f"{_PASSES}.freezing_patterns",
+}
+# Without one of these, some graph cannot be lowered. `ALL: off` leaves them on.
+REQUIRED = frozenset(
+    {
+        _SORT,
+        "stable_sort",
+        "canonicalize_aten_ir_passes",
+        "replace_random_passes",
+        "chain_random_ops_ordering",
+        "view_to_reshape",
+        "respecialize_current_device",
+        "fix_auto_functionalized_dtype_views",
+        "decompose_auto_functionalized",
+        "decompose_triton_kernel_wrapper_functional",
+        "decompose_scan_to_while_loop",
+        "decompose_map_to_while_loop",
+        "replace_params_with_constants",
+    }
+)
+_RENAMED = {"NumpyCompatNormalization": "numpy_compat_normalization"}
+# Their loops only move nodes, which reads better as one change than as a rewrite for each.
+_UNPROBED = (_SORT, "stable_sort", "reorder_for_locality", "fx_graph_cse")
+
+
+class InductorPasses:
+    """Makes a step of each pass that is run on a compile's own graph."""
+
+    def __init__(self, flow: FlowSteps, passes: PassSteps, compiles: Compiles) -> None:
+        self._flow, self._passes, self._compiles = flow, passes, compiles
+        self._patterns = PatternSteps(flow)
+
+    def install(self, places: HookInstaller) -> None:
+        observer = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
+        for method in ("apply_graph_pass", "apply_gm_pass"):
+            places.hook(
+                f"{observer}.{method}", "Inductor's passes are not recorded", self._observed
+            )
+        places.hook(
+            f"{_MATCHER}:PatternMatcherPass.apply", "patterns are not recorded", self._apply
+        )
+        for path, stand in FUNCTIONS.items():
+            places.hook(path, None, partial(self._function, "." in path.partition(":")[2], stand))
+        for path in REFRESHES:
+            places.hook(path, None, self._refresh)
+        partition = "torch._functorch._aot_autograd.graph_compile:_aot_stage2a_partition"
+        places.hook(partition, None, self._with_joint_custom_pass)
+        self._patterns.install(places)
+
+    def _observed(self, original: Any, observer: Any, /, pass_fn: Any) -> Any:
+        owner = getattr(pass_fn, "__self__", None)
+        subject: Any = owner if is_matcher(owner) else unwrapped_pass(pass_fn)
+        name = observer.passname
+        # Inductor names a custom pass after its slot, and puts a pass of its own in one too.
+        if is_matcher(subject):
+            name = (subject.pass_name or name) if "custom" in name else name
+        elif "custom" in name or is_users_pass(subject):
+            own = function_name(subject)
+            name = name if getattr(subject, "__name__", "") == "<lambda>" else own
+
+        def run(given: Any) -> Any:
+            return self._run(name, subject, given, partial(pass_fn, given), lambda: None, True)
+
+        return original(observer, run)
+
+    def _apply(self, original: Any, matcher: Any, /, gm: Any) -> Any:
+        def proceed() -> Any:
+            held = handle_of(gm)
+            if held is None or not self._flow.guard.thread.in_pass:
+                return original(matcher, gm)
+            return self._patterns.apply(matcher, held.graph, partial(original, matcher, gm))
+
+        if self._flow.journal.passes:
+            return proceed()
+        return self._run(_matcher_name(matcher), matcher, gm, proceed, lambda: 0)
+
+    def _function(
+        self, is_method: bool, stand: Stand, original: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        given = first_argument(args[is_method:], kwargs)
+        subject = args[0] if is_method else inspect.unwrap(original)
+        name = _RENAMED.get(name := function_name(subject), name)
+        skip = partial(stand, given) if stand else None
+        return self._run(name, subject, given, partial(original, *args, **kwargs), skip)
+
+    def _with_joint_custom_pass(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """AOTAutograd has a slot of its own for a pass, ahead of Inductor's joint passes."""
+        config = import_module("torch._functorch.config")
+        custom = config.joint_custom_pass
+        if not callable(custom):
+            return original(*args, **kwargs)
+
+        def run(module: Any, inputs: Any) -> Any:
+            self._compiles.joint_begins(module)
+            subject, proceed = unwrapped_pass(custom), partial(custom, module, inputs)
+            return self._run(function_name(subject), subject, module, proceed, lambda: module)
+
+        with config.patch(joint_custom_pass=run):
+            return original(*args, **kwargs)
+
+    def _refresh(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        flow = self._flow
+        given = first_argument(args, kwargs)
+        held = handle_of(getattr(given, "gm", given))
+        track = self._compiles.track_of(held.graph) if held and not flow.journal.passes else None
+        result = original(*args, **kwargs)
+        if track and held:
+            flow.catch_up(track, GraphHandle(held.graph, held.module), original.__name__)
+        return result
+
+    def _run(
+        self,
+        name: str,
+        subject: Any,
+        given: Any,
+        proceed: Callable[[], Any],
+        skip: Callable[[], Any] | None,
+        nests: bool = False,
+    ) -> Any:
+        """`nests` is false for a function that other passes also use as their helper."""
+        flow, held = self._flow, handle_of(given)
+        if held is None or self._compiles.track_of(held.graph) is None:
+            return proceed()
+        if flow.journal.passes and not (nests and flow.guard.thread.in_pass):
+            return proceed()
+        facts = PassFacts(
+            name, name in REQUIRED and not is_users_pass(subject), _code(name, subject)
+        )
+        with flow.guard.unmuted():
+            return self._passes.run(subject, given, proceed, skip, facts)
+
+
+def _code(name: str, subject: Any) -> PassCode | None:
+    """None where the pass's own functions are to be probed."""
+    if is_matcher(subject):
+        # A matcher is a table. Its place is the line that runs it.
+        frames = frames_from(sys._getframe())
+        caller = next((f for f in frames if not is_framework(f.f_code.co_filename)), None)
+        return PassCode((), {}, caller and (caller.f_code.co_filename, caller.f_lineno), None)
+    return code_of(subject) if name in _UNPROBED else None
+
+
+def _matcher_name(matcher: Any) -> str:
+    for name, module in MATCHERS.items():
+        if getattr(sys.modules.get(module), name, None) is matcher:
+            return name
+    frozen = getattr(sys.modules.get(f"{_PASSES}.freezing_patterns"), "pass_patterns", [])
+    if matcher in frozen:
+        return f"freezing_pattern_{frozen.index(matcher)}"
+    return matcher.pass_name or "pattern_matcher"

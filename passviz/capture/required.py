@@ -1,10 +1,13 @@
-"""The passes that `ALL: off` leaves on, because some model cannot be lowered without them.
+"""The passes that `ALL: off` leaves on, because the graph cannot be lowered without them.
 
 Most of a pipeline's passes legalize some operator, so the tables name the others: those that
-only tidy or speed up. A pass that a later release adds is then left on until it has been tried.
+only tidy or speed up, and those that only some graphs need. A pass that a later release adds is
+then left on until it has been tried.
 """
 
 from __future__ import annotations
+
+from typing import Any
 
 # By the package that defines them, since names recur: Arm cannot do without its RemoveNoopPass.
 _OPTIONAL = {
@@ -12,6 +15,7 @@ _OPTIONAL = {
         "ConstPropPass",
         "DebugHandleGeneratorPass",
         "FoldRedundantDequantizeQuantizePass",
+        "NormalizeTransposePass",
         "NormalizeViewCopyBasePass",
         "PruneEmptyTensorsPass",
         "RemoveMixedTypeOperators",
@@ -53,11 +57,41 @@ _OPTIONAL = {
     "torchao.": set(),
 }
 
+# These are needed only by a graph with an operator whose name holds one of the words.
+_NEEDED_FOR = {
+    "executorch.exir.": {
+        "LegalizePortableDimOrderPass": ("avg_pool2d", "expand_copy", "mean", "sum"),
+        "DimOrderOpsRevertPass": ("dim_order",),
+        "PropagateDevicePass": ("call_delegate",),
+        "RemoveGraphAssertsPass": ("_assert", "sym_constrain"),
+        "RemoveNonCoreAtenOpGraphAssertsPass": ("_assert",),
+        "ReplaceSymSizeOpPass": ("sym_",),
+        "unsafe_remove_auto_functionalized_pass": ("auto_functionalized",),
+    },
+    "executorch.backends.xnnpack.": {
+        "Conv1dUnsqueezePass": ("convolution",),
+        "DecomposeBatchNorm": ("batch_norm",),
+        "DecomposeConcatenate": ("cat",),
+        "FuseActivationPass": ("quantize",),  # no float lies between a quantized op and its relu
+        "InsertPadQDQPass": ("quantize",),
+        "RemoveRedundantCopyPass": ("_to_copy",),
+    },
+    "executorch.backends.transforms.": {
+        "RemoveGetItemPass": ("getitem",),
+    },
+}
 
-def is_required(name: str, subject: object) -> bool:
-    """`subject` is the pass's object, class or function. A user's own pass is never required."""
-    module = f"{getattr(subject, '__module__', '')}."
-    for package, optional in _OPTIONAL.items():
-        if module.startswith(package):
-            return name not in optional
-    return False
+
+def is_required(name: str, subject: object, module: Any = None) -> bool:
+    """`subject` is the pass's object, class or function, and `module` what it is about to be given,
+    if that is known. A user's own pass is never required."""
+    origin = f"{getattr(subject, '__module__', '')}."
+    package = next((each for each in _OPTIONAL if origin.startswith(each)), None)
+    if package is None or name in _OPTIONAL[package]:
+        return False
+    words = _NEEDED_FOR.get(package, {}).get(name)
+    if words is None or not hasattr(module, "modules"):
+        return True
+    graphs = (each.graph for each in module.modules() if hasattr(each, "graph"))
+    names = {getattr(node.target, "__name__", "") for graph in graphs for node in graph.nodes}
+    return any(word in operator for operator in names for word in words)

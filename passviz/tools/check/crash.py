@@ -15,6 +15,7 @@ from passviz.analysis.select import failure, node_at
 from passviz.tools.check.crash_causes import is_material, marks, recorded_cause
 from passviz.tools.check.refusals import refusal
 from passviz.trace import Finding, Node, Step, Trace
+from passviz.trace.finding import Symptom
 
 _INPUTS_SHOWN = 4
 _VERBS = {"made": "made", "changed": "last changed"}
@@ -39,9 +40,10 @@ class Crash:
         node = self.node.id if self.node else None
         step = self.cause or self.failed
         place = (step.id, guilty.name if guilty else None, node)
-        return Finding(
-            "crash", "error", message, *place, symptom="refused" if self.is_refusal else None
-        )
+        symptom: Symptom | None = "refused" if self.is_refusal else None
+        inner = (each for each in trace.descendants(step) if each.error)
+        pattern = next((each.pattern for each in (step, *inner) if each.pattern), None)
+        return Finding("crash", "error", message, *place, pattern=pattern, symptom=symptom)
 
 
 def crashes(trace: Trace) -> Iterator[Finding]:

@@ -45,6 +45,7 @@ class Fault:
     step: int | None = None
     node: int | None = None
     is_models: bool = False  # it lies in the model or in how it is exported, and in no pass
+    pattern: str | None = None
 
     def is_same(self, other: Fault) -> bool:
         if (self.kind, self.place) != (other.kind, other.place):
@@ -149,7 +150,9 @@ def _fault(trace: Trace, finding: Finding) -> Fault:
     is_models = finding.symptom == "refused" or (
         finding.kind in _OF_THE_MODEL and not finding.culprit
     )
-    return Fault(finding.kind, summary, detail, place, words, varying, *where, is_models)
+    place += (finding.pattern,) if finding.pattern else ()
+    facts = (place, words, varying, *where, is_models, finding.pattern)
+    return Fault(finding.kind, summary, detail, *facts)
 
 
 def _crash(trace: Trace) -> tuple[tuple[str | None, ...], str, set[str]]:

@@ -52,6 +52,8 @@ class CheckMonitor(Monitor):
 
     def graph_appears(self, graph: LiveGraph) -> None:
         info = graph.info
+        if info.role:  # Inductor's graphs have checks of their own
+            return
         with self._harmlessly(info.name):
             self._owners[info.id] = self._owners.get(info.parent or 0, info.id)
             plan = self._freeze(None, graph)
@@ -78,7 +80,7 @@ class CheckMonitor(Monitor):
     def step_ends(
         self, step: LiveStep, graph: LiveGraph, changed: bool, error: BaseException | None
     ) -> None:
-        if self._broken:
+        if self._broken or graph.info.role:
             return
         with self._harmlessly(step.name):
             own = graph

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from passviz.analysis.select import node_at
 from passviz.tools.check.compared import Compared
-from passviz.tools.check.result import checker_crashed, compared_steps, findings, unchecked
+from passviz.tools.check.result import (
+    checker_crashed,
+    compared_steps,
+    findings,
+    is_cut_short,
+    unchecked,
+)
 from passviz.trace import Finding, Trace
 
 
@@ -19,7 +25,7 @@ def why_not_clean(trace: Trace) -> str:
         )
     if not any(step.kind == "pass" for step in trace.steps):
         return "No pass ran while this trace was recorded, so nothing was checked."
-    if checker_crashed(trace) or not (trace.outcome and trace.outcome.status == "done"):
+    if checker_crashed(trace) or is_cut_short(trace):
         trouble = "The lowering was not checked to its end."
     else:
         trouble = _values_left_out(trace)
@@ -47,6 +53,7 @@ def _described(trace: Trace, finding: Finding) -> str:
     at = step and ((step.error.at if step.error else None) or step.at)
     facts = {
         "pass": finding.culprit or "none can be shown to have brought it",
+        "pattern": finding.pattern,
         "method": trace.method_of(finding),
         "node": node and f"{node.name} ({node.target})",
         "line": at,

@@ -26,7 +26,7 @@ class Refusal:
     maker: Step | None = None  # a pass's step, where the node is its work and not the model's
 
 
-_Rule = Callable[[re.Match[str], list[Node], Node | None], Refusal]
+_Rule = Callable[[re.Match[str], list[Node], Node | None], Refusal | None]
 
 
 def refusal(trace: Trace, failed: Step, node: Node | None) -> Refusal | None:
@@ -38,7 +38,8 @@ def refusal(trace: Trace, failed: Step, node: Node | None) -> Refusal | None:
             return Refusal(fake.message.partition("\n")[0], "Correct that first.")
     for pattern, rule in _RULES.items():
         if said := re.search(pattern, failed.error.message):
-            return _traced(trace, failed, rule(said, list(_nodes(trace, failed)), node))
+            found = rule(said, list(_nodes(trace, failed)), node)
+            return found and _traced(trace, failed, found)
     return None
 
 
@@ -132,9 +133,20 @@ def _no_such_control_flow(said: re.Match[str], nodes: list[Node], current: Node 
     )
 
 
+def _zero_stride(said: re.Match[str], nodes: list[Node], current: Node | None) -> Refusal | None:
+    if current is None or current.op != "placeholder":
+        return None
+    return Refusal(
+        f"{current.name} was exported as a broadcast view, which has no memory of its own size.",
+        "Call `.contiguous()` on it before exporting.",
+        current,
+    )
+
+
 _RULES: dict[str, _Rule] = {
     r"Missing out variants: \{(.*)\}": _no_out_variant,
     r"leaf Variable that requires grad is being used in an in-place": _needs_grad,
+    r"0 in strides is not supported": _zero_stride,
     r"Cannot evalu\w+ the shape upper bound": _unbounded,
     r"Operator torch\._ops\.([\w.]+) is not (?:in Core ATen|Aten Canonical)": _not_core,
     r"(?:[Uu]nsupported|Unexpected|invalid target).*\b(while_loop)": _no_such_control_flow,

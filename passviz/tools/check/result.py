@@ -72,6 +72,12 @@ def checker_crashed(trace: Trace) -> bool:
     return any(each.state == "crashed" for each in trace.coverage)
 
 
+def is_cut_short(trace: Trace) -> bool:
+    """Whether the trace lacks a part of the lowering: it was stopped, or its file is damaged."""
+    lost = any(each.check == "recording" and each.state != "ran" for each in trace.coverage)
+    return lost or trace.outcome is None or trace.outcome.status == "stopped"
+
+
 def runtime_agrees(trace: Trace) -> bool:
     """Whether every method of the finished program ran, and gave eager's results."""
     states = {each.state for each in trace.coverage if each.check == "runtime"}

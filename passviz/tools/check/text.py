@@ -17,6 +17,7 @@ from passviz.tools.check.result import (
     checker_crashed,
     compared_steps,
     input_cases,
+    is_cut_short,
     runtime_agrees,
     unchecked,
 )
@@ -80,6 +81,7 @@ def verdict_lines(trace: Trace, found: Sequence[Finding], full: bool = True) -> 
     if checker_crashed(trace):
         verdict = f"The lowering was not checked: passviz itself failed. Until then: {tally}."
         return [*lines, line((verdict + blamed, "failed"))]
+    tally += ", as far as the trace goes" * is_cut_short(trace)
     verdict = f"{tally}.{_how_much(trace)}{blamed}"
     return [*lines, line((verdict, "failed" if counts["error"] else "title"))]
 
@@ -94,6 +96,8 @@ def _agreement(trace: Trace, found: Sequence[Finding]) -> str:
         return f"{start} matches the quantized model{over}, which is far from the float one."
     if any(f.kind == "runtime" and f.severity == "warning" for f in found):
         return f"{start} matches eager{over} only once its buffers are given their saved values."
+    if any(finding.kind == "unshared-state" for finding in found):
+        return f"{start} matches eager only as long as each method is called by itself."
     if any(finding.severity == "error" for finding in found):
         return f"{start} matches eager on the inputs that were tried."
     if any(each.state != "ran" for each in trace.coverage):
@@ -151,6 +155,7 @@ def _heading(trace: Trace, finding: Finding) -> Text:
         "  ",
         (finding.kind, "title"),
         (f"  {finding.culprit}" if finding.culprit else "", "title"),
+        (f", pattern {finding.pattern}" if finding.pattern else "", "title"),
         (f" in {method}" if (method := method_label(trace, finding)) else "", "title"),
         (f"  {place}" if place else "", "muted"),
     )

@@ -82,7 +82,7 @@ class GraphValues:
                     left_out |= ids
                     self._report_gap(steps, f"{check.case.label}{check.case.label and ', '}{why}")
         missed = {step.id for steps, _ in self.example.gaps for step in steps if step}
-        labels = tuple(check.case.label for check in self._checks)
+        labels = tuple(check.case.label for check in self.checks)
         counts = (self.example.compared, tuple(sorted(missed)))
         self._writer.result(Compared("values", self.info.id, labels, *counts))
 

@@ -50,7 +50,7 @@ def overlap_finding(plan: FrozenGraph, planner: LiveStep, moves: bool) -> Findin
     """`moves` says that a cond's result stays where its branch put it."""
     lifetimes = _Lifetimes(moves)
     lifetimes.use(lifetimes.walk(plan, [], "", {}), None, _FOREVER)
-    overlaps = list(_overlaps(list(lifetimes.tensors.values())))
+    overlaps = sorted(_overlaps(list(lifetimes.tensors.values())), key=lambda p: _is_in_place(*p))
     if not overlaps:
         return None
     old, new = overlaps[0]
@@ -70,8 +70,9 @@ def overlap_finding(plan: FrozenGraph, planner: LiveStep, moves: bool) -> Findin
             "share. Copy it with `result * 1`, straight after the cond."
         )
     allowed = getattr(planner.subject, "allow_lifetime_and_storage_overlap", False)
+    allowed = allowed and _is_in_place(old, new)
     if allowed:
-        lines.append("The planner was told to allow overlaps, so this one may be meant.")
+        lines.append("The planner was told to allow overlaps, and the op may work in place.")
     severity: Severity = "warning" if allowed else "error"
     place = (planner.id, planner.culprit, new.op.id)
     return Finding("memory-plan", severity, "\n".join(lines), *place)
@@ -186,6 +187,11 @@ def _overlaps(tensors: list[_PlannedTensor]) -> Iterator[tuple[_PlannedTensor, _
                 if not (exclusive or _lies_in(old.spec, new.spec) or _lies_in(new.spec, old.spec)):
                     yield old, new
         alive.append(new)
+
+
+def _is_in_place(old: _PlannedTensor, new: _PlannedTensor) -> bool:
+    """Whether an op's result lies exactly on an operand that nothing reads afterwards."""
+    return old.end == new.start and old.span == new.span
 
 
 def _shared(a: _PlannedTensor, b: _PlannedTensor) -> range:

@@ -1,0 +1,116 @@
+"""`passviz delegation` on real models: `python -m benchmarks.delegation [MODEL...]`.
+
+For each model it holds the command's counts against ExecuTorch's own `get_delegation_info` on an
+unrecorded lowering, wants a reason for every op and the same program, and measures the command's
+CPU time beside that of `passviz record`. Those two run at once, so that they meet the same machine.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks.measure import CACHE, Table, run_python
+from benchmarks.pretrained import GPT2, RESNET, pretrained_path
+from passviz.trace import load
+
+BERT = "google/bert_uncased_L-2_H-128_A-2"
+NAMES = (RESNET, BERT, GPT2)
+MOST = 1.3
+
+
+def model_path(name: str) -> Path:
+    if name != BERT:
+        return pretrained_path(name)
+    path = CACHE / "bert-tiny.pt2"
+    if not path.exists():
+        run_python("-m", "benchmarks.delegation", "--export-bert", path)
+    return path
+
+
+def export_bert(path: Path) -> None:
+    import torch
+    from transformers import AutoModel
+
+    class Encoder(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.bert = AutoModel.from_pretrained(BERT)
+
+        def forward(self, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+            return self.bert(tokens, mask).last_hidden_state
+
+    inputs = torch.arange(1000, 1016)[None], torch.ones(1, 16, dtype=torch.long)
+    path.parent.mkdir(exist_ok=True)
+    partial = path.with_name(f"partial-{path.name}")
+    with torch.no_grad():
+        torch.export.save(torch.export.export(Encoder().eval(), inputs), partial)
+    partial.replace(path)
+
+
+def print_upstream_counts(path: Path) -> None:
+    import torch
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.devtools.backend_debug import get_delegation_info
+    from executorch.exir import to_edge_transform_and_lower
+
+    edge = to_edge_transform_and_lower(torch.export.load(path), partitioner=[XnnpackPartitioner()])
+    info = get_delegation_info(edge.exported_program().graph_module)
+    ops = {op: each for op, each in info.delegation_by_operator.items() if op != "getitem"}
+    counts = {
+        "partitions": info.num_delegated_subgraphs,
+        "delegated": sum(each.delegated for each in ops.values()),
+        "cpu": {op: each.non_delegated for op, each in ops.items() if each.non_delegated},
+    }
+    print(f"\n{json.dumps(counts)}")
+
+
+def measure(table: Table, name: str) -> str:
+    """Returns a line on the counts, and exits where they are wrong."""
+    model = model_path(name)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        traces = Path(folder, "ours.passviz"), Path(folder, "plain.passviz")
+        commands = (
+            ("delegation", model, "--json", "-o", traces[0]),
+            ("record", model, "-o", traces[1]),
+        )
+        ours, plain = pool.map(lambda words: run_python("-m", "passviz", *words), commands)
+        if len({load(trace).outcome.program_sha256 for trace in traces}) > 1:
+            sys.exit(f"Tracing the partitioner changed the program of {name}.")
+    table.row(f"{name}: delegation beside record", ours.cpu_seconds, plain.cpu_seconds, "s", MOST)
+
+    found = json.loads(ours.output)
+    groups = found["undelegated"]
+    # ExecuTorch counts by a node's name, less its number.
+    cpu = Counter(re.sub(r"_\d+$", "", op["name"]) for g in groups for op in g["ops"])
+    counts = {"partitions": found["partitions"], "delegated": found["delegated_ops"], "cpu": cpu}
+    upstream = run_python("-m", "benchmarks.delegation", "--counts", model).output.splitlines()[-1]
+    if counts != json.loads(upstream):
+        sys.exit(f"{name}: passviz counts {counts}, and ExecuTorch {upstream}.")
+    if unexplained := [group["target"] for group in groups if not group["at"]]:
+        sys.exit(f"{name}: no condition was found for {', '.join(unexplained)}.")
+    return f"{name}: {found['answer']} get_delegation_info agrees, and each op has its condition."
+
+
+def main(arguments: list[str]) -> int:
+    match arguments:
+        case ["--export-bert", path]:
+            export_bert(Path(path))
+        case ["--counts", path]:
+            print_upstream_counts(Path(path))
+        case names if set(names) <= set(NAMES):
+            table = Table()
+            print("", *[measure(table, name) for name in names or NAMES], sep="\n")
+            return table.exit_code
+        case _:
+            sys.exit(f"Name any of: {', '.join(NAMES)}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

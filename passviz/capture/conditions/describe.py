@@ -1,0 +1,73 @@
+"""Turns a chain of traced tests into the conditions that a trace can hold."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from passviz.capture.conditions.causes import assignment_of
+from passviz.capture.conditions.scopes import Scope
+from passviz.capture.locations import SourceLine
+from passviz.trace.conditions import Condition
+
+_MAX_LINES = 12
+_MAX_VALUES = 8
+
+
+def place(line: SourceLine | None) -> str | None:
+    return f"{os.path.basename(line[0])}:{line[1]}" if line else None
+
+
+def conditions(chain: Sequence[Scope]) -> tuple[Condition, ...]:
+    """Without the links that only pass a result on."""
+    tests = [statement for statement in chain[1:-1] if statement.site.kind == "test"]
+    return tuple(map(_condition, dict.fromkeys([*chain[:1], *tests, *chain[-1:]])))
+
+
+def _condition(statement: Scope) -> Condition:
+    site, deciding = statement.site, statement.deciding()
+    first, last = site.lines
+    lines = linecache.getlines(site.path)[first - 1 : min(last, first + _MAX_LINES)]
+    values = dict(pair for operand in deciding for pair in _values(operand))
+    names = statement.call().owner, site.function.text if site.function else ""
+    return Condition(
+        place((site.path, deciding[-1].site.lines[0] if deciding else first)) or "",
+        site.path,
+        ".".join(filter(None, names)),
+        tuple(textwrap.dedent("".join(lines)).splitlines()),
+        first,
+        tuple(_fact(operand, statement) for operand in deciding) or (site.text,),
+        tuple(values.items())[:_MAX_VALUES],
+        _effect(statement),
+    )
+
+
+def _fact(operand: Scope, statement: Scope) -> str:
+    site, truth = operand.site, operand.truth
+    if truth is None and statement.truth is not None:
+        truth = statement.truth != site.negated
+    whole = next((text for value, text in operand.values if value.text == site.text), None)
+    if whole in ("None", "[]", "()", "{}"):
+        return f"`{site.text}` is {whole}"
+    return f"`{site.text}` is {'true' if truth else 'false'}"
+
+
+def _values(operand: Scope, follow: bool = True) -> Iterator[tuple[str, str]]:
+    """A quantity in a variable is followed to where it was computed."""
+    for site, text in operand.values:
+        if site.text.endswith(text) or (site.text == operand.site.text and operand.is_verdict):
+            continue
+        yield site.text, text
+        source = assignment_of(operand, frozenset({site.text})) if follow else None
+        if source and not site.is_base and not source.is_verdict:
+            for inner in source.deciding():
+                yield from _values(inner, follow=False)
+
+
+def _effect(statement: Scope) -> str:
+    site, truth = statement.site, bool(statement.truth)
+    if truth in site.exits:
+        return f"so: {site.exits[truth]}"
+    return f"so it skips {site.skips[truth]}" if truth in site.skips else ""

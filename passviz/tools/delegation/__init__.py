@@ -1,0 +1,21 @@
+"""`delegation`: the ops that are left on the CPU, and what kept each from a delegate."""
+
+from passviz.tools.delegation.decisions import Decisions, NodeRefusal, asking, is_traced
+from passviz.tools.delegation.origins import earlier_step
+from passviz.tools.delegation.stages import partition_stages, with_branches
+from passviz.tools.delegation.text import earlier_text, refusal_text
+from passviz.tools.delegation.work import estimated_work, is_heavy
+
+__all__ = [
+    "Decisions",
+    "NodeRefusal",
+    "asking",
+    "earlier_step",
+    "earlier_text",
+    "estimated_work",
+    "is_heavy",
+    "is_traced",
+    "partition_stages",
+    "refusal_text",
+    "with_branches",
+]

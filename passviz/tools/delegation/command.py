@@ -1,0 +1,91 @@
+"""`passviz delegation`: the ops that are left on the CPU, and why."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+import click
+
+from passviz.cli.consent import agreed_recipe, yes_option
+from passviz.cli.options import FILE, json_option, source_argument
+from passviz.cli.output import note, print_json, print_lines, warn
+from passviz.cli.recording_options import RecordingOptions, recording_options
+from passviz.cli.source import exit_if_failed, obtain, resolve
+from passviz.errors import InputError
+from passviz.protocol.request import Request
+from passviz.tools.delegation.decisions import asking
+from passviz.tools.delegation.summary import DelegationSummary, summarize
+from passviz.tools.delegation.text import delegation_document, delegation_rows
+from passviz.trace import Trace
+
+_WIDEST = 120
+_EXAMPLES = """\b
+Examples:
+  passviz delegation model.pt2
+  passviz delegation model.pt2 --backend ethos-u55 --quantize -o run.passviz
+  passviz delegation export.py --method decode --all
+  passviz delegation run.passviz --yes --json
+"""
+
+
+@click.command("delegation", epilog=_EXAMPLES)
+@source_argument
+@click.option("--all", "every_op", is_flag=True, help="List every node of each group.")
+@click.option(
+    "-o", "--output", type=FILE, metavar="TRACE", help="Keep the trace, with the reasons in it."
+)
+@yes_option
+@json_option
+@recording_options
+def command(
+    source: Path,
+    every_op: bool,
+    output: Path | None,
+    yes: bool,
+    as_json: bool,
+    options: RecordingOptions,
+) -> None:
+    """List the ops that no delegate took, the most work first, with the test that refused each.
+
+    A trace that lacks the reasons is recorded again if you agree. Otherwise it gives the ops alone.
+    """
+    subject = resolve(source, options)
+    if isinstance(subject, Request):
+        trace = obtain(asking(subject), options, output)
+    else:
+        trace = _with_reasons(obtain(subject, options), options, output, yes)
+    summary = summarize(trace)
+    if as_json:
+        print_json(delegation_document(trace, summary))
+    else:
+        width = min(shutil.get_terminal_size((100, 0)).columns, _WIDEST)
+        rows = delegation_rows(trace, summary, width, every_op)
+        print_lines([row.text for row in rows])
+    exit_if_failed(subject, trace)
+
+
+def _with_reasons(trace: Trace, options: RecordingOptions, output: Path | None, yes: bool) -> Trace:
+    summary = summarize(trace)
+    if not (summary.lacks_reasons or output):
+        return trace
+    try:
+        recipe = agreed_recipe(trace.recipe, yes)
+    except InputError as refused:
+        if output:
+            raise
+        note(f"The reasons take another run. {refused}")
+        return trace
+    again = obtain(asking(Request(recipe, method=options.method)), options, output)
+    if _counts(summarize(again)) == _counts(summary):
+        return again
+    warn(
+        "The new run left other ops on the CPU, so this is the trace's own list, with no reasons. "
+        "Name the model or the script to see it as it is now."
+    )
+    return trace
+
+
+def _counts(summary: DelegationSummary) -> object:
+    ops = ((g.method, g.target, op.node.id) for g in summary.groups for op in g.ops)
+    return summary.partitions, sorted(ops)

@@ -1,0 +1,71 @@
+"""The partitioners' decisions that a trace holds, by node."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from passviz.analysis.lineage import events
+from passviz.protocol.request import Request
+from passviz.tools.delegation.result import PartitionerRun, PartitionerRuns, TracePartitioners
+from passviz.trace import Node, Trace
+from passviz.trace.conditions import Refusal
+
+
+class NodeRefusal(NamedTuple):
+    """What one partitioner had against one node."""
+
+    partitioner: str
+    label: str  # its name, with #K where the method had several of that name
+    refusal: Refusal
+
+
+def asking(request: Request) -> Request:
+    """The same run, which also records the partitioners' reasons."""
+    return request.with_task(None if request.recipe.backend == "none" else TracePartitioners())
+
+
+def is_traced(trace: Trace) -> bool:
+    """Whether the trace was recorded with the partitioners' reasons."""
+    return any(result.tool == PartitionerRuns.tool for result in trace.stored_results)
+
+
+class Decisions:
+    """Those on one method, in the order in which its partitioners ran."""
+
+    def __init__(self, trace: Trace, method: int) -> None:
+        stored = (run for result in trace.results(PartitionerRuns) for run in result.runs)
+        own = [run for run in stored if run.method == method]
+        self.runs = [run for run in own if not run.before_decomposing]
+        self.refusals = _by_node(self.runs)
+        # Ops that a partitioner would have kept whole, had they passed its filter.
+        self.decomposed = _by_node([run for run in own if run.before_decomposing])
+
+    def of_node(self, trace: Trace, node: Node) -> list[NodeRefusal]:
+        """Its own, or those of the refused op that a later pass put it in place of."""
+        pending, seen = [node], {node.id}
+        while pending:
+            current = pending.pop(0)
+            if current.id in self.refusals:
+                return self.refusals[current.id]
+            for parent in set(current.parents) - seen:
+                seen.add(parent)
+                pending += [e.node for e in events(trace, parent)[-1:] if e.event == "removed"]
+        return []
+
+    def config_for(self, target: str) -> str | None:
+        """The name of a partitioner that has a config for this op."""
+        op = target.partition(".")[2]
+        return next((run.name for run in self.runs if op in run.configs), None)
+
+
+def _by_node(runs: list[PartitionerRun]) -> dict[int, list[NodeRefusal]]:
+    found: dict[int, list[NodeRefusal]] = {}
+    totals, seen = Counter(run.name for run in runs), Counter[str]()
+    for run in runs:
+        seen[run.name] += 1
+        label = f"{run.name}#{seen[run.name]}" if totals[run.name] > 1 else run.name
+        for refusal, nodes in run.refused:
+            for node in nodes:
+                found.setdefault(node, []).append(NodeRefusal(run.name, label, refusal))
+    return found

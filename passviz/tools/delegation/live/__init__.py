@@ -1,0 +1,1 @@
+"""The half of `delegation` that runs in the worker."""

@@ -1,0 +1,278 @@
+"""Traces a partitioner on all the nodes at once, and keeps for each the test that refused it."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from executorch.exir.backend import utils
+from executorch.exir.backend.canonical_partitioners.config_partitioner import format_target_name
+from msgspec.structs import replace
+from torch import fx
+from torch.fx.passes import operator_support
+from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
+
+from passviz.capture.conditions.causes import (
+    PATTERN_CHECK_FILE,
+    Specificity,
+    explained,
+    guard_of,
+    refusing_tests,
+    rejection,
+    returned,
+    verdict_of,
+)
+from passviz.capture.conditions.describe import conditions
+from passviz.capture.conditions.scopes import NodeVisit, Scope
+from passviz.capture.conditions.tracer import ConditionTracer
+from passviz.capture.locations import is_framework
+from passviz.capture.observer import IdOf
+from passviz.capture.snapshots.tracked_graph import read_meta
+from passviz.ownership import is_installed
+from passviz.trace.conditions import Refusal, RefusalKind
+
+TAG = "delegation_tag"
+
+_SUPPORT_CHECK = "is_node_supported"
+_LOGGERS = {"WhyNoPartition": "__call__", "WhyNoPartitionReporter": "report_reject"}
+_EXIR = os.path.join("executorch", "exir", "")
+# The rest of `exir` merges partitions or lowers patterns: slow to trace, and it judges no node.
+_EXIR_JUDGES = ("config_partitioner.py", "all_node_partitioner.py", PATTERN_CHECK_FILE)
+_EXIR_DEMOS = os.path.join(_EXIR, "backend", "test", "")
+
+
+class _Candidate(NamedTuple):
+    """A test that went against a node in one of the partitioner's own walks."""
+
+    refusal: Refusal
+    route: tuple[object, ...]  # the same for all the nodes that went this way
+    rank: tuple[bool, Specificity]
+
+
+@dataclass
+class _Evidence:
+    """What was seen of one node."""
+
+    untagged: Refusal | None = None
+    unsupported: Refusal | None = None  # by the last operator-support check
+    supported: bool = False
+    candidates: list[_Candidate] = field(default_factory=list)
+    routes: set[tuple[object, ...]] = field(default_factory=set)  # of all that it ever had
+    passed: bool = False  # some walk had no test against it
+    logged: str = ""
+
+
+class PartitionerTracer(ConditionTracer):
+    """Reads each visit as soon as it is over, so that a large graph costs little memory."""
+
+    def __init__(self, id_of: IdOf) -> None:
+        super().__init__(lambda node: True, self._follows)
+        self._id_of = id_of
+        self._packages: set[str] = set()
+        self._evidence: dict[int | None, _Evidence] = defaultdict(_Evidence)
+        self._tagged: dict[Scope, list[fx.Node]] = {}  # as a statement on tags began
+        self._untagging: list[tuple[Scope, fx.Node]] = []
+
+    def run(self, partitioner: Any, call: Callable[[], Any], *callers: FunctionType) -> Any:
+        """Make the call in which the partitioner decides. `callers` are traced besides it."""
+        self._packages = {kind.__module__.partition(".")[0] for kind in type(partitioner).__mro__}
+        self._evidence.clear()
+        self._tagged.clear()
+        self._untagging.clear()
+        self.start()
+        try:
+            self.probes.add_class(partitioner)
+            self.patches.intercept(CapabilityBasedPartitioner.__init__, self._on_capabilities)
+            for name, method in _LOGGERS.items():
+                if logger := getattr(utils, name, None):
+                    self.patches.intercept(getattr(logger, method), self._on_log)
+            for function in callers:
+                self.probes.add(function)
+            return call()
+        finally:
+            self.stop()
+
+    def refusals(self, partitioner: Any, result: Any) -> Iterator[tuple[int, Refusal]]:
+        """For each op that the partitioner's result leaves out."""
+        self._read_all()
+        module = result.tagged_exported_program.graph_module
+        graphs = [each.graph for each in module.modules() if isinstance(each, fx.GraphModule)]
+        ops = {
+            node_id: node
+            for graph in graphs
+            for node in graph.nodes
+            if node.op.startswith("call_") and (node_id := self._id_of(node))
+        }
+        taken = {i for i, node in ops.items() if read_meta(node).get(TAG) in result.partition_tags}
+        harmless = {route for i in taken for route in self._evidence[i].routes}
+        entered = {ops[i].graph for i in ops if i in self._evidence or i in taken}
+        for node_id, node in ops.items():
+            if node_id in taken:
+                continue
+            if node_id in self._evidence:
+                refusal = _chosen(self._evidence[node_id], harmless)
+            elif node.graph is not module.graph and node.graph not in entered:
+                refusal = Refusal("in-branch" if module.graph in entered else "not-looked-at")
+            else:
+                refusal = Refusal("not-looked-at")
+            if self.probes.unreadable and not (refusal.conditions or refusal.words):
+                refusal = Refusal("unreadable")
+            if refusal.kind == "declined" and _lacks_config(partitioner, node):
+                refusal = replace(refusal, kind="no-config")
+            yield node_id, refusal
+
+    def filter_refusals(self) -> Iterator[tuple[int, Refusal]]:
+        """For each op that the partitioner would have kept whole, but for its filter."""
+        self._read_all()
+        for node_id, evidence in self._evidence.items():
+            for each in evidence.candidates:
+                # The first condition is ExecuTorch's, which asked the filter.
+                if node_id and (filters := each.refusal.conditions[1:]):
+                    yield node_id, replace(each.refusal, conditions=filters)
+
+    def add_visit(self, visit: NodeVisit) -> None:
+        under_way = [scope.visit for scope in self.top.outwards()]
+        for earlier in self.visits:
+            if earlier not in under_way:
+                self._read(earlier)
+        self.visits = [*(each for each in self.visits if each in under_way), visit]
+
+    def effect_begins(self, scope: Scope) -> None:
+        if TAG in scope.site.text:
+            nodes = next((each.nodes for each in scope.outwards() if each.nodes), ())
+            near = (n for node in nodes for n in (node, *node.users, *node.all_input_nodes))
+            self._tagged[scope] = [node for node in near if TAG in read_meta(node)]
+
+    def effect_ends(self, scope: Scope) -> None:
+        lost = (node for node in self._tagged.pop(scope, ()) if TAG not in read_meta(node))
+        self._untagging += [(scope, node) for node in lost]
+
+    def _follows(self, callee: FunctionType | type) -> bool:
+        if isinstance(callee, type):
+            return False  # a pass that the partitioner runs decides nothing of this
+        path = callee.__code__.co_filename
+        if path == operator_support.__file__:
+            return True
+        if _EXIR in path:
+            judges = path.endswith(_EXIR_JUDGES) or _EXIR_DEMOS in path
+            return judges or callee.__name__ == _SUPPORT_CHECK
+        package = str(callee.__module__).partition(".")[0]
+        return not is_framework(path) and (package in self._packages or not is_installed(path))
+
+    def _on_capabilities(self, original: Any, partitioner: Any, /, *args: Any, **named: Any) -> Any:
+        """torch's own code calls the check, so no call in the backend's source leads to it."""
+        original(partitioner, *args, **named)
+        self.callee(partitioner.operator_support.is_node_supported)
+
+    def _on_log(self, original: Any, logger: Any, /, node: Any, reason: Any) -> Any:
+        if type(node) is fx.Node and type(reason) is str:
+            words = " ".join(reason.split())
+            evidence = self._evidence[self._id_of(node)]
+            evidence.logged = evidence.logged or words
+            if call := next((s for s in self.top.outwards() if s.site.kind in ("do", "log")), None):
+                call.words = words
+        return original(logger, node, reason)
+
+    def _read_all(self) -> None:
+        for visit in self.visits:
+            self._read(visit)
+        for statement, node in self._untagging:
+            self._evidence[self._id_of(node)].untagged = self._why_untagged(statement, node)
+        self.visits, self._untagging = [], []
+
+    def _read(self, visit: NodeVisit) -> None:
+        ops = [node for node in visit.nodes if node.op.startswith("call_")]
+        if not ops:
+            return
+        scope, site = visit.scope, visit.scope.site
+        evidences = [self._evidence[self._id_of(node)] for node in ops]
+        if site.kind == "function" and site.text == _SUPPORT_CHECK:
+            self._read_support_check(visit, evidences[0])
+            return
+        tests = list(refusing_tests(scope, everywhere=False))
+        if site.kind == "function" and any(scope.statements("return")):
+            verdict = verdict_of(scope) if returned(scope) is False else None
+            tests = [verdict] if verdict else []
+        candidates = []
+        for test in tests:
+            _, chain, specificity = rejection(visit, test)
+            route = test.site, test.truth, chain[-1].site
+            rank = test.truth in test.site.exits, specificity
+            candidates.append(_Candidate(self._refusal("declined", chain, visit), route, rank))
+        for evidence in evidences:
+            evidence.candidates += candidates
+            evidence.routes.update(each.route for each in candidates)
+            evidence.passed |= not candidates
+
+    def _read_support_check(self, visit: NodeVisit, evidence: _Evidence) -> None:
+        said = returned(visit.scope)
+        evidence.supported, evidence.unsupported = bool(said), None
+        if said:
+            evidence.candidates, evidence.passed = [], False  # none of those kept it out
+        elif verdict := verdict_of(visit.scope):
+            chain = explained(verdict)
+            by_pattern = chain[-1].site.path.endswith(PATTERN_CHECK_FILE)
+            kind: RefusalKind = "no-pattern" if by_pattern else "declined"
+            evidence.unsupported = self._refusal(kind, chain, visit)
+
+    def _why_untagged(self, statement: Scope, node: fx.Node) -> Refusal:
+        """The nearest test around the statement that asks more than whether there is a tag."""
+        guards = filter(None, map(guard_of, statement.outwards()))
+        guard = next((each for each in guards if TAG not in each.site.text), None)
+        beside = statement.parent.inside if statement.parent else []
+        words = next(
+            (s.words for s in beside if s.words and s.site.guard is statement.site.guard), ""
+        )
+        return Refusal("untagged", conditions(explained(guard)) if guard else (), words)
+
+    def _refusal(self, kind: RefusalKind, chain: list[Scope], visit: NodeVisit) -> Refusal:
+        chain = [link for link in chain if link.site.path != operator_support.__file__] or chain
+        words = ""
+        for depth in reversed(range(len(chain))):
+            if words := _words_of(chain[depth]):
+                # Where the author explains it, a utility's reasons about another node add nothing.
+                asked = chain[depth + 1].call().nodes if depth + 1 < len(chain) else ()
+                if asked and not set(asked) & set(visit.nodes):
+                    chain = chain[: depth + 1]
+                break
+        read = (n for link in chain for operand in link.deciding() for n in operand.read_nodes)
+        others = (self._id_of(node) for node in read if node not in visit.nodes)
+        return Refusal(kind, conditions(chain), words, tuple(dict.fromkeys(filter(None, others))))
+
+
+def configured_ops(partitioner: Any) -> tuple[str, ...]:
+    """Those of a config-based partitioner, such as "add.Tensor"."""
+    return tuple(vars(partitioner).get("target_partitioner_configs", ()))
+
+
+def _words_of(link: Scope) -> str:
+    """What was logged under a test, or on the way from it to its function's `return False`."""
+    refuses = returned(link.call()) is False and link.parent is link.call()
+    logs = (each for each in link.later() if each.words)
+    return next((each.words for each in logs if refuses or each.site.guard is link.site), "")
+
+
+def _chosen(evidence: _Evidence, harmless: set[tuple[object, ...]]) -> Refusal:
+    """`harmless` are the routes that delegated nodes took too, which need not have kept it out."""
+    if evidence.untagged:
+        return evidence.untagged
+    if evidence.unsupported and evidence.unsupported.kind == "declined":
+        return evidence.unsupported
+    candidates = [each for each in evidence.candidates if each.route not in harmless]
+    if not (candidates or evidence.passed or evidence.supported):
+        candidates = evidence.candidates  # others may have been taken along with a neighbour
+    if candidates:
+        return max(candidates, key=lambda each: each.rank).refusal
+    if evidence.logged:
+        return Refusal("declined", words=evidence.logged)
+    return evidence.unsupported or Refusal("dropped" if evidence.supported else "unknown")
+
+
+def _lacks_config(partitioner: Any, node: fx.Node) -> bool:
+    configs = configured_ops(partitioner)
+    name = format_target_name(getattr(node.target, "__name__", str(node.target)))
+    return bool(configs) and name not in configs

@@ -7,17 +7,19 @@ from pathlib import Path
 import click
 
 from passviz.analysis.lineage import blame
-from passviz.analysis.select import find_node, find_step
+from passviz.analysis.select import find_step
 from passviz.cli.options import json_option, source_argument, step_option
-from passviz.cli.output import print_json, print_lines
+from passviz.cli.output import note, print_json, print_lines
 from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import opened
 from passviz.render.documents.runs import blame_document
 from passviz.render.text.blame import blame_lines
+from passviz.tools.why import find_nodes, other_nodes_document, other_nodes_text
 
 _EXAMPLES = """\b
 Examples:
   passviz blame run.passviz aten_convolution_default
+  passviz blame run.passviz op:softmax --method decode
   passviz blame run.passviz 42 --json
 """
 
@@ -33,12 +35,17 @@ def command(
 ) -> None:
     """List every step that made or changed a node or its ancestors, back to the model's source.
 
-    NODE is an id, or a name: as it stands at --step, or else where it last appears.
+    NODE is an id, a name or a search such as op:softmax: as it stands at --step, or else where it
+    last appears.
     """
     with opened(source, options) as trace:
         at = find_step(trace, step) if step is not None else None
-        found = blame(trace, find_node(trace, node, at))
+        chosen, *others = find_nodes(trace, node, at)
+        if others:
+            note(other_nodes_text(chosen, others))
+        found = blame(trace, chosen.node)
         if as_json:
-            print_json(blame_document(trace, found))
+            where = {"method": chosen.method.name, "others": other_nodes_document(others)}
+            print_json({**blame_document(trace, found), **where})
         else:
             print_lines(blame_lines(trace, found))

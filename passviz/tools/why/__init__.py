@@ -1,7 +1,20 @@
-"""`why`: the condition that kept a pass or the partitioner from a node."""
+"""`why`: the condition that kept a pass or the partitioners from a node."""
 
-from passviz.tools.why.from_trace import Case, examine
+from passviz.tools.why.from_trace import examine
+from passviz.tools.why.lookup import Case, FoundNode, find_nodes
 from passviz.tools.why.rerun import read_answer, why_request
-from passviz.tools.why.result import Answer, Condition, Question
+from passviz.tools.why.result import Answer, Question
+from passviz.tools.why.text import other_nodes_document, other_nodes_text
 
-__all__ = ["Answer", "Case", "Condition", "Question", "examine", "read_answer", "why_request"]
+__all__ = [
+    "Answer",
+    "Case",
+    "FoundNode",
+    "Question",
+    "examine",
+    "find_nodes",
+    "other_nodes_document",
+    "other_nodes_text",
+    "read_answer",
+    "why_request",
+]

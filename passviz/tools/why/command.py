@@ -1,4 +1,4 @@
-"""`passviz why`: what kept a pass, or the partitioner, from a node."""
+"""`passviz why`: what kept a pass, or the partitioners, from a node."""
 
 from __future__ import annotations
 
@@ -8,22 +8,25 @@ import click
 
 from passviz.cli.consent import agreed_recipe, yes_option
 from passviz.cli.options import json_option, source_argument
-from passviz.cli.output import print_json, print_lines, warn
+from passviz.cli.output import note, print_json, print_lines, warn
 from passviz.cli.progress import wait_for
 from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import exit_if_failed, obtain, resolve
 from passviz.session.recording import DIFFERS
 from passviz.session.runner import Runner
-from passviz.tools.why.from_trace import examine, find_case
+from passviz.tools.delegation import asking
+from passviz.tools.why.from_trace import examine
+from passviz.tools.why.lookup import FoundNode, find_cases, method_of
 from passviz.tools.why.rerun import read_answer, why_request
 from passviz.tools.why.result import Question
-from passviz.tools.why.text import why_document, why_lines
+from passviz.tools.why.text import other_nodes_document, other_nodes_text, why_document, why_lines
 from passviz.trace import Trace
 
 _EXAMPLES = """\b
 Examples:
   passviz why model.pt2 aten_relu_default_1 --by FuseActivationPass
   passviz why model.pt2 aten_cat_default
+  passviz why export.py op:softmax --method decode
   passviz why run.passviz 42 --by MyPass#2 --yes --json
 """
 
@@ -40,13 +43,18 @@ def command(
 ) -> None:
     """Show the condition in a pass's source that turned a node down, with the values in it.
 
-    Without --by, show why the partitioner left it out. NODE is an id, or a name as that pass or
-    the partitioner finds it.
+    Without --by, show why each partitioner left it out. NODE is an id, a name as that pass or
+    the partitioner finds it, or a search such as op:softmax or module:layers.2.
     """
     subject = resolve(source, options)
+    if by is None and not isinstance(subject, Trace):
+        subject = asking(subject)  # then one run is enough
     with Runner() as runner:
         trace = obtain(subject, options, runner=runner)
-        case = find_case(trace, node, by)
+        case, *rest = find_cases(trace, node, by)
+        chosen, *others = (FoundNode(each.node, method_of(trace, each)) for each in (case, *rest))
+        if others:
+            note(other_nodes_text(chosen, others))
         answer = examine(trace, case)
         if isinstance(answer, Question):
             recipe = (
@@ -59,7 +67,7 @@ def command(
             if recording.differs:
                 warn(DIFFERS)
     if as_json:
-        print_json(why_document(case, answer))
+        print_json({**why_document(case, answer), "others": other_nodes_document(others)})
     else:
         print_lines(why_lines(case, answer))
     exit_if_failed(subject, trace)

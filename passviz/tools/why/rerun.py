@@ -2,19 +2,46 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
+from passviz.analysis.lineage import events
 from passviz.protocol.request import Request
-from passviz.tools.why.result import Answer, Question
+from passviz.tools.delegation import asking
+from passviz.tools.why.from_trace import examine
+from passviz.tools.why.lookup import Case
+from passviz.tools.why.result import STRAYED, Answer, Question, Reply
 from passviz.trace import Recipe, Trace
 
 
 def why_request(recipe: Recipe, question: Question, timeout: float | None = None) -> Request:
     """Its run ends as soon as it has the answer. Its trace is of no other use."""
-    return Request(recipe, timeout=timeout).with_task(question)
+    request = Request(recipe, timeout=timeout).with_task(question)
+    return request if question.by else asking(request)
 
 
 def read_answer(rerun: Trace) -> Answer:
-    if answers := rerun.results(Answer):
-        return answers[0]
+    replies = rerun.results(Reply)
+    if not replies:
+        return _no_answer(rerun)
+    question, answer = replies[-1].question, replies[-1].answer
+    if question.by is None:
+        answer = _of_partitioners(rerun, question)
+    return replace(answer or _no_answer(rerun), method=question.method, graph=question.graph)
+
+
+def _of_partitioners(rerun: Trace, question: Question) -> Answer | None:
+    """The re-run holds their decisions, so it is asked as the first trace was."""
+    method = next((g for g in rerun.graphs.values() if g.name == question.method), None)
+    if method is None or not any(step.name == "partition" for step in rerun.steps):
+        return None
+    firsts = (history.first.nodes.get(question.node) for history in rerun.histories.values())
+    versions = [*filter(None, firsts), *(event.node for event in events(rerun, question.node))]
+    node = next((each for each in versions if each.target == question.target), None)
+    answer = examine(rerun, Case(node, None, method.id)) if node else STRAYED
+    return answer if isinstance(answer, Answer) else None
+
+
+def _no_answer(rerun: Trace) -> Answer:
     outcome = rerun.outcome
     if outcome and outcome.status == "done":
         return Answer(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from passviz.protocol.request import Task
+from passviz.trace.conditions import Condition
 from passviz.trace.node import Data
 from passviz.trace.tool_result import ToolResult
 
@@ -13,6 +14,7 @@ Verdict = Literal[
     "mismatch",  # no pattern matched there
     "not-reached",  # the pass returned or left its loop first
     "not-looked-at",
+    "in-branch",  # it sits inside a branch or a loop body that was not entered
     "no-config",  # the partitioner knows nothing of its op
     "changed",
     "delegated",
@@ -30,30 +32,20 @@ class Question(Task, frozen=True):
 
     node: int
     name: str  # the node's, by which a re-run knows that it has come the same way
-    by: str | None = None  # a pass; None asks the partitioner
+    by: str | None = None  # a pass; None asks the partitioners
     run: int = 0  # the K of Name#K
     rewritten: tuple[int, ...] = ()  # the current nodes when that pass made its edits
     fails: bool = False  # the pass is known to raise
     asides: tuple[str, ...] = ()  # what the trace adds to the answer
+    branch: str = ""  # the branch or loop body that holds the node
+    last_step: int = 0  # where given, the run is of no use after this step
+    target: str = ""
+    method: str | None = None
+    graph: str = ""  # the path of the node's graph
 
 
-class Condition(Data, frozen=True):
-    """One test in a pass's source, as it came out."""
-
-    at: str  # "fuse.py:57"
-    path: str
-    function: str
-    code: tuple[str, ...]  # its lines, the first of which is `first_line`
-    first_line: int
-    facts: tuple[str, ...]  # "`len(conv.users) > 1` is true", for each operand that decided it
-    values: tuple[tuple[str, str], ...] = ()  # what the pass itself computed in those operands
-    effect: str = ""  # "so: continue"
-
-
-class Answer(ToolResult, frozen=True):
+class Answer(Data, frozen=True):
     """Why a node was left alone."""
-
-    tool = "why"
 
     verdict: Verdict
     reason: str
@@ -61,3 +53,33 @@ class Answer(ToolResult, frozen=True):
     conditions: tuple[Condition, ...] = ()  # each is explained by the next; the last decided
     details: tuple[str, ...] = ()
     by: str | None = None  # the partitioner's name
+    label: str = ""  # that name, with #K where the method had several such
+    method: str | None = None
+    graph: str = ""  # the path of the node's graph
+    partitioners: tuple[Answer, ...] = ()  # what each that refused it had against it
+    replacements: tuple[Replacement, ...] = ()
+
+
+class Replacement(Data, frozen=True):
+    """An op that does the work of a decomposed node, and what the partitioners made of it."""
+
+    node: int
+    name: str
+    target: str
+    answer: Answer
+
+
+class Reply(ToolResult, frozen=True):
+    """What a re-run stores: the question as it starts, and again with the answer."""
+
+    tool = "why"
+
+    question: Question
+    answer: Answer | None = None
+
+
+STRAYED = Answer(
+    "unknown",
+    "This run did not come the way that the trace did. If the model, a pass or a package has "
+    "changed since, record it again.",
+)

@@ -2,37 +2,78 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from rich.text import Text
 
 from passviz.render.documents import Document
-from passviz.render.ink import Role, line
+from passviz.render.ink import Role, counted, line
 from passviz.render.labels import printable_lines
-from passviz.tools.why.from_trace import Case
-from passviz.tools.why.result import Answer, Condition
+from passviz.tools.why.lookup import Case, FoundNode
+from passviz.tools.why.result import Answer
+from passviz.trace.conditions import Condition
 
 _ROLES: dict[str, Role] = {"changed": "added", "delegated": "added", "unknown": "warning"}
+_OTHERS_SHOWN = 6
 
 
 def why_lines(case: Case, answer: Answer) -> list[Text]:
     node, step = case.node, case.step
-    who = f"{step.name}#{step.run} (step {step.id})" if step else answer.by or "the partitioner"
+    several = len(answer.partitioners) > 1
+    who = counted(len(answer.partitioners), "partitioner") if several else answer.by
+    if step:
+        who = f"{step.name}#{step.run} (step {step.id})"
+    where = f", in {answer.graph}" if answer.graph not in ("", "forward") else ""
     lines = [
         line(
             (node.name, "title"),
-            (f" (node {node.id}, {node.target})", "muted"),
+            (f" (node {node.id}, {node.target}{where})", "muted"),
             " and ",
-            (who, "title"),
+            (who or "the partitioner", "title"),
         )
     ]
-    lines += [
-        line((text, _ROLES.get(answer.verdict, ""))) for text in printable_lines(answer.reason)
-    ]
+    role = _ROLES.get(answer.verdict, "")
+    lines += [line((text, role)) for text in printable_lines(answer.reason)]
     if answer.at and not answer.conditions:
         lines.append(line((f"at {answer.at}", "muted")))
-    for index, condition in enumerate(answer.conditions):
-        lines += [line(), *_condition_lines(condition, is_cause=index > 0)]
+    if answer.verdict == "delegated":
+        lines += [line(f"Before that, {each.label}: {each.reason}") for each in answer.partitioners]
+    else:
+        lines += _chain_lines(answer.partitioners if several else [answer])
     if answer.details:
         lines += [line(), *(line((detail, "muted")) for detail in answer.details)]
+    return lines
+
+
+def other_nodes_text(chosen: FoundNode, others: Sequence[FoundNode]) -> str:
+    """Which node the answer is for, where more than one fitted."""
+    across = any(each.method != chosen.method for each in others)
+
+    def named(found: FoundNode) -> str:
+        method = f" in {found.method.name}" if across else ""
+        return f"{found.node.name}{method} (node {found.node.id})"
+
+    listed = [*map(named, others[:_OTHERS_SHOWN]), *["…"] * (len(others) > _OTHERS_SHOWN)]
+    return (
+        f"{len(others) + 1:,} nodes fit, and this is about {named(chosen)}. For another, give "
+        f"{'--method or ' if across else ''}its id: {', '.join(listed)}"
+    )
+
+
+def other_nodes_document(others: Sequence[FoundNode]) -> list[Document]:
+    return [{"node": node.id, "name": node.name, "method": method.name} for node, method in others]
+
+
+def _chain_lines(answers: Sequence[Answer]) -> list[Text]:
+    """Partitioners that went the same way share their lines."""
+    labels: dict[tuple[Condition, ...], list[str]] = {}
+    for answer in answers:
+        labels.setdefault(answer.conditions, []).append(answer.label)
+    lines = []
+    for chain, names in labels.items():
+        for index, condition in enumerate(chain):
+            heading = [line((", ".join(names), "title"))] if len(labels) > 1 and not index else []
+            lines += [line(), *heading, *_condition_lines(condition, is_cause=index > 0)]
     return lines
 
 
@@ -63,16 +104,33 @@ def why_document(case: Case, answer: Answer) -> Document:
         "name": case.node.name,
         "step": case.step.id if case.step else None,
         "verdict": answer.verdict,
-        "conditions": [
-            {
-                "at": each.at,
-                "path": each.path,
-                "function": each.function,
-                "code": "\n".join(each.code),
-                "facts": list(each.facts),
-                "values": dict(each.values),
-            }
-            for each in answer.conditions
-        ],
+        "conditions": [*map(_condition_document, answer.conditions)],
         "details": list(answer.details),
+        "method": answer.method,
+        "graph": answer.graph,
+        "partitioners": [{"pass": each.label, **_brief(each)} for each in answer.partitioners],
+        "replacements": [
+            {"node": each.node, "name": each.name, "target": each.target, **_brief(each.answer)}
+            for each in answer.replacements
+        ],
+    }
+
+
+def _brief(answer: Answer) -> Document:
+    return {
+        "verdict": answer.verdict,
+        "reason": answer.reason,
+        "at": answer.at,
+        "conditions": [*map(_condition_document, answer.conditions)],
+    }
+
+
+def _condition_document(condition: Condition) -> Document:
+    return {
+        "at": condition.at,
+        "path": condition.path,
+        "function": condition.function,
+        "code": "\n".join(condition.code),
+        "facts": list(condition.facts),
+        "values": dict(condition.values),
     }

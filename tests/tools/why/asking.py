@@ -4,8 +4,10 @@ from contextlib import suppress
 
 from passviz.capture.monitor import MonitorContext
 from passviz.errors import RunStopped
-from passviz.tools.why.from_trace import examine, find_case
+from passviz.tools.delegation.live.monitor import DelegationMonitor
+from passviz.tools.why.from_trace import examine
 from passviz.tools.why.live.monitor import WhyMonitor
+from passviz.tools.why.lookup import find_cases
 from passviz.tools.why.rerun import read_answer, why_request
 from passviz.tools.why.result import Question
 from passviz.trace import Recipe
@@ -20,14 +22,14 @@ def ask(work, node, by=None, switches=None):
     """`work()` runs the passes, from scratch each time."""
     with watching(switches) as first:
         work()
-    found = examine(first.trace, find_case(first.trace, node, by))
+    found = examine(first.trace, find_cases(first.trace, node, by)[0])
     if not isinstance(found, Question):
         return found
     with suppress(RunStopped), watching(switches) as again:
         request = why_request(Recipe(), found)
-        again.recorder.observers.append(
-            WhyMonitor(MonitorContext(request, again.recorder.writer, stop, stop))
-        )
+        context = MonitorContext(request, again.recorder.writer, stop, stop)
+        monitors = {"why": WhyMonitor, "delegation": DelegationMonitor}
+        again.recorder.observers.extend(monitors[tool](context) for tool in request.tasks)
         work()
     return read_answer(again.trace)
 

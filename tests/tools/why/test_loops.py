@@ -73,7 +73,7 @@ def test_a_node_of_another_op_is_turned_down_for_that(why):
 
 def test_a_neighbours_turn_says_more_than_the_nodes_own(why):
     answer = why(Guards, "cos")
-    assert answer.reason.startswith("With relu_1 in hand, `len(source.users) > 1` is true")
+    assert answer.reason.startswith("While visiting relu_1, `len(source.users) > 1` is true")
     assert "node.target != aten.relu.default" in answer.details[0]
 
 

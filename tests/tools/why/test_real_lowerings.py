@@ -6,13 +6,17 @@ import pytest
 import torch
 from executorch.backends.xnnpack._passes.fuse_batch_norm import FuseBatchNormPass
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
+    XNNPACKQuantizer,
+    get_symmetric_quantization_config,
+)
 from executorch.exir.backend.backend_api import to_backend
 from torch import nn
+from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
 
-from passviz.capture.patches import Patches
-from passviz.tools.why.live.by_pass import PassInquiry
+from passviz.tools.why.live.explainer import PassExplainer
 from passviz.tools.why.result import Question
-from tests.capture.watching import edge
+from tests.capture.watching import edge, exported
 from tests.tools.why.asking import ask, deciding_line, values
 
 
@@ -32,22 +36,24 @@ def test_a_batch_norm_is_turned_down_in_its_convolutions_turn(program):
         FuseBatchNormPass(own)(own.graph_module)
 
     answer = ask(fuse, "aten__native_batch_norm_legit_no_training_default", "FuseBatchNormPass")
-    assert answer.reason.startswith("With aten_convolution_default in hand, `len(input_node.users)")
+    assert answer.reason.startswith(
+        "While visiting aten_convolution_default, `len(input_node.users)"
+    )
 
 
-def test_a_pass_gives_the_same_graph_while_it_is_listened_to():
+def test_a_pass_gives_the_same_graph_while_it_is_traced():
     original = edge(
         lambda c, n, x: n(c(x)), (1, 2, 4, 4), c=nn.Conv2d(2, 3, 1), n=nn.BatchNorm2d(3)
     )
-    plain, heard = copy.deepcopy(original), copy.deepcopy(original)
+    plain, traced = copy.deepcopy(original), copy.deepcopy(original)
     expected = FuseBatchNormPass(plain)(plain.graph_module).graph_module.code
-    patches, subject, code = Patches(), FuseBatchNormPass(heard), FuseBatchNormPass.call.__code__
+    subject, code = FuseBatchNormPass(traced), FuseBatchNormPass.call.__code__
+    explainer = PassExplainer(Question(1, ""), lambda node: 1, subject)
     try:
-        PassInquiry(patches, Question(1, ""), lambda node: 1, subject)
         assert FuseBatchNormPass.call.__code__ is not code
-        assert subject(heard.graph_module).graph_module.code == expected
+        assert subject(traced.graph_module).graph_module.code == expected
     finally:
-        patches.remove()
+        explainer.stop()
     assert FuseBatchNormPass.call.__code__ is code
     assert "batch_norm" not in expected
 
@@ -111,3 +117,25 @@ def test_vulkan_names_the_check_behind_its_verdict():
     answer = why_not_delegated(program, "aten__softmax_default", vulkan.VulkanPartitioner)
     assert answer.reason.startswith("VulkanSupportedOperators refused it")
     assert values(answer)["node.meta['val'].shape"] == "[1, 1, 1, 2, 2, 2]"
+
+
+def annotating(function, *shapes, **members):
+    program = exported(function, *shapes, **members)
+    quantizer = XNNPACKQuantizer().set_global(get_symmetric_quantization_config())
+    return lambda: prepare_pt2e(program.module(), quantizer)
+
+
+def test_a_quantizer_that_exports_its_patterns_has_no_rule_for_an_op():
+    work = annotating(lambda x, y: x @ y, (2, 3, 4), (2, 4, 3))
+    answer = ask(work, "op:matmul", "XNNPACKQuantizer.annotate")
+    assert answer.reason.startswith("It has no rule for aten.matmul.default")
+
+
+def test_a_quantizer_does_not_look_inside_a_branch():
+    def choose(linear, x):
+        return torch.cond(x.sum() > 0, linear, lambda x: x.sigmoid(), (x,))
+
+    answer = ask(
+        annotating(choose, linear=nn.Linear(4, 4)), "op:linear", "XNNPACKQuantizer.annotate"
+    )
+    assert answer.verdict == "in-branch" and "true_graph_0" in answer.reason

@@ -1,4 +1,4 @@
-"""Listens to torch's `SubgraphMatcher`, to tell how near each pattern came to the node."""
+"""Follows torch's `SubgraphMatcher`, to tell how near each pattern came to the node."""
 
 from __future__ import annotations
 
@@ -9,22 +9,23 @@ from typing import Any, NamedTuple
 from torch import fx
 from torch.fx.passes.utils.matcher_utils import SubgraphMatcher
 
+from passviz.capture.conditions.tracer import ConditionTracer
+from passviz.capture.conditions.values import shown
 from passviz.capture.locations import SourceLine, own_line
 from passviz.capture.loops.matching import pattern_text
-from passviz.capture.patches import Patches
 from passviz.capture.snapshots.calls import target_name
-from passviz.tools.why.live.values import shown
 
 _ENDS = ("placeholder", "output")
 
 
-class Miss(NamedTuple):
+class PatternMiss(NamedTuple):
     """How near one pattern came to the node."""
 
     agreeing: int  # how many of the pattern's ops found their like
     reason: str
     pattern: str
     at: SourceLine | None
+    has_its_op: bool
 
 
 @dataclass
@@ -40,16 +41,17 @@ class _Attempt:
         return [node for wanted, node in self.pairs.items() if wanted.op not in _ENDS]
 
 
-class Patterns:
+class PatternTracer:
     """Follows each attempt of `SubgraphMatcher`, and keeps the misses near the node."""
 
-    def __init__(self, patches: Patches, is_it: Callable[[fx.Node], bool]) -> None:
-        self.misses: list[Miss] = []
+    def __init__(self, tracer: ConditionTracer, is_target: Callable[[fx.Node], bool]) -> None:
+        self.misses: list[PatternMiss] = []
         self.matched = False
-        self._is_it = is_it
+        self._is_target = is_target
         self._attempts: list[_Attempt] = []
         self._depth = 0
         self._literal = ""
+        self._graphs, patches = tracer.graphs, tracer.patches
         patches.intercept(SubgraphMatcher.match, self._on_match)
         patches.intercept(SubgraphMatcher._match_nodes, self._on_match_nodes)
         patches.intercept(SubgraphMatcher._match_literals, self._on_match_literals)
@@ -58,16 +60,19 @@ class Patterns:
         self, original: Any, matcher: Any, /, graph: fx.Graph, *args: Any, **kwargs: Any
     ) -> Any:
         self._attempts = []
+        self._graphs.add(graph)
         matches = original(matcher, graph, *args, **kwargs)
-        node = next(filter(self._is_it, graph.nodes), None)
+        node = next(filter(self._is_target, graph.nodes), None)
         if node is not None:
             found = [_Attempt(node, match.nodes_map).inner() for match in matches]
             if any(node in nodes for nodes in found):
                 self.matched = True
             else:
                 agreeing, reason = max(self._misses(matcher, node, found), key=lambda miss: miss[0])
-                at = own_line({})
-                self.misses.append(Miss(agreeing, reason, pattern_text(matcher.pattern), at))
+                at, has_op = own_line({}), any(_is_like(n, node) for n in matcher.pattern.nodes)
+                self.misses.append(
+                    PatternMiss(agreeing, reason, pattern_text(matcher.pattern), at, has_op)
+                )
         return matches
 
     def _on_match_nodes(

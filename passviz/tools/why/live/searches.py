@@ -1,4 +1,4 @@
-"""Listens to the searches that hand a pass some of a graph's nodes and keep the rest from it."""
+"""Follows the searches that hand a pass some of a graph's nodes and keep the rest from it."""
 
 from __future__ import annotations
 
@@ -11,37 +11,39 @@ from torch import fx
 from torch.fx import subgraph_rewriter
 from torch.fx.passes.utils import source_matcher_utils
 
-from passviz.capture.locations import SourceLine, editing_function, is_framework, own_line
-from passviz.capture.patches import Patches
+from passviz.capture.conditions.sites import OUTSIDE
+from passviz.capture.conditions.tracer import ConditionTracer
+from passviz.capture.conditions.values import shown
+from passviz.capture.locations import SourceLine, frames_from, is_framework, own_line
 from passviz.capture.snapshots.calls import target_name
 from passviz.capture.snapshots.tracked_graph import read_meta
-from passviz.tools.why.live.sites import OUTSIDE
-from passviz.tools.why.live.tracer import ConditionTracer
-from passviz.tools.why.live.values import shown
+from passviz.capture.tracebacks import is_ours
 
 
-class Searches:
+class SearchTracer:
     """Notes which nodes a pass asked a graph for, and whether the node was among them."""
 
-    def __init__(
-        self, patches: Patches, tracer: ConditionTracer, node: Callable[[fx.Graph], fx.Node | None]
-    ):
+    def __init__(self, tracer: ConditionTracer, node: Callable[[fx.Graph], fx.Node | None]) -> None:
         self.asked_for: dict[str, SourceLine] = {}  # what `find_nodes` was, in the node's graph
         self.source_miss: tuple[str, SourceLine | None] | None = None
         self.in_a_partition = self.retraced = False
         self._tracer, self._node_in = tracer, node
-        find, run = fx.Graph.find_nodes, fx.Interpreter.run_node
+        find, run, patches = fx.Graph.find_nodes, fx.Interpreter.run_node, tracer.patches
 
         def find_nodes(graph: fx.Graph, **wanted: Any) -> Any:
-            caller = editing_function(sys._getframe(1))
-            if caller and not is_framework(caller[1][0]) and node(graph):
+            frames = frames_from(sys._getframe(1))
+            caller = next(each for each in frames if not is_ours(each.f_code.co_filename))
+            at = caller.f_code.co_filename, caller.f_lineno
+            if not is_framework(at[0]):  # fx searches too, as when it removes dead code
+                tracer.graphs.add(graph)
                 target = wanted.get("target")
-                self.asked_for[target_name(target)[0] if target else wanted["op"]] = caller[1]
+                if node(graph):
+                    self.asked_for[target_name(target)[0] if target else wanted["op"]] = at
             return find(graph, **wanted)
 
         def run_node(interpreter: fx.Interpreter, n: fx.Node) -> Any:
             scope = tracer.open(OUTSIDE, [n])
-            self.retraced |= bool(scope.look and scope.look.is_own)
+            self.retraced |= bool(scope.visit and scope.visit.is_own)
             try:
                 return run(interpreter, n)
             finally:
@@ -62,6 +64,7 @@ class Searches:
         self, original: Any, graph: fx.Graph, wanted_sources: Any, filter_fn: Any = None
     ) -> Any:
         found = original(graph, wanted_sources, self._tracer.callee(filter_fn))
+        self._tracer.graphs.add(graph)
         node = self._node_in(graph)
         if any(node in each.nodes for group in found.values() for each in group):
             self.in_a_partition = True

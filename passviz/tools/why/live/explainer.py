@@ -1,0 +1,215 @@
+"""Traces one run of a pass, and says why it left the node alone."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+from torch import fx
+
+from passviz.capture.conditions.causes import (
+    Rejection,
+    Specificity,
+    decide,
+    early_return,
+    explained,
+    skipped_walk,
+)
+from passviz.capture.conditions.describe import conditions, place
+from passviz.capture.conditions.scopes import NodeVisit
+from passviz.capture.conditions.tracer import ConditionTracer
+from passviz.capture.locations import is_framework
+from passviz.capture.observer import IdOf
+from passviz.capture.pass_code import code_of
+from passviz.capture.snapshots.calls import target_name
+from passviz.tools.why.live.patterns import PatternTracer
+from passviz.tools.why.live.searches import SearchTracer
+from passviz.tools.why.result import Answer, Question
+from passviz.trace.conditions import sentence
+
+_OTHERS_SHOWN = 3
+_NAMES_SHOWN = 8
+_MANY_RULES = 4
+
+
+class PassExplainer:
+    """Traces one run of a pass on one node, and answers from it."""
+
+    def __init__(self, question: Question, id_of: IdOf, subject: Any) -> None:
+        self._question, self._id_of, self._subject = question, id_of, subject
+        self._code = code_of(subject)
+        self._found: dict[fx.Graph, fx.Node | None] = {}
+        self._tracer = ConditionTracer(self._is_target, _is_pass_code)
+        self._tracer.start()
+        self._patterns = PatternTracer(self._tracer, self._is_target)
+        self._searches = SearchTracer(self._tracer, self._node_in)
+        self._tracer.probes.add_class(subject)
+
+    def stop(self) -> None:
+        """Take the probes out again."""
+        self._tracer.stop()
+
+    def answer(self) -> Answer:
+        gave_up = early_return(self._tracer.root, self._code.ranks)
+        visits = [visit for visit in self._tracer.visits if not self._is_incidental(visit, gave_up)]
+        # Utilities walk the graph too, for ends of their own.
+        home = [visit for visit in visits if visit.body().site.path in self._code.ranks]
+        if any(visit.is_own for visit in home) or self._searches.asked_for:
+            visits = home
+        # Among equals the latest comes first, since a fixpoint ended on it.
+        ranked = sorted(map(decide, reversed(visits)), key=_rank, reverse=True)
+        ranked = [
+            each for each in ranked if each.visit.is_own or each.specificity is Specificity.SPECIFIC
+        ]
+        best = ranked[0] if ranked else None
+        if best and best.specificity is Specificity.SPECIFIC and best.visit.mentions:
+            return _declined(ranked)
+        if missed := self._by_op(ranked) or self._by_pattern() or self._by_source():
+            return missed
+        if best and best.specificity > Specificity.PASSED:
+            return _declined(ranked)
+        if unreadable := self._tracer.probes.unreadable:
+            return Answer(
+                "unknown",
+                f"The source of {_listed(unreadable)} is missing, or is not what was loaded, so "
+                "its conditions cannot be followed.",
+            )
+        return _passed(best) if best or self._patterns.matched else self._unseen(gave_up)
+
+    def _is_target(self, node: fx.Node) -> bool:
+        return self._id_of(node) == self._question.node
+
+    def _node_in(self, graph: fx.Graph) -> fx.Node | None:
+        if graph not in self._found:
+            self._found[graph] = next(filter(self._is_target, graph.nodes), None)
+        return self._found[graph]
+
+    def _is_incidental(self, visit: NodeVisit, gave_up: object) -> bool:
+        if not visit.is_own and any(
+            self._id_of(n) in self._question.rewritten for n in visit.nodes
+        ):
+            return True
+        if visit.scope.site.kind == "outside":
+            return visit.body() is visit.scope or self._is_closing_retrace(visit.body().site.text)
+        # "Is there anything to do?" says nothing of one node, unless the answer was no.
+        tests = (each for each in visit.scope.outwards() if each.site.kind == "test")
+        return any(test.visit is None and test is not gave_up for test in tests)
+
+    def _is_closing_retrace(self, handler: str) -> bool:
+        """True where the handler is a base class's, and the pass works in its own `call`."""
+        kinds = type(self._subject).__mro__
+        for depth, kind in enumerate(kinds):
+            if handler in vars(kind):
+                return inspect.isabstract(kind) and any("call" in vars(k) for k in kinds[:depth])
+        return False
+
+    def _by_op(self, ranked: Sequence[Rejection]) -> Answer | None:
+        """For a pass of many rules, such as a quantizer, none of which is for this op."""
+        own = [each for each in ranked if each.visit.is_own]
+        misses = self._patterns.misses
+        if self._patterns.matched or self._searches.in_a_partition or not own:
+            return None
+        if any(miss.has_its_op for miss in misses) or own[0].specificity is Specificity.SPECIFIC:
+            return None
+        checks = (each for each in reversed(own) if each.specificity is Specificity.OP_CHECK)
+        chains = {found[-1].at: found for found in (conditions(each.chain) for each in checks)}
+        if len(chains) < (1 if misses else _MANY_RULES):
+            return None
+        op = target_name(next(filter(self._is_target, own[0].visit.nodes)).target)[0]
+        reason = f"It has no rule for {op}: {len(chains)} of its tests turned that op away"
+        if patterns := len({miss.pattern for miss in misses}):
+            reason += f", and none of its {patterns} patterns holds it"
+        first, *others = chains.values()
+        details = [f"{found[-1].at}: {' and '.join(found[-1].facts)}" for found in others]
+        return Answer("declined", f"{reason}.", first[-1].at, first, tuple(details))
+
+    def _by_pattern(self) -> Answer | None:
+        misses = self._patterns.misses
+        if self._patterns.matched or not misses:
+            return None
+        nearest = max(misses, key=lambda miss: miss.agreeing)
+        tried = len({miss.pattern for miss in misses})
+        which = f"The nearest of {tried} patterns" if tried > 1 else "The pattern"
+        if tried > 1 and not any(miss.has_its_op for miss in misses):
+            reason = f"None of its {tried} patterns holds this op."
+            return Answer("mismatch", reason, place(self._code.at))
+        details = (f"pattern: {nearest.pattern}", f"ops that agree: {nearest.agreeing}")
+        reason = f"{which} does not match: {nearest.reason}."
+        return Answer("mismatch", reason, place(nearest.at), details=details)
+
+    def _by_source(self) -> Answer | None:
+        miss = self._searches.source_miss
+        if miss is None or self._searches.in_a_partition:
+            return None
+        return Answer("mismatch", f"It is in no source partition: {miss[0]}.", place(miss[1]))
+
+    def _unseen(self, gave_up: Any) -> Answer:
+        searches, left = self._searches, self._tracer.left
+        asked, walked = list(searches.asked_for), self._tracer.graphs
+        if self._question.branch and walked and not gave_up and not any(map(self._node_in, walked)):
+            reason = (
+                f"It sits inside {self._question.branch}, a branch or a loop body, and the pass "
+                "did not look in there. It went only through other graphs."
+            )
+            return Answer("in-branch", reason, place(self._code.at))
+        search = f" It searches the graph only for {_listed(asked)}." if asked else ""
+        if left and not asked and self._node_in(left[1].nodes[0].graph):
+            site, visit = left
+            reason = (
+                f"The pass left its loop at {visit.nodes[0].name}, before it came to this node."
+            )
+            return Answer("not-reached", reason, place((site.path, site.lines[0])))
+        if test := gave_up or (None if asked else skipped_walk(self._tracer.root)):
+            chain = explained(test)
+            # Where a search came back empty, naming it says more than the line that returns False.
+            found = conditions(chain[:1] if asked and chain[-1].site.kind == "return" else chain)
+            reason = f"The pass never came to it: {sentence(found)}.{search}"
+            return Answer("not-reached", reason, found[-1].at, found)
+        copied = " Its retrace copied it as it was." if searches.retraced and not asked else ""
+        at = searches.asked_for[asked[-1]] if asked else self._code.at
+        reason = f"None of the pass's own code looked at it.{search}{copied}"
+        return Answer("not-looked-at", reason, place(at))
+
+
+def _is_pass_code(callee: FunctionType | type) -> bool:
+    return isinstance(callee, type) or not is_framework(callee.__code__.co_filename)
+
+
+def _rank(decision: Rejection) -> tuple[object, ...]:
+    visit = decision.visit
+    return (
+        visit.mentions and decision.specificity > Specificity.PASSED,
+        decision.specificity,
+        visit.is_own,
+    )
+
+
+def _declined(ranked: Sequence[Rejection]) -> Answer:
+    best, *others = (each for each in ranked if each.specificity > Specificity.PASSED)
+    found = conditions(best.chain)
+    details: dict[str, str] = {}
+    for other in others:
+        also = conditions(other.chain)
+        if also[-1].at != found[-1].at and (
+            other.specificity is Specificity.SPECIFIC or not best.visit.is_own
+        ):
+            text = (
+                f"While visiting {other.visit.nodes[0].name}, at {also[-1].at}: {sentence(also)}."
+            )
+            details.setdefault(also[-1].at, text)
+    turn = "" if best.visit.is_own else f"While visiting {best.visit.nodes[0].name}, "
+    shown = tuple(details.values())[:_OTHERS_SHOWN]
+    return Answer("declined", f"{turn}{sentence(found)}.", found[-1].at, found, shown)
+
+
+def _passed(best: Rejection | None) -> Answer:
+    found = conditions(best.chain) if best else ()
+    last = f" The last test on its way was at {found[-1].at}." if found else ""
+    reason = "The pass looked at it, and no condition turned it down, yet it stayed as it was."
+    return Answer("unknown", reason + last, conditions=found)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")

@@ -1,0 +1,192 @@
+"""Turns a typed id, name or search into nodes. Names repeat between methods, so several may fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from passviz.analysis.lineage import events
+from passviz.analysis.pass_runs import runs_of
+from passviz.analysis.search import first_appearances, parse_query
+from passviz.analysis.select import find_node, find_step
+from passviz.errors import InputError
+from passviz.tools.delegation import estimated_work, partition_stages, with_branches
+from passviz.trace import Graph, GraphInfo, Node, Step, Trace
+
+
+@dataclass(frozen=True)
+class Case:
+    """The node that is asked about, and who is asked."""
+
+    node: Node
+    step: Step | None  # the pass; None for the partitioners
+    graph: int | None = None  # one that holds the node, which tells its method
+
+
+class FoundNode(NamedTuple):
+    """A node that fits what was typed."""
+
+    node: Node
+    method: GraphInfo
+
+
+def find_nodes(trace: Trace, text: str, step: Step | None = None) -> list[FoundNode]:
+    """As they stand at the step, or else where they last appear. Raises if there is none."""
+    found = list(_searched(trace, text, step) if _is_search(text) else _named(trace, text, step))
+    if found:
+        return found
+    if not _is_search(text):
+        find_node(trace, text, step)  # it raises, with the nearest names
+    where = f" at {step.key}" if step else f" in {trace.focus}" if trace.focus else ""
+    raise InputError(f"No node{where} fits {text!r}. `passviz show` lists a step's nodes.")
+
+
+def find_cases(trace: Trace, text: str, by: str | None) -> list[Case]:
+    """The likeliest first: a node that was left alone, before one that was not."""
+    fits = _test_for(text)
+    runs = [] if by is None else _runs_named(trace, by)
+    cases = _given_to_pass(trace, runs, fits) if runs else _given_to_partitioners(trace, fits)
+    if cases:
+        return cases
+    try:
+        found = find_nodes(trace, text)
+    except InputError:
+        stages = (s for method in _methods(trace) for s in partition_stages(trace, method.id))
+        if (step := next(iter(runs or stages), None)) and not _is_search(text):
+            find_node(trace, text, step, before=True)  # the nearest names are those of that step
+        raise
+
+    def run_on(method: GraphInfo) -> Step | None:
+        own = (run for run in runs if trace.method_of(run) == method.name)
+        return next(own, runs[0] if runs else None)
+
+    return [Case(node, run_on(method), method.id) for node, method in found]
+
+
+def method_of(trace: Trace, case: Case) -> GraphInfo:
+    if case.graph:
+        return trace.method_of_graph(case.graph)
+    holders = [g for g, history in trace.histories.items() if case.node.id in history.first.nodes]
+    holders += [event.graph for event in events(trace, case.node.id)]
+    methods = [trace.method_of_graph(graph) for graph in holders]
+    asked = case.step and trace.method_of(case.step)
+    return min(methods, key=lambda method: (method.name != asked, not trace.in_focus(method)))
+
+
+def graphs_given(trace: Trace, step: Step, graph: int | None = None) -> list[Graph]:
+    """Its own graph or another, with its branches and bodies, as the step found them."""
+    graph = graph or step.graph
+    return list(with_branches(trace, graph, step.span[0])) if graph else []
+
+
+def partitions_of(trace: Trace, method: GraphInfo) -> dict[int, GraphInfo]:
+    """For each op of the method that a delegate took, the graph that it went to."""
+    partitions = [
+        info
+        for info in trace.graphs.values()
+        if info.kind == "partition" and trace.method_of_graph(info.id) == method
+    ]
+    return {
+        node.id: info
+        for info in partitions
+        for graph in _with_first_branches(trace, info.id)
+        for node in graph
+        if node.is_call
+    }
+
+
+def _with_first_branches(trace: Trace, graph: int) -> Iterator[Graph]:
+    first = trace.histories[graph].first
+    yield first
+    for inner in {node.subgraph for node in first if node.subgraph}:
+        if inner > graph and inner in trace.graphs:
+            yield from _with_first_branches(trace, inner)
+
+
+def _is_search(text: str) -> bool:
+    return ":" in text or "[" in text
+
+
+def _test_for(text: str) -> Callable[[Node], bool]:
+    if _is_search(text):
+        return parse_query(text).fits
+    return lambda node: text in (node.name, str(node.id))
+
+
+def _methods(trace: Trace) -> list[GraphInfo]:
+    return [g for g in trace.graphs.values() if g.kind == "method" and trace.in_focus(g)]
+
+
+def _named(trace: Trace, text: str, step: Step | None) -> Iterator[FoundNode]:
+    for method in _methods(trace):
+        with suppress(InputError):
+            yield FoundNode(find_node(trace.focused_on(method.name), text, step), method)
+
+
+def _searched(trace: Trace, text: str, step: Step | None) -> Iterable[FoundNode]:
+    query = parse_query(text)
+    if step:
+        own = [m.id for m in _methods(trace)] if step.kind == "stage" else [step.graph]
+        graphs = (
+            graph
+            for position in reversed(step.span)
+            for top in filter(None, own)
+            for graph in with_branches(trace, top, position)
+        )
+        hits = [(graph.info.id, node) for graph in graphs for node in graph if query.fits(node)]
+    else:
+        hits = [(hit.graph, hit.node) for hit in first_appearances(trace, query)]
+    # A node that replaced another has that one's history too.
+    parents = {parent for _, node in hits for parent in node.parents}
+    found: dict[tuple[int, int], FoundNode] = {}
+    for graph, node in hits:
+        history, method = events(trace, node.id), trace.method_of_graph(graph)
+        is_gone = bool(history) and history[-1].event == "removed"
+        if trace.in_focus(method) and not (node.id in parents and is_gone):
+            latest = history[-1].node if history and not step else node
+            found.setdefault((node.id, method.id), FoundNode(latest, method))
+    return sorted(found.values(), key=lambda each: not each.node.is_call)
+
+
+def _runs_named(trace: Trace, by: str) -> list[Step]:
+    """A bare name means each run of that pass. Empty where it names a partitioner."""
+    chosen = find_step(trace, by)
+    step = trace.pass_of(chosen)
+    if step is None:
+        if any(each.name == "partition" for each in (chosen, *trace.ancestors(chosen))):
+            return []
+        raise InputError(
+            f"{chosen.key} is no pass. Name a pass for --by (`passviz steps --all` lists them), "
+            "or drop --by to ask the partitioners."
+        )
+    others = filter(trace.in_focus, runs_of(trace, step.name)) if by.strip() == step.name else ()
+    return [step, *(run for run in others if run.id != step.id)]
+
+
+def _given_to_pass(trace: Trace, runs: list[Step], fits: Callable[[Node], bool]) -> list[Case]:
+    cases: dict[tuple[int, str | None], Case] = {}
+    for run in runs:
+        for graph in graphs_given(trace, run):
+            for node in filter(fits, graph):
+                cases.setdefault((node.id, trace.method_of(run)), Case(node, run, graph.info.id))
+
+    def rank(case: Case) -> tuple[bool, bool]:
+        edit = trace.edits(case.step, case.graph).get(case.node.id) if case.step else None
+        replaced = edit is not None and (edit.after is None or edit.after.call != case.node.call)
+        return not case.node.is_call, replaced
+
+    return sorted(cases.values(), key=rank)
+
+
+def _given_to_partitioners(trace: Trace, fits: Callable[[Node], bool]) -> list[Case]:
+    ranked = []
+    for method in _methods(trace):
+        taken = partitions_of(trace, method)
+        for stage in partition_stages(trace, method.id)[:1]:
+            for graph in graphs_given(trace, stage, method.id):
+                for node in filter(fits, graph):
+                    rank = not node.is_call, node.id in taken, -estimated_work(node, graph)
+                    ranked.append((rank, Case(node, None, graph.info.id)))
+    return [case for _, case in sorted(ranked, key=lambda each: each[0])]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bdb import BdbQuit
 from collections.abc import Callable, Sequence
 from types import FrameType
+from typing import Any
 
 from torch import fx
 
@@ -36,13 +37,25 @@ class ObserverDispatcher:
             self._writer.flush()
 
     def pass_due(self, name: str, run: int) -> None:
-        self._tell(lambda observer: observer.pass_due(name, run))
+        self._tell(
+            Observer.pass_due,
+            lambda: (
+                name,
+                run,
+            ),
+        )
 
     def graph_appears(self, tracks: GraphTracker, track: TrackedGraph) -> None:
-        self._tell(lambda observer: observer.graph_appears(tracks.live(track)))
+        self._tell(Observer.graph_appears, lambda: (tracks.live(track),))
 
     def pass_begins(self, step: LiveStep, tracks: GraphTracker, track: TrackedGraph) -> None:
-        self._tell(lambda observer: observer.pass_begins(step, tracks.live(track)))
+        self._tell(
+            Observer.pass_begins,
+            lambda: (
+                step,
+                tracks.live(track),
+            ),
+        )
 
     def step_ends(
         self,
@@ -52,42 +65,83 @@ class ObserverDispatcher:
         changed: bool,
         error: BaseException | None,
     ) -> None:
-        self._tell(lambda observer: observer.step_ends(step, tracks.live(track), changed, error))
+        self._tell(
+            Observer.step_ends,
+            lambda: (
+                step,
+                tracks.live(track),
+                changed,
+                error,
+            ),
+        )
 
     def inner_pass_begins(self, name: str, run: int, subject: object) -> None:
-        self._tell(lambda observer: observer.inner_pass_begins(name, run, subject))
+        self._tell(
+            Observer.inner_pass_begins,
+            lambda: (
+                name,
+                run,
+                subject,
+            ),
+        )
 
     def inner_pass_ends(self, name: str, run: int, error: BaseException | None) -> None:
-        self._tell(lambda observer: observer.inner_pass_ends(name, run, error))
+        self._tell(
+            Observer.inner_pass_ends,
+            lambda: (
+                name,
+                run,
+                error,
+            ),
+        )
 
     def graph_renamed(self, info: GraphInfo) -> None:
-        self._tell(lambda observer: observer.graph_renamed(info))
+        self._tell(Observer.graph_renamed, lambda: (info,))
 
     def compile_begins(self, compile: LiveCompile) -> None:
-        self._tell(lambda observer: observer.compile_begins(compile))
+        self._tell(Observer.compile_begins, lambda: (compile,))
 
     def matcher_begins(self, matcher: object, graph: fx.Graph) -> None:
-        self._tell(lambda observer: observer.matcher_begins(matcher, graph))
+        self._tell(
+            Observer.matcher_begins,
+            lambda: (
+                matcher,
+                graph,
+            ),
+        )
 
     def pattern_begins(self, pattern: LivePattern) -> None:
-        self._tell(lambda observer: observer.pattern_begins(pattern))
+        self._tell(Observer.pattern_begins, lambda: (pattern,))
 
     def pattern_ends(
         self, pattern: LivePattern, touched: Sequence[fx.Node], error: BaseException | None
     ) -> None:
-        self._tell(lambda observer: observer.pattern_ends(pattern, touched, error))
+        self._tell(
+            Observer.pattern_ends,
+            lambda: (
+                pattern,
+                touched,
+                error,
+            ),
+        )
 
     def graph_finished(self, tracks: GraphTracker, track: TrackedGraph) -> None:
-        self._tell(lambda observer: observer.graph_finished(tracks.live(track)))
+        self._tell(Observer.graph_finished, lambda: (tracks.live(track),))
 
     def graph_compiled(self, tracks: GraphTracker, track: TrackedGraph, compiled: object) -> None:
-        self._tell(lambda observer: observer.graph_compiled(tracks.live(track), compiled))
+        self._tell(
+            Observer.graph_compiled,
+            lambda: (
+                tracks.live(track),
+                compiled,
+            ),
+        )
 
     def program_finished(self, program: LiveProgram) -> None:
-        self._tell(lambda observer: observer.program_finished(program))
+        self._tell(Observer.program_finished, lambda: (program,))
 
     def recording_ends(self, error: BaseException | None) -> None:
-        self._tell(lambda observer: observer.recording_ends(error))
+        self._tell(Observer.recording_ends, lambda: (error,))
 
     def turn_watcher(self, step: LiveStep) -> TurnWatcher | None:
         """None unless somebody listens, since turns come by the million."""
@@ -102,11 +156,14 @@ class ObserverDispatcher:
         self._writer.coverage(Coverage("recording", "crashed", text))
         self._writer.flush()
 
-    def _tell(self, call: Callable[[Observer], None]) -> None:
-        for observer in list(self.observers):
+    def _tell(self, event: Callable[..., None], arguments: Callable[[], tuple[Any, ...]]) -> None:
+        """`event` is a method of Observer. Its arguments are made once, if anybody listens."""
+        name, made = event.__name__, None
+        for observer in [each for each in self.observers if getattr(type(each), name) is not event]:
             try:
                 with self.guard.muted(untimed=True), outside_modes():
-                    call(observer)
+                    made = made or arguments()
+                    getattr(observer, name)(*made)
             except BdbQuit:
                 raise
             except Exception as error:

@@ -74,9 +74,15 @@ def own_frame(frames: Iterable[FrameType], ranks: Mapping[str, int]) -> FrameTyp
 
 
 def own_line(ranks: Mapping[str, int], boundary: object = None) -> SourceLine | None:
-    """Where the pass is now."""
-    frame = own_frame(frames_from(sys._getframe(1), boundary), ranks)
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
+    """Where the pass is now. A retrace asks this for every node, mostly from framework alone."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code is not boundary:
+        path = frame.f_code.co_filename
+        if path in ranks or not is_framework(path):
+            found = own_frame(frames_from(frame, boundary), ranks)
+            return (found.f_code.co_filename, found.f_lineno) if found else None
+        frame = frame.f_back
+    return None
 
 
 def definition(function: Any) -> SourceLine | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from io import BytesIO
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -82,11 +83,13 @@ class LiveProgram:
 
     methods: Mapping[str, GraphInfo]
     manager: Any  # what the flow's last stage returned
-    serialize: Callable[[Any], bytes]  # given the manager
+    write_to: Callable[[Any], None]  # writes the .pte to a file, with no copy of the weights
 
     @cached_property
     def pte(self) -> bytes:
-        return self.serialize(self.manager)
+        file = BytesIO()
+        self.write_to(file)
+        return file.getvalue()
 
 
 class Observer:

@@ -30,7 +30,7 @@ class Target:
         self.look_for_functions: Callable[[], None] = lambda: None
         self._size: int | None = None
         self._digest = hashlib.sha256()
-        self._last_program: bytes | None = None
+        self._last_program: bytes | LiveProgram | None = None
         self._keeps_program = False  # it holds on to the last one, which a request may want saved
 
     def attach(self, recorder: Recorder) -> None:
@@ -41,18 +41,25 @@ class Target:
     def execute(self) -> None:
         raise NotImplementedError("a block is run by its author")
 
-    def add_program(self, pte: bytes) -> None:
-        self._size = (self._size or 0) + len(pte)
-        self._digest.update(pte)
-        self._last_program = pte if self._keeps_program else None
+    def write(self, piece: bytes) -> None:
+        """Take in a piece of a program, as a file would."""
+        self._size = (self._size or 0) + len(piece)
+        self._digest.update(piece)
+
+    def add_program(self, program: bytes | LiveProgram) -> None:
+        if isinstance(program, bytes):
+            self.write(program)
+        else:
+            program.write_to(self)
+        self._last_program = program if self._keeps_program else None
 
     def completed(self, outcome: Outcome, request: Request) -> Outcome:
         """The outcome with the facts of its programs. The last is saved, if the request asks."""
         if self._size is None:
             return outcome
-        if request.program and self._last_program is not None:
+        if request.program and (last := self._last_program) is not None:
             try:
-                write_whole(Path(request.program), self._last_program)
+                write_whole(Path(request.program), last if isinstance(last, bytes) else last.pte)
             except InputError as error:  # the trace is still worth having
                 return replace(outcome, status="failed", message=str(error))
         return replace(outcome, program_size=self._size, program_sha256=self._digest.hexdigest())
@@ -80,8 +87,8 @@ class Target:
 
 
 class _Programs(Observer):
-    def __init__(self, add: Callable[[bytes], None]) -> None:
+    def __init__(self, add: Callable[[LiveProgram], None]) -> None:
         self._add = add
 
     def program_finished(self, program: LiveProgram) -> None:
-        self._add(program.pte)
+        self._add(program)

@@ -4,7 +4,10 @@ import zlib
 
 import pytest
 import torch
+from executorch.exir.program._program import _transform
+from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
+import passviz
 from passviz.capture.snapshots import constants
 from passviz.capture.snapshots.constants import Fingerprints
 
@@ -38,3 +41,35 @@ def test_every_kind_of_weight_has_a_checksum(dtype):
     fingerprints = Fingerprints()
     ones, zeros = (fingerprints.of(torch.full((), value).to(dtype)) for value in (1, 0))
     assert ones.digest != zeros.digest
+
+
+class Scales(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.ones(4))
+
+    def forward(self, x):
+        return x * self.scale
+
+
+@pytest.mark.parametrize("how", ["in place", "replaced", "new data"])
+def test_a_weight_that_changes_between_two_passes_is_the_work_of_neither(how):
+    program = torch.export.export(Scales(), (torch.ones(4),))
+    weights = program.state_dict
+    with passviz.record() as recording:
+        _transform(program, Idle(), Idle())
+        if how == "in place":
+            weights["scale"].detach().mul_(2)
+        elif how == "replaced":
+            weights["scale"] = torch.nn.Parameter(torch.zeros(4))
+        else:
+            weights["scale"].data = torch.zeros(4)
+        _transform(program, Idle())
+    trace = recording.trace
+    changes = [(s.kind, e.fields) for s in trace.steps for e in trace.edits(s).values()]
+    assert changes == [("between", ("value",))]
+
+
+class Idle(PassBase):
+    def call(self, graph_module):
+        return PassResult(graph_module, False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +21,9 @@ _ROLES: dict[str, Role] = {
     "CONSTANT_TENSOR": "constant",
     "CUSTOM_OBJ": "constant",
 }
+
+
+_SPEC_FACTS = attrgetter("arg.name", "kind", "target")
 
 
 class BoundValue(NamedTuple):
@@ -56,6 +60,14 @@ class BindingFinder:
         return BoundValue(
             "buffer" if known and known.role == "buffer" else role, node.target, value
         )
+
+    def tables(self) -> list[object]:
+        """All that `of` reads to find a placeholder's value, in a form that compares quickly."""
+        signatures = (each.graph_signature.input_specs for each in self._programs)
+        return [
+            *([*map(_SPEC_FACTS, specs)] for specs in signatures),
+            *(([*store], [*map(id, store.values())]) for store in self._stores),
+        ]
 
     def _placeholder(self, node: fx.Node, known: BoundValue | None) -> BoundValue:
         spec = self._spec(node)

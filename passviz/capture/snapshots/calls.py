@@ -16,6 +16,7 @@ from passviz.capture.frameworks import SOURCE_FOLDERS, dialect_op
 from passviz.trace import Call, Origin
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_PLAIN = frozenset({int, bool, str, type(None)})
 _FRAME = re.compile(r'File "(?P<path>[^"]+)", line (?P<line>\d+), in .*\n?(?P<code>(?! *File ").*)')
 _LIBRARY_FRAME = re.compile(f"/({'|'.join(('torch', *SOURCE_FOLDERS))})/|^<".replace("/", r"[/\\]"))
 
@@ -23,29 +24,35 @@ _LIBRARY_FRAME = re.compile(f"/({'|'.join(('torch', *SOURCE_FOLDERS))})/|^<".rep
 def describe_call(node: fx.Node, text: Callable[[Any], str]) -> tuple[Call, list[fx.Node]]:
     """The call, and its inputs in operand order."""
     inputs: list[fx.Node] = []
+    op, positional, named = node.op, node._args, node._kwargs
+    if op == "placeholder" and not positional:
+        return _input_call(node.target), inputs
+    args = _encode(_stored(positional, inputs, text)) if positional else "[]"
+    kwargs = _encode(_stored(named, inputs, text)["dict"]) if named else "[]"
+    target, dialect = target_name(node.target) if op != "output" else ("", "")
+    return Call(op, target, dialect, args, kwargs), inputs
 
-    def stored(argument: Any) -> Any:
-        kind = type(argument)
-        if kind in (int, bool, str) or argument is None:
-            return argument
-        if isinstance(argument, fx.Node):
-            inputs.append(argument)
-            return {}
-        if kind is float and math.isfinite(argument):
-            return argument
-        if isinstance(argument, (list, tuple)):
-            return [stored(item) for item in argument]
-        if isinstance(argument, dict):
-            return {"dict": [[str(key), stored(item)] for key, item in argument.items()]}
-        if isinstance(argument, slice):
-            return {"dict": [[n, stored(getattr(argument, n))] for n in ("start", "stop", "step")]}
-        return {"repr": text(argument)}
 
-    args = _encode([stored(argument) for argument in node.args]) if node.args else "[]"
-    named = node.kwargs
-    kwargs = _encode([[key, stored(item)] for key, item in named.items()]) if named else "[]"
-    target, dialect = target_name(node.target) if node.op != "output" else ("", "")
-    return Call(node.op, target, dialect, args, kwargs), inputs
+def _stored(argument: Any, inputs: list[fx.Node], text: Callable[[Any], str]) -> Any:
+    """An argument in the JSON form of `Call`. Its nodes are added to `inputs`."""
+    kind = type(argument)
+    if kind in _PLAIN or (kind is float and math.isfinite(argument)):
+        return argument
+    if isinstance(argument, fx.Node):
+        inputs.append(argument)
+        return {}
+    if isinstance(argument, (list, tuple)):
+        return [item if type(item) in _PLAIN else _stored(item, inputs, text) for item in argument]
+    if isinstance(argument, slice):
+        argument = {name: getattr(argument, name) for name in ("start", "stop", "step")}
+    if isinstance(argument, dict):
+        return {"dict": [[str(key), _stored(item, inputs, text)] for key, item in argument.items()]}
+    return {"repr": text(argument)}
+
+
+@lru_cache(maxsize=1 << 14)
+def _input_call(name: str) -> Call:
+    return Call("placeholder", name)
 
 
 def target_name(target: Any) -> tuple[str, str]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from weakref import WeakKeyDictionary, ref
 
 import torch
@@ -14,6 +15,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from passviz.trace import Constant
 
+_VERSION = attrgetter("_version")
 _PIECE_BYTES = 16 << 20  # the most of a weight that is copied at once
 
 
@@ -46,14 +48,29 @@ class Fingerprints:
     """Checksums of weights, cached by storage and version."""
 
     def __init__(self) -> None:
+        self._forgotten = 0
         self._by_storage: WeakKeyDictionary[object, dict[object, Constant]] = WeakKeyDictionary()
         self._latest: dict[int, tuple[ref[torch.Tensor], tuple[int, int], Constant]] = {}
         self._by_content: dict[tuple[int, torch.dtype], Constant] = {}
 
     def forget(self) -> None:
         """An edit through `.data` or numpy does not raise a tensor's version."""
+        self._forgotten += 1
         self._by_storage.clear()
         self._latest.clear()
+
+    def state_of(self, weights: Collection[torch.Tensor]) -> object:
+        """A value that stays equal for as long as `of` would give the same for these weights."""
+        try:
+            versions = [*map(_VERSION, weights)]
+        except RuntimeError:
+            versions = [*map(version_of, weights)]
+        return (
+            self._forgotten,
+            [*map(id, weights)],
+            versions,
+            [*map(torch.Tensor.data_ptr, weights)],
+        )
 
     def of(self, tensor: torch.Tensor) -> Constant:
         """Every weight is asked after around every pass, so the usual answer comes first."""

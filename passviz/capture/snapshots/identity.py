@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from torch import fx
 from torch._ops import OpOverload
@@ -21,6 +21,7 @@ from passviz.trace import Origin
 
 # Tracers make these on their own account, so they do not show which graph is being rebuilt.
 _FRAMING_OPS = ("placeholder", "get_attr", "output")
+_NO_ORIGIN = Origin()
 
 
 @dataclass(slots=True, eq=False)
@@ -31,7 +32,7 @@ class Identity:
     made_at: SourceLine | None = None
     witnessed: bool = False  # it was seen being added to a graph
     id: int = 0  # given when a snapshot first sees it, so scratch nodes use up none
-    origin: Origin = field(default_factory=Origin)
+    origin: Origin = _NO_ORIGIN
 
     def known_parents(self) -> list[Identity]:
         """The nearest ancestors that the trace has seen."""
@@ -71,29 +72,45 @@ class _Visits(threading.local):
         self.open: list[Visit] = []
 
 
+class _Identities:
+    """A weak map from nodes to identities. It runs no Python as a node dies, which a retrace makes
+    thousands do, and `find` is a bare dict lookup."""
+
+    def __init__(self) -> None:
+        self._entries: dict[ref[fx.Node], Identity] = {}
+        self._drop = self._entries.pop
+        self.find = self._entries.get  # takes `ref(node)`
+
+    def get(self, node: fx.Node) -> Identity | None:
+        return self.find(ref(node))
+
+    def __setitem__(self, node: fx.Node, identity: Identity) -> None:
+        self._entries[ref(node, self._drop)] = identity
+
+
 class Ancestry:
     """The identity of each live node, and the origin of each live graph."""
 
     def __init__(self) -> None:
-        self.nodes: WeakKeyDictionary[fx.Node, Identity] = WeakKeyDictionary()
+        self.nodes = _Identities()
         self.graphs: WeakKeyDictionary[fx.Graph, GraphOrigin] = WeakKeyDictionary()
         self.visits = _Visits()
         self._last_id = 0
 
     def of(self, node: fx.Node) -> Identity:
-        identity = self.nodes.get(node)
+        identity = self.nodes.find(ref(node))
         if identity is None:
             identity = self.nodes[node] = Identity()
         return identity
 
     def number(self, node: fx.Node) -> int:
-        identity = self.of(node)
+        identity = self.nodes.find(ref(node)) or self.of(node)
         if not identity.id:
             identity.id = self._last_id = self._last_id + 1
         return identity.id
 
     def id_of(self, node: fx.Node) -> int | None:
-        identity = self.nodes.get(node)
+        identity = self.nodes.find(ref(node))
         return identity.id or None if identity else None
 
     def ids_of(self, nodes: Iterable[object]) -> tuple[int, ...]:
@@ -154,7 +171,9 @@ class Ancestry:
 def _same_op(new: fx.Node, old: fx.Node) -> bool:
     if new.op != old.op or new.op == "get_attr":
         return False
-    return new.op in _FRAMING_OPS or _aten(new.target) == _aten(old.target)
+    if new.target is old.target or new.op in _FRAMING_OPS:
+        return True
+    return _aten(new.target) == _aten(old.target)
 
 
 def _aten(target: Any) -> object:

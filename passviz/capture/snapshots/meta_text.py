@@ -45,6 +45,7 @@ _BOOKKEEPING = SCRATCH_META | frozenset(
         "user_visible_output_idxs",
     }
 )
+_EMPTY_CUSTOM = ("custom", "{}")  # export leaves it on some nodes and not on others
 _SCALARS = frozenset({int, float, bool, str, type(None), complex, bytes})
 _NAMED = (type, FunctionType, BuiltinFunctionType, MethodType, torch._ops.OpOverload)
 _PLAIN = (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.qscheme, slice)
@@ -65,13 +66,13 @@ class MutationCheck:
 
     def __init__(self) -> None:
         self._parts: list[tuple[Collection[Any], tuple[Any, ...]]] = []
-        self._numbers: list[tuple[Collection[Any], list[Any]]] = []
+        self._numbers: tuple[tuple[Collection[Any], list[Any]], ...] = ()
         self.certain = True  # false once it has met something that can change unseen
 
     def watch(self, items: Collection[Any], scalars: bool = False) -> None:
         """`items` is live: a list, a set or a view of a dict."""
         if scalars and len(items) > _FEW:
-            self._numbers.append((items, list(items)))  # per-channel scales, compared in C
+            self._numbers += ((items, list(items)),)  # per-channel scales, compared in C
         else:
             self._parts.append((items, tuple(items)))
 
@@ -94,9 +95,8 @@ class MetaDescriber:
         self._id_of = id_of
         self._fingerprints = fingerprints
         self._mutations = MutationCheck()  # of what is being described
-        self._known: dict[
-            int, tuple[object, str, MutationCheck]
-        ] = {}  # retraces share meta's values
+        # By id, since retraces share meta's values.
+        self._known: dict[int, tuple[object, str, MutationCheck]] = {}
 
     def forget(self) -> None:
         self._known.clear()
@@ -111,8 +111,10 @@ class MetaDescriber:
             return ()
         mutations.watch(meta.keys())
         pairs = [(str(key), self._remembered(meta[key], mutations)) for key in keys]
-        # Export leaves an empty `custom` on some nodes and not on others.
-        return tuple(sorted(pair for pair in pairs if pair != ("custom", "{}")))
+        if _EMPTY_CUSTOM in pairs:
+            pairs.remove(_EMPTY_CUSTOM)
+        pairs.sort()
+        return tuple(pairs)
 
     def text(self, thing: Any) -> str:
         self._mutations = MutationCheck()

@@ -43,7 +43,7 @@ class RecordedGraph:
         moved: Iterable[int] = (),
     ) -> Change | None:
         nodes = self.nodes
-        differing = tuple(node for node in put if nodes.get(node.id) != node)
+        differing = tuple([node for node in put if nodes.get(node.id) != node])
         delta = Delta(self.graph, differing, tuple(removed), tuple(placed), tuple(moved))
         if not (delta.put or delta.removed or delta.placed):
             return None
@@ -59,8 +59,12 @@ class RecordedGraph:
     def moved(self, nodes: Sequence[Node]) -> list[int]:
         """The fewest nodes whose moving explains the new order. A retrace moves get_attr nodes
         to their first user, which means nothing."""
-        kept = ((node, self.nodes[node.id]) for node in nodes if node.id in self.nodes)
-        ids = [new.id for new, old in kept if "get_attr" not in (new.op, old.op)]
+        known = self.nodes
+        ids = [
+            node.id
+            for node in nodes
+            if node.id in known and node.call.op != "get_attr" != known[node.id].call.op
+        ]
         settled = self._in_order(ids)
         return [node_id for node_id in ids if node_id not in settled]
 
@@ -94,6 +98,9 @@ class RecordedGraph:
     def _in_order(self, ids: Sequence[int]) -> Collection[int]:
         """The longest subsequence of `ids` that keeps the present order."""
         rank = {node_id: index for index, node_id in enumerate(self.order)}
+        ranks = [rank[node_id] for node_id in ids]
+        if ranks == sorted(ranks):
+            return set(ids)
         tails: list[int] = []
         ends: list[int] = []
         previous: dict[int, int] = {}

@@ -5,8 +5,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import Any
 
+from msgspec import Struct
 from torch import fx
 
 from passviz.capture.observer import LiveCompile
@@ -38,7 +40,7 @@ class TrackingContext:
     subgraph_of: Callable[[TrackedGraph, fx.Node, Any], TrackedGraph | None]
 
 
-class _Seen(NamedTuple):
+class _Seen(Struct, gc=False):
     """How a live node was last described, and what to check to see that it still holds."""
 
     node: Node
@@ -69,42 +71,76 @@ class TrackedGraph:
         self.feeds: dict[int, BoundValue] = {}
         self.branches: dict[int, TrackedGraph] = {}  # by the node that refers to each
         self.fed: dict[fx.Node, None] = {}  # its live nodes that a binding feeds
+        self.weights: dict[fx.Node, Any] = {}  # of those, the placeholders that hold real tensors
         self.strangers = 0  # in the last graph read, nodes of unknown origin
         self._tools = tools
         self._identities: dict[int, Identity] = {}
         self._seen: dict[fx.Node, _Seen] = {}
         self._specs: SpecIndex = {}
+        self._weights_were: object = None  # `_weights_state` when every placeholder was last bound
 
     def release(self) -> None:
         """Let go of the flow's objects. It can still be followed if it turns up again."""
         for branch in self.branches.values():
             branch.release()
         self.graph = self.module = None
-        self.programs, self.fed, self._seen, self._specs = [], {}, {}, {}
+        self.programs, self.fed, self.weights, self._seen, self._specs = [], {}, {}, {}, {}
+        self._weights_were = None
         self.feeds = {node_id: feed._replace(value=None) for node_id, feed in self.feeds.items()}
 
     def read(self, graph: fx.Graph) -> list[Node]:
         """Describe every node of `graph`, which from now on is this track's."""
         ancestry = self._tools.ancestry
         live = list(graph.nodes)
+        identities = list(map(ancestry.of, live))
         feeds = self._feeds(graph)
         if graph is not self.graph:
-            self._seen = {}
-            self._separate_duplicates(live)
-            old = [self.recorded.nodes[node_id] for node_id in self.recorded.order]
-
-            def feed_of(node: fx.Node) -> BoundValue | None:
-                return feeds.of(node, self.feeds.get(ancestry.of(node).id))
-
-            pair(live, old, self.feeds, self._identities, feed_of, ancestry)
-            self.graph = graph
-        calls = (ancestry.of(node) for node in live if node.op == "call_function")
-        self.strangers = sum(not (each.id or each.parents or each.witnessed) for each in calls)
-        self.fed = {}
-        present = set(map(ancestry.number, live))
-        nodes = [self._describe(node, feeds) for node in live]
-        self._forget(self.recorded.nodes.keys() - present)
+            self._seen, self.graph = {}, graph
+            if self._find_identities(live, identities, feeds):
+                identities = list(map(ancestry.of, live))
+        new = [pair for pair in zip(live, identities, strict=True) if not pair[1].id]
+        self.strangers = sum(
+            node.op == "call_function" and not (each.parents or each.witnessed)
+            for node, each in new
+        )
+        for node, _ in new:
+            ancestry.number(node)
+        self.fed, self.weights = {}, {}
+        nodes = list(map(self._describe, live, identities, repeat(feeds)))
+        self._forget(self.recorded.nodes.keys() - {node.id for node in nodes})
+        self._weights_were = self._weights_state(feeds)
         return nodes
+
+    def possibly_rebound(self) -> Iterable[fx.Node]:
+        """The nodes whose weight or branch may have changed, which no hook would have seen.
+
+        It is asked around every pass, so all the placeholders are first tested as one.
+        """
+        state = self._weights_state(self._feeds(self.graph))
+        if state == self._weights_were:
+            return [node for node in self.fed if node.op != "placeholder"]
+        self._weights_were = state
+        return self.fed
+
+    def _weights_state(self, feeds: BindingFinder) -> object:
+        return feeds.tables(), self._tools.fingerprints.state_of(self.weights.values())
+
+    def _find_identities(
+        self, live: Sequence[fx.Node], identities: Sequence[Identity], feeds: BindingFinder
+    ) -> bool:
+        """Settle who is who in a rebuilt graph. False if the hooks had left no doubt."""
+        ancestry, known = self._tools.ancestry, self.recorded.nodes
+        if len(set(identities)) < len(live):
+            self._separate_duplicates(live)
+        elif known.keys() <= {identity.id for identity in identities}:
+            return False
+
+        def feed_of(node: fx.Node) -> BoundValue | None:
+            return feeds.of(node, self.feeds.get(ancestry.of(node).id))
+
+        old = [known[node_id] for node_id in self.recorded.order]
+        pair(live, old, self.feeds, self._identities, feed_of, ancestry)
+        return True
 
     def update(self, stale: Iterable[fx.Node], moved: Collection[fx.Node]) -> Change | None:
         """Describe only the nodes that were touched, so that a rewrite costs its own size."""
@@ -116,6 +152,7 @@ class TrackedGraph:
             elif (node_id := ancestry.id_of(node)) in known:
                 removed.append(node_id)
                 self.fed.pop(node, None)
+                self.weights.pop(node, None)
                 self._seen.pop(node, None)
         if renewed := self._keep_output(live, removed):
             moved = {*moved, renewed}
@@ -126,7 +163,7 @@ class TrackedGraph:
             if identity.id not in known:
                 identity.parents += replaced
         feeds = self._feeds(self.graph)
-        put = [self._describe(node, feeds) for node in live]
+        put = [self._describe(node, ancestry.of(node), feeds) for node in live]
         self._forget(removed)
         placed = self._places(unplaced)
         shifted = self.recorded.shifted(placed, removed)
@@ -177,7 +214,7 @@ class TrackedGraph:
                 ancestry.nodes[node] = Identity((identity,))
             taken.add(identity)
 
-    def _describe(self, node: fx.Node, feeds: BindingFinder) -> Node:
+    def _describe(self, node: fx.Node, identity: Identity, feeds: BindingFinder) -> Node:
         tools = self._tools
         meta, op = read_meta(node), node.op
         val = meta.get("val")
@@ -193,7 +230,6 @@ class TrackedGraph:
             if binding == seen.node.binding:
                 return seen.node
 
-        identity = tools.ancestry.of(node)
         old = self.recorded.nodes.get(identity.id)
         if seen and same_call:
             call, inputs = seen.node.call, seen.node.inputs
@@ -236,10 +272,13 @@ class TrackedGraph:
             return None
         self.fed[node] = None
         self.feeds[node_id] = feed
+        self.weights.pop(node, None)
         was = old.binding if old else None
         if feed.role == "graph":
             subgraph = self._tools.subgraph_of(self, node, feed.value)
             return Binding("graph", feed.key, subgraph=subgraph.info.id) if subgraph else was
         if is_real(feed.value):
+            if node.op == "placeholder":
+                self.weights[node] = feed.value
             return Binding(feed.role, feed.key, self._tools.fingerprints.of(feed.value))
         return Binding(feed.role, feed.key, was.constant if was and was.key == feed.key else None)

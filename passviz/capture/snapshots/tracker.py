@@ -13,7 +13,7 @@ from passviz.capture.frameworks import delegated_program
 from passviz.capture.observer import LiveCompile, LiveGraph
 from passviz.capture.pass_objects import GraphHandle
 from passviz.capture.snapshots import splitting
-from passviz.capture.snapshots.constants import Fingerprints, is_real
+from passviz.capture.snapshots.constants import Fingerprints
 from passviz.capture.snapshots.identity import Ancestry, GraphOrigin
 from passviz.capture.snapshots.meta_text import MetaDescriber
 from passviz.capture.snapshots.recorded_graph import Change, RecordedGraph
@@ -127,7 +127,7 @@ class GraphTracker:
             track.programs = [program, *older][:_PROGRAMS_KEPT]
         if held.graph is track.graph and depth != "all":
             if depth == "weights":
-                self.stale[held.graph].update(track.fed)
+                self.stale[held.graph].update(dict.fromkeys(track.possibly_rebound()))
             changes = self._update(track)
         else:
             changes = self._reread(track, held.graph, handled)
@@ -146,14 +146,12 @@ class GraphTracker:
         return changes
 
     def live(self, track: TrackedGraph) -> LiveGraph:
-        feeds = ((node, track.feeds[self.ancestry.number(node)]) for node in track.fed)
-        weights = {n: f.value for n, f in feeds if n.op == "placeholder" and is_real(f.value)}
         program = track.programs[0] if track.programs else None
         return LiveGraph(
             track.info,
             track.module,
             program,
-            weights,
+            dict(track.weights),
             self.ancestry.id_of,
             self._info_of,
             track.compile,

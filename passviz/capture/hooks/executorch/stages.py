@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from functools import partial
-from io import BytesIO
 from typing import Any
 
 from passviz.capture.flow_steps import FlowSteps
@@ -57,19 +56,12 @@ def run_stage(flow: FlowSteps, name: str, original: Any, /, *args: Any, **kwargs
         and not flow.journal.passes
     ):
         infos = {method: track.info for method, track in ended.items() if track}
-        flow.dispatcher.program_finished(LiveProgram(infos, result, _serialize))
+        flow.dispatcher.program_finished(LiveProgram(infos, result, result.write_to_file))
     return result
 
 
 def first_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> GraphHandle | None:
     return next(iter(_first_methods(args, kwargs).values()), None)
-
-
-def _serialize(manager: Any) -> bytes:
-    """Unlike `manager.buffer`, this leaves no copy in the manager."""
-    file = BytesIO()
-    manager.write_to_file(file)
-    return file.getvalue()
 
 
 def _methods(thing: Any) -> dict[str, GraphHandle]:

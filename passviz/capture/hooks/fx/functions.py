@@ -45,12 +45,18 @@ class _Finder:
         self._passes = passes
         self._listed: tuple[int, object] = 0, None  # the count of modules, and the main one
         self._modules: list[ModuleType] = []
+        self._judged: dict[str, ModuleType] = {}
         self._examined: set[FunctionType] = set()
 
     def search(self) -> None:
         if (now := (len(sys.modules), sys.modules.get("__main__"))) != self._listed:
             self._listed = now
-            self._modules = [m for name, m in list(sys.modules.items()) if _is_searched(name, m)]
+            judged, self._judged = self._judged, dict(sys.modules)
+            self._modules += [
+                module
+                for name, module in self._judged.items()
+                if judged.get(name) is not module and _is_searched(name, module)
+            ]
         for module in self._modules:
             for function, is_method in _functions_of(module):
                 if function not in self._examined:

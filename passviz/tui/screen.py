@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from threading import Lock, Thread
 from typing import TypeVar
 
 from textual.app import ComposeResult
@@ -25,6 +26,8 @@ from passviz.tui.colours import textual_theme
 from passviz.tui.dialogs.questions import Dialog
 from passviz.tui.keymap import WHILE_LOADING, Action, DrawerTab, Keymap
 from passviz.tui.listings.lines import paragraph
+from passviz.tui.listings.source import location, source_listing
+from passviz.tui.state import walk
 from passviz.tui.state.navigation import Navigator, Place
 from passviz.tui.state.runs import Runs
 from passviz.tui.widgets.bars import Bar, Footer, Notice, StatusBar
@@ -43,6 +46,7 @@ RunEndHandler = Callable[["MainScreen", Trace], Awaitable[None]]
 _WIDE = 140  # columns, from which the facts stand beside the graph
 _TALL = 40  # rows, from which a wide screen has room for the source
 _CATCH_UP_SECONDS = 0.4
+_IDLE_SECONDS = 0.08
 _DIALOG_SECONDS = 5.0  # for one to open, on a busy machine
 
 
@@ -102,6 +106,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.footer = Footer(theme, wiring.keymap)
         self._filled: dict[str, object] = {}
         self._latest_handler: Worker[None] | None = None
+        self._preparing = Lock()
 
     @property
     def navigator(self) -> Navigator:
@@ -128,6 +133,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.drawer.open(self.runs.first_tab)
         elif wide and self.app.size.height >= _TALL:
             self.drawer.open("source")
+        self._look_ahead = self.set_interval(
+            _IDLE_SECONDS, self._prepare_the_next_change, pause=True
+        )
         self.run_worker(self.background.work, thread=True)
         self.wiring.on_start(self)
         self.redraw()
@@ -220,6 +228,30 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.facts.show(navigator, self.graph)
         self.drawer.show_source(navigator, self.graph.selected)
         self.footer.offer(self.runs.running, self.graph.fold_hint)
+        if not self.runs.running:
+            self._look_ahead.reset()
+            self._look_ahead.resume()
+
+    def _prepare_the_next_change(self) -> None:
+        """While the user reads, so that the size of the graph does not show in the next key."""
+        self._look_ahead.pause()
+        navigator = self.runs.navigator
+        if navigator is None or self.runs.running or self._preparing.locked():
+            return
+        place = navigator.peek(partial(walk.next_change, with_meta=self.stops_at_meta))
+        if place is None:
+            return
+        trace = navigator.trace
+        lay_out = self.graph.diagram.viewport.preparer(
+            trace, trace.step(place.step), place.graph, place.before
+        )
+
+        def prepare() -> None:
+            with self._preparing:
+                lay_out()
+                source_listing(trace, location(trace, place, None))
+
+        Thread(target=prepare, daemon=True).start()
 
     def _fill_drawer(self) -> None:
         """A tab that has a filler is written anew for each run and each width."""

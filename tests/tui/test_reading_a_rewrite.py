@@ -35,6 +35,10 @@ async def test_the_upsample_shows_its_input_its_match_and_its_new_node(sample_tr
         ):
             assert text in diagram(user)
         await user.sees("known later", "z open")
+        await user.press("b")
+        assert "▶◆  ▸ 35 matched" in diagram(user) and "image" in diagram(user)
+        await user.press("b")
+        assert user.ui.node.target == "aten.upsample_bilinear2d.vec"
 
 
 @story

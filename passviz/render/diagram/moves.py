@@ -128,6 +128,14 @@ def match_at(scene: Scene, node_id: int) -> MatchFold | None:
     return next((m for m in found if node_id in m.members or node_id in m.replaced_by), None)
 
 
+def forerunner(scene: Scene, added: int) -> int | None:
+    """The last of the removed nodes that a new one was made from."""
+    if match := match_at(scene, added):
+        return match.members[-1]
+    replaced = scene.marks.ghosts.intersection(scene.whole.nodes[added].parents)
+    return max(replaced, key=scene.whole.position.__getitem__, default=None)
+
+
 def module_to_fold(scene: Scene, node_id: int) -> str | None:
     """The innermost module that holds this node and the one before or after it."""
     flow = scene.whole

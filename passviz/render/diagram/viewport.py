@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -35,6 +37,7 @@ class Viewport:
         self._missed: int | None = None  # the selection, where it is only on the other side
         self._siblings: list[int] = []  # the other ends of the edges at the node that was left
         self._elsewhere: dict[int | None, int | None] = {}  # the selection in each other graph
+        self._prepared: Scene | None = None
 
     @property
     def scene(self) -> Scene | None:
@@ -76,12 +79,27 @@ class Viewport:
         if not seen_before:
             self._go_to_change()
         wanted = self.selected
+        if old and same_step and same_graph and before and not old.before:
+            self._go_to_forerunner(old)
         self._keep_a_selection()
         self._missed = wanted if wanted != self.selected else None
         if not same_graph:
             self._reveal()
         if self.options.mode == "node" and self.options.centre != self.selected:
             self.set_mode("node")
+
+    def preparer(
+        self, trace: Trace, step: Step, graph: int | None, before: bool
+    ) -> Callable[[], None]:
+        """A function that lays out a step, so that showing it is quick. Any thread may call it."""
+        twin = copy(self)
+        twin._elsewhere, twin.window = dict(self._elsewhere), copy(self.window)
+
+        def prepare() -> None:
+            twin.show(trace, step, graph, before)
+            self._prepared = twin.scene
+
+        return prepare
 
     def resize(self, width: int, height: int) -> None:
         if (width, height) != (self.options.width, self.height):
@@ -230,7 +248,11 @@ class Viewport:
             sum(not node.is_weight for node in first) * _ROWS_A_BOX <= self.height
         )
         self.options = replace(self.options, runs=not fits)
-        scene = Scene(trace, step, graph, before, self.options, like=self.scene)
+        scene = self._prepared
+        if scene is None or not scene.shows(trace, step, graph, before):
+            scene = Scene(trace, step, graph, before, self.options, like=self.scene)
+        elif scene.options != self.options:
+            scene = Scene(trace, step, graph, before, self.options, like=scene)
         like = self.window if self.scene and self.scene.graph == graph else None
         self.window = Window(scene, self.height, like, self.cursor)
 
@@ -243,6 +265,12 @@ class Viewport:
         if not (self._chosen and self.selected in marks.of) or marks.failed is not None:
             self.selected, self._chosen = chief, False
         self._reveal()
+
+    def _go_to_forerunner(self, after: Scene) -> None:
+        """A new node is not there before its step, so what it replaced is selected instead."""
+        if self.scene and self.selected and after.marks.of.get(self.selected) == "added":
+            self.selected, self._chosen = moves.forerunner(after, self.selected), False
+            self._reveal()
 
     def _keep_a_selection(self) -> None:
         scene, selected = self.scene, self.selected

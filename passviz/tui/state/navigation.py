@@ -83,6 +83,14 @@ class Navigator:
             self._leap(target)
         return target is not None
 
+    def peek(self, walk_to: Walk) -> Place | None:
+        """Where `follow` would lead."""
+        target = walk_to(self.levels, self.cursor)
+        if target is None:
+            return None
+        step = first_step(target)
+        return Place(step.id, self._graph_at(step), before=self.before)
+
     def back(self) -> bool:
         """Retraces the moves and jumps so far, and then goes on backwards."""
         if self._trail:
@@ -156,13 +164,15 @@ class Navigator:
         self._graph = graph or self._graph
 
     def _land(self, target: Item, stay: bool = False) -> None:
+        self._graph, self.cursor = self._graph_at(first_step(target), stay), target
+
+    def _graph_at(self, step: Step, stay: bool = False) -> int | None:
         """The graph on show stays, unless the step is about another."""
-        step = first_step(target)
         changed = changed_graphs(self.trace, step)
         stay = (stay or step.graph == self.step.graph) and self._graph is not None
         if not stay or (changed and self._graph not in changed):
-            self._graph = changed[0] if changed and step.graph not in changed else step.graph
-        self.cursor = target
+            return changed[0] if changed and step.graph not in changed else step.graph
+        return self._graph
 
     def _path(self) -> list[Handle]:
         return [handle(item) for item in self.levels.ancestors(self.cursor)]

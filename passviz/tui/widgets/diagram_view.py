@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -11,25 +11,24 @@ from rich.segment import Segment
 from rich.style import Style
 from textual import events
 from textual.message import Message
-from textual.scroll_view import ScrollView
 from textual.signal import Signal
 from textual.strip import Strip
-from textual.widget import Widget
 
 from passviz.render.diagram import Direction, Mode, Painter, Viewport
 from passviz.render.diagram.minimap import Minimap
 from passviz.render.labels import GLYPHS
 from passviz.render.theme import Theme
 from passviz.trace import Node, Step, Trace
+from passviz.tui.widgets.line_cache import CachedLines
 
 _WHEEL_ROWS = 3
 
 
-class DiagramView(ScrollView, can_focus=True, inherit_bindings=False):
+class DiagramView(CachedLines, can_focus=True, inherit_bindings=False):
     """Paints a Viewport and passes the mouse on to it. The app owns the keys."""
 
     # The diagram's full height is never worked out, so the overview strip is its scrollbar.
-    DEFAULT_CSS = "DiagramView { overflow: hidden hidden; }"
+    DEFAULT_CSS = "DiagramView { width: 1fr; height: 1fr; }"
     ALLOW_SELECT = False
 
     @dataclass
@@ -112,14 +111,20 @@ class DiagramView(ScrollView, can_focus=True, inherit_bindings=False):
         with self._changing():
             self.colours, self._painter = theme, Painter(theme)
 
+    def line_keys(self, rows: range) -> list[Hashable]:
+        return [tuple(self._painted(y)) for y in rows]
+
     def render_line(self, y: int) -> Strip:
-        viewport, painter = self.viewport, self._painter
+        blank = self._painter.blank
+        return Strip(Segment.adjust_line_length(self._painted(y), self.size.width, blank))
+
+    def _painted(self, y: int) -> list[Segment]:
+        viewport = self.viewport
         scene, cursor = viewport.scene, viewport.cursor
-        segments: list[Segment] = []
-        if scene and y < len(viewport.lines):
-            lit = () if cursor is None else (cursor, *scene.roles.flow.nodes[cursor].inputs)
-            segments = painter.paint(viewport.lines[y], cursor, lit)
-        return Strip(segments).adjust_cell_length(self.size.width, painter.blank)
+        if scene is None or y >= len(viewport.lines):
+            return [Segment(" ", self._painter.blank)]
+        lit = () if cursor is None else (cursor, *scene.roles.flow.nodes[cursor].inputs)
+        return self._painter.paint(viewport.lines[y], cursor, lit)
 
     def on_resize(self) -> None:
         if self.size.area:
@@ -170,7 +175,7 @@ class DiagramView(ScrollView, can_focus=True, inherit_bindings=False):
             self.post_message(self.Selected(self.selected))
 
 
-class Overview(Widget):
+class Overview(CachedLines):
     """A strip beside the diagram: where the changes lie, and which part is on screen."""
 
     DEFAULT_CSS = "Overview { width: 2; height: 1fr; }"
@@ -187,6 +192,10 @@ class Overview(Widget):
 
     def on_resize(self) -> None:
         self._follow()
+
+    def line_keys(self, rows: range) -> list[Hashable]:
+        marks = self._minimap.marks if self._minimap else {}
+        return [(marks.get(y), y in self._window, self._view.colours.name) for y in rows]
 
     def render_line(self, y: int) -> Strip:
         theme = self._view.colours

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Literal
 
 from textual.app import ComposeResult
-from textual.containers import Horizontal
 
 from passviz.analysis.pass_runs import owning_step
 from passviz.analysis.subgraphs import graph_path, orphans
@@ -19,6 +18,7 @@ from passviz.tui.listings.code_diff import code_diff
 from passviz.tui.listings.lines import Line, Listing
 from passviz.tui.state.navigation import Navigator
 from passviz.tui.widgets.diagram_view import DiagramView, Overview
+from passviz.tui.widgets.line_cache import CachedLines
 from passviz.tui.widgets.text_pane import TextPane
 
 Form = Literal["diagram", "side by side", "code"]
@@ -26,9 +26,10 @@ Form = Literal["diagram", "side by side", "code"]
 _MODE_WORDS = {"modules": "by module", "change": "only the change", "node": "around one node"}
 
 
-class GraphPane(Horizontal):
+class GraphPane(CachedLines):
     """The step's graph as one diagram, as two, or as a diff of its code."""
 
+    DEFAULT_CSS = "GraphPane { layout: horizontal; overflow: hidden hidden; }"
     ALLOW_MAXIMIZE = True
 
     def __init__(self, theme: Theme) -> None:

@@ -6,31 +6,37 @@ ScrollView changes, and here that would be on every key.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
 from textual import events
 from textual.dom import DOMNode
-from textual.geometry import Region, clamp
+from textual.geometry import clamp
 from textual.message import Message
 from textual.strip import Strip
-from textual.widget import Widget
 from textual.worker import Worker
 
 from passviz.render.theme import Theme
 from passviz.tui.colours import console_for
 from passviz.tui.state.navigation import Place
+from passviz.tui.widgets.line_cache import CachedLines
 
 _CONTEXT_ROWS = 2  # kept in sight beyond the cursor
 _WHEEL_ROWS = 3
 _SHORT_REMARK = 18  # columns
 
 
-class ListPane(Widget, can_focus=True, inherit_bindings=False):
+class _RowLook(NamedTuple):
+    text: Text
+    mark: str
+    on_thumb: bool  # of the scrollbar
+
+
+class ListPane(CachedLines, can_focus=True, inherit_bindings=False):
     """The base of every list: rows, a cursor and a scrollbar."""
 
     @dataclass
@@ -46,7 +52,8 @@ class ListPane(Widget, can_focus=True, inherit_bindings=False):
         self.top = 0  # the first row in sight
         self.left = 0  # the first column in sight
         self._colours = console_for(theme)
-        self._ground = Style()
+        self._ground, self._width = Style(), 0
+        self._looks: dict[int, _RowLook] = {}  # of the lines about to be drawn
 
     @property
     def room(self) -> int:
@@ -75,6 +82,7 @@ class ListPane(Widget, can_focus=True, inherit_bindings=False):
 
     def set_theme(self, theme: Theme) -> None:
         self._colours = console_for(theme)
+        self.notify_style_update()
         self.refresh()
 
     def set_rows(self, count: int, cursor: int | None) -> None:
@@ -92,26 +100,40 @@ class ListPane(Widget, can_focus=True, inherit_bindings=False):
         self.top = clamp(row, 0, max(self.count - self.size.height, 0))
         self.refresh()
 
-    def render_lines(self, crop: Region) -> list[Strip]:
-        self._ground = self.rich_style
-        return super().render_lines(crop)
+    def line_keys(self, rows: range) -> list[Hashable]:
+        self._ground, (self._width, height) = self.rich_style, self.size
+        count, top = self.count, self.top
+        thumb = range(0)
+        if count > height:
+            thumb = range(top * height // count, (top + height - 1) * height // count + 1)
+        self._looks = {
+            y: _RowLook(self.row_text(index), self.row_mark(index), y in thumb)
+            for y in rows
+            if (index := top + y) < count and self._width >= 3
+        }
+        keys: dict[int, Hashable] = {
+            y: (text.plain, text.style, *text.spans, mark, on_thumb, self.left)
+            for y, (text, mark, on_thumb) in self._looks.items()
+        }
+        if self.cursor is not None and (y := self.cursor - top) in keys:
+            keys[y] = keys[y], "cursor", self.has_focus
+        return [keys.get(y, "") for y in rows]
 
     def render_line(self, y: int) -> Strip:
-        index, (width, height), colours = self.top + y, self.size, self._colours
-        if index >= self.count or width < 3:
+        look, width, colours = self._looks.get(y), self._width, self._colours
+        if look is None:
             return Strip.blank(width, self._ground)
-        at_cursor = index == self.cursor
+        at_cursor = self.top + y == self.cursor
         style = self._ground + colours.get_style("cursor") if at_cursor else self._ground
         mark = Segment(
-            "▌" if at_cursor else self.row_mark(index),
+            "▌" if at_cursor else look.mark,
             style + colours.get_style("accent" if at_cursor and self.has_focus else "muted"),
         )
-        text = Strip(Segment.apply_style(self.row_text(index).render(colours), style))
-        first = self.top * height // self.count
-        last = (self.top + height - 1) * height // self.count
-        thumb = "▐" if self.count > height and first <= y <= last else " "
-        bar = Segment(thumb, self._ground + colours.get_style("wire"))
-        return Strip([mark, *text.crop_extend(self.left, self.left + width - 2, style), bar], width)
+        text = list(Segment.apply_style(look.text.render(colours), style))
+        if self.left:
+            text = list(Strip(text).crop(self.left))
+        bar = Segment("▐" if look.on_thumb else " ", self._ground + colours.get_style("wire"))
+        return Strip([mark, *Segment.adjust_line_length(text, width - 2, style), bar], width)
 
     def on_resize(self) -> None:
         self.scroll_to_row(self.top)

@@ -19,7 +19,7 @@ from passviz.render.text.titles import own_method_label
 from passviz.render.theme import Theme
 from passviz.trace import Step, Trace
 from passviz.tui.state.navigation import Navigator
-from passviz.tui.state.tree import GROUP_KINDS, TreeRows, handle
+from passviz.tui.state.tree import GROUP_KINDS, Handle, Item, StepLevels, TreeRows, handle
 from passviz.tui.widgets.list_pane import ListPane, spread, start_task
 
 _WIDE = 44  # columns, from which a level is indented by two
@@ -42,6 +42,7 @@ class StepTree(ListPane):
         self._rows: TreeRows | None = None
         self._summaries: _Summaries = {}
         self._summarising = asyncio.Lock()
+        self._texts: dict[tuple[Handle, bool], Text] = {}  # by a row's item, and if it is open
 
     def show(self, navigator: Navigator | None) -> None:
         rows = navigator.rows if navigator else None
@@ -55,6 +56,8 @@ class StepTree(ListPane):
         old_trace = self._rows.levels.trace if self._rows else None
         if rows is None or old_trace is None or old_trace.recipe is not rows.levels.trace.recipe:
             self._summaries = {}
+        if navigator is None or old_trace is not navigator.trace:
+            self._texts = {}
         self._navigator, self._rows, was = navigator, rows, self.cursor
         if navigator is None or rows is None:
             self.set_rows(0, None)
@@ -77,8 +80,17 @@ class StepTree(ListPane):
     def row_text(self, index: int) -> Text:
         assert self._rows is not None
         item, depth = self._rows[index]
-        levels = self._rows.levels
-        twisty = "▾" if handle(item) in self._rows.opened else "▸"
+        key = handle(item), handle(item) in self._rows.opened
+        if key not in self._texts:
+            self._texts[key] = self._text(self._rows.levels, item, depth, is_open=key[1])
+        return self._texts[key]
+
+    def on_resize(self) -> None:
+        self._texts = {}
+        self.refresh()
+
+    def _text(self, levels: StepLevels, item: Item, depth: int, is_open: bool) -> Text:
+        twisty = "▾" if is_open else "▸"
         lead = " " * self._indent(depth) + (twisty if levels.has_inside(item) else " ")
         if isinstance(item, Folded):
             return spread(ink.line((f"{lead}┄ {item.label}", "muted")), Text(), self.room)
@@ -124,6 +136,7 @@ class StepTree(ListPane):
     async def _summarise_later(self, trace: Trace, step: Step, summaries: _Summaries) -> None:
         async with self._summarising:
             summaries[step.id, step.discarded] = await asyncio.to_thread(_summarise, trace, step)
+        self._texts = {}
         self.refresh()
 
 

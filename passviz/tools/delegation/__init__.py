@@ -4,7 +4,7 @@ from passviz.tools.delegation.decisions import Decisions, NodeRefusal, asking, i
 from passviz.tools.delegation.origins import earlier_step
 from passviz.tools.delegation.stages import partition_stages, with_branches
 from passviz.tools.delegation.text import earlier_text, refusal_text
-from passviz.tools.delegation.work import estimated_work, is_heavy
+from passviz.tools.delegation.work import estimated_work, is_heavy, op_name
 
 __all__ = [
     "Decisions",
@@ -15,6 +15,7 @@ __all__ = [
     "estimated_work",
     "is_heavy",
     "is_traced",
+    "op_name",
     "partition_stages",
     "refusal_text",
     "with_branches",

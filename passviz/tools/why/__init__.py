@@ -1,10 +1,10 @@
-"""`why`: the condition that kept a pass or the partitioners from a node."""
+"""`why`: the condition that kept a pass, a pattern or the partitioners from a node."""
 
 from passviz.tools.why.from_trace import examine
 from passviz.tools.why.lookup import Case, FoundNode, find_nodes
 from passviz.tools.why.rerun import read_answer, why_request
 from passviz.tools.why.result import Answer, Question
-from passviz.tools.why.text import other_nodes_document, other_nodes_text
+from passviz.tools.why.text import other_nodes_document, other_nodes_text, why_lines
 
 __all__ = [
     "Answer",
@@ -16,5 +16,6 @@ __all__ = [
     "other_nodes_document",
     "other_nodes_text",
     "read_answer",
+    "why_lines",
     "why_request",
 ]

@@ -22,12 +22,13 @@ def removal(trace: Trace, node: Node, step: Step) -> Event | None:
 def replacements(trace: Trace, node: Node, given: Sequence[Graph]) -> list[Node]:
     """The ops of these graphs that were made from the node, at any remove, the most work first."""
     descends = {node.id: True}
+    known = {each.id: each for graph in given for each in graph}  # a graph's first have no event
 
     def is_descendant(node_id: int) -> bool:
         if node_id not in descends:
             descends[node_id] = False
-            parents = (p for event in events(trace, node_id)[:1] for p in event.node.parents)
-            descends[node_id] = any(map(is_descendant, parents))
+            first = next((event.node for event in events(trace, node_id)), known.get(node_id))
+            descends[node_id] = any(map(is_descendant, first.parents if first else ()))
         return descends[node_id]
 
     ranked = [

@@ -27,6 +27,7 @@ Examples:
   passviz why model.pt2 aten_relu_default_1 --by FuseActivationPass
   passviz why model.pt2 aten_cat_default
   passviz why export.py op:softmax --method decode
+  passviz why train.py op:softmax --by _sfdp_pattern_1
   passviz why run.passviz 42 --by MyPass#2 --yes --json
 """
 
@@ -34,7 +35,9 @@ Examples:
 @click.command("why", epilog=_EXAMPLES)
 @source_argument
 @click.argument("node")
-@click.option("--by", metavar="S", help="The pass to ask: an id, a name, Name#K or a key.")
+@click.option(
+    "--by", metavar="S", help="The pass (an id, a name, Name#K or a key), or Inductor's pattern."
+)
 @yes_option
 @json_option
 @recording_options
@@ -43,8 +46,8 @@ def command(
 ) -> None:
     """Show the condition in a pass's source that turned a node down, with the values in it.
 
-    Without --by, show why each partitioner left it out. NODE is an id, a name as that pass or
-    the partitioner finds it, or a search such as op:softmax or module:layers.2.
+    Without --by, show why each partitioner left it out, or under torch.compile, the patterns that
+    came nearest. NODE is an id, a name, or a search such as op:softmax or module:layers.2.
     """
     subject = resolve(source, options)
     if by is None and not isinstance(subject, Trace):

@@ -10,6 +10,7 @@ from passviz.analysis.lineage import Event, events
 from passviz.analysis.subgraphs import graph_path
 from passviz.tools.delegation import partition_stages
 from passviz.tools.why.absence import absent
+from passviz.tools.why.compiled import examine_patterns, with_aten_ops
 from passviz.tools.why.lookup import Case, graphs_given, method_of
 from passviz.tools.why.partitioners import PartitionerAnswers
 from passviz.tools.why.result import Answer, Question
@@ -25,16 +26,34 @@ _CONSEQUENCES = ARGUMENT_FIELDS | VAL_FIELDS
 def examine(trace: Trace, case: Case) -> Answer | Question:
     node, method = case.node, method_of(trace, case)
     if case.step:
-        found, given = _of_pass(trace, node, case.step), graphs_given(trace, case.step)
+        given = graphs_given(trace, case.step)
+        found = (_of_compile_pass if method.role else _of_pass)(trace, case, case.step)
+    elif method.role:
+        found, given = examine_patterns(trace, case, method), []
     else:
         found = PartitionerAnswers(trace, method).examine(node)
         stages = partition_stages(trace, method.id)
         given = graphs_given(trace, stages[0], method.id) if stages else []
+    if isinstance(found, Answer):
+        found = replace(found, is_compiled=bool(method.role))
     home = next((graph.info for graph in given if node.id in graph.nodes), method)
     return replace(found, method=method.name, graph=graph_path(trace, home.id))
 
 
-def _of_pass(trace: Trace, node: Node, step: Step) -> Answer | Question:
+def _of_compile_pass(trace: Trace, case: Case, step: Step) -> Answer | Question:
+    """A node of Dynamo's is asked about through the ATen ops that were made from it."""
+    nodes = with_aten_ops(trace, case.node, method_of(trace, case))
+    given = graphs_given(trace, step)
+    node = next((graph.nodes[n] for n in nodes for graph in given if n in graph.nodes), case.node)
+    found = _of_pass(trace, Case(node, step), step)
+    aside = (f"In this stage it is {node.name} ({node.target}).",) * (node.id != case.node.id)
+    if isinstance(found, Question):
+        return replace(found, nodes=nodes, asides=(*aside, *found.asides))
+    return replace(found, details=(*aside, *found.details))
+
+
+def _of_pass(trace: Trace, case: Case, step: Step) -> Answer | Question:
+    node = case.node
     if step.status == "skipped":
         return Answer("switched-off", f"{step.name} was switched off: {step.skip_reason}.")
     inside = [e for e in events(trace, node.id) if step.span[0] <= e.position < step.span[1]]
@@ -81,7 +100,8 @@ def _only_follows(event: Event) -> bool:
 def _changed(step: Step, event: Event) -> Answer:
     fields = f" its {', '.join(event.edit.fields)}" if event.event == "changed" else " it"
     reason = (
-        f"{step.name} did not leave it alone: it {event.event}{fields}, in step {event.step.id}."
+        f"{step.name} did not leave it alone: {event.step.pattern or 'it'} {event.event}{fields}, "
+        f"in step {event.step.id}."
     )
     if step.discarded:
         reason += " But it reported no change, so its manager threw the result away."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,8 +22,9 @@ class Case:
     """The node that is asked about, and who is asked."""
 
     node: Node
-    step: Step | None  # the pass; None for the partitioners
+    step: Step | None  # the pass; None for the partitioners, or for Inductor's patterns
     graph: int | None = None  # one that holds the node, which tells its method
+    pattern: str = ""
 
 
 class FoundNode(NamedTuple):
@@ -46,6 +48,12 @@ def find_nodes(trace: Trace, text: str, step: Step | None = None) -> list[FoundN
 def find_cases(trace: Trace, text: str, by: str | None) -> list[Case]:
     """The likeliest first: a node that was left alone, before one that was not."""
     fits = _test_for(text)
+    if any(method.role for method in _methods(trace)):
+        pattern = "" if by is None else _pattern_named(trace, by)
+        if pattern is not None and (cases := _given_to_patterns(trace, fits, pattern)):
+            return cases
+        if pattern:
+            return [Case(node, None, home.id, pattern) for node, home in find_nodes(trace, text)]
     runs = [] if by is None else _runs_named(trace, by)
     cases = _given_to_pass(trace, runs, fits) if runs else _given_to_partitioners(trace, fits)
     if cases:
@@ -59,7 +67,9 @@ def find_cases(trace: Trace, text: str, by: str | None) -> list[Case]:
         raise
 
     def run_on(method: GraphInfo) -> Step | None:
-        own = (run for run in runs if trace.method_of(run) == method.name)
+        # Each stage of a compile is a graph of its own, and a node of Dynamo's lives on in them.
+        names = {method.name, *(g.name for g in trace.graphs.values() if g.source == method.id)}
+        own = (run for run in runs if trace.method_of(run) in names)
         return next(own, runs[0] if runs else None)
 
     return [Case(node, run_on(method), method.id) for node, method in found]
@@ -95,6 +105,10 @@ def partitions_of(trace: Trace, method: GraphInfo) -> dict[int, GraphInfo]:
         for node in graph
         if node.is_call
     }
+
+
+def rewrites_of_patterns(trace: Trace) -> list[Step]:
+    return [step for step in trace.steps if step.kind == "rewrite" and step.pattern]
 
 
 def _with_first_branches(trace: Trace, graph: int) -> Iterator[Graph]:
@@ -163,6 +177,37 @@ def _runs_named(trace: Trace, by: str) -> list[Step]:
         )
     others = filter(trace.in_focus, runs_of(trace, step.name)) if by.strip() == step.name else ()
     return [step, *(run for run in others if run.id != step.id)]
+
+
+def _pattern_named(trace: Trace, by: str) -> str | None:
+    """None for a pass. A trace lacks the patterns that never matched, so any name may be one."""
+    try:
+        return find_step(trace, by).pattern or None
+    except InputError:
+        if re.search(r"[#/]|^\d*$", by.strip()):
+            raise
+        return by.strip()
+
+
+def _given_to_patterns(trace: Trace, fits: Callable[[Node], bool], pattern: str) -> list[Case]:
+    """Each node in the first stage that has it. ATen's come first, as most patterns are theirs."""
+    rewritten = {n for step in rewrites_of_patterns(trace) if step.match for n in step.match.nodes}
+    ranked: dict[int, tuple[tuple[object, ...], Case]] = {}
+    for info in trace.graphs.values():
+        if not (info.role and trace.in_focus(info)):
+            continue
+        history = trace.histories[info.id]
+        made = (edit.after for edits in history.edits for edit in edits.values() if edit.after)
+        for node in filter(fits, (*history.first, *made)):
+            work = estimated_work(node, history.first)
+            is_late = node.id not in history.first.nodes
+            rank = not node.is_call, is_late, info.role == "pre-grad", node.id in rewritten, -work
+            ranked.setdefault(node.id, (rank, Case(node, None, info.id, pattern)))
+    cases = [case for _, case in sorted(ranked.values(), key=lambda each: each[0])]
+    # Where Dynamo's node fits too, it stands for the ATen ops that were made from it.
+    own = {case.node.id: case for case in cases if trace.graphs[case.graph or 0].role == "pre-grad"}
+    parents = (next((own[p] for p in case.node.parents if p in own), case) for case in cases)
+    return list({case.node.id: case for case in parents}.values())
 
 
 def _given_to_pass(trace: Trace, runs: list[Step], fits: Callable[[Node], bool]) -> list[Case]:

@@ -16,7 +16,7 @@ from passviz.trace import Recipe, Trace
 def why_request(recipe: Recipe, question: Question, timeout: float | None = None) -> Request:
     """Its run ends as soon as it has the answer. Its trace is of no other use."""
     request = Request(recipe, timeout=timeout).with_task(question)
-    return request if question.by else asking(request)
+    return asking(request) if question.asks_partitioners else request
 
 
 def read_answer(rerun: Trace) -> Answer:
@@ -24,9 +24,10 @@ def read_answer(rerun: Trace) -> Answer:
     if not replies:
         return _no_answer(rerun)
     question, answer = replies[-1].question, replies[-1].answer
-    if question.by is None:
+    if question.asks_partitioners:
         answer = _of_partitioners(rerun, question)
-    return replace(answer or _no_answer(rerun), method=question.method, graph=question.graph)
+    answer = replace(answer or _no_answer(rerun), is_compiled=bool(question.nodes))
+    return replace(answer, method=question.method, graph=question.graph)
 
 
 def _of_partitioners(rerun: Trace, question: Question) -> Answer | None:

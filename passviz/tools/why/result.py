@@ -32,7 +32,7 @@ class Question(Task, frozen=True):
 
     node: int
     name: str  # the node's, by which a re-run knows that it has come the same way
-    by: str | None = None  # a pass; None asks the partitioners
+    by: str | None = None  # a pass; None asks the partitioners, or Inductor's patterns
     run: int = 0  # the K of Name#K
     rewritten: tuple[int, ...] = ()  # the current nodes when that pass made its edits
     fails: bool = False  # the pass is known to raise
@@ -42,6 +42,22 @@ class Question(Task, frozen=True):
     target: str = ""
     method: str | None = None
     graph: str = ""  # the path of the node's graph
+    # Under torch.compile: the node and the ATen ops made from it, which patterns are asked about.
+    nodes: tuple[int, ...] = ()
+    pattern: str = ""  # the one that is asked
+
+    @property
+    def asks_partitioners(self) -> bool:
+        return self.by is None and not self.nodes
+
+
+class DrawnOp(Data, frozen=True):
+    """An op of a pattern, beside the node in its place. Either may be empty."""
+
+    pattern: str
+    graph: str
+    state: Literal["same", "differs", "untried"] = "differs"
+    other_readers: tuple[str, ...] = ()  # of the node, which the pattern does not have
 
 
 class Answer(Data, frozen=True):
@@ -52,12 +68,28 @@ class Answer(Data, frozen=True):
     at: str | None = None
     conditions: tuple[Condition, ...] = ()  # each is explained by the next; the last decided
     details: tuple[str, ...] = ()
-    by: str | None = None  # the partitioner's name
+    by: str | None = None  # the partitioner's name, or the pass that tried the pattern
     label: str = ""  # that name, with #K where the method had several such
     method: str | None = None
     graph: str = ""  # the path of the node's graph
     partitioners: tuple[Answer, ...] = ()  # what each that refused it had against it
     replacements: tuple[Replacement, ...] = ()
+    is_compiled: bool = False  # the node is one of torch.compile's
+    pattern: str = ""  # the one that a trace shows to have matched it
+    drawing: tuple[DrawnOp, ...] = ()  # through the first difference, to the pattern's output
+    patterns: tuple[NearPattern, ...] = ()  # Inductor's, the nearest first
+
+
+class NearPattern(Data, frozen=True):
+    """One of Inductor's patterns, and what kept it from the node."""
+
+    name: str
+    pass_name: str  # the pass that tried it
+    run: int
+    at: str | None  # its definition
+    agreeing: int  # how many of its ops the graph has there
+    size: int
+    answer: Answer
 
 
 class Replacement(Data, frozen=True):

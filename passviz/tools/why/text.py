@@ -9,8 +9,9 @@ from rich.text import Text
 from passviz.render.documents import Document
 from passviz.render.ink import Role, counted, line
 from passviz.render.labels import printable_lines
+from passviz.tools.why.drawing import drawing_lines
 from passviz.tools.why.lookup import Case, FoundNode
-from passviz.tools.why.result import Answer
+from passviz.tools.why.result import Answer, NearPattern
 from passviz.trace.conditions import Condition
 
 _ROLES: dict[str, Role] = {"changed": "added", "delegated": "added", "unknown": "warning"}
@@ -21,6 +22,8 @@ def why_lines(case: Case, answer: Answer) -> list[Text]:
     node, step = case.node, case.step
     several = len(answer.partitioners) > 1
     who = counted(len(answer.partitioners), "partitioner") if several else answer.by
+    if answer.is_compiled:
+        who = case.pattern or answer.pattern or "the patterns"
     if step:
         who = f"{step.name}#{step.run} (step {step.id})"
     where = f", in {answer.graph}" if answer.graph not in ("", "forward") else ""
@@ -33,13 +36,21 @@ def why_lines(case: Case, answer: Answer) -> list[Text]:
         )
     ]
     role = _ROLES.get(answer.verdict, "")
+    if answer.patterns:
+        lines.append(_pattern_line(answer.patterns[0], "" if case.pattern else "The nearest is "))
     lines += [line((text, role)) for text in printable_lines(answer.reason)]
-    if answer.at and not answer.conditions:
+    if answer.drawing:
+        lines += [line(), *drawing_lines(answer.drawing)]
+    elif answer.at and not (answer.conditions or answer.patterns):
         lines.append(line((f"at {answer.at}", "muted")))
     if answer.verdict == "delegated":
         lines += [line(f"Before that, {each.label}: {each.reason}") for each in answer.partitioners]
     else:
         lines += _chain_lines(answer.partitioners if several else [answer])
+    for index, near in enumerate(answer.patterns[1:]):
+        at = f" [{near.answer.at}]" if near.answer.conditions else ""
+        lines += [line()] * (index == 0)
+        lines += [_pattern_line(near, "Then "), line("  ", near.answer.reason, (at, "muted"))]
     if answer.details:
         lines += [line(), *(line((detail, "muted")) for detail in answer.details)]
     return lines
@@ -62,6 +73,16 @@ def other_nodes_text(chosen: FoundNode, others: Sequence[FoundNode]) -> str:
 
 def other_nodes_document(others: Sequence[FoundNode]) -> list[Document]:
     return [{"node": node.id, "name": node.name, "method": method.name} for node, method in others]
+
+
+def _pattern_line(near: NearPattern, opening: str) -> Text:
+    place = ", ".join(filter(None, (near.at, f"in {near.pass_name}#{near.run}")))
+    has = f"{near.agreeing} of its {near.size} ops"
+    if near.agreeing == near.size:
+        has = "its one op" if near.size == 1 else f"all {near.size} of its ops"
+    return line(
+        opening, (near.name, "matched"), (f" ({place})", "muted"), f": the graph has {has}."
+    )
 
 
 def _chain_lines(answers: Sequence[Answer]) -> list[Text]:
@@ -96,6 +117,7 @@ def _condition_lines(condition: Condition, is_cause: bool) -> list[Text]:
 
 
 def why_document(case: Case, answer: Answer) -> Document:
+    nearest = answer.patterns[0] if answer.patterns else None
     return {
         "pass": case.step.name if case.step else answer.by,
         "node": case.node.id,
@@ -112,6 +134,23 @@ def why_document(case: Case, answer: Answer) -> Document:
         "replacements": [
             {"node": each.node, "name": each.name, "target": each.target, **_brief(each.answer)}
             for each in answer.replacements
+        ],
+        "pattern": nearest.name if nearest else answer.pattern or case.pattern or None,
+        "patterns": [*map(_pattern_document, answer.patterns)],
+    }
+
+
+def _pattern_document(near: NearPattern) -> Document:
+    return {
+        "pattern": near.name,
+        "pass": near.pass_name,
+        "defined_at": near.at,
+        "agreeing": near.agreeing,
+        "ops": near.size,
+        **_brief(near.answer),
+        "difference": [
+            {"pattern": op.pattern or None, "graph": op.graph or None, "state": op.state}
+            for op in near.answer.drawing
         ],
     }
 

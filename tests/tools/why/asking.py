@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from passviz.capture.monitor import MonitorContext
-from passviz.errors import RunStopped
+from passviz.errors import InputError, RunStopped
 from passviz.tools.delegation.live.monitor import DelegationMonitor
 from passviz.tools.why.from_trace import examine
 from passviz.tools.why.live.monitor import WhyMonitor
@@ -25,12 +25,20 @@ def ask(work, node, by=None, switches=None):
     found = examine(first.trace, find_cases(first.trace, node, by)[0])
     if not isinstance(found, Question):
         return found
+    refusals = []
+
+    def refuse(message):
+        refusals.append(message)
+        raise RunStopped
+
     with suppress(RunStopped), watching(switches) as again:
         request = why_request(Recipe(), found)
-        context = MonitorContext(request, again.recorder.writer, stop, stop)
+        context = MonitorContext(request, again.recorder.writer, stop, refuse)
         monitors = {"why": WhyMonitor, "delegation": DelegationMonitor}
         again.recorder.observers.extend(monitors[tool](context) for tool in request.tasks)
         work()
+    if refusals:
+        raise InputError(refusals[0])
     return read_answer(again.trace)
 
 

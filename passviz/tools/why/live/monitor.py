@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec.structs import replace
 from torch import fx
 
+from passviz.capture.hooks.inductor.entries import is_matcher
 from passviz.capture.monitor import Monitor, MonitorContext
-from passviz.capture.observer import IdOf, LiveGraph, LiveStep
+from passviz.capture.observer import IdOf, LiveGraph, LivePattern, LiveStep
 from passviz.capture.tracebacks import failure_text
-from passviz.errors import RunStopped
+from passviz.errors import RunStopped, did_you_mean
 from passviz.tools.why.live.explainer import PassExplainer
 from passviz.tools.why.result import STRAYED, Answer, Question, Reply
+
+if TYPE_CHECKING:
+    from passviz.tools.why.live.inductor.explainer import InductorExplainer
 
 
 class WhyMonitor(Monitor):
@@ -25,7 +30,10 @@ class WhyMonitor(Monitor):
         question = context.request.task(Question)
         assert question
         self._question = question
-        self._writer, self._stop = context.writer, context.stop
+        self._writer, self._stop, self._refuse = context.writer, context.stop, context.refuse
+        self._patterns: InductorExplainer | None = None
+        self._passes: list[tuple[str, int]] = []  # those that are running, the outermost first
+        self._pass_names: set[str] = set()
         self._id_of: IdOf | None = None
         self._explainer: PassExplainer | None = None
         self._writer.result(Reply(question))
@@ -43,28 +51,81 @@ class WhyMonitor(Monitor):
         self.inner_pass_begins(step.name, step.run, step.subject)
 
     def inner_pass_begins(self, name: str, run: int, subject: Any) -> None:
-        if self._is_asked(name, run) and self._id_of:
+        self._passes.append((name, run))
+        self._pass_names.add(name)
+        if self._is_asked(name, run) and self._id_of and not is_matcher(subject):
             self._explainer = PassExplainer(self._question, self._id_of, subject)
+
+    def matcher_begins(self, matcher: Any, graph: fx.Graph) -> None:
+        question, id_of = self._question, self._id_of
+        is_asked = question.by is None or (question.by, question.run) in self._passes
+        if not (question.nodes and id_of and is_asked):
+            return
+        if self._patterns is None:
+            # Importing Inductor takes seconds, which a lowering for ExecuTorch is spared.
+            from passviz.tools.why.live.inductor.explainer import InductorExplainer
+
+            nodes = set(question.nodes)
+            self._patterns = InductorExplainer(lambda n: id_of(n) in nodes, question.pattern)
+        self._patterns.matcher_begins(matcher, graph, self._passes[-1])
+
+    def pattern_begins(self, pattern: LivePattern) -> None:
+        if self._patterns:
+            self._patterns.pattern_begins(pattern)
+
+    def pattern_ends(
+        self, pattern: LivePattern, touched: Sequence[fx.Node], error: BaseException | None
+    ) -> None:
+        if self._patterns:
+            self._patterns.pattern_ends(pattern, touched, error is not None)
 
     def step_ends(
         self, step: LiveStep, graph: LiveGraph, changed: bool, error: BaseException | None
     ) -> None:
+        if step.kind != "pass":
+            return
         self.inner_pass_ends(step.name, step.run, error)
+        question = self._question
+        if question.nodes and question.by is None and step.id >= question.last_step:
+            self._stop_tracing()
+            self._conclude(self._answer())
 
     def inner_pass_ends(self, name: str, run: int, error: BaseException | None) -> None:
-        if not (self._explainer and self._is_asked(name, run)):
+        del self._passes[-1:]
+        if not self._is_asked(name, run):
             return
-        self._explainer.stop()
+        self._stop_tracing()
         if isinstance(error, KeyboardInterrupt | RunStopped):
             return
         if error and not self._question.fails:
             what = failure_text(error, "pass")
             self._conclude(Answer("unknown", f"This time the pass failed. {what}"))
-        self._conclude(self._explainer.answer())
+        self._conclude(self._answer())
 
     def recording_ends(self, error: BaseException | None) -> None:
+        self._stop_tracing()
+
+    def _stop_tracing(self) -> None:
+        if self._patterns:
+            self._patterns.stop()
         if self._explainer:
             self._explainer.stop()
+
+    def _answer(self) -> Answer:
+        patterns, wanted = self._patterns, self._question.pattern
+        if patterns and (nearest := patterns.nearest()):
+            return nearest
+        known = patterns.names if patterns else set()
+        if wanted and wanted not in known:
+            hint = did_you_mean(wanted, sorted(known | self._pass_names))
+            self._refuse(
+                f"No pass or pattern named {wanted!r} ran in this compile.{hint} Without --by, "
+                "`why` lists the patterns that came nearest."
+            )
+        own = self._explainer.answer() if self._explainer else None
+        if patterns and (own is None or (patterns.had_node and own.verdict == "not-looked-at")):
+            return patterns.none_near()
+        return own or Answer("not-looked-at", "No pattern was tried on its graph.")
 
     def _is_asked(self, name: str, run: int) -> bool:
         return (name, run) == (self._question.by, self._question.run)

@@ -1,0 +1,99 @@
+"""What a trace of `torch.compile` says of a node and the patterns, and what to ask a re-run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from passviz.analysis.lineage import events
+from passviz.tools.delegation import op_name
+from passviz.tools.why.absence import replacements
+from passviz.tools.why.lookup import Case, rewrites_of_patterns
+from passviz.tools.why.result import Answer, Question, Verdict
+from passviz.trace import GraphInfo, Node, Step, Trace
+
+# AOTAutograd puts these around an op's own work, and small patterns tidy them away.
+_LAYOUT_OPS = frozenset(
+    {"view", "_unsafe_view", "reshape", "expand", "clone", "permute", "alias", "detach"}
+)
+
+
+def examine_patterns(trace: Trace, case: Case, method: GraphInfo) -> Answer | Question:
+    """For one pattern, or for whichever came nearest."""
+    stages = _stages_of_compile(trace, method)
+    nodes = with_aten_ops(trace, case.node, method)
+    held = _rewrites_holding(trace, nodes, stages)
+    own = [step for step in held if case.pattern in ("", step.pattern)]
+    if failed := next((step for step in own if step.error), None):
+        assert failed.error
+        reason = f"{failed.pattern} matched it, and raised {failed.error.type}: "
+        return _of_rewrite(trace, failed, "declined", reason + failed.error.message)
+    # A pattern that only read the node leaves the question open.
+    taken = [step for step in own if case.pattern or _edits(trace, step, nodes)]
+    if done := next((step for step in taken if step.status == "changed"), None):
+        return _of_rewrite(trace, done, "changed", f"It was not left alone: {_took(done)}")
+    if off := next((step for step in own if step.status == "skipped"), None):
+        reason = f"{off.pattern} matched it, but was switched off: {off.skip_reason}."
+        return _of_rewrite(trace, off, "switched-off", reason)
+    ids = {stage.id for stage in stages}
+    passes = [s for s in trace.steps if s.kind == "pass" and s.graph in ids]
+    if not passes:
+        return Answer("unknown", "The compile ended before any pass had run.")
+    others = [_took(step) for step in held if step.status == "changed"]
+    return Question(
+        case.node.id,
+        case.node.name,
+        asides=tuple(dict.fromkeys([*others, *_removals(trace, nodes)])),
+        last_step=passes[-1].id,
+        nodes=nodes,
+        pattern=case.pattern,
+    )
+
+
+def with_aten_ops(trace: Trace, node: Node, method: GraphInfo) -> tuple[int, ...]:
+    """The node, and for one of Dynamo's, the ops of the joint graph that do its work."""
+    if method.role != "pre-grad":
+        return (node.id,)
+    joint = [trace.histories[g.id].first for g in trace.graphs.values() if g.source == method.id]
+    made = replacements(trace, node, joint)
+    working = [each for each in made if op_name(each) not in _LAYOUT_OPS]
+    return (node.id, *(each.id for each in working or made))
+
+
+def _of_rewrite(trace: Trace, step: Step, verdict: Verdict, reason: str) -> Answer:
+    run, at = trace.pass_of(step), step.error.at if step.error else step.at
+    return Answer(verdict, reason, at, by=run.name if run else None, pattern=step.pattern)
+
+
+def _stages_of_compile(trace: Trace, method: GraphInfo) -> list[GraphInfo]:
+    def first(info: GraphInfo) -> int:
+        info = trace.method_of_graph(info.id)
+        return first(trace.graphs[info.source]) if info.source else info.id
+
+    return [info for info in trace.graphs.values() if first(info) == first(method)]
+
+
+def _rewrites_holding(
+    trace: Trace, nodes: Sequence[int], stages: Sequence[GraphInfo]
+) -> list[Step]:
+    graphs = {stage.id for stage in stages}
+    return [
+        step
+        for step in rewrites_of_patterns(trace)
+        if step.graph in graphs and step.match and not set(nodes).isdisjoint(step.match.nodes)
+    ]
+
+
+def _edits(trace: Trace, step: Step, nodes: Sequence[int]) -> bool:
+    return any(e.step.id == step.id for node in nodes for e in events(trace, node))
+
+
+def _removals(trace: Trace, nodes: Sequence[int]) -> Iterator[str]:
+    for node in nodes:
+        for event in events(trace, node):
+            run = trace.pass_of(event.step)
+            if event.event == "removed" and run and not event.step.pattern:
+                yield f"{run.name} (step {run.id}) removed {event.node.name}."
+
+
+def _took(step: Step) -> str:
+    return f"{step.pattern} matched it and rewrote the graph, in step {step.id}."

@@ -1,0 +1,1 @@
+"""Follows Inductor's pattern matcher, to say why no pattern rewrote a node."""

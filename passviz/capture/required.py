@@ -58,7 +58,7 @@ _OPTIONAL = {
 }
 
 # These are needed only by a graph with an operator whose name holds one of the words.
-_NEEDED_FOR = {
+_NEEDED_FOR: dict[str, dict[str, tuple[str, ...]]] = {
     "executorch.exir.": {
         "LegalizePortableDimOrderPass": ("avg_pool2d", "expand_copy", "mean", "sum"),
         "DimOrderOpsRevertPass": ("dim_order",),

@@ -37,10 +37,23 @@ def test_reduce_writes_a_script_that_fails_alike_in_a_fresh_process(cli, model):
     assert len(script.splitlines()) < 50
 
 
+def test_the_test_of_a_pass_that_kills_the_process_fails_by_assertion(cli, model):
+    shutil.copy(passes.__file__, "own_passes.py")
+    given = ("--backend", "none", "--pass", "own_passes.py:Aborts")
+    reduced = cli.json("reduce", model, "--pytest", "test_it.py", *given, code=1)
+    assert (reduced["model"], reduced["test"], reduced["test_verified"]) == (
+        None,
+        "test_it.py",
+        True,
+    )
+
+
 @pytest.mark.parametrize(
     ("words", "says"),
     [
         (("reduce", "-o", "wave.pt2"), "also another of this command's files"),
+        (("reduce",), "-o OUT.pt2, --pytest FILE.py"),
+        (("reduce", "--pytest", __file__), "would be lost"),
         (("reduce", "-o", "small"), "-o small.pt2"),
         (("reduce", "-o", "nowhere/small.pt2"), "no folder"),
         (("bisect", "--test", "true", "--backend", "none"), "makes no .pte"),

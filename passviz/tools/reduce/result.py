@@ -7,35 +7,46 @@ from pathlib import Path
 from typing import Literal
 
 from passviz.tools.check import Fault
-from passviz.trace import Graph, Trace
+from passviz.trace import Graph, GraphInfo, Trace
 
 Weights = Literal["own", "random", "random-with-real-inputs"]
 
 
 @dataclass(frozen=True)
+class Repro:
+    """A script or a test that `reduce` has written."""
+
+    path: Path
+    signs: tuple[str, ...]  # what it prints when it fails by the fault
+    verified: bool | None = None  # whether it showed the fault; None if it was not run
+
+
+@dataclass(frozen=True)
 class Reduction:
-    """The smallest model that `reduce` has found, and its script."""
+    """The smallest model that `reduce` has found, and the files that it has written."""
 
     fault: Fault  # as the reduced model shows it
     culprit: str | None
     trace: Trace  # of the reduced model
     nodes_before: int
-    model: Path
-    script: Path | None = None
-    verified: bool | None = None  # whether the script showed the fault; None if it was not run
+    model: Path | None
+    script: Repro | None = None
+    test: Repro | None = None
     weights: Weights = "own"
     notes: tuple[str, ...] = ()
     runs: int = 1
     stopped: bool = False
+    method: str | None = None  # the one that it was cut from
 
 
-def exported_graphs(trace: Trace) -> list[Graph]:
-    """The model as it was loaded: its own graph, then its branches and bodies."""
-    graphs = [trace.histories[min(trace.histories)].first] if trace.histories else []
+def exported_graphs(trace: Trace, method: GraphInfo | None = None) -> list[Graph]:
+    """A method as it was loaded, or else the first: its own graph, then its branches and bodies."""
+    first = method.id if method else min(trace.histories, default=None)
+    graphs = [trace.histories[first].first] if first is not None else []
     for graph in graphs:
         graphs += [trace.histories[node.subgraph].first for node in graph if node.subgraph]
     return graphs
 
 
-def node_count(trace: Trace) -> int:
-    return sum(map(len, exported_graphs(trace)))
+def node_count(trace: Trace, method: GraphInfo | None = None) -> int:
+    return sum(map(len, exported_graphs(trace, method)))

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from passviz.analysis.lineage import blame
 from passviz.analysis.select import node_at
 from passviz.tools.check import Fault
-from passviz.tools.reduce.jobs import Selection
+from passviz.tools.reduce.jobs import BranchEdit, Selection
 from passviz.tools.reduce.result import exported_graphs
-from passviz.trace import Node, Trace
+from passviz.trace import Graph, GraphInfo, Node, Trace
 
 _RADII = (0, 1, 2, 4, 8)  # in edges, around the nodes that the fault points to
 
@@ -31,8 +31,8 @@ class Part:
 class Shrinker:
     """Proposes smaller parts of one model."""
 
-    def __init__(self, trace: Trace, fault: Fault) -> None:
-        self._graph = graph = exported_graphs(trace)[0]
+    def __init__(self, trace: Trace, fault: Fault, method: GraphInfo | None) -> None:
+        self._graph = graph = exported_graphs(trace, method)[0]
         self._owner: dict[int, int] = {}  # the op that gives each value, in program order
         for node in graph:
             if node.is_call:
@@ -41,7 +41,7 @@ class Shrinker:
         returned = (i for node in graph if node.op == "output" for i in node.inputs)
         outputs = frozenset(i for i in returned if i in self._owner)
         self.whole = Part(frozenset(self._owner.values()), outputs)
-        self._hints = self._ops_at(_pointed_to(trace, fault))
+        self._hints = self._ops_at(_pointed_to(trace, fault, method))
 
     def smaller(self, part: Part) -> Iterator[Part]:
         for ops in self._around_hints(part):
@@ -60,7 +60,9 @@ class Shrinker:
         kept = [i for i, owner in self._owner.items() if owner in part.ops]
         operands = dict.fromkeys(source for i in kept for source in nodes[i].inputs)
         bridges = {i: twin for i in operands if part.bridged and (twin := self._twin(i, part))}
-        read = {bridges.get(i, i) for i in operands}
+        # An op that is there for its effect, such as `y.mul_(3)`, hands its operand to nobody.
+        readers = (i for i in kept if self._graph.users[i])
+        read = {bridges.get(source, source) for i in readers for source in nodes[i].inputs}
         values = [i for i in kept if _is_tensor(nodes[i])]
         # What nothing read in the whole model either is there for its effect on a buffer.
         outputs = [
@@ -114,6 +116,31 @@ class Shrinker:
         return frozenset(self._owner[i] for i in found if i in self._owner)
 
 
+def branch_edits(trace: Trace, fault: Fault, method: GraphInfo | None) -> Iterator[BranchEdit]:
+    """Each cond's branches in its place, the suspect ones first. Then fewer ops in each body."""
+    graphs = {graph.info.id: graph for graph in exported_graphs(trace, method)}
+    hints = _pointed_to(trace, fault, method)
+    paths: dict[int, tuple[str, ...]] = {}
+    branches: list[Graph] = []
+    for graph in graphs.values():
+        for node in graph:
+            if node.subgraph and node.binding:
+                paths[node.subgraph] = (*paths.get(graph.info.id, ()), node.binding.key)
+                readers = (graph.nodes[user].target for user in graph.users[node.id])
+                if any(target.rpartition(".")[2] == "cond" for target in readers):
+                    branches.append(graphs[node.subgraph])
+    for graph in sorted(branches, key=lambda each: hints.isdisjoint(each.nodes)):
+        yield BranchEdit(paths[graph.info.id])
+    for graph_id, path in paths.items():
+        ops = [node for node in graphs[graph_id] if node.is_call and _is_tensor(node)]
+        # One op stays, since a branch may not return its operand as it is.
+        order = [node.id for node in ops]
+        suspects = [hints.intersection(order)] if hints.intersection(order) else []
+        for kept in (*suspects, *_subsets(order)):
+            if dropped := tuple(node.name for node in ops if node.id not in kept):
+                yield BranchEdit(path, dropped)
+
+
 def _subsets(order: list[int]) -> Iterator[frozenset[int]]:
     """Each half, the middle too, and then all but an ever shorter run."""
     count, size = len(order), (len(order) + 1) // 2
@@ -129,7 +156,7 @@ def _subsets(order: list[int]) -> Iterator[frozenset[int]]:
             return
 
 
-def _pointed_to(trace: Trace, fault: Fault) -> set[int]:
+def _pointed_to(trace: Trace, fault: Fault, method: GraphInfo | None) -> set[int]:
     """The exported nodes that the fault's node, or those of its rewrite, come from."""
     if fault.step is None:
         return set()
@@ -137,7 +164,7 @@ def _pointed_to(trace: Trace, fault: Fault) -> set[int]:
     ids = [fault.node, step.hand, *(step.match.nodes if step.match else ())]
     nodes = filter(None, (node_at(trace, i, step) for i in ids if i))
     found = {original.id for node in nodes for original in blame(trace, node).originals}
-    graphs = {graph.info.id: graph for graph in exported_graphs(trace)}
+    graphs = {graph.info.id: graph for graph in exported_graphs(trace, method)}
     for node in (node for graph in reversed(graphs.values()) for node in graph):
         if node.subgraph and found & graphs[node.subgraph].nodes.keys():
             found.add(node.id)
@@ -149,4 +176,7 @@ def _is_getitem(node: Node) -> bool:
 
 
 def _is_tensor(node: Node) -> bool:
-    return node.val is not None and node.val.dtype is not None
+    """A graph from `symbolic_trace` does not say, so each of its nodes may be."""
+    if node.val is None:
+        return not node.target.startswith("aten.") and node.target != "_guards_fn"
+    return node.val.dtype is not None

@@ -9,7 +9,7 @@ from passviz.render.ink import counted, line
 from passviz.render.text.fields import INDENT, NODES_LISTED, field_lines
 from passviz.render.text.listing import graph_lines
 from passviz.tools.check import fault_document
-from passviz.tools.reduce.result import Reduction, exported_graphs, node_count
+from passviz.tools.reduce.result import Reduction, Repro, exported_graphs, node_count
 
 _WEIGHTS = {
     "own": "",
@@ -23,17 +23,13 @@ def reduction_lines(reduced: Reduction) -> list[Text]:
     lines = field_lines("Fault", reduced.fault.summary)
     lines += field_lines("Pass", line((culprit, "failed"))) if culprit else []
     size = f"{counted(nodes, 'node')} of {reduced.nodes_before:,}{_WEIGHTS[reduced.weights]}"
-    lines += field_lines("Model", f"{reduced.model}: {size}")
+    size += f", from {reduced.method}" if reduced.method not in (None, "forward") else ""
+    lines += field_lines("Model", f"{reduced.model}: {size}" if reduced.model else size)
     if nodes <= NODES_LISTED:
         rows = (row for g in exported_graphs(reduced.trace) for row in graph_lines(g, {}))
         lines += [line(INDENT, row) for row in rows]
-    if reduced.script:
-        verdict = {
-            True: line("shows the same fault in a fresh process"),
-            False: line(("does NOT show the fault, though `passviz check` does", "warning")),
-            None: line("not run"),
-        }[reduced.verified]
-        lines += field_lines("Script", line(f"{reduced.script}: ", verdict))
+    lines += _repro_lines("Script", reduced.script, "shows the same fault in a fresh process")
+    lines += _repro_lines("Test", reduced.test, "fails by assertion on the same fault")
     versions = reduced.trace.recipe.versions.items()
     lines += field_lines(
         "Versions", ", ".join(f"{package} {number}" for package, number in versions)
@@ -43,11 +39,25 @@ def reduction_lines(reduced: Reduction) -> list[Text]:
     return [*lines, line((f"{counted(reduced.runs, 'run')}.{stopped}", "muted"))]
 
 
+def _repro_lines(title: str, repro: Repro | None, shown: str) -> list[Text]:
+    if repro is None:
+        return []
+    verdict = {
+        True: line(shown),
+        False: line(("does NOT show the fault, though `passviz check` does", "warning")),
+        None: line("not run"),
+    }[repro.verified]
+    return field_lines(title, line(f"{repro.path}: ", verdict))
+
+
 def reduction_document(reduced: Reduction) -> Document:
     return {
-        "model": str(reduced.model),
-        "script": str(reduced.script) if reduced.script else None,
-        "verified": reduced.verified,
+        "model": str(reduced.model) if reduced.model else None,
+        "script": str(reduced.script.path) if reduced.script else None,
+        "verified": reduced.script.verified if reduced.script else None,
+        "test": str(reduced.test.path) if reduced.test else None,
+        "test_verified": reduced.test.verified if reduced.test else None,
+        "method": reduced.method,
         "fault": fault_document(reduced.fault),
         "pass": reduced.culprit,
         "nodes_before": reduced.nodes_before,

@@ -1,7 +1,5 @@
-import runpy
-import sys
-import traceback
 import zipfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,16 +8,17 @@ from torch import nn
 from torch.export import Dim
 
 from benchmarks import planting
+from passviz import samples
 from passviz.errors import InputError
-from passviz.interpret.isolation import isolated
-from passviz.protocol.request import Numerics
-from passviz.tools.reduce.repro import signs
-from passviz.tools.reduce.result import node_count
+from passviz.protocol.request import Numerics, Request
+from passviz.tools.reduce.result import exported_graphs, node_count
 from passviz.tools.reduce.search import reduce
 from passviz.tools.reduce.text import reduction_lines
 from tests.models import Function, exported
+from tests.tools.bisect import passes as bisected
 from tests.tools.check import cases
 from tests.tools.check.cases import differs_from_eager
+from tests.tools.reduce import passes
 
 
 def deep():
@@ -38,22 +37,9 @@ def ops(reduced):
     return [node.target._opname for node in graph.nodes if hasattr(node.target, "_opname")]
 
 
-def script_shows_it(reduced):
-    """In a fork, which saves the imports, and in which passviz cannot be imported."""
-
-    def run():
-        sys.modules.update({name: None for name in sys.modules if name.startswith("passviz")})
-        try:
-            runpy.run_path(str(reduced.script), run_name="__main__")
-        except Exception:
-            return traceback.format_exc()
-        return "It did not fail."
-
-    output = isolated(run, 300)
-    assert [sign for sign in signs(reduced.trace, reduced.fault) if sign not in output] == [], (
-        output
-    )
-    return True
+@pytest.fixture
+def script_shows_it(outcome_of):
+    return lambda reduced: outcome_of(reduced.script) == "fault"
 
 
 @pytest.fixture
@@ -64,7 +50,9 @@ def shrink(trial_runner, tmp_path):
     return shrink
 
 
-def test_the_current_node_leads_straight_to_its_op_with_its_real_input(shrink, lowering):
+def test_the_current_node_leads_straight_to_its_op_with_its_real_input(
+    shrink, script_shows_it, lowering
+):
     request = lowering("TanhIsSigmoid", model=deep)
     reduced = shrink(request)
     assert (ops(reduced), reduced.culprit) == (["tanh"], "TanhIsSigmoid")
@@ -97,15 +85,17 @@ def test_dynamic_sizes_stay_dynamic(shrink, lowering):
     assert ops(shrink(lowering("RefusesDynamicSin", model=dynamic_wave))) == ["sin"]
 
 
-def test_the_script_keeps_switches_and_placed_passes(shrink, lowering):
-    passes = ("RefusesTanh", "TanhIsSigmoid@after:RefusesTanh#1")
+def test_the_script_keeps_switches_and_placed_passes(shrink, script_shows_it, lowering):
+    names = ("RefusesTanh", "TanhIsSigmoid@after:RefusesTanh#1")
     off = {"RefusesTanh": False, "remove_unused_parameters_pass": False}
-    reduced = shrink(lowering(*passes, backend="portable", option_switches=off))
-    assert "run_on_runtime" in reduced.script.read_text()
+    reduced = shrink(lowering(*names, backend="portable", option_switches=off))
+    assert "run_on_runtime" in reduced.script.path.read_text()
     assert script_shows_it(reduced)
 
 
-def test_a_fault_in_state_keeps_its_buffer_and_its_pass(shrink, lowering, trial_runner, tmp_path):
+def test_a_fault_in_state_keeps_its_buffer_and_its_pass(
+    shrink, script_shows_it, lowering, trial_runner, tmp_path
+):
     request, pte = lowering(model=cases.previous_total, backend="portable"), tmp_path / "plain.pte"
     trial_runner.lower(replace(request, program=str(pte)))
     if not differs_from_eager(pte, torch.export.load(request.recipe.model)):
@@ -121,7 +111,9 @@ def test_a_fault_in_state_keeps_its_buffer_and_its_pass(shrink, lowering, trial_
     ("plant", "kind"),
     [("StaleShape", "stale-meta"), ("BreaksEnsures", "postcondition")],
 )
-def test_the_script_looks_for_a_fault_that_stops_no_lowering(shrink, lowering, plant, kind):
+def test_the_script_looks_for_a_fault_that_stops_no_lowering(
+    shrink, script_shows_it, lowering, plant, kind
+):
     reduced = shrink(lowering(f"{planting.__file__}:{plant}_0"))
     assert (reduced.fault.kind, len(ops(reduced))) == (kind, 1)
     assert script_shows_it(reduced)
@@ -140,10 +132,12 @@ def test_random_weights_leave_the_users_out_of_the_file(shrink, lowering):
         assert not any(own in archive.read(name) for name in archive.namelist())
 
 
-def test_weights_that_the_fault_needs_are_kept_and_the_user_is_told(shrink, lowering):
+def test_weights_that_the_fault_needs_are_kept_and_the_user_is_told(
+    shrink, script_shows_it, lowering
+):
     reduced = shrink(lowering("RefusesTheAnswer", model=scaled), random_weights=True)
     assert (reduced.weights, ops(reduced)) == ("own", ["mul"])
-    assert any("holds your own" in line.plain for line in reduction_lines(reduced))
+    assert any("your own are written" in line.plain for line in reduction_lines(reduced))
     assert script_shows_it(reduced)
 
 
@@ -168,7 +162,54 @@ def test_ctrl_c_keeps_the_smallest_model_so_far(shrink, lowering, ctrl_c_after):
     assert reduced.stopped
     assert len(torch.export.load(reduced.model).graph.nodes) == node_count(reduced.trace)
     assert node_count(reduced.trace) < reduced.nodes_before
-    assert reduced.script.is_file()
+    assert reduced.script.path.is_file()
+
+
+def branching():
+    def forward(self, x):
+        x = x.exp()
+        x = torch.cond(x.sum() > 0, lambda t: t.abs().sin().relu().neg(), lambda t: t * 2 + 1, (x,))
+        return x + 1
+
+    return exported(Function(forward), 3)
+
+
+def test_a_branch_takes_the_place_of_its_cond(shrink, lowering):
+    reduced = shrink(lowering(f"{passes.__file__}:RefusesAnySin", model=branching))
+    assert (ops(reduced), node_count(reduced.trace)) == (["sin"], 3)
+
+
+def test_a_cond_that_the_fault_needs_loses_the_other_ops_of_its_branches(
+    shrink, lowering, outcome_of, tmp_path
+):
+    request = lowering(f"{passes.__file__}:RefusesSinInABranch", model=branching)
+    reduced = shrink(request, test=tmp_path / "test_it.py")
+    branches = exported_graphs(reduced.trace)[1:]
+    assert [sum(node.is_call for node in graph) for graph in branches] == [1, 1]
+    assert "torch.cond(" in reduced.test.path.read_text()
+    assert outcome_of(reduced.test) == "assertion"
+
+
+def test_a_fixpoint_fault_has_a_script_and_a_test(shrink, outcome_of, tmp_path):
+    reduced = shrink(Request(samples.recipe("never-converges")), test=tmp_path / "test_it.py")
+    assert (outcome_of(reduced.script), outcome_of(reduced.test)) == ("fault", "assertion")
+    text = reduced.test.path.read_text()
+    reduced.test.path.write_text(text.replace(" or larger_is_first:", ":"))
+    assert outcome_of(reduced.test) == "passes"
+
+
+def test_a_test_of_a_model_imports_the_pass_from_where_it_lies(
+    trial_runner, lowering, outcome_of, tmp_path
+):
+    own = tmp_path / "own_passes.py"
+    own.write_text(Path(bisected.__file__).read_text())
+    request = lowering(f"{own}:RefusesTheAnswer", model=scaled, backend="portable")
+    reduced = reduce(trial_runner, request, None, verify=False, test=tmp_path / "test_it.py")
+    text = reduced.test.path.read_text()
+    assert "torch.tensor([42.0, -1.5, 3.25])" in text and str(tmp_path) not in text
+    assert outcome_of(reduced.test) == "assertion"
+    own.write_text(own.read_text().replace("weight == 42", "weight == 43"))
+    assert outcome_of(reduced.test) == "passes"
 
 
 def test_a_healthy_model_is_refused_and_nothing_is_written(shrink, lowering, tmp_path):

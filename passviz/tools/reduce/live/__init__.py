@@ -1,1 +1,1 @@
-"""Makes the files of a bug report for `reduce`: a part of a model, and a script that lowers it."""
+"""The half of `reduce` that runs in a worker: `monitor` during a script, and `job` afterwards."""

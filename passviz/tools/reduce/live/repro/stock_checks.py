@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import linecache
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -11,7 +13,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from passviz.capture.pass_objects import handle_of
-from passviz.tools.reduce.live.stock_hooks import current_program
+from passviz.tools.reduce.live.repro.stock_hooks import current_program
 
 
 def compare(actual: Any, expected: Any, rtol: float | None, atol: float | None, by: float) -> None:
@@ -42,6 +44,14 @@ def run_on_runtime(pte: bytes, eager: Any, examples: Any, check: Callable[..., N
         check(actual[-len(expected) :], expected)
 
 
+def run_in_eager(lowered: Any, eager: Any, examples: Any, check: Callable[..., None]) -> None:
+    results = []
+    for module in (lowered, eager):
+        args, kwargs = copy.deepcopy(examples)
+        results.append(pytree.tree_leaves(module(*args, **kwargs)))
+    check(*results)
+
+
 def evaluate(thing: Any, examples: Any) -> Any:
     """Run a graph in mid-lowering. The interpreter keeps each node's value."""
     held: Any = handle_of(thing)
@@ -54,7 +64,8 @@ def evaluate(thing: Any, examples: Any) -> Any:
     inputs = iter(pytree.tree_leaves(copy.deepcopy(examples)))
     names = [node.name for node in module.graph.find_nodes(op="placeholder")]
     interpreter = torch.fx.Interpreter(module, garbage_collect_values=False)
-    interpreter.run(*(weights[name] if name in weights else next(inputs) for name in names))
+    values = (weights[name] if name in weights else next(inputs) for name in names)
+    interpreter.run(*values, enable_io_processing=False)
     return interpreter
 
 
@@ -103,4 +114,50 @@ def check_claim(run: Any, given: Any) -> Any:
     before, result = str(given.graph), run()
     is_honest = result is None or result.modified or str(handle_of(result)[0]) == before  # type: ignore[index]
     assert is_honest, "The pass changes the graph, and reports no change."
+    return result
+
+
+def structure(module: Any) -> list[str]:
+    """A module's graphs, whatever their nodes are called."""
+    graphs = (each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule))
+    places = {node: place for graph in graphs for place, node in enumerate(graph.nodes)}
+    calls = ((node.target, node.args, node.kwargs) for node in places if node.op != "placeholder")
+    return [str(torch.fx.node.map_arg(call, lambda node: f"%{places[node]}")) for call in calls]
+
+
+def check_loop(function: str, head: str, run: Any, given: Any) -> Any:
+    """The function's loop must end, and have nothing left to do in a second run of the pass."""
+    turns: list[Any] = []
+
+    def at_head(frame: Any, event: str, argument: Any) -> Any:
+        source = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+        if event == "line" and source.strip() == head:
+            modules = (v for v in frame.f_locals.values() if isinstance(v, torch.fx.GraphModule))
+            turns.append(structure(next(modules, given)))
+            assert len(turns) < 1000, "The pass does not settle: its loop goes on and on."
+        return at_head
+
+    def in_the_pass(frame: Any, event: str, argument: Any) -> Any:
+        return at_head if frame.f_code.co_name == function else None
+
+    earlier = sys.gettrace()
+    sys.settrace(in_the_pass)
+    try:
+        result = run()
+        module: Any = (handle_of(result) or handle_of(given))[1]  # type: ignore[index]
+        turns[:] = [structure(module)]
+        again: Any = handle_of(run.func(module, *run.args[1:], **run.keywords))
+    finally:
+        sys.settrace(earlier)
+    turns.append(structure(again.module if again else module))
+    assert all(turn == turns[0] for turn in turns), "The pass does not settle: it finds more to do."
+    return result
+
+
+def check_rounds(changes: list[Any], run: Any, given: Any) -> Any:
+    """A pass that has to make the very same change again is being undone by another."""
+    before, result = structure(handle_of(given)[1]), run()  # type: ignore[index]
+    change = before, structure((handle_of(result) or handle_of(given))[1])  # type: ignore[index]
+    assert change[0] == change[1] or change not in changes, "The manager does not settle."
+    changes.append(change)
     return result

@@ -21,6 +21,7 @@ class Excerpts:
 
     def __init__(self) -> None:
         self._setup: list[str] = []  # what must run before the imports
+        self._late: list[str] = []  # the user's modules, and what puts them on the path
         self._modules: set[str] = set()
         self._names: dict[str, set[str]] = defaultdict(set)
         self._definitions: list[str] = []
@@ -32,12 +33,32 @@ class Excerpts:
         imports += [f"from {module} import {', '.join(sorted(each))}" for module, each in names]
         own = [line for line in imports if _top(line.split()[1]) in sys.stdlib_module_names]
         others = [line for line in imports if line not in own]
-        groups = (["from __future__ import annotations"], own, self._setup, others)
+        groups = (["from __future__ import annotations"], own, self._setup, others, self._late)
         head = "\n\n".join("\n".join(group) for group in groups if group)
         return "\n\n\n".join([head, *self._definitions])
 
     def imports(self, module: str, name: str = "") -> None:
         (self._names[module] if name else self._modules).add(name or module)
+
+    def add_import(self, statement: str) -> None:
+        words = statement.split()
+        self.imports(*((words[1], " ".join(words[3:])) if words[0] == "from" else (statement[7:],)))
+
+    def add_setup(self, statement: str) -> None:
+        self._setup.append(statement)
+
+    def add_late_import(self, statement: str) -> None:
+        if statement not in self._late:
+            self._late.append(statement)
+
+    def defined(self) -> set[str]:
+        """The names of the copied definitions."""
+        return {name for statement in self._seen for name in _bound(statement)}
+
+    def copy_name(self, module: str, name: str) -> str:
+        """Copies a global of one of passviz's own modules."""
+        self._look_up(module, name)
+        return name
 
     def copy(self, thing: Any) -> str:
         """Makes a function or a class available, and gives the name that it has there."""
@@ -48,6 +69,7 @@ class Excerpts:
             self._take(module, name)
             return name
         # It may be a closure, or belong to another package's backend, which imports passviz.
+        thing = inspect.unwrap(thing)
         line = thing.__code__.co_firstlineno
         for key, value in inspect.getclosurevars(thing).nonlocals.items():
             if (setting := f"{key} = {value!r}") not in self._definitions:

@@ -13,31 +13,38 @@ from torch.export import ExportedProgram, ShapesCollection
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 from torch.utils import _pytree as pytree
 
+from passviz.backends.dynamic import dynamic_dims
 from passviz.interpret.frozen import FrozenGraph, freeze_program
 from passviz.interpret.inputs import inputs_for, model_inputs
 from passviz.interpret.replay import OpFailed, replay
 from passviz.interpret.semantics.base import NotComparable
-from passviz.protocol.request import Request
 from passviz.tools.reduce.jobs import Cut, Selection
-from passviz.worker.dynamic import dynamic_dims
-from passviz.worker.model import load_program
+from passviz.tools.reduce.live.cutting.branches import edit_branch
 
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
-_SEED = 20  # not 0, from which a user's untrained weights and inputs tend to come
+SEED = 20  # not 0, from which a user's untrained weights and inputs tend to come
 
 
-def save_cut(request: Request, cut: Cut) -> None:
-    program = load_program(request.recipe)
-    inputs = model_inputs(program, request.numerics.inputs if request.numerics else None)
-    if cut.selection:
-        program = _Part(program, _values(program, inputs), cut.selection).export()
+def save_cut(program: ExportedProgram, inputs_file: str | None, cut: Cut) -> None:
+    inputs, selection = model_inputs(program, inputs_file), cut.selection
+    if cut.branch:
+        edit_branch(program, cut.branch)
+        selection = _everything(program)
+    if selection:
+        program = _Part(program, _values(program, inputs), selection).export()
     else:
         program.example_inputs = pytree.tree_unflatten(inputs, program.call_spec.in_spec)
     if cut.random_weights:
         scramble(program, inputs_too=cut.random_inputs)
     with open(cut.path, "wb") as file:
         torch.export.save(program, file)
+
+
+def _everything(program: ExportedProgram) -> Selection:
+    calls = [node.name for node in program.graph.nodes if node.op == "call_function"]
+    outputs = (name for name in program.graph_signature.user_outputs if name in calls)
+    return Selection(tuple(calls), tuple(outputs))
 
 
 def _values(program: ExportedProgram, inputs: Sequence[Any]) -> Callable[[str], Any]:
@@ -69,10 +76,11 @@ class _Part:
         self._weights: dict[int, fx.Node] = {}  # tied ones stay tied
         self._examples: list[torch.Tensor] = []
         self._shapes = ShapesCollection()
-        for name in selection.keep:
+        # What `program.module()` adds, a script's trace has seen, and the program has not.
+        for name in filter(self._nodes.__contains__, selection.keep):
             self._made[name] = self._graph.node_copy(self._nodes[name], self._operand)
         self._write_back(set(selection.keep))
-        results = tuple(self._made[name] for name in selection.outputs)
+        results = tuple(self._made[name] for name in selection.outputs if name in self._made)
         self._graph.output(results[0] if len(results) == 1 else results)
         first = next(node for node in self._graph.nodes if node.op != "placeholder")
         for node in self._graph.find_nodes(op="placeholder"):
@@ -131,7 +139,7 @@ class _Part:
 
 
 def scramble(program: ExportedProgram, inputs_too: bool) -> None:
-    like = partial(_like, generator=torch.Generator().manual_seed(_SEED))
+    like = partial(random_like, generator=torch.Generator().manual_seed(SEED))
     drawn: dict[int, torch.Tensor] = {}  # tied weights stay tied
     for store in (program.state_dict, program.constants):
         for key, old in list(store.items()):
@@ -143,7 +151,7 @@ def scramble(program: ExportedProgram, inputs_too: bool) -> None:
         program.example_inputs = pytree.tree_map_only(torch.Tensor, like, program.example_inputs)
 
 
-def _like(old: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+def random_like(old: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     """Only its magnitude, and whether it has negative values, carry over. So variances and
     scales stay positive, zeros stay zeros, and indices stay in range."""
     new = torch.empty_like(old, requires_grad=False)

@@ -1,0 +1,1 @@
+"""Makes a smaller model from a larger one."""

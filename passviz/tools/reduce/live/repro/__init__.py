@@ -1,0 +1,1 @@
+"""Writes the script and the test that show a fault without passviz."""

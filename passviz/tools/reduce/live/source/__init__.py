@@ -1,0 +1,1 @@
+"""Writes live objects and models as Python source."""

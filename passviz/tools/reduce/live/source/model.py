@@ -1,0 +1,214 @@
+"""Writes a model as the source of a module class, with the lines that build its graph."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+import operator
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.graph import magic_methods
+
+from passviz.backends.dynamic import dynamic_dims
+from passviz.ownership import is_users_pass
+from passviz.tools.reduce.flow_source import INDENT, LINE_WIDTH, call_text, unused_name
+from passviz.tools.reduce.live.source.literals import (
+    Unspellable,
+    drawn_tensor,
+    exact_tensor,
+    string,
+)
+from passviz.tools.reduce.live.source.spelling import Speller
+
+_MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.USER_INPUT_MUTATION)
+_ROOM = LINE_WIDTH - 2 * len(INDENT)
+_TRACER = '''class {name}(torch.fx.Tracer):
+    """Keeps each module and buffer as one node."""
+
+    proxy_buffer_attributes = True
+
+    def is_leaf_module(self, module, name):
+        return True
+'''
+
+
+class ModelSource:
+    """`definition` is the class. `lines` then leave a `program`, or a `module`, and `args`."""
+
+    def __init__(self, name: str, exact: bool) -> None:
+        self._name, self._tensor = name, exact_tensor if exact else drawn_tensor
+        self.speller = Speller(special=self._special)
+        self.speller.names.modules("base64", "zlib")
+        self._nodes: dict[fx.Node, str] = {}  # where it is not the node's own name
+        self._fields: dict[int, str] = {}  # by the id of a weight or a submodule
+        self._init: list[str] = []
+        self.definition = ""
+        self.lines: list[str] = []
+
+    def of_program(self, program: ExportedProgram, inputs: Sequence[Any]) -> None:
+        stored, signature = {**program.constants, **program.state_dict}, program.graph_signature
+        placeholders = program.graph.find_nodes(op="placeholder")
+        parameters, holders = [], {}
+        for node, spec in zip(placeholders, signature.input_specs, strict=True):
+            holders[spec.target or node.name] = node
+            if spec.kind is InputKind.USER_INPUT:
+                parameters.append(node)
+            else:
+                self._nodes[node] = self._field(spec.target, stored[spec.target])
+        results = list(
+            zip(program.graph.output_node().args[0], signature.output_specs, strict=True)
+        )
+        ending = [
+            f"{self._spell(holders[spec.target])}.copy_({self._spell(value)})"
+            for value, spec in results
+            if spec.kind in _MUTATIONS
+        ]
+        outputs = [self._spell(v) for v, spec in results if spec.kind is OutputKind.USER_OUTPUT]
+        body = [*self._body(program.graph_module), *ending, f"return {', '.join(outputs)}"]
+        self._finish(parameters, body, inputs)
+        words = [f"{self._name}()", "args"]
+        dims = [dynamic_dims(node.meta.get("val"), program) for node in parameters]
+        if any(dims):
+            self.lines.append(f"sizes = {_tuple([_dims_text(each) for each in dims])}")
+            words.append("dynamic_shapes=sizes")
+        self.lines.append(f"program = torch.export.export({', '.join(words)})")
+
+    def of_module(self, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
+        returned = self._spell(module.graph.output_node().args[0])
+        body = [*self._body(module), f"return {returned}"]
+        self._finish(module.graph.find_nodes(op="placeholder"), body, inputs)
+        parts = [each for each in module.modules() if not isinstance(each, fx.GraphModule)]
+        reads_buffers = any("register_buffer" in line for line in self._init)
+        if reads_buffers or any(is_users_pass(type(each)) for each in parts):
+            tracer = f"{self._name}Tracer"
+            self.definition += "\n\n\n" + _TRACER.format(name=tracer).rstrip()
+            self.lines.append(f"model = {self._name}()")
+            self.lines.append(f"module = torch.fx.GraphModule(model, {tracer}().trace(model))")
+        else:
+            self.lines.append(f"module = torch.fx.symbolic_trace({self._name}())")
+
+    def _finish(
+        self, parameters: Sequence[fx.Node], body: list[str], inputs: Sequence[Any]
+    ) -> None:
+        head = ", ".join(["self", *(node.name for node in parameters)])
+        methods = [_block(f"def forward({head}):", body)]
+        if self._init:
+            methods.insert(0, _block("def __init__(self):", ["super().__init__()", *self._init]))
+        self.definition = _block(f"class {self._name}(torch.nn.Module):", ["\n\n".join(methods)])
+        self.lines.append(f"args = {_tuple([self._spell(each) for each in inputs])}")
+        if re.search(r"\.uniform_\(|torch\.rand", "\n".join([*self._init, *self.lines])):
+            self.lines.insert(0, "torch.manual_seed(0)")
+
+    def _body(self, module: fx.GraphModule) -> Iterator[str]:
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                held = attrgetter(node.target)(module)
+                if isinstance(held, fx.GraphModule):
+                    yield from self._function(node.name, held)
+                else:
+                    self._nodes[node] = self._field(node.target, held)
+            elif node.op.startswith("call_"):
+                target = f"{node.name} = " if node.users else ""
+                yield target + self._call(module, node, _ROOM - len(target))
+
+    def _function(self, name: str, body: fx.GraphModule) -> Iterator[str]:
+        parameters = ", ".join(node.name for node in body.graph.find_nodes(op="placeholder"))
+        returned = body.graph.output_node().args[0]
+        returned = tuple(returned) if isinstance(returned, list) else returned
+        lines = [*self._body(body), f"return {self._spell(returned)}"]
+        yield _block(f"def {name}({parameters}):", lines) + "\n"
+
+    def _call(self, module: fx.GraphModule, node: fx.Node, room: int) -> str:
+        target, args = node.target, [self._spell(each) for each in node.args]
+        named = [f"{key}={self._spell(value)}" for key, value in node.kwargs.items()]
+        if node.op == "call_method":
+            return call_text(f"{args[0]}.{target}", [*args[1:], *named], room)
+        if node.op == "call_module":
+            callee = self._field(target, module.get_submodule(target))
+        elif getattr(operator, name := getattr(target, "__name__", ""), None) is target and (
+            name in magic_methods
+        ):
+            operands = (f"({each})" if each.startswith("-") else each for each in args)
+            return magic_methods[name].format(*operands)
+        elif target is getattr and len(args) == 2:
+            return f"{args[0]}.{node.args[1]}"
+        else:
+            callee = "torch.cond" if target is torch.ops.higher_order.cond else self._spell(target)
+        return call_text(callee, [*args, *named], room)
+
+    def _field(self, path: str, held: Any) -> str:
+        if id(held) not in self._fields:
+            name = re.sub(r"\W|^(?=\d)", "_", path)
+            name = self._fields[id(held)] = unused_name(
+                name, [*self._fields.values(), *dir(nn.Module), *keyword.kwlist]
+            )
+            self._init += self._built(name, held)
+        return f"self.{self._fields[id(held)]}"
+
+    def _built(self, name: str, held: Any) -> list[str]:
+        if isinstance(held, nn.Parameter):
+            frozen = [] if held.requires_grad else ["requires_grad=False"]
+            made = call_text("torch.nn.Parameter", [self._tensor(held), *frozen], _ROOM - len(name))
+            return [f"self.{name} = {made}"]
+        if isinstance(held, torch.Tensor):
+            return [call_text("self.register_buffer", [string(name), self._tensor(held)], _ROOM)]
+        if not isinstance(held, nn.Module):
+            raise Unspellable(f"{name}, a {type(held).__name__}")
+        made = f"{self._spell(type(held))}({self.speller.arguments((), _settings(held))})"
+        lines = [f"self.{name} = {made}{'' if held.training else '.eval()'}"]
+        tensors = held.state_dict().items()
+        return lines + [f"self.{name}.{key}.data = {self._tensor(each)}" for key, each in tensors]
+
+    def _spell(self, value: Any) -> str:
+        return self.speller.spell(value)
+
+    def _special(self, value: Any) -> str | None:
+        if isinstance(value, fx.Node):
+            return self._nodes.get(value, value.name)
+        if isinstance(value, torch.Tensor):
+            return self._tensor(value)
+        # The flow has the definitions of the user's script.
+        is_defined = inspect.isclass(value) or inspect.isfunction(value)
+        return value.__name__ if is_defined and value.__module__ == "__main__" else None
+
+
+def _settings(module: nn.Module) -> dict[str, Any]:
+    """Modules keep their constructor's arguments under the same names, but for `bias`."""
+    settings = {}
+    for name, parameter in inspect.signature(type(module)).parameters.items():
+        if not hasattr(module, name):
+            if (
+                parameter.default is parameter.empty
+                and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+            ):
+                raise Unspellable(f"a {type(module).__name__}, which does not keep its {name}")
+            continue
+        value = getattr(module, name)
+        if isinstance(parameter.default, bool) and not isinstance(value, bool):
+            value = value is not None
+        same = {parameter.default, *((parameter.default,) * count for count in (1, 2, 3))}
+        if isinstance(value, list | torch.Tensor) or value not in same:
+            settings[name] = value
+    return settings
+
+
+def _dims_text(dims: dict[int, Any]) -> str:
+    sizes = (f"{at}: torch.export.Dim.AUTO(min={d.min}, max={d.max})" for at, d in dims.items())
+    return f"{{{', '.join(sizes)}}}" if dims else "None"
+
+
+def _tuple(items: list[str]) -> str:
+    text = call_text("", items, _ROOM - 8)
+    return f"{text[:-1]},)" if len(items) == 1 and "\n" not in text else text
+
+
+def _block(head: str, lines: Sequence[str]) -> str:
+    return "\n".join([head, textwrap.indent("\n".join(lines), INDENT)])

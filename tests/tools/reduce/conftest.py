@@ -1,0 +1,34 @@
+import runpy
+import sys
+import traceback
+from importlib import import_module
+
+import pytest
+
+from passviz.interpret.isolation import isolated
+
+
+@pytest.fixture(scope="session")
+def outcome_of():
+    """`outcome_of(repro)` runs a script or a test in a fork, which saves the imports, and in which
+    passviz cannot be imported. It gives `fault`, `assertion`, `passes`, or else the traceback."""
+    import_module("executorch.exir")
+
+    def outcome_of(repro):
+        def run():
+            sys.modules.update({name: None for name in sys.modules if name.startswith("passviz")})
+            try:
+                is_test = repro.path.name.startswith("test_")
+                names = runpy.run_path(str(repro.path), run_name="test" if is_test else "__main__")
+                for name in [name for name in names if name.startswith("test_")]:
+                    names[name]()
+            except Exception as error:
+                said = traceback.format_exc()
+                if not all(sign in said for sign in repro.signs):
+                    return said
+                return "assertion" if is_test and isinstance(error, AssertionError) else "fault"
+            return "passes"
+
+        return isolated(run, 300)
+
+    return outcome_of

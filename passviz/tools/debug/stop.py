@@ -15,11 +15,14 @@ class Stop(Task, frozen=True):
 
     tool = "debug"
 
-    when: Literal["entry", "turn", "line", "failure"] = "failure"
+    when: Literal["entry", "turn", "pattern", "line", "failure"] = "failure"
     title: str = ""
-    name: str = ""  # of the pass; for a turn, of the outermost one, which counts the ticks
+    name: str = (
+        ""  # of the pass; for a turn or a pattern, of the outermost one, which counts the ticks
+    )
     run: int = 0
     tick: int = 0
+    pattern: str = ""
     path: str = ""  # for a line
     line: int = 0
     works: bool = False  # the pass is known to get past the checks of its base classes
@@ -40,6 +43,8 @@ def stop_at(trace: Trace, step: Step, before_failure: bool = False) -> Stop:
     if not passes:
         return stop_at(trace, _first_pass(trace, step), before_failure=True)
     owner, outermost = passes[0], passes[-1]
+    if step.pattern:
+        return Stop("pattern", title, outermost.name, outermost.run, step.tick, step.pattern)
     if step.tick:
         return Stop("turn", title, outermost.name, outermost.run, tick=step.tick)
     label, line = split_location(step.at or "")

@@ -49,7 +49,7 @@ class Lowering:
 
     @property
     def is_exported(self) -> bool:
-        return self.model is None or self.model.is_exported
+        return self.model is None or self.model.kind == "exported"
 
     def of(self, file: Path) -> Lowering:
         """The same lowering of another model, which holds its own inputs."""
@@ -79,13 +79,17 @@ class Case:
 
 
 def faulty_method(trace: Trace, fault: Fault) -> GraphInfo | None:
-    """Where the fault does not tell, the method that was worked on last."""
+    """Where the fault does not tell, the method that was worked on last. Under `torch.compile`,
+    the graph that its frame began as."""
     own = (f.graph for f in findings(trace) if f.message.partition("\n")[0] == fault.summary)
     steps = reversed(trace.focused_steps[: fault.step])
     graphs = (trace.step(fault.step).graph if fault.step else None, *own)
     graph = next(filter(None, graphs), None) or next((s.graph for s in steps if s.graph), None)
     graph = graph or min(trace.graphs, default=None)
-    return trace.method_of_graph(graph) if graph else None
+    method = trace.method_of_graph(graph) if graph else None
+    while method and method.source:
+        method = trace.graphs[method.source]
+    return method
 
 
 def out_of_script(runner: TrialRunner, whole: Trials, fault: Fault) -> tuple[Case, Trials]:
@@ -104,9 +108,7 @@ def out_of_script(runner: TrialRunner, whole: Trials, fault: Fault) -> tuple[Cas
         script.write_text(trial_script(variant), encoding="utf-8")
         numerics = replace(whole.request.numerics or Numerics(), inputs=None)
         request = replace(whole.request, numerics=numerics, afresh=True, method=None)
-        lowering = _by_flow(
-            request, variant, ScriptModel(flow.model, str(script), flow.is_exported)
-        )
+        lowering = _by_flow(request, variant, ScriptModel(flow.model, str(script), flow.kind))
         try:
             trials = Trials(runner, lowering.request)
         except InputError as error:
@@ -134,6 +136,7 @@ def _extracted(runner: TrialRunner, whole: Trials, fault: Fault, method: GraphIn
         step = outermost_pass(trace, step) or step
     inputs = whole.request.numerics.inputs if whole.request.numerics else None
     task = Extract(method.id, method.name, step.id if step else None, str(runner.folder), inputs)
+    task = replace(task, is_compiled=bool(method.role))
     again = runner.lower(replace(whole.request, check=False, numerics=None).with_task(task))
     flows = again.results(ScriptFlow)
     ending = again.outcome.message if again.outcome else ""
@@ -144,7 +147,10 @@ def _by_flow(request: Request, flow: ScriptFlow, model: ScriptModel) -> Lowering
     text = " ".join(argument.text for call in flow.calls for argument in call.arguments)
     backend = next((name for mark, name in _WARM_FLOWS.items() if mark in text), "")
     script = () if backend else (model.trial_script, model.file)
-    request = replace(request, recipe=replace(request.recipe, script=script, backend=backend))
+    recipe = replace(request.recipe, script=script, backend=backend)
+    if flow.compile:  # which a built-in flow may have led to
+        recipe = replace(recipe, model=None, model_sha256=None, sample=None, passes=(), imports=())
+    request = replace(request, recipe=recipe)
     return Lowering(
         request.with_task(ReduceJob(RunTrial(), model) if backend else None), flow, model
     )

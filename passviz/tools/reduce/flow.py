@@ -13,6 +13,8 @@ from passviz.trace.tool_result import ToolResult
 # What holds the model between two calls. Each is also the name of the variable that holds it.
 # A `module` has its weights as attributes, and a program's `graph_module` has them as inputs.
 Form = Literal["program", "module", "graph_module", "edge", "lowered"]
+# What a model's file holds: an exported program, a plain fx module, or one for `torch.compile`.
+ModelKind = Literal["exported", "fx", "compiled"]
 
 
 class Definition(Data, frozen=True):
@@ -60,15 +62,27 @@ class FlowCall(Data, frozen=True):
     starts: bool = False  # it begins a phase that takes a model of its own, such as the lowering
 
 
+class CompileCall(Data, frozen=True):
+    """How a script has a frame compiled."""
+
+    options: tuple[str, ...] = ()  # the entries of a dict of Inductor's settings
+    contexts: tuple[str, ...] = ()  # what it runs under, such as `torch.no_grad()`
+    before: tuple[str, ...] = ()  # statements that build its options
+    dynamic: bool = False
+    autocasts: bool = False
+    kernels: bool = True  # else trials build no C++, which takes seconds and follows the passes
+
+
 class ScriptFlow(ToolResult, frozen=True):
     """A method, saved as it entered its lowering, and the calls that it then went through."""
 
     tool = "reduce"
 
     model: str = ""  # the file
-    is_exported: bool = True  # else the file holds a plain fx module and its inputs
+    kind: ModelKind = "exported"
     calls: tuple[FlowCall, ...] = ()
     faulty: int = 0  # the index of the call that has the fault
+    compile: CompileCall | None = None  # in place of the calls
     definitions: tuple[Definition, ...] = ()
     script: str = ""  # the file that ran as `__main__`
     is_importable: bool = False  # importing it runs nothing
@@ -78,12 +92,17 @@ class ScriptFlow(ToolResult, frozen=True):
     def last_form(self) -> Form:
         """What the flow ends with."""
         touched = (call.gives or next(iter(call.takes), None) for call in reversed(self.calls))
-        return next(filter(None, touched), "program" if self.is_exported else "module")
+        return next(filter(None, touched), "program" if self.kind == "exported" else "module")
 
 
 def variants(flow: ScriptFlow, culprit: str | None) -> Iterator[ScriptFlow]:
     """The flows that may have the fault, the shortest first. Configs stay, since a pass that has
     been fixed may need them."""
+    if flow.compile:
+        for kernels in (False, True) if culprit else (True,):
+            for dynamic in dict.fromkeys((False, flow.compile.dynamic)):
+                yield replace(flow, compile=replace(flow.compile, dynamic=dynamic, kernels=kernels))
+        return
     earlier, faulty = flow.calls[: flow.faulty], flow.calls[flow.faulty]
     if faulty.pass_name == culprit or any(each.lists(culprit) for each in faulty.arguments):
         arguments = tuple(

@@ -6,10 +6,21 @@ import ast
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from passviz.tools.reduce.flow import Argument, Definition, FlowCall, Form, ScriptFlow
+from msgspec.structs import replace
+
+from passviz.tools.reduce.flow import (
+    Argument,
+    CompileCall,
+    Definition,
+    FlowCall,
+    Form,
+    ModelKind,
+    ScriptFlow,
+)
 
 INDENT = "    "
 LINE_WIDTH = 100
+COMPILE_RUN = "_run_for_reduce"  # under this name, jobs find a trial script's `run`
 
 # How to come by one form of the model from another.
 _CONVERSIONS: dict[tuple[Form, Form], str] = {
@@ -20,20 +31,35 @@ _CONVERSIONS: dict[tuple[Form, Form], str] = {
     ("lowered", "program"): "lowered.exported_program()",
 }
 
-_TRIAL = """
+# How a trial script ends. Without a model's file, it only defines things.
+_TRIALS: dict[ModelKind, str] = {
+    "exported": """
 if sys.argv[1:]:
     with open(sys.argv[1], "rb") as _file:
-        _model = {load}
-"""
-_LOWER_PROGRAM = "    {lower}(_model)\n"
-_LOWER_MODULE = """\
-    _model[0](*copy.deepcopy(_model[1]))  # which shows the checks its inputs
-    {lower}(*_model)
-"""
+        _program = torch.export.load(_file)
+    {lower}(_program)
+""",
+    "fx": """
+if sys.argv[1:]:
+    with open(sys.argv[1], "rb") as _file:
+        _module, _args = torch.load(_file, weights_only=False)
+    _module(*copy.deepcopy(_args))  # which shows the checks its inputs
+    {lower}(_module, _args)
+""",
+    "compiled": """
+{exposed} = {lower}
+if sys.argv[1:]:
+    from passviz.tools.reduce.live.compiled.models import run_trial
+
+    run_trial({lower}, sys.argv[1])
+""",
+}
+_NO_KERNELS = '"fallback_by_default": True'
+_NO_CACHE = '"fx_graph_cache": False'  # a hit would run no pass, and so would hide a fix
 
 
 def lower_name(flow: ScriptFlow) -> str:
-    return unused_name("lower", (each.name for each in flow.definitions))
+    return unused_name("run" if flow.compile else "lower", (each.name for each in flow.definitions))
 
 
 def unused_name(name: str, taken: Iterable[str]) -> str:
@@ -44,8 +70,10 @@ def unused_name(name: str, taken: Iterable[str]) -> str:
 
 
 def lower_function(flow: ScriptFlow) -> str:
+    if flow.compile:
+        return _compile_function(lower_name(flow), flow.compile)
     lines = list(_statements(flow))
-    if not flow.is_exported:
+    if flow.kind == "fx":
         head = f"def {lower_name(flow)}(module, args):"
         examples = "kwargs = {}"
     else:
@@ -54,6 +82,22 @@ def lower_function(flow: ScriptFlow) -> str:
     if "kwargs" in names_in("\n".join(lines)):
         lines.insert(0, examples)
     return "\n".join([head, textwrap.indent("\n".join(lines), INDENT)])
+
+
+def _compile_function(name: str, call: CompileCall) -> str:
+    options = call_text("", [_NO_CACHE, *call.options], LINE_WIDTH - len(f"{2 * INDENT}options = "))
+    settings = "fullgraph=True, " + "dynamic=True, " * call.dynamic
+    compiling = [
+        *call.before,
+        f"options = {{{options[1:-1]}}}",
+        f"module = torch.compile(module, {settings}options=options)",
+    ]
+    lines = ["if compiled:", textwrap.indent("\n".join(compiling), INDENT)]
+    if call.contexts:
+        lines += [f"with {', '.join(call.contexts)}:", f"{INDENT}return module(*args)"]
+    else:
+        lines.append("return module(*args)")
+    return f"def {name}(module, args, compiled):\n" + textwrap.indent("\n".join(lines), INDENT)
 
 
 def needed(
@@ -83,9 +127,11 @@ def names_in(source: str) -> set[str]:
 
 def trial_script(flow: ScriptFlow) -> str:
     """A script that lowers the model in the file that it is given."""
+    if (call := flow.compile) and not call.kernels:
+        flow = replace(flow, compile=replace(call, options=(*call.options, _NO_KERNELS)))
     lower = lower_function(flow)
-    # A plain fx module is pickled, and may refer to any of them.
-    used = needed(flow.definitions, lower) if flow.is_exported else list(flow.definitions)
+    # A model that is not exported may refer to any of them.
+    used = needed(flow.definitions, lower) if flow.kind == "exported" else list(flow.definitions)
     texts = {kind: [d.text for d in used if d.kind == kind] for kind in ("setup", "import")}
     # A worker that has imported these already can take the script only if they come first.
     head = ["import copy", "import sys", "import torch"]
@@ -94,12 +140,7 @@ def trial_script(flow: ScriptFlow) -> str:
     paths = [f"sys.path.append({folder!r})" for folder in folders]
     users = [each.text for each in used if each.kind == "user-import"]
     code = [each.text for each in used if each.kind == "code"]
-    load = (
-        "torch.export.load(_file)" if flow.is_exported else "torch.load(_file, weights_only=False)"
-    )
-    end = (_TRIAL + (_LOWER_PROGRAM if flow.is_exported else _LOWER_MODULE)).format(
-        load=load, lower=lower_name(flow)
-    )
+    end = _TRIALS[flow.kind].format(lower=lower_name(flow), exposed=COMPILE_RUN)
     return "\n".join([*head, *texts["setup"], *texts["import"], *paths, *users, *code, lower, end])
 
 
@@ -113,7 +154,7 @@ def call_text(callee: str, arguments: Sequence[str], room: int) -> str:
 
 
 def _statements(flow: ScriptFlow) -> Iterator[str]:
-    current: list[Form] = ["program" if flow.is_exported else "module"]  # the latest first
+    current: list[Form] = ["program" if flow.kind == "exported" else "module"]  # the latest first
     for call in flow.calls:
         for form in call.takes:
             yield from _converted(current, form)

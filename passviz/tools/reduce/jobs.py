@@ -7,16 +7,18 @@ from typing import Literal
 from msgspec import Struct
 
 from passviz.protocol.request import Task
-from passviz.tools.reduce.flow import ScriptFlow
+from passviz.tools.reduce.flow import ModelKind, ScriptFlow
 
 TEST_MARK = "A regression test. It fails for as long as this fault is there:"
 
-# How a script sees a fault. `crash` only lowers. `results` and `runtime` hold the end against
-# eager. The others check passes as they run.
+# How a script sees a fault. `crash` only lowers. `results`, `runtime` and `compiled` hold the end
+# against eager. `sizes` looks at its inputs. The others check passes as they run.
 CheckKind = Literal[
     "crash",
     "results",
     "runtime",
+    "compiled",
+    "sizes",
     "numerics",
     "stale-meta",
     "invalid-graph",
@@ -37,6 +39,7 @@ class Extract(Task, frozen=True):
     step: int | None  # the outermost step that has the fault; None for the finished program
     folder: str  # for the saved model
     inputs: str | None = None
+    is_compiled: bool = False  # the graph is the first of a frame of `torch.compile`
 
 
 class Selection(Struct, frozen=True, omit_defaults=True):
@@ -61,7 +64,7 @@ class Cut(Struct, frozen=True, omit_defaults=True, tag=True):
     branch: BranchEdit | None = None
     random_weights: bool = False
     random_inputs: bool = False
-    exported: bool = False  # a plain fx module is saved as a .pt2
+    exported: bool = False  # a model that is not exported is saved as a .pt2
     path: str = ""
 
 
@@ -105,7 +108,7 @@ class ScriptModel(Struct, frozen=True, omit_defaults=True):
 
     file: str
     trial_script: str  # which lowers it, and defines its operators
-    is_exported: bool = True
+    kind: ModelKind = "exported"
 
 
 class ReduceJob(Task, frozen=True):

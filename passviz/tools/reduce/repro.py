@@ -81,8 +81,8 @@ class ReproFiles:
                 self.notes.append(f"There is no {path}: torch cannot export the graph. {problem}")
                 return
             self.notes.append(
-                f"The fault is in a plain fx graph, which the script holds as source. {path} is "
-                "that model exported, so its ops are ATen's and the fault was not tried on it."
+                f"The script holds the model as source. {path} is that model "
+                "exported, so its ops are ATen's and the fault was not tried on it."
             )
         copy_whole(file, path)
         self.model = path
@@ -149,6 +149,7 @@ def _test_name(kind: str, culprit: str | None) -> str:
         "crash": "does_not_fail",
         "numerics": "keeps_the_results",
         "runtime": "keeps_the_results",
+        "dynamic-size": "keeps_sizes_dynamic",
         "oscillation": "settles",
         "iteration-limit": "settles",
     }.get(kind, "leaves_a_sound_graph")

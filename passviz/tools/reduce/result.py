@@ -36,7 +36,7 @@ class Reduction:
     notes: tuple[str, ...] = ()
     runs: int = 1
     stopped: bool = False
-    method: str | None = None  # the one that it was cut from
+    method: str | None = None  # the one that it was cut from, or the first graph of a frame
 
 
 def exported_graphs(trace: Trace, method: GraphInfo | None = None) -> list[Graph]:

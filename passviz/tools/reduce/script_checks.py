@@ -32,15 +32,22 @@ def script_checks(case: Case) -> Iterator[ScriptCheck]:
     if fault.kind == "crash":
         yield _crash(trace)
         return
+    if flow and flow.compile:
+        yield ScriptCheck("compiled", _DIFFER)
+        return
     if fault.kind in ("oscillation", "iteration-limit"):
         yield from _unsettled(trace, fault)
+        return
+    if fault.kind == "dynamic-size":
+        if flow is None or flow.last_form in ("edge", "lowered"):
+            yield ScriptCheck("sizes", ("AssertionError: A dynamic size is frozen",))
         return
     # What a flow quantizes on its way no longer gives the results that it began with.
     quantizes = flow and any(call.starts and call.gives == "module" for call in flow.calls)
     symptoms = {
         f.symptom for f in findings(trace) if f.kind == "runtime" and f.severity != "warning"
     }
-    if fault.kind in ("numerics", "runtime") and symptoms and not quantizes:
+    if fault.kind in ("numerics", "runtime", "memory-plan") and symptoms and not quantizes:
         signs = ("in run_on_runtime",) if "fails" in symptoms else _DIFFER
         yield ScriptCheck("runtime", signs)
         if "fails" in symptoms:  # the runtime may abort

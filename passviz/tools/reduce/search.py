@@ -45,7 +45,7 @@ def reduce(
     if request.recipe.script and fault.kind == "crash" and not fault.culprit:
         fault = next((each for each in trials.known if each.culprit), fault)
     method = faulty_method(trials.baseline, fault)
-    if request.recipe.script:
+    if request.recipe.script or (method and method.role):
         first, trials = out_of_script(runner, trials, fault)
     else:
         several = sum(info.kind == "method" for info in trials.baseline.graphs.values()) > 1

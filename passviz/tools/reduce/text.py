@@ -22,6 +22,7 @@ def reduction_lines(reduced: Reduction) -> list[Text]:
     nodes, culprit = node_count(reduced.trace), reduced.culprit
     lines = field_lines("Fault", reduced.fault.summary)
     lines += field_lines("Pass", line((culprit, "failed"))) if culprit else []
+    lines += field_lines("Pattern", reduced.fault.pattern) if reduced.fault.pattern else []
     size = f"{counted(nodes, 'node')} of {reduced.nodes_before:,}{_WEIGHTS[reduced.weights]}"
     size += f", from {reduced.method}" if reduced.method not in (None, "forward") else ""
     lines += field_lines("Model", f"{reduced.model}: {size}" if reduced.model else size)
@@ -60,6 +61,7 @@ def reduction_document(reduced: Reduction) -> Document:
         "method": reduced.method,
         "fault": fault_document(reduced.fault),
         "pass": reduced.culprit,
+        "pattern": reduced.fault.pattern,
         "nodes_before": reduced.nodes_before,
         "nodes_after": node_count(reduced.trace),
         "weights": reduced.weights,

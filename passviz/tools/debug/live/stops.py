@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 import linecache
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType, FrameType, MethodType
 from typing import Any
 
 from torch import fx
 
-from passviz.capture.locations import is_framework
-from passviz.capture.observer import LiveGraph, LiveStep, Observer
+from passviz.capture.hooks.inductor.entries import is_matcher, pattern_code
+from passviz.capture.locations import definition, is_framework
+from passviz.capture.observer import LiveGraph, LivePattern, LiveStep, Observer
 from passviz.capture.pass_code import code_of
 from passviz.capture.tracebacks import is_ours, message_of, real_cause
 from passviz.tools.debug.live.debugger import PythonDebugger, is_visible
@@ -23,7 +25,7 @@ _ENTRIES = ("call", "run", "__call__", "placeholder", "output", "get_attr")
 
 
 class Stopper(Observer):
-    """Enters the debugger at a pass's entry, at one of its lines, or after its failure."""
+    """Enters the debugger at a pass's entry, at a line or a pattern of it, or after it fails."""
 
     def __init__(self, stop: Stop, announce: Announce) -> None:
         self._stop, self._announce = stop, announce
@@ -31,6 +33,8 @@ class Stopper(Observer):
         self._subject: Any = None
         self._waiting: object = None
         self._done = False
+        self._is_inside = False  # the pass that the stop names is running
+        self._failed: LivePattern | None = None
 
     def pass_begins(self, step: LiveStep, graph: LiveGraph) -> None:
         self._module = graph.module
@@ -40,12 +44,29 @@ class Stopper(Observer):
         stop = self._stop
         if (name, run) != (stop.name, stop.run):
             return
-        self._subject = subject
+        self._subject, self._is_inside = subject, True
         if stop.when == "line":
             self._wait(lambda frame: frame.f_code.co_filename == stop.path, line=stop.line)
         elif stop.when == "entry":
             entries = _entries(subject, own_only=stop.works)
             self._wait(lambda frame: frame.f_code in entries if entries else is_visible(frame))
+
+    def pattern_begins(self, pattern: LivePattern) -> None:
+        stop = self._stop
+        if self._is_inside and (pattern.name, pattern.tick) == (stop.pattern, stop.tick):
+            # Only a graph pattern has a handler that runs now. The others begin in `apply`.
+            runs_now = type(pattern.entry).__name__ == "GraphPatternEntry"
+            code = getattr(pattern_code(pattern.entry).replace, "__code__", None)
+            self._wait(
+                lambda frame: frame.f_code is code if runs_now and code else _is_apply(frame),
+                hand=pattern.node,
+                match=pattern.match,
+            )
+
+    def pattern_ends(
+        self, pattern: LivePattern, touched: Sequence[fx.Node], error: BaseException | None
+    ) -> None:
+        self._failed = pattern if error else None
 
     def step_ends(
         self, step: LiveStep, graph: LiveGraph, changed: bool, error: BaseException | None
@@ -57,6 +78,7 @@ class Stopper(Observer):
 
     def inner_pass_ends(self, name: str, run: int, error: BaseException | None) -> None:
         if (name, run) == (self._stop.name, self._stop.run):
+            self._is_inside = False
             if self._waiting and sys.gettrace() is self._waiting:
                 sys.settrace(None)
             self._post_mortem(error)
@@ -71,8 +93,13 @@ class Stopper(Observer):
         self._done, cause = True, real_cause(error)
         if cause.__traceback__ and type(cause).__name__ != "BdbQuit":
             message = message_of(cause)
-            debugger = self._greet(f"Post-mortem of {type(cause).__name__}: {message}", None)
-            ranks = code_of(self._subject).ranks if self._subject is not None else {}
+            heading = f"Post-mortem of {type(cause).__name__}: {message}"
+            if failed := self._failed:
+                debugger = self._greet(f"{heading}\nIn {failed.name}.", failed.node, failed.match)
+                ranks = {at[0]: 0 for at in map(definition, pattern_code(failed.entry)) if at}
+            else:
+                debugger = self._greet(heading, None)
+                ranks = code_of(self._subject).ranks if self._subject is not None else {}
             debugger.post_mortem(cause.__traceback__, ranks)
 
     def _wait(
@@ -81,6 +108,7 @@ class Stopper(Observer):
         line: int = 0,
         hand: fx.Node | None = None,
         running: FrameType | None = None,
+        match: Any = None,
     ) -> None:
         """For the next line of a wanted frame, or of one that is `running` already."""
 
@@ -92,7 +120,8 @@ class Stopper(Observer):
             if not arrived or sys.gettrace() is not on_call:
                 return on_line
             frame.f_trace_opcodes = False
-            return self._greet(f"Stopped in {self._stop.title}", hand).stop_on_this_line(frame)
+            debugger = self._greet(f"Stopped in {self._stop.title}", hand, match)
+            return debugger.stop_on_this_line(frame)
 
         if running:
             # The turn of a `while` begins in the middle of its line, before the test.
@@ -101,11 +130,14 @@ class Stopper(Observer):
         self._waiting = on_call
         sys.settrace(on_call)
 
-    def _greet(self, heading: str, hand: fx.Node | None) -> PythonDebugger:
+    def _greet(self, heading: str, hand: fx.Node | None, match: Any = None) -> PythonDebugger:
         module = (hand.graph.owning_module if hand else None) or self._module
         current = f", and _node the current node, {hand.name}" if hand else ""
-        legend = f"_gm is the live graph module{current}. c lowers on, q leaves."
-        return self._announce(f"{heading}\n{legend}", {"_gm": module, "_node": hand})
+        matched = "" if match is None else " _match is the pattern's match."
+        legend = f"_gm is the live graph module{current}.{matched} c lowers on, q leaves."
+        return self._announce(
+            f"{heading}\n{legend}", {"_gm": module, "_node": hand, "_match": match}
+        )
 
 
 class TurnStopper(Stopper):
@@ -126,12 +158,18 @@ def _is_handler(frame: FrameType) -> bool:
     return _is_entry(name) and not is_framework(frame.f_code.co_filename) and is_visible(frame)
 
 
+def _is_apply(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "apply" and not is_ours(frame.f_code.co_filename)
+
+
 def _is_entry(name: str) -> bool:
     return name in _ENTRIES or name.startswith("call_")
 
 
 def _entries(subject: Any, own_only: bool) -> list[CodeType]:
     """Where a pass begins. A base class may turn back before the pass's own code is reached."""
+    if is_matcher(subject):
+        return [inspect.unwrap(type(subject).apply).__code__]
     if isinstance(subject, MethodType):
         return [subject.__func__.__code__]
     code = code_of(subject)

@@ -17,7 +17,9 @@ from passviz.errors import InputError
 from passviz.interpret.inputs import model_inputs
 from passviz.interpret.text import error_text
 from passviz.protocol.request import Request
+from passviz.tools.reduce.flow_source import COMPILE_RUN
 from passviz.tools.reduce.jobs import Cut, ReduceJob, RunDraft, RunTrial, ScriptModel, WriteScript
+from passviz.tools.reduce.live.compiled.models import RunFunction, traced_model
 from passviz.tools.reduce.live.cutting.exported import save_cut
 from passviz.tools.reduce.live.cutting.plain import save_plain_cut
 from passviz.tools.reduce.live.extraction.saved_models import load_plain
@@ -63,7 +65,7 @@ def _make_file(request: Request, job: ReduceJob, work: Cut | WriteScript) -> Non
     elif inputs is None:
         save_cut(model, inputs_file, work)
     else:
-        save_plain_cut(model, inputs, work)
+        save_plain_cut(model, inputs, work, _compile_run())
 
 
 def _loaded(request: Request, job: ReduceJob) -> tuple[Any, Any]:
@@ -74,10 +76,17 @@ def _loaded(request: Request, job: ReduceJob) -> tuple[Any, Any]:
         return load_program(request.recipe, job.method), None
     sys.argv = [job.model.trial_script]  # with no model, it only defines what a model may need
     _run(job.model.trial_script, "__main__", job.model.trial_script)
-    if not job.model.is_exported:
+    if run := _compile_run():
+        return traced_model(run, job.model.file)
+    if job.model.kind == "fx":
         return load_plain(job.model.file)
     with open(job.model.file, "rb") as file:
         return torch.export.load(file), None
+
+
+def _compile_run() -> RunFunction | None:
+    """What a trial script for `torch.compile` defines."""
+    return vars(sys.modules["__main__"]).get(COMPILE_RUN)
 
 
 def _run(path: str, name: str, known_as: str) -> dict[str, Any]:

@@ -16,7 +16,14 @@ from passviz.capture.pass_objects import handle_of
 from passviz.tools.reduce.live.repro.stock_hooks import current_program
 
 
-def compare(actual: Any, expected: Any, rtol: float | None, atol: float | None, by: float) -> None:
+def compare(
+    actual: Any,
+    expected: Any,
+    rtol: float | None,
+    atol: float | None,
+    by: float,
+    said: str = "The results differ",
+) -> None:
     """A tolerance of None goes by dtype, `by` being that of float32."""
     for got, wanted in zip(actual, expected, strict=True):
         if isinstance(wanted, torch.Tensor) and wanted.numel():
@@ -29,7 +36,7 @@ def compare(actual: Any, expected: Any, rtol: float | None, atol: float | None, 
                 rtol=usual if rtol is None else rtol,
                 atol=usual * scale / 5 if atol is None else atol,
                 equal_nan=True,
-                msg=lambda details: f"The results differ. {details}",
+                msg=lambda details: f"{said}. {details}",
             )
 
 
@@ -50,6 +57,14 @@ def run_in_eager(lowered: Any, eager: Any, examples: Any, check: Callable[..., N
         args, kwargs = copy.deepcopy(examples)
         results.append(pytree.tree_leaves(module(*args, **kwargs)))
     check(*results)
+
+
+def dynamic_sizes(program: Any) -> list[list[bool]]:
+    inputs = program.graph.find_nodes(op="placeholder")
+    values = (
+        each.meta["val"] for each in inputs if each.name in program.graph_signature.user_inputs
+    )
+    return [[not str(size).isdecimal() for size in getattr(each, "shape", ())] for each in values]
 
 
 def evaluate(thing: Any, examples: Any) -> Any:

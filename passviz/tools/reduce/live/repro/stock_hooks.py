@@ -75,6 +75,9 @@ def definitions_in(path: Path) -> Any:
     module = sys.modules[f"{path.stem}_definitions"] = ModuleType(f"{path.stem}_definitions")
     module.__file__ = str(path)
     for statement in ast.parse(path.read_bytes()).body:
+        for each in list(getattr(statement, "decorator_list", ())):
+            if "pass_dict" in ast.unparse(each):  # whoever wants the pattern registers it
+                statement.decorator_list.remove(each)  # type: ignore[attr-defined]
         is_idle = not any(isinstance(node, ast.Call) for node in ast.walk(statement))
         if is_idle or isinstance(statement, ast.ClassDef | ast.FunctionDef):
             with suppress(NameError):  # it needs what the rest would have computed

@@ -7,14 +7,18 @@ import platform
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
+from msgspec.structs import replace
 from torch.export import ExportedProgram
 
 from passviz.backends.backend import is_quantized
 from passviz.capture.hooks.stand_ins import stand_in_for
 from passviz.protocol.request import Numerics, Request
+from passviz.tools.reduce.flow import CompileCall, ScriptFlow
 from passviz.tools.reduce.flow_source import (
     INDENT,
     lower_function,
@@ -23,9 +27,9 @@ from passviz.tools.reduce.flow_source import (
     unused_name,
 )
 from passviz.tools.reduce.jobs import TEST_MARK, WriteScript
-from passviz.tools.reduce.live.repro import stock_checks, stock_hooks
+from passviz.tools.reduce.live.repro import stock_checks, stock_compile, stock_hooks
 from passviz.tools.reduce.live.repro.excerpts import Excerpts
-from passviz.tools.reduce.live.source.literals import string
+from passviz.tools.reduce.live.source.literals import drawn_tensor, exact_tensor, string
 from passviz.tools.reduce.live.source.model import ModelSource
 from passviz.versions import installed_versions
 
@@ -34,6 +38,7 @@ if TYPE_CHECKING:
 
 # The relative error to allow in float32: across one pass, on the runtime, and with int8 kernels.
 _IN_A_PASS, _ON_THE_RUNTIME, _QUANTIZED = 1e-4, 1e-3, 0.1
+_AUTOCAST = 0.1  # its float32 results have the error of 16 bits
 _AROUND_A_PASS: dict[str, tuple[Any, ...]] = {  # each, and the script's own names that it takes
     "numerics": (stock_checks.check_values, "examples", "check"),
     "stale-meta": (stock_checks.check_meta, "examples"),
@@ -66,6 +71,7 @@ class ReproWriter:
     ) -> None:
         self._excerpts, self._script, self._flow = Excerpts(), script, script.flow
         self._model, self._inputs = model, inputs
+        self._compile = script.flow.compile if script.flow else None
         self._numerics = request.numerics or Numerics()
         self._is_exported = isinstance(model, ExportedProgram)
         self._quantized = request.recipe.quantize or (self._is_exported and is_quantized(model))
@@ -94,7 +100,10 @@ class ReproWriter:
     def _ending(self, first: list[str], lowering: str) -> str:
         script, check = self._script, self._script.check
         if script.test and not check.apart:
-            if check.kind not in ("results", "runtime") or "in run_on_runtime" in check.signs:
+            if (
+                check.kind not in ("results", "runtime", "compiled", "sizes")
+                or "in run_on_runtime" in check.signs
+            ):
                 lowering = _ASSERTING.format(body=textwrap.indent(lowering, INDENT))
             return _function(script.test, [*first, lowering])
         self._excerpts.imports("faulthandler")
@@ -114,8 +123,9 @@ class ReproWriter:
             yield f"program = torch.export.load({file})"
             return
         name = unused_name("Model", (each.name for each in self._definitions))
-        source = ModelSource(name, self._script.exact)
-        (source.of_program if self._is_exported else source.of_module)(self._model, self._inputs)
+        source = ModelSource(name, exact_tensor if self._script.exact else drawn_tensor)
+        of_plain = source.of_compiled if self._compile else source.of_module
+        (source.of_program if self._is_exported else of_plain)(self._model, self._inputs)
         self._blocks.append(source.definition)
         known = {each.name for each in self._definitions}
         self._definitions += [d for d in source.speller.names.definitions if d.name not in known]
@@ -127,18 +137,23 @@ class ReproWriter:
             self._excerpts.imports("copy")
             examples = "program.example_inputs" if self._is_exported else "(args, {})"
             yield f"examples = copy.deepcopy({examples})"
-        if kind in ("results", "runtime", "numerics"):
+        if kind in ("results", "runtime", "numerics", "compiled"):
             on_runtime = _QUANTIZED if self._quantized else _ON_THE_RUNTIME
             by = on_runtime if kind == "runtime" else _IN_A_PASS
+            by = _AUTOCAST if self._compile and self._compile.autocasts else by
             bounds = f"rtol={numerics.rtol}, atol={numerics.atol}, by={by}"
             yield f"check = {self._partial(stock_checks.compare, bounds)}"
 
     def _lowering_lines(self) -> str:
         kind, flow, built_in = self._script.check.kind, self._flow, self._built_in
+        if flow and flow.compile:
+            return self._compile_line(flow, flow.compile)
         lines = list(built_in.quantizing(self._quantized)) if built_in else []
         if kind in ("results", "runtime"):
             eager = "program.module()" if self._is_exported else "module"
             lines.append(f"eager = copy.deepcopy({eager})")
+        if kind == "sizes":
+            lines.append(f"sizes = {self._excerpts.copy(stock_checks.dynamic_sizes)}(program)")
         if built_in:
             lines += built_in.lowering()
         elif flow:
@@ -148,6 +163,9 @@ class ReproWriter:
         if kind == "runtime":
             run = self._excerpts.copy(stock_checks.run_on_runtime)
             lines.append(f"{run}(lowered.buffer, eager, examples, check)")
+        elif kind == "sizes":
+            left = "dynamic_sizes(lowered.exported_program())"
+            lines.append(f'assert {left} == sizes, "A dynamic size is frozen."')
         elif kind == "results" and flow:
             run = self._excerpts.copy(stock_checks.run_in_eager)
             lines.append(f"{run}({_AS_A_MODULE[flow.last_form]}, eager, examples, check)")
@@ -157,6 +175,22 @@ class ReproWriter:
         if len(hooks) > 1:
             hooks = [f"(\n{''.join(f'{INDENT}{each},{chr(10)}' for each in hooks)})"]
         return f"with {hooks[0]}:\n{textwrap.indent(text, INDENT)}" if hooks else text
+
+    def _compile_line(self, flow: ScriptFlow, call: CompileCall) -> str:
+        compares, run = self._script.check.kind == "compiled", lower_name(flow)
+        if compares and _draws(self._model, self._inputs):
+            # Otherwise Inductor draws other numbers than eager does.
+            call = replace(call, options=(*call.options, '"fallback_random": True'))
+        self._blocks.append(lower_function(replace(flow, compile=call)))
+        if compares:
+            return (
+                f"{self._excerpts.copy(stock_compile.check_compiled)}({run}, module, args, check)"
+            )
+        if any(each.requires_grad for each in (*self._inputs, *self._model.parameters())):
+            return (
+                f"{self._excerpts.copy(stock_compile.effects)}({run}, module, args, compiled=True)"
+            )
+        return f"{run}(module, args, compiled=True)"
 
     def _hooks(self) -> Iterator[str]:
         """The later wrap the earlier, so a placed pass runs even beside one that is off."""
@@ -245,6 +279,13 @@ class ReproWriter:
         # Comments, since a message may hold any quotes. Wrapping leaves no line break in them.
         texts = ("".join(c if c.isprintable() else " " for c in text) for text in paragraphs)
         return "\n#\n".join("# " + "\n# ".join(textwrap.wrap(text, 96)) for text in texts)
+
+
+def _draws(module: Any, inputs: Sequence[Any]) -> bool:
+    before = torch.get_rng_state()
+    with torch.no_grad(), suppress(RuntimeError):  # such as mixed dtypes, outside its autocast
+        module(*(each.clone() for each in inputs))
+    return not torch.equal(before, torch.get_rng_state())
 
 
 def _function(name: str, lines: Sequence[str]) -> str:

@@ -94,6 +94,10 @@ def _dtype(tensor: torch.Tensor) -> str:
 def _laid_out(text: str, tensor: torch.Tensor) -> str:
     if not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last):
         return f"{text}.contiguous(memory_format=torch.channels_last)"
+    # Such as a transposed one. A view with gaps or repeats is written as a plain tensor.
+    if not tensor.is_contiguous() and torch.empty_like(tensor).stride() == tensor.stride():
+        layout = f"{tuple(tensor.shape)}, {tensor.stride()}{_dtype(tensor)}"
+        return f"torch.empty_strided({layout}).copy_({text})"
     return text
 
 

@@ -7,7 +7,7 @@ import keyword
 import operator
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -22,14 +22,16 @@ from passviz.ownership import is_users_pass
 from passviz.tools.reduce.flow_source import INDENT, LINE_WIDTH, call_text, unused_name
 from passviz.tools.reduce.live.source.literals import (
     Unspellable,
-    drawn_tensor,
-    exact_tensor,
     string,
 )
 from passviz.tools.reduce.live.source.spelling import Speller
 
 _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.USER_INPUT_MUTATION)
 _ROOM = LINE_WIDTH - 2 * len(INDENT)
+_PUBLIC = {
+    torch.ops.higher_order.cond: "torch.cond",
+    torch._C._set_grad_enabled: "torch.set_grad_enabled",
+}
 _TRACER = '''class {name}(torch.fx.Tracer):
     """Keeps each module and buffer as one node."""
 
@@ -43,13 +45,14 @@ _TRACER = '''class {name}(torch.fx.Tracer):
 class ModelSource:
     """`definition` is the class. `lines` then leave a `program`, or a `module`, and `args`."""
 
-    def __init__(self, name: str, exact: bool) -> None:
-        self._name, self._tensor = name, exact_tensor if exact else drawn_tensor
+    def __init__(self, name: str, tensor: Callable[[torch.Tensor], str]) -> None:
+        self._name, self._tensor = name, tensor
         self.speller = Speller(special=self._special)
         self.speller.names.modules("base64", "zlib")
         self._nodes: dict[fx.Node, str] = {}  # where it is not the node's own name
         self._fields: dict[int, str] = {}  # by the id of a weight or a submodule
         self._init: list[str] = []
+        self._keeps_grad = False  # inputs that require it say so
         self.definition = ""
         self.lines: list[str] = []
 
@@ -82,9 +85,7 @@ class ModelSource:
         self.lines.append(f"program = torch.export.export({', '.join(words)})")
 
     def of_module(self, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
-        returned = self._spell(module.graph.output_node().args[0])
-        body = [*self._body(module), f"return {returned}"]
-        self._finish(module.graph.find_nodes(op="placeholder"), body, inputs)
+        self._of_graph(module, inputs)
         parts = [each for each in module.modules() if not isinstance(each, fx.GraphModule)]
         reads_buffers = any("register_buffer" in line for line in self._init)
         if reads_buffers or any(is_users_pass(type(each)) for each in parts):
@@ -94,6 +95,17 @@ class ModelSource:
             self.lines.append(f"module = torch.fx.GraphModule(model, {tracer}().trace(model))")
         else:
             self.lines.append(f"module = torch.fx.symbolic_trace({self._name}())")
+
+    def of_compiled(self, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
+        """Dynamo will trace it."""
+        self._keeps_grad = True
+        self._of_graph(module, inputs)
+        self.lines.append(f"module = {self._name}()")
+
+    def _of_graph(self, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
+        body = list(self._body(module))
+        body.append(f"return {self._spell(module.graph.output_node().args[0])}")
+        self._finish(module.graph.find_nodes(op="placeholder"), body, inputs)
 
     def _finish(
         self, parameters: Sequence[fx.Node], body: list[str], inputs: Sequence[Any]
@@ -107,24 +119,32 @@ class ModelSource:
         if re.search(r"\.uniform_\(|torch\.rand", "\n".join([*self._init, *self.lines])):
             self.lines.insert(0, "torch.manual_seed(0)")
 
-    def _body(self, module: fx.GraphModule) -> Iterator[str]:
+    def _body(self, module: fx.GraphModule) -> list[str]:
+        blocks: list[list[str]] = [[]]  # each `with` that is open
         for node in module.graph.nodes:
-            if node.op == "get_attr":
+            # Dynamo writes these calls, but can only read the statement.
+            if node.target is torch.amp._enter_autocast:
+                blocks.append([f"with torch.autocast({self.speller.arguments(node.args, {})}):"])
+            elif node.target is torch.amp._exit_autocast:
+                head, *lines = blocks.pop()
+                blocks[-1] += [_block(head, lines)] if lines else []
+            elif node.op == "get_attr":
                 held = attrgetter(node.target)(module)
                 if isinstance(held, fx.GraphModule):
-                    yield from self._function(node.name, held)
+                    blocks[-1].append(self._function(node.name, held))
                 else:
                     self._nodes[node] = self._field(node.target, held)
             elif node.op.startswith("call_"):
                 target = f"{node.name} = " if node.users else ""
-                yield target + self._call(module, node, _ROOM - len(target))
+                blocks[-1].append(target + self._call(module, node, _ROOM - len(target)))
+        return blocks[0]
 
-    def _function(self, name: str, body: fx.GraphModule) -> Iterator[str]:
+    def _function(self, name: str, body: fx.GraphModule) -> str:
         parameters = ", ".join(node.name for node in body.graph.find_nodes(op="placeholder"))
         returned = body.graph.output_node().args[0]
         returned = tuple(returned) if isinstance(returned, list) else returned
         lines = [*self._body(body), f"return {self._spell(returned)}"]
-        yield _block(f"def {name}({parameters}):", lines) + "\n"
+        return _block(f"def {name}({parameters}):", lines) + "\n"
 
     def _call(self, module: fx.GraphModule, node: fx.Node, room: int) -> str:
         target, args = node.target, [self._spell(each) for each in node.args]
@@ -141,7 +161,7 @@ class ModelSource:
         elif target is getattr and len(args) == 2:
             return f"{args[0]}.{node.args[1]}"
         else:
-            callee = "torch.cond" if target is torch.ops.higher_order.cond else self._spell(target)
+            callee = _PUBLIC.get(target) or self._spell(target)
         return call_text(callee, [*args, *named], room)
 
     def _field(self, path: str, held: Any) -> str:
@@ -174,7 +194,9 @@ class ModelSource:
         if isinstance(value, fx.Node):
             return self._nodes.get(value, value.name)
         if isinstance(value, torch.Tensor):
-            return self._tensor(value)
+            return self._tensor(value) + ".requires_grad_()" * (
+                self._keeps_grad and value.requires_grad
+            )
         # The flow has the definitions of the user's script.
         is_defined = inspect.isclass(value) or inspect.isfunction(value)
         return value.__name__ if is_defined and value.__module__ == "__main__" else None

@@ -14,6 +14,7 @@ from types import FunctionType, ModuleType
 from typing import Any, get_args
 
 import torch
+from msgspec.structs import replace
 
 from passviz.ownership import is_users_file
 from passviz.tools.reduce.flow import Definition, Form
@@ -106,12 +107,43 @@ class Names:
             )
         found = [each for operator in sorted(operators) for each in file.registrations(operator)]
         if found and not file.is_script:
-            module = namespace["__name__"]
-            text = f"import {module}  # noqa: F401"
-            self._definitions[text] = _import(text, module, text, always=True)
+            self.add_import_for_effect(namespace["__name__"])
         elif found:
             for statement in sorted(set(found), key=lambda each: each.lineno):
                 self._register(file, statement)
+
+    def add_import_for_effect(self, module: str) -> None:
+        text = f"import {module}  # noqa: F401"
+        self._definitions[text] = _import(text, module, text, always=True)
+
+    def add_statement(self, text: str) -> None:
+        self._definitions[text] = Definition(text, text, always=True)
+
+    def add_value(self, words: str, value: Any, text: str) -> str:
+        """Gives the name of a new global."""
+        name = self.variable(words)
+        self._values[name], self._definitions[name] = value, Definition(name, f"{name} = {text}")
+        return name
+
+    def add_global(self, name: str, value: Any, text: str) -> str:
+        """One that the script computes as it runs, and its definitions may read."""
+        linked = f"script.{name} = {name} = {text}"
+        self._values[name] = value
+        self._definitions[name] = Definition(name, f"{name} = {text}", linked=linked)
+        return name
+
+    def add_decorated(self, handler: Any) -> bool:
+        """A function whose own decorators register it as a pattern. False where it has none."""
+        node = self.file_of(getattr(handler, "__globals__", {})).definition_of(handler)
+        decorators = map(ast.unparse, getattr(node, "decorator_list", ()))
+        if not (registering := [each for each in decorators if "pass_dict" in each]):
+            return False
+        name = self.reference(handler)
+        found = self._definitions[name]
+        calls = (f"{each}({name})" for each in registering)
+        linked = found.linked and "\n".join([found.linked, *calls])
+        self._definitions[name] = replace(found, always=True, linked=linked)
+        return True
 
     def _register(self, file: SourceFile, statement: ast.stmt) -> None:
         text = file.text(statement)

@@ -132,7 +132,7 @@ class _Index:
         for history in trace.histories.values():
             for node in history.first:
                 self._link(node)
-                if history.first.info.kind != "partition":
+                if history.first.info.kind != "partition" and history.first.info.source is None:
                     self.exported.setdefault(node.id, node)
         self._read_deltas(trace)
 

@@ -39,7 +39,8 @@ def loops(trace: Trace, holder: Step | None) -> Iterator[list[Step]]:
     """The turns of each loop directly inside a step."""
     turns: list[Step] = []
     for step in filter(_is_turn, trace.children(holder)):
-        if turns and (turns[-1].loop_end or (turns[-1].kind, turns[-1].at) != (step.kind, step.at)):
+        is_another = turns and (turns[-1].kind, turns[-1].at) != (step.kind, step.at)
+        if turns and (turns[-1].loop_end or step.turn == 1 or is_another):
             yield turns
             turns = []
         turns.append(step)

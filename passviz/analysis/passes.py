@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from passviz.analysis.diff import Counts, matches, rewrites, total_counts
 from passviz.protocol.request import switches_of
 from passviz.trace import Step, Trace
@@ -13,7 +15,7 @@ from passviz.trace.step import Rule
 
 @dataclass(frozen=True)
 class PassRow:
-    """One pass over all its runs."""
+    """One pass over all its runs, or one of a pass's named patterns."""
 
     name: str
     enabled: bool  # False only if every run was off
@@ -26,6 +28,7 @@ class PassRow:
     matched: int  # the matches that it found; without a matcher, each rewrite is one
     applied: int
     seconds: float
+    within: str = ""  # for a pattern, its pass
 
     @property
     def state(self) -> str:
@@ -44,10 +47,30 @@ def pass_rows(trace: Trace) -> list[PassRow]:
     return [_row(trace, runs) for runs in by_name.values()]
 
 
+def switch_rows(trace: Trace) -> list[PassRow]:
+    """All that has a switch: each pass, and after it its patterns, where they are first named."""
+    owners: dict[str, list[Step]] = {}
+    for step in trace.steps:
+        for pattern in step.patterns:
+            owners.setdefault(pattern, []).append(step)
+    patterns = [_pattern_row(trace, name, runs) for name, runs in owners.items()]
+    return [
+        each
+        for row in pass_rows(trace)
+        for each in (row, *(pattern for pattern in patterns if pattern.within == row.name))
+    ]
+
+
+def as_pattern(step: Step, pattern: str) -> Step:
+    """A pattern's switch is that of a required pass of its name: ALL leaves it alone."""
+    return replace(step, name=pattern, pattern=pattern, run=0, required=True, switchable=True)
+
+
 def unknown_switches(trace: Trace) -> dict[str, list[str]]:
     """The switches that fit no run in the trace, each with its nearest names."""
     runs = Counter(step.name for step in trace.steps if step.kind == "pass")
-    return switches_of(trace.recipe).unknown(runs)
+    patterns = {name: 0 for step in trace.steps for name in step.patterns}
+    return switches_of(trace.recipe).unknown(patterns | runs)
 
 
 def present_switches(trace: Trace) -> dict[str, bool]:
@@ -88,6 +111,27 @@ def _row(trace: Trace, runs: list[Step]) -> PassRow:
         matched=sum(matched for matched, _ in tallies),
         applied=sum(applied for _, applied in tallies),
         seconds=sum(run.seconds or 0.0 for run in runs),
+    )
+
+
+def _pattern_row(trace: Trace, name: str, owners: list[Step]) -> PassRow:
+    decision = switches_of(trace.recipe).decide(name, 0, True)
+    uses = [step for owner in owners for step in rewrites(trace, owner) if step.pattern == name]
+    declined = sum(m.pattern == name and not m.applied for owner in owners for m in owner.matches)
+    applied = [use for use in uses if use.status == "changed"]
+    return PassRow(
+        name=name,
+        enabled=decision.enabled,
+        rule=decision.rule if decision.rule in ("option", "file") else "default",
+        required=False,
+        switchable=True,
+        runs=tuple(as_pattern(step, name) for step in uses or owners[:1]),
+        runs_off=(),
+        effect=Counts(*map(sum, zip(*(total_counts(trace, use) for use in applied), strict=True))),
+        matched=len(uses) + declined,
+        applied=len(applied),
+        seconds=sum(use.seconds or 0.0 for use in uses),
+        within=owners[0].name,
     )
 
 

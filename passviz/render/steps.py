@@ -46,15 +46,21 @@ class Folded(NamedTuple):
 
 
 def step_label(step: Step) -> str:
-    """`FuseActivationPass`, `SpecPropPass#2`, `iteration 3` or `rewrite 1: relu`. Printable."""
+    """Printable: `SpecPropPass#2`, `iteration 2 of 5 in fuse()` or `rewrite 1: relu`."""
     if step.kind == "pass":
         return printable(step.name if step.run <= 1 else f"{step.name}#{step.run}")
     if step.kind in ("round", "iteration", "rewrite"):
-        numbered = step.key.rpartition("/")[2]
+        label = numbered(step) + (f" of {step.turns:,}" if step.turns else "")
+        label += f" in {loop_name(step)}" if step.loop else ""
         if not step.name or step.name.split()[:1] == [step.kind]:
-            return numbered
-        return printable(f"{numbered}: {step.name}")
+            return label
+        return printable(f"{label}: {step.name}")
     return printable(step.name)
+
+
+def numbered(step: Step) -> str:
+    """`rewrite 3`, or `iteration 2`, counted within one run of its loop."""
+    return f"{step.kind} {step.turn}" if step.turn else step.key.rpartition("/")[2]
 
 
 def step_glyph(trace: Trace, step: Step) -> Part:
@@ -65,7 +71,10 @@ def step_glyph(trace: Trace, step: Step) -> Part:
 
 
 def loop_name(turn: Step) -> str:
-    return printable(turn.at or turn.kind)
+    """The function that holds the loop, or the manager whose rounds these are."""
+    if not turn.loop:
+        return printable(turn.at or turn.kind)
+    return printable(f"{turn.loop}()" if turn.kind == "iteration" else turn.loop)
 
 
 def step_summary(trace: Trace, step: Step) -> str:
@@ -155,7 +164,9 @@ def _remarks(trace: Trace, step: Step) -> list[Part]:
         if len(graphs := changed_graphs(trace, step)) > 1:
             remarks.append((f"in {len(graphs)} graphs", "muted"))
         if turns := sum(child.kind == "iteration" for child in inner):
-            remarks.append((counted(turns, "iteration"), "muted"))
+            runs = sum(child.kind == "iteration" and child.turn == 1 for child in inner)
+            size = counted(runs, "loop") if runs > 1 else counted(turns, "iteration")
+            remarks.append((size, "muted"))
     in_branches = (s for child in inner if child.kind == "graph" for s in trace.children(child))
     if rewrites := sum(each.kind == "rewrite" for each in (*inner, *in_branches)):
         remarks.append((counted(rewrites, "rewrite"), "muted"))

@@ -162,7 +162,7 @@ _GROUPS: dict[str, list[tuple[str, str, str]]] = {
         ("next_hit", ";", "Next result of a search or a list"),
     ],
     "Switches and runs": [
-        ("toggle_pass", "space", "Switch this pass off or on"),
+        ("toggle_pass", "space", "Switch this pass, or this rewrite's pattern, off or on"),
         ("toggle_run", "#", "Switch only this run of the pass"),
         ("switches", "t", "Switch panel: the table of all passes"),
         ("all_on", "+", "All passes on"),

@@ -1,6 +1,7 @@
-from passviz.analysis.loops import cycle
+from passviz.analysis.loops import all_loops, cycle
 from passviz.analysis.select import find_step
 from passviz.analysis.subgraphs import delegation, final_graphs, new_orphans, orphans
+from passviz.render.steps import step_label, step_summary
 from passviz.trace import GraphInfo
 from tests.builder import TraceBuilder, call, output, placeholder
 from tests.stories import get_attr, lowering
@@ -49,3 +50,18 @@ def test_the_cut_shows_which_nodes_went_to_which_delegate():
     taken = delegation(trace, find_step(trace, "cut"))
     assert {node: info.backend for node, info in taken.items()} == {2: "Npu", 3: "Npu"}
     assert delegation(trace, find_step(trace, "Layout")) == {}
+
+
+def test_each_run_of_a_loop_is_named_and_counts_its_own_turns():
+    x = placeholder(1, "x")
+    built = TraceBuilder([x, call(3, "relu", 1), output(2, 3)])
+    with built.inside("pass", "Chains"):
+        for node, turn in enumerate([1, 2, 1, 2, 3], start=4):
+            nodes = [x, call(node, "neg", 1), output(2, node)]
+            built.step("iteration", "", nodes, loop="fuse", turn=turn)
+    trace = built.finish()
+    assert [[step_label(turn) for turn in turns] for turns in all_loops(trace)] == [
+        [f"iteration {turn} of {turns} in fuse()" for turn in range(1, turns + 1)]
+        for turns in (2, 3)
+    ]
+    assert "2 loops" in step_summary(trace, trace.step(1))

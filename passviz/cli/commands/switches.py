@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from passviz.analysis.passes import pass_rows, present_switches
+from passviz.analysis.passes import present_switches, switch_rows
 from passviz.cli.options import FILE, json_option, source_argument
 from passviz.cli.output import print_json, print_lines, tell
 from passviz.cli.recording_options import RecordingOptions, recording_options
@@ -58,4 +58,4 @@ def command(source: Path, output: Path | None, as_json: bool, options: Recording
         if as_json:
             print_json(switches_document(trace))
         else:
-            print_lines(pass_lines(pass_rows(trace)))
+            print_lines(pass_lines(switch_rows(trace)))

@@ -13,10 +13,9 @@ from passviz.analysis.diff import diff, meta_only
 from passviz.analysis.insertions import Insertion
 from passviz.analysis.lineage import Blame
 from passviz.analysis.loops import all_loops
-from passviz.analysis.passes import pass_rows, unknown_switches
+from passviz.analysis.passes import pass_rows, switch_rows, unknown_switches
 from passviz.render.documents import Document
 from passviz.render.documents.graphs import changes_document, node_document
-from passviz.render.steps import loop_name
 from passviz.trace import Step, Trace
 
 
@@ -44,7 +43,13 @@ def switches_document(trace: Trace) -> Document:
         }
         for row in pass_rows(trace)
     ]
-    return {"passes": passes, "unknown": list(unknown_switches(trace))}
+    patterns = [
+        {"name": row.name, "pass": row.within, "enabled": row.enabled, "rule": row.rule}
+        | {"matched": row.matched, "applied": row.applied}
+        for row in switch_rows(trace)
+        if row.within
+    ]
+    return {"passes": passes, "patterns": patterns, "unknown": list(unknown_switches(trace))}
 
 
 def blame_document(trace: Trace, blame: Blame) -> Document:
@@ -88,7 +93,7 @@ def loops_document(trace: Trace) -> Document:
     return {
         "loops": [
             {
-                "name": loop_name(turns[0]),
+                "name": turns[0].loop or None,
                 "pass": owner.name if (owner := trace.pass_of(turns[0])) else None,
                 "method": trace.method_of(turns[0]),
                 "at": turns[0].at,
@@ -144,6 +149,10 @@ def _step(trace: Trace, step: Step) -> Document:
         "error": error
         and {"type": error.type, "message": error.message, "at": error.at, "node": error.node},
         "at": step.at,
+        "pattern": step.pattern or None,
+        "loop": step.loop or None,
+        "turn": step.turn or None,
+        "turns": step.turns or None,
         "loop_end": step.loop_end,
         "discarded": step.discarded,
         "finished": step.finished,

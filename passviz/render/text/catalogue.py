@@ -19,17 +19,19 @@ _PASSES_NAMED = 3
 
 
 def loop_line(trace: Trace, turns: Sequence[Step]) -> Text:
-    """`FusePass  while modified  3 turns, converged`. A loop within another is indented."""
+    """`FusePass 3 turns, converged  in fuse()  fuse.py:41`. A loop within another is indented."""
     first, last = turns[0], turns[-1]
     depth = sum(step.kind == "iteration" for step in trace.ancestors(first))
     holder = trace.pass_of(first) or next(trace.ancestors(first), first)
-    unknown: Part = ("its end is unknown" if last.finished else "running", "muted")
+    # A loop that was left by `break` or `return` may or may not have converged.
+    unknown: Part = ("ended" if last.finished else "running", "muted")
     return line(
         "  " * depth,
         ("↳", "muted") if depth else (step_label(holder), "title"),
         f" {counted(len(turns), 'turn')}, ",
         LOOP_ENDS[last.loop_end] if last.loop_end else unknown,
-        (f"  {loop_name(first)}", "matched"),
+        (f"  in {loop_name(first)}" if first.loop else "", "matched"),
+        (f"  {first.at}" if first.at else "", "muted"),
         _method(trace, first),
     )
 

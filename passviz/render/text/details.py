@@ -10,7 +10,7 @@ from passviz.analysis.loops import Cycle, cycle
 from passviz.analysis.subgraphs import delegation, graph_path, left_on_cpu, new_orphans
 from passviz.render.ink import counted, line
 from passviz.render.labels import namer, op_text, printable_lines
-from passviz.render.steps import step_label, summary_parts
+from passviz.render.steps import numbered, summary_parts
 from passviz.render.text.titles import method_label
 from passviz.trace import Step, Trace
 from passviz.trace.step import split_location
@@ -44,8 +44,8 @@ def step_remarks(trace: Trace, step: Step) -> list[Text]:
 
 def _cycle_text(found: Cycle) -> str:
     return (
-        f"The loop cycles every {counted(found.length, 'turn')}: {step_label(found.again)} "
-        f"leaves the graph as {step_label(found.first)} found it."
+        f"The loop cycles every {counted(found.length, 'turn')}: {numbered(found.again)} "
+        f"leaves the graph as {numbered(found.first)} found it."
     )
 
 

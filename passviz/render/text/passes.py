@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from passviz.analysis.passes import PassRow
-from passviz.render.ink import Part, line, seconds_text, table
+from passviz.render.ink import Part, counted, line, seconds_text, table
 from passviz.render.steps import counts_parts
 
 
@@ -21,11 +21,13 @@ def pass_lines(rows: Sequence[PassRow]) -> list[Text]:
 def pass_cells(row: PassRow) -> list[Text]:
     """Name, state, rule, runs, time, effect and a remark."""
     remark = "cannot be switched" if not row.switchable else "required" if row.required else ""
+    if row.within:
+        remark = f"pattern: {row.applied:,} of {counted(row.matched, 'match', 'matches')} applied"
     return [
-        line(row.name),
-        line((row.state, "skipped" if row.runs_off else "added")),
+        line(("  " if row.within else "") + row.name),
+        line((row.state, "added" if row.state == "on" else "skipped")),
         line((row.rule, "muted" if row.rule == "default" else "")),
-        line(str(len(row.runs))),
+        line("" if row.within else str(len(row.runs))),
         line((seconds_text(row.seconds) if row.enabled else "", "muted")),
         line(*counts_parts(row.effect)),
         line((remark, "muted")),

@@ -43,4 +43,5 @@ def method_label(trace: Trace, thing: Step | Finding) -> str:
 def own_method_label(trace: Trace, step: Step) -> str:
     """As `method_label`, but empty too where the step around it has said so already."""
     inherits = step.parent is not None and method_label(trace, trace.step(step.parent))
-    return "" if inherits else method_label(trace, step)
+    label = "" if inherits else method_label(trace, step)
+    return "" if label == step.name else label  # as a stage of torch.compile is named

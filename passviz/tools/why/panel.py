@@ -6,7 +6,8 @@ import asyncio
 from functools import partial
 
 from passviz.errors import InputError
-from passviz.tools.why.from_trace import Case, examine
+from passviz.tools.why.from_trace import examine
+from passviz.tools.why.lookup import Case
 from passviz.tools.why.rerun import read_answer, why_request
 from passviz.tools.why.result import Question
 from passviz.tools.why.text import why_lines

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from passviz.analysis.pass_runs import owning_step
-from passviz.analysis.passes import pass_rows, unknown_switches
+from passviz.analysis.passes import switch_rows, unknown_switches
 from passviz.analysis.select import failure
 from passviz.render.steps import error_text, step_label
 from passviz.session.background import RunState
@@ -29,7 +29,7 @@ def take(ui: MainScreen, run: RunState) -> None:
 
 
 async def fill_switches(ui: MainScreen, at: str | None = None) -> None:
-    ui.switches.show(await ui.compute(pass_rows, ui.navigator.trace), at)
+    ui.switches.show(await ui.compute(switch_rows, ui.navigator.trace), at)
 
 
 def _follow(ui: MainScreen, run: RunState, was_shown: int) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from passviz.analysis.pass_runs import runs_of
+from passviz.analysis.pass_runs import owning_step, runs_of
+from passviz.analysis.passes import as_pattern
 from passviz.errors import InputError
 from passviz.render.steps import Folded
 from passviz.switches.entries import entry_text
@@ -20,7 +21,7 @@ async def toggle_panel(ui: MainScreen) -> None:
     panes.show_switches(ui, not ui.switches.display)
     if ui.switches.display:
         at = navigator.trace.pass_of(navigator.step)
-        await fill_switches(ui, at.name if at else None)
+        await fill_switches(ui, navigator.step.pattern or (at.name if at else None))
 
 
 async def toggle_pass(ui: MainScreen) -> None:
@@ -34,7 +35,8 @@ async def toggle_run(ui: MainScreen) -> None:
 
 
 async def only_this(ui: MainScreen) -> None:
-    run = _runs_of_the_pass(ui)[0]
+    chosen, trace = _runs_of_the_pass(ui)[0], ui.navigator.trace
+    run = owning_step(trace, trace.step(chosen.id)) if chosen.pattern else chosen
     await _switch(ui, lambda: ui.runs.switch_state.only(run))
 
 
@@ -59,7 +61,7 @@ async def _switch(
         raise InputError("The switches already stand so.")
     if await allowed(ui):
         board.set(wanted())
-        risky = run and run.required and not board.decide(run).enabled
+        risky = run and run.required and not run.pattern and not board.decide(run).enabled
         _run_again(ui, " It is a required pass, so expect a fault." if risky else "")
 
 
@@ -72,7 +74,10 @@ def _run_again(ui: MainScreen, warning: str = "") -> None:
 
 
 def _runs_of_the_pass(ui: MainScreen) -> Sequence[Step]:
+    """On a named pattern's rewrite, that pattern alone."""
     if not ui.switches.display:
+        if (step := ui.navigator.step).pattern and not isinstance(ui.navigator.cursor, Folded):
+            return [as_pattern(step, step.pattern)]
         name = _pass_in_the_tree(ui).name
         return runs_of(ui.navigator.trace, name)
     if ui.switches.current is None:

@@ -86,7 +86,8 @@ def _hit(trace: Trace, hit: Hit) -> Line:
 
 
 def _step(trace: Trace, step: Step) -> Line:
-    where = " · ".join(filter(None, (method_label(trace, step), step.key.rpartition("/")[0])))
+    around, method = trace.step(step.parent).key if step.parent else "", method_label(trace, step)
+    where = " · ".join(filter(None, ("" if step.key.startswith(method) else method, around)))
     label: list[Piece] = [step_glyph(trace, step), " ", (step_label(step), "title")]
     return line(*label, (f"  {where}", "muted"), place=Place(step.id))
 

@@ -166,6 +166,8 @@ def _edits(
 def _switch(step: Step) -> Iterator[Line]:
     if step.kind == "pass" and not step.switchable:
         yield field("switch", "none: the lowering calls it directly")
+    elif step.pattern:
+        yield field("switch", f"{step.pattern}, this pattern alone")
     elif step.required:
         yield field("switch", "required, so ALL:off leaves it on")
 

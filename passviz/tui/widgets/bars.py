@@ -114,7 +114,7 @@ def _progress(trace: Trace | None) -> str:
 def _tally(trace: Trace) -> list[str]:
     runs = [step for step in trace.focused_steps if step.kind == "pass"]
     # A pass can also be skipped for reasons of its own, such as being meant for another target.
-    off = {run.name for run in runs if run.skip_reason and run.rule != "default"}
+    off = {s.name for s in trace.focused_steps if s.skip_reason and s.rule != "default"}
     changed = sum(run.status == "changed" for run in runs)
     tally = f"{changed:,} of {ink.counted(len(runs), 'pass', 'passes')} changed the graph"
     return [f"{len(off):,} off"] * bool(off) + [tally] * bool(runs)

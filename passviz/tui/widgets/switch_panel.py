@@ -15,7 +15,7 @@ from passviz.render.theme import Theme
 from passviz.tui.state.switches import SwitchState
 from passviz.tui.widgets.list_pane import ListPane, spread
 
-_BOX_COLUMNS = 4
+_BOX_COLUMNS = 5
 _EFFECT_COLUMNS = 14
 
 
@@ -52,7 +52,8 @@ class SwitchPanel(ListPane):
         self.set_rows(len(names), names.index(at) if at in names else 0 if names else None)
         self.reveal_cursor()
         self.border_title = ink.line("Switches", f" / {self.filter}" if words else "")
-        self.border_subtitle = f"{len(names)} of {ink.counted(len(rows), 'pass', 'passes')}"
+        nouns = ("switch", "switches") if any(row.within for row in rows) else ("pass", "passes")
+        self.border_subtitle = f"{len(names)} of {ink.counted(len(rows), *nouns)}"
 
     def set_filter(self, text: str) -> None:
         self.filter = text.strip()
@@ -79,7 +80,7 @@ class SwitchPanel(ListPane):
         effect.pad_left(_EFFECT_COLUMNS - effect.cell_len)
         seconds = f"{ink.seconds_text(row.seconds):>8}"
         columns = ink.line((f" {rule:<8}", "muted"), effect, (seconds, "muted"))
-        name = ink.line(f"{box} ", (row.name, role), (times, "muted"))
+        name = ink.line(f"{'  ' if row.within else ''}{box} ", (row.name, role), (times, "muted"))
         return spread(name, Text(), self.room - columns.cell_len) + columns
 
     def row_clicked(self, index: int, column: int, chain: int) -> None:
@@ -95,6 +96,8 @@ class SwitchPanel(ListPane):
             return "fixed", "fixed"
         off = [decision for decision in decisions if not decision.enabled]
         rule = (off or decisions)[0].rule
+        if row.within and rule not in ("option", "file"):
+            return "on", "pattern"
         state = "on" if not off else "off" if len(off) == len(decisions) else "partly"
         return state, "required" if row.required and rule == "default" else rule
 

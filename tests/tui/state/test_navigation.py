@@ -46,8 +46,8 @@ def test_next_and_previous_change_go_from_pass_to_pass_across_stages():
 
 def test_stepping_into_visits_each_iteration_and_rewrite():
     assert visited(Navigator(lowering()), walk.into)[:8] == [
-        "iteration 1", "rewrite 1: clone", "iteration 2", "rewrite 1: clone", "iteration 3",
-        "Off", "Broadcast", "rewrite 1: add",
+        "iteration 1 of 3", "rewrite 1: clone", "iteration 2 of 3", "rewrite 1: clone",
+        "iteration 3 of 3", "Off", "Broadcast", "rewrite 1: add",
     ]  # fmt: skip
 
 
@@ -55,7 +55,7 @@ def test_stepping_over_stays_at_its_level_and_then_leaves_it():
     navigator = Navigator(lowering())
     navigator.follow(walk.into)
     assert visited(navigator, walk.over) == [
-        "iteration 2", "iteration 3", "Off", "Broadcast", "to_executorch",
+        "iteration 2 of 3", "iteration 3 of 3", "Off", "Broadcast", "to_executorch",
     ]  # fmt: skip
 
 
@@ -75,7 +75,13 @@ def test_back_retraces_the_way_and_then_goes_on_backwards():
     way_back = []
     while navigator.back():
         way_back.append(label(navigator.cursor))
-    assert way_back == ["iteration 2", "rewrite 1: clone", "iteration 1", "DropClones", "to_edge"]
+    assert way_back == [
+        "iteration 2 of 3",
+        "rewrite 1: clone",
+        "iteration 1 of 3",
+        "DropClones",
+        "to_edge",
+    ]
 
 
 def test_going_to_a_folded_pass_unfolds_it():

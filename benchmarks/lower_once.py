@@ -5,6 +5,7 @@ python -m benchmarks.lower_once WAY tuned|untuned RECIPE_JSON
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import sys
 import tempfile
@@ -77,6 +78,20 @@ WAYS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
 }
 
 
+class CollectionTimer:
+    """Adds up the garbage collections that happen to start during the recorder's own work."""
+
+    def __init__(self, recorder: Any) -> None:
+        self.seconds = self._start = 0.0
+        self._thread = recorder._flow.guard.thread
+        gc.callbacks.append(self._note)
+
+    def _note(self, phase: str, _: object) -> None:
+        if phase == "stop" and self._thread.busy:
+            self.seconds += time.perf_counter() - self._start
+        self._start = time.perf_counter()
+
+
 def main(way: str, tuned: bool, recipe: Recipe) -> None:
     torch.set_num_threads(1)
     load_backend(recipe.backend)
@@ -85,9 +100,10 @@ def main(way: str, tuned: bool, recipe: Recipe) -> None:
         collect_less()
     start = time.process_time()
     with redirect_stdout(sys.stderr), WAYS[way]() as recorder:
+        timer = CollectionTimer(recorder) if recorder else None
         pte = with_stack_room(lower) if tuned else lower()
     seconds, own = time.process_time() - start, recorder.own_seconds if recorder else 0
-    cost = Lowering(seconds, own, hashlib.sha256(pte or b"").hexdigest())
+    cost = Lowering(seconds, own, timer.seconds if timer else 0, hashlib.sha256(pte or b"").hexdigest())
     print("\n" + msgspec.json.encode(cost).decode())
 
 

@@ -35,6 +35,7 @@ class Lowering:
 
     seconds: float  # of CPU time
     own_seconds: float  # in the recorder
+    collecting_seconds: float  # of those, in the garbage collector
     program: str  # its hash
     megabytes: float = 0  # of the whole process, at its peak
 

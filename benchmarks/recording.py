@@ -98,6 +98,8 @@ def scaling(table: Table) -> None:
     )
     label = "ten times the nodes"
     table.row(f"{label}: the recorder's own time", large.own_seconds, small.own_seconds, "s", 12)
+    work = [each.own_seconds - each.collecting_seconds for each in (large, small)]
+    table.row(f"{label}: the same, less garbage collection", work[0], work[1], "s", None)
     rest = [each.seconds - each.own_seconds for each in (large, small)]
     table.row(f"{label}: the passes' own time", rest[0], rest[1], "s", None)
     table.row(f"{label}: peak memory while recording", large.megabytes, small.megabytes, "MB", 12)

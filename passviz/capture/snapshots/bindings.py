@@ -63,10 +63,13 @@ class BindingFinder:
 
     def tables(self) -> list[object]:
         """All that `of` reads to find a placeholder's value, in a form that compares quickly."""
+        # Successive programs mostly share theirs.
         signatures = (each.graph_signature.input_specs for each in self._programs)
+        distinct = {id(specs): specs for specs in signatures}.values()
+        stores = {id(store): store for store in self._stores}.values()
         return [
-            *([*map(_SPEC_FACTS, specs)] for specs in signatures),
-            *(([*store], [*map(id, store.values())]) for store in self._stores),
+            *([*map(_SPEC_FACTS, specs)] for specs in distinct),
+            *(([*store], [*map(id, store.values())]) for store in stores),
         ]
 
     def _placeholder(self, node: fx.Node, known: BoundValue | None) -> BoundValue:

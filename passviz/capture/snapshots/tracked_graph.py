@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import filterfalse, repeat
 from typing import Any
 
 from msgspec import Struct
@@ -118,7 +118,7 @@ class TrackedGraph:
         """
         state = self._weights_state(self._feeds(self.graph))
         if state == self._weights_were:
-            return [node for node in self.fed if node.op != "placeholder"]
+            return filterfalse(self.weights.__contains__, self.fed)
         self._weights_were = state
         return self.fed
 

@@ -1,0 +1,1 @@
+"""`size`: where the bytes of a program and of its memory go."""

@@ -1,0 +1,56 @@
+"""`passviz size`: where the bytes of a program and of its memory go."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+import click
+
+from passviz.cli.options import FILE, json_option, source_argument
+from passviz.cli.output import print_json, print_lines
+from passviz.cli.recording_options import RecordingOptions, recording_options
+from passviz.cli.source import opened, resolve
+from passviz.errors import InputError
+from passviz.tools.size.document import size_document
+from passviz.tools.size.summary import summarize
+from passviz.tools.size.text import size_rows
+from passviz.trace import Trace
+
+_WIDEST = 120
+_MOST_LISTED = 6
+_EXAMPLES = """\b
+Examples:
+  passviz size model.pt2
+  passviz size model.pt2 --backend ethos-u55 --quantize -o run.passviz
+  passviz size export.py --method decode --all
+  passviz size run.passviz --json
+"""
+
+
+@click.command("size", epilog=_EXAMPLES)
+@source_argument
+@click.option(
+    "--all", "everything", is_flag=True, help="List every part, copy and tensor at a peak."
+)
+@click.option("-o", "--output", type=FILE, metavar="TRACE", help="Keep the trace.")
+@json_option
+@recording_options
+def command(
+    source: Path, everything: bool, output: Path | None, as_json: bool, options: RecordingOptions
+) -> None:
+    """Account for each byte of the .pte and its .ptd files, and for each method's memory.
+
+    It finds weights that are stored twice or widened, and names the step that did it.
+    """
+    subject = resolve(source, options)
+    if output and isinstance(subject, Trace):
+        raise InputError(f"{source} is a trace already, so -o has nothing to keep. Leave -o out.")
+    with opened(subject, options, output) as trace:
+        summary = summarize(trace)
+        if as_json:
+            print_json(size_document(trace, summary))
+        else:
+            width = min(shutil.get_terminal_size((100, 0)).columns, _WIDEST)
+            rows = size_rows(trace, summary, width, None if everything else _MOST_LISTED)
+            print_lines([row.text for row in rows])

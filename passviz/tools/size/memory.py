@@ -1,0 +1,162 @@
+"""What sets the size of an arena: the tensors alive at its peak, and their dynamic bounds."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from passviz.tools.size.nodes import NodeIndex, NodePlace
+from passviz.tools.size.result import PlannedArena, PlannedTensor
+from passviz.trace import Node, Value
+from passviz.trace.node import Origin
+
+
+@dataclass(frozen=True)
+class LiveTensor:
+    """A planned tensor, with its node's facts."""
+
+    planned: PlannedTensor
+    name: str
+    module: str
+    source: str  # the model's line
+    symbols: tuple[str, ...]  # the dynamic sizes in its shape
+    place: NodePlace
+
+
+@dataclass(frozen=True)
+class DynamicBound:
+    """A dynamic size that a tensor at the peak grows with."""
+
+    symbol: str
+    of: str  # the input that has it, or the op whose data decides it
+    dimension: int | None  # None where it is not simply one of that tensor's
+    upper: int | None  # None where it has none, and the example's size was planned for
+    exported_upper: int | None  # a guard that the lowering adds can lower it
+    bytes: int  # of the peak's tensors that depend on it
+    place: NodePlace
+
+
+@dataclass(frozen=True)
+class ArenaUse:
+    """An arena, and why it is as large as it is."""
+
+    method: str
+    memory_id: int
+    bytes: int
+    tensors: tuple[LiveTensor, ...]
+    peak_time: int
+    peak: tuple[LiveTensor, ...]  # the largest first
+    lower_bound: int  # no plan for this order of ops needs less
+    bounds: tuple[DynamicBound, ...]
+
+    @property
+    def duration(self) -> int:
+        return max((tensor.planned.last for tensor in self.tensors), default=0) + 1
+
+
+def arena_use(index: NodeIndex, arena: PlannedArena, method: int | None) -> ArenaUse:
+    tensors = tuple(_live_tensor(index, each) for each in arena.tensors if each.bytes > 0)
+    time = _fullest_time([tensor.planned for tensor in tensors])
+    alive = (tensor for tensor in tensors if tensor.planned.first <= time <= tensor.planned.last)
+    peak = tuple(sorted(alive, key=lambda tensor: -tensor.planned.bytes))
+    least = _covered_bytes([tensor.planned for tensor in peak])
+    bounds = sorted(_bounds(index, peak, method), key=lambda b: (-b.bytes, b.of, b.dimension or 0))
+    return ArenaUse(
+        arena.method, arena.memory_id, arena.bytes, tensors, time, peak, least, tuple(bounds)
+    )
+
+
+def _fullest_time(tensors: Sequence[PlannedTensor]) -> int:
+    changes: Counter[int] = Counter()
+    for tensor in tensors:
+        changes[tensor.first] += tensor.bytes
+        changes[tensor.last + 1] -= tensor.bytes
+    times = sorted(changes)
+    totals = dict(zip(times, accumulate(changes[time] for time in times), strict=True))
+    return max(times, key=totals.__getitem__, default=0)
+
+
+def _covered_bytes(tensors: Sequence[PlannedTensor]) -> int:
+    """Their sum, unless the planner let some lie within others."""
+    total = reached = 0
+    for start, end in sorted((tensor.offset, tensor.offset + tensor.bytes) for tensor in tensors):
+        total += max(end - max(start, reached), 0)
+        reached = max(reached, end)
+    return total
+
+
+def _live_tensor(index: NodeIndex, planned: PlannedTensor) -> LiveTensor:
+    node = index.nodes.get(planned.node or 0)
+    if node is None:
+        return LiveTensor(planned, planned.name, "", "", (), NodePlace())
+    name = node.binding.key if node.binding and node.binding.key else planned.name
+    origin = node.origin
+    callee = index.nodes.get(node.inputs[0]) if node.inputs else None
+    called = index.trace.graphs.get(callee.subgraph or 0) if callee else None
+    if called and called.kind == "partition":
+        name, origin = f"output of {called.name}", _result_origin(index, called.id)
+    symbols = tuple(dict(_ranges(node.val, planned)))
+    return LiveTensor(planned, name, origin.module, origin.source, symbols, index.place(node.id))
+
+
+def _result_origin(index: NodeIndex, partition: int) -> Origin:
+    """That of the op which gives a partition's result. The call's own is of no op in particular."""
+    graph = index.trace.histories[partition].first
+    results = (i for node in graph if node.op == "output" for i in node.inputs if i in graph.nodes)
+    origins = {graph.nodes[result].origin for result in results}
+    return origins.pop() if len(origins) == 1 else Origin()
+
+
+def _ranges(value: Value | None, planned: PlannedTensor | None = None) -> Iterator[tuple[str, str]]:
+    """Each symbol with its range. Of an op's several results, only those that `planned` may be."""
+    if value is None:
+        return
+    for item in value.items or ():
+        yield from _ranges(item, planned)
+    if planned is None or _may_be(value, planned):
+        yield from value.ranges
+
+
+def _may_be(value: Value, planned: PlannedTensor) -> bool:
+    shape = value.shape or ()
+    return len(shape) == len(planned.shape) and all(
+        isinstance(size, str) or size == bound
+        for size, bound in zip(shape, planned.shape, strict=True)
+    )
+
+
+def _bounds(
+    index: NodeIndex, peak: Sequence[LiveTensor], method: int | None
+) -> Iterator[DynamicBound]:
+    graph = list(index.trace.final(method)) if method and method in index.trace.graphs else []
+    nodes = [*graph, *(index.nodes[t.place.node] for t in peak if t.place.node)]
+    for symbol in {symbol for tensor in peak for symbol in tensor.symbols}:
+        having = [node for node in nodes if symbol in dict(_ranges(node.val))]
+        # An input is the best name for it. An alloc, which reads nothing, is the worst.
+        first = min(
+            having,
+            key=lambda n: (n.op != "placeholder", not n.inputs, _dimension(n, symbol) is None),
+        )
+        exported = index.trace.histories[index.graphs[first.id]].first.nodes.get(first.id, first)
+        yield DynamicBound(
+            symbol,
+            first.name,
+            _dimension(first, symbol),
+            _upper_bound(first, symbol),
+            _upper_bound(exported, symbol) if symbol in dict(_ranges(exported.val)) else None,
+            sum(tensor.planned.bytes for tensor in peak if symbol in tensor.symbols),
+            index.place(first.id),
+        )
+
+
+def _upper_bound(node: Node, symbol: str) -> int | None:
+    upper = re.fullmatch(r".*\.\.(\d{1,19})", dict(_ranges(node.val))[symbol])
+    return int(upper[1]) if upper else None
+
+
+def _dimension(node: Node, symbol: str) -> int | None:
+    shape = (node.val.shape if node.val else None) or ()
+    return shape.index(symbol) if symbol in shape else None

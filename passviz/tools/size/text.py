@@ -1,0 +1,223 @@
+"""The rows that `size` prints: its answer, then the files, then the arenas."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from passviz.render.ink import Part, Role, counted, line, table
+from passviz.render.labels import value_text
+from passviz.render.section import SectionRow
+from passviz.tools.size.answer import answer, program_answer
+from passviz.tools.size.labels import (
+    bytes_text,
+    first_of,
+    part_where,
+    share_text,
+    step_text,
+    tensor_value,
+)
+from passviz.tools.size.memory import ArenaUse, DynamicBound
+from passviz.tools.size.nodes import NodePlace, weight_bytes
+from passviz.tools.size.parts import Duplicate, FilePart, WeightCopy, WidenedWeight
+from passviz.tools.size.plan_picture import LETTERED, letters, plan_lines
+from passviz.tools.size.result import PartKind
+from passviz.tools.size.summary import ProgramSize, SizeSummary
+from passviz.trace import Trace
+
+_KINDS: dict[PartKind, tuple[str, str]] = {
+    "constant": ("constant on the CPU", "constants on the CPU"),
+    "initial_state": ("buffer's first value", "buffers' first values"),
+    "delegate_constant": ("constant in a delegate", "constants in delegates"),
+    "delegate": ("delegate's blob", "delegates' blobs"),
+}
+_UNCOUNTED_KINDS: dict[PartKind, str] = {
+    "program": "the program: headers, instructions and tables",
+    "padding": "padding",
+    "unknown": "bytes that passviz does not know",
+}
+_BAR = 12
+_BLANK = SectionRow(line())
+_Cells = Sequence[str | Part | Text]
+
+
+def size_rows(trace: Trace, summary: SizeSummary, width: int, most: int | None) -> list[SectionRow]:
+    """`most` bounds the length of each list."""
+    failed = summary.failed_in.id if summary.failed_in else None
+    rows = [SectionRow(line((each, "title")), failed) for each in answer(trace, summary)]
+    for program in summary.programs:
+        if len(summary.programs) > 1:
+            subject = f"Program {program.number} ({first_of(program.methods)})"
+            sentences = program_answer(program, subject)
+            rows += [_BLANK, *(SectionRow(line((each, "title"))) for each in sentences)]
+        rows += _kind_rows(program)
+        rows += _duplicate_rows(trace, program.duplicates, most)
+        rows += _widened_rows(program.widened, most)
+        rows += _part_rows(trace, program.parts, most)
+        for arena in program.arenas:
+            rows += _arena_rows(arena, _arena_name(program, arena), width, most)
+    if any(part.kind == "delegate" for program in summary.programs for part in program.parts):
+        text = "What a delegate allocates for itself is in no arena, and is not counted."
+        rows += _heading(text, "muted")
+    return rows
+
+
+def is_drawn(arena: ArenaUse) -> bool:
+    return bool(arena.tensors)
+
+
+def _kind_rows(program: ProgramSize) -> Iterator[SectionRow]:
+    files = (f"{size:,} bytes of {name or '.pte'}" for name, size in program.files.items())
+    kinds: dict[PartKind, list[int]] = {}
+    for part in program.parts:
+        kinds.setdefault(part.kind, []).append(part.bytes)
+    cells: list[_Cells] = []
+    for kind, sizes in sorted(kinds.items(), key=lambda item: -sum(item[1])):
+        size, whole = sum(sizes), max(program.bytes, 1)
+        bar = "█" * min(round(_BAR * size / whole), _BAR) or "▏"
+        name = counted(len(sizes), *_KINDS[kind]) if kind in _KINDS else _UNCOUNTED_KINDS[kind]
+        cells.append((bytes_text(size), share_text(size, whole), (bar, "matched"), name))
+    yield from _heading(", ".join(files))
+    yield from _table(cells, ">><<", [NodePlace()] * len(cells))
+
+
+def _part_rows(trace: Trace, parts: Sequence[FilePart], most: int | None) -> Iterator[SectionRow]:
+    named = [part for part in parts if part.kind in _KINDS]
+    cells: list[_Cells] = [
+        (
+            bytes_text(part.bytes),
+            (first_of(part.names), "matched"),
+            _part_value(part),
+            line((part_where(trace, part), "muted"), (part.unread * "  never read", "warning")),
+        )
+        for part in named[:most]
+    ]
+    if named:
+        yield from _heading("Largest parts")
+        yield from _table(cells, "><<<", [part.place for part in named[:most]])
+        yield from _rest([part.bytes for part in named[len(cells) :]])
+
+
+def _duplicate_rows(
+    trace: Trace, found: Sequence[Duplicate], most: int | None
+) -> Iterator[SectionRow]:
+    for each in found[:most]:
+        times = "twice" if len(each.copies) == 2 else f"{len(each.copies):,} times"
+        form = "byte for byte" if each.identical else "in different forms"
+        yield from _heading(
+            f"{first_of(each.names) if len(each.names) > 2 else ' = '.join(each.names)} is stored "
+            f"{times}{f', {form}' if each.is_measured else ''}",
+            "warning",
+        )
+        copies = each.copies[:most]
+        cells: list[_Cells] = [
+            (
+                "≤ " * copy.in_blob + bytes_text(copy.part.bytes),
+                _part_value(copy.part),
+                ("inside the blob of " * copy.in_blob + part_where(trace, copy.part), "muted"),
+                f"copied by {step_text(copy.step)}" if copy.step else "as in the model",
+            )
+            for copy in copies
+        ]
+        yield from _table(cells, "><<<", [_copy_place(copy) for copy in copies])
+        yield from _rest([copy.part.bytes for copy in each.copies[len(copies) :]])
+    yield from _rest([each.wasted for each in found[most or len(found) :]], "stored more than once")
+
+
+def _copy_place(copy: WeightCopy) -> NodePlace:
+    return copy.part.place._replace(step=copy.step.id) if copy.step else copy.part.place
+
+
+def _widened_rows(found: Sequence[WidenedWeight], most: int | None) -> Iterator[SectionRow]:
+    cells: list[_Cells] = [
+        (
+            f"{bytes_text(weight_bytes(each.original))} → {bytes_text(each.part.bytes)}",
+            (first_of(each.part.names), "matched"),
+            value_text(each.original.val) + (f" → {_part_value(each.part)}" if each.step else ""),
+            f"by {step_text(each.step)}" if each.step else "by the delegate, as it stored it",
+        )
+        for each in found[:most]
+    ]
+    places = [_copy_place(WeightCopy(each.part, each.step)) for each in found[:most]]
+    if found:
+        yield from _heading("Larger than in the model", "warning")
+        yield from _table(cells, "><<<", places)
+        yield from _rest([each.part.bytes for each in found[len(cells) :]])
+
+
+def _arena_name(program: ProgramSize, arena: ArenaUse) -> str:
+    several = sum(each.method == arena.method for each in program.arenas) > 1
+    return f"Arena {arena.memory_id} of {arena.method}" if several else f"Arena of {arena.method}"
+
+
+def _arena_rows(arena: ArenaUse, name: str, width: int, most: int | None) -> Iterator[SectionRow]:
+    yield from _heading(f"{name}: {arena.bytes:,} bytes")
+    if not is_drawn(arena):
+        yield from _wrapped("No tensor is planned in it.", "", width)
+        return
+    spare = arena.bytes - arena.lower_bound
+    fit = f"This plan takes {bytes_text(spare)} more." if spare > 0 else "This plan meets it."
+    yield from _wrapped(
+        f"Its peak holds {counted(len(arena.peak), 'tensor')}, which "
+        f"{'sets' if len(arena.peak) == 1 else 'set'} a lower bound of "
+        f"{bytes_text(arena.lower_bound)}. {fit}",
+        "",
+        width,
+    )
+    named, shown = letters(arena), arena.peak[: most and max(most, LETTERED)]
+    cells: list[_Cells] = [
+        (
+            (named.get(tensor, ""), "changed"),
+            bytes_text(tensor.planned.bytes),
+            (tensor.name, "matched"),
+            tensor_value(tensor),
+            (tensor.module or tensor.source, "muted"),
+        )
+        for tensor in shown
+    ]
+    for row in _table(cells, "<><<<", [tensor.place for tensor in shown]):
+        row.text.truncate(max(width, 80), overflow="ellipsis")  # a model's line can be long
+        yield row
+    yield from _rest([tensor.planned.bytes for tensor in arena.peak[len(shown) :]])
+    for bound in arena.bounds[:most]:
+        share = share_text(bound.bytes, sum(tensor.planned.bytes for tensor in arena.peak))
+        text = f"{share} of the peak grows with {_bound_text(bound)}."
+        yield from _wrapped(text, "warning", width, bound.place)
+    yield from (SectionRow(each, drawing=True) for each in (line(), *plan_lines(arena, width)))
+
+
+def _bound_text(bound: DynamicBound) -> str:
+    size = f"{bound.of}.shape[{bound.dimension}]"
+    if bound.dimension is None:
+        size = f"the size {bound.symbol} of {bound.of}"
+    if bound.upper is None:
+        return f"{size}, which has no upper bound, so only the example's size is planned for"
+    text = f"{size}, planned at its upper bound of {bound.upper:,}"
+    if (bound.exported_upper or 0) > bound.upper:
+        text += f". It was exported with {bound.exported_upper:,}, and the lowering narrowed that"
+    return text
+
+
+def _part_value(part: FilePart) -> str:
+    return value_text(part.weights[0].val) if part.weights else ""
+
+
+def _heading(text: str, role: Role = "title") -> list[SectionRow]:
+    return [_BLANK, SectionRow(line((text, role)))]
+
+
+def _table(cells: Sequence[_Cells], align: str, places: Sequence[NodePlace]) -> list[SectionRow]:
+    lines = table(cells, align)
+    return [SectionRow(line("  ", text), *place) for text, place in zip(lines, places, strict=True)]
+
+
+def _rest(sizes: Sequence[int], what: str = "") -> list[SectionRow]:
+    text = f"  and {len(sizes):,} more{what and f' {what}'}, of {bytes_text(sum(sizes))}"
+    return [SectionRow(line((f"{text}. `size --all` lists them.", "muted")))] if sizes else []
+
+
+def _wrapped(text: str, role: Role, width: int, place: NodePlace | None = None) -> list[SectionRow]:
+    lines = textwrap.wrap(text, max(width - 2, 20), break_on_hyphens=False)
+    return [SectionRow(line("  ", (each, role)), *(place or ())) for each in lines]

@@ -73,3 +73,14 @@ def test_each_real_tool_has_its_section(visit, sample_trace):
     names = [f"section-{name}" for name in tools_with("section")]
     assert page.each("#sections section", "e.id") == names
     assert all(page.texts("#sections section > :first-child"))
+
+
+def test_the_memory_plan_is_a_picture_whose_tensors_lead_to_their_nodes(visit, sample_trace):
+    page = visit(sample_trace("size"), "#step-1&section=size")
+    assert "embed.weight = head.weight is stored twice" in page.text(".shown")
+    assert "AAA" not in page.text(".shown")
+    largest = ".shown rect[data-node]"
+    page.value(f"document.querySelector('{largest}').scrollIntoView({{ block: 'center' }})")
+    page.click(largest)
+    assert page.texts(".shown") == []
+    assert "1000]" in page.text("#node")

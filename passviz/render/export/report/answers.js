@@ -61,28 +61,27 @@ class SectionTabs {
 
   page({ name, rows, needsRerun, svg: markup }, follow) {
     const lines = [];
-    let picture = markup && this.picture(markup, follow);
-    for (const { parts, link, drawing } of rows) {
-      if (drawing && markup) {
-        lines.push(picture);
-        picture = null;
-      } else {
+    const pictures = this.pictures(markup, follow); // each takes the place of a run of drawn rows
+    rows.forEach(({ parts, link, drawing }, index) => {
+      if (!(drawing && markup)) {
         lines.push(link ? entry(() => follow(link), coloured(parts)) : html("p", {}, coloured(parts)));
+      } else if (!rows[index - 1]?.drawing) {
+        lines.push(pictures.shift());
       }
-    }
+    });
     const advice = "This trace lacks the data, so the lowering has to be recorded again: " +
       `passviz export MODEL -o report.html --section ${name}`;
     const rerun = needsRerun && html("p", { class: "rerun warning" }, advice);
-    return html("section", { id: `section-${name}` }, lines, picture, rerun);
+    return html("section", { id: `section-${name}` }, lines, pictures, rerun);
   }
 
-  picture(markup, follow) {
+  pictures(markup, follow) {
     const click = ({ target }) => {
       const { step, graph, node } = target.closest("[data-step], [data-node]")?.dataset ?? {};
       if (step || node) follow({ step: Number(step), graph: Number(graph), node: Number(node) || null });
     };
-    const figure = html("figure", { click });
-    figure.innerHTML = markup; // a tool's own, which has escaped the user's text
-    return figure;
+    const holder = html("div", {});
+    holder.innerHTML = markup; // a tool's own, which has escaped the user's text
+    return [...holder.children].map((picture) => html("figure", { click }, picture));
   }
 }

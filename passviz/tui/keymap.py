@@ -63,7 +63,9 @@ class Keymap:
     def hints(self, pane: PaneKind) -> dict[str, str]:
         """The footer's word for each action, the most useful first."""
         tools = {name: a.hints[pane] for name, a in self.actions.items() if pane in a.hints}
-        return _HINTS[pane] | tools
+        own = {tab.name for tab in TABS}
+        tabs = {tab.action.name: tab.name for tab in self.tabs.values() if tab.name not in own}
+        return _HINTS[pane] | tools | (tabs if pane == "tree" else {})
 
 
 def build_keymap(tool_actions: Sequence[Action], tool_tabs: Sequence[DrawerTab]) -> Keymap:
@@ -191,15 +193,14 @@ _HINTS: dict[PaneKind, dict[str, str]] = {
         "next_change": "next", "step_into": "into", "step_over": "over", "step_out": "out",
         "left": "back", "flip": "before", "toggle_pass": "toggle", "find": "find",
         "export": "export", "save": "save", "switches": "switches", "list_loops": "loops",
-        "list_insertions": "inserted", "side_by_side": "side by side", "code_diff": "diff",
-        "next_pane": "pane", "quit": "quit",
+        "list_insertions": "inserted", "next_pane": "pane", "quit": "quit",
     },
     "graph": {
         "input": "input", "user": "user", "next_edit": "next edit", "enter_subgraph": "enter",
         "follow_back": "earlier", "follow_on": "later", "show_blame": "blame", "flip": "before",
         "next_change": "next", "leave_subgraph": "leave", "modules": "modules",
-        "focus_change": "focus", "breakpoints": "breakpoint", "copy_node": "copy", "zoom": "zoom",
-        "close": "steps",
+        "focus_change": "focus", "side_by_side": "side by side", "code_diff": "diff",
+        "zoom": "zoom", "close": "steps",
     },
     "switches": {
         "toggle_pass": "toggle", "find": "filter", "all_on": "all on", "all_off": "all off",

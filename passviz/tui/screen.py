@@ -95,6 +95,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.background = Background(lambda run: self.post_message(self.Progressed(run)))
         self.breakpoints: list[Breakpoint] = []
         self.stops_at_meta = False
+        self.urgent_hints: dict[str, str] = {}  # by action; for a tab that has news on this run
         self.status = StatusBar(theme, runs, watching)
         self.steps = StepTree(theme)
         self.switches = SwitchPanel(theme, runs.switch_state)
@@ -221,13 +222,14 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._fill_drawer()
         if navigator is None:
             self.graph.show_message(paragraph(self.runs.why_no_steps))
-            self.footer.offer(self.runs.running)
+            self.footer.offer(self.runs.running, {})
             return
         self.graph.show(navigator)
         self.graph.share_selection()
         self.facts.show(navigator, self.graph)
         self.drawer.show_source(navigator, self.graph.selected)
-        self.footer.offer(self.runs.running, self.graph.fold_hint)
+        urgent = {"fold": self.graph.fold_hint, **({} if self.drawer.tab else self.urgent_hints)}
+        self.footer.offer(self.runs.running, {name: word for name, word in urgent.items() if word})
         if not self.runs.running:
             self._look_ahead.reset()
             self._look_ahead.resume()
@@ -274,6 +276,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def on_list_pane_chosen(self, message: ListPane.Chosen) -> None:
         if self.runs.navigator and message.place.step <= len(self.navigator.trace.steps):
+            self.minimize()  # or the place would stay hidden behind the list
             self.go_to(message.place)
             self.redraw()
 

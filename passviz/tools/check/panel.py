@@ -71,7 +71,9 @@ async def _show_findings(ui: MainScreen, trace: Trace) -> None:
     found = await ui.compute(findings, trace)
     ui.drawer.put(_TAB.name, await ui.compute(findings_listing, trace, found))
     ui.status.remarks[_TAB.action.name] = verdict(trace, found)
-    ui.status.refresh()
+    is_wrong = any(finding.severity != "note" for finding in found)
+    ui.urgent_hints[_TAB.action.name] = "findings" if is_wrong else ""
+    ui.redraw()
 
 
 def verdict(trace: Trace, found: Sequence[Finding]) -> Text:
@@ -98,7 +100,8 @@ def findings_listing(trace: Trace, found: Sequence[Finding]) -> Listing:
     lines += map(Line, verdict_lines(trace, found))
     lines += [line((note, "muted")) for note in trace.remarks[:_MOST_SHOWN]]
     lines += [BLANK, *map(Line, timing_lines(timing(trace)))]
-    return Listing(lines, cursor=0 if found else None, caption="N also checks the values")
+    caption = "" if trace.ran("values") else "N also checks the values"
+    return Listing(lines, cursor=0 if found else None, caption=caption)
 
 
 def _lines(trace: Trace, finding: Finding) -> list[Line]:

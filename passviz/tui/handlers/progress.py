@@ -56,6 +56,7 @@ def _forget_the_old_run(ui: MainScreen) -> None:
     for tab in ui.wiring.keymap.tabs.keys() - {"compare", "output"}:
         ui.drawer.put(tab, None)
     ui.status.remarks.clear()
+    ui.urgent_hints.clear()
 
 
 def conclude(ui: MainScreen, run: RunState) -> None:

@@ -83,11 +83,14 @@ def output_listing(log_path: Path | None) -> Listing:
 
 def section_listing(trace: Trace, section: Section, rerun_action: str) -> Listing:
     """A tool's answer. Where the trace lacks what it needs, a line offers to record that."""
-    lines = [
-        # A picture is cut at the pane's edge, since wrapping would garble it.
-        Line(row.text, _row_place(trace, row), tail=Text() if row.drawing else None)
-        for row in section.rows
-    ]
+    lines, last = [], None
+    for row in section.rows:
+        target = row.step, row.graph, row.node
+        indent = len(row.text.plain) - len(row.text.plain.lstrip())
+        # Of rows that lead to one place, the cursor stops on the first. A picture does not wrap.
+        place = None if target == last else _row_place(trace, row)
+        lines.append(Line(row.text, place, indent + 2, Text() if row.drawing else None))
+        last = target
     if section.needs_rerun and names_code(trace.recipe):
         offer = Line(tinted("enter runs the lowering again, to record the rest", "key"))
         lines.insert(1, offer._replace(action=rerun_action))

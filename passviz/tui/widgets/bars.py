@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from functools import lru_cache
 
 from rich.text import Text
@@ -146,12 +147,12 @@ class Footer(Bar):
         super().__init__(theme)
         self._keymap = keymap
         self._stoppable = False
-        self._fold_word = ""
+        self._urgent: Mapping[str, str] = {}
 
-    def offer(self, stoppable: bool, fold_word: str = "") -> None:
-        """Hints that hold only at times: for a running lowering, and for a large match."""
-        if (stoppable, fold_word) != (self._stoppable, self._fold_word):
-            self._stoppable, self._fold_word = stoppable, fold_word
+    def offer(self, stoppable: bool, urgent: Mapping[str, str]) -> None:
+        """Hints that hold only at times. Those that are urgent come first."""
+        if (stoppable, urgent) != (self._stoppable, self._urgent):
+            self._stoppable, self._urgent = stoppable, urgent
             self.refresh()
 
     def render_line(self, y: int) -> Strip:
@@ -170,8 +171,8 @@ class Footer(Bar):
         kinds = [kind for widget, kind in _PANE_KINDS.items() if isinstance(focused, widget)]
         pane: PaneKind = kinds[0] if kinds else "tree"
         words, actions = self._keymap.hints(pane), self._keymap.actions
-        if self._fold_word and pane in ("tree", "graph"):
-            words = {"fold": self._fold_word} | words
+        if pane in ("tree", "graph"):
+            words = {**self._urgent, **words}
         always = {"stop": "stop", "help": "help"} if self._stoppable else {"help": "help"}
         last = {name: _hint(actions[name], word) for name, word in always.items()}
         room = self.size.width + 1 - sum(hint.cell_len for hint in last.values())

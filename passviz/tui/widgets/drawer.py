@@ -73,17 +73,19 @@ class Drawer(TextPane):
         self.post_message(self.Resized())
 
     def _draw_title(self) -> None:
-        """Where the names do not fit, those of the other tabs lose letters."""
-        for letters in range(max(map(len, self._tabs)), -1, -1):
-            title = Text(" ").join(self._tab_label(tab, letters) for tab in self._tabs.values())
+        """Where not all the names fit, tabs keep only their keys: the empty ones first."""
+        tabs = list(self._tabs.values())
+        spare = sorted(tabs, key=lambda tab: tab.stays_open or tab.name in self._listings)
+        for count in range(len(tabs) + 1):
+            title = Text(" ").join(self._tab_label(tab, tab not in spare[:count]) for tab in tabs)
             if title.cell_len <= self.size.width - _BORDER_COLUMNS:
                 break
         self.border_title = title
 
-    def _tab_label(self, tab: DrawerTab, letters: int) -> Text:
+    def _tab_label(self, tab: DrawerTab, named: bool) -> Text:
         is_open = tab.name == self.tab
-        text = Text(f"[{tab.key} {tab.name}]" if is_open else f"{tab.key} {tab.name[:letters]}")
-        text.rstrip()
+        label = f"{tab.key} {tab.name}" if named or is_open else tab.key
+        text = Text(f"[{label}]" if is_open else label)
         click = Style.from_meta({"@click": f"screen.act({tab.action.name!r})"})
         text.stylize(click + Style(bold=is_open))
         return text

@@ -142,7 +142,7 @@ class PassSteps:
         name = facts.name
         if not self._journal.passes:
             self._flow.dispatcher.pass_due(name, self._switcher.next_run(name))
-        switch = self._switcher.on(name, subject, skip is not None, facts.required)
+        switch = self._switcher.on(name, subject, skip is not None, facts.required, held.module)
         run = self._begin(subject, facts.code, switch, track)
         if skip and switch.skips:
             if run:

@@ -51,11 +51,11 @@ class PassSwitcher:
         return self.runs[name] + 1
 
     def on(
-        self, name: str, subject: Any, switchable: bool, required: bool = False
+        self, name: str, subject: Any, switchable: bool, required: bool = False, module: Any = None
     ) -> SwitchDecision:
         """Call once for each run. `required` is for a pass that its hook knows to be so."""
         run = self.runs[name] = self.next_run(name)
-        required = required or is_required(name, subject)
+        required = required or is_required(name, subject, module)
         return SwitchDecision(
             name, run, required, switchable, self.switches.decide(name, run, required)
         )

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from passviz.capture.monitor import Monitor, MonitorContext
-from passviz.capture.observer import LiveGraph, LiveProgram, LiveStep
+from passviz.capture.observer import LiveGraph, LiveProgram, LiveStep, Observer
 from passviz.diagnostics import is_strict, log
 from passviz.interpret.frozen import BrokenGraph, FrozenGraph, freeze
 from passviz.interpret.method_inputs import MethodInputs
 from passviz.interpret.text import error_text
 from passviz.tools.check.live import conditions
+from passviz.tools.check.live.inductor.monitor import CompileMonitor
 from passviz.tools.check.live.method import MethodCheck
 from passviz.tools.check.live.model_lines import ModelLines
 from passviz.tools.check.live.unrunnable import find_unrunnable
@@ -33,6 +34,7 @@ class CheckMonitor(Monitor):
     def __init__(self, context: MonitorContext) -> None:
         request, self._writer, self._refuse = context.request, context.writer, context.refuse
         self._numerics = request.numerics
+        self._compiles = CompileMonitor(context)
         self._inputs = MethodInputs(self._numerics.inputs if self._numerics else None)
         self._lines = ModelLines()
         # Without a backend, nothing comes after the last pass to put its graph right.
@@ -49,6 +51,9 @@ class CheckMonitor(Monitor):
         self._writer.coverage(Coverage("graphs"))
         if self._numerics:
             self._writer.coverage(Coverage("values"))
+
+    def observers(self) -> Sequence[Observer]:
+        return [self, self._compiles]
 
     def graph_appears(self, graph: LiveGraph) -> None:
         info = graph.info

@@ -38,7 +38,9 @@ class Mismatch:
             )
         if self.is_write:
             name = self.result.rpartition(" ")[2]
-            return f"makes the graph write to its input {name}, which it left alone: {self.difference}"
+            return (
+                f"makes the graph write to its input {name}, which it left alone: {self.difference}"
+            )
         return f"changes {self.result}: {self.difference}"
 
     def is_gone_in(self, run: GraphRun, tolerance: Tolerance) -> bool:
@@ -121,7 +123,9 @@ def _gap(expected: Any, actual: Any, tolerance: Tolerance) -> Difference | None:
     if not all(map(is_plain, tensors)):
         return None
     if len(tensors) == 1 and tensors[0].dim() == 0:  # generated code gives some sizes as tensors
-        expected, actual = (getattr(each, "item", lambda v=each: v)() for each in (expected, actual))
+        expected, actual = (
+            getattr(each, "item", lambda v=each: v)() for each in (expected, actual)
+        )
     return gap(expected, actual, tolerance)
 
 

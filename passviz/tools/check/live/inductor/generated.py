@@ -20,15 +20,23 @@ _NO_PASS = (
 )
 
 
-def check_generated(check: StageCheck, compiled: Any, verdicts: Verdicts) -> Iterator[Finding | Coverage]:
+def check_generated(
+    check: StageCheck, compiled: Any, verdicts: Verdicts
+) -> Iterator[Finding | Coverage]:
     """Also clears the suspicions that the generated code does not bear out."""
     name, good = check.info.name, check.good
     code = getattr(compiled, "current_callable", None)
     options = RunOptions(good.run.seeds if good else {}, as_kernels=True)
-    expected = good and check.attempt(good.version, options) if good and good.run.seeds else good and good.run
+    expected = (
+        good and check.attempt(good.version, options)
+        if good and good.run.seeds
+        else good and good.run
+    )
     if good is None or not expected or not callable(code):
-        why = "its graph cannot be run in eager" if callable(code) else "it is compiled ahead of time"
-        yield Coverage("runtime", "skipped", why, name)
+        why = (
+            "its graph cannot be run in eager" if callable(code) else "it is compiled ahead of time"
+        )
+        yield Coverage("code", "skipped", why, name)
         return
     try:
         run = check.runner.run_compiled(check.latest, code)
@@ -52,9 +60,9 @@ def check_generated(check: StageCheck, compiled: Any, verdicts: Verdicts) -> Ite
             yield _after_the_passes(check, f"The generated code of {name} {found.effect}.")
     elif ignored:
         why = f"{min(ignored)} hangs on a random draw or on unset memory"
-        yield Coverage("runtime", "skipped", why, name)
+        yield Coverage("code", "skipped", why, name)
     else:
-        yield Coverage("runtime", graph=name)
+        yield Coverage("code", graph=name)
 
 
 def _after_the_passes(check: StageCheck, message: str, error: str = "") -> Finding:

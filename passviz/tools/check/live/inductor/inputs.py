@@ -85,7 +85,11 @@ class CompileInputs:
 
     def _name(self, described: Any) -> str:
         is_plain = type(described).__name__ == "PlainAOTInput" and described.idx < len(self._names)
-        return self._names[described.idx] if is_plain else getattr(described, "target", described.expr())
+        return (
+            self._names[described.idx]
+            if is_plain
+            else getattr(described, "target", described.expr())
+        )
 
     def _input(self, node: fx.Node, index: int | None, graph: LiveGraph) -> Input:
         val = node.meta.get("val", node.meta.get("example_value"))
@@ -110,7 +114,9 @@ class CompileInputs:
 
 def copied(values: Sequence[Any], storages: dict[int, Any]) -> list[Any]:
     """Copies with the same strides, which share memory where the originals do."""
-    return [_copy(value, storages) if isinstance(value, torch.Tensor) else value for value in values]
+    return [
+        _copy(value, storages) if isinstance(value, torch.Tensor) else value for value in values
+    ]
 
 
 def laid_out_as(value: Any, val: Any) -> Any:

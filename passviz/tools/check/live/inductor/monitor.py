@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import wraps
 from typing import Any
 
 import torch
@@ -14,6 +13,9 @@ from torch import fx
 from passviz.capture.hooks.inductor.entries import pattern_code
 from passviz.capture.monitor import MonitorContext
 from passviz.capture.observer import LiveCompile, LiveGraph, LivePattern, LiveStep, Observer
+from passviz.capture.failures import is_stop
+from passviz.capture.tracebacks import real_cause
+from passviz.interpret.text import error_text, step_text
 from passviz.interpret.closeness import Tolerance
 from passviz.interpret.semantics.base import NotComparable
 from passviz.tools.check.compared import Compared
@@ -65,6 +67,8 @@ class CompileMonitor(Observer):
         self._writer, self._numerics = context.writer, context.request.numerics
         self._compiles: dict[LiveCompile, _CheckedCompile] = {}
         self._stages: list[_WatchedStage] = []  # of the latest compile
+        self._failed_pattern: str | None = None
+        self._crash: Finding | None = None  # the first
 
     def compile_begins(self, compile: LiveCompile) -> None:
         self._leave_stages()
@@ -114,6 +118,7 @@ class CompileMonitor(Observer):
         if self._stages and (stage := self._stages[-1]).matched:
             stage.taker.stand_in(stage.matched, touched)
             stage.matched = None
+        self._failed_pattern = pattern.name if error else None
         if touched and error is None:
             self._add_edit(pattern)
 
@@ -132,6 +137,7 @@ class CompileMonitor(Observer):
             for each in self._stages:
                 self._run_steps(each)
             self._settle(stage.compile)
+            self._note_crash(step, error)
         elif edits:
             stage.steps.append((step, edits))
             if self._numerics:
@@ -152,7 +158,7 @@ class CompileMonitor(Observer):
                 else:
                     self._writer.coverage(each)
         elif self._numerics:
-            self._skip("runtime", "its graph cannot be run in eager", graph.info.name)
+            self._skip("code", "its graph cannot be run in eager", graph.info.name)
         self._leave_stages()
         awaits_backward = graph.info.role == "forward" and any(
             output.is_saved or not output.is_returned
@@ -168,6 +174,17 @@ class CompileMonitor(Observer):
         self._leave_stages()
         for checked in self._compiles.values():
             self._settle(checked)
+        goes_on = error is None or (isinstance(error, SystemExit) and not error.code)
+        if self._crash and goes_on:
+            self._writer.finding(self._crash)
+
+    def _note_crash(self, step: LiveStep, error: BaseException) -> None:
+        """For where the program catches it, or has Dynamo fall back to eager."""
+        if self._crash is None and not is_stop(error):
+            pattern, cause = self._failed_pattern, error_text(real_cause(error))
+            who = f"{step.name}, in its pattern {pattern}," if pattern else step_text(step)
+            message = f"{who} raised {cause}\nThe program went on without the compiled graph."
+            self._crash = Finding("crash", "error", message, step.id, step.culprit, pattern=pattern)
 
     def _add_edit(self, pattern: LivePattern | None, may_differ: bool = True) -> None:
         if not (self._stages and may_differ):
@@ -230,11 +247,13 @@ class CompileMonitor(Observer):
         if found is None or found.is_rounding:
             return
         if info.role == "joint" and baseline.run.seeds:
-            why = f"AOTAutograd's trace draws its random numbers in another way than {source.info.name}"
+            why = f"AOTAutograd's trace draws its random numbers in another way"
             self._writer.coverage(Coverage("values", "skipped", why, info.name, ("its start",)))
             return
         maker = _MAKERS.get(info.role, _MAKERS["forward"])
-        message = f"{maker} {found.effect}.\nNo pass is at fault: {info.name} is wrong from its start."
+        message = (
+            f"{maker} {found.effect}.\nNo pass is at fault: {info.name} is wrong from its start."
+        )
         finding = Finding("numerics", "error", message, graph=info.id)
         verdicts.suspicions.append(Suspicion(finding, found))
 
@@ -244,7 +263,9 @@ class CompileMonitor(Observer):
                 check.close_gap()
                 for steps, reason in check.gaps:
                     self._skip("values", reason, check.info.name, steps)
-                tally = Compared("values", check.info.id, ("",), check.compared, tuple(check.missed))
+                tally = Compared(
+                    "values", check.info.id, ("",), check.compared, tuple(check.missed)
+                )
                 self._writer.result(tally)
         if not self._numerics:
             for stage in self._stages:

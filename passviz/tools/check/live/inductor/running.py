@@ -116,7 +116,9 @@ class GraphRunner:
             if self.autocast is None:
                 stack.enter_context(torch._C._DisableAutocast())
             # This also undoes what a graph that fails halfway has entered.
-            stack.enter_context(torch.autocast("cpu", self.autocast, self.autocast is not None, False))
+            stack.enter_context(
+                torch.autocast("cpu", self.autocast, self.autocast is not None, False)
+            )
             yield stack.enter_context(draws.own_generators(i.value for i in self.inputs.values()))
 
     def _read(self, run: GraphRun, given: list[Input], values: list[Any], returned: Any) -> None:
@@ -136,7 +138,9 @@ class GraphRunner:
             if all(name != output.name for output in self.outputs)
         }
         owners = {_storage(now): each.name for each, now in held}
-        shown = [(o.name, _storage(value)) for o, value in outputs if o.is_returned and _storage(value)]
+        shown = [
+            (o.name, _storage(value)) for o, value in outputs if o.is_returned and _storage(value)
+        ]
         run.aliases = {(name, owners[storage]) for name, storage in shown if storage in owners}
         run.aliases |= {(b[0], a[0]) for a, b in combinations(shown, 2) if a[1] == b[1]}
 

@@ -63,7 +63,11 @@ class Verdicts:
 
     def clear(self, run: GraphRun, by: str) -> None:
         for each in self.suspicions:
-            if each.mismatch and not each.cleared_by and each.mismatch.is_gone_in(run, self.tolerance):
+            if (
+                each.mismatch
+                and not each.cleared_by
+                and each.mismatch.is_gone_in(run, self.tolerance)
+            ):
                 each.cleared_by = by
 
     @property
@@ -141,13 +145,19 @@ class StageCheck:
             return
         self.compared += 1
         if found and found.is_rounding:
-            message = f"{step_text(step)} changes only rounding: in {found.result}, {found.difference}."
-            self._verdicts.suspicions.append(Suspicion(Finding("numerics", "note", message, step.id)))
+            message = (
+                f"{step_text(step)} changes only rounding: in {found.result}, {found.difference}."
+            )
+            self._verdicts.suspicions.append(
+                Suspicion(Finding("numerics", "note", message, step.id))
+            )
         elif found and alone:
             self._verdicts.suspicions += self._wrong_edits(step, before, edits)
         elif found and not stuck:
             message = f"{step_text(step)}, or an unchecked step before it, {found.effect}."
-            self._verdicts.suspicions.append(Suspicion(Finding("numerics", "error", message, step.id), found))
+            self._verdicts.suspicions.append(
+                Suspicion(Finding("numerics", "error", message, step.id), found)
+            )
 
     def close_gap(self) -> None:
         if self._unrun:
@@ -156,14 +166,18 @@ class StageCheck:
                 self.gaps.append(([step.name for step in self._unrun], self._why_unrun))
         self._unrun, self._why_unrun = [], ""
 
-    def _wrong_edits(self, step: LiveStep, good: GoodRun, edits: Sequence[Edit]) -> Iterator[Suspicion]:
+    def _wrong_edits(
+        self, step: LiveStep, good: GoodRun, edits: Sequence[Edit]
+    ) -> Iterator[Suspicion]:
         """Halves the step's edits, and goes on from each wrong one, which may not be the last."""
         named: set[str | None] = set()
         for _ in range(_PATTERNS_NAMED):
             baseline, options = self.baseline(good), RunOptions(good.run.seeds)
 
             @cache
-            def outcome(version: GraphVersion, b: Baseline = baseline, o: RunOptions = options) -> _Outcome:
+            def outcome(
+                version: GraphVersion, b: Baseline = baseline, o: RunOptions = options
+            ) -> _Outcome:
                 run = self.attempt(version, o)
                 found = b.mismatch(run) if run else None
                 return _Outcome(run, None if found and found.is_rounding else found)
@@ -180,12 +194,19 @@ class StageCheck:
             good, edits = GoodRun(edit.version, run), edits[index + 1 :]
 
     def _wrong(
-        self, step: LiveStep, edit: Edit, earlier: GraphVersion, found: Mismatch, options: RunOptions
+        self,
+        step: LiveStep,
+        edit: Edit,
+        earlier: GraphVersion,
+        found: Mismatch,
+        options: RunOptions,
     ) -> Suspicion:
         kept = replace(options, keeps_values=True)
         was, now = self.attempt(earlier, kept), self.attempt(edit.version, kept)
         tolerance = self._verdicts.tolerance
-        node = first_wrong_node(earlier, edit.version, (was, now), tolerance) if was and now else None
+        node = (
+            first_wrong_node(earlier, edit.version, (was, now), tolerance) if was and now else None
+        )
         lines = [f"{_who(step, edit)} {found.effect}."]
         if node and node.op != "output" and not found.shares_with:
             lines.append(f"The values first part at {node.label}.")
@@ -218,4 +239,6 @@ def _who(step: LiveStep, edit: Edit) -> str:
 def _finding(
     kind: FindingKind, lines: Sequence[str], step: LiveStep, edit: Edit, node: int | None
 ) -> Finding:
-    return Finding(kind, "error", "\n".join(lines), step.id, step.culprit, node, pattern=edit.pattern)
+    return Finding(
+        kind, "error", "\n".join(lines), step.id, step.culprit, node, pattern=edit.pattern
+    )

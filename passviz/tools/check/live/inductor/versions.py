@@ -72,10 +72,14 @@ class GraphVersion:
             else:
                 ready[node] = None
                 pending += reversed(waiting.pop(node, ()))
-        for source, (reader, *_) in sorted(waiting.items(), key=lambda w: w[0] in self.instructions):
+        for source, (reader, *_) in sorted(
+            waiting.items(), key=lambda w: w[0] in self.instructions
+        ):
             name, node_id = self.instructions[reader].name, self.instructions[reader].id
             if source not in self.instructions:
-                raise MalformedGraph(node_id, f"{name} reads {source.name}, which is not in the graph")
+                raise MalformedGraph(
+                    node_id, f"{name} reads {source.name}, which is not in the graph"
+                )
             raise MalformedGraph(node_id, f"{name} waits for nodes that depend on each other")
         if not any(each.op == "output" for each in self.instructions.values()):
             raise MalformedGraph(None, "the graph has no output")
@@ -109,7 +113,9 @@ class VersionTaker:
         found = {node: self._instruction(node, module) for node in graph.nodes}
         latest = self._latest.get(graph)
         same_size = latest is not None and len(latest.instructions) == len(found)
-        if not (latest and same_size and all(map(is_, latest.instructions.values(), found.values()))):
+        if not (
+            latest and same_size and all(map(is_, latest.instructions.values(), found.values()))
+        ):
             latest = self._latest[graph] = GraphVersion(found)
         return latest
 

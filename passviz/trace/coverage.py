@@ -9,7 +9,8 @@ from passviz.trace.node import Data
 # `graphs` is form, meta["val"] and conditions. `values` runs each graph, and `runtime` the finished
 # program. `branches`, `sizes` and `memory` appear only to say what they left out. `recording` is
 # the recorder itself, without which no check sees anything.
-Check = Literal["graphs", "values", "runtime", "branches", "sizes", "memory", "recording"]
+# `code` runs what Inductor generated from one graph.
+Check = Literal["graphs", "values", "runtime", "code", "branches", "sizes", "memory", "recording"]
 # For `runtime`, `ran` means that the program agreed with eager; any other result is a finding.
 State = Literal["ran", "skipped", "crashed"]
 
@@ -17,6 +18,7 @@ _RAN: dict[Check, str] = {
     "graphs": 'Each step was checked: its graph, meta["val"] and conditions.',
     "values": "The graphs were run after each changing step.",
     "runtime": "On ExecuTorch's runtime, the finished program agrees with eager.",
+    "code": "Inductor's generated code agrees with its graph.",
 }
 
 
@@ -39,6 +41,8 @@ class Coverage(Data, frozen=True):
             return f"from {span} on: a check raised {self.reason}"
         if self.check == "runtime":
             return f"the finished program{self.graph and f' ({self.graph})'}: {self.reason}"
+        if self.check == "code":
+            return f"the generated code of {self.graph}: {self.reason}"
         where = span and f", not comparable at {span}"
         return f"{self.check} of {self.graph}{where}: {self.reason}"
 

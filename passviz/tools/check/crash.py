@@ -97,7 +97,15 @@ def diagnose(trace: Trace) -> Crash | None:
     users = [step for step in earlier if step.users]
     checked = trace.ran("graphs")
 
-    if raiser is None:
+    if failed.graph and trace.graphs[failed.graph].role:
+        # Inductor's own passes are cleared by running their graphs. A user's may have left bad meta.
+        suspects = [] if raiser and raiser.users else users
+        if not (raiser or suspects):
+            hint = "" if checked else " `passviz check` can tell whether its graph runs."
+            return verdict(
+                None, f"It comes outside the fx passes, and none is shown at fault.{hint}"
+            )
+    elif raiser is None:
         made = [event for event in own if event.event == "made" or "target" in event.edit.fields]
         if len(on_node) == 1 and _passes(trace, made) == on_node and users in ([], on_node):
             return verdict(made[-1].step, f"{on_node[0].name} made the node that is refused.")
@@ -126,6 +134,7 @@ def _headline(failed: Step, raiser: Step | None, node: Node | None) -> str:
     error = failed.error
     assert error is not None
     who = raiser.name if raiser else "Outside any pass, the flow"
+    who += f", in its pattern {failed.pattern}," if failed.pattern else ""
     where = (f" at {error.at}" if error.at else "") + (f", on {node.name}" if node else "")
     message = error.message.strip().partition("\n")[0]
     return f"{who} raised {error.type}{where}" + (f": {message}" if message else "")
@@ -133,12 +142,13 @@ def _headline(failed: Step, raiser: Step | None, node: Node | None) -> str:
 
 def _history(trace: Trace, node: Node, failed: Step) -> Iterator[str]:
     sources = (node_at(trace, i, failed) for i in list(dict.fromkeys(node.inputs))[:_INPUTS_SHOWN])
+    unchanged = "as traced" if trace.graphs[failed.graph or 1].role else "as exported"
     for each in (node, *filter(None, sources)):
         past = [event for event in marks(trace, each.id, failed.span[0]) if is_material(event)]
         told = [event for event in past if event.event == "made" or event is past[-1]]
         parts = [f"{_VERBS[event.event]} by {_place(trace, event)}" for event in told]
         role = "Current node" if each is node else "Its input"
-        yield f"{role}: {each.name}, {', '.join(parts) or 'as exported'}."
+        yield f"{role}: {each.name}, {', '.join(parts) or unchanged}."
 
 
 def _place(trace: Trace, event: Event) -> str:

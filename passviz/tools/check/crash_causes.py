@@ -56,7 +56,11 @@ def recorded_cause(
         if finding.severity == "note":
             # An op that eager cannot run is a fault after all, if the lowering trips on it too.
             return node is not None and finding.node == node.id and not own_will
+        # Each graph of a compile is made from the one before, faults and all.
+        graph: int | None = trace.method_of_graph(failed.graph).id if failed.graph else None
         on_its_graph = step.graph == (raiser or failed).graph
+        while graph and trace.graphs[graph].role and not on_its_graph:
+            on_its_graph, graph = step.graph == graph, trace.graphs[graph].source
         return finding.node in near or (on_its_graph and not own_will)
 
     fitting = [f for f in recorded if f.step and explains(f, trace.step(f.step))]

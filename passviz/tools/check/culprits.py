@@ -32,7 +32,8 @@ def confirm_culprits(trace: Trace, request: Request, rerun: Rerun) -> Iterator[F
     if crash and crash.suspects:
         yield _settle_crash(trace, crash, request, rerun)
     for index, finding in indexed_findings(trace):
-        if (finding.kind, finding.severity) == ("runtime", "error") and request.numerics:
+        is_open = request.numerics and not finding.confirmed
+        if (finding.kind, finding.severity) == ("runtime", "error") and is_open:
             yield _settle_runtime(trace, replace(finding, replaces=index), request, rerun)
     for index, finding in enumerate(trace.findings):
         if stale := stale_source(trace, finding):

@@ -98,7 +98,7 @@ def why_no_cure(trial: Trace, baseline: Trace) -> str:
         return "it is unknown whether the program is right: its values were not checked."
     before = {part for each in baseline.coverage for part in _left_out(each)}
     for each in trial.coverage:
-        is_news = each.check in ("values", "runtime", "memory") and _left_out(each) - before
+        is_news = each.check in ("values", "runtime", "code", "memory") and _left_out(each) - before
         if each.state == "crashed" or is_news:
             return f"it is unknown whether the program is right. Not checked: {each.gap}"
     return ""

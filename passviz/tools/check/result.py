@@ -80,6 +80,6 @@ def is_cut_short(trace: Trace) -> bool:
 
 def runtime_agrees(trace: Trace) -> bool:
     """Whether every method of the finished program ran, and gave eager's results."""
-    states = {each.state for each in trace.coverage if each.check == "runtime"}
+    states = {each.state for each in trace.coverage if each.check in ("runtime", "code")}
     differs = any(f.symptom in ("fails", "differs") for f in trace.findings)
     return states == {"ran"} and not differs and not checker_crashed(trace)

@@ -88,6 +88,11 @@ def verdict_lines(trace: Trace, found: Sequence[Finding], full: bool = True) -> 
 
 def _agreement(trace: Trace, found: Sequence[Finding]) -> str:
     """The plain "agrees with eager" is kept for where nothing takes away from it."""
+    if not trace.ran("runtime"):
+        is_clean = all(finding.severity != "error" for finding in found)
+        return "Inductor's generated code agrees with its graphs" + (
+            "." if is_clean else ", wrong as they are."
+        )
     calls = sum(len(cases) for _, cases in input_cases(trace, "runtime"))
     over = f" over {calls} calls" if calls > 1 else ""
     warned = {finding.symptom for finding in found if finding.severity == "warning"}

@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch import fx
 
+from passviz.capture.failures import is_stop
 from passviz.capture.hooks.inductor.entries import pattern_code
 from passviz.capture.monitor import MonitorContext
 from passviz.capture.observer import LiveCompile, LiveGraph, LivePattern, LiveStep, Observer
-from passviz.capture.failures import is_stop
 from passviz.capture.tracebacks import real_cause
-from passviz.interpret.text import error_text, step_text
 from passviz.interpret.closeness import Tolerance
 from passviz.interpret.semantics.base import NotComparable
+from passviz.interpret.text import error_text, step_text
 from passviz.tools.check.compared import Compared
 from passviz.tools.check.live.inductor.comparing import Baseline
 from passviz.tools.check.live.inductor.generated import check_generated
@@ -247,7 +247,7 @@ class CompileMonitor(Observer):
         if found is None or found.is_rounding:
             return
         if info.role == "joint" and baseline.run.seeds:
-            why = f"AOTAutograd's trace draws its random numbers in another way"
+            why = "AOTAutograd's trace draws its random numbers in another way"
             self._writer.coverage(Coverage("values", "skipped", why, info.name, ("its start",)))
             return
         maker = _MAKERS.get(info.role, _MAKERS["forward"])

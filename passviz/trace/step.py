@@ -11,6 +11,8 @@ Status = Literal["changed", "unchanged", "skipped", "failed"]
 Rule = Literal["option", "file", "all", "default", "required"]
 LoopEnd = Literal["converged", "limit", "stopped"]
 
+CODE_GENERATION = "code generation"  # the step of a failure after a compiled graph's last pass
+
 
 class Error(Data, frozen=True):
     """The exception that made a step fail."""

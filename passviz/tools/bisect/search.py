@@ -20,18 +20,21 @@ from passviz.session.trial_runner import TrialRunner
 from passviz.tools.bisect.halving import Names, first_guilty
 from passviz.tools.bisect.result import Bisection
 from passviz.tools.bisect.rewrites import narrow, switch_of
-from passviz.tools.bisect.suspects import Suspects, suspects
+from passviz.tools.bisect.suspects import Suspects, is_outside_passes, suspects
 from passviz.tools.bisect.trials import CommandTrials, FlakyResult, Trials, listed
-from passviz.tools.check import Fault, diagnose, findings, unchecked, why_no_cure
+from passviz.tools.check import Fault, diagnose, faults, findings, unchecked, why_no_cure
 
 _SPARE_RUNS = 3  # beyond log2(passes): the baseline, the switch, and the baseline again
 _TEST_LINES = 5
+_SIBLINGS = 6
 
 
 def bisect(runner: TrialRunner, request: Request, test: Sequence[str] = ()) -> Bisection:
     """A KeyboardInterrupt after the first run gives what is known so far, as `stopped`."""
-    if test and request.recipe.backend == "none":
-        raise InputError("--backend none makes no .pte to give to --test. Try --backend portable.")
+    if test and (backend := request.recipe.backend) in ("none", "inductor"):
+        raise InputError(
+            f"--backend {backend} makes no .pte to give to --test. Try --backend portable."
+        )
     trials = CommandTrials(runner, request, test) if test else Trials(runner, request)
     search = PassSearch(runner, trials)
     try:
@@ -93,6 +96,8 @@ class PassSearch:
                     self.learn(f"Not checked: {gap}")
         elif fault.is_models:
             self.learn(fault.detail, answer="no-pass")
+        elif is_outside_passes(self._trace, fault):
+            self._find_workaround(fault)
         elif not self._by_evidence(fault):
             self._by_switches(fault, suspects(self._trace, fault))
 
@@ -120,10 +125,39 @@ class PassSearch:
             return False
         before = self.result
         self.learn(answer="found", culprit=fault.culprit, step=self._trace.step(fault.step))
-        if self._try_switch(fault.culprit):
+        if self._try_patterns(fault) or self._try_switch(fault.culprit):
             return True
         self.result = before
         return False
+
+    def _try_patterns(self, fault: Fault) -> bool:
+        """A pattern is less to give up than its pass. A sibling may step in, with its fault."""
+        off = [fault.pattern] if fault.pattern else []
+        while 0 < len(off) <= _SIBLINGS:
+            trial = self._trials.without(off)
+            if trial.verdict == "gone":
+                siblings = (
+                    f"With {off[0]} off, {' and then '.join(off[1:])} goes wrong in its place."
+                )
+                self.learn(siblings * (len(off) > 1), cure=tuple(off))
+                return True
+            heirs = (
+                f for f in faults(trial.trace) if (f.kind, f.culprit) == (fault.kind, fault.culprit)
+            )
+            sibling = next((f.pattern for f in heirs if f.pattern not in off), None)
+            off = [*off, sibling] if sibling else []
+        return False
+
+    def _find_workaround(self, fault: Fault) -> None:
+        """No pass is to blame, but without one of them Inductor may not meet its fault."""
+        self.learn(fault.detail, answer="no-pass")
+        verdict, changing = self._trials.verdict, suspects(self._trace, fault).changing
+        if changing and verdict(changing) == "gone":
+            name, off = first_guilty(changing, verdict) or ("", changing)
+            off = (name,) if name and verdict([name]) == "gone" else off
+            self.learn(
+                "That switch only hides the fault, by giving Inductor another graph.", cure=off
+            )
 
     def _try_switch(self, name: str) -> bool:
         """False if the lowering can do without the pass, and has the same fault then."""

@@ -9,8 +9,9 @@ from passviz.analysis.diff import total_counts
 from passviz.analysis.pass_runs import outermost_pass
 from passviz.analysis.select import failure
 from passviz.tools.bisect.halving import Names
-from passviz.tools.check import Fault
+from passviz.tools.check import Fault, diagnose
 from passviz.trace import Step, Trace
+from passviz.trace.step import CODE_GENERATION
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,15 @@ class Suspects:
     changing: Names
     idle: Names  # they changed nothing that a trace shows
     required: Names  # those that changed something, the ones that added or removed nodes first
+
+
+def is_outside_passes(trace: Trace, fault: Fault) -> bool:
+    """Whether the checks have cleared every pass of the `torch.compile` that has the fault."""
+    if fault.culprit or not any(info.role for info in trace.graphs.values()):
+        return False
+    if crash := diagnose(trace) if fault.kind == "crash" else None:
+        return crash.failed.name == CODE_GENERATION and not (crash.suspects or crash.cause)
+    return fault.kind in ("runtime", "numerics") and fault.step is None
 
 
 def suspects(trace: Trace, fault: Fault) -> Suspects:

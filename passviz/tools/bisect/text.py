@@ -15,6 +15,7 @@ from passviz.render.text.fields import INDENT, NODES_LISTED, field_lines
 from passviz.render.text.listing import diff_lines
 from passviz.render.text.titles import method_label
 from passviz.tools.bisect.result import Bisection
+from passviz.tools.bisect.suspects import is_outside_passes
 from passviz.tools.check import Fault, fault_document
 from passviz.trace import Step, Trace
 
@@ -30,9 +31,12 @@ def bisection_lines(found: Bisection) -> list[Text]:
     lines = field_lines("Fault", found.fault.summary) if found.fault else []
     if found.culprit:
         lines += field_lines("Pass", line((found.culprit, "failed")))
+        if pattern := _pattern(found):
+            lines += field_lines("Pattern", line((pattern, "failed")))
     else:
-        is_models = found.answer == "no-pass" and found.fault and found.fault.is_models
-        answer = "No pass brings the fault." if is_models else _ANSWERS[found.answer]
+        fault = found.fault if found.answer == "no-pass" else None
+        is_sure = fault and (fault.is_models or is_outside_passes(found.trace, fault))
+        answer = "No pass brings the fault." if is_sure else _ANSWERS[found.answer]
         lines.append(line((answer, "title")))
     if found.step:
         if method := method_label(found.trace, found.step):
@@ -53,6 +57,12 @@ def bisection_lines(found: Bisection) -> list[Text]:
     further = f", and {found.rewrite_runs} more for the rewrite" if found.rewrite_runs else ""
     stopped = " It was stopped before it had finished." * found.stopped
     return [*lines, line((f"{counted(found.runs, 'run')}{further}.{stopped}", "muted"))]
+
+
+def _pattern(found: Bisection) -> str | None:
+    if found.step and found.step.pattern:
+        return found.step.pattern
+    return found.fault.pattern if found.fault and found.culprit == found.fault.culprit else None
 
 
 def _no_cure(found: Bisection) -> str:
@@ -80,6 +90,7 @@ def bisection_document(found: Bisection) -> Document:
     step = found.step
     return {
         "pass": found.culprit,
+        "pattern": _pattern(found) if found.culprit else None,
         "step": step.id if step else None,
         "method": found.trace.method_of(step) if step else None,
         "runs": found.runs,

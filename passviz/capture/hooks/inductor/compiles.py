@@ -27,10 +27,10 @@ from passviz.capture.pass_objects import GraphHandle, first_argument
 from passviz.capture.snapshots.tracked_graph import TrackedGraph
 from passviz.capture.snapshots.tracker import CompilePlace
 from passviz.trace.graph import GraphRole
+from passviz.trace.step import CODE_GENERATION
 
 DEFERS_INTERRUPTS = True  # read by `guard`
 
-CODE_GENERATION = "code generation"  # the step of a failure after a graph's last pass
 _COMPILE_FX = "torch._inductor.compile_fx"
 _NO_COMPILES = "torch.compile is not recorded"
 

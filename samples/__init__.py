@@ -59,6 +59,11 @@ SAMPLES = {
     "accuracy": Sample(
         "One layer ruins a quantized model", "xnnpack", quantize=True, has_passes=False
     ),
+    "compile": Sample(
+        "torch.compile fuses one attention and leaves its twin alone (needs a C++ compiler)",
+        "inductor",
+        has_passes=False,
+    ),
     "size": Sample("A tied weight is stored twice", "xnnpack", has_passes=False),
 }
 SAMPLES = {

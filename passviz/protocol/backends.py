@@ -21,6 +21,7 @@ BUILT_IN = {
     "nxp": ("nxp:BACKEND", None),
     "cadence": ("cadence:BACKEND", None),
     "coreml": ("coreml:BACKEND", None),
+    "inductor": ("inductor:BACKEND", None),
     "none": ("none:BACKEND", None),
 }
 OLDEST_PYTHON = {"cadence": (3, 12)}  # its passes import `typing.override`

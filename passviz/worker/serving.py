@@ -81,6 +81,10 @@ def _serve(link: ViewerConnection) -> None:
 def _target(request: Request, scratch: Path) -> Target:
     if request.recipe.script:
         return RehearsedScript(request.recipe, scratch)
+    if request.recipe.backend == "inductor":
+        from passviz.worker.compile_target import CompileTarget
+
+        return CompileTarget(request)
     from passviz.worker.model_target import ModelTarget
 
     return ModelTarget(request)

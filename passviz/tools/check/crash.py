@@ -98,7 +98,7 @@ def diagnose(trace: Trace) -> Crash | None:
     checked = trace.ran("graphs")
 
     if failed.graph and trace.graphs[failed.graph].role:
-        # Inductor's own passes are cleared by running their graphs. A user's may have left bad meta.
+        # Inductor's passes are cleared by running their graphs. A user's may leave bad meta.
         suspects = [] if raiser and raiser.users else users
         if not (raiser or suspects):
             hint = "" if checked else " `passviz check` can tell whether its graph runs."

@@ -219,6 +219,12 @@ class _Interpreter:
         as_kernel = operator == "prims::inductor_random" and self._options.as_kernels
         if as_kernel and args[2] == "rand" and args[1].is_cpu:
             return draws.kernel_rand(*args[:2])
+        # Called as ops, these two draw twice, and so would not match the ops that they replace.
+        if operator == "prims::inductor_random":
+            options = {"dtype": torch.float32, "device": args[1].device}
+            target, args, kwargs = getattr(torch, args[2]), args[:1], options
+        elif operator == "prims::inductor_randint":
+            target, args, kwargs = torch.randint, args[:3], {"device": args[3].device}
         if any(isinstance(argument, fx.GraphModule) for argument in args):
             return target(*args, **kwargs)  # the ops of its subgraphs draw for themselves
         with self.draws.of(each.id):

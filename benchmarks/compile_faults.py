@@ -60,7 +60,7 @@ def drain(queue: Tensor, head: Tensor) -> Tensor:
 
 
 def reinterpret(low: Tensor, high: Tensor) -> Tensor:
-    return torch.cat([low, high]).view(torch.int32).relu()
+    return torch.cat([low.view(torch.int32), high.view(torch.int32)]).view(torch.float32).tanh()
 
 
 def unit_gain(signal: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import pytest
 import passviz
 
 EXIR = "executorch.exir"
+DESCRIPTORS = "torch._functorch._aot_autograd.descriptors"
 HOMES = {
     "BackendOpOverload": f"{EXIR}.dialects.backend._ops",
     "BdbQuit": "bdb",
@@ -16,6 +17,9 @@ HOMES = {
     "ExportPass": f"{EXIR}.pass_base",
     "ExportedProgramPassBase": f"{EXIR}.pass_base",
     "ExportedProgramPassManager": f"{EXIR}.pass_manager",
+    "GradAOTOutput": DESCRIPTORS,
+    "InputMutationAOTOutput": DESCRIPTORS,
+    "LoweringPatternEntry": "torch._inductor.pattern_matcher",
     "LoweredBackendModule": f"{EXIR}.lowered_backend_module",
     "MemoryPlanningPass": f"{EXIR}.passes.memory_planning_pass",
     "OpOverload": "torch._ops",
@@ -23,7 +27,9 @@ HOMES = {
     "PassBase": "torch.fx.passes.infra.pass_base",
     "PassManager": "torch.fx.passes.infra.pass_manager",
     "PatternMatcherPass": "torch._inductor.pattern_matcher",
-    "PlainAOTInput": "torch._functorch._aot_autograd.descriptors",
+    "PlainAOTInput": DESCRIPTORS,
+    "PlainAOTOutput": DESCRIPTORS,
+    "TangentAOTInput": DESCRIPTORS,
     "ProxyValue": f"{EXIR}.pass_base",
     "TensorSpec": f"{EXIR}.tensor",
     "_CortexMLoweringPass": "executorch.backends.cortex_m.passes.cortex_m_pass_manager",

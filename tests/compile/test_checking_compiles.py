@@ -20,9 +20,9 @@ def errors(trace):
 def test_a_live_fault_is_named_in_one_run(name):
     fault = FAULTS[name]
     # Only a fault in generated code needs any to be built.
-    with torch._inductor.config.patch(fallback_by_default=fault.culprit is not None):
-        with passviz.record(numerics=True) as recording:
-            is_mended = fault.agrees()
+    kernels = torch._inductor.config.patch(fallback_by_default=fault.culprit is not None)
+    with kernels, passviz.record(numerics=True) as recording:
+        is_mended = fault.agrees()
     if is_mended:
         pytest.skip("This release of torch has no such fault.")
     (found,) = errors(recording.trace)
@@ -170,17 +170,30 @@ def updating(cache, rows):
     return cache.mul_(2), cache[0]
 
 
+def overlapping(a, b):
+    return a.add_(1) + b
+
+
+def turning(x):
+    return x.t_().sin()
+
+
 def layer():
-    return nn.TransformerEncoderLayer(8, 2, 8, 0.2, batch_first=True)
+    return nn.Sequential(nn.Linear(8, 4), nn.Dropout(0.2), nn.ReLU(), nn.Linear(4, 2))
 
 
 HEALTHY = {
     "graph breaks": lambda: (branching, torch.ones(2, 2), torch.rand(2, 2, requires_grad=True)),
     "mutation": lambda: (updating, torch.randn(4, 2), torch.randn(2, 2)),
+    "overlap": lambda: (overlapping, *torch.randn(4).unfold(0, 2, 1)[:2]),
+    "new layout": lambda: (turning, torch.randn(2, 2)),
     "dropout": lambda: (layer(), torch.randn(2, 3, 8)),
     "autocast": lambda: (torch.autocast("cpu")(layer().eval()), torch.randn(2, 3, 8)),
     "dynamic": lambda: (lambda x: x.flatten().cumsum(0) / x.shape[0], torch.randn(3, 4)),
 }
+
+
+EXPECTED_GAPS = {"dropout": "random", "graph breaks": "a branch that these inputs do not take"}
 
 
 @pytest.mark.parametrize("name", HEALTHY)
@@ -195,7 +208,8 @@ def test_a_healthy_model_is_clean_and_checking_it_changes_nothing(compiled_trace
     (trace, checked), (_, plain) = runs
     passviz.assert_clean(trace)
     assert trace.ran("code")
-    assert not [gap for gap in trace.coverage if gap.state != "ran" and "random" not in gap.reason]
+    gaps = [each.reason for each in trace.coverage if each.state != "ran"]
+    assert all(EXPECTED_GAPS.get(name, "none") in gap for gap in gaps), gaps
     torch.testing.assert_close(checked, plain, rtol=0, atol=0)
 
 

@@ -1,4 +1,4 @@
-"""The commands, on a script that calls `torch.compile` and on a model under `--backend inductor`."""
+"""The commands, on a script that calls `torch.compile` and under `--backend inductor`."""
 
 import json
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from passviz.interpret.text import error_text
 from passviz.tools.check.live.inductor.comparing import unsettled_results
 from passviz.tools.check.live.inductor.running import RunOptions
@@ -26,16 +28,8 @@ def check_generated(
     """Also clears the suspicions that the generated code does not bear out."""
     name, good = check.info.name, check.good
     code = getattr(compiled, "current_callable", None)
-    options = RunOptions(good.run.seeds if good else {}, as_kernels=True)
-    expected = (
-        good and check.attempt(good.version, options)
-        if good and good.run.seeds
-        else good and good.run
-    )
-    if good is None or not expected or not callable(code):
-        why = (
-            "its graph cannot be run in eager" if callable(code) else "it is compiled ahead of time"
-        )
+    if good is None or not callable(code):
+        why = "it is compiled ahead of time" if good else "its graph cannot be run in eager"
         yield Coverage("code", "skipped", why, name)
         return
     try:
@@ -45,6 +39,11 @@ def check_generated(
             message = f"The generated code of {name} raises {error_text(error)}."
             yield _after_the_passes(check, message, error_text(error))
         return
+    options, expected = RunOptions(good.run.seeds), good.run
+    # Its dropout can be drawn again in eager, where it has asked the generator only for seeds.
+    if expected.after_seeds is not None and torch.equal(expected.after_seeds, run.after_seeds):
+        options = replace(options, as_kernels=True)
+        expected = check.attempt(good.version, options) or expected
     run.precision = expected.precision
     baseline = check.baseline(GoodRun(good.version, expected), options)
     found, ignored = baseline.mismatch(run), set[str]()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ class Input(NamedTuple):
 
     value: Any
     name: str = ""  # where the program holds it, so that a write to it matters
+    is_made_up: bool = False  # it is not what the graph before had in its place
 
 
 class Output(NamedTuple):
@@ -45,6 +47,7 @@ class CompileInputs:
         self._module: Any = None
         self._invented: dict[int | None, Any] = {}
         self.saved: dict[str, Any] = {}  # the forward graph's outputs, by their nodes' names
+        self.shapes: dict[str, Sequence[int]] = {}  # of the outputs of Dynamo's graph
 
     def keep_only_saved(self) -> None:
         """The program will change and free its own tensors before the backward graph comes."""
@@ -93,23 +96,42 @@ class CompileInputs:
 
     def _input(self, node: fx.Node, index: int | None, graph: LiveGraph) -> Input:
         val = node.meta.get("val", node.meta.get("example_value"))
+        described = node.meta.get("desc")
         name = self._names[index] if index is not None and index < len(self._names) else ""
-        candidates = [self.saved.get(node.name)] if graph.info.role == "backward" else []
-        if index is not None and index < len(self._given):
-            candidates.append(self._given[index])
-        elif target := getattr(node.meta.get("desc"), "target", None):  # a weight of the module's
-            with suppress(AttributeError):
-                candidates.append(attrgetter(target)(self._module))
-                name = target
-        for value in map(_concrete, candidates):
+        if graph.info.role == "backward" and name:
+            name = node.name  # what the forward graph has left in it is another result
+        for value in map(_concrete, self._candidates(node, index, graph)):
             if _fits(value, val):
-                return Input(value, name)
+                return Input(value, name or getattr(described, "target", ""))
         if name and isinstance(val, torch.Tensor):
             raise NotComparable(f"the compile was given no plain, real tensor for {name}")
-        key = graph.id_of(node)
+        key, is_tangent = graph.id_of(node), type(described).__name__ == "TangentAOTInput"
         if key not in self._invented:
-            self._invented[key] = _invented(node.name, val, key or 0)
-        return Input(self._invented[key])
+            # The size of a result may depend on the data, and so may its gradient's.
+            result = self.shapes.get(self._output(described.output, 0).name) if is_tangent else None
+            self._invented[key] = _invented(node.name, val, key or 0, result)
+        value = self._invented[key]
+        is_made_up = isinstance(value, torch.Tensor) and value.numel() > 0 and not is_tangent
+        return Input(value, is_made_up=is_made_up)
+
+    def _candidates(self, node: fx.Node, index: int | None, graph: LiveGraph) -> Iterator[Any]:
+        described = node.meta.get("desc")
+        if graph.info.role == "backward":
+            yield self.saved.get(node.name)
+            if state := re.fullmatch(r".*rng_state.*_(\d+)", node.name):
+                # The two halves give the state of a checkpointed draw different names.
+                states = list(filter(_is_state, self.saved.values()))
+                yield from states[int(state[1]) :][:1]
+        if index is not None and index < len(self._given):
+            yield self._given[index]
+        elif target := getattr(described, "target", None):  # a weight of the module's
+            with suppress(AttributeError):
+                yield attrgetter(target)(self._module)
+        elif (view := getattr(getattr(described, "base_of", None), "idx", None)) is not None:
+            # Inputs that overlap, where one is written, are replaced by their base.
+            for given in self._given[view : view + 1]:
+                yield given._base
+                yield given.detach().new_empty(0).set_(given.untyped_storage())
 
 
 def copied(values: Sequence[Any], storages: dict[int, Any]) -> list[Any]:
@@ -169,7 +191,15 @@ def _fits(value: Any, val: Any) -> bool:
     return same_rank and all(size in (None, actual) for size, actual in sizes)
 
 
-def _invented(name: str, val: Any, seed: int) -> Any:
+def _is_state(value: Any) -> bool:
+    state = torch.default_generator.get_state()
+    return isinstance(value, torch.Tensor) and (value.dtype, value.shape) == (
+        state.dtype,
+        state.shape,
+    )
+
+
+def _invented(name: str, val: Any, seed: int, known: Sequence[int] | None) -> Any:
     """For a gradient that flows in, above all. Integers are zeros, which are safe as indices."""
     if not isinstance(val, torch.Tensor):
         if isinstance(value := _concrete(val), int | float) or val is None:
@@ -177,7 +207,9 @@ def _invented(name: str, val: Any, seed: int) -> Any:
         raise NotComparable(f"there is no value for {name}")
     shape, strides = ([_concrete(each) for each in sizes] for sizes in (val.shape, val.stride()))
     if None in shape or None in strides:
-        raise NotComparable(f"the size of {name} depends on the data")
+        if known is None:
+            raise NotComparable(f"the size of {name} depends on the data")
+        shape, strides = list(known), list(torch.empty(known, device="meta").stride())
     if not (val.dtype.is_floating_point or val.dtype.is_complex):
         return torch.zeros(shape, dtype=val.dtype, device=val.device)
     values = torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float32)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -19,7 +19,6 @@ from passviz.interpret.closeness import Tolerance
 from passviz.interpret.semantics.base import NotComparable
 from passviz.interpret.text import error_text, step_text
 from passviz.tools.check.compared import Compared
-from passviz.tools.check.live.inductor.comparing import Baseline
 from passviz.tools.check.live.inductor.generated import check_generated
 from passviz.tools.check.live.inductor.inputs import CompileInputs
 from passviz.tools.check.live.inductor.running import GraphRunner
@@ -65,6 +64,7 @@ class CompileMonitor(Observer):
 
     def __init__(self, context: MonitorContext) -> None:
         self._writer, self._numerics = context.writer, context.request.numerics
+        self._is_script = bool(context.request.recipe.script)
         self._compiles: dict[LiveCompile, _CheckedCompile] = {}
         self._stages: list[_WatchedStage] = []  # of the latest compile
         self._failed_pattern: str | None = None
@@ -78,6 +78,9 @@ class CompileMonitor(Observer):
         if torch.is_autocast_enabled("cpu"):
             checked.autocast = torch.get_autocast_dtype("cpu")
         self._compiles[compile] = checked
+        if numerics and numerics.inputs and self._is_script:
+            why = "a compile is checked on the inputs of its own call, and not on --inputs"
+            self._skip("values", why, compile.name, ("its start",))
         if len(self._compiles) > _COMPILES_KEPT:
             self._settle(self._compiles.pop(next(iter(self._compiles))))
 
@@ -230,6 +233,8 @@ class CompileMonitor(Observer):
         run = check.good.run
         if info.role == "pre-grad":
             verdicts.allowed = run.aliases
+            shapes = {name: getattr(value, "shape", ()) for name, value in run.results.items()}
+            stage.compile.inputs.shapes = shapes
         elif info.role == "forward":
             saved = zip(stage.first.outputs, check.runner.outputs, strict=False)
             stage.compile.inputs.saved = {
@@ -239,15 +244,18 @@ class CompileMonitor(Observer):
             }
         if source is None or source.good is None or source.good.version is not source.latest:
             return
-        baseline = source.baseline()
-        baseline = Baseline(baseline.run, baseline.tolerance, baseline.noisy, None)
-        # Each half leaves the other's writes undone.
-        unwritten = baseline.run.written ^ run.written if info.role != "joint" else set()
-        found = baseline.mismatch(run, unwritten)
+        baseline = replace(source.baseline(), allowed=None)
+        # AOTAutograd changes layouts outside its graphs, and a half leaves out the other's writes.
+        was = baseline.run
+        found = baseline.mismatch(
+            run, was.reshaped if info.role == "joint" else was.written ^ run.written
+        )
         if found is None or found.is_rounding:
             return
-        if info.role == "joint" and baseline.run.seeds:
+        is_made_up = any(each.is_made_up for each in check.runner.inputs.values())
+        if is_made_up or (info.role == "joint" and was.seeds):
             why = "AOTAutograd's trace draws its random numbers in another way"
+            why = "some of its inputs had to be made up" if is_made_up else why
             self._writer.coverage(Coverage("values", "skipped", why, info.name, ("its start",)))
             return
         maker = _MAKERS.get(info.role, _MAKERS["forward"])

@@ -71,6 +71,9 @@ class GraphRun:
     aliases: set[tuple[str, str]] = field(default_factory=set)  # an output, and what it shares with
     seeds: dict[int | None, int] = field(default_factory=dict)
     precision: torch.dtype = torch.float64  # the coarsest float that it computed in
+    reshaped: set[str] = field(default_factory=set)  # those of `written` whose layout changed
+    after_seeds: Any = None  # the generator's state once the kernels' seeds were drawn
+    entered: set[GraphVersion] = field(default_factory=set)  # the subgraphs that ran
     values: dict[int | None, Any] = field(default_factory=dict)  # each node's, where asked for
 
 
@@ -99,6 +102,7 @@ class GraphRunner:
             values = list(map(laid_out_as, copied([each.value for each in given], {}), vals))
             torch.default_generator.manual_seed(_KERNEL_SEED)
             self._read(run, given, values, code(list(values)))
+            run.after_seeds = torch.default_generator.get_state()
         return run
 
     def _given(self, version: GraphVersion) -> list[Input]:
@@ -127,16 +131,16 @@ class GraphRunner:
             raise NotComparable(f"it has {len(leaves)} outputs where it had {len(self.outputs)}")
         pairs = zip(given, values, strict=True)
         held = [(each, now) for each, now in pairs if each.name and isinstance(now, torch.Tensor)]
-        for each, now in held:
-            is_same = now.shape == each.value.shape and torch.equal(now, each.value)
-            run.results[left_in(each.name)] = each.value if is_same else now
-            run.written.update(() if is_same else [left_in(each.name)])
         outputs = list(zip(self.outputs, leaves, strict=True))
-        run.results = {output.name: value for output, value in outputs} | {
-            name: value
-            for name, value in run.results.items()
-            if all(name != output.name for output in self.outputs)
-        }
+        run.results = {output.name: value for output, value in outputs}
+        for each, now in held:
+            name, was = left_in(each.name), each.value
+            is_same = now.shape == was.shape and torch.equal(now, was)
+            # Where autograd must see a write, the graph returns the new value instead.
+            run.results.setdefault(name, was if is_same else now)
+            run.written.update(() if is_same else [name])
+            if (now.shape, now.stride()) != (was.shape, was.stride()):
+                run.reshaped.add(name)
         owners = {_storage(now): each.name for each, now in held}
         shown = [
             (o.name, _storage(value)) for o, value in outputs if o.is_returned and _storage(value)
@@ -160,6 +164,7 @@ class _Interpreter:
         self.draws = draws.Draws(options.seeds, present, generators, _SHIFT * options.unsettled)
 
     def call(self, version: GraphVersion, *inputs: Any) -> Any:
+        self._run.entered.add(version)
         values = dict(zip(version.placeholders, inputs, strict=True))
         last_use = {n: node for node in version.order for n in version.instructions[node].operands}
         result = None
@@ -215,7 +220,9 @@ class _Interpreter:
             return args[0].reshape(args[1])
         if operator in draws.SEED_OPS:
             torch.default_generator.manual_seed(_KERNEL_SEED)
-            return draws.kernel_seeds(args[0] if len(args) > 1 else None).to(args[-1])
+            seeds = draws.kernel_seeds(args[0] if len(args) > 1 else None)
+            self._run.after_seeds = torch.default_generator.get_state()
+            return seeds.to(args[-1])
         as_kernel = operator == "prims::inductor_random" and self._options.as_kernels
         if as_kernel and args[2] == "rand" and args[1].is_cpu:
             return draws.kernel_rand(*args[:2])

@@ -61,7 +61,9 @@ class Verdicts:
     suspicions: list[Suspicion] = field(default_factory=list)
     allowed: set[tuple[str, str]] | None = None  # what shares memory in Dynamo's graph
 
-    def clear(self, run: GraphRun, by: str) -> None:
+    def clear(self, run: GraphRun, by: str) -> set[str]:
+        """Gives the results that are right again in this run."""
+        cleared = set()
         for each in self.suspicions:
             if (
                 each.mismatch
@@ -69,6 +71,8 @@ class Verdicts:
                 and each.mismatch.is_gone_in(run, self.tolerance)
             ):
                 each.cleared_by = by
+                cleared.add(each.mismatch.result)
+        return cleared
 
     @property
     def has_error(self) -> bool:
@@ -134,13 +138,17 @@ class StageCheck:
         self.close_gap()
         if before is None:
             return
-        self._verdicts.clear(run, f"after {step.name}")
+        mended = self._verdicts.clear(run, f"after {step.name}")
         baseline = self.baseline(before)
-        found = baseline.mismatch(run)
+        found = baseline.mismatch(run, mended)
         if stuck and not (found and not found.is_rounding):
             stuck.cleared_by = f"after {step.name}"
         if found and not found.is_rounding and run.seeds.keys() - before.run.seeds.keys():
             self.gaps.append(([step.name], "it draws its random numbers in another way"))
+            self.missed.append(step.id)
+            return
+        if not found and self.latest.subgraphs - before.version.subgraphs - run.entered:
+            self.gaps.append(([step.name], "it changes a branch that these inputs do not take"))
             self.missed.append(step.id)
             return
         self.compared += 1

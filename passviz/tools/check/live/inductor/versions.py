@@ -93,6 +93,11 @@ class GraphVersion:
     def outputs(self) -> list[Any]:
         return pytree.tree_leaves([e.args for e in self.instructions.values() if e.op == "output"])
 
+    @cached_property
+    def subgraphs(self) -> set[GraphVersion]:
+        own = {e.held for e in self.instructions.values() if isinstance(e.held, GraphVersion)}
+        return own.union(*(each.subgraphs for each in own))
+
     def changes_since(self, before: GraphVersion) -> list[fx.Node]:
         """Its nodes that are new, or that were given another target or other arguments."""
         old = {each.id: each for each in before.instructions.values()}

@@ -29,11 +29,13 @@ def conditions(chain: Sequence[Scope]) -> tuple[Condition, ...]:
 def _condition(statement: Scope) -> Condition:
     site, deciding = statement.site, statement.deciding()
     first, last = site.lines
+    decided = deciding[-1].site.lines[0] if deciding else first
+    first = max(first, decided - _MAX_LINES)
     lines = linecache.getlines(site.path)[first - 1 : min(last, first + _MAX_LINES)]
     values = dict(pair for operand in deciding for pair in _values(operand))
     names = statement.call().owner, site.function.text if site.function else ""
     return Condition(
-        place((site.path, deciding[-1].site.lines[0] if deciding else first)) or "",
+        place((site.path, decided)) or "",
         site.path,
         ".".join(filter(None, names)),
         tuple(textwrap.dedent("".join(lines)).splitlines()),

@@ -14,7 +14,13 @@ from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import opened
 from passviz.render.documents.runs import blame_document
 from passviz.render.text.blame import blame_lines
-from passviz.tools.why import find_nodes, other_nodes_document, other_nodes_text
+from passviz.tools.why import (
+    aten_ops,
+    aten_ops_text,
+    find_nodes,
+    other_nodes_document,
+    other_nodes_text,
+)
 
 _EXAMPLES = """\b
 Examples:
@@ -43,6 +49,8 @@ def command(
         chosen, *others = find_nodes(trace, node, at)
         if others:
             note(other_nodes_text(chosen, others))
+        if ops := aten_ops(trace, *chosen):
+            note(f"{aten_ops_text(ops)} Give one of those ids for what came later.")
         found = blame(trace, chosen.node)
         if as_json:
             where = {"method": chosen.method.name, "others": other_nodes_document(others)}

@@ -1,5 +1,6 @@
 """`why`: the condition that kept a pass, a pattern or the partitioners from a node."""
 
+from passviz.tools.why.compiled import aten_ops, aten_ops_text
 from passviz.tools.why.from_trace import examine
 from passviz.tools.why.lookup import Case, FoundNode, find_nodes
 from passviz.tools.why.rerun import read_answer, why_request
@@ -11,6 +12,8 @@ __all__ = [
     "Case",
     "FoundNode",
     "Question",
+    "aten_ops",
+    "aten_ops_text",
     "examine",
     "find_nodes",
     "other_nodes_document",

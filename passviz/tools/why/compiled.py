@@ -11,24 +11,25 @@ from passviz.tools.why.lookup import Case, rewrites_of_patterns
 from passviz.tools.why.result import Answer, Question, Verdict
 from passviz.trace import GraphInfo, Node, Step, Trace
 
+_OPS_SHOWN = 6
 # AOTAutograd puts these around an op's own work, and small patterns tidy them away.
 _LAYOUT_OPS = frozenset(
-    {"view", "_unsafe_view", "reshape", "expand", "clone", "permute", "alias", "detach"}
+    {"view", "_unsafe_view", "expand", "clone", "permute", "alias", "squeeze", "unsqueeze"}
 )
 
 
 def examine_patterns(trace: Trace, case: Case, method: GraphInfo) -> Answer | Question:
     """For one pattern, or for whichever came nearest."""
     stages = _stages_of_compile(trace, method)
-    nodes = with_aten_ops(trace, case.node, method)
+    nodes = tuple(each.id for each in (case.node, *aten_ops(trace, case.node, method)))
     held = _rewrites_holding(trace, nodes, stages)
     own = [step for step in held if case.pattern in ("", step.pattern)]
     if failed := next((step for step in own if step.error), None):
         assert failed.error
         reason = f"{failed.pattern} matched it, and raised {failed.error.type}: "
         return _of_rewrite(trace, failed, "declined", reason + failed.error.message)
-    # A pattern that only read the node leaves the question open.
-    taken = [step for step in own if case.pattern or _edits(trace, step, nodes)]
+    # One that only read the node, or took a part of its work, leaves the question open.
+    taken = [step for step in own if case.pattern or _removes_all(trace, step, nodes[1:] or nodes)]
     if done := next((step for step in taken if step.status == "changed"), None):
         return _of_rewrite(trace, done, "changed", f"It was not left alone: {_took(done)}")
     if off := next((step for step in own if step.status == "skipped"), None):
@@ -49,14 +50,18 @@ def examine_patterns(trace: Trace, case: Case, method: GraphInfo) -> Answer | Qu
     )
 
 
-def with_aten_ops(trace: Trace, node: Node, method: GraphInfo) -> tuple[int, ...]:
-    """The node, and for one of Dynamo's, the ops of the joint graph that do its work."""
+def aten_ops(trace: Trace, node: Node, method: GraphInfo) -> list[Node]:
+    """For a node of Dynamo's, the ops of the joint graph that do its work. Else none."""
     if method.role != "pre-grad":
-        return (node.id,)
+        return []
     joint = [trace.histories[g.id].first for g in trace.graphs.values() if g.source == method.id]
     made = replacements(trace, node, joint)
-    working = [each for each in made if op_name(each) not in _LAYOUT_OPS]
-    return (node.id, *(each.id for each in working or made))
+    return [each for each in made if op_name(each) not in _LAYOUT_OPS] or made
+
+
+def aten_ops_text(ops: Sequence[Node]) -> str:
+    listed = ", ".join(f"{each.name} (node {each.id})" for each in ops[:_OPS_SHOWN])
+    return f"From the joint graph on, it is {listed}{', …' * (len(ops) > _OPS_SHOWN) or '.'}"
 
 
 def _of_rewrite(trace: Trace, step: Step, verdict: Verdict, reason: str) -> Answer:
@@ -83,8 +88,10 @@ def _rewrites_holding(
     ]
 
 
-def _edits(trace: Trace, step: Step, nodes: Sequence[int]) -> bool:
-    return any(e.step.id == step.id for node in nodes for e in events(trace, node))
+def _removes_all(trace: Trace, step: Step, nodes: Sequence[int]) -> bool:
+    last = [event for node in nodes for event in events(trace, node) if event.event == "removed"]
+    gone = {event.node.id for event in last if event.position < step.span[1]}
+    return gone == set(nodes) and any(event.step.id == step.id for event in last)
 
 
 def _removals(trace: Trace, nodes: Sequence[int]) -> Iterator[str]:

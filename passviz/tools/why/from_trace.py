@@ -10,7 +10,7 @@ from passviz.analysis.lineage import Event, events
 from passviz.analysis.subgraphs import graph_path
 from passviz.tools.delegation import partition_stages
 from passviz.tools.why.absence import absent
-from passviz.tools.why.compiled import examine_patterns, with_aten_ops
+from passviz.tools.why.compiled import aten_ops, aten_ops_text, examine_patterns
 from passviz.tools.why.lookup import Case, graphs_given, method_of
 from passviz.tools.why.partitioners import PartitionerAnswers
 from passviz.tools.why.result import Answer, Question
@@ -42,11 +42,12 @@ def examine(trace: Trace, case: Case) -> Answer | Question:
 
 def _of_compile_pass(trace: Trace, case: Case, step: Step) -> Answer | Question:
     """A node of Dynamo's is asked about through the ATen ops that were made from it."""
-    nodes = with_aten_ops(trace, case.node, method_of(trace, case))
+    ops = aten_ops(trace, case.node, method_of(trace, case))
+    nodes = tuple(each.id for each in (case.node, *ops))
     given = graphs_given(trace, step)
     node = next((graph.nodes[n] for n in nodes for graph in given if n in graph.nodes), case.node)
     found = _of_pass(trace, Case(node, step), step)
-    aside = (f"In this stage it is {node.name} ({node.target}).",) * (node.id != case.node.id)
+    aside = () if node.id == case.node.id else (aten_ops_text(ops),)
     if isinstance(found, Question):
         return replace(found, nodes=nodes, asides=(*aside, *found.asides))
     return replace(found, details=(*aside, *found.details))

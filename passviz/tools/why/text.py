@@ -50,7 +50,10 @@ def why_lines(case: Case, answer: Answer) -> list[Text]:
     for index, near in enumerate(answer.patterns[1:]):
         at = f" [{near.answer.at}]" if near.answer.conditions else ""
         lines += [line()] * (index == 0)
-        lines += [_pattern_line(near, "Then "), line("  ", near.answer.reason, (at, "muted"))]
+        reason = (
+            "For the same reason." if near.answer.reason == answer.reason else near.answer.reason
+        )
+        lines += [_pattern_line(near, "Then "), line("  ", reason, (at, "muted"))]
     if answer.details:
         lines += [line(), *(line((detail, "muted")) for detail in answer.details)]
     return lines
@@ -79,7 +82,7 @@ def _pattern_line(near: NearPattern, opening: str) -> Text:
     place = ", ".join(filter(None, (near.at, f"in {near.pass_name}#{near.run}")))
     has = f"{near.agreeing} of its {near.size} ops"
     if near.agreeing == near.size:
-        has = "its one op" if near.size == 1 else f"all {near.size} of its ops"
+        has = {1: "its one op", 2: "both of its ops"}.get(near.size, f"all {near.size} of its ops")
     return line(
         opening, (near.name, "matched"), (f" ({place})", "muted"), f": the graph has {has}."
     )

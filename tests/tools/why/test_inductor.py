@@ -1,5 +1,7 @@
 """Inductor's own matcher, on patterns as users register them and on its own."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch._inductor import pattern_matcher as pm
@@ -131,3 +133,40 @@ def test_attention_with_an_op_too_many_is_nearest_to_an_attention_pattern():
     answer = ask(compiling(attend, *[(2, 2, 4, 8)] * 3, grad=True), "op:softmax")
     assert answer.patterns[0].name.startswith("_sfdp_pattern")
     assert "tanh is aten.tanh.default where the pattern has" in answer.reason
+
+
+def test_a_small_pattern_that_applied_does_not_hide_a_large_one_that_nearly_did():
+    def attend(q, k, v):
+        weights = (q @ k.transpose(-2, -1) / 3.0).softmax(-1)
+        return weights @ v, weights
+
+    answer = ask(compiling(attend, *[(2, 2, 4, 8)] * 3), "op:softmax")
+    assert answer.patterns[0].name == "_sfdp_pattern_1"
+    assert answer.drawing[0].other_readers == ("output",)
+
+
+def test_a_long_condition_is_shown_down_to_the_line_that_decided():
+    def attend(q, k, v, mask):
+        return (q @ k.transpose(-2, -1) / 3.0 + mask).softmax(-1) @ v
+
+    answer = ask(compiling(attend, *[(2, 2, 4, 8)] * 3, ()), "op:softmax", "_sfdp_pattern_5")
+    assert deciding_line(answer) == "or attn_mask.dim() == 0"
+
+
+def test_a_pass_that_is_a_plain_loop():
+    answer = ask(
+        compiling(lambda x, y: torch.cat([x, y]).sigmoid()), "op:cat", "sink_cat_after_pointwise"
+    )
+    assert values(answer)["node.target"] == "'sigmoid'"
+
+
+def test_a_match_across_a_mutation(patterns):
+    def mutate_then_match(graph):
+        [sine] = graph.find_nodes(op="call_function", target=aten.sin.default)
+        with graph.inserting_after(sine):
+            graph.call_function(aten.relu_.default, sine.args).meta.update(val=sine.meta["val"])
+        pm.compute_mutation_region_ids(graph)
+        patterns.apply(graph)
+
+    work = compiling(gated, patterns=SimpleNamespace(apply=mutate_then_match))
+    assert "(aten.relu_.default) changes a tensor in place" in ask(work, "op:sin", "gated").reason

@@ -53,9 +53,13 @@ class Miss:
 def nearest(misses: Sequence[Miss]) -> Answer | None:
     """The nearest pattern's answer, with the next few. A pattern's variants count as one."""
     best: dict[str, NearPattern] = {}
-    for miss in sorted(misses, key=lambda m: (m.nearness, m.stage, m.depth), reverse=True):
+    ranked = sorted(misses, key=lambda each: (each.nearness, each.stage, each.depth), reverse=True)
+    for miss in ranked:
         name, shape = pattern_name(miss.entry), miss.shape
-        if name not in best and len(best) < _PATTERNS_SHOWN:
+        is_near = (
+            not best or miss.stage > Stage.MATCH or 2 * miss.nearness >= ranked[0].nearness > 0
+        )
+        if is_near and name not in best and len(best) < _PATTERNS_SHOWN:
             size = len({*shape.first_ops, *miss.pairs})
             at = place(pattern_code(miss.entry).at)
             answer = replace(miss.answer, at=miss.answer.at or at)

@@ -99,7 +99,11 @@ def _other_op(op: Op, value: Any, reader: tuple[Op, fx.Node] | None) -> str:
     if reader and len(wanted) == len(given) == 2:
         swapped = zip(wanted, reversed(given), strict=True)
         if all(is_like(part, node) for part, node in swapped if is_op(part)):
-            reason += f". The operands of {reader[1].name} are in the other order"
+            return f"{reason}. The operands of {reader[1].name} are in the other order"
+    if like := next((n for n in getattr(value, "all_input_nodes", ()) if is_like(op, n)), None):
+        return f"{reason}. It stands in the way of {like.name}, which is that op"
+    if any(is_like(each, value) for each in inputs_of(op)):
+        return f"{reason}. The graph lacks that op, and has its input there"
     return reason
 
 

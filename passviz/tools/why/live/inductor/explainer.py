@@ -135,7 +135,7 @@ class InductorExplainer:
                 watched.miss = self._add(watched, log.pairs, Stage.BARRIER, found, len(log.pairs))
         elif log.failure:
             stopped_at = log.failure.path[-1][1]
-            is_in_the_way = stopped_at in self._targets and (self._wanted or len(log.pairs) > 1)
+            is_in_the_way = stopped_at in self._targets and (self._wanted or len(log.pairs) > 2)
             pairs = log.pairs
             if is_in_the_way or (watched.holds_op and node in self._near):
                 pairs = self._aligner.pairs(watched.shape.outputs[0], node) | pairs

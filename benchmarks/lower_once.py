@@ -103,7 +103,9 @@ def main(way: str, tuned: bool, recipe: Recipe) -> None:
         timer = CollectionTimer(recorder) if recorder else None
         pte = with_stack_room(lower) if tuned else lower()
     seconds, own = time.process_time() - start, recorder.own_seconds if recorder else 0
-    cost = Lowering(seconds, own, timer.seconds if timer else 0, hashlib.sha256(pte or b"").hexdigest())
+    cost = Lowering(
+        seconds, own, timer.seconds if timer else 0, hashlib.sha256(pte or b"").hexdigest()
+    )
     print("\n" + msgspec.json.encode(cost).decode())
 
 

@@ -89,6 +89,9 @@ def _rewrites_holding(
 
 
 def _removes_all(trace: Trace, step: Step, nodes: Sequence[int]) -> bool:
+    run = trace.pass_of(step)
+    if run and run.required:  # it lowers what all the other patterns have left
+        return False
     last = [event for node in nodes for event in events(trace, node) if event.event == "removed"]
     gone = {event.node.id for event in last if event.position < step.span[1]}
     return gone == set(nodes) and any(event.step.id == step.id for event in last)

@@ -88,7 +88,7 @@ def test_an_extra_op_is_drawn(patterns):
     [
         (lambda x, y: (y * x.sin()).exp() + 1, "operands of mul are in the other order"),
         (lambda x, y: (x.sin() * y).cos(), "mul goes on to cos (aten.cos.default), where"),
-        (lambda x, y: (x.sin() * y).exp() + 2, "add has 2 where the pattern has 1"),
+        (lambda x, y: (x.sin() * y).exp() + 2, "add has other=2 where the pattern has 1"),
         (lambda x, y: ((s := x.sin()) * y).exp() + 1 - s, "sin is read by mul, sub, where"),
     ],
     ids=["swapped", "goes-on", "literal", "shared"],

@@ -55,7 +55,8 @@ def difference(failure: Failure, inside: Container[fx.Node]) -> Difference:
         )
     elif "pattern" in failure.result.kwargs:
         given, wanted = failure.result.args[1], failure.result.kwargs["pattern"]
-        reason = f"{value.name} has {_value(given)} where the pattern has {_value(wanted)}"
+        name = _argument_name(value, given)
+        reason = f"{value.name} has {name}{_value(given)} where the pattern has {_value(wanted)}"
     else:
         reason = f"the graph has {_call(value)} where the pattern has {_part(part)}"
     if isinstance(part, pm.MultiOutputPattern):
@@ -85,6 +86,15 @@ def op_name(thing: Any) -> str:
     if thing.op.startswith("call_"):
         return target_name(pm.extract_target(thing))[0]
     return {"placeholder": "an input", "output": "the output"}.get(thing.op, "a constant")
+
+
+def _argument_name(node: fx.Node, given: Any) -> str:
+    """`eps=`, where only one of the node's arguments has that value."""
+    schema = getattr(node.target, "_schema", None)
+    names = (argument.name for argument in schema.arguments) if schema else ()
+    named = dict(zip(names, node.args, strict=False)) | node.kwargs
+    holders = [name for name, value in named.items() if value is given]
+    return f"{holders[0]}=" if len(holders) == 1 else ""
 
 
 def _is_shared(failure: Failure) -> bool:
@@ -150,6 +160,8 @@ def _call(node: fx.Node) -> str:
 
 
 def _called(name: str, args: Sequence[Any], kwargs: Any) -> str:
+    if name.startswith("auto_functionalized") and args:  # a mutating op is known by its own name
+        name, args = _value(args[0]).removesuffix(".default"), args[1:]
     named = (f"{key}={_value(value)}" for key, value in kwargs.items())
     return f"{name}({', '.join([*map(_value, args), *named])})"
 

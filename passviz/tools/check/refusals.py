@@ -147,7 +147,7 @@ _RULES: dict[str, _Rule] = {
     r"Missing out variants: \{(.*)\}": _no_out_variant,
     r"leaf Variable that requires grad is being used in an in-place": _needs_grad,
     r"0 in strides is not supported": _zero_stride,
-    r"Cannot evalu\w+ the shape upper bound": _unbounded,
+    r"Cannot evaluate (?:the shape|a finite) upper bound": _unbounded,
     r"Operator torch\._ops\.([\w.]+) is not (?:in Core ATen|Aten Canonical)": _not_core,
     r"(?:[Uu]nsupported|Unexpected|invalid target).*\b(while_loop)": _no_such_control_flow,
 }

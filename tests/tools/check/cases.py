@@ -69,6 +69,10 @@ def grand_total():
     return exported(Function(lambda self, x: x.sum()), 3, 4)
 
 
+def cosine():
+    return exported(Function(lambda self, x: x.cos() + x), 2, 3)
+
+
 def conv_relu():
     return exported(nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU()), 1, 3, 6, 6)
 

@@ -76,10 +76,9 @@ def any_length():
     return export(model(forward, **members), inputs, dynamic_shapes=[{1: Dim("t", max=12)}] * 2)
 
 
-def even_rows():
-    paired = model(lambda self, x: x.reshape(-1, 6).tanh() + 1)
-    sizes = [{0: 2 * Dim("half", min=2, max=9)}]
-    return export(paired, (torch.randn(6, 3),), dynamic_shapes=sizes)
+def differences():
+    stepped = model(lambda self, x: (x[1:] - x[:-1]).tanh())
+    return export(stepped, (torch.randn(6, 3),), dynamic_shapes=[{0: Dim("n", min=4, max=18)}])
 
 
 def unbounded_batch():
@@ -98,7 +97,7 @@ def nested_branches():
 
 def branch_by_flag():
     def forward(self, x, flag):
-        return torch.cond(flag, lambda x: self.linear(x), lambda x: x * x, (x,)).relu()
+        return torch.cond(flag, lambda x: x.sin(), lambda x: x * x, (self.linear(x),)).relu()
 
     return export(model(forward, linear=nn.Linear(3, 3)), (torch.randn(2, 3), torch.tensor(True)))
 
@@ -148,12 +147,13 @@ def keywords():
 def noisy():
     def forward(self, x):
         y = self.linear(x)
-        return y.tanh(), y + torch.randn_like(y) * torch.rand(2)
+        return y.tanh(), y + torch.randn(4, 2) * torch.rand(2)
 
     return export(model(forward, linear=nn.Linear(3, 2)), (torch.randn(4, 3),))
 
 
 STATEFUL = [cache, prefill, streaming_conv, writes_its_input]
-DYNAMIC = [any_image, any_length, even_rows, unbounded_batch]
-BRANCHING = [nested_branches, branch_by_flag, row_by_row, running_sums]
+DYNAMIC = [any_image, any_length, differences, unbounded_batch]
+LOOPING = [row_by_row, running_sums]
+BRANCHING = [nested_branches, branch_by_flag, *LOOPING]
 HEALTHY = [*STATEFUL, *DYNAMIC, *BRANCHING, half_mlp, bfloat_state, keywords, noisy]

@@ -143,3 +143,52 @@ class QuantizesWrongly(PassBase):
         scales = node.meta["output_qparams"]
         node.meta["output_qparams"] = {i: q._replace(scale=q.scale * 2) for i, q in scales.items()}
         return PassResult(graph_module, True)
+
+
+class ForgetsThePast(ExportPass):
+    """Writes into an empty cache, which is right on a first call."""
+
+    def call_operator(self, op, args, kwargs, meta):
+        if op == aten.index_put.default:
+            args = (super().call_operator(aten.mul.Scalar, (args[0], 0), {}, meta), *args[1:])
+        return super().call_operator(op, args, kwargs, meta)
+
+
+def stores_nothing(graph_module):
+    """The outputs stay right."""
+    output, written = graph_module.graph.output_node(), first(graph_module, aten.index_put.default)
+    with graph_module.graph.inserting_before(output):
+        old = graph_module.graph.call_function(aten.alias_copy.default, written.args[:1])
+    old.meta = dict(written.meta)
+    output.replace_input_with(written, old)
+
+
+def batch_of(graph_module):
+    return first(graph_module, aten.cos.default).meta["val"].shape[0]
+
+
+def reads_the_batch(graph_module):
+    int(batch_of(graph_module))
+
+
+def asks_if_the_batch_is_small(graph_module):
+    bool(batch_of(graph_module) < 7)
+
+
+def divides_by_the_examples_batch(graph_module):
+    mean = first(graph_module, aten.mean.dim)
+    mean.target = aten.sum.dim_IntList
+    insert_after(mean, aten.div.Scalar, batch_of(graph_module).node.hint)
+
+
+def nudges_and_keeps_notes(graph_module):
+    nudge(graph_module)
+    first(graph_module, aten.cos.default).meta["reviewed_by"] = "me"
+
+
+# As a pass that ships with a backend, which once was excused by any new key.
+nudges_and_keeps_notes.__module__ = "executorch.backends.vulkan.nudging"
+
+
+def calls_a_custom_op(graph_module):
+    insert_after(first(graph_module, aten.cos.default), ops.edge.checked.same.default)

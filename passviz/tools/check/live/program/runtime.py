@@ -153,7 +153,9 @@ def _runtime_calls(calls: Sequence[PlannedCall]) -> Iterator[RuntimeCall]:
         }
         known.update(call.buffers)
         inputs = zip(runtime_inputs(call.reference), method.plan.inputs, strict=False)
-        yield RuntimeCall(method.name, [v for v, i in inputs if not method.is_text(i)], start)
+        # A string is baked into the graph, and its input is emitted as a string or as None.
+        given = [None if isinstance(v, str) else v for v, i in inputs if not method.is_text(i)]
+        yield RuntimeCall(method.name, given, start)
 
 
 def _first_to_fail(program: RuntimeProgram, calls: Sequence[RuntimeCall]) -> int:

@@ -1,13 +1,16 @@
 """Passes that each plant one fault of a known kind, at a seeded random node.
 
 Give one to any command as `--pass benchmarks/planting.py:WrongOp_7@after:FuseBatchNormPass`,
-where 7 is the seed. A pass that finds no fit node changes nothing.
+where 7 is the seed. A pass that finds no fit node changes nothing. `plant_inside` makes one of
+ExecuTorch's own passes commit the fault instead.
 """
 
 from __future__ import annotations
 
 import os
 import random
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,6 +22,7 @@ from torch.fx.passes.infra.pass_base import PassBase, PassResult
 class Plant(PassBase):
     kinds: tuple[str, ...] = ()  # of the findings, one of which should name it
     seed = 0
+    fits_inside = True  # it can be a part of another pass
 
     def call(self, graph_module: fx.GraphModule) -> PassResult:
         live = _live_nodes(graph_module.graph)
@@ -133,6 +137,7 @@ class BreaksEnsures(Plant):
     """Its postcondition holds of its input, which is all that torch checks."""
 
     kinds = ("postcondition",)
+    fits_inside = False
 
     def plant(self, graph_module: fx.GraphModule, node: fx.Node) -> PassResult:
         result = _copied(graph_module)
@@ -145,6 +150,7 @@ class BreaksEnsures(Plant):
 
 class Oscillates(Plant):
     kinds = ("oscillation", "iteration-limit")
+    fits_inside = False
 
     def fits(self, node: fx.Node) -> bool:
         return _name(node) in ("add", "mul") and len(node.all_input_nodes) == 2 and not node.kwargs
@@ -162,6 +168,7 @@ class Oscillates(Plant):
 
 class Silent(Plant):
     kinds = ("unreported-change",)
+    fits_inside = False
 
     def fits(self, node: fx.Node) -> bool:
         return Oscillates.fits(self, node)  # type: ignore[arg-type]
@@ -185,6 +192,33 @@ def __getattr__(name: str) -> type[Plant]:
 def pass_option(plant: str, after: str) -> str:
     """The --pass value that plants a fault after each run of a pass."""
     return f"{os.path.abspath(__file__)}:{plant}@after:{after}"
+
+
+def plant_inside(host: str, package: str, plant: str, marker: str) -> None:
+    """From now on the pass named `host`, which importing `package` defines, ends with the fault.
+
+    The file `marker` is made when that happens.
+    """
+    import_module(package)
+    fault = __getattr__(plant)()
+    planting = fault.plant
+
+    def marked(graph_module: fx.GraphModule, node: fx.Node) -> PassResult | None:
+        Path(marker).touch()
+        return planting(graph_module, node)
+
+    fault.plant = marked  # type: ignore[method-assign]
+    kinds = [PassBase]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    for kind in {kind for kind in kinds if kind.__name__ == host}:
+
+        def call(self: Any, graph_module: fx.GraphModule, sound: Any = kind.call) -> PassResult:
+            result = sound(self, graph_module) or PassResult(graph_module, False)
+            planted = fault.call(result.graph_module)
+            return planted if planted.modified else result
+
+        kind.call = call
 
 
 def _copied(graph_module: fx.GraphModule) -> fx.GraphModule:

@@ -1,34 +1,33 @@
-"""The viewer on large graphs: `python -m benchmarks.viewer [PART...]`.
+"""The viewer's speed: `python -m benchmarks.viewer [PART... | all]`.
 
-Times are CPU times. The first run records the models, which takes a good while; delete
-`benchmarks/.cache/*.passviz` to record them again.
+With no part it runs `repaint`. The others record large models first, which takes a quarter of an
+hour; delete `benchmarks/.cache/*.passviz` to record them again. Times are CPU times unless a row
+says otherwise.
 """
 
 from __future__ import annotations
 
-import json
-import os
-import pty
-import select
-import signal
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from difflib import SequenceMatcher
 from functools import cache
+from itertools import takewhile
+from operator import attrgetter
 from pathlib import Path
+from statistics import median
 
-from benchmarks.measure import CACHE, ROOT, Cost, Table, best_of, percentile, reap, run_python
+from benchmarks.measure import CACHE, Cost, Table, best_of, run_python
 from benchmarks.models import model_path, trace_path
+from benchmarks.viewer_terminal import Answer, Terminal
 from passviz.analysis.select import find_step
 from passviz.render.diagram import DiagramOptions, Scene
 from passviz.trace import load
 
 _PROBES = ("-m", "benchmarks.viewer_probes")
 _DOT_CAP_SECONDS = 60
-_FRAME_CAP_SECONDS = 120
+_ROUNDS = 4
+_KEYS = 12
 _INSERTING_PASS = "ClampSomeEdges"
 
 
@@ -48,23 +47,48 @@ def dot(table: Table) -> None:
     table.row(label, first_frame(trace_path("llama-30")).cpu_seconds, drawing, "s", 0.05)
 
 
+def repaint(table: Table) -> None:
+    """The two take turns, so that both see the same machine."""
+    ours, bare = [], []
+    for _ in range(_ROUNDS):
+        ours += next_changes(trace_path("llama-2"))[0]
+        terminal = Terminal("-m", "benchmarks.viewer_terminal")
+        terminal.wait_for("ready")
+        bare += [terminal.press("n") for _ in range(_KEYS)]
+        terminal.close()
+    _compare(table, "a small transformer / a bare Textual repaint", ours, bare, 2)
+
+
 def stepping(table: Table) -> None:
-    demo = CACHE / "demo.passviz"
+    demo, large = CACHE / "demo.passviz", trace_path("llama-300", few_passes=True)
     if not demo.exists():
-        CACHE.mkdir(exist_ok=True)
         run_python("-m", "passviz", "demo", "-o", demo)
-
-    def slowest(walk: Cost) -> float:
-        return percentile(json.loads(walk.output), 95)
-
-    small, medium, large = (
-        run_python(*_PROBES, "keys", path)
-        for path in (demo, trace_path("llama-30"), trace_path("llama-300", few_passes=True))
-    )
-    table.row("key to frame, p95, 3,700 nodes / the demo", slowest(medium), slowest(small), "ms", 2)
-    table.row("key to frame, p95, 37,000 nodes / the demo", slowest(large), slowest(small), "ms", 5)
+    small, passes, rewrites = [], [], []
+    for _ in range(_ROUNDS):
+        small += next_changes(demo)[0]
+        passes += next_changes(large)[0]
+        answers, cost = next_changes(large, first="s")
+        rewrites += answers
+    _compare(table, "pass to pass at 37,000 nodes / the demo", passes, small, 1.5)
+    _compare(table, "rewrite to rewrite at 37,000 nodes / the demo", rewrites, small, 1.5)
     torch = run_python("-c", "import torch").megabytes
-    table.row("memory after stepping, 37,000 nodes / import torch", large.megabytes, torch, "MB", 1)
+    table.row("memory after stepping, 37,000 nodes / import torch", cost.megabytes, torch, "MB", 1)
+
+
+def next_changes(path: Path, first: str = "") -> tuple[list[Answer], Cost]:
+    """Presses `n` in a fresh viewer, each time once it is idle, for as long as that moves it."""
+    terminal = _opened(path)
+    terminal.press(first)
+    presses = (terminal.press("n") for _ in range(_KEYS))
+    return list(takewhile(lambda each: b"later step" not in each.output, presses)), terminal.close()
+
+
+def _compare(
+    table: Table, what: str, ours: list[Answer], theirs: list[Answer], most: float
+) -> None:
+    for clock, of in (("wall", attrgetter("wall_ms")), ("CPU", attrgetter("cpu_ms"))):
+        medians = median(map(of, ours)), median(map(of, theirs))
+        table.row(f"`n` to its last byte, median {clock} time, {what}", *medians, "ms", most)
 
 
 def scaling(table: Table) -> None:
@@ -118,41 +142,23 @@ def boxes(scene: Scene) -> list[tuple[int, int]]:
 
 @cache
 def first_frame(path: Path) -> Cost:
-    return min((_open_in_a_terminal(path) for _ in range(3)), key=lambda cost: cost.cpu_seconds)
-
-
-def _open_in_a_terminal(path: Path) -> Cost:
     """`passviz TRACE` from the start of the process until a node's shape is on the screen."""
-    terminal, device = pty.openpty()
-    start, screen = time.perf_counter(), b""
-    process = subprocess.Popen(
-        [sys.executable, "-m", "passviz", str(path)],
-        cwd=ROOT,
-        env=os.environ | {"TERM": "xterm-256color", "COLUMNS": "200", "LINES": "50"},
-        stdin=device,
-        stdout=device,
-        stderr=device,
-        start_new_session=True,
-    )
-    os.close(device)
-    try:
-        while "┬".encode() not in screen or b"f32[" not in screen:
-            if not select.select([terminal], [], [], _FRAME_CAP_SECONDS)[0]:
-                raise TimeoutError(f"{path} showed no graph")
-            screen += os.read(terminal, 1 << 16)
-    finally:
-        os.kill(process.pid, signal.SIGKILL)
-        cost = reap(process, start)
-        os.close(terminal)
-    return cost
+    return min((_opened(path).close() for _ in range(3)), key=lambda cost: cost.cpu_seconds)
 
 
-PARTS = {part.__name__: part for part in (opening, dot, stepping, scaling, stability, size)}
+def _opened(path: Path) -> Terminal:
+    terminal = Terminal("-m", "passviz", path)
+    terminal.wait_for("┬", "f32[")
+    return terminal
+
+
+PARTS = {p.__name__: p for p in (repaint, stepping, opening, dot, scaling, stability, size)}
 
 if __name__ == "__main__":
-    if not PARTS.keys() >= set(sys.argv[1:]):
+    chosen = list(PARTS) if sys.argv[1:] == ["all"] else sys.argv[1:] or ["repaint"]
+    if not PARTS.keys() >= set(chosen):
         sys.exit(f"The parts are: {', '.join(PARTS)}")
     results = Table()
-    for chosen in sys.argv[1:] or PARTS:
-        PARTS[chosen](results)
+    for name in chosen:
+        PARTS[name](results)
     sys.exit(results.exit_code)

@@ -2,65 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
-import random
 import sys
 import time
 from pathlib import Path
 from typing import Any
-
-_KEYS = 300
-# Stepping as people do it: mostly onwards, into passes and out again, and sometimes back.
-_KEY_MIX = [*"nnnsssoooofp", "backspace", "left"]
-_SIZE = (200, 50)
-
-
-def keys(trace_path: str) -> list[float]:
-    """The CPU milliseconds from each key that changes the step to the last frame that it causes."""
-    from textual import events
-
-    from passviz.render.theme import load_theme
-    from passviz.trace import load
-    from passviz.tui.app import PassvizApp
-    from passviz.tui.state.runs import Runs
-
-    frames: list[float] = []
-
-    class Timed(PassvizApp):
-        CSS_PATH = sys.modules[PassvizApp.__module__].__file__.replace(".py", ".tcss")
-
-        def _display(self, screen: Any, renderable: Any) -> None:
-            if renderable is not None:
-                renderable.render_segments(self.console)  # which a headless app would skip
-                frames.append(time.process_time())
-
-    async def walk() -> list[float]:
-        runs = Runs(load(trace_path), None, None, None)
-        app, chance, costs = Timed(runs, load_theme("dark")), random.Random(0), []
-        async with app.run_test(size=_SIZE) as pilot:
-            await pilot.pause()
-            while len(costs) < _KEYS:
-                key, step = chance.choice(_KEY_MIX), runs.navigator.step
-                if step.id > 0.95 * len(runs.navigator.trace.steps):
-                    key = "p"
-                frames.clear()
-                start = time.process_time()
-                app.post_message(events.Key(key, key if len(key) == 1 else None))
-                await _until_idle()
-                if frames and runs.navigator.step.id != step.id:
-                    costs.append(1000 * (frames[-1] - start))
-        return costs
-
-    return asyncio.run(walk())
-
-
-async def _until_idle() -> None:
-    while True:
-        start = time.process_time()
-        await asyncio.sleep(0.04)
-        if time.process_time() - start < 0.001:
-            return
 
 
 def draw_with_dot(model_path: str) -> None:
@@ -104,5 +50,5 @@ def printed_bytes(model_path: str) -> int:
 
 
 if __name__ == "__main__":
-    probes = {probe.__name__: probe for probe in (keys, draw_with_dot, printed_bytes)}
+    probes = {probe.__name__: probe for probe in (draw_with_dot, printed_bytes)}
     print(json.dumps(probes[sys.argv[1]](sys.argv[2])))

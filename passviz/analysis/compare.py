@@ -26,6 +26,7 @@ class RunTotals:
     program_size: int | None
     program_sha256: str | None
     seconds: float | None
+    patterns: Mapping[str, int]  # how often each named pattern was applied
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,9 @@ def _ending(trace: Trace, graphs: Mapping[str, Graph]) -> RunTotals:
         program_size=outcome.program_size if outcome else None,
         program_sha256=outcome.program_sha256 if outcome else None,
         seconds=outcome.seconds if outcome else None,
+        patterns=dict(
+            Counter(s.pattern for s in trace.steps if s.pattern and s.status == "changed")
+        ),
     )
 
 

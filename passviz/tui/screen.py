@@ -217,7 +217,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def redraw(self) -> None:
         navigator = self.runs.navigator
-        self.status.refresh()
+        self.status.update()
         self.steps.show(navigator)
         self._fill_drawer()
         if navigator is None:

@@ -2,8 +2,10 @@
 
 import torch
 
+from passviz.analysis.compare import compare
 from passviz.analysis.lineage import blame
 from passviz.analysis.passes import switch_rows, unknown_switches
+from passviz.render.text.compare import brief_lines
 from passviz.render.text.tree import tree_lines
 from tests.tui.user import opened, story
 
@@ -29,6 +31,9 @@ def test_a_pattern_has_a_row_under_its_pass_and_its_switch_is_known(compiled_tra
     assert row.within == trace.pass_of(use_of_the_pattern(trace)).name
     assert list(unknown_switches(trace)) == ["nonsense"]
     assert sum(text.plain.count("0/0 joint") for text in tree_lines(trace)) == 1
+    whole, _ = compiled_trace(attention, *heads())
+    told = [" ".join(text.plain.split()) for text in brief_lines(compare(whole, trace))]
+    assert {f"uses of {PATTERN} 1 → 0 -1", "uses of _sfdp_pattern_3 0 → 1 +1"} <= set(told)
 
 
 @story

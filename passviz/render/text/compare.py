@@ -90,6 +90,10 @@ def _total_rows(comparison: Comparison, everything: bool) -> list[list[Text]]:
     ]
     for tool, (was, now) in comparison.tools.items():
         rows += [_row(f"{tool}: {name}", was.get(name), now.get(name)) for name in {**was, **now}]
+    # Where one pattern is off, another may take its match, and the graphs would not show that.
+    for name in sorted({*a.patterns, *b.patterns}):
+        uses = a.patterns.get(name, 0), b.patterns.get(name, 0)
+        rows += [_row(f"uses of {name}", *uses)] if everything or uses[0] != uses[1] else []
     rows.append(_row("ops in the final graphs", sum(a.ops.values()), sum(b.ops.values())))
     ops = [op for op in sorted({*a.ops, *b.ops}) if everything or a.ops.get(op) != b.ops.get(op)]
     return rows + [_row(f"  {op}", a.ops.get(op, 0), b.ops.get(op, 0)) for op in ops]

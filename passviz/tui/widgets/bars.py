@@ -62,9 +62,17 @@ class StatusBar(Bar):
         self._runs = runs
         self._watching = watching
         self._began = (0, time.monotonic())
+        self._subject: object = None
 
     def on_mount(self) -> None:
         self.set_interval(_TICK_SECONDS, lambda: self._runs.running and self.refresh())
+
+    def update(self) -> None:
+        """Stepping changes nothing here, and so costs nothing."""
+        subject = self._runs.latest, self._runs.shown, dict(self.remarks)
+        if subject != self._subject:
+            self._subject = subject
+            self.refresh()
 
     def on_click(self) -> None:
         if action := next(iter(self.remarks), None):

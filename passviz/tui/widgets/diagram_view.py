@@ -50,6 +50,8 @@ class DiagramView(CachedLines, can_focus=True, inherit_bindings=False):
         self.redrawn: Signal[None] = Signal(self, "redrawn")
         self._painter = Painter(self.colours)
         self._clicked: int | None = None
+        self._width = 0
+        self._segments: dict[int, list[Segment]] = {}  # of the lines about to be drawn
 
     @property
     def selected(self) -> int | None:
@@ -112,11 +114,12 @@ class DiagramView(CachedLines, can_focus=True, inherit_bindings=False):
             self.colours, self._painter = theme, Painter(theme)
 
     def line_keys(self, rows: range) -> list[Hashable]:
-        return [tuple(self._painted(y)) for y in rows]
+        self._width, self._segments = self.size.width, {y: self._painted(y) for y in rows}
+        return list(map(tuple, self._segments.values()))
 
     def render_line(self, y: int) -> Strip:
-        blank = self._painter.blank
-        return Strip(Segment.adjust_line_length(self._painted(y), self.size.width, blank))
+        segments = self._segments.get(y) or self._painted(y)
+        return Strip(Segment.adjust_line_length(segments, self._width, self._painter.blank))
 
     def _painted(self, y: int) -> list[Segment]:
         viewport = self.viewport

@@ -17,7 +17,10 @@ _MOST_KEPT = 1000
 
 
 class CachedLines(Widget):
-    """A widget that draws each distinct line once. It takes a border, but no padding or tint."""
+    """A widget that draws each distinct line once.
+
+    It takes a border, but no padding or tint, and `render_line` must fill the whole width.
+    """
 
     @cached_property
     def _finished(self) -> dict[Hashable, Strip]:
@@ -72,7 +75,7 @@ class CachedLines(Widget):
         left, right = sample.crop(0, gutter.left), sample.crop(whole - gutter.right, whole)
         _, background = self.background_colors
         for key, y in rows.items():
-            segments = list(Segment.simplify(self.render_line(y).adjust_cell_length(width)))
+            segments = list(Segment.simplify(self.render_line(y)))
             for each in filters:
                 segments = each.apply(segments, background)
             self._finished[key] = Strip([*left, *segments, *right], whole)

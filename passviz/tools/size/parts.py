@@ -178,7 +178,7 @@ def _whole_original(index: NodeIndex, part: FilePart) -> tuple[str, int] | None:
 
 def _inside_blobs(index: NodeIndex, parts: Sequence[FilePart]) -> Iterator[FilePart]:
     """The weights given to delegates that stored none beside their blob, and so hold them in it."""
-    beside = {graph for part in parts if part.kind == "delegate_constant" for graph in part.graphs}
+    beside = {graph for part in parts if part.kind != "delegate" for graph in part.graphs}
     for blob in (part for part in parts if part.kind == "delegate"):
         for graph in set(blob.graphs[:1]) - beside:
             used = (n for n in index.trace.final(graph) if n.is_weight and index.readers(n))
@@ -195,6 +195,6 @@ def _copying_steps(index: NodeIndex, copies: Sequence[FilePart]) -> Iterator[Ste
     for copy in copies:
         history = index.history(copy.weights[0]) if copy.weights else ()
         made = (e.step for e in history if e.event == "made" and e.node.id not in shared)
-        partitions = (g for g in copy.graphs if index.trace.graphs[g].kind == "partition")
+        partitions = copy.graphs if copy.kind in ("delegate", "delegate_constant") else ()
         step = next(made, None) or next(map(index.partitioning, partitions), None)
         yield step and owning_step(index.trace, step)

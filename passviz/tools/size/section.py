@@ -24,12 +24,12 @@ def section(trace: Trace, width: int) -> Section:
 
 
 def totals(trace: Trace) -> dict[str, float]:
+    """`compare` has the size of the .pte from the outcome."""
     summary = summarize(trace)
     programs = summary.programs
     if not programs:
-        return {".pte bytes": summary.program_bytes} if summary.program_bytes else {}
+        return {}
     return {
-        ".pte bytes": summary.program_bytes or 0,
         ".ptd bytes": summary.data_bytes,
         "bytes of extra copies": sum(d.wasted for each in programs for d in each.duplicates),
         "arena bytes": sum(arena.bytes for each in programs for arena in each.arenas),

@@ -11,6 +11,7 @@ from executorch.exir.backend.backend_details import BackendDetails, PreprocessRe
 from executorch.exir.backend.partitioner import DelegationSpec, Partitioner, PartitionResult
 from executorch.exir.backend.utils import tag_constant_data
 from executorch.exir.passes.constant_prop_pass import constant_prop_pass
+from executorch.exir.passes.external_constants_pass import delegate_external_constants_pass_unlifted
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch import nn
 from torch.export import Dim, export
@@ -55,6 +56,20 @@ def tied():
 
 def tied_in_a_data_file():
     return for_xnnpack(_tied(), external_constants=True, extract_delegate_segments=False)
+
+
+def tied_and_shared():
+    """In one .ptd file, the CPU and the delegate read the same copy."""
+    program = _tied()
+    module = program.module()
+    delegate_external_constants_pass_unlifted(module, lambda node: "weights")
+    program = export(module, program.example_inputs[0])
+    return for_xnnpack(program, external_constants=lambda node: "weights")
+
+
+def half_convolution():
+    net = Net(lambda m, x: m.conv(x), conv=nn.Conv2d(8, 8, 3, bias=False)).half()
+    return for_xnnpack(export(net, (torch.randn(1, 8, 4, 4).half(),)))
 
 
 class WeightsInsideBackend(BackendDetails):

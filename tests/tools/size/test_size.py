@@ -25,6 +25,7 @@ from tests.tools.size import lowerings
 ALL = (
     "tied",
     "tied_in_a_data_file",
+    "tied_and_shared",
     "tied_inside_a_blob",
     "convolutions",
     "quantized",
@@ -103,6 +104,18 @@ def test_a_copy_in_a_data_file_counts_and_an_inline_blob_is_no_part_of_the_progr
         [p["bytes"] for p in s["parts"] if p["kind"] == "delegate"] for s in (size, size_of("tied"))
     ]
     assert blobs[0] == blobs[1] != []
+
+
+def test_a_weight_that_the_cpu_and_a_delegate_share_is_stored_once():
+    size = size_of("tied_and_shared")
+    assert size["parts"][0]["names"] == ["words.weight", "scores.weight"]
+    assert (size["parts"][0]["file"], size["duplicates"]) == ("weights.ptd", [])
+
+
+def test_a_delegate_that_stores_half_precision_as_float32_is_named():
+    [wide] = size_of("half_convolution")["widened"]
+    assert (wide["name"], wide["original_bytes"], wide["bytes"]) == ("conv.weight", 1152, 2304)
+    assert "by the delegate, as it stored it" in text(lowered("half_convolution")[0])
 
 
 def test_a_copy_inside_a_blob_is_only_an_upper_bound():

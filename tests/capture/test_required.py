@@ -32,6 +32,13 @@ def test_the_program_still_agrees_with_eager(all_off, make, backend):
     assert Coverage("runtime").note in trace.notes
 
 
+def test_a_pass_is_left_on_only_for_a_graph_that_needs_it(all_off):
+    unneeded = {"FuseActivationPass", "DecomposeConcatenate", "RemoveGraphAssertsPass"}
+    assert unneeded <= skipped(all_off(models.classifier))
+    joined = all_off(models.wide_concat).step("DecomposeConcatenate")
+    assert (joined.status, joined.rule) == ("changed", "required")
+
+
 def test_a_quantized_program_does_too_with_its_activations_still_fused(all_off):
     trace = all_off(models.classifier, quantize=True)
     assert "FuseBatchNormPass" in skipped(trace)

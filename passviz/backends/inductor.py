@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -32,4 +33,12 @@ def lower(program: ExportedProgram, passes: Any) -> None:
     compile_and_call(program, pytree.tree_leaves(program.example_inputs))
 
 
-BACKEND = Backend(lower)
+@cache
+def warm_up() -> None:
+    """Importing Inductor and registering its patterns take seconds."""
+    options: dict[str, Any] = {"fallback_by_default": True, "fx_graph_cache": False}
+    torch.compile(lambda x: x.sin(), options=options)(torch.ones(2))
+    torch._dynamo.reset()
+
+
+BACKEND = Backend(lower, warm_up=warm_up)

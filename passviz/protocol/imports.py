@@ -19,7 +19,7 @@ _LOADS_EXIR = ("executorch.exir", "executorch.backends.")
 def framework_of(recipe: Recipe) -> Framework | None:
     """None for a script that may set the environment first, which torch reads as it loads."""
     if not recipe.script:
-        return "executorch"
+        return "torch" if recipe.backend == "inductor" else "executorch"
     names = list(_leading_imports(Path(recipe.directory or "", recipe.script[0])))
     if any(name.startswith(_LOADS_EXIR) for name in names):
         return "executorch"

@@ -98,7 +98,7 @@ def out_of_script(runner: TrialRunner, whole: Trials, fault: Fault) -> tuple[Cas
     method, title = faulty_method(whole.baseline, fault), whole.request.recipe.title
     if method is None:
         raise InputError(f"{title} fails before it has any graph: {fault.summary}")
-    runner.watcher.say(f"Taking {method.name} and its lowering out of {title}.")
+    runner.watcher.say(f"Taking {method.name} out of {title}.")
     flow = _extracted(runner, whole, fault, method)
     if flow.problem:
         raise InputError(f"{method.name} cannot be reduced. {flow.problem} {_INSTEAD}")
@@ -146,6 +146,9 @@ def _extracted(runner: TrialRunner, whole: Trials, fault: Fault, method: GraphIn
 def _by_flow(request: Request, flow: ScriptFlow, model: ScriptModel) -> Lowering:
     text = " ".join(argument.text for call in flow.calls for argument in call.arguments)
     backend = next((name for mark, name in _WARM_FLOWS.items() if mark in text), "")
+    backend = "inductor" if flow.compile else backend
+    if any(each.kind == "setup" for each in flow.definitions):  # it must come before the imports
+        backend = ""
     script = () if backend else (model.trial_script, model.file)
     recipe = replace(request.recipe, script=script, backend=backend)
     if flow.compile:  # which a built-in flow may have led to

@@ -81,8 +81,8 @@ class ReproFiles:
                 self.notes.append(f"There is no {path}: torch cannot export the graph. {problem}")
                 return
             self.notes.append(
-                f"The script holds the model as source. {path} is that model "
-                "exported, so its ops are ATen's and the fault was not tried on it."
+                f"The script holds the model as source. {path} is that model exported, so its ops "
+                "are ATen's and the fault was not tried on it."
             )
         copy_whole(file, path)
         self.model = path

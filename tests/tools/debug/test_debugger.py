@@ -8,8 +8,6 @@ from msgspec.structs import replace
 
 from passviz.analysis.select import failure, find_step
 from passviz.errors import InputError
-from passviz.protocol.request import Request
-from passviz.session.terminal import Terminal
 from passviz.tools.debug.live.debugger import PythonDebugger
 from passviz.tools.debug.stop import stop_at
 from passviz.trace import Recipe
@@ -30,25 +28,6 @@ def recipe(tmp_path_factory):
 @pytest.fixture(scope="module")
 def tidy(record, recipe):
     return record(recipe("TIDY"))
-
-
-@pytest.fixture
-def debug(runner, tmp_path):
-    """Returns what the debugger printed, and the run's trace."""
-
-    def debug(recipe, stop, *commands):
-        typed, screen = tmp_path / "typed", tmp_path / "screen"
-        typed.write_text("".join(f"{command}\n" for command in commands))
-        with (
-            typed.open() as keys,
-            screen.open("w") as out,
-            Terminal((keys.fileno(), out.fileno(), out.fileno())) as terminal,
-            runner.start(Request(recipe, terminal=terminal.address).with_task(stop)) as recording,
-        ):
-            trace = recording.wait(lambda _: terminal.lend_if_asked())
-        return screen.read_text(), trace
-
-    return debug
 
 
 def stop(trace, kind, number):

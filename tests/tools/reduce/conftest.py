@@ -6,6 +6,24 @@ from importlib import import_module
 import pytest
 
 from passviz.interpret.isolation import isolated
+from passviz.protocol.request import Request
+from passviz.tools.reduce.search import reduce
+from passviz.trace import Recipe
+
+
+@pytest.fixture
+def shrink_script(trial_runner, tmp_path):
+    def shrink_script(source, *arguments, model=True):
+        (tmp_path / "export.py").write_text(source)
+        (tmp_path / "tests").mkdir()
+        recipe = Recipe(script=("export.py", *arguments), backend="", directory=str(tmp_path))
+        output, test = tmp_path / "small.pt2", tmp_path / "tests" / "test_it.py"
+        reduced = reduce(trial_runner, Request(recipe), model and output, verify=False, test=test)
+        text = test.read_text()
+        assert str(tmp_path) not in text and "passviz" not in text and ".pt2" not in text
+        return reduced
+
+    return shrink_script
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,13 @@
 """Scripts that each have a fault. `# fix: A -> B` says what puts it right."""
 
+import re
+
+
+def fix(path):
+    line, wrong, right = re.search(r"(.*)  # fix: (.*) -> (.*)", path.read_text()).groups()
+    path.write_text(path.read_text().replace(line, line.replace(wrong, right, 1)))
+
+
 EXPORT = """
 from pathlib import Path
 

@@ -1,39 +1,15 @@
-import re
-
 import pytest
 import torch
 
 from passviz.errors import InputError
-from passviz.protocol.request import Request
 from passviz.tools.reduce.result import node_count
-from passviz.tools.reduce.search import reduce
-from passviz.trace import Recipe
 from tests.tools.reduce import scripts
+from tests.tools.reduce.scripts import fix
 
 
-@pytest.fixture
-def shrink(trial_runner, tmp_path):
-    def shrink(source, *arguments, model=True):
-        (tmp_path / "export.py").write_text(source)
-        (tmp_path / "tests").mkdir()
-        recipe = Recipe(script=("export.py", *arguments), backend="", directory=str(tmp_path))
-        output, test = tmp_path / "small.pt2", tmp_path / "tests" / "test_it.py"
-        reduced = reduce(trial_runner, Request(recipe), model and output, verify=False, test=test)
-        text = test.read_text()
-        assert str(tmp_path) not in text and "passviz" not in text and ".pt2" not in text
-        return reduced
-
-    return shrink
-
-
-def fix(path):
-    line, wrong, right = re.search(r"(.*)  # fix: (.*) -> (.*)", path.read_text()).groups()
-    path.write_text(path.read_text().replace(line, line.replace(wrong, right, 1)))
-
-
-def test_a_scripts_faulty_method_is_reduced_under_its_own_pass(shrink, tmp_path, outcome_of):
+def test_a_scripts_faulty_method_is_reduced_under_its_own_pass(shrink_script, tmp_path, outcome_of):
     (tmp_path / "out.pte").write_text("the user's own")
-    reduced = shrink(scripts.EXPORT)
+    reduced = shrink_script(scripts.EXPORT)
     assert (reduced.culprit, reduced.method, node_count(reduced.trace)) == ("Swap", "head", 3)
     small = torch.export.load(reduced.model)
     assert "cos" in str(small.graph) and small.range_constraints
@@ -45,9 +21,9 @@ def test_a_scripts_faulty_method_is_reduced_under_its_own_pass(shrink, tmp_path,
     assert (tmp_path / "out.pte").read_text() == "the user's own"
 
 
-def test_an_imported_pass_is_set_up_as_the_script_did_it(shrink, tmp_path, outcome_of):
+def test_an_imported_pass_is_set_up_as_the_script_did_it(shrink_script, tmp_path, outcome_of):
     (tmp_path / "rules.py").write_text(scripts.RULES)
-    reduced = shrink(scripts.WITH_A_MAIN, "sigmoid", model=None)
+    reduced = shrink_script(scripts.WITH_A_MAIN, "sigmoid", model=None)
     assert (reduced.culprit, reduced.fault.kind, node_count(reduced.trace)) == (
         "Refuse",
         "crash",
@@ -68,8 +44,10 @@ def test_an_imported_pass_is_set_up_as_the_script_did_it(shrink, tmp_path, outco
     ],
     ids=["in-place", "manager", "custom-op"],
 )
-def test_a_script_that_needs_only_torch(shrink, tmp_path, outcome_of, source, culprit, nodes, kept):
-    reduced = shrink(source)
+def test_a_script_that_needs_only_torch(
+    shrink_script, tmp_path, outcome_of, source, culprit, nodes, kept
+):
+    reduced = shrink_script(source)
     assert (reduced.culprit, node_count(reduced.trace)) == (culprit, nodes)
     text = reduced.test.path.read_text()
     assert kept in text and "import executorch" not in text and "from executorch" not in text
@@ -78,7 +56,9 @@ def test_a_script_that_needs_only_torch(shrink, tmp_path, outcome_of, source, cu
     assert outcome_of(reduced.test) == "passes"
 
 
-def test_a_fault_that_needs_the_rest_of_the_script_is_refused_with_the_reason(shrink, tmp_path):
+def test_a_fault_that_needs_the_rest_of_the_script_is_refused_with_the_reason(
+    shrink_script, tmp_path
+):
     with pytest.raises(InputError, match=r"lowered by itself.* has no fault"):
-        shrink(scripts.PATCHED)
+        shrink_script(scripts.PATCHED)
     assert not (tmp_path / "small.pt2").exists()

@@ -96,7 +96,8 @@ class Stopper(Observer):
             heading = f"Post-mortem of {type(cause).__name__}: {message}"
             if failed := self._failed:
                 debugger = self._greet(f"{heading}\nIn {failed.name}.", failed.node, failed.match)
-                ranks = {at[0]: 0 for at in map(definition, pattern_code(failed.entry)) if at}
+                places = filter(None, map(definition, pattern_code(failed.entry)))
+                ranks = {path: 0 for path, _ in places if not is_framework(path)}
             else:
                 debugger = self._greet(heading, None)
                 ranks = code_of(self._subject).ranks if self._subject is not None else {}

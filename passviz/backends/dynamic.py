@@ -20,13 +20,17 @@ def input_values(program: ExportedProgram) -> list[Any]:
     ]
 
 
-def export_again(module: torch.nn.Module, program: ExportedProgram, inputs: Any) -> ExportedProgram:
+def export_again(
+    module: torch.nn.Module, program: ExportedProgram, inputs: Any, strict: bool = False
+) -> ExportedProgram:
     """Export a module that stems from `program`, as dynamic as that. `inputs` is (args, kwargs)."""
     shapes = ShapesCollection()
     for example, value in zip(pytree.tree_leaves(inputs), input_values(program), strict=True):
         if dims := dynamic_dims(value, program):
             shapes[example] = dims
-    return torch.export.export(module, *inputs, dynamic_shapes=shapes if len(shapes) else None)
+    return torch.export.export(
+        module, *inputs, dynamic_shapes=shapes if len(shapes) else None, strict=strict
+    )
 
 
 def dynamic_dims(value: Any, program: ExportedProgram) -> dict[int, Any]:

@@ -17,6 +17,7 @@ from executorch.exir import to_edge_transform_and_lower
 from torch.export import ExportedProgram
 
 from passviz.backends.backend import Backend, is_quantized
+from passviz.backends.dynamic import export_again
 from passviz.backends.sequence import followed_by, run_passes
 from passviz.errors import SdkMissing
 
@@ -25,6 +26,10 @@ _HAS_SDK = bool(os.environ.get("QNN_SDK_ROOT"))
 
 def lower(program: ExportedProgram, passes: Any) -> Any:
     """The steps of `to_edge_transform_and_lower_to_qnn`, which itself takes no exported program."""
+    if program.example_inputs is not None and program.dialect != "EDGE":
+        # Passes such as AnnotateAvgPool1D match on `source_fn_stack`, which takes a strict export.
+        module = program.module(check_guards=False)
+        program = export_again(module, program, program.example_inputs, strict=True)
     options = utils.generate_htp_compiler_spec(use_fp16=not is_quantized(program))
     specs = utils.generate_qnn_executorch_compiler_spec(QcomChipset.SM8750, options)
     manager = get_qnn_pass_manager_cls(options.backend_type)()

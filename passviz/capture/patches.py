@@ -68,7 +68,10 @@ class Patches:
         )
         original.__name__, original.__qualname__ = function.__name__, function.__qualname__
         original.__kwdefaults__ = function.__kwdefaults__
-        original.__annotations__ = function.__annotations__
+        # Since Python 3.14, reading annotations evaluates them, which may raise NameError.
+        lazy = getattr(function, "__annotate__", None)
+        annotations = "__annotate__" if lazy else "__annotations__"
+        setattr(original, annotations, getattr(function, annotations))
         vars(original).update(vars(function))
         trampoline = _trampoline(len(code.co_freevars)).replace(co_name=code.co_name)
         self.swap_code(function, with_constant(trampoline, _SLOT, partial(hook, original)))

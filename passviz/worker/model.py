@@ -10,8 +10,6 @@ from importlib import import_module
 from typing import BinaryIO
 
 import torch
-from executorch import exir
-from executorch.exir.serde.schema import SCHEMA_VERSION
 from torch.export import ExportedProgram
 from torch.export.pt2_archive._package import load_pt2
 
@@ -71,14 +69,17 @@ def _read(file: BinaryIO) -> dict[str, ExportedProgram]:
     file.seek(0)
     if version is None:
         return load_pt2(file).exported_programs
+    from executorch import exir  # `accuracy` loads files beside scripts that do without it
+    from executorch.exir.serde.schema import SCHEMA_VERSION
+
     # Only its version tells ExecuTorch's layout from the one that torch had until 2.7.
     is_exirs = version.partition(".")[0] == str(SCHEMA_VERSION[0])
     return {"model": exir.load(file) if is_exirs else torch.export.load(file)}
 
 
 def _is_lowered(program: ExportedProgram) -> bool:
-    marks = (exir.delegate.executorch_call_delegate, exir.memory.alloc)
-    return any(node.target is mark for node in program.graph.nodes for mark in marks)
+    names = {getattr(node.target, "__name__", "") for node in program.graph.nodes}
+    return not names.isdisjoint({"executorch_call_delegate", "alloc"})
 
 
 def _why_unloadable(path: str, error: BaseException) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -148,5 +149,11 @@ def _is_program(parameter: inspect.Parameter) -> bool:
 
 
 def _parameters(member: Any) -> list[inspect.Parameter]:
-    parameters = inspect.signature(member).parameters.values()
+    if sys.version_info >= (3, 14):  # which would evaluate names that only type checkers import
+        from annotationlib import Format
+
+        signature = inspect.signature(member, annotation_format=Format.FORWARDREF)
+    else:
+        signature = inspect.signature(member)
+    parameters = signature.parameters.values()
     return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]

@@ -6,8 +6,10 @@ import sys
 from importlib.util import find_spec
 
 import pytest
+import torch
 from torch import nn
 
+from passviz.analysis.diff import diff
 from passviz.backends import load_backend
 from passviz.errors import InputError
 from passviz.protocol.request import Numerics
@@ -51,10 +53,15 @@ def test_a_backend_lowers_through_its_own_passes(
     assert trace.outcome.program_sha256 == hashlib.sha256(pte.read_bytes()).hexdigest()
 
 
-def test_qualcomm_without_its_sdk_records_up_to_partitioning(record, model):
+def test_qualcomm_without_its_sdk_records_up_to_partitioning(record, tmp_path):
     if not find_spec("cpuinfo") or "QNN_SDK_ROOT" in os.environ:
         pytest.skip("needs passviz[qualcomm], and no SDK")
+    program = models.exported(models.Function(lambda self, x: torch.avg_pool1d(x, 2)), 1, 2, 8)
+    model = models.saved(program, tmp_path / "pool.pt2")
     trace = record(Recipe(model=model, backend="qualcomm", quantize=True))
+    # It finds its nodes only after a strict export, which upstream's flow begins with.
+    assert diff(trace, trace.step("AnnotateAvgPool1D")).changed
+    assert [each.name for each in trace.graphs.values()] == ["forward"]
     assert {"FoldQDQ", "ResolveDebugHandle"} <= ran(trace)
     assert trace.outcome.status == "stopped"
     assert "QNN_SDK_ROOT" in trace.outcome.message
@@ -110,9 +117,10 @@ def test_cortex_m_quantizes_convolutions(record, convolution):
     assert not [finding.message for finding in trace.findings if finding.severity == "error"]
 
 
-def test_core_ml_lowers_to_a_program(record, convolution):
-    pytest.importorskip("coremltools")
-    trace = record(Recipe(model=convolution, backend="coreml"))
+@pytest.mark.skipif(not find_spec("coremltools"), reason="it has no wheel for this system")
+@pytest.mark.parametrize("quantize", [False, True])
+def test_core_ml_lowers_to_a_program(record, convolution, quantize):
+    trace = record(Recipe(model=convolution, backend="coreml", quantize=quantize))
     assert trace.outcome.status == "done", trace.outcome.message
     assert [each.backend for each in trace.graphs.values()] == ["", "CoreMLBackend"]
 

@@ -9,10 +9,12 @@ import pytest
 from executorch.exir import to_edge
 from torch import nn
 
+from passviz.capture.patches import Patches
 from passviz.errors import InputError
+from passviz.trace import Recipe
 from passviz.worker.user_code import import_user_code
 from passviz.worker.user_passes import load_pass, transform_passes
-from tests.models import exported
+from tests.models import exported, saved
 
 PASSES = """
 from executorch.exir.dialects._ops import ops
@@ -198,3 +200,20 @@ def test_a_file_of_executorchs_own_is_the_module_that_it_imports():
     from executorch.backends.xnnpack._passes import fuse_activation_pass
 
     assert import_user_code(fuse_activation_pass.__file__, None) is fuse_activation_pass
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are deferred since 3.14")
+def test_annotations_may_name_what_only_a_type_checker_imports(record, relu, tmp_path):
+    (tmp_path / "typed.py").write_text(
+        "def tidy(module: GraphModule) -> None: pass\n"
+        "def sweep(it: ExportedProgram) -> None: it.graph_signature\n"
+        "BOTH = [tidy, sweep]\n"
+    )
+    model, passes = saved(relu, tmp_path / "m.pt2"), (f"{tmp_path}/typed.py:BOTH",)
+    trace = record(Recipe(model=model, backend="none", passes=passes))
+    assert trace.outcome.status == "done", trace.outcome.message
+    assert [step.name for step in trace.steps][-2:] == ["tidy", "sweep"]
+
+    tidy, patches = import_user_code(f"{tmp_path}/typed.py", None).tidy, Patches()
+    patches.intercept(tidy, lambda original, module: "hooked")
+    assert tidy(None) == "hooked"

@@ -6,7 +6,6 @@ This table imports no torch. Each sample's module has `program()`, which exports
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from passviz.errors import InputError, did_you_mean
@@ -65,11 +64,6 @@ SAMPLES = {
         has_passes=False,
     ),
     "size": Sample("A tied weight is stored twice", "xnnpack", has_passes=False),
-}
-SAMPLES = {
-    name: sample
-    for name, sample in SAMPLES.items()
-    if Path(__path__[0], f"{name.replace('-', '_')}.py").exists()
 }
 
 

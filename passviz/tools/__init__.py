@@ -32,9 +32,6 @@ TOOLS = {
     "accuracy": Tool("Find the layers where quantization loses the accuracy.", key="9"),
     "size": Tool("Account for the program's bytes and its memory.", True, key="0", cheap=True),
 }
-TOOLS = {
-    name: tool for name, tool in TOOLS.items() if Path(__path__[0], name, "command.py").exists()
-}
 
 
 def tool_module(tool: str, part: str) -> ModuleType:

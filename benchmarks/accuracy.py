@@ -1,0 +1,70 @@
+"""`passviz accuracy` on pretrained models: its cost, and its figures against a plain script's.
+
+`python -m benchmarks.accuracy [resnet18 | distilgpt2]`. The plain script quantizes the model with
+and without the printed setting. The cost is CPU time, against `passviz record --quantize`.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.measure import Table, run_python
+from benchmarks.pretrained import GPT2, RESNET, pretrained_path, samples_path
+
+_MODELS = {"resnet18": RESNET, "distilgpt2": GPT2}
+_MOST_COST, _MOST_DECIBELS = 2.0, 0.05
+_PLAIN = """
+import sys
+import torch
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+from passviz.backends.xnnpack import quantizer as default_quantizer
+
+torch.set_num_threads(1)
+torch.set_grad_enabled(False)
+samples = torch.load(sys.argv[2])
+
+def outputs(module):
+    return torch.cat([module(*sample) for sample in samples]).double()
+
+for setting in sys.argv[3:]:
+    module, quantizer = torch.export.load(sys.argv[1]).module(), default_quantizer()
+    expected = outputs(module)
+    exec(setting)
+    prepared = prepare_pt2e(module, quantizer)
+    outputs(prepared)
+    noise = outputs(convert_pt2e(prepared)) - expected
+    print(float(10 * torch.log10(expected.square().sum() / noise.square().sum())))
+"""
+
+
+def main(names: list[str]) -> int:
+    table, lines, wrong = Table(), [], False
+    for name in names:
+        model, samples = pretrained_path(_MODELS[name]), samples_path(_MODELS[name])
+        with tempfile.TemporaryDirectory() as folder:
+            given = model, "--calibration", samples, "-o", Path(folder, "trace.passviz")
+            recording = run_python("-m", "passviz", "record", *given)
+            cost = run_python("-m", "passviz", "accuracy", *given, "--json")
+        seconds = cost.cpu_seconds, recording.cpu_seconds
+        table.row(f"{name}: accuracy against a quantized recording", *seconds, "s", _MOST_COST)
+
+        [method] = json.loads(cost.output)["methods"]
+        stated = {"": method["sqnr"]}
+        if fix := method["fix"]:
+            stated[fix["setting"]] = fix["sqnr"]
+        plain = run_python("-c", _PLAIN, model, samples, *stated).output.split()
+        lines.append(f"\n{name}: {method['text']} Settings tried: {method['trials']}.")
+        for (setting, ours), theirs in zip(stated.items(), map(float, plain), strict=True):
+            wrong |= abs(ours - theirs) > _MOST_DECIBELS
+            lines.append(f"{ours:.2f} dB, by a plain script {theirs:.2f}: {setting or 'as it is'}")
+    print(*lines, sep="\n")
+    return table.exit_code or int(wrong)
+
+
+if __name__ == "__main__":
+    if not set(sys.argv[1:]) <= set(_MODELS):
+        sys.exit(f"Name any of: {', '.join(_MODELS)}")
+    sys.exit(main(sys.argv[1:] or ["resnet18"]))

@@ -1,0 +1,121 @@
+"""`passviz accuracy`: which layers lose the accuracy, why, and a setting that wins it back."""
+
+from __future__ import annotations
+
+import dataclasses
+import shutil
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+
+from passviz.cli.consent import agreed_recipe, yes_option
+from passviz.cli.options import FILE, json_option, source_argument
+from passviz.cli.output import note, print_json, print_lines, tell
+from passviz.cli.recording_options import RecordingOptions, recording_options, samples_path
+from passviz.cli.source import exit_if_failed, obtain, resolve
+from passviz.errors import InputError
+from passviz.files import check_writable
+from passviz.protocol.request import Request
+from passviz.render.ink import line
+from passviz.session.sources import is_script_name, source_kind
+from passviz.tools.accuracy.document import accuracy_document
+from passviz.tools.accuracy.result import AccuracyTask, methods_of
+from passviz.tools.accuracy.section import section
+from passviz.trace import Trace
+
+_NOT_MEASURED = 1
+_LISTED, _WIDEST = 10, 100
+_EXAMPLES = """\b
+Examples:
+  passviz accuracy model.pt2 --quantize
+  passviz accuracy model.pt2 --calibration samples.pt --inputs held_out.pt
+  passviz accuracy export.py -o accuracy.passviz
+  passviz accuracy quantized.pt2 --against float.pt2
+"""
+
+
+@click.command("accuracy", epilog=_EXAMPLES)
+@source_argument
+@click.option(
+    "--against",
+    type=FILE,
+    metavar="FLOAT.pt2",
+    help="The float model, where SOURCE was quantized elsewhere.",
+)
+@click.option(
+    "--inputs",
+    type=FILE,
+    metavar="FILE",
+    help="A list of samples, saved with torch.save, to measure on. Default: the calibration's.",
+)
+@click.option(
+    "--trials",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Try at most this many quantizer settings. Default: 24, within 30 s.",
+)
+@click.option("--all", "everything", is_flag=True, help=f"List every layer, not only {_LISTED}.")
+@click.option("-o", "--output", type=FILE, metavar="TRACE", help="Keep the trace, with the answer.")
+@yes_option
+@json_option
+@recording_options
+def command(
+    source: Path,
+    against: Path | None,
+    inputs: Path | None,
+    trials: int | None,
+    everything: bool,
+    output: Path | None,
+    yes: bool,
+    as_json: bool,
+    options: RecordingOptions,
+) -> None:
+    """Find the layers where quantization loses the accuracy, and try leaving them in float.
+
+    Exits with 1 if the lowering failed, or a quantized method could not be measured.
+    """
+    if against and options.quantize:
+        raise InputError("--against is for a model that is quantized already. Drop --quantize.")
+    if against and source_kind(against) != "model":
+        raise InputError(f"--against {against} is not a .pt2 model. Name the float model.")
+    calibrates_itself = against or options.is_module or is_script_name(str(source))
+    if calibrates_itself and options.calibration and not inputs:
+        note(f"{source} has its own calibration, so {options.calibration} is only measured on.")
+        inputs, options = options.calibration, dataclasses.replace(options, calibration=None)
+    task = AccuracyTask(
+        str(against.absolute()) if against else None,
+        samples_path(inputs) if inputs else None,
+        trials,
+    )
+    subject = _subject(source, options, task, yes)
+    if output and isinstance(subject, Trace):
+        raise InputError(f"{source} is already a trace with the answer. Drop -o.")
+    if output:
+        check_writable(output, source, against, inputs)
+    trace = obtain(subject, options, output)
+    methods = methods_of(trace)
+    if as_json:
+        print_json(accuracy_document(trace, methods or []))
+    elif methods is None:
+        print_lines([line("The lowering did not get to its end, so nothing was measured.")])
+    else:
+        width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
+        rows = section(trace, width, None if everything else _LISTED).rows
+        print_lines([row.text for row in rows])
+    if methods is None or any(each.state in ("failed", "no-reference") for each in methods):
+        raise click.exceptions.Exit(_NOT_MEASURED)
+    exit_if_failed(subject, trace)
+
+
+def _subject(
+    source: Path, options: RecordingOptions, task: AccuracyTask, yes: bool
+) -> Trace | Request:
+    subject = resolve(source, options)
+    if isinstance(subject, Trace):
+        if task == AccuracyTask() and methods_of(subject) is not None:
+            return subject
+        tell("A trace holds no weights, so the accuracy can come only from recording again.")
+        recipe = replace(agreed_recipe(subject.recipe, yes), versions={})
+        subject = Request(recipe, method=options.method)
+    return subject.with_task(task)

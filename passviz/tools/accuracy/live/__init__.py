@@ -1,0 +1,1 @@
+"""The half of `accuracy` that runs the float and the quantized graphs, and quantizes again."""

@@ -1,0 +1,150 @@
+"""Runs a quantized graph beside its float one, and finds what each layer loses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from passviz.interpret.frozen import FrozenGraph, Op
+from passviz.interpret.replay import Replay, replay
+from passviz.interpret.semantics.base import NotComparable
+from passviz.tools.accuracy.live.causes import causes_of
+from passviz.tools.accuracy.live.layers import LayerMap, LocalRun, QuantizedLayer, join_seams
+from passviz.tools.accuracy.live.noise import Noise, OutputMeter, Seams
+from passviz.tools.accuracy.live.pairing import is_dequantize, source_of
+from passviz.tools.accuracy.result import EXACT, LayerAccuracy, LossCause
+
+Sample = Sequence[Any]
+
+# A layer's harm to the outputs takes one run of the model for each sample. These bound the runs.
+_HARM_RUNS, _HARM_LAYERS = 96, 200
+
+
+@dataclass
+class LayerLoss:
+    """What one layer has lost on the samples so far."""
+
+    layer: QuantizedLayer
+    accumulated: Noise = field(default_factory=Noise)
+    own: Noise = field(default_factory=Noise)
+    worst_own: float = EXACT + 1  # on one sample, which is the one that `causes` are from
+    causes: tuple[LossCause, ...] = ()
+    adds_noise: bool = False  # False for a view, say, which only passes rounded values on
+    harm: float | None = None
+
+    def result(self) -> LayerAccuracy:
+        head = self.layer.head
+        target = str(head.overload or getattr(head.target, "__name__", head.target))
+        facts = (self.accumulated.sqnr, self.own.sqnr, self.harm, self.layer.scale, self.causes)
+        return LayerAccuracy(head.id, head.name, target, *facts)
+
+
+class Measurement:
+    """The losses of one quantized graph. Raises OpFailed or NotComparable where it cannot run."""
+
+    def __init__(
+        self, quantized: FrozenGraph, reference: FrozenGraph, samples: Sequence[Sample]
+    ) -> None:
+        self._plans, self._samples = (quantized, reference), samples
+        expected, self._outputs = {}, {}
+        for index, sample in enumerate(samples):
+            ours, theirs = self._both(sample)
+            if index == 0:
+                self.map = LayerMap(ours, theirs)
+                losses = [LayerLoss(layer) for layer in self.map.layers]
+                seams = _output_seams(theirs)
+                ends = _float_ends(theirs)
+                self.measured_at = [
+                    source_of(op).name for op in ends if op not in theirs.plan.outputs
+                ]
+            expected[index], self._outputs[index] = _float_outputs(theirs), _float_outputs(ours)
+            if not expected[index] or len(expected[index]) != len(self._outputs[index]):
+                raise NotComparable("the two models do not give the same float outputs")
+            for loss in losses:
+                self._add(loss, ours, theirs)
+        self.meter = OutputMeter(expected, self._outputs, seams)
+        self.outputs = self.meter.wholes(self._outputs)
+        self.worst = self.meter.worst(self._outputs)
+        self.passing_on = {loss.layer for loss in losses if not loss.adds_noise}
+        self.losses = [loss for loss in losses if loss.adds_noise]  # the worst first
+        self._measure_harm()
+        self.losses.sort(key=lambda loss: (loss.harm is None, loss.harm, loss.own.sqnr))
+
+    def score(self, plan: FrozenGraph) -> tuple[float, float]:
+        """Of another quantization of the model: its worst whole output, and its worst part."""
+        outputs = {i: _float_outputs(replay(plan, each)) for i, each in enumerate(self._samples)}
+        return min(self.meter.wholes(outputs)), self.meter.worst(outputs)
+
+    def _both(self, sample: Sample) -> tuple[Replay, Replay]:
+        return replay(self._plans[0], sample), replay(self._plans[1], sample)
+
+    def _add(self, loss: LayerLoss, ours: Replay, theirs: Replay) -> None:
+        layer = loss.layer
+        run = LocalRun(self.map, layer, ours, theirs)
+        own = Noise.of(run.expected, run.result)
+        loss.own += own
+        loss.accumulated += Noise.of(run.expected, ours.values[layer.result])
+        rounds = layer.rounds_result and (
+            layer.is_join or not torch.equal(ours.values[layer.tail], ours.values[layer.result])
+        )
+        loss.adds_noise |= bool(rounds or layer.weights or layer.rounded_inputs)
+        # An op on a mask may get its values right by chance: all round to zero.
+        loss.adds_noise |= sum(map(is_dequantize, set(layer.head.inputs))) > 1
+        if own.sqnr < loss.worst_own:
+            loss.worst_own, loss.causes = own.sqnr, causes_of(run)
+
+    def _measure_harm(self) -> None:
+        """Put each layer's own result into the float graph, on the samples that fare worst."""
+        likeliest = sorted(self.losses, key=lambda loss: (not loss.causes, loss.own.sqnr))
+        outputs: dict[int, dict[int, list[Tensor]]] = {}
+        losses = likeliest[:_HARM_LAYERS]
+        count = max(1, _HARM_RUNS // max(1, len(losses)))
+        worst_first = sorted(self._outputs, key=lambda i: self.meter.worst({i: self._outputs[i]}))
+        for index in worst_first[:count] if losses else ():
+            ours, theirs = self._both(self._samples[index])
+            for number, loss in enumerate(losses):
+                result = LocalRun(self.map, loss.layer, ours, theirs).result
+                steered = _with_value(theirs, self.map.pairs[loss.layer.tail], result)
+                outputs.setdefault(number, {})[index] = _float_outputs(steered)
+                if len(outputs[number]) == min(count, len(worst_first)):
+                    loss.harm = self.meter.worst(outputs.pop(number))
+
+
+def _with_value(run: Replay, where: Op, value: Tensor) -> Replay:
+    def steer(op: Op, own: Any) -> Any:
+        # With the float graph's strides, which its views count on.
+        return torch.empty_like(own).copy_(value) if op is where else own
+
+    return replay(run.plan, run.inputs, steer=steer)
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
+
+
+def _float_ends(run: Replay) -> list[Op]:
+    """The outputs that are floats. Without any, the last floats before them, such as logits."""
+    outputs = [op for op in run.plan.outputs if isinstance(op, Op)]
+    if floats := [op for op in outputs if _is_float(run.values[op])]:
+        return floats
+    ends = []
+    for op in outputs:
+        while op.inputs and not _is_float(run.values[op]):
+            op = op.inputs[0]
+        ends += [op] * _is_float(run.values[op])
+    return list(dict.fromkeys(ends))
+
+
+def _float_outputs(run: Replay) -> list[Tensor]:
+    # An output may have been written to through a view since its own op ran.
+    last = dict(zip(run.plan.outputs, run.outputs, strict=True))
+    return [last.get(op, run.values[op]) for op in _float_ends(run)]
+
+
+def _output_seams(run: Replay) -> dict[int, Seams]:
+    seams = (join_seams(source_of(op), run.values) for op in _float_ends(run))
+    return {index: each for index, each in enumerate(seams) if each}

@@ -1,0 +1,127 @@
+"""Signal-to-noise ratios: of a tensor over several samples, and of the parts of the outputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+
+import torch
+from torch import Tensor
+
+from passviz.tools.accuracy.result import EXACT, LostSlice
+
+Outputs = Mapping[int, Sequence[Tensor]]  # by sample
+Seams = tuple[int, Sequence[int]]  # of a `cat`: its dimension, and its operands' sizes there
+
+# A slice is lost where it keeps less than the first, and lies the second below its output.
+_LOST, _BELOW = 15.0, 20.0
+# Without these, a few near-zero values of any output would count.
+_FEWEST_VALUES, _MOST_RUNS, _LEAST_SHARE = 8, 4, 0.01
+
+
+@dataclass
+class Noise:
+    """The power of a signal and of its error, summed. Where float is not finite, neither counts."""
+
+    signal: float = 0.0
+    error: float = 0.0
+
+    @classmethod
+    def of(cls, reference: Tensor, value: Tensor) -> Noise:
+        signal, error = _powers(reference, value)
+        return cls(float(signal.sum()), float(error.sum()))
+
+    def __add__(self, other: Noise) -> Noise:
+        return Noise(self.signal + other.signal, self.error + other.error)
+
+    @property
+    def sqnr(self) -> float:
+        if self.error == 0:
+            return EXACT
+        if self.signal == 0 or not math.isfinite(self.error):
+            return -EXACT
+        return max(-EXACT, min(EXACT, 10 * (math.log10(self.signal) - math.log10(self.error))))
+
+
+def _powers(reference: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    if reference.shape != value.shape:  # a size that depends on the data has come out otherwise
+        value = torch.full_like(reference, math.nan)
+    reference, finite = reference.double(), reference.isfinite()
+    signal, error = reference.square(), (value - reference).square_()
+    return (signal, error) if finite.all() else (signal.where(finite, 0), error.where(finite, 0))
+
+
+class OutputMeter:
+    """Compares outputs with the float ones, whole and in the slices that quantization loses."""
+
+    def __init__(self, reference: Outputs, quantized: Outputs, seams: Mapping[int, Seams]) -> None:
+        self._reference = reference
+        self.lost = [
+            lost
+            for index, whole in enumerate(self.wholes(quantized))
+            for lost in self._lost_slices(index, quantized, whole, seams.get(index))
+        ]
+
+    def wholes(self, outputs: Outputs) -> list[float]:
+        count = len(next(iter(self._reference.values())))
+        return [
+            sum((Noise.of(*pair) for pair in self._pairs(index, outputs)), Noise()).sqnr
+            for index in range(count)
+        ]
+
+    def worst(self, outputs: Outputs) -> float:
+        parts = [self._part(s.output, outputs, s.dim, s.start, s.stop).sqnr for s in self.lost]
+        return min([*self.wholes(outputs), *parts])
+
+    def _pairs(self, index: int, outputs: Outputs) -> Iterator[tuple[Tensor, Tensor]]:
+        return ((self._reference[sample][index], each[index]) for sample, each in outputs.items())
+
+    def _part(self, index: int, outputs: Outputs, dim: int, start: int, stop: int) -> Noise:
+        cut = (*[slice(None)] * dim, slice(start, stop))
+        return sum((Noise.of(a[cut], b[cut]) for a, b in self._pairs(index, outputs)), Noise())
+
+    def _lost_slices(
+        self, index: int, outputs: Outputs, whole: float, seams: Seams | None
+    ) -> list[LostSlice]:
+        limit = min(_LOST, whole - _BELOW)
+        shapes = [tensor.shape for pair in self._pairs(index, outputs) for tensor in pair]
+        fixed = [dim for dim, sizes in enumerate(zip(*shapes, strict=True)) if len(set(sizes)) == 1]
+
+        def lost(dim: int, runs: Sequence[tuple[int, int]]) -> list[LostSlice]:
+            parts = [(run, self._part(index, outputs, dim, *run)) for run in runs]
+            return [
+                LostSlice(index, dim, *run, noise.sqnr)
+                for run, noise in parts
+                if noise.signal and noise.sqnr < limit
+            ]
+
+        if seams and seams[0] in fixed:
+            ends = list(accumulate(seams[1]))
+            if found := lost(seams[0], list(zip([0, *ends], ends, strict=False))):
+                return found
+        by_dim = [lost(dim, self._poor_runs(index, outputs, dim, limit)) for dim in fixed]
+        return max(
+            by_dim,
+            key=lambda found: sum((s.stop - s.start) / shapes[0][s.dim] for s in found),
+            default=[],
+        )
+
+    def _poor_runs(
+        self, index: int, outputs: Outputs, dim: int, limit: float
+    ) -> list[tuple[int, int]]:
+        """The runs of positions along a dimension that each keep less than `limit`."""
+        pairs = [pair for pair in self._pairs(index, outputs) if pair[0].numel()]
+        size = pairs[0][0].shape[dim] if pairs else 0
+        if size < 2 or (values := sum(a.numel() for a, _ in pairs) // size) < _FEWEST_VALUES:
+            return []
+        signal, error, nonzero = (
+            sum(tensor.movedim(dim, 0).reshape(size, -1).sum(1) for tensor in column)
+            for column in zip(*((*_powers(a, b), a != 0) for a, b in pairs), strict=True)
+        )
+        poor = torch.logical_and(signal < error * 10 ** (limit / 10), nonzero * 2 > values).tolist()
+        groups = [list(run) for is_poor, run in groupby(range(size), poor.__getitem__) if is_poor]
+        if len(groups) > _MOST_RUNS or sum(poor) < size * _LEAST_SHARE:
+            return []
+        return [(run[0], run[-1] + 1) for run in groups]

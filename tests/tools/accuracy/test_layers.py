@@ -1,0 +1,162 @@
+"""The figures for each layer are right, and the cause of a loss is named where it shows."""
+
+import math
+from copy import deepcopy
+
+import pytest
+import torch
+from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuantizer
+from torch import nn
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt2e
+
+from passviz.tools.accuracy import text
+from passviz.tools.accuracy.result import methods_of
+from passviz.tools.accuracy.section import section
+from tests import models
+from tests.tools.accuracy import quantizing as q
+
+
+def kinds(layer):
+    return [cause.kind for cause in layer.causes]
+
+
+def said(trace):
+    return " ".join(row.text.plain for row in section(trace, 200).rows)
+
+
+def test_a_healthy_model_has_its_true_figures_and_no_cause():
+    program = q.healthy()
+    [x] = program.example_inputs[0]
+    method = q.measured(program, trials=0)
+    true = q.sqnr(program.module()(x), q.quantized(q.healthy(), q.xnnpack())(x))
+    by_name = {layer.name: layer for layer in method.layers}
+
+    assert set(by_name) == {"conv2d", "linear"}
+    assert method.sqnr == pytest.approx(true, abs=0.01)
+    assert by_name["linear"].sqnr == pytest.approx(true, abs=0.01)
+    assert by_name["linear"].local_sqnr > true > 30
+    assert not method.lost_slices and not any(layer.causes for layer in method.layers)
+
+
+def test_a_layers_own_loss_is_apart_from_what_it_inherits():
+    method = q.measured(q.outlier_channel(), trials=0)
+    worst, last = method.layers[0], next(each for each in method.layers if each.name == "linear_3")
+    assert (worst.name, kinds(worst)) == ("linear_1", ["outlier-channel"])
+    assert (worst.causes[0].channel, worst.causes[0].dim) == (5, 1)
+    assert last.sqnr < 15 and last.local_sqnr > 35
+
+
+def test_a_mask_is_named_though_its_layer_looks_fine_as_a_whole():
+    worst = q.measured(q.masked(), trials=0).layers[0]
+    assert (worst.name, kinds(worst)) == ("add", ["mask"])
+    assert worst.local_sqnr > 40 > 10 > worst.output_sqnr
+    assert worst.scale == pytest.approx(1e4 / 255, rel=0.01)
+    assert worst.causes[0].needed_scale < 0.1
+
+
+@pytest.mark.parametrize("fill", [-math.inf, torch.finfo(torch.float32).min])
+def test_an_endless_mask_is_named_too(fill):
+    worst = q.measured(q.masked(fill), q.xnnpack(histograms=True), trials=0).layers[0]
+    assert worst.name == "add" and "mask" in kinds(worst)
+
+
+def test_a_dead_slice_is_found_behind_a_good_total():
+    method = q.measured(q.pixels_beside_odds(), trials=0)
+    [lost], worst = method.lost_slices, method.layers[0]
+    assert method.sqnr > 35 and lost.sqnr < 3
+    assert (lost.dim, lost.start, lost.stop) == (1, 0, 3)
+    assert (worst.name, kinds(worst), worst.causes[0].tensor) == (
+        "cat",
+        ["shared-scale"],
+        "sigmoid",
+    )
+
+
+def test_one_scale_for_uneven_weights_is_named():
+    layer = q.measured(q.uneven_weights(), q.xnnpack(is_per_channel=False), trials=0).layers[0]
+    assert (kinds(layer), layer.causes[0].channel) == (["weight-outlier"], 3)
+
+
+def test_inputs_beyond_the_calibration_are_clipped(tmp_path):
+    program = q.healthy()
+    torch.save([program.example_inputs[0][0] * 6], tmp_path / "loud.pt")
+    method = q.measured(program, inputs=str(tmp_path / "loud.pt"), trials=0)
+    assert method.sqnr < 10 and "clipping" in kinds(method.layers[0])
+
+
+def test_every_sample_of_the_calibration_counts():
+    program, calls = q.healthy(), [(torch.randn(4, 3, 8, 8) * size,) for size in (1, 2, 3)]
+    method = q.measured(program, calls=calls, trials=0)
+    both = program.module(), q.quantized(q.healthy(), q.xnnpack(), calls)
+    true = q.sqnr(*(torch.cat([module(*call) for call in calls]) for module in both))
+    assert method.sqnr == pytest.approx(true, abs=0.01)
+    assert "the 3 samples" in next(text.caveats(method, True))
+
+
+@pytest.mark.parametrize("build", models.VARIED[2:])
+def test_models_of_many_kinds_agree_with_a_plain_comparison(build):
+    build = q.seeded(build)
+    program, results = build(), []
+    [x] = program.example_inputs[0]
+    reference = deepcopy(program).module()
+    [method] = methods_of(
+        q.recorded(lambda: results.append(q.quantized(program, q.xnnpack())), trials=1)
+    )
+    if "quantize" not in results[0].code:
+        assert method.state == "float"
+        return
+    reference(x)  # as calibration did, which moves a model's state on
+    true = q.sqnr(reference(x), results[0](x))
+    assert method.sqnr == pytest.approx(true, abs=0.05)
+    assert method.layers and not method.unpaired
+    assert method.no_fix in (None, "no-gain"), method.error
+
+
+def test_dynamic_quantization_is_measured():
+    method = q.measured(q.outlier_channel(), q.xnnpack(is_dynamic=True), trials=0)
+    worst = method.layers[0]
+    assert (worst.name, worst.scale, kinds(worst)) == ("linear_2", None, ["outlier-channel"])
+
+
+def test_a_model_trained_with_its_quantizer_is_measured_and_gets_no_fix():
+    def train():
+        prepared = prepare_qat_pt2e(program.module(check_guards=False), q.xnnpack(is_qat=True))
+        prepared(*program.example_inputs[0])
+        convert_pt2e(prepared)
+
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU())
+    program = torch.export.export(model, (torch.randn(4, 3, 8, 8),))
+    [method] = methods_of(q.recorded(train))
+    assert [layer.name for layer in method.layers] != []
+    assert method.sqnr > 20 and method.no_fix == "trained"
+
+
+def test_measuring_changes_neither_the_model_nor_the_generator():
+    def work():
+        results.append(q.quantized(q.masked(), q.xnnpack()))
+
+    results, states = [], []
+    for run in (work, lambda: q.recorded(work)):
+        run()
+        states.append(torch.get_rng_state())
+    assert results[0].code == results[1].code and torch.equal(*states)
+    torch.testing.assert_close(results[0].state_dict(), results[1].state_dict(), rtol=0, atol=0)
+
+
+def test_what_cannot_be_measured_says_why():
+    program = q.healthy()
+    assert "annotated nothing" in said(q.recorded(lambda: q.quantized(program, XNNPACKQuantizer())))
+    assert "never converted" in said(q.recorded(lambda: q.prepared_by(q.xnnpack(), program)))
+
+
+def test_a_lowering_that_fails_in_calibration_says_so():
+    program = q.healthy()
+    with pytest.raises(RuntimeError), q.recording() as recording:
+        q.quantized(program, q.xnnpack(), [(torch.zeros(1),)])
+    assert "The lowering failed before forward was quantized" in said(recording.trace)
+
+
+def test_a_run_of_torch_compile_has_nothing_to_measure():
+    trace = q.recorded(lambda: torch.compile(lambda x: x.view(-1))(torch.ones(2, 2)))
+    assert said(trace).startswith("This is a run of torch.compile")

@@ -112,7 +112,9 @@ def cause_text(cause: LossCause) -> str:
     needed = number(cause.needed_scale)
     match cause.kind:
         case "mask" if cause.extreme is None:
-            return f"No range holds its mask of -inf, which is cut to {usual}. The rest keeps {keeps}."
+            return (
+                f"No range holds its mask of -inf, which is cut to {usual}. The rest keeps {keeps}."
+            )
         case "mask":
             need = f" {scale} the other values need {needed}." if scale else ""
             return f"A mask of {extreme} stretches the range of {tensor}.{need} They keep {keeps}."

@@ -17,9 +17,10 @@ from tests.stories import lowering
 
 SWITCHING = "--fusion-switch-file --switch --fusion-result --timeout"
 RECORDING = f"-m --method --backend --quantize --pass --dialect --import -v --verbose {SWITCHING}"
+RECORDING += " --calibration"
 NUMERICS = "--inputs --atol --rtol -y --yes --json"
 FLAGS = {
-    "view": "--step --graph --theme --watch",
+    "view": "--step --graph --theme --watch --numerics",
     "demo": "--list -o --output --step --graph --theme --watch",
     "record": "-o --output --pte --json",
     "run": "-o --output -m",
@@ -27,23 +28,24 @@ FLAGS = {
     "show": "--step --before --graph --json",
     "diff": "--step --graph --json",
     "export": "-o --output --step --graph --format --theme --side-by-side --crop --no-crop "
-    "--context --clusters --no-clusters --rewrites --json",
+    "--context --clusters --no-clusters --rewrites --json --unfolded --section",
     "switches": "-o --output --json",
     "compare": "--all --json",
-    "check": f"--numerics -o --output {NUMERICS}",
+    "check": f"--numerics -o --output --all --time {NUMERICS}",
     "blame": "--step --json",
     "why": "--by -y --yes --json",
     "bisect": f"--test {NUMERICS}",
-    "reduce": f"-o --output --random-weights --no-verify {NUMERICS}",
+    "reduce": f"-o --output --random-weights --no-verify --pytest {NUMERICS}",
     "debug": "--step --before -y --yes",
-    "delegation": "--json",
-    "accuracy": "--json --against --calibration",
-    "size": "--json",
+    "delegation": "--all -o --output -y --yes --json",
+    "accuracy": "--against --inputs --trials --all -o --output -y --yes --json",
+    "size": "--all -o --output --json",
 }
 NODE = "id name op target inputs args kwargs dtype shape outputs meta made_at"
 NODE += " strides module model_source subgraph"
 STEP = "id parent key graph kind name status claimed_modified seconds nodes_before nodes_after"
 STEP += " added removed changed matched skip_reason error at loop_end discarded finished notes"
+STEP += " method meta_only"
 
 
 def has(document, keys):

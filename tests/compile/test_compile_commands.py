@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from passviz.cli import main
 from passviz.errors import InputError
+from passviz.tools.why.lookup import find_cases
 from passviz.trace import Recipe
 
 SCRIPT = """
@@ -85,3 +86,8 @@ def test_the_sample_fuses_one_attention_of_two(sample_trace):
     trace = sample_trace("compile")
     assert [step.pattern for step in trace.steps if "sfdp" in step.pattern] == ["_sfdp_pattern_1"]
     assert [node.target for node in trace.final(3)].count("aten.bmm.default") == 2
+
+
+def test_why_prefers_the_attention_that_was_left_alone(sample_trace):
+    cases = find_cases(sample_trace("compile"), "op:softmax", None)
+    assert [case.node.name for case in cases] == ["softmax_1", "softmax"]

@@ -74,7 +74,7 @@ def test_a_trace_that_went_through_a_windows_editor_opens(opening):
     assert opening(b"\xef\xbb\xbf" + DATA.replace(b"\n", b"\r\n") + b"\r\n").steps == WHOLE.steps
 
 
-@pytest.mark.parametrize("version", range(1, records.FORMAT_VERSION))
+@pytest.mark.parametrize("version", range(1, records.FORMAT_VERSION + 1))
 def test_a_trace_kept_from_each_format_still_opens(version):
     trace = load(Path(__file__).with_name(f"format-{version}.passviz"))
     assert trace.steps[-1].key == "to_backend/partition 0/Layout#1"
@@ -83,14 +83,15 @@ def test_a_trace_kept_from_each_format_still_opens(version):
     view_in_every_way(trace)
 
 
-@pytest.mark.parametrize("version", range(1, records.FORMAT_VERSION))
+@pytest.mark.parametrize("version", range(1, records.FORMAT_VERSION + 1))
 def test_a_real_lowering_kept_from_each_format_opens_whole(version):
     """The tour sample, less the source files of ExecuTorch's passes."""
     trace = load(Path(__file__).with_name(f"format-{version}-recorded.passviz"))
     assert (len(trace.steps), trace.outcome.program_size) == (147, 5392)
     assert [step.kind for step in trace.children(trace.step(2))] == ["iteration"] * 4
     fusion = trace.step(53)
-    assert fusion.key == "to_backend/partition 1/FuseActivationPass#1"
+    number = 1 if version == 1 else 0  # format 1 numbered partitions by their tags
+    assert fusion.key == f"to_backend/partition {number}/FuseActivationPass#1"
     assert [node.target for node in diff(trace, fusion).removed] == ["aten.relu.default"]
     assert len(trace.final(1).nodes) == 16
     view_in_every_way(trace)

@@ -192,6 +192,9 @@ def _pattern_named(trace: Trace, by: str) -> str | None:
 def _given_to_patterns(trace: Trace, fits: Callable[[Node], bool], pattern: str) -> list[Case]:
     """Each node in the first stage that has it. ATen's come first, as most patterns are theirs."""
     rewritten = {n for step in rewrites_of_patterns(trace) if step.match for n in step.match.nodes}
+    # A node of Dynamo's is rewritten through the ATen ops that are made from it.
+    firsts = (node for history in trace.histories.values() for node in history.first)
+    rewritten |= {parent for node in firsts if node.id in rewritten for parent in node.parents}
     ranked: dict[int, tuple[tuple[object, ...], Case]] = {}
     for info in trace.graphs.values():
         if not (info.role and trace.in_focus(info)):

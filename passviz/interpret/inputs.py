@@ -24,7 +24,7 @@ def model_inputs(program: Any, path: str | None) -> list[Any]:
     """Flat, in the order of the graph's placeholders."""
     plan = freeze_program(program)
     if path is not None:
-        inputs = _flattened(_loaded(path), program, plan)
+        inputs = _flattened(load_tensors(path, _HOW), program, plan)
         _check_fit(inputs, plan, program, path)
         _check_runs(inputs, plan, path)
     elif program.example_inputs is not None:
@@ -37,7 +37,7 @@ def model_inputs(program: Any, path: str | None) -> list[Any]:
 
 def file_inputs(path: str, plan: FrozenGraph) -> list[Any]:
     """For a graph that belongs to no exported program."""
-    inputs = _flattened(_loaded(path), None, plan)
+    inputs = _flattened(load_tensors(path, _HOW), None, plan)
     _check_fit(inputs, plan, None, path)
     _check_runs(inputs, plan, path)
     return inputs
@@ -88,15 +88,16 @@ def _drawn(val: Any, sizes: Any, generator: torch.Generator) -> Any:
     return torch.randint(256 if is_byte else 2, shape, generator=generator).to(val.dtype)
 
 
-def _loaded(path: str) -> Any:
+def load_tensors(path: str, how: str) -> Any:
+    """What `torch.save` wrote, without running code. `how` tells the user how to save it."""
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     except pickle.UnpicklingError as error:
-        raise InputError(f"{path} does not hold plain tensors and numbers. {_HOW}") from error
+        raise InputError(f"{path} does not hold plain tensors and numbers. {how}") from error
     except Exception as error:
-        raise InputError(f"Cannot load {path} ({error_text(error)}). {_HOW}") from error
+        raise InputError(f"Cannot load {path} ({error_text(error)}). {how}") from error
 
 
 def _flattened(saved: Any, program: Any, plan: FrozenGraph) -> list[Any]:

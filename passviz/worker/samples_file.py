@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,8 @@ from torch.utils import _pytree as pytree
 
 from passviz.backends.dynamic import input_values
 from passviz.errors import InputError
-from passviz.interpret.text import error_text, tensor_text
+from passviz.interpret.inputs import load_tensors
+from passviz.interpret.text import tensor_text
 
 Sample = list[Any]  # one call's inputs, flat, in the order of the placeholders
 
@@ -29,14 +29,7 @@ class SamplesFile:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        try:
-            self._saved = torch.load(path, map_location="cpu", weights_only=True)
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-        except pickle.UnpicklingError as error:
-            raise InputError(f"{path} does not hold plain tensors and numbers. {_HOW}") from error
-        except Exception as error:
-            raise InputError(f"Cannot load {path} ({error_text(error)}). {_HOW}") from error
+        self._saved = load_tensors(path, _HOW)
 
     def samples(self, method: str, inputs: Mapping[str, Any]) -> list[Sample]:
         """`inputs` has each placeholder's meta["val"] by name. Raises InputError on a misfit."""

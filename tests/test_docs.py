@@ -108,7 +108,7 @@ def test_a_pages_links_lead_somewhere(page):
 
 def test_the_files_that_the_architecture_names_exist():
     page = (ROOT / "docs" / "architecture.md").read_text()
-    named = re.findall(r"`((?:\w+/)+[a-z_]+\.py)`", page)
+    named = re.findall(r"`((?:[a-z_]+/)+[a-z_]+\.py)`", page)
     assert named
     assert [
         name for name in named if not ((ROOT / "passviz" / name).exists() or (ROOT / name).exists())

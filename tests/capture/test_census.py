@@ -119,7 +119,9 @@ def test_census(backend, quantize):
     classes = {name for name in passes if name[0].isupper() and name.isidentifier()}
     assert Counter({name: passes[name] for name in classes}) == census.objects
     assert census.functions <= passes
-    assert not [note for step in trace.steps for note in step.notes]
+    # Qualcomm's flow begins with a strict export, which does not show where its nodes come from.
+    notes = [(step.kind, note[:16]) for step in trace.steps for note in step.notes]
+    assert notes == [("between", "Identity unknown")] * (backend == "qualcomm")
     for (step, graph), rows in steps.real.items():
         nodes = trace.after(trace.step(step), graph).nodes
         told = [(n.name, [nodes[i].name for i in dict.fromkeys(n.inputs)]) for n in nodes.values()]

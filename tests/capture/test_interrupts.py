@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,13 @@ class ReluToTanh(PassBase):
 
 def press_ctrl_c_in(path):
     """Whether the handler returned, when Ctrl-C came at a call in that file. And the trace."""
-    module = torch.fx.symbolic_trace(lambda x: torch.relu(x))
+    work = partial(ReluToTanh(), torch.fx.symbolic_trace(lambda x: torch.relu(x)))
+    if "inductor" in Path(path).parts:
+        torch._dynamo.reset()
+        compiled = torch.compile(
+            lambda x: x.view(2, 1).sin(), options={"fallback_by_default": True}
+        )
+        work = partial(compiled, torch.ones(2))
     returned = []
 
     def press(frame, event, argument):
@@ -37,7 +44,7 @@ def press_ctrl_c_in(path):
     with pytest.raises(KeyboardInterrupt), watching() as seen:
         sys.setprofile(press)
         try:
-            ReluToTanh()(module)
+            work()
         finally:
             sys.setprofile(None)
     return bool(returned), seen.trace

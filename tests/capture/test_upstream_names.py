@@ -18,6 +18,7 @@ HOMES = {
     "ExportedProgramPassBase": f"{EXIR}.pass_base",
     "ExportedProgramPassManager": f"{EXIR}.pass_manager",
     "GradAOTOutput": DESCRIPTORS,
+    "GraphPatternEntry": "torch._inductor.pattern_matcher",
     "InputMutationAOTOutput": DESCRIPTORS,
     "LoweringPatternEntry": "torch._inductor.pattern_matcher",
     "LoweredBackendModule": f"{EXIR}.lowered_backend_module",

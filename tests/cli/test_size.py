@@ -4,7 +4,7 @@
 def test_the_demo_leads_with_its_tied_weight_and_its_dynamic_length(cli, sample_path):
     lines = cli("size", sample_path("size")).stdout.splitlines()
     assert lines[1] == "Storing embed.weight more than once costs 128 kB."
-    assert any("tokens.shape[1], planned at its upper bound of 256" in line for line in lines)
+    assert "tokens.shape[1], planned at its upper bound of 256" in " ".join(map(str.strip, lines))
 
 
 def test_all_lists_every_part_of_the_json(cli, sample_path, sample_trace):

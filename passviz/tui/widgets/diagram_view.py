@@ -10,6 +10,7 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
+from textual.geometry import Region
 from textual.message import Message
 from textual.signal import Signal
 from textual.strip import Strip
@@ -117,9 +118,14 @@ class DiagramView(CachedLines, can_focus=True, inherit_bindings=False):
         self._width, self._segments = self.size.width, {y: self._painted(y) for y in rows}
         return list(map(tuple, self._segments.values()))
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        strips, self._segments = super().render_lines(crop), {}
+        return strips
+
     def render_line(self, y: int) -> Strip:
         segments = self._segments.get(y) or self._painted(y)
-        return Strip(Segment.adjust_line_length(segments, self._width, self._painter.blank))
+        width = self._width if self._segments else self.size.width
+        return Strip(Segment.adjust_line_length(segments, width, self._painter.blank))
 
     def _painted(self, y: int) -> list[Segment]:
         viewport = self.viewport

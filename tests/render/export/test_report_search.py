@@ -8,7 +8,7 @@ import pytest
 from passviz.analysis.search import parse_query
 from passviz.errors import InputError
 from passviz.tui.listings.hits import hits_in_graph, hits_in_trace
-from passviz.tui.state.place import Place
+from passviz.tui.state.navigation import Place
 from tests.analysis.test_search import NODES, QUERIES
 from tests.builder import output
 from tests.render.export import stories

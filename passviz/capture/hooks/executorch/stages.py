@@ -10,6 +10,7 @@ from passviz.capture.flow_steps import FlowSteps
 from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.observer import LiveProgram
 from passviz.capture.pass_objects import GraphHandle, handle_of
+from passviz.capture.stack_room import with_stack_room
 
 _PROGRAM = "executorch.exir.program._program"
 
@@ -45,7 +46,7 @@ def run_stage(flow: FlowSteps, name: str, original: Any, /, *args: Any, **kwargs
             stack.enter_context(flow.guard.muted())
         elif tracks and flow.stage != name and not flow.journal.passes:
             stack.enter_context(flow.scope("stage", name, tracks[0]))
-        result = original(*args, **kwargs)
+        result = with_stack_room(partial(original, *args, **kwargs))
         label = f"end of {flow.stage or name}"
         results = _methods(result) if tracks else {}
         ended = {method: flow.locate(held, label=label) for method, held in results.items()}

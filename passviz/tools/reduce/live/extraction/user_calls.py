@@ -38,7 +38,10 @@ class UserCall:
 
     @property
     def is_users(self) -> bool:
-        return is_users_code(inspect.unwrap(self.function).__code__, self.function.__globals__)
+        inner = inspect.unwrap(self.function)  # which may be a builtin
+        return is_users_code(
+            getattr(inner, "__code__", self.function.__code__), self.function.__globals__
+        )
 
 
 @dataclass(eq=False)

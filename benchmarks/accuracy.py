@@ -9,9 +9,10 @@ from __future__ import annotations
 import json
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.measure import Table, run_python
+from benchmarks.measure import Cost, Table, run_python
 from benchmarks.pretrained import GPT2, RESNET, pretrained_path, samples_path
 
 _MODELS = {"resnet18": RESNET, "distilgpt2": GPT2}
@@ -40,16 +41,24 @@ for setting in sys.argv[3:]:
 """
 
 
+def _beside_recording(*given: str | Path) -> list[Cost]:
+    """At the same time, so that they meet the same machine."""
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        commands = ("accuracy", *given, "--json"), ("record", *given, "-o", Path(folder, "trace"))
+        return list(pool.map(lambda words: run_python("-m", "passviz", *words), commands))
+
+
 def main(names: list[str]) -> int:
     table, lines, wrong = Table(), [], False
     for name in names:
         model, samples = pretrained_path(_MODELS[name]), samples_path(_MODELS[name])
-        with tempfile.TemporaryDirectory() as folder:
-            given = model, "--calibration", samples, "-o", Path(folder, "trace.passviz")
-            recording = run_python("-m", "passviz", "record", *given)
-            cost = run_python("-m", "passviz", "accuracy", *given, "--json")
-        seconds = cost.cpu_seconds, recording.cpu_seconds
-        table.row(f"{name}: accuracy against a quantized recording", *seconds, "s", _MOST_COST)
+        for label, options in (
+            ("the example input", ("--quantize",)),
+            ("real samples", ("--calibration", samples)),
+        ):
+            cost, recording = _beside_recording(model, *options)
+            seconds = cost.cpu_seconds, recording.cpu_seconds
+            table.row(f"{name}, {label}: accuracy beside record", *seconds, "s", _MOST_COST)
 
         [method] = json.loads(cost.output)["methods"]
         stated = {"": method["sqnr"]}

@@ -25,6 +25,7 @@ Steer = Callable[[Op, Any], Any]  # may swap a node's value for another
 Holder = str | int  # what a run can write to: a buffer by its name, or an input by its position
 
 _FIRST_SEED = 7919  # small seeds would draw the very numbers that a test's inputs are made of
+_ALWAYS_NEW = {"aten::conv1d", "aten::conv2d", "aten::conv3d", "aten::linear", "aten::matmul"}
 
 
 class OpFailed(Exception):
@@ -70,13 +71,15 @@ def replay(
     steer: Steer | None = None,
     state: Mapping[Any, torch.Tensor] | None = None,
     draws: Mapping[Op, int] | None = None,
+    known: Mapping[Op, Any] | None = None,
 ) -> Replay:
     """Raises OpFailed or NotComparable. `first` is the graph as it appeared. `state` holds weights
     to use instead of the plan's own, by Op or by a buffer's name. With the `draws` of a run of an
-    earlier graph, each random op draws what it drew then."""
+    earlier graph, each random op draws what it drew then. `known` holds results that are sure to
+    come again, which spares running their ops."""
     run = Replay(plan, inputs, state=state or {})
     semantics = semantics_of(plan)
-    machine = _Interpreter(run, semantics, steer, draws or {})
+    machine = _Interpreter(run, semantics, steer, draws or {}, known or {})
     with torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         results = machine.call(plan, *map(_copied, inputs))
@@ -97,8 +100,10 @@ class _Interpreter:
         semantics: BackendSemantics,
         steer: Steer | None,
         draws: Mapping[Op, int],
+        known: Mapping[Op, Any],
     ) -> None:
         self._run, self._semantics, self._steer = run, semantics, steer
+        self._known = {op: value for op, value in known.items() if _only_computes(op)}
         self._writes = any(map(_may_write, run.plan.walk()))
         self._copies: dict[Any, Any] = {}  # two nodes that read one buffer must see one tensor
         self._on_trial = False  # it is in a branch that the inputs do not take
@@ -143,6 +148,8 @@ class _Interpreter:
     def _value(self, op: Op, values: dict[Op, Any], is_write_back: bool) -> Any:
         if op.kind in ("placeholder", "get_attr"):
             return self._held(op)
+        if op in self._known:
+            return _copied(self._known[op]) if self._writes else self._known[op]
         try:
             if is_write_back:
                 return values[op.inputs[0]].clone().copy_(values[op.inputs[1]])
@@ -216,6 +223,15 @@ def _write_backs(plan: FrozenGraph) -> set[Op]:
     return (
         set() if copies and any(op.overload and op.overload.is_view for op in plan.ops) else copies
     )
+
+
+def _only_computes(op: Op) -> bool:
+    """Its result is all that it brings about, and shares memory with nothing."""
+    if op.overload is None or op.may_draw or _may_write(op):
+        return False
+    # A composite op, such as dropout, may hand its operand on without its schema saying so.
+    is_composite = op.overload._can_decompose() and op.operator not in _ALWAYS_NEW
+    return not (is_composite or any(each.alias_info for each in op.overload._schema.returns))
 
 
 def _may_write(op: Op) -> bool:

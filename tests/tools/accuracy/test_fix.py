@@ -9,7 +9,7 @@ from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from torch import nn
 
 from passviz.tools.accuracy.live.caching import cached_quantization
-from passviz.tools.accuracy.result import EXACT, methods_of
+from passviz.tools.accuracy.result import methods_of
 from passviz.tools.accuracy.section import section
 from tests import models
 from tests.tools.accuracy import quantizing as q
@@ -50,7 +50,6 @@ def test_the_printed_setting_gives_the_stated_gain(build, make, part, layers):
     expected = build().module()(x)
     outputs = [q.quantized(build(), each)(x) for each in (make(), quantizer)]
     before, after = (min(q.sqnr(expected, y), q.sqnr(expected[part], y[part])) for y in outputs)
-    after = min(after, EXACT)
     assert after - before == pytest.approx(method.fix.gain, abs=0.05)
     assert after == pytest.approx(method.fix.worst_sqnr, abs=0.05)
     assert method.fix.gain > 15 and method.layers[0].gain > 15

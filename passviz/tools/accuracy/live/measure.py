@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ from passviz.tools.accuracy.result import EXACT, LayerAccuracy, LossCause
 Sample = Sequence[Any]
 
 # A layer's harm to the outputs takes one run of the model for each sample. These bound the runs.
-_HARM_RUNS, _HARM_LAYERS = 96, 200
+_HARM_RUNS, _HARM_LAYERS = 64, 200
 
 
 @dataclass
@@ -76,7 +77,10 @@ class Measurement:
 
     def score(self, plan: FrozenGraph) -> tuple[float, float]:
         """Of another quantization of the model: its worst whole output, and its worst part."""
-        outputs = {i: _float_outputs(replay(plan, each)) for i, each in enumerate(self._samples)}
+        outputs, weights = {}, dict[Op, Any]()
+        for index, sample in enumerate(self._samples):
+            run = replay(plan, sample, known=weights)
+            outputs[index], weights = _float_outputs(run), _dequantized_weights(run)
         return min(self.meter.wholes(outputs)), self.meter.worst(outputs)
 
     def _both(self, sample: Sample) -> tuple[Replay, Replay]:
@@ -119,7 +123,15 @@ def _with_value(run: Replay, where: Op, value: Tensor) -> Replay:
         # With the float graph's strides, which its views count on.
         return torch.empty_like(own).copy_(value) if op is where else own
 
-    return replay(run.plan, run.inputs, steer=steer)
+    earlier = takewhile(lambda op: op is not where, run.plan.ops)
+    known = {op: run.values[op] for op in (*earlier, where)}
+    return replay(run.plan, run.inputs, steer=steer, known=known)
+
+
+def _dequantized_weights(run: Replay) -> dict[Op, Any]:
+    """These are the same for every sample."""
+    ops = (op for op in run.plan.ops if op.dequantizes)
+    return {op: run.values[op] for op in ops if all(i.kind == "get_attr" for i in op.inputs)}
 
 
 def _is_float(value: Any) -> bool:

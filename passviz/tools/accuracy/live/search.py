@@ -16,6 +16,8 @@ LEAST_GAIN = 1.0  # less is no fix
 _PRICE = 1.5  # the decibels that one more layer in float has to win
 # A smaller set is preferred if it wins this share of the best gain, or half and leaves these dB.
 _NEARLY_ALL, _HEALTHY = 0.8, 30.0
+# More than this is not worth a layer, or leaving the whole model in float would always win.
+_AMPLE, _AMPLE_GAIN = 45.0, 10.0
 _GAINS_WANTED = 3  # of how many layers, beside those of the fix
 _MOST_TRIALS, _MOST_SECONDS = 24, 30.0
 
@@ -50,13 +52,16 @@ class FixSearch:
         useful = [each for each in results if self.gain(each) >= LEAST_GAIN]
         if not useful:
             return max(results, key=self.gain, default=None)
-        most = self.gain(max(useful, key=self._worth))
+        most = self._useful_gain(max(useful, key=self._worth))
         enough = min(most * _NEARLY_ALL, max(most / 2, _HEALTHY - self._before))
         good = [each for each in useful if self.gain(each) >= enough]
         return min(good, key=lambda each: (len(each.in_float), -self.gain(each)))
 
+    def _useful_gain(self, result: Requantized) -> float:
+        return min(self.gain(result), max(_AMPLE - self._before, _AMPLE_GAIN))
+
     def _worth(self, result: Requantized) -> float:
-        return self.gain(result) - _PRICE * len(result.in_float)
+        return self._useful_gain(result) - _PRICE * len(result.in_float)
 
     def _suspects(self) -> list[QuantizedLayer]:
         """The worst layers, as many as would pay their price if noises simply added up."""

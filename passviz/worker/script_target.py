@@ -87,10 +87,7 @@ class RehearsedScript(ScriptTarget):
         try:
             with self._files.diverting():
                 super().execute()
-                # Python waits for these before it leaves, and one may be doing the lowering.
-                for thread in threading.enumerate():
-                    if not thread.daemon and thread is not threading.current_thread():
-                        thread.join()
+                _wait_for_threads()
         except Exception as error:
             sys.stderr.write(format_without_us(error))
             raise
@@ -139,6 +136,16 @@ class RehearsedScript(ScriptTarget):
 
     def parking(self) -> Callable[[Path], None]:
         return self._files.carried_over()
+
+
+def _wait_for_threads() -> None:
+    """As Python does before it leaves, since one of them may be doing the lowering."""
+    # An executor's idle threads, such as those that build Inductor's kernels, end only when told.
+    for tell in reversed(vars(threading)["_threading_atexits"]):
+        tell()
+    own = threading.current_thread()
+    while others := [each for each in threading.enumerate() if not (each.daemon or each is own)]:
+        others[0].join()
 
 
 def _seed_generators() -> None:

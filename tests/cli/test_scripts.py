@@ -246,3 +246,20 @@ def test_watching_covers_the_modules_that_a_script_loads(cli):
     assert not watch.saved()
     script(PLAIN_FX, "# edited", name="helpers.py")
     assert [watch.saved(), watch.saved()] == [False, True]
+
+
+def test_an_executor_that_is_left_open_does_its_work_and_holds_nothing_up(record):
+    pool = """
+    from concurrent.futures import ThreadPoolExecutor
+    from torch.fx.passes.infra.pass_base import PassBase
+    import time, torch
+
+    class Late(PassBase):
+        def call(self, module):
+            pass
+
+    pool, traced = ThreadPoolExecutor(), torch.fx.symbolic_trace(lambda x: x + 1)
+    pool.submit(lambda: (time.sleep(0.5), Late()(traced)))
+    """
+    trace = record(request(script(pool)).recipe, timeout=120)
+    assert (trace.outcome.status, [step.name for step in trace.steps]) == ("done", ["Late"])

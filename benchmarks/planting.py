@@ -197,14 +197,15 @@ def pass_option(plant: str, after: str) -> str:
 def plant_inside(host: str, package: str, plant: str, marker: str) -> None:
     """From now on the pass named `host`, which importing `package` defines, ends with the fault.
 
-    The file `marker` is made when that happens.
+    It does so once, or a loop around the pass might never end. The file `marker` is made then.
     """
     import_module(package)
     fault = __getattr__(plant)()
-    planting = fault.plant
+    planting, done = fault.plant, []
 
     def marked(graph_module: fx.GraphModule, node: fx.Node) -> PassResult | None:
         Path(marker).touch()
+        done.append(node)
         return planting(graph_module, node)
 
     fault.plant = marked  # type: ignore[method-assign]
@@ -215,7 +216,7 @@ def plant_inside(host: str, package: str, plant: str, marker: str) -> None:
 
         def call(self: Any, graph_module: fx.GraphModule, sound: Any = kind.call) -> PassResult:
             result = sound(self, graph_module) or PassResult(graph_module, False)
-            planted = fault.call(result.graph_module)
+            planted = result if done else fault.call(result.graph_module)
             return planted if planted.modified else result
 
         kind.call = call

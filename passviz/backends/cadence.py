@@ -9,10 +9,15 @@ from torch._inductor.decomposition import remove_decompositions
 from torch.export import ExportedProgram
 
 from passviz.backends.backend import Backend, is_quantized
+from passviz.backends.dynamic import export_again
 
 
 def decomposed(program: ExportedProgram) -> ExportedProgram:
     """As `compiler.trace` does: all but what the quantizer's patterns match whole."""
+    if program.example_inputs is not None:
+        # The patterns are found by `source_fn_stack`, which takes a strict export.
+        module = program.module(check_guards=False)
+        program = export_again(module, program, program.example_inputs, strict=True)
     kept = CadenceDefaultQuantizer().get_ops_to_preserve_from_decomposition()
     table = torch.export.default_decompositions()
     remove_decompositions(table, [*kept, torch.ops.aten._safe_softmax.default])

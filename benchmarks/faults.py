@@ -25,6 +25,7 @@ from msgspec.structs import replace
 from benchmarks.measure import Table, best_of
 from benchmarks.models import model_path
 from benchmarks.planting import PLANTS, pass_option
+from passviz.analysis.compare import compare
 from passviz.analysis.pass_runs import outermost_pass
 from passviz.protocol.request import Numerics, Request
 from passviz.session.runner import Runner
@@ -143,6 +144,14 @@ def took_root(trace: Trace, name: str) -> bool:
     return any(step.status != "unchanged" or trace.children(step) for step in runs)
 
 
+def _is_in_the_model(planted: Planted, trace: Trace) -> bool:
+    if planted.marker is None:
+        return took_root(trace, planted.name)
+    # The host may also run on a pattern that another pass lowers for its own use.
+    failed = trace.outcome is None or trace.outcome.status != "done"
+    return planted.marker.exists() and (failed or bool(compare(planted.clean, trace).parting))
+
+
 def _anchors(trace: Trace, needs_values: bool) -> list[str]:
     names: dict[str, None] = {}
     for step in trace.steps:
@@ -175,7 +184,7 @@ def measure_planted(runner: Runner, folder: Path, count: int, seed: int) -> bool
         while len(found) < (count + inside) // 2:
             planted = next(faults)
             trace = checked(runner, planted.recipe)
-            if not (planted.marker.exists() if planted.marker else took_root(trace, planted.name)):
+            if not _is_in_the_model(planted, trace):
                 continue
             found.append(_verdict(planted, trace))
             recipe, where = planted.recipe, f"{'inside' if inside else 'after'} {planted.anchor}"

@@ -3,7 +3,8 @@
 The two sides of a ratio run at the same time in fresh processes, so that they meet the same
 machine, and both have the worker's tuning or neither has. The recorded side is `passviz.record()`.
 Time is the CPU time of the lowering alone, without imports and loading. A row is the median of
-REPEATS such pairs (3 unless set in the environment), with their range.
+REPEATS such pairs (3 unless set in the environment), with their range. ONLY narrows
+`overhead` to the lowerings whose label holds it.
 """
 
 from __future__ import annotations
@@ -22,6 +23,12 @@ from benchmarks.models import model_path
 from passviz.trace import Recipe
 
 REPEATS = int(os.environ.get("REPEATS", "3"))
+LOWERINGS = (
+    ("resnet18", "xnnpack"),
+    ("mobilenet-v3", "xnnpack"),
+    ("resnet18", "ethos-u55"),
+    ("llama-2", "xnnpack"),
+)
 
 
 class Side(NamedTuple):
@@ -66,12 +73,9 @@ def megabytes(pairs: Pairs) -> list[tuple[float, float]]:
 
 
 def overhead(table: Table) -> None:
-    for name, backend in (
-        ("resnet18", "xnnpack"),
-        ("mobilenet-v3", "xnnpack"),
-        ("resnet18", "ethos-u55"),
-        ("llama-2", "xnnpack"),
-    ):
+    for name, backend in LOWERINGS:
+        if os.environ.get("ONLY", "") not in f"{name}, {backend}":
+            continue
         recipe = recipe_of(name, backend=backend, quantize=backend == "ethos-u55")
         untuned, tuned = beside_plain(recipe, False), beside_plain(recipe, True)
         label = f"{name}, {backend}"

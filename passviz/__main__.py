@@ -1,3 +1,5 @@
+"""`python -m passviz`."""
+
 from passviz.cli import main
 
 main(prog_name="passviz")

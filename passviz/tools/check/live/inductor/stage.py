@@ -32,6 +32,8 @@ class Edit(NamedTuple):
 
 
 class GoodRun(NamedTuple):
+    """A version of the graph that ran, and what it gave."""
+
     version: GraphVersion
     run: GraphRun
 

@@ -149,7 +149,7 @@ def _is_in_the_model(planted: Planted, trace: Trace) -> bool:
         return took_root(trace, planted.name)
     # The host may also run on a pattern that another pass lowers for its own use.
     failed = trace.outcome is None or trace.outcome.status != "done"
-    return planted.marker.exists() and (failed or bool(compare(planted.clean, trace).parting))
+    return planted.marker.exists() and (failed or bool(compare(planted.clean, trace).divergence))
 
 
 def _anchors(trace: Trace, needs_values: bool) -> list[str]:

@@ -60,6 +60,10 @@ def fork() -> int:
     if pid == 0:
         os.setsid()
         random.setstate(state)
+        # torch remakes its thread pool at the first use after a fork, without a lock. Left to
+        # autograd's threads, which start together, that can abort the process.
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(torch.get_num_threads())
     return pid
 
 

@@ -248,7 +248,7 @@ def test_watching_covers_the_modules_that_a_script_loads(cli):
     assert [watch.saved(), watch.saved()] == [False, True]
 
 
-def test_an_executor_that_is_left_open_does_its_work_and_holds_nothing_up(record):
+def test_an_executor_that_is_left_open_does_its_work_and_holds_nothing_up(cli, record):
     pool = """
     from concurrent.futures import ThreadPoolExecutor
     from torch.fx.passes.infra.pass_base import PassBase

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from functools import lru_cache
 from threading import Lock
 
 from msgspec.structs import replace
@@ -76,8 +77,8 @@ class History:
         return self._sizes[self.version(position)]
 
     def net(self, span: tuple[int, int]) -> dict[int, Edit]:
-        batches = self.edits[self.version(span[0]) : self.version(span[1])]
-        return batches[0] if len(batches) == 1 else net_edits(batches)
+        first, last = map(self.version, span)
+        return self.edits[first] if last == first + 1 else _net(self, first, last)
 
     def state(self, position: int) -> Graph:
         version = self.version(position)
@@ -102,3 +103,8 @@ class History:
         start = max(passed, default=milestones[index])
         base = self._states.get(start, states[index])
         return base.applying(self.deltas[start:version]) if start < version else base
+
+
+@lru_cache(maxsize=4)  # the panes of a viewer each ask for the same step
+def _net(history: History, first: int, last: int) -> dict[int, Edit]:
+    return net_edits(history.edits[first:last])

@@ -26,6 +26,7 @@ from passviz.tui.colours import textual_theme
 from passviz.tui.dialogs.questions import Dialog
 from passviz.tui.keymap import WHILE_LOADING, Action, DrawerTab, Keymap
 from passviz.tui.listings.lines import paragraph
+from passviz.tui.listings.step_facts import step_facts
 from passviz.tui.listings.source import location, source_listing
 from passviz.tui.state import walk
 from passviz.tui.state.navigation import Navigator, Place
@@ -251,6 +252,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         def prepare() -> None:
             with self._preparing:
                 lay_out()
+                step_facts(trace, place)
                 source_listing(trace, location(trace, place, None))
 
         Thread(target=prepare, daemon=True).start()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import compress, count
 from operator import not_
 
@@ -53,3 +54,8 @@ class Minimap:
 
     def _row(self, index: int) -> int:
         return max(index - self._first, 0) * self.height // self._length
+
+
+@lru_cache(maxsize=2)  # the scene on show, and the one that is laid out ahead
+def minimap_of(scene: Scene, height: int) -> Minimap:
+    return Minimap(scene, height)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from passviz.analysis.match_folds import MatchFold
 from passviz.render.diagram import moves
+from passviz.render.diagram.minimap import minimap_of
 from passviz.render.diagram.options import DiagramOptions, Mode
 from passviz.render.diagram.scene import Scene
 from passviz.render.diagram.spans import Line
@@ -98,6 +99,8 @@ class Viewport:
         def prepare() -> None:
             twin.show(trace, step, graph, before)
             self._prepared = twin.scene
+            if twin.scene:
+                minimap_of(twin.scene, self.height)
 
         return prepare
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import islice
 
 from passviz.analysis.diff import Diff, Mark, diff, later_values, matches
@@ -31,6 +32,7 @@ from passviz.tui.state.tree import GROUP_KINDS
 _LABEL_WIDTH = 200  # the pane cuts it shorter
 
 
+@lru_cache(maxsize=2)  # the next change is listed ahead of its key
 def step_facts(trace: Trace, here: Place) -> Listing:
     step = trace.step(here.step)
     name_of = namer(trace.before(step, here.graph), trace.after(step, here.graph))

@@ -16,7 +16,7 @@ from textual.signal import Signal
 from textual.strip import Strip
 
 from passviz.render.diagram import Direction, Mode, Painter, Viewport
-from passviz.render.diagram.minimap import Minimap
+from passviz.render.diagram.minimap import Minimap, minimap_of
 from passviz.render.labels import GLYPHS
 from passviz.render.theme import Theme
 from passviz.trace import Node, Step, Trace
@@ -229,10 +229,9 @@ class Overview(CachedLines):
             self._view.jump(self._minimap.fraction(event.y))
 
     def _follow(self) -> None:
-        viewport, minimap, height = self._view.viewport, self._minimap, self.size.height
+        viewport, height = self._view.viewport, self.size.height
         if viewport.scene is None or not height:
             return
-        if minimap is None or minimap.scene is not viewport.scene or minimap.height != height:
-            minimap = self._minimap = Minimap(viewport.scene, height)
-        self._window = minimap.covering(viewport.visible())
+        self._minimap = minimap_of(viewport.scene, height)
+        self._window = self._minimap.covering(viewport.visible())
         self.refresh()

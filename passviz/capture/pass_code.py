@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from passviz.capture.frameworks import BASE_PASS_NAMES, NODE_HANDLERS
 from passviz.capture.locations import SourceLine, definition, is_framework
 
-_NODE_HANDLERS = (*NODE_HANDLERS, "call_function", "call_module", "placeholder")
+_FX_HANDLERS = ("call_function", "call_module", "placeholder", "call_method", "get_attr", "output")
+_NODE_HANDLERS = (*NODE_HANDLERS, *_FX_HANDLERS)
 _IN_PLACE = ("copy_", "add_", "sub_", "mul_", "div_", "clamp_", "fill_", "zero_", "numpy")
 _ENTRIES = ("run", "call", *_NODE_HANDLERS, "__call__", "__init__")
 

@@ -73,6 +73,16 @@ class Journal:
         code = self.passes[-1].code
         return own_line(code.ranks if code else {}, boundary)
 
+    def is_plain_copy(self, node: fx.Node, visited: fx.Node) -> bool:
+        """True where a retrace repeats an op, and the pass has no handler that could have a say.
+
+        Most nodes are made so, and walking the stack for each costs 2 % of a lowering.
+        """
+        code = self.passes[-1].code
+        if not self.rebuilding or code is None or code.handler:
+            return False
+        return node.op == visited.op and (node.target is visited.target or node.op == "placeholder")
+
     def note_edit(self, creating: bool = False) -> SourceLine | None:
         if not self.guard.thread.in_pass:
             if not self.spans and (editor := editing_function(sys._getframe(1))):

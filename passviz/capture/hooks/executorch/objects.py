@@ -15,7 +15,17 @@ from typing import Any
 
 PASS_BASE_NAMES = ("ExportedProgramPassBase",)  # besides fx's
 BASE_PASS_NAMES = ("ExportPass",)  # can be run as they are, yet are no pass author's code
-NODE_HANDLERS = ("call_operator", "call_getitem")  # by which a pass takes over from a retrace
+# By which a pass takes over from a retrace.
+NODE_HANDLERS = (
+    "call_operator",
+    "call_getitem",
+    "call_sym",
+    "call_cond",
+    "call_map",
+    "call_while",
+    "call_scan",
+    "call_delegate",
+)
 RESULT_FIELDS = ("exported_program", "tagged_exported_program")  # where a result has its graph
 LOWERING_FUNCTIONS = frozenset(
     {"to_edge", "to_edge_transform_and_lower", "to_backend", "to_executorch", "prepare_pt2e"}

@@ -72,7 +72,8 @@ def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph
         elif turn and turn.hand:  # the pass builds a new graph by hand
             visit = turn.visit = turn.visit or Visit(turn.hand, ancestry.of(turn.hand), turn.tick)
         if visit:
-            at = journal.own_line(run_node.__code__) if thread.in_pass else None
+            has_line = thread.in_pass and not journal.is_plain_copy(node, visit.node)
+            at = journal.own_line(run_node.__code__) if has_line else None
             identities[node] = visit.descendant(at)
             visit.created.append(node)
         if node.op == "output" and (descent := ancestry.graphs.get(graph)):

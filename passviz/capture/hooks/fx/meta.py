@@ -21,7 +21,12 @@ from passviz.capture.patches import Patches
 Use = Literal["reads", "writes", "unknown"]
 
 _WRITE = re.compile(r"\.meta\b(\[.*\][\w.]*\s*[|+]?=[^=]|\.(pop|update|setdefault|clear)\()")
-_READ_OF_VAL = re.compile(r"""\.meta(\[|\.get\()["']val["']| in [\w.]+\.meta\b(?![.\[])""")
+# Of `val`, of what is never described, of a value that is only compared, or of the keys alone.
+_HARMLESS_READ = re.compile(
+    r"""\.meta(\[|\.get\()["'](val|from_node|source_fn_stack|torch_fn)["']"""
+    r"|\.meta\.get\([^()]*\) (==|!=|is) "
+    r"| in [\w.]+\.meta\b(?![.\[])"
+)
 
 
 def install(patches: Patches, journal: Journal) -> None:
@@ -54,5 +59,5 @@ def _use_at(frame: FrameType) -> Use:
         return "unknown" if is_framework(path) else "writes"
     if line and path in FX_CORE:
         return "reads"
-    only_val = ".meta" in line and ".meta" not in _READ_OF_VAL.sub("", line)
-    return "reads" if only_val and "_(" not in line else "unknown"
+    harmless = ".meta" in line and ".meta" not in _HARMLESS_READ.sub("", line)
+    return "reads" if harmless and "_(" not in line else "unknown"

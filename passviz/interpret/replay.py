@@ -105,6 +105,7 @@ class _Interpreter:
         self._run, self._semantics, self._steer = run, semantics, steer
         self._known = {op: value for op, value in known.items() if _only_computes(op)}
         self._writes = any(map(_may_write, run.plan.walk()))
+        self._at_risk = _at_risk(run.plan) if self._writes else set()
         self._copies: dict[Any, Any] = {}  # two nodes that read one buffer must see one tensor
         self._on_trial = False  # it is in a branch that the inputs do not take
         earlier = {op.id: seed for op, seed in draws.items() if op.id is not None}
@@ -123,7 +124,7 @@ class _Interpreter:
             if op not in self._run.values:
                 if self._steer:
                     values[op] = self._steer(op, values[op])
-                self._run.values[op] = _copied(values[op]) if self._writes else values[op]
+                self._run.values[op] = _copied(values[op]) if op in self._at_risk else values[op]
         if plan is self._run.plan:
             self._note_writes(values, write_backs)
         return plan.ops[-1].arguments(values.__getitem__)[0][0]
@@ -149,7 +150,7 @@ class _Interpreter:
         if op.kind in ("placeholder", "get_attr"):
             return self._held(op)
         if op in self._known:
-            return _copied(self._known[op]) if self._writes else self._known[op]
+            return _copied(self._known[op]) if op in self._at_risk else self._known[op]
         try:
             if is_write_back:
                 return values[op.inputs[0]].clone().copy_(values[op.inputs[1]])
@@ -190,7 +191,7 @@ class _Interpreter:
             raise NotComparable(f"{op.name} holds no data")
         if key in self._run.state and (held.dtype, held.shape) != (op.held.dtype, op.held.shape):
             raise NotComparable(f"the buffer {key} has another dtype or shape than it had")
-        if not self._writes:
+        if op not in self._at_risk:
             return held
         if (key or op) not in self._copies:
             self._copies[key or op] = _copied(held)
@@ -223,6 +224,16 @@ def _write_backs(plan: FrozenGraph) -> set[Op]:
     return (
         set() if copies and any(op.overload and op.overload.is_view for op in plan.ops) else copies
     )
+
+
+def _at_risk(plan: FrozenGraph) -> set[Op]:
+    """The ops whose values a write could reach. The rest, such as most weights, need no copy."""
+    found = set(plan.buffers)
+    for op in plan.walk():
+        is_weight = isinstance(op.held, torch.Tensor)
+        if not (is_weight or _only_computes(op)):
+            found.update((op, *op.inputs))
+    return found
 
 
 def _only_computes(op: Op) -> bool:

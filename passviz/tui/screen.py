@@ -26,8 +26,8 @@ from passviz.tui.colours import textual_theme
 from passviz.tui.dialogs.questions import Dialog
 from passviz.tui.keymap import WHILE_LOADING, Action, DrawerTab, Keymap
 from passviz.tui.listings.lines import paragraph
-from passviz.tui.listings.step_facts import step_facts
 from passviz.tui.listings.source import location, source_listing
+from passviz.tui.listings.step_facts import step_facts
 from passviz.tui.state import walk
 from passviz.tui.state.navigation import Navigator, Place
 from passviz.tui.state.runs import Runs

@@ -1,4 +1,4 @@
-"""Results that a replay is given in advance change nothing, views and writes included."""
+"""A replay spares work where it can, and its results stay the same, views and writes included."""
 
 import torch
 
@@ -26,3 +26,24 @@ def test_known_results_give_the_same_outputs_and_are_not_written_to():
     product = next(op for op in plan.ops if op.operator == "aten::matmul")
     [output] = replay(plan, [x], known={product: torch.zeros(3, 3)}).outputs
     assert torch.equal(output, torch.ones(3, 3).sin())
+
+
+class WritesToAWeight(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.read, self.written = (torch.nn.Parameter(torch.ones(2, 2), False) for _ in range(2))
+
+    def forward(self, x):
+        y = x @ self.read
+        self.written[0].add_(1)
+        return y.sin().mul_(self.written)
+
+
+def test_only_what_a_write_can_reach_is_copied():
+    model, x = WritesToAWeight(), torch.ones(2, 2)
+    run = replay(freeze_program(torch.export.export(model, (x,))), [x])
+    ops = {op.name: op for op in run.plan.ops}
+    assert run.values[ops["p_read"]] is ops["p_read"].held
+    assert torch.equal(ops["p_written"].held, x) and torch.equal(model.written, x)
+    assert torch.equal(run.values[ops["sin"]], (2 * x).sin())
+    assert torch.equal(run.outputs[0], model(x))

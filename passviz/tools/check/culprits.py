@@ -87,15 +87,20 @@ class _SwitchTrials:
         if avoiding:
             names = ", ".join(step.name for step in avoiding)
             return f"It cannot be told which pass brought it: it is gone without any of {names}."
-        lines = ["No pass can be shown to have brought it."]
+        return "\n".join(["No pass can be shown to have brought it.", *self.results()])
+
+    def cleared(self, suspects: Sequence[Step]) -> bool:
+        """Whether the graphs were checked, and the fault was seen to stay without each of these."""
+        return self._trace.ran("graphs") and all(step.name in self._kept for step in suspects)
+
+    def results(self) -> Iterator[str]:
         if self._kept:
-            lines.append(f"Switching off {', '.join(self._kept)}, one at a time, is no cure.")
+            yield f"Switching off {', '.join(self._kept)}, one at a time, is no cure."
         if self._unknown:
-            lines.append(
+            yield (
                 f"For {', '.join(self._unknown)} it is unknown: without each, the lowering fails "
                 "in another way, or cannot be checked."
             )
-        return "\n".join(lines)
 
     def _alike(self, known: Fault, found: Fault) -> bool:
         # These trials do not narrow a wrong program to its op.
@@ -114,6 +119,10 @@ def _settle_crash(trace: Trace, crash: Crash, request: Request, rerun: Rerun) ->
     if len(avoiding) == 1:
         cause = crash.failed if avoiding[0] is crash.raiser else avoiding[0]
         return copy_with(crash, cause=cause, reason=trials.cure(avoiding[0])).finding(trace)
+    is_whole = not any(step.skip_reason and step.required for step in trace.steps)
+    if raiser and not avoiding and is_whole and trials.cleared(crash.suspects):
+        reason = "\n".join(["No check saw an earlier fault that explains it.", *trials.results()])
+        return copy_with(crash, cause=crash.failed, reason=reason).finding(trace)
     return copy_with(crash, reason=trials.no_culprit(avoiding)).finding(trace)
 
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from tests import models
 from tests.tools.check import cases, custom_ops, healthy
 from tests.tools.check.test_checks import mine
 from tests.tools.check.test_upstream_faults import needs
@@ -69,3 +70,23 @@ def test_a_fake_kernel_is_held_against_the_real_one(check):
     (error,) = check(signs, numerics=None, **IMPORTS).errors
     assert (error.kind, error.culprit) == ("fake-kernel", None)
     assert "claims float32[3], but its real kernel gives int32[3]" in error.message
+
+
+BREAKS_A_REQUIRED_PASS = """
+from executorch.exir.passes.normalize_view_copy_base_pass import NormalizeViewCopyBasePass
+
+def call(self, graph_module):
+    for node in graph_module.graph.nodes:
+        if "view_copy" in str(node.target):
+            raise ValueError(f"cannot handle {node.name}")
+
+NormalizeViewCopyBasePass.call = call
+"""
+
+
+def test_a_required_pass_that_crashes_on_a_valid_graph_is_guilty(check, tmp_path):
+    (tmp_path / "breaks.py").write_text(BREAKS_A_REQUIRED_PASS)
+    (error,) = check(models.transformer, "portable", imports=(str(tmp_path / "breaks.py"),)).errors
+    assert error.culprit == "NormalizeViewCopyBasePass"
+    assert "Switching off ReplaceViewOpsWithViewCopyOpsPass" in error.message
+    assert "cures it" not in error.message

@@ -89,7 +89,7 @@ if __name__ == "__main__":
     names = sys.argv[1:] or list(ARCHITECTURES)
     if not set(names) <= set(ARCHITECTURES):
         sys.exit(f"Name any of: {', '.join(ARCHITECTURES)}")
-    do_without_threads()
+    do_without_threads(torch)
     FOLDER.mkdir(parents=True, exist_ok=True)
     print("| model | backend | nodes | steps | program | notes |\n|---|---|---|---|---|---|")
     results = [try_out(name) for name in names]

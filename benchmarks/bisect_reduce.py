@@ -104,8 +104,9 @@ class Scores:
             return str(error)
         if reduced.stopped:
             raise KeyboardInterrupt
-        script = {True: "shows it", False: "DOES NOT SHOW IT", None: "none"}[reduced.verified]
-        self.missed += reduced.verified is False
+        verified = reduced.script.verified if reduced.script else None
+        script = {True: "shows it", False: "DOES NOT SHOW IT", None: "none"}[verified]
+        self.missed += verified is False
         return f"{reduced.nodes_before} to {node_count(reduced.trace)} nodes, script {script}"
 
 

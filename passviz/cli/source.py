@@ -16,13 +16,14 @@ from passviz.cli.progress import terminal_if_any, wait_for
 from passviz.cli.recording_options import RecordingOptions
 from passviz.cli.report import report_printed, report_trace
 from passviz.errors import InputError
-from passviz.files import check_writable, copy_whole, write_whole
+from passviz.files import check_writable, write_whole
 from passviz.protocol.request import Request
 from passviz.session.recipes import input_files
 from passviz.session.recording import Recording
 from passviz.session.runner import Runner
 from passviz.session.sources import check_module_exists, fingerprinted, source_kind
 from passviz.trace import Recipe, Trace, load
+from passviz.trace.saving import save_copy
 
 _LOWERING_FAILED = 1
 
@@ -118,6 +119,6 @@ def _record(
         finally:
             report_printed(recording, recipe, options.verbose)
         if save_to:
-            copy_whole(recording.path, save_to)
+            save_copy(recording.path, save_to)
             tell(f"Wrote {len(trace.steps):,} steps to {save_to}")
     return trace

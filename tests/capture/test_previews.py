@@ -10,6 +10,7 @@ from torch.fx.passes.infra.pass_base import PassBase
 
 from passviz.capture.loops import previews
 from passviz.trace import TraceReader
+from passviz.trace.saving import without_void_previews
 from tests.builder import without_checksums
 from tests.capture.watching import assert_same_graph, read, watching
 
@@ -101,6 +102,21 @@ def test_the_finished_trace_is_the_same_with_previews_and_without(impatient, mon
         replace(step, seconds=0) for step in quick.trace.steps
     ]
     assert [*trace.final(1)] == [*quick.trace.final(1)]
+
+
+def test_a_saved_trace_keeps_only_a_preview_that_still_counts(impatient):
+    def steps(file):
+        reader = TraceReader("the saved trace")
+        reader.feed(file)
+        return list(reader.trace().steps)
+
+    whole = recorded(OneTanhATurn, stalls=True)[0].file.getvalue()
+    saved = without_void_previews(whole)
+    assert b'"preview"' not in saved and steps(saved) == steps(whole)
+    cut = whole[: whole.index(b"\n", whole.rindex(b'"preview"')) + 1]
+    assert len(steps(cut)) > 1 and steps(without_void_previews(cut)) == steps(cut)
+    damaged = whole.replace(b"relu_1", b"relu_7", 1)
+    assert without_void_previews(damaged) == damaged
 
 
 def test_a_damaged_preview_is_left_out(impatient):

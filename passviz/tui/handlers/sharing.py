@@ -10,11 +10,11 @@ from dataclasses import replace
 
 from passviz.analysis.passes import present_switches
 from passviz.errors import InputError
-from passviz.files import copy_whole
 from passviz.render.ink import counted
 from passviz.render.labels import namer_by, node_line, printable
 from passviz.session.recipes import arguments
 from passviz.switches import read_switch_file, write_switch_file
+from passviz.trace.saving import save_copy
 from passviz.tui.handlers.questions import ask_for_a_path, unused
 from passviz.tui.screen import MainScreen
 
@@ -26,7 +26,7 @@ async def save_trace(ui: MainScreen) -> None:
         run = ui.runs.shown
         if run.path is None or not run.path.exists():
             raise InputError("The file of the run on show is gone. Wait for the next run to end.")
-        await asyncio.to_thread(copy_whole, run.path, path)
+        await asyncio.to_thread(save_copy, run.path, path)
         ui.runs.saved_as[run.number] = path
         ui.notice.say(f"Saved {'the trace' if run.done else 'the steps so far'} as {path}.")
 

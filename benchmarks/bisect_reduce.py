@@ -24,7 +24,8 @@ from torch.export import ExportedProgram, export
 
 from benchmarks.faults import plantings, recipe_for, took_root
 from benchmarks.llama import Llama
-from benchmarks.measure import ROOT, run_python
+from benchmarks.measure import ROOT
+from benchmarks.plain import plain_cost
 from passviz.errors import InputError
 from passviz.protocol.request import Request
 from passviz.session.runner import Runner
@@ -52,18 +53,6 @@ UPSTREAM = [
     ((cases.grand_total, "arm-tosa", False), "InsertConstShapesPass"),
 ]
 _MOST_NODES, _MOST_LOWERINGS = 10, 20
-_PLAIN_LOWERING = """
-import sys, msgspec, torch
-from passviz.trace import Recipe
-from passviz.worker import flow
-from passviz.worker.model import load_program
-torch.set_num_threads(1)
-recipe = msgspec.json.decode(sys.argv[1], type=Recipe)
-try:
-    flow.lower(recipe, load_program(recipe))
-except Exception:
-    pass
-"""
 
 
 class Scores:
@@ -172,8 +161,8 @@ def measure_reduce(folder: Path, count: int) -> bool:
     for title, (build, backend, planted) in list(LARGE.items())[:count]:
         torch.manual_seed(0)
         model = models.saved(build(), folder / "large.pt2")
-        recipe = {"model": model, "backend": backend, "passes": planted}
-        plain = run_python("-c", _PLAIN_LOWERING, json.dumps(recipe)).wall_seconds
+        recipe = Recipe(model=str(model), backend=backend, passes=tuple(planted))
+        plain = plain_cost(recipe, may_fail=True).wall_seconds
         command = [sys.executable, "-m", "passviz", "reduce", model, "-o", folder / "small.pt2"]
         command += ["--json", "--backend", backend, *(f"--pass={each}" for each in planted)]
         start = time.perf_counter()

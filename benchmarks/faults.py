@@ -22,8 +22,9 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
-from benchmarks.measure import Table, best_of
+from benchmarks.measure import Table, run_python
 from benchmarks.models import model_path
+from benchmarks.plain import plain_cost
 from benchmarks.planting import PLANTS, pass_option
 from passviz.analysis.compare import compare
 from passviz.analysis.pass_runs import outermost_pass
@@ -67,14 +68,6 @@ _PASS_PACKAGES = {
 _RIGHT_SHARE = 0.95
 _VERDICTS = ("right", "only a note", "missed", "WRONG")
 _ASIDES = ("false-modified", "undone")
-_PLAIN_LOWERING = """
-import sys, torch
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.exir import to_edge_transform_and_lower
-torch.set_num_threads(1)
-program = torch.export.load(sys.argv[1])
-to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()]).to_executorch().buffer
-"""
 
 
 @dataclass(frozen=True)
@@ -218,9 +211,12 @@ def measure_clean(runner: Runner, folder: Path) -> bool:
 def measure_speed() -> bool:
     table = Table()
     for name in ("resnet18", "llama-2"):
-        plain = best_of(1, "-c", _PLAIN_LOWERING, model_path(name))
-        ours = best_of(1, "-m", "passviz", "check", model_path(name), "--numerics")
-        table.row(f"check --numerics, {name}", ours.cpu_seconds, plain.cpu_seconds, "s", 2)
+        recipe = Recipe(model=str(model_path(name)))
+        command = ("-m", "passviz", "check", recipe.model, "--numerics")
+        pairs = [
+            (run_python(*command).cpu_seconds, plain_cost(recipe).cpu_seconds) for _ in range(3)
+        ]
+        table.spread(f"check --numerics, {name}, both tuned", pairs, "s", 2)
     return not table.missed
 
 

@@ -13,8 +13,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from benchmarks.measure import Table, run_python
+from benchmarks.measure import Table
 from benchmarks.models import model_path
+from benchmarks.plain import plain_cost
 from passviz.protocol.request import Request
 from passviz.session.checkpoints import default_budget
 from passviz.session.runner import Runner
@@ -22,15 +23,6 @@ from passviz.session.sources import fingerprinted
 from passviz.trace import Recipe, Trace
 
 _QUANTIZES = {"xnnpack": False, "ethos-u55": True}
-_PLAIN = """
-import sys
-from passviz.trace import Recipe
-from passviz.worker.flow import lower
-from passviz.worker.model import load_program
-
-recipe = Recipe(model=sys.argv[1], backend=sys.argv[2], quantize=sys.argv[3] == "True")
-lower(recipe, load_program(recipe))
-"""
 _SCRIPT = """
 import sys
 import torch
@@ -49,9 +41,9 @@ def main(backends: list[str]) -> int:
         _script(table, str(model))
     for backend in backends:
         quantize = _QUANTIZES[backend]
-        cost = run_python("-c", _PLAIN, model, backend, str(quantize))
-        plain = min(cost.wall_seconds, cost.cpu_seconds)  # a busy machine must not flatter us
         recipe = fingerprinted(Recipe(model=str(model), backend=backend, quantize=quantize))
+        cost = plain_cost(recipe)
+        plain = min(cost.wall_seconds, cost.cpu_seconds)  # a busy machine must not flatter us
         with Runner() as runner:
             with runner.start(Request(recipe)) as recording:
                 names = _early_middle_and_late(recording.wait())
@@ -72,8 +64,8 @@ def _script(table: Table, model: str) -> None:
         script = Path(folder, "export.py")
         script.write_text(_SCRIPT)
         words = (str(script), model, str(Path(folder, "model.pte")))
-        cost = run_python(*words)
         recipe = Recipe(script=words, backend="")
+        cost = plain_cost(recipe)
         with runner.start(Request(recipe)) as recording:
             names = _early_middle_and_late(recording.wait())
         for name in ("RemoveNoopPass#1", *names):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import runpy
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from importlib import import_module
 
@@ -15,12 +15,13 @@ import msgspec
 
 from benchmarks.measure import Cost, run_python
 from passviz.trace import Recipe
+from passviz.worker.tuning import collect_less, with_stack_room
 
 
 def plain_cost(recipe: Recipe, *, may_fail: bool = False) -> Cost:
     """`may_fail` is for a lowering with a planted fault, which is timed as far as it goes."""
-    words = [msgspec.json.encode(recipe).decode(), *["may-fail"] * may_fail]
-    return run_python("-m", "benchmarks.plain", *words)
+    flags = ["may-fail"] if may_fail else []
+    return run_python("-m", "benchmarks.plain", msgspec.json.encode(recipe).decode(), *flags)
 
 
 def main(recipe: Recipe, may_fail: bool) -> None:
@@ -29,21 +30,21 @@ def main(recipe: Recipe, may_fail: bool) -> None:
     from passviz.backends import load_backend
     from passviz.worker import flow
     from passviz.worker.model import load_program
-    from passviz.worker.tuning import collect_less, with_stack_room
 
     torch.set_num_threads(1)
     import_module("executorch.exir")
-    if recipe.script:
-        sys.argv = list(recipe.script)
-    else:
+    if not recipe.script:
         load_backend(recipe.backend)
     collect_less()
-    with suppress(*[Exception] * may_fail):
+    with suppress(Exception) if may_fail else nullcontext():
         if recipe.script:
-            with_stack_room(partial(runpy.run_path, sys.argv[0], run_name="__main__"))
+            sys.argv = list(recipe.script)
+            runpy.run_path(sys.argv[0], run_name="__main__")
         else:
-            with_stack_room(partial(flow.lower, recipe, load_program(recipe)))
+            flow.lower(recipe, load_program(recipe))
 
 
 if __name__ == "__main__":
-    main(msgspec.json.decode(sys.argv[1], type=Recipe), "may-fail" in sys.argv[2:])
+    recipe = msgspec.json.decode(sys.argv[1], type=Recipe)
+    # Around the imports and the loading too, as in the worker.
+    with_stack_room(partial(main, recipe, "may-fail" in sys.argv[2:]))

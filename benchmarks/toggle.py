@@ -42,8 +42,7 @@ def main(backends: list[str]) -> int:
     for backend in backends:
         quantize = _QUANTIZES[backend]
         recipe = fingerprinted(Recipe(model=str(model), backend=backend, quantize=quantize))
-        cost = plain_cost(recipe)
-        plain = min(cost.wall_seconds, cost.cpu_seconds)  # a busy machine must not flatter us
+        plain = _plain_seconds(recipe)
         with Runner() as runner:
             with runner.start(Request(recipe)) as recording:
                 names = _early_middle_and_late(recording.wait())
@@ -65,13 +64,17 @@ def _script(table: Table, model: str) -> None:
         script.write_text(_SCRIPT)
         words = (str(script), model, str(Path(folder, "model.pte")))
         recipe = Recipe(script=words, backend="")
-        cost = plain_cost(recipe)
+        plain = _plain_seconds(recipe)
         with runner.start(Request(recipe)) as recording:
             names = _early_middle_and_late(recording.wait())
         for name in ("RemoveNoopPass#1", *names):
             seconds = _until_skipped(runner, recipe, name)
-            plain = min(cost.wall_seconds, cost.cpu_seconds)
             table.row(f"script: {name} off", seconds, plain, "s", 0.1)
+
+
+def _plain_seconds(recipe: Recipe) -> float:
+    cost = plain_cost(recipe)
+    return min(cost.wall_seconds, cost.cpu_seconds)  # a busy machine must not flatter us
 
 
 def _early_middle_and_late(trace: Trace) -> list[str]:

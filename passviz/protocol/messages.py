@@ -6,6 +6,7 @@ The viewer sends one `Job` and the worker answers with reports. Closing the sock
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -40,6 +41,17 @@ class Parking(Struct, frozen=True):
     def account(self) -> Path:
         """The file in which the viewer keeps its latest `MemoryAccount`."""
         return Path(self.folder, "account")
+
+    def memory_parked(self) -> int:
+        """The viewer's last measure, and the most that the checkpoints since can have added."""
+        account, added = MemoryAccount(), 0
+        with suppress(FileNotFoundError):
+            account = json.decode(self.account.read_bytes(), type=MemoryAccount)
+        for path in Path(self.folder).glob("*.json"):
+            if int(path.stem) not in account.pids:
+                with suppress(FileNotFoundError):
+                    added += json.decode(path.read_bytes(), type=Checkpoint).size
+        return account.size + added
 
 
 class MemoryAccount(Struct, frozen=True):

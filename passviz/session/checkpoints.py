@@ -23,8 +23,9 @@ from passviz.protocol.imports import framework_of
 from passviz.protocol.messages import Checkpoint, MemoryAccount, Parking, stamp_of
 from passviz.protocol.request import Request, switches_of
 
+_POLL_SECONDS = 0.25
 _TRIM_SECONDS = 2.0
-_TRIM_SHARE = 0.02  # of one core, at most: measuring memory walks each checkpoint's pages
+_TRIM_SHARE = 0.02  # of one core, while there is room: measuring walks each checkpoint's pages
 _EXIT_SECONDS = 5.0
 _ROOM = 0.2  # of the budget is kept free, or a run could never leave a new checkpoint
 _MOST = 48  # small ones fit the budget by the hundred
@@ -133,16 +134,22 @@ class Checkpoints:
 
     def _keep_trimming(self) -> None:
         measured: set[Path] = set()
-        settled, cost = True, 0.0
-        while not self._closed.wait(max(_TRIM_SECONDS, cost / _TRIM_SHARE)):
+        settled, due = True, time.monotonic() + _TRIM_SECONDS
+        while not self._closed.wait(_POLL_SECONDS):
             start = time.thread_time()
             with suppress(OSError, InputError):  # the folder is being deleted
                 present = set(self.parked())
+                # No run leaves a checkpoint while the budget looks full, so that cannot wait.
+                if time.monotonic() < due and not (present - measured and self._is_crowded()):
+                    continue
                 # A checkpoint's share grows for a while, as the run that it left goes its own way.
                 if present != measured or not settled:
                     self.trim(room=_ROOM)
                 settled, measured = present == measured, present
-            cost = time.thread_time() - start
+            due = time.monotonic() + max(_TRIM_SECONDS, (time.thread_time() - start) / _TRIM_SHARE)
+
+    def _is_crowded(self) -> bool:
+        return self.parking.memory_parked() > self.budget * (1 - _ROOM)
 
 
 def fits(checkpoint: Checkpoint, request: Request) -> bool:

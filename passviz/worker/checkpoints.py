@@ -10,7 +10,6 @@ import os
 import socket
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +18,7 @@ import msgspec
 from passviz.capture.observer import Observer
 from passviz.diagnostics import log
 from passviz.platforms import anonymous_memory, listening_socket
-from passviz.protocol.messages import Asked, Checkpoint, Forked, Holds, MemoryAccount, Parking
+from passviz.protocol.messages import Asked, Checkpoint, Forked, Holds, Parking
 from passviz.trace.writer import header_line
 from passviz.worker.exit_reports import ExitReporter
 from passviz.worker.forking import fork, why_not_forkable
@@ -92,7 +91,7 @@ class CheckpointMaker:
             return False
         work = self._tried_at = self._work()
         size = anonymous_memory(os.getpid())[0]
-        if _memory_parked(self._parking) + size > self._parking.budget:
+        if self._parking.memory_parked() + size > self._parking.budget:
             log.debug("no room for a checkpoint of %d bytes", size)
             return False
         since, self._parked_at = self._parked_at, work
@@ -183,15 +182,3 @@ class _SoFar:
 
     def content(self) -> bytes:
         return os.pread(self._descriptor, self._size, 0)
-
-
-def _memory_parked(parking: Parking) -> int:
-    """The viewer's last measure, and the most that the checkpoints since then can have added."""
-    account, added = MemoryAccount(), 0
-    with suppress(FileNotFoundError):
-        account = msgspec.json.decode(parking.account.read_bytes(), type=MemoryAccount)
-    for path in Path(parking.folder).glob("*.json"):
-        if int(path.stem) not in account.pids:
-            with suppress(FileNotFoundError):
-                added += msgspec.json.decode(path.read_bytes(), type=Checkpoint).size
-    return account.size + added

@@ -51,6 +51,13 @@ def switched(recipe, **switches):
 
 
 @pytest.fixture
+def runner():
+    """Not the shared one, whose budget other tests' checkpoints may have used up."""
+    with Runner() as own:
+        yield own
+
+
+@pytest.fixture
 def logged(tmp_path):
     """A recipe whose passes log that they ran."""
     (tmp_path / "logged.py").write_text(PASSES)
@@ -122,6 +129,16 @@ def test_checkpoints_keep_to_their_budget_and_the_dearest_stays(logged, tmp_path
         assert checkpoints.memory() <= checkpoints.budget
         assert len(left) == len(before) - 1
         assert "executorch" in [each.holds for each in left.values()]
+
+
+def test_a_full_budget_is_trimmed_however_much_the_last_trim_cost(logged, tmp_path, monkeypatch):
+    monkeypatch.setattr("passviz.session.checkpoints._TRIM_SHARE", 1e-9)
+    with Runner(budget=1 << 40) as runner:
+        passes_run(runner, Request(logged), tmp_path)
+        checkpoints = runner.checkpoints
+        checkpoints.budget = checkpoints.memory()
+        passes_run(runner, Request(logged, check=True), tmp_path)
+        wait_until(lambda: checkpoints.memory() <= checkpoints.budget)
 
 
 GROWS = """

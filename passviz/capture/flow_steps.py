@@ -61,7 +61,7 @@ class FlowSteps:
         self.latest: TrackedGraph | None = None
         self.twins: list[str] = []  # methods given the very same program as an earlier one
         self.managers = 0  # how many are running
-        self.settled = False  # since the last pass, only a manager's own loop has run
+        self.settled = False  # since the last look at the weights, only a manager's code has run
         self.on_use: Callable[[TrackedGraph], None] | None = None  # told of each located graph
         self._turnstile = threading.RLock()
         self._reported: tuple[BaseException, Error] | None = None
@@ -148,7 +148,8 @@ class FlowSteps:
             self.journal.sync(track, held)
             return
         self.latest = track
-        changes = self.tracks.sync(track, held, "touched" if self.settled else "weights")
+        settled = self.settled and all(program in track.programs for program in held.programs)
+        changes = self.tracks.sync(track, held, "touched" if settled else "weights")
         self._write_between(label, track, changes, reverts, seconds)
 
     @contextmanager

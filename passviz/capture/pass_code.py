@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from itertools import chain
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from passviz.capture.locations import SourceLine, definition, is_framework
 _FX_HANDLERS = ("call_function", "call_module", "placeholder", "call_method", "get_attr", "output")
 _NODE_HANDLERS = (*NODE_HANDLERS, *_FX_HANDLERS)
 _IN_PLACE = ("copy_", "add_", "sub_", "mul_", "div_", "clamp_", "fill_", "zero_", "numpy")
+_BOUND = (staticmethod, classmethod)
 _ENTRIES = ("run", "call", *_NODE_HANDLERS, "__call__", "__init__")
 
 
@@ -23,11 +25,12 @@ class PassCode(NamedTuple):
     ranks: dict[str, int]  # its files, the most derived first
     at: SourceLine | None
     handler: SourceLine | None  # where it takes over from a retrace, if it does
+    methods: frozenset[str] = frozenset()  # their names
 
     @property
     def bypasses_versions(self) -> bool:
         """True if it may write to a weight in a way that a tensor's version does not count."""
-        names = {name for function in self.functions for name in function.__code__.co_names}
+        names = {*chain.from_iterable(function.__code__.co_names for function in self.functions)}
         return "data" in names and not names.isdisjoint(_IN_PLACE)
 
 
@@ -45,7 +48,7 @@ def code_of(subject: Any) -> PassCode:
 def _class_code(kind: type) -> PassCode:
     methods = [
         (name, function)
-        for base in kind.__mro__
+        for base in kind.__mro__[:-1]
         for name, function in methods_of(base)
         # torch's own passes are somebody's work too; only its base classes are not.
         if not is_framework(function.__code__.co_filename)
@@ -60,13 +63,17 @@ def _class_code(kind: type) -> PassCode:
         ]
         return definition(min(found, key=lambda each: each[:2])[2]) if found else None
 
-    return PassCode(tuple(f for _, f in methods), ranks, first(_ENTRIES), first(_NODE_HANDLERS))
+    functions, names = tuple(f for _, f in methods), frozenset(name for name, _ in methods)
+    return PassCode(functions, ranks, first(_ENTRIES), first(_NODE_HANDLERS), names)
 
 
-def methods_of(kind: type) -> Iterator[tuple[str, FunctionType]]:
+def methods_of(
+    kind: type, among: Container[str] | None = None
+) -> Iterator[tuple[str, FunctionType]]:
     for name, member in vars(kind).items():
-        function = member.__func__ if isinstance(member, (staticmethod, classmethod)) else member
-        if isinstance(function, FunctionType):
-            function = inspect.unwrap(function)
+        if among is None or name in among:
+            function = member.__func__ if isinstance(member, _BOUND) else member
+            if isinstance(function, FunctionType) and hasattr(function, "__wrapped__"):
+                function = inspect.unwrap(function)
             if isinstance(function, FunctionType):
                 yield name, function

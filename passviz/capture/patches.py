@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import cache, partial
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -38,19 +38,6 @@ class Patches:
         else:
             self._undo.callback(delattr, owner, name)
         setattr(owner, name, value)
-
-    @contextmanager
-    def lifted(self, owner: Any, name: str) -> Iterator[None]:
-        """Do without a patch that shadows an inherited attribute, where it would only cost."""
-        patch = vars(owner).get(name)
-        if patch is None:
-            yield
-            return
-        delattr(owner, name)
-        try:
-            yield
-        finally:
-            setattr(owner, name, patch)
 
     def swap_code(self, function: FunctionType, code: CodeType) -> None:
         self._undo.callback(setattr, function, "__code__", function.__code__)

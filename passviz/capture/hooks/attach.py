@@ -5,8 +5,9 @@ from __future__ import annotations
 from passviz.capture.flow_steps import FlowSteps
 from passviz.capture.hooks.executorch import partitions, stages
 from passviz.capture.hooks.executorch import passes as executorch_passes
-from passviz.capture.hooks.fx import export, graphs, managers, meta
+from passviz.capture.hooks.fx import export, graphs, managers
 from passviz.capture.hooks.fx import passes as fx_passes
+from passviz.capture.hooks.fx.meta import MetaHook
 from passviz.capture.hooks.fx.rewriting import RewritingHooks
 from passviz.capture.hooks.inductor import caches
 from passviz.capture.hooks.inductor.compiles import Compiles
@@ -17,13 +18,13 @@ from passviz.capture.pass_steps import PassSteps
 
 
 def attach(places: HookInstaller, flow: FlowSteps, passes: PassSteps, probes: LoopProbes) -> None:
-    rewriting = RewritingHooks(places.patches, flow, passes, probes)
     graphs.install(places.patches, flow.journal)
-    meta.install(places.patches, flow.journal)
+    meta = MetaHook(places, flow.journal)
+    rewriting = RewritingHooks(meta, flow, passes, probes)
     rewriting.install(places)
     fx_passes.install(places, passes)
     managers.install(places, flow, passes)
-    export.install(places, flow)
+    export.install(places, flow, meta)
 
     executorch_passes.install(places, flow, passes, rewriting)
     stages.install(places, flow)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
 from torch import fx
 
 from passviz.capture.loops.loop_sites import LoopSite
@@ -14,8 +14,7 @@ from passviz.capture.snapshots.recorded_graph import Change
 from passviz.trace import Match, Step
 
 
-@dataclass(slots=True, eq=False)
-class Turn:
+class Turn(Struct, eq=False):
     """One turn of a loop inside a pass, and what happened in it."""
 
     loop: Loop
@@ -24,7 +23,7 @@ class Turn:
     tick: int
     seconds: float  # the clock at its start, until it ends
     held: fx.Graph | None  # the graph whose edits an enclosing turn was already gathering
-    events: list[Event] = field(default_factory=list)
+    events: list[Event] = []
     searched: bool = False  # it looked through a whole graph
     outer: Turn | None = None  # the turn that had a current node before this one
     tried: bool = False  # in a loop that retries, it was more than the closing test
@@ -33,14 +32,13 @@ class Turn:
     hand_graph: int | None = None
 
 
-@dataclass(slots=True, eq=False)
-class Loop:
+class Loop(Struct, eq=False):
     """One run of a loop inside a pass, with the turns that are worth keeping."""
 
     facts: tuple[Any, ...]
     held: fx.Graph | None  # as when it began
     hand: fx.Node | None = None  # the node that it retries on
-    turns: list[Turn] = field(default_factory=list)  # those that did or searched something
+    turns: list[Turn] = []  # those that did or searched something
     turn: Turn | None = None
     kept: int = 0
     exhausted: bool = False
@@ -55,16 +53,15 @@ class Loop:
         return LoopSite(*self.facts)
 
 
-@dataclass(slots=True, eq=False)
-class NestedStep:
+class NestedStep(Struct, eq=False):
     """A pass, or a round of a manager inside one."""
 
     step: Step
     code: PassCode | None = None
     subject: Any = None
-    events: list[Event] = field(default_factory=list)
+    events: list[Event] = []
     searched: bool = False
-    found: list[tuple[Any, Match]] = field(default_factory=list)  # what its matchers returned
+    found: list[tuple[Any, Match]] = []  # what its matchers returned
 
 
 Event = Change | Loop | NestedStep

@@ -79,9 +79,11 @@ class Journal:
         Most nodes are made so, and walking the stack for each costs 2 % of a lowering.
         """
         code = self.passes[-1].code
-        if not self.rebuilding or code is None or code.handler:
+        if not self.rebuilding or code is None or node.op != visited.op:
             return False
-        return node.op == visited.op and (node.target is visited.target or node.op == "placeholder")
+        if node.op in ("placeholder", "output"):  # each has a handler of the same name
+            return node.op not in code.methods
+        return not code.handler and node.target is visited.target
 
     def note_edit(self, creating: bool = False) -> SourceLine | None:
         if not self.guard.thread.in_pass:

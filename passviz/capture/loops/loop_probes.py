@@ -99,16 +99,18 @@ def _may_edit(helper: FunctionType) -> bool:
 
 
 def _helpers(function: FunctionType) -> Iterator[FunctionType]:
-    names = sorted(names_in(function.__code__))
-    used = [function.__globals__.get(name) for name in names]
+    mentioned = names_in(function.__code__)
+    names = sorted(mentioned)
+    used = [*map(function.__globals__.get, names)]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # not yet assigned
             used.append(cell.cell_contents)
     modules = [each for each in used if isinstance(each, ModuleType) and each is not torch]
-    used += [vars(module).get(name) for module in modules for name in names]
-    for thing in used:
+    for module in modules:
+        used += map(vars(module).get, names)
+    for thing in [each for each in used if each is not None]:
         if isinstance(thing, type) and _NO_HELPERS.isdisjoint(thing.__mro__):
-            found = [method for name, method in methods_of(thing) if name in names]
+            found = [method for _, method in methods_of(thing, mentioned)]
         else:
             found = [inspect.unwrap(thing)] if isinstance(thing, FunctionType) else []
         for helper in found:

@@ -9,9 +9,8 @@ from __future__ import annotations
 import _thread
 import os
 import time
-from dataclasses import replace
 
-from msgspec.structs import replace as replace_fields
+from msgspec.structs import replace
 
 from passviz.capture.guard import RECORDING_LOCK
 from passviz.capture.loops.events import Event, Loop, NestedStep
@@ -76,7 +75,7 @@ def _so_far(journal: Journal) -> NestedStep:
         place = span.events.index(original) if original in span.events else len(events)
         events[place:place] = inner
         if isinstance(span, NestedStep):
-            step = replace_fields(span.step, finished=False)
+            step = replace(span.step, finished=False)
             inner, original = [replace(span, step=step, events=events)], None
         else:
             original = span.loop

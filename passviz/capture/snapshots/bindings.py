@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from msgspec import Struct
 from torch import fx
 from torch._subclasses import FakeTensor
 
 from passviz.capture.frameworks import delegated_program
 from passviz.trace.node import Role
-
-SpecIndex = dict[tuple[int, str], int]  # where in which signature a name was last found
 
 _ROLES: dict[str, Role] = {
     "PARAMETER": "parameter",
@@ -26,24 +25,32 @@ _ROLES: dict[str, Role] = {
 _SPEC_FACTS = attrgetter("arg.name", "kind", "target")
 
 
-class BoundValue(NamedTuple):
+class BoundValue(Struct):
     """The live input, weight or subgraph behind a placeholder or an attribute node."""
 
     role: Role
     key: str = ""
     value: Any = None  # None where it cannot be found
+    is_real: bool = False  # set once it is known to be a tensor whose bytes can be read
+
+
+class SpecIndex(Struct):
+    """What the searches for one graph's placeholders have learned."""
+
+    positions: dict[tuple[int, str], int] = {}  # where in which signature a name was last found
+    looked_back: bool = False  # the newest program did not answer them all
 
 
 class BindingFinder:
     """Finds the value behind a node. Mid-pass a graph can be ahead of every signature, so
     several programs are asked in turn."""
 
-    def __init__(self, programs: Iterable[Any], modules: Iterable[Any], index: SpecIndex) -> None:
+    def __init__(self, programs: Sequence[Any], modules: Sequence[Any], index: SpecIndex) -> None:
+        self.unchanged = False  # known to give each placeholder what it was last given
         self._index = index
         self._searched: dict[int, dict[str, int]] = {}
-        self._programs = list(programs)
-        self._modules = [module for module in modules if module is not None]
-        self._stores = [s for each in self._programs for s in (each.state_dict, each.constants)]
+        self._programs = programs
+        self._modules = modules
 
     def of(self, node: fx.Node, known: BoundValue | None = None) -> BoundValue | None:
         if node.op == "placeholder":
@@ -63,40 +70,44 @@ class BindingFinder:
 
     def tables(self) -> list[object]:
         """All that `of` reads to find a placeholder's value, in a form that compares quickly."""
-        # Successive programs mostly share theirs.
-        signatures = (each.graph_signature.input_specs for each in self._programs)
-        distinct = {id(specs): specs for specs in signatures}.values()
-        stores = {id(store): store for store in self._stores}.values()
-        return [
-            *([*map(_SPEC_FACTS, specs)] for specs in distinct),
-            *(([*store], [*map(id, store.values())]) for store in stores),
-        ]
+        tables: dict[int, object] = {}  # successive programs mostly share theirs
+        for program in self._programs if self._index.looked_back else self._programs[:1]:
+            specs = program.graph_signature.input_specs
+            if id(specs) not in tables:
+                tables[id(specs)] = [*map(_SPEC_FACTS, specs)]
+            for store in program.state_dict, program.constants:
+                if id(store) not in tables:
+                    tables[id(store)] = [*store], [*map(id, store.values())]
+        return [*tables.values()]
 
     def _placeholder(self, node: fx.Node, known: BoundValue | None) -> BoundValue:
         spec = self._spec(node)
         if spec is not None:
-            role, key = _ROLES.get(spec.kind.name, "input"), spec.target or ""
+            role, key = _ROLES.get(spec.kind._name_, "input"), spec.target or ""
         else:
             role, key = (known.role, known.key) if known else ("input", "")
         if role == "input":
             return BoundValue("input")
-        for store in self._stores:
-            # Partitioners work on a copy of the program whose weights are fake.
-            if key in store and not isinstance(store[key], FakeTensor):
-                return BoundValue(role, key, store[key])
+        for program in self._programs:
+            for store in program.state_dict, program.constants:
+                # Partitioners work on a copy of the program whose weights are fake.
+                if key in store and not isinstance(store[key], FakeTensor):
+                    return BoundValue(role, key, store[key])
+            self._index.looked_back = True
         return BoundValue(role, key, known.value if known and known.key == key else None)
 
     def _spec(self, node: fx.Node) -> Any:
         names = node.name, node.target
         for place, program in enumerate(self._programs):
             specs = program.graph_signature.input_specs
-            position = self._index.get((place, node.name), len(specs))
+            position = self._index.positions.get((place, node.name), len(specs))
             if position >= len(specs) or specs[position].arg.name not in names:
                 positions = self._positions(place, specs)
                 position = positions.get(node.name, positions.get(node.target, len(specs)))
-                self._index[place, node.name] = position
+                self._index.positions[place, node.name] = position
             if position < len(specs):
                 return specs[position]
+            self._index.looked_back = True
         return None
 
     def _positions(self, place: int, specs: Any) -> dict[str, int]:

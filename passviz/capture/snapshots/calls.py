@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import marshal
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -17,20 +18,58 @@ from passviz.trace import Call, Origin
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _PLAIN = frozenset({int, bool, str, type(None)})
+_FEW = 8
+_MAX_KNOWN = 1 << 14
 _FRAME = re.compile(r'File "(?P<path>[^"]+)", line (?P<line>\d+), in .*\n?(?P<code>(?! *File ").*)')
 _LIBRARY_FRAME = re.compile(f"/({'|'.join(('torch', *SOURCE_FOLDERS))})/|^<".replace("/", r"[/\\]"))
 
 
-def describe_call(node: fx.Node, text: Callable[[Any], str]) -> tuple[Call, list[fx.Node]]:
-    """The call, and its inputs in operand order."""
-    inputs: list[fx.Node] = []
-    op, positional, named = node.op, node._args, node._kwargs
-    if op == "placeholder" and not positional:
-        return _input_call(node.target), inputs
-    args = _encode(_stored(positional, inputs, text)) if positional else "[]"
-    kwargs = _encode(_stored(named, inputs, text)["dict"]) if named else "[]"
-    target, dialect = target_name(node.target) if op != "output" else ("", "")
-    return Call(op, target, dialect, args, kwargs), inputs
+class CallDescriber:
+    """Describes calls. Every retrace repeats most of them, so each is put into words once."""
+
+    def __init__(self, text: Callable[[Any], str]) -> None:
+        self._text = text
+        self._known: dict[tuple[str, object, bytes], tuple[Call, object]] = {}
+
+    def forget(self) -> None:
+        self._known.clear()
+
+    def of(self, node: fx.Node, inputs: list[fx.Node]) -> Call:
+        """Its inputs are added to `inputs`, in operand order."""
+        op, target, positional, named = node.op, node.target, node._args, node._kwargs
+        if op == "placeholder" and not positional:
+            return _input_call(target)
+        args = _stored_items(positional, inputs, self._text)
+        kwargs = _stored(named, inputs, self._text)["dict"] if named else []
+        # Unlike ==, marshal tells 1 from 1.0 and True. Its version 2 ignores what is shared.
+        key = op, target if type(target) is str else id(target), marshal.dumps((args, kwargs), 2)
+        known = self._known.get(key)
+        if known is None:
+            if len(self._known) > _MAX_KNOWN:
+                self.forget()
+            name, dialect = target_name(target) if op != "output" else ("", "")
+            call = Call(op, name, dialect, _encode(args), _encode(kwargs))
+            known = self._known[key] = call, target  # alive, so that its id stays its own
+        return known[0]
+
+
+def _stored_items(items: Any, inputs: list[fx.Node], text: Callable[[Any], str]) -> list[Any]:
+    stored = [*items]
+    if len(stored) > _FEW and _are_finite_numbers(stored):
+        return stored  # per-channel scales
+    for index, item in enumerate(stored):
+        kind = type(item)
+        if kind is fx.Node:
+            inputs.append(item)
+            stored[index] = {}
+        elif kind not in _PLAIN:
+            stored[index] = _stored(item, inputs, text)
+    return stored
+
+
+def _are_finite_numbers(items: list[Any]) -> bool:
+    kinds = {*map(type, items)}
+    return kinds == {int} or (kinds == {float} and math.isfinite(sum(items)))
 
 
 def _stored(argument: Any, inputs: list[fx.Node], text: Callable[[Any], str]) -> Any:
@@ -42,12 +81,17 @@ def _stored(argument: Any, inputs: list[fx.Node], text: Callable[[Any], str]) ->
         inputs.append(argument)
         return {}
     if isinstance(argument, (list, tuple)):
-        return [item if type(item) in _PLAIN else _stored(item, inputs, text) for item in argument]
+        return _stored_items(argument, inputs, text)
     if isinstance(argument, slice):
         argument = {name: getattr(argument, name) for name in ("start", "stop", "step")}
     if isinstance(argument, dict):
-        return {"dict": [[str(key), _stored(item, inputs, text)] for key, item in argument.items()]}
-    return {"repr": text(argument)}
+        return {"dict": [[_exact(k), _stored(item, inputs, text)] for k, item in argument.items()]}
+    return {"repr": _exact(text(argument))}
+
+
+def _exact(thing: object) -> str:
+    """Its text as a plain `str`, since marshal takes no subclass."""
+    return str.__str__(str(thing))
 
 
 @lru_cache(maxsize=1 << 14)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ctypes
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from operator import attrgetter
 from weakref import WeakKeyDictionary, ref
 
 import torch
 import xxhash
+from torch._ops import _len_torch_dispatch_stack_pre_dispatch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from passviz.trace import Constant
@@ -40,7 +41,8 @@ def version_of(value: object) -> int:
 @contextmanager
 def outside_modes() -> Iterator[None]:
     """Hooks fire under FakeTensorMode and tracers, where reading a weight raises or is traced."""
-    with _disable_current_modes(), torch._C.DisableTorchFunction():
+    modes = torch._C._len_torch_dispatch_stack() or _len_torch_dispatch_stack_pre_dispatch()
+    with _disable_current_modes() if modes else nullcontext(), torch._C.DisableTorchFunction():
         yield
 
 

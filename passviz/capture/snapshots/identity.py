@@ -7,11 +7,11 @@ the nodes so that they stay as the flow made them.
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
-from weakref import WeakKeyDictionary, ref
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic, TypeVar
+from weakref import ref
 
+from msgspec import Struct
 from torch import fx
 from torch._ops import OpOverload
 
@@ -21,18 +21,20 @@ from passviz.trace import Origin
 
 # Tracers make these on their own account, so they do not show which graph is being rebuilt.
 _FRAMING_OPS = ("placeholder", "get_attr", "output")
-_NO_ORIGIN = Origin()
+NO_ORIGIN = Origin()
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
 
-@dataclass(slots=True, eq=False)
-class Identity:
+class Identity(Struct, eq=False):
     """What one node and all its copies share."""
 
     parents: tuple[Identity, ...] = ()
     made_at: SourceLine | None = None
     witnessed: bool = False  # it was seen being added to a graph
     id: int = 0  # given when a snapshot first sees it, so scratch nodes use up none
-    origin: Origin = _NO_ORIGIN
+    origin: Origin = NO_ORIGIN
 
     def known_parents(self) -> list[Identity]:
         """The nearest ancestors that the trace has seen."""
@@ -42,8 +44,7 @@ class Identity:
         return list(known)
 
 
-@dataclass(slots=True)
-class GraphOrigin:
+class GraphOrigin(Struct):
     """Which recorded graph an fx graph stems from, and from which of its versions."""
 
     track: Any
@@ -51,20 +52,15 @@ class GraphOrigin:
     complete: bool = False  # once it has an output, a new node in it is an edit and no copy
 
 
-@dataclass(slots=True)
-class Visit:
+class Visit(Struct, eq=False):
     """An interpreter is running one node."""
 
     node: fx.Node
     identity: Identity
     tick: int = 0
-    created: list[fx.Node] = field(default_factory=list)
+    created: list[fx.Node] = []
     at: SourceLine | None = None  # the pass's line that made the first of them
     result: Identity | None = None  # what its users read in its place
-
-    def descendant(self, at: SourceLine | None) -> Identity:
-        self.at = self.at or at
-        return Identity((self.identity,), at)
 
 
 class _Visits(threading.local):
@@ -72,28 +68,28 @@ class _Visits(threading.local):
         self.open: list[Visit] = []
 
 
-class _Identities:
-    """A weak map from nodes to identities. It runs no Python as a node dies, which a retrace makes
-    thousands do, and `find` is a bare dict lookup."""
+class _WeakMap(Generic[_Key, _Value]):
+    """A map with weak keys. It runs no Python as a key dies, which a retrace makes thousands of
+    nodes do, and `find` is a bare dict lookup."""
 
     def __init__(self) -> None:
-        self._entries: dict[ref[fx.Node], Identity] = {}
+        self._entries: dict[ref[_Key], _Value] = {}
         self._drop = self._entries.pop
-        self.find = self._entries.get  # takes `ref(node)`
+        self.find = self._entries.get  # takes `ref(key)`
 
-    def get(self, node: fx.Node) -> Identity | None:
-        return self.find(ref(node))
+    def get(self, key: _Key) -> _Value | None:
+        return self.find(ref(key))
 
-    def __setitem__(self, node: fx.Node, identity: Identity) -> None:
-        self._entries[ref(node, self._drop)] = identity
+    def __setitem__(self, key: _Key, value: _Value) -> None:
+        self._entries[ref(key, self._drop)] = value
 
 
 class Ancestry:
     """The identity of each live node, and the origin of each live graph."""
 
     def __init__(self) -> None:
-        self.nodes = _Identities()
-        self.graphs: WeakKeyDictionary[fx.Graph, GraphOrigin] = WeakKeyDictionary()
+        self.nodes: _WeakMap[fx.Node, Identity] = _WeakMap()
+        self.graphs: _WeakMap[fx.Graph, GraphOrigin] = _WeakMap()
         self.visits = _Visits()
         self._last_id = 0
 
@@ -102,6 +98,10 @@ class Ancestry:
         if identity is None:
             identity = self.nodes[node] = Identity()
         return identity
+
+    def of_all(self, nodes: Sequence[fx.Node]) -> list[Identity]:
+        found: list[Any] = [*map(self.nodes.find, map(ref, nodes))]
+        return found if all(found) else [*map(self.of, nodes)]
 
     def number(self, node: fx.Node) -> int:
         identity = self.nodes.find(ref(node)) or self.of(node)
@@ -127,9 +127,8 @@ class Ancestry:
 
     def derive(self, node: fx.Node, source: fx.Node) -> GraphOrigin | None:
         """Note that `node` was built from `source`, and return its graph's descent."""
-        graph = node.graph
-        descent = self.graphs.get(graph)
-        origin = self.graphs.get(source.graph)
+        graph, find = node.graph, self.graphs.find
+        descent, origin = find(ref(graph)), find(ref(source.graph))
         if origin is None:
             return descent
         if descent is None:
@@ -142,7 +141,7 @@ class Ancestry:
         return descent
 
     def copied(self, node: fx.Node, source: fx.Node) -> None:
-        identity = self.nodes.get(source)
+        identity = self.nodes.find(ref(source))
         if identity is None:
             return
         descent = self.derive(node, source)
@@ -156,19 +155,21 @@ class Ancestry:
 
     def settle(self, visit: Visit, result: object) -> None:
         """The node that stands for the visited one keeps its identity if it is the same op."""
-        proxy = unwrapped_proxy(result)
+        proxy, created = unwrapped_proxy(result), visit.created
         returned = proxy.node if isinstance(proxy, fx.Proxy) else None
-        same = [node for node in visit.created if _same_op(node, visit.node)]
-        if returned in same:
-            self.nodes[returned] = visit.identity
-        elif len(same) == 1:
-            self.nodes[same[0]] = visit.identity
+        kept = None
+        if returned in created and _same_op(returned, visit.node):
+            kept = returned
+        elif len(same := [node for node in created if _same_op(node, visit.node)]) == 1:
+            kept = same[0]
+        if kept is not None:
+            self.nodes[kept] = visit.identity
         if returned is not None:
-            visit.result = self.nodes.get(returned)
-        visit.created.clear()
+            visit.result = visit.identity if returned is kept else self.nodes.get(returned)
+        created.clear()
 
 
-def _same_op(new: fx.Node, old: fx.Node) -> bool:
+def _same_op(new: Any, old: fx.Node) -> bool:
     if new.op != old.op or new.op == "get_attr":
         return False
     if new.target is old.target or new.op in _FRAMING_OPS:

@@ -9,8 +9,8 @@ import enum
 import zlib
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from itertools import starmap
-from operator import eq, is_
+from itertools import chain, filterfalse
+from operator import is_
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -24,7 +24,7 @@ from passviz.capture.snapshots.values import SYMBOLIC, describe_value
 _FEW = 8
 
 # What any retrace or copy rewrites, and what a node's origin shows.
-_BOOKKEEPING = SCRATCH_META | frozenset(
+BOOKKEEPING = SCRATCH_META | frozenset(
     {
         "val",
         "example_value",
@@ -45,10 +45,12 @@ _BOOKKEEPING = SCRATCH_META | frozenset(
         "user_visible_output_idxs",
     }
 )
+_is_bookkeeping = BOOKKEEPING.__contains__
+_BORDER = (object(),)
 _EMPTY_CUSTOM = ("custom", "{}")  # export leaves it on some nodes and not on others
 _SCALARS = frozenset({int, float, bool, str, type(None), complex, bytes})
 _NAMED = (type, FunctionType, BuiltinFunctionType, MethodType, torch._ops.OpOverload)
-_PLAIN = (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.qscheme, slice)
+_PLAIN = {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.qscheme, slice}
 _OPAQUE = (torch.nn.Module, fx.Graph, torch.export.ExportedProgram)
 _MAX_CHARS = 1000
 _MAX_ITEMS = 8
@@ -62,30 +64,36 @@ class MutationCheck:
     It compares by identity: `==` on a tensor or a symbolic size would run torch.
     """
 
-    __slots__ = ("_numbers", "_parts", "certain")
+    __slots__ = ("_items", "_items_were", "_numbers", "_numbers_were", "certain")
 
     def __init__(self) -> None:
-        self._parts: list[tuple[Collection[Any], tuple[Any, ...]]] = []
-        self._numbers: tuple[tuple[Collection[Any], list[Any]], ...] = ()
+        self._items: list[Collection[Any]] = []
+        self._items_were: list[Any] = []
+        self._numbers: list[Collection[Any]] = []
+        self._numbers_were: list[list[Any]] = []
         self.certain = True  # false once it has met something that can change unseen
+
+    @property
+    def can_fail(self) -> bool:
+        return bool(self._items or self._numbers) or not self.certain
 
     def watch(self, items: Collection[Any], scalars: bool = False) -> None:
         """`items` is live: a list, a set or a view of a dict."""
-        if scalars and len(items) > _FEW:
-            self._numbers += ((items, list(items)),)  # per-channel scales, compared in C
+        if scalars and len(items) > _FEW:  # per-channel scales
+            self._numbers.append(items)
+            self._numbers_were.append([*items])
         else:
-            self._parts.append((items, tuple(items)))
-
-    def include(self, other: MutationCheck) -> None:
-        self._parts += other._parts
-        self._numbers += other._numbers
-        self.certain &= other.certain
+            self._items += items, _BORDER
+            self._items_were += *items, *_BORDER
 
     def holds(self) -> bool:
-        for items, were in self._parts:
-            if len(items) != len(were) or not all(map(is_, items, were)):
-                return False
-        return self.certain and all(starmap(eq, self._numbers))
+        now = [*chain.from_iterable(self._items)]
+        return (
+            self.certain
+            and len(now) == len(self._items_were)
+            and all(map(is_, now, self._items_were))
+            and self._numbers == self._numbers_were
+        )
 
 
 class MetaDescriber:
@@ -96,23 +104,25 @@ class MetaDescriber:
         self._fingerprints = fingerprints
         self._mutations = MutationCheck()  # of what is being described
         # By id, since retraces share meta's values.
-        self._known: dict[int, tuple[object, str, MutationCheck]] = {}
+        self._known: dict[int, tuple[object, str, MutationCheck | None]] = {}
 
     def forget(self) -> None:
         self._known.clear()
 
     def meta(
-        self, meta: Mapping[Any, Any], mutations: MutationCheck
+        self, meta: Mapping[Any, Any], checks: list[MutationCheck]
     ) -> tuple[tuple[str, str], ...]:
-        """`mutations` learns what must stay the same for the result to hold."""
-        mutations.watch(meta.values())
-        keys = meta.keys() - _BOOKKEEPING
-        if not keys:
-            return ()
-        mutations.watch(meta.keys())
-        pairs = [(str(key), self._remembered(meta[key], mutations)) for key in keys]
-        if _EMPTY_CUSTOM in pairs:
-            pairs.remove(_EMPTY_CUSTOM)
+        """The result holds while `meta` has the same entries and the added `checks` hold."""
+        pairs = []
+        for key in filterfalse(_is_bookkeeping, meta):
+            thing = meta[key]
+            known = self._known.get(id(thing))
+            if known is None or (known[2] and not known[2].holds()):
+                known = self._remember(thing)
+            if known[2]:
+                checks.append(known[2])
+            if (pair := (str(key), known[1])) != _EMPTY_CUSTOM:
+                pairs.append(pair)
         pairs.sort()
         return tuple(pairs)
 
@@ -121,23 +131,27 @@ class MetaDescriber:
         text = self._text(thing, _MAX_DEPTH)
         return text if len(text) <= _MAX_CHARS else f"{text[:_MAX_CHARS]}… {_checksum(text)}"
 
-    def _remembered(self, thing: Any, mutations: MutationCheck) -> str:
-        known = self._known.get(id(thing))
-        if known is None or not known[2].holds():
-            if len(self._known) > _MAX_KNOWN:
-                self.forget()
-            known = self._known[id(thing)] = thing, self.text(thing), self._mutations
-        mutations.include(known[2])
-        return known[1]
+    def _remember(self, thing: Any) -> tuple[object, str, MutationCheck | None]:
+        if len(self._known) > _MAX_KNOWN:
+            self.forget()
+        text = self.text(thing)
+        check = self._mutations if self._mutations.can_fail else None
+        known = self._known[id(thing)] = thing, text, check
+        return known
 
     def _text(self, thing: Any, depth: int) -> str:
-        if type(thing) in _SCALARS:
+        kind: type = type(thing)
+        if kind in _SCALARS:
             return repr(thing)
+        if kind in _PLAIN:
+            return str(thing)
+        if kind is dict and depth:
+            return self._container(thing, partial(self._text, depth=depth - 1))
         if isinstance(thing, (list, tuple)) and not hasattr(thing, "_fields"):
             return self._sequence(thing, depth)
         if isinstance(thing, enum.Enum):
-            return f"{type(thing).__name__}.{thing.name}"
-        if isinstance(thing, _PLAIN + SYMBOLIC) or hasattr(type(thing), "free_symbols"):
+            return f"{kind.__name__}.{thing._name_}"
+        if isinstance(thing, SYMBOLIC) or hasattr(kind, "free_symbols"):
             return str(thing)
         if isinstance(thing, fx.Node):
             node_id = self._id_of(thing)
@@ -165,7 +179,7 @@ class MetaDescriber:
 
     def _container(self, thing: Any, inner: Callable[[Any], str]) -> str:
         mutations = self._mutations
-        if isinstance(thing, Mapping):
+        if isinstance(thing, (dict, Mapping)):
             mutations.watch(thing.keys())
             mutations.watch(thing.values())
             return f"{{{', '.join(f'{inner(k)}: {inner(v)}' for k, v in thing.items())}}}"

@@ -38,15 +38,17 @@ class RecordedGraph:
     def commit(
         self,
         put: Iterable[Node],
-        removed: Iterable[int] = (),
-        placed: Iterable[tuple[int, int]] = (),
+        removed: Collection[int] = (),
+        placed: Collection[tuple[int, int]] = (),
         moved: Iterable[int] = (),
     ) -> Change | None:
         nodes = self.nodes
-        differing = tuple([node for node in put if nodes.get(node.id) != node])
-        delta = Delta(self.graph, differing, tuple(removed), tuple(placed), tuple(moved))
-        if not (delta.put or delta.removed or delta.placed):
+        differing = tuple(
+            [node for node in put if (old := nodes.get(node.id)) is not node and old != node]
+        )
+        if not (differing or removed or placed):
             return None
+        delta = Delta(self.graph, differing, tuple(removed), tuple(placed), tuple(moved))
         edits = {node_id: Edit(nodes.pop(node_id), None) for node_id in delta.removed}
         edits.update((node.id, Edit(nodes.get(node.id), node)) for node in delta.put)
         nodes.update((node.id, node) for node in delta.put)
@@ -55,6 +57,10 @@ class RecordedGraph:
             edits[node_id] = Edit(before, nodes[node_id], moved=True)
         self.order.apply(delta)
         return Change(delta, {node_id: edit for node_id, edit in edits.items() if edit.is_real})
+
+    def is_same(self, nodes: list[Node]) -> bool:
+        """Most passes change nothing."""
+        return nodes == [*map(self.nodes.get, self.order)]
 
     def moved(self, nodes: Sequence[Node]) -> list[int]:
         """The fewest nodes whose moving explains the new order. A retrace moves get_attr nodes

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import filterfalse, repeat
+from itertools import repeat
+from operator import is_
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 from torch import fx
 
 from passviz.capture.observer import LiveCompile
 from passviz.capture.snapshots.bindings import BindingFinder, BoundValue, SpecIndex
-from passviz.capture.snapshots.calls import describe_call, describe_origin
+from passviz.capture.snapshots.calls import CallDescriber, describe_origin
 from passviz.capture.snapshots.constants import Fingerprints, is_real, version_of
-from passviz.capture.snapshots.identity import Ancestry, Identity
+from passviz.capture.snapshots.identity import NO_ORIGIN, Ancestry, Identity
 from passviz.capture.snapshots.meta_text import MetaDescriber, MutationCheck
 from passviz.capture.snapshots.pairing import pair
 from passviz.capture.snapshots.recorded_graph import Change, RecordedGraph
@@ -34,6 +35,7 @@ class TrackingContext:
     """What all the tracks of a recording share."""
 
     ancestry: Ancestry
+    calls: CallDescriber
     describer: MetaDescriber
     fingerprints: Fingerprints
     sources: Sources
@@ -44,13 +46,19 @@ class _Seen(Struct, gc=False):
     """How a live node was last described, and what to check to see that it still holds."""
 
     node: Node
-    parts: tuple[Any, ...]
-    mutations: MutationCheck
+    call: tuple[Any, ...]  # the live objects that it was described from
+    meta: tuple[Any, ...]  # likewise
+    checks: list[MutationCheck]
     val_version: int
 
-    def still_holds(self, live: fx.Node, val: Any) -> bool:
-        same_label = live.name == self.node.name
-        return same_label and self.mutations.holds() and version_of(val) == self.val_version
+    def still_holds(self, name: str, meta: tuple[Any, ...], val: Any) -> bool:
+        return (
+            name == self.node.name
+            and len(meta) == len(self.meta)
+            and all(map(is_, meta, self.meta))
+            and all(map(MutationCheck.holds, self.checks))
+            and version_of(val) == self.val_version
+        )
 
 
 class TrackedGraph:
@@ -76,7 +84,7 @@ class TrackedGraph:
         self._tools = tools
         self._identities: dict[int, Identity] = {}
         self._seen: dict[fx.Node, _Seen] = {}
-        self._specs: SpecIndex = {}
+        self._specs = SpecIndex()
         self._weights_were: object = None  # `_weights_state` when every placeholder was last bound
 
     def release(self) -> None:
@@ -84,43 +92,43 @@ class TrackedGraph:
         for branch in self.branches.values():
             branch.release()
         self.graph = self.module = None
-        self.programs, self.fed, self.weights, self._seen, self._specs = [], {}, {}, {}, {}
-        self._weights_were = None
-        self.feeds = {node_id: feed._replace(value=None) for node_id, feed in self.feeds.items()}
+        self.programs, self.fed, self.weights, self._seen = [], {}, {}, {}
+        self._specs, self._weights_were = SpecIndex(), None
+        self.feeds = {node_id: replace(feed, value=None) for node_id, feed in self.feeds.items()}
 
     def read(self, graph: fx.Graph) -> list[Node]:
         """Describe every node of `graph`, which from now on is this track's."""
         ancestry = self._tools.ancestry
-        live = list(graph.nodes)
-        identities = list(map(ancestry.of, live))
-        feeds = self._feeds(graph)
+        live = [*graph.nodes]
+        identities = ancestry.of_all(live)
+        feeds = self._checked_feeds(graph)
         if graph is not self.graph:
             self._seen, self.graph = {}, graph
             if self._find_identities(live, identities, feeds):
-                identities = list(map(ancestry.of, live))
-        new = [pair for pair in zip(live, identities, strict=True) if not pair[1].id]
-        self.strangers = sum(
-            node.op == "call_function" and not (each.parents or each.witnessed)
-            for node, each in new
-        )
-        for node, _ in new:
-            ancestry.number(node)
+                identities = ancestry.of_all(live)
+        self.strangers = 0
+        for node, each in zip(live, identities, strict=True):
+            if not each.id:
+                ancestry.number(node)
+                self.strangers += node.op == "call_function" and not (
+                    each.parents or each.witnessed
+                )
+        ids = {node: each.id for node, each in zip(live, identities, strict=True)}
         self.fed, self.weights = {}, {}
-        nodes = list(map(self._describe, live, identities, repeat(feeds)))
-        self._forget(self.recorded.nodes.keys() - {node.id for node in nodes})
-        self._weights_were = self._weights_state(feeds)
+        nodes = [*map(self._describe, live, identities, repeat(feeds), repeat(ids))]
+        self._forget(self.recorded.nodes.keys() - ids.values())
+        if not feeds.unchanged:
+            self._weights_were = self._weights_state(feeds)
         return nodes
 
-    def possibly_rebound(self) -> Iterable[fx.Node]:
-        """The nodes whose weight or branch may have changed, which no hook would have seen.
-
-        It is asked around every pass, so all the placeholders are first tested as one.
-        """
-        state = self._weights_state(self._feeds(self.graph))
-        if state == self._weights_were:
-            return filterfalse(self.weights.__contains__, self.fed)
-        self._weights_were = state
-        return self.fed
+    def _checked_feeds(self, graph: Any) -> BindingFinder:
+        """Weights change unseen by any hook. This is asked around every pass, so all the
+        placeholders are tested as one. Unless they are unchanged, bind each and keep the state."""
+        feeds = self._feeds(graph)
+        feeds.unchanged = self._weights_state(feeds) == self._weights_were
+        if not feeds.unchanged:
+            self._specs.looked_back = False
+        return feeds
 
     def _weights_state(self, feeds: BindingFinder) -> object:
         return feeds.tables(), self._tools.fingerprints.state_of(self.weights.values())
@@ -142,8 +150,23 @@ class TrackedGraph:
         pair(live, old, self.feeds, self._identities, feed_of, ancestry)
         return True
 
-    def update(self, stale: Iterable[fx.Node], moved: Collection[fx.Node]) -> Change | None:
-        """Describe only the nodes that were touched, so that a rewrite costs its own size."""
+    def update(
+        self, stale: Collection[fx.Node], moved: Collection[fx.Node], rebind: bool = False
+    ) -> Change | None:
+        """Describe only the nodes that were touched, so that a rewrite costs its own size. With
+        `rebind`, also those whose weight or branch may have changed."""
+        if not rebind:
+            return self._update(stale, moved, self._feeds(self.graph)) if stale else None
+        feeds = self._checked_feeds(self.graph)
+        fed = [node for node in self.fed if not feeds.unchanged or node.op != "placeholder"]
+        change = self._update(dict.fromkeys((*stale, *fed)), moved, feeds) if stale or fed else None
+        if not feeds.unchanged:
+            self._weights_were = self._weights_state(feeds)
+        return change
+
+    def _update(
+        self, stale: Iterable[fx.Node], moved: Collection[fx.Node], feeds: BindingFinder
+    ) -> Change | None:
         ancestry, known = self._tools.ancestry, self.recorded.nodes
         live, removed = [], []
         for node in stale:
@@ -154,16 +177,22 @@ class TrackedGraph:
                 self.fed.pop(node, None)
                 self.weights.pop(node, None)
                 self._seen.pop(node, None)
-        if renewed := self._keep_output(live, removed):
+        if removed and (renewed := self._keep_output(live, removed)):
             moved = {*moved, renewed}
-        unplaced = [node for node in live if ancestry.number(node) not in known or node in moved]
-        replaced = tuple(self._identities[node_id] for node_id in removed[:_MAX_PARENTS])
-        for node in unplaced:
-            identity = ancestry.of(node)
-            if identity.id not in known:
-                identity.parents += replaced
-        feeds = self._feeds(self.graph)
-        put = [self._describe(node, ancestry.of(node), feeds) for node in live]
+        identities = ancestry.of_all(live)
+        unplaced = [
+            node
+            for node, each in zip(live, identities, strict=True)
+            if (each.id or ancestry.number(node)) not in known or node in moved
+        ]
+        if removed:
+            replaced = tuple(self._identities[node_id] for node_id in removed[:_MAX_PARENTS])
+            for identity in identities:
+                if identity.id not in known:
+                    identity.parents += replaced
+        put = [*map(self._describe, live, identities, repeat(feeds), repeat({}))]
+        if not (removed or unplaced):
+            return self.recorded.commit(put)
         self._forget(removed)
         placed = self._places(unplaced)
         shifted = self.recorded.shifted(placed, removed)
@@ -214,32 +243,38 @@ class TrackedGraph:
                 ancestry.nodes[node] = Identity((identity,))
             taken.add(identity)
 
-    def _describe(self, node: fx.Node, identity: Identity, feeds: BindingFinder) -> Node:
+    def _describe(
+        self, node: fx.Node, identity: Identity, feeds: BindingFinder, ids: dict[fx.Node, int]
+    ) -> Node:
+        """`ids` are those already at hand, which are quicker to look up."""
         tools = self._tools
         meta, op = read_meta(node), node.op
         val = meta.get("val")
         if val is None and self.info.role == "pre-grad":
             val = meta.get("example_value")  # Dynamo's name for it
-        parts = node._args, node._kwargs, node.target, op, meta
+        parts = node._args, node._kwargs, node.target, op
+        entries = meta, *meta, *meta.values()
         seen = self._seen.get(node)
-        same_call = seen is not None and all(map(operator.is_, seen.parts, parts))
-        if seen and same_call and seen.still_holds(node, val):
-            if op not in _FED_OPS:
-                return seen.node
-            binding = self._bind(node, seen.node.id, feeds, seen.node)
-            if binding == seen.node.binding:
-                return seen.node
+        if seen and all(map(is_, seen.call, parts)):
+            was = seen.node
+            if seen.still_holds(node.name, entries, val) and (
+                op not in _FED_OPS or self._bind(node, was.id, feeds, was) == was.binding
+            ):
+                return was
+            call, inputs = was.call, was.inputs
+        else:
+            operands: list[fx.Node] = []
+            call = tools.calls.of(node, operands)
+            inputs = (*map(ids.get, operands),)  # type: ignore[arg-type]
+            if not all(inputs):
+                inputs = (*map(tools.ancestry.number, operands),)
 
         old = self.recorded.nodes.get(identity.id)
-        if seen and same_call:
-            call, inputs = seen.node.call, seen.node.inputs
-        else:
-            call, operands = describe_call(node, tools.describer.text)
-            inputs = tuple(map(tools.ancestry.number, operands))
         origin, parents = (old.origin, old.parents) if old else self._introduce(identity, meta)
-        mutations = MutationCheck()
+        checks: list[MutationCheck] = []
         if isinstance(val, list):
-            mutations.watch(val)
+            checks.append(MutationCheck())
+            checks[0].watch(val)
         described = Node(
             identity.id,
             node.name,
@@ -247,19 +282,21 @@ class TrackedGraph:
             inputs,
             # Export leaves the output's val unset, and any retrace fills it in.
             None if op == "output" else describe_value(val),
-            tools.describer.meta(meta, mutations),
+            tools.describer.meta(meta, checks),
             origin,
             self._bind(node, identity.id, feeds, old) if op in _FED_OPS else None,
             parents,
         )
-        self._seen[node] = _Seen(described, parts, mutations, version_of(val))
+        if described == old:
+            described = old
+        self._seen[node] = _Seen(described, parts, entries, checks, version_of(val))
         return described
 
     def _introduce(self, identity: Identity, meta: Any) -> tuple[Origin, tuple[int, ...]]:
         self._identities[identity.id] = identity
         parents = [p for p in identity.known_parents() if p is not identity][:_MAX_PARENTS]
-        if identity.origin == Origin():
-            inherited = next((p.origin for p in parents if p.origin.source), Origin())
+        if identity.origin == NO_ORIGIN:
+            inherited = next((p.origin for p in parents if p.origin.source), NO_ORIGIN)
             made_at = self._tools.sources.name(identity.made_at)
             identity.origin = describe_origin(meta, inherited, made_at)
         return identity.origin, tuple(parent.id for parent in parents)
@@ -267,7 +304,13 @@ class TrackedGraph:
     def _bind(
         self, node: fx.Node, node_id: int, feeds: BindingFinder, old: Node | None
     ) -> Binding | None:
-        feed = feeds.of(node, self.feeds.get(node_id))
+        feed = self.feeds.get(node_id)
+        if feeds.unchanged and feed and old and _is_same_placeholder(node, old):
+            self.fed[node] = None
+            if feed.is_real:
+                self.weights[node] = feed.value
+            return old.binding
+        feed = feeds.of(node, feed)
         if feed is None:
             return None
         self.fed[node] = None
@@ -277,8 +320,16 @@ class TrackedGraph:
         if feed.role == "graph":
             subgraph = self._tools.subgraph_of(self, node, feed.value)
             return Binding("graph", feed.key, subgraph=subgraph.info.id) if subgraph else was
-        if is_real(feed.value):
+        feed.is_real = is_real(feed.value)
+        if feed.is_real:
             if node.op == "placeholder":
                 self.weights[node] = feed.value
             return Binding(feed.role, feed.key, self._tools.fingerprints.of(feed.value))
         return Binding(feed.role, feed.key, was.constant if was and was.key == feed.key else None)
+
+
+def _is_same_placeholder(node: fx.Node, old: Node) -> bool:
+    call = old.call
+    return (
+        node.op == call.op == "placeholder" and node.name == old.name and node.target == call.target
+    )

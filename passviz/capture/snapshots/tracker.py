@@ -13,6 +13,7 @@ from passviz.capture.frameworks import delegated_program
 from passviz.capture.observer import LiveCompile, LiveGraph
 from passviz.capture.pass_objects import GraphHandle
 from passviz.capture.snapshots import splitting
+from passviz.capture.snapshots.calls import CallDescriber
 from passviz.capture.snapshots.constants import Fingerprints
 from passviz.capture.snapshots.identity import Ancestry, GraphOrigin
 from passviz.capture.snapshots.meta_text import MetaDescriber
@@ -53,7 +54,12 @@ class GraphTracker:
         self.moved: set[fx.Node] = set()
         describer = MetaDescriber(self.ancestry.id_of, self.fingerprints)
         self._tools = TrackingContext(
-            self.ancestry, describer, self.fingerprints, sources, self._subgraph_of
+            self.ancestry,
+            CallDescriber(describer.text),
+            describer,
+            self.fingerprints,
+            sources,
+            self._subgraph_of,
         )
         self._writer = writer
         self._uses: Counter[str] = Counter()
@@ -112,6 +118,7 @@ class GraphTracker:
         self.stop_watching(track)
         track.release()
         self._tools.describer.forget()
+        self._tools.calls.forget()
 
     def sync(
         self,
@@ -126,9 +133,7 @@ class GraphTracker:
             older = [known for known in track.programs if known is not program]
             track.programs = [program, *older][:_PROGRAMS_KEPT]
         if held.graph is track.graph and depth != "all":
-            if depth == "weights":
-                self.stale[held.graph].update(dict.fromkeys(track.possibly_rebound()))
-            changes = self._update(track)
+            changes = self._update(track, rebind=depth == "weights")
         else:
             changes = self._reread(track, held.graph, handled)
         self._declare()
@@ -162,11 +167,11 @@ class GraphTracker:
         descent = self.descent(graph)
         return descent.track.info if descent else None
 
-    def _update(self, track: TrackedGraph) -> list[Change]:
-        change = track.update(self.stale.pop(track.graph, ()), self.moved)
+    def _update(self, track: TrackedGraph, rebind: bool = False) -> list[Change]:
+        change = track.update(self.stale.pop(track.graph, ()), self.moved, rebind)
         if self.moved:
             self.moved = {node for node in self.moved if node.graph is not track.graph}
-        return self._advance(track, [change] if change else [], rebuilt=False)
+        return self._advance(track, [change], rebuilt=False) if change else []
 
     def _reread(
         self, track: TrackedGraph, graph: fx.Graph, handled: Handled | None
@@ -174,14 +179,15 @@ class GraphTracker:
         rebuilt = graph is not track.graph
         self._unwatch(track)
         nodes = track.read(graph)
-        moved = track.recorded.moved(nodes)
         changes: list[Change] = []
-        if rebuilt and handled:
-            changes += splitting.rewrites(track.recorded, nodes, handled(track))
-        if rest := track.recorded.become(nodes, moved):
-            rest.kind, rest.name = "between", "retrace" if rebuilt else "other edits"
-            rest.strangers = track.strangers if rest.delta.removed else 0
-            changes.append(rest)
+        if not track.recorded.is_same(nodes):
+            moved = track.recorded.moved(nodes)
+            if rebuilt and handled:
+                changes += splitting.rewrites(track.recorded, nodes, handled(track))
+            if rest := track.recorded.become(nodes, moved):
+                rest.kind, rest.name = "between", "retrace" if rebuilt else "other edits"
+                rest.strangers = track.strangers if rest.delta.removed else 0
+                changes.append(rest)
         self.watched[graph] = track
         return self._advance(track, changes, rebuilt)
 

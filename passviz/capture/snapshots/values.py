@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 
 from passviz.trace import Value
 
@@ -14,6 +15,14 @@ _UNBOUNDED = 2**62
 
 
 def describe_value(value: Any) -> Value | None:
+    if type(value) is FakeTensor and not value._has_symbolic_sizes_strides:
+        # Nearly every value is dense and contiguous, and each question to a tensor is slow.
+        try:
+            described = _described(value.dtype, value.shape, value.stride(), ())
+            if described.strides is None:
+                return described
+        except RuntimeError:  # a sparse or nested tensor
+            pass
     if isinstance(value, torch.Tensor):
         return _tensor(value)
     if value is None:

@@ -16,6 +16,7 @@ from passviz.capture.pass_objects import first_argument, handle_of
 from passviz.capture.pass_steps import PassSteps
 
 _EXIR = "executorch.exir"
+_PROGRAM_MANAGER = "ExportedProgramPassManager"
 
 
 def install(
@@ -24,10 +25,10 @@ def install(
     hook_pass_classes(places, passes, f"{_EXIR}.pass_base:ExportedProgramPassBase", None)
     for base in ("_ExportPassBase", "ExportPass"):
         places.hook(f"{_EXIR}.pass_base:{base}.call_submodule", NO_RETRACES, rewriting.retrace)
-    manager = f"{_EXIR}.pass_manager:ExportedProgramPassManager.__call__"
+    manager = f"{_EXIR}.pass_manager:{_PROGRAM_MANAGER}.__call__"
     places.hook(manager, None, partial(manage, flow, passes))
-    for name in ("_transform", "_transform_with_pass_manager"):
-        places.hook(f"{_EXIR}.program._program:{name}", None, partial(_transform, flow))
+    transform = f"{_EXIR}.program._program:_transform_with_pass_manager"
+    places.hook(transform, "weights may lag behind their passes", partial(_transform, flow))
     for path, stand in (FUNCTIONS | NEWER_FUNCTIONS).items():
         loss = "its changes show as made between passes" if path in FUNCTIONS else None
         places.hook(path, loss, partial(run_function, passes, stand))
@@ -49,11 +50,16 @@ def _annotate(
     return passes.run(method, first_argument(args, kwargs), partial(method, *args, **kwargs), None)
 
 
-def _transform(flow: FlowSteps, original: Any, program: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _transform(
+    flow: FlowSteps, original: Any, program: Any, /, pass_manager: Any, *args: Any, **kwargs: Any
+) -> Any:
     """Only here is a graph module's program, and so its weights, in view."""
+    proceed = partial(original, program, pass_manager, *args, **kwargs)
+    if type(pass_manager).__name__ == _PROGRAM_MANAGER:  # its own hook is given the program
+        return proceed()
     with flow.listening() as heard:
         track = flow.locate(handle_of(program)) if heard else None
-        result = original(program, *args, **kwargs)
+        result = proceed()
         if track:
             flow.locate(handle_of(result))
         return result

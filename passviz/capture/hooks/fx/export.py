@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from passviz.capture.flow_steps import FlowSteps
+from passviz.capture.hooks.fx.meta import MetaHook
 from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.pass_objects import first_argument, handle_of
 
@@ -16,20 +17,25 @@ _REBUILDS = {
 }
 
 
-def install(places: HookInstaller, flow: FlowSteps) -> None:
+def install(places: HookInstaller, flow: FlowSteps, meta: MetaHook) -> None:
     for path, name in _REBUILDS.items():
-        places.hook(path, f"the step {name} is not recorded", partial(_rebuild, flow, name))
+        places.hook(path, f"the step {name} is not recorded", partial(_rebuild, flow, meta, name))
 
 
-def _rebuild(flow: FlowSteps, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _rebuild(
+    flow: FlowSteps, meta: MetaHook, name: str, original: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     with flow.listening() as heard:
         held = handle_of(first_argument(args, kwargs)) if heard else None
         # Exporting a model that no pass has touched yet is not part of its lowering.
         track = flow.locate(held) if held and flow.tracks.descent(held.graph) else None
+        proceed = partial(original, *args, **kwargs)
+        if track:  # the graph that comes out is read whole
+            proceed = partial(meta.unheard, proceed)
         start = flow.guard.clock()
         try:
             with flow.guard.muted():
-                result = original(*args, **kwargs)
+                result = proceed()
         except Exception as error:
             if track:
                 flow.blame(error, name)

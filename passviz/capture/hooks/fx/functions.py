@@ -44,26 +44,34 @@ class _Finder:
         self._patches = places.patches
         self._passes = passes
         self._listed: tuple[int, object] = 0, None  # the count of modules, and the main one
-        self._modules: list[ModuleType] = []
+        self._modules: dict[ModuleType, list[int]] = {}  # with the ids of what each last held
         self._judged: dict[str, ModuleType] = {}
+        self._members: set[object] = set()
         self._examined: set[FunctionType] = set()
 
     def search(self) -> None:
         if (now := (len(sys.modules), sys.modules.get("__main__"))) != self._listed:
             self._listed = now
             judged, self._judged = self._judged, dict(sys.modules)
-            self._modules += [
-                module
+            self._modules.update(
+                (module, [])
                 for name, module in self._judged.items()
                 if judged.get(name) is not module and _is_searched(name, module)
-            ]
-        for module in self._modules:
-            for function, is_method in _functions_of(module):
-                if function not in self._examined:
-                    self._examined.add(function)
-                    if _edits_graphs(function):
-                        hook = partial(self._run, is_method, _stand_in(function, is_method))
-                        self._patches.intercept(function, hook)
+            )
+        for module, held in self._modules.items():
+            if held != (ids := [*map(id, vars(module).values())]):
+                held[:] = ids
+                self._examine(module)
+
+    def _examine(self, module: ModuleType) -> None:
+        for member, function in _functions_of(module):
+            self._members.add(member)  # kept alive, so that a new one cannot take its id
+            if function not in self._examined:
+                self._examined.add(function)
+                if _edits_graphs(function):
+                    is_method = member is not function
+                    hook = partial(self._run, is_method, _stand_in(function, is_method))
+                    self._patches.intercept(function, hook)
 
     def _run(
         self, is_method: bool, stand: Stand, original: Any, /, *args: Any, **kwargs: Any
@@ -89,16 +97,17 @@ def _is_searched(name: str, module: object) -> bool:
     return is_users_file(name, path) if path else name == "__main__"
 
 
-def _functions_of(module: ModuleType) -> Iterator[tuple[FunctionType, bool]]:
+def _functions_of(module: ModuleType) -> Iterator[tuple[object, FunctionType]]:
+    """Its public functions and callable classes, each with the function that a call runs."""
     for name, member in list(vars(module).items()):
         if name.startswith(("_", "test")) or type(member) not in (FunctionType, type):
             continue
         if member.__module__ != module.__name__:
             continue
         if isinstance(member, FunctionType):
-            yield member, False
+            yield member, member
         elif isinstance(call := vars(member).get("__call__"), FunctionType):
-            yield call, True
+            yield member, call
 
 
 def _edits_graphs(function: FunctionType) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from typing import Any
+from weakref import ref
 
 from torch import fx
 
@@ -15,7 +16,7 @@ from passviz.capture.locations import editing_function, is_framework
 from passviz.capture.loops.journal import Journal
 from passviz.capture.pass_objects import GraphHandle
 from passviz.capture.patches import Patches
-from passviz.capture.snapshots.identity import Visit
+from passviz.capture.snapshots.identity import Identity, Visit
 
 _EDITED_FIELDS = frozenset({"args", "kwargs", "_args", "_kwargs", "target", "op", "name", "meta"})
 
@@ -53,15 +54,16 @@ def _is_direct() -> bool:
 
 def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph], bool]) -> None:
     tracks, thread = journal.tracks, journal.guard.thread
-    ancestry, stale = tracks.ancestry, tracks.stale
+    ancestry, stale, watched = tracks.ancestry, tracks.stale, tracks.watched
     identities, visits = ancestry.nodes, ancestry.visits
     create, copy, run = fx.Graph.create_node, fx.Graph.node_copy, fx.Interpreter.run_node
 
     def create_node(graph: fx.Graph, *args: Any, **kwargs: Any) -> fx.Node:
-        edit = touch(graph)
+        in_pass, visiting = thread.in_pass, visits.open
+        edit = graph in watched or (in_pass and not journal.rebuilding and touch(graph))
         node = create(graph, *args, **kwargs)
-        turn = journal.hand if thread.in_pass else None
-        visit = visits.open[-1] if visits.open else None
+        turn = journal.hand if in_pass else None
+        visit = visiting[-1] if visiting else None
         if edit:
             at = journal.note_edit(creating=True)
             ancestry.created(node, turn.hand if turn else None, at)
@@ -72,9 +74,10 @@ def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph
         elif turn and turn.hand:  # the pass builds a new graph by hand
             visit = turn.visit = turn.visit or Visit(turn.hand, ancestry.of(turn.hand), turn.tick)
         if visit:
-            has_line = thread.in_pass and not journal.is_plain_copy(node, visit.node)
+            has_line = in_pass and not journal.is_plain_copy(node, visit.node)
             at = journal.own_line(run_node.__code__) if has_line else None
-            identities[node] = visit.descendant(at)
+            visit.at = visit.at or at
+            identities[node] = Identity((visit.identity,), at)
             visit.created.append(node)
         if node.op == "output" and (descent := ancestry.graphs.get(graph)):
             descent.complete = True
@@ -86,21 +89,21 @@ def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph
         return duplicate
 
     def run_node(interpreter: fx.Interpreter, n: fx.Node) -> Any:
-        identity = identities.get(n)
+        identity = identities.find(ref(n))
         if identity is None or thread.busy:
             return run(interpreter, n)
-        visit = Visit(n, identity)
-        if thread.in_pass:
+        visit, in_pass, visiting = Visit(n, identity), thread.in_pass, visits.open
+        if in_pass:
             visit.tick = journal.tick = journal.tick + 1
             if journal.on_turn:
                 journal.on_turn(visit.tick, sys._getframe(), n)
-        visits.open.append(visit)
+        visiting.append(visit)
         try:
             result = run(interpreter, n)
         finally:
-            visits.open.pop()
+            visiting.pop()
         ancestry.settle(visit, result)
-        if thread.in_pass and visit.result:
+        if in_pass and visit.result:
             journal.visits.append(visit)
         return result
 

@@ -49,6 +49,7 @@ def manage(
             listed, original.__code__, rounds, partial(_watch, passes, legacy)
         )
         flow.managers += 1
+        flow.settled = not flow.journal.passes
         try:
             result = original(manager, *args, **kwargs)
         except BaseException as error:

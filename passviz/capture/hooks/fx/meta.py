@@ -9,47 +9,82 @@ from __future__ import annotations
 import linecache
 import re
 import sys
+from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from torch import fx
 
+from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.locations import FX_CORE, is_framework
 from passviz.capture.loops.journal import Journal
-from passviz.capture.patches import Patches
+from passviz.capture.snapshots.meta_text import BOOKKEEPING
 
 Use = Literal["reads", "writes", "unknown"]
+_Result = TypeVar("_Result")
 
 _WRITE = re.compile(r"\.meta\b(\[.*\][\w.]*\s*[|+]?=[^=]|\.(pop|update|setdefault|clear)\()")
 # Of `val`, of what is never described, of a value that is only compared, or of the keys alone.
 _HARMLESS_READ = re.compile(
-    r"""\.meta(\[|\.get\()["'](val|from_node|source_fn_stack|torch_fn)["']"""
-    r"|\.meta\.get\([^()]*\) (==|!=|is) "
+    rf"""\.meta(\[|\.get\()["']({"|".join(sorted(BOOKKEEPING))})["']"""
+    r"|\.meta(\.get\([^()]*\)|\[[^\]]*\]) (==|!=|is) "
     r"| in [\w.]+\.meta\b(?![.\[])"
+)
+# These only read, and make half of all fetches.
+_READERS = (
+    "torch.fx.graph:Graph._python_code",
+    "torch._export.verifier:Verifier._check_graph_module",
 )
 
 
-def install(patches: Patches, journal: Journal) -> None:
-    watched, stale, thread = journal.tracks.watched, journal.tracks.stale, journal.guard.thread
-    slot = fx.Node.meta
-    read = slot.__get__
-    # Hashing a code object reads all of it, so its id is the key, and the entry keeps it alive.
-    uses: dict[tuple[int, int], tuple[Use, CodeType]] = {}
+class MetaHook:
+    """The hook on `node.meta`."""
 
-    def get_meta(node: fx.Node) -> Any:
-        graph = node.graph
-        if graph in watched and not thread.busy:
-            frame = sys._getframe(1)
-            place = id(frame.f_code), frame.f_lasti
-            use, _ = uses.get(place) or uses.setdefault(place, (_use_at(frame), frame.f_code))
-            if use != "reads":
-                stale[graph][node] = None
-                journal.touched = True
-                if use == "writes":
-                    journal.note_edit()
-        return read(node)
+    def __init__(self, places: HookInstaller, journal: Journal) -> None:
+        self._slot: Any = fx.Node.meta
+        self._pauses: list[None] = []
+        self._fetch = self._hearing(journal)
+        self._property: Any = property(self._fetch, self._slot.__set__)
+        places.patches.set(fx.Node, "meta", self._property)
+        for path in _READERS:
+            places.hook(path, None, self.unheard)
 
-    patches.set(fx.Node, "meta", property(get_meta, slot.__set__))
+    def unheard(self, work: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
+        """Call `work` without the hook, where it would only cost.
+
+        The property is changed in place. Each change to the class would make Python drop all that
+        it has specialized for nodes, and since 3.13 it gives up after a thousand.
+        """
+        self._pauses.append(None)
+        self._property.__init__(self._slot.__get__, self._slot.__set__, None, "")
+        try:
+            return work(*args, **kwargs)
+        finally:
+            self._pauses.pop()
+            if not self._pauses:
+                self._property.__init__(self._fetch, self._slot.__set__, None, "")
+
+    def _hearing(self, journal: Journal) -> Callable[[fx.Node], Any]:
+        watched, stale, thread = journal.tracks.watched, journal.tracks.stale, journal.guard.thread
+        read, pauses = self._slot.__get__, self._pauses
+        # Hashing a code object reads all of it, so its id is the key, and the entry keeps it alive.
+        uses: dict[tuple[int, int], tuple[Use, CodeType]] = {}
+
+        def get_meta(node: fx.Node) -> Any:
+            graph = node.graph
+            # Since Python 3.12 a caller may have cached this function, and call it in a pause.
+            if graph in watched and not (thread.busy or pauses):
+                frame = sys._getframe(1)
+                place = id(frame.f_code), frame.f_lasti
+                use, _ = uses.get(place) or uses.setdefault(place, (_use_at(frame), frame.f_code))
+                if use != "reads":
+                    stale[graph][node] = None
+                    journal.touched = True
+                    if use == "writes":
+                        journal.note_edit()
+            return read(node)
+
+        return get_meta
 
 
 def _use_at(frame: FrameType) -> Use:

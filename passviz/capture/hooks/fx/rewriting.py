@@ -10,12 +10,12 @@ from torch import fx
 
 from passviz.capture.flow_steps import FlowSteps
 from passviz.capture.guard import guarded
+from passviz.capture.hooks.fx.meta import MetaHook
 from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.loops.loop_probes import LoopProbes
 from passviz.capture.loops.matching import source_match, subgraph_match
 from passviz.capture.pass_objects import GraphHandle, handle_of
 from passviz.capture.pass_steps import PassSteps
-from passviz.capture.patches import Patches
 from passviz.trace import Match
 
 _NO_MATCHES = "matches are not recorded"
@@ -26,9 +26,9 @@ class RewritingHooks:
     """The hooks on retraces, matchers and dead code elimination."""
 
     def __init__(
-        self, patches: Patches, flow: FlowSteps, passes: PassSteps, probes: LoopProbes
+        self, meta: MetaHook, flow: FlowSteps, passes: PassSteps, probes: LoopProbes
     ) -> None:
-        self._patches = patches
+        self._meta = meta
         self.guard = flow.guard
         self._thread = flow.guard.thread
         self._flow = flow
@@ -109,8 +109,7 @@ class RewritingHooks:
         journal.rebuilding += 1
         try:
             # The graph that comes out is read whole, so no touch of `meta` need be heard.
-            with self._patches.lifted(fx.Node, "meta"):
-                result = proceed()
+            result = self._meta.unheard(proceed)
         finally:
             journal.rebuilding -= 1
         if track and (held := handle_of(result)):

@@ -1,10 +1,10 @@
 """What recording costs beside the plain lowering: `python -m benchmarks.recording [PART...]`.
 
-The two sides of a ratio run at the same time in fresh processes, so that they meet the same
-machine, and both have the worker's tuning or neither has. The recorded side is `passviz.record()`.
-Time is the CPU time of the lowering alone, without imports and loading. A row is the median of
-REPEATS such pairs (3 unless set in the environment), with their range. ONLY narrows
-`overhead` to the lowerings whose label holds it.
+The two sides of a ratio run at the same time in fresh processes, and both have the worker's tuning
+or neither has. On Linux they take turns on one core, since two virtual cores can differ in speed by
+more than recording costs. The recorded side is `passviz.record()`. Time is the CPU time of the
+lowering alone, without imports and loading. A row is the median of REPEATS such pairs (4 unless set
+in the environment), with their range. ONLY narrows `overhead` to the labels that hold it.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from queue import SimpleQueue
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -22,7 +23,8 @@ from benchmarks.measure import ROOT, Lowering, Table, run_python
 from benchmarks.models import model_path
 from passviz.trace import Recipe
 
-REPEATS = int(os.environ.get("REPEATS", "3"))
+REPEATS = int(os.environ.get("REPEATS", "4"))
+_PAIRS_AT_ONCE = 2  # more could run out of memory
 LOWERINGS = (
     ("resnet18", "xnnpack"),
     ("mobilenet-v3", "xnnpack"),
@@ -53,8 +55,24 @@ def recipe_of(name: str, **options: Any) -> Recipe:
 
 
 def side_by_side(ours: Side, theirs: Side, repeats: int = REPEATS) -> Pairs:
-    with ThreadPoolExecutor() as pool:
-        return [tuple(pool.map(Side.lower, (ours, theirs))) for _ in range(repeats)]
+    can_pin = sys.platform == "linux"
+    cores = sorted(os.sched_getaffinity(0))[:_PAIRS_AT_ONCE] if can_pin else [0]
+    free: SimpleQueue[int] = SimpleQueue()
+    for core in cores:
+        free.put(core)
+
+    def pair(_: int) -> tuple[Lowering, ...]:
+        core = free.get()
+        try:
+            if can_pin:
+                os.sched_setaffinity(0, {core})  # of this thread, and of what it starts
+            with ThreadPoolExecutor() as sides:
+                return tuple(sides.map(Side.lower, (ours, theirs)))
+        finally:
+            free.put(core)
+
+    with ThreadPoolExecutor(len(cores)) as pool:
+        return [*pool.map(pair, range(repeats))]
 
 
 def beside_plain(recipe: Recipe, tuned: bool, repeats: int = REPEATS) -> Pairs:

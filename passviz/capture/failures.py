@@ -68,7 +68,7 @@ def _current_node(
     def held(frame: FrameType, names: tuple[str, ...] | None) -> Iterator[int]:
         for name, value in frame.f_locals.items():
             wanted = isinstance(value, fx.Node) and (names is None or name in names)
-            if wanted and (identity := ancestry.nodes.get(value)):
+            if wanted and (identity := ancestry.known(value)):
                 yield from (each.id for each in [identity, *identity.known_parents()] if each.id)
 
     running = [frame for frame in frames if frame.f_code.co_name == "run_node"]

@@ -8,8 +8,8 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from types import FrameType
-from typing import Any
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
 import torch
 
@@ -25,6 +25,7 @@ _TORCH_PASSES = tuple(
     for name in ("fx_passes" + os.sep, "constant_folding.py", "freezing.py")
 )
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
+_STACKS_KEPT = 4
 FX_CORE = (torch.fx.graph.__file__, torch.fx.node.__file__, torch.fx.proxy.__file__)
 
 
@@ -74,15 +75,42 @@ def own_frame(frames: Iterable[FrameType], ranks: Mapping[str, int]) -> FrameTyp
 
 
 def own_line(ranks: Mapping[str, int], boundary: object = None) -> SourceLine | None:
-    """Where the pass is now. A retrace asks this for every node, mostly from framework alone."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code is not boundary:
-        path = frame.f_code.co_filename
-        if path in ranks or not is_framework(path):
-            found = own_frame(frames_from(frame, boundary), ranks)
-            return (found.f_code.co_filename, found.f_lineno) if found else None
-        frame = frame.f_back
-    return None
+    """Where the pass is now."""
+    found = own_frame(frames_from(sys._getframe(1), boundary), ranks)
+    return (found.f_code.co_filename, found.f_lineno) if found else None
+
+
+class KnownStack(NamedTuple):
+    """Where on a stack the pass's own frame lay, and the boundary."""
+
+    depth: int
+    code: CodeType
+    instruction: int
+    boundary_depth: int
+    line: SourceLine
+
+
+def usual_line(
+    ranks: Mapping[str, int], boundary: object, known: list[KnownStack]
+) -> SourceLine | None:
+    """`own_line` for a retrace, which makes node after node from a few stacks of a dozen frames.
+    A stack is taken for a `known` one if it has the same instruction and boundary at the same
+    depths. Others are added."""
+    for depth, code, instruction, boundary_depth, line in known:
+        try:
+            frame, outermost = sys._getframe(depth), sys._getframe(boundary_depth)
+        except ValueError:  # this stack is shorter
+            continue
+        if frame.f_code is code and frame.f_lasti == instruction and outermost.f_code is boundary:
+            return line
+    frames = [*frames_from(sys._getframe(1), boundary)]
+    own = own_frame(frames, ranks)
+    if own is None:
+        return None
+    line = own.f_code.co_filename, own.f_lineno
+    stack = KnownStack(frames.index(own) + 1, own.f_code, own.f_lasti, len(frames) + 1, line)
+    known[:] = [stack, *known][:_STACKS_KEPT]
+    return line
 
 
 def definition(function: Any) -> SourceLine | None:

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 from torch import fx
 
+from passviz.capture.locations import KnownStack
 from passviz.capture.loops.loop_sites import LoopSite
 from passviz.capture.pass_code import PassCode
 from passviz.capture.snapshots.identity import Visit
@@ -62,6 +63,7 @@ class NestedStep(Struct, eq=False):
     events: list[Event] = []
     searched: bool = False
     found: list[tuple[Any, Match]] = []  # what its matchers returned
+    stacks: list[KnownStack] = []  # from which its retraces have made nodes
 
 
 Event = Change | Loop | NestedStep

@@ -9,7 +9,7 @@ from types import FrameType
 from torch import fx
 
 from passviz.capture.guard import RecorderGuard, guarded
-from passviz.capture.locations import SourceLine, editing_function, own_line
+from passviz.capture.locations import SourceLine, editing_function, own_line, usual_line
 from passviz.capture.loops.events import Event, NestedStep, Turn
 from passviz.capture.pass_objects import GraphHandle
 from passviz.capture.snapshots.identity import Visit
@@ -73,17 +73,21 @@ class Journal:
         code = self.passes[-1].code
         return own_line(code.ranks if code else {}, boundary)
 
-    def is_plain_copy(self, node: fx.Node, visited: fx.Node) -> bool:
-        """True where a retrace repeats an op, and the pass has no handler that could have a say.
-
-        Most nodes are made so, and walking the stack for each costs 2 % of a lowering.
-        """
-        code = self.passes[-1].code
-        if not self.rebuilding or code is None or node.op != visited.op:
-            return False
-        if node.op in ("placeholder", "output"):  # each has a handler of the same name
-            return node.op not in code.methods
-        return not code.handler and node.target is visited.target
+    def line_in_visit(self, node: fx.Node, visited: fx.Node, boundary: object) -> SourceLine | None:
+        """The pass's line that made `node`, looking no further out than the code `boundary`."""
+        running = self.passes[-1]
+        code = running.code
+        if not self.rebuilding or code is None or self.locate:
+            return self.own_line(boundary)
+        # Most nodes repeat an op, where the pass has no handler that could have a say.
+        op = node.op
+        if op == visited.op and (
+            op not in code.methods  # each has a handler of the same name
+            if op in ("placeholder", "output")
+            else not code.handler and node.target is visited.target
+        ):
+            return None
+        return usual_line(code.ranks, boundary, running.stacks)
 
     def note_edit(self, creating: bool = False) -> SourceLine | None:
         if not self.guard.thread.in_pass:
@@ -134,7 +138,8 @@ class Journal:
         code = self.passes[-1].code
         handler = code.handler if code else None
         handled = dict.fromkeys(track.recorded.nodes, Handling(self.rebuilt_at))
+        identity_of = self.tracks.ancestry.of
         for visit in self.visits:
             result = visit.result.id if visit.result else None
-            handled[visit.identity.id] = Handling(visit.at or handler, visit.tick, result)
+            handled[identity_of(visit.node).id] = Handling(visit.at or handler, visit.tick, result)
         return handled

@@ -5,7 +5,6 @@ Compiling the files of Arm's pipeline takes a few per cent of a lowering.
 
 from __future__ import annotations
 
-import hashlib
 import marshal
 import sys
 import warnings
@@ -15,6 +14,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from types import CodeType
 
+import xxhash
 from platformdirs import user_cache_path
 
 from passviz.capture.loops import loop_sites, probe_insertion
@@ -51,8 +51,8 @@ def _compile(source: str, path: str) -> tuple[CodeType, CodeType]:
 
 
 def _cached(source: str, path: str) -> tuple[CodeType, CodeType]:
-    key = hashlib.sha256(_compiler() + ascii((path, source)).encode()).hexdigest()
-    file = user_cache_path("passviz") / "probes" / key
+    key = xxhash.xxh3_128_hexdigest(marshal.dumps((_compiler(), path, source), 2))
+    file = user_cache_path("passviz").joinpath("probes", key)
     with suppress(OSError, EOFError, ValueError):
         return marshal.loads(file.read_bytes())
     modules = _compile(source, path)

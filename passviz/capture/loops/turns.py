@@ -131,7 +131,7 @@ class Turns:
         loop.turn = None
         journal.held = turn.held
         if turn.visit:
-            journal.tracks.ancestry.settle(turn.visit, None)
+            journal.tracks.ancestry.settle(turn.visit)
             journal.visits.append(turn.visit)
             journal.rebuilt_at = loop.facts[:2]
         if journal.has_news():

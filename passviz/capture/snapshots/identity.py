@@ -2,6 +2,9 @@
 
 It is observed as nodes are copied and retraced, never guessed from names, and it is kept beside
 the nodes so that they stay as the flow made them.
+
+What a retrace makes is only noted as it goes, and is worked out in one batch when somebody asks.
+Between two nodes the flow pushes these tables out of the processor's cache.
 """
 
 from __future__ import annotations
@@ -15,7 +18,7 @@ from msgspec import Struct
 from torch import fx
 from torch._ops import OpOverload
 
-from passviz.capture.frameworks import dialect_op, unwrapped_proxy
+from passviz.capture.frameworks import dialect_op
 from passviz.capture.locations import SourceLine
 from passviz.trace import Origin
 
@@ -53,19 +56,22 @@ class GraphOrigin(Struct):
 
 
 class Visit(Struct, eq=False):
-    """An interpreter is running one node."""
+    """An interpreter is running one node, or a loop builds that node's part of a new graph."""
 
     node: fx.Node
-    identity: Identity
     tick: int = 0
     created: list[fx.Node] = []
-    at: SourceLine | None = None  # the pass's line that made the first of them
+    # For each of the last of them that have no identity yet, the pass's line that made it.
+    lines: list[SourceLine | None] = []
+    returned: fx.Node | None = None
+    at: SourceLine | None = None  # the first of those lines
     result: Identity | None = None  # what its users read in its place
 
 
 class _Visits(threading.local):
     def __init__(self) -> None:
         self.open: list[Visit] = []
+        self.ended: list[Visit] = []  # not yet worked out
 
 
 class _WeakMap(Generic[_Key, _Value]):
@@ -76,9 +82,6 @@ class _WeakMap(Generic[_Key, _Value]):
         self._entries: dict[ref[_Key], _Value] = {}
         self._drop = self._entries.pop
         self.find = self._entries.get  # takes `ref(key)`
-
-    def get(self, key: _Key) -> _Value | None:
-        return self.find(ref(key))
 
     def __setitem__(self, key: _Key, value: _Value) -> None:
         self._entries[ref(key, self._drop)] = value
@@ -93,8 +96,18 @@ class Ancestry:
         self.visits = _Visits()
         self._last_id = 0
 
+    def known(self, node: fx.Node) -> Identity | None:
+        if (identity := self.nodes.find(ref(node))) is None:
+            self.catch_up()
+            return self.nodes.find(ref(node))
+        return identity
+
+    def descent(self, graph: fx.Graph) -> GraphOrigin | None:
+        self.catch_up()
+        return self.graphs.find(ref(graph))
+
     def of(self, node: fx.Node) -> Identity:
-        identity = self.nodes.find(ref(node))
+        identity = self.known(node)
         if identity is None:
             identity = self.nodes[node] = Identity()
         return identity
@@ -110,7 +123,7 @@ class Ancestry:
         return identity.id
 
     def id_of(self, node: fx.Node) -> int | None:
-        identity = self.nodes.find(ref(node))
+        identity = self.known(node)
         return identity.id or None if identity else None
 
     def ids_of(self, nodes: Iterable[object]) -> tuple[int, ...]:
@@ -119,7 +132,7 @@ class Ancestry:
 
     def created(self, node: fx.Node, source: fx.Node | None, at: SourceLine | None) -> None:
         """`source` is the node being run, or the loop's current one."""
-        parent = self.nodes.get(source) if source is not None else None
+        parent = self.known(source) if source is not None else None
         self.nodes[node] = Identity((parent,) if parent else (), at, witnessed=True)
 
     def stands_for(self, node: fx.Node, others: Iterable[object]) -> None:
@@ -141,6 +154,7 @@ class Ancestry:
         return descent
 
     def copied(self, node: fx.Node, source: fx.Node) -> None:
+        self.catch_up()
         identity = self.nodes.find(ref(source))
         if identity is None:
             return
@@ -153,20 +167,46 @@ class Ancestry:
         else:
             self.nodes[node] = identity
 
-    def settle(self, visit: Visit, result: object) -> None:
+    def catch_up(self) -> None:
+        """Work out what the visits have made so far. Call before a graph gets its output."""
+        visits = self.visits
+        if ended := visits.ended:
+            visits.ended = []
+            for visit in ended:
+                self.settle(visit, derives=True)
+        for visit in visits.open:
+            if visit.lines:
+                self.identify(visit, derives=True)
+
+    def identify(self, visit: Visit, derives: bool = False, kept: fx.Node | None = None) -> None:
+        """What a visit has made descends from its node. `derives` says that the graph does too."""
+        lines, visit.lines = visit.lines, []
+        parents = (self._of_visited(visit.node),)
+        for node, at in zip(visit.created[-len(lines) :], lines, strict=True):
+            if derives:
+                self.derive(node, visit.node)
+            if node is not kept:
+                self.nodes[node] = Identity(parents, at)
+            visit.at = visit.at or at
+
+    def settle(self, visit: Visit, derives: bool = False) -> None:
         """The node that stands for the visited one keeps its identity if it is the same op."""
-        proxy, created = unwrapped_proxy(result), visit.created
-        returned = proxy.node if isinstance(proxy, fx.Proxy) else None
+        created, returned = visit.created, visit.returned
         kept = None
         if returned in created and _same_op(returned, visit.node):
             kept = returned
         elif len(same := [node for node in created if _same_op(node, visit.node)]) == 1:
             kept = same[0]
+        if visit.lines:
+            self.identify(visit, derives, kept)
         if kept is not None:
-            self.nodes[kept] = visit.identity
+            self.nodes[kept] = self._of_visited(visit.node)
         if returned is not None:
-            visit.result = visit.identity if returned is kept else self.nodes.get(returned)
-        created.clear()
+            visit.result = self.nodes.find(ref(returned))
+        visit.created, visit.returned = [], None
+
+    def _of_visited(self, node: fx.Node) -> Identity:
+        return self.nodes.find(ref(node)) or self.of(node)
 
 
 def _same_op(new: Any, old: fx.Node) -> bool:

@@ -92,7 +92,7 @@ def _keys(
         if op == "placeholder":
             yield "lifted", feed.key
         if isinstance(feed.value, fx.GraphModule):
-            descent = ancestry.graphs.get(feed.value.graph)
+            descent = ancestry.descent(feed.value.graph)
             if descent is not None:
                 yield "branch", descent.track
         if feed.value is not None:

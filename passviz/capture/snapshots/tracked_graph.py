@@ -99,6 +99,7 @@ class TrackedGraph:
     def read(self, graph: fx.Graph) -> list[Node]:
         """Describe every node of `graph`, which from now on is this track's."""
         ancestry = self._tools.ancestry
+        ancestry.catch_up()
         live = [*graph.nodes]
         identities = ancestry.of_all(live)
         feeds = self._checked_feeds(graph)

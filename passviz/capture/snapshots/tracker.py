@@ -67,7 +67,7 @@ class GraphTracker:
         self._undeclared: list[tuple[TrackedGraph, GraphHandle]] = []
 
     def descent(self, graph: fx.Graph) -> GraphOrigin | None:
-        return self.ancestry.graphs.get(graph)
+        return self.ancestry.descent(graph)
 
     def is_whole(self, graph: fx.Graph) -> bool:
         """True for a version of a recorded graph; false for a piece of one, or a stranger."""

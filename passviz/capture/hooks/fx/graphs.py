@@ -8,15 +8,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from typing import Any
-from weakref import ref
 
 from torch import fx
 
+from passviz.capture.frameworks import unwrapped_proxy
 from passviz.capture.locations import editing_function, is_framework
 from passviz.capture.loops.journal import Journal
 from passviz.capture.pass_objects import GraphHandle
 from passviz.capture.patches import Patches
-from passviz.capture.snapshots.identity import Identity, Visit
+from passviz.capture.snapshots.identity import Visit
 
 _EDITED_FIELDS = frozenset({"args", "kwargs", "_args", "_kwargs", "target", "op", "name", "meta"})
 
@@ -55,31 +55,31 @@ def _is_direct() -> bool:
 def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph], bool]) -> None:
     tracks, thread = journal.tracks, journal.guard.thread
     ancestry, stale, watched = tracks.ancestry, tracks.stale, tracks.watched
-    identities, visits = ancestry.nodes, ancestry.visits
+    visits = ancestry.visits
     create, copy, run = fx.Graph.create_node, fx.Graph.node_copy, fx.Interpreter.run_node
 
-    def create_node(graph: fx.Graph, *args: Any, **kwargs: Any) -> fx.Node:
+    def create_node(graph: fx.Graph, op: str, *args: Any, **kwargs: Any) -> fx.Node:
         in_pass, visiting = thread.in_pass, visits.open
         edit = graph in watched or (in_pass and not journal.rebuilding and touch(graph))
-        node = create(graph, *args, **kwargs)
+        if op == "output":
+            ancestry.catch_up()
+        node = create(graph, op, *args, **kwargs)
         turn = journal.hand if in_pass else None
-        visit = visiting[-1] if visiting else None
         if edit:
             at = journal.note_edit(creating=True)
             ancestry.created(node, turn.hand if turn else None, at)
             stale[graph][node] = None
             return node
+        visit = visiting[-1] if visiting else None
+        if not visit and turn and turn.hand:  # the pass builds a new graph by hand
+            visit = turn.visit = turn.visit or Visit(turn.hand, turn.tick)
         if visit:
-            ancestry.derive(node, visit.node)
-        elif turn and turn.hand:  # the pass builds a new graph by hand
-            visit = turn.visit = turn.visit or Visit(turn.hand, ancestry.of(turn.hand), turn.tick)
-        if visit:
-            has_line = in_pass and not journal.is_plain_copy(node, visit.node)
-            at = journal.own_line(run_node.__code__) if has_line else None
-            visit.at = visit.at or at
-            identities[node] = Identity((visit.identity,), at)
+            at = journal.line_in_visit(node, visit.node, run_node.__code__) if in_pass else None
             visit.created.append(node)
-        if node.op == "output" and (descent := ancestry.graphs.get(graph)):
+            visit.lines.append(at)
+            if not visiting:
+                ancestry.identify(visit)
+        if op == "output" and (descent := ancestry.descent(graph)):
             descent.complete = True
         return node
 
@@ -89,10 +89,11 @@ def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph
         return duplicate
 
     def run_node(interpreter: fx.Interpreter, n: fx.Node) -> Any:
-        identity = identities.find(ref(n))
-        if identity is None or thread.busy:
+        if (n.graph not in watched and ancestry.known(n) is None) or thread.busy:
             return run(interpreter, n)
-        visit, in_pass, visiting = Visit(n, identity), thread.in_pass, visits.open
+        visit, in_pass, visiting = Visit(n), thread.in_pass, visits.open
+        if visiting:
+            ancestry.catch_up()
         if in_pass:
             visit.tick = journal.tick = journal.tick + 1
             if journal.on_turn:
@@ -100,12 +101,15 @@ def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph
         visiting.append(visit)
         try:
             result = run(interpreter, n)
+            if isinstance(proxy := unwrapped_proxy(result), fx.Proxy):
+                visit.returned = proxy.node
+                if in_pass:
+                    journal.visits.append(visit)
+            return result
         finally:
             visiting.pop()
-        ancestry.settle(visit, result)
-        if in_pass and visit.result:
-            journal.visits.append(visit)
-        return result
+            if visit.returned or visit.created:
+                visits.ended.append(visit)
 
     patches.set(fx.Graph, "create_node", create_node)
     patches.set(fx.Graph, "node_copy", node_copy)
@@ -154,18 +158,21 @@ def _hook_edits(patches: Patches, journal: Journal, touch: Callable[[fx.Graph], 
 def _hook_searches(patches: Patches, journal: Journal) -> None:
     thread = journal.guard.thread
 
-    def searching(original: Callable[..., Any]) -> Callable[..., Any]:
-        def search(*args: Any, **kwargs: Any) -> Any:
+    node_list, find = fx.graph._node_list, fx.Graph.find_nodes
+
+    def walking(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def walk(nodes: Any) -> Any:
             if thread.in_pass:
                 journal.spans[-1].searched = True
-            return original(*args, **kwargs)
+            return original(nodes)
 
-        return search
+        return walk
 
-    node_list = fx.graph._node_list
-    for owner, name in (
-        (node_list, "__iter__"),
-        (node_list, "__reversed__"),
-        (fx.Graph, "find_nodes"),
-    ):
-        patches.set(owner, name, searching(getattr(owner, name)))
+    def find_nodes(graph: fx.Graph, **options: Any) -> Any:
+        if thread.in_pass:
+            journal.spans[-1].searched = True
+        return find(graph, **options)
+
+    patches.set(fx.Graph, "find_nodes", find_nodes)
+    for name in ("__iter__", "__reversed__"):
+        patches.set(node_list, name, walking(getattr(node_list, name)))

@@ -25,14 +25,14 @@ def _extracted(
 ) -> Any:
     """The partitioner makes a new placeholder for each input and each saved value."""
     half = original(joint, inputs, *args, **kwargs)
-    if descent := ancestry.graphs.get(joint):
+    if descent := ancestry.descent(joint):
         for new, old in zip(half.find_nodes(op="placeholder"), inputs, strict=False):
             if old.op == "placeholder":
                 ancestry.nodes[new] = ancestry.of(old)
                 ancestry.derive(new, old)
             else:
                 ancestry.stands_for(new, [old])
-        ancestry.graphs[half] = ancestry.graphs.get(half) or descent
+        ancestry.graphs[half] = ancestry.descent(half) or descent
     return half
 
 

@@ -213,3 +213,21 @@ def test_symbolic_shapes_keep_their_ranges_and_gain_no_guards():
     value = next(node.val for node in trace.final(step.graph) if node.name == "relu")
     assert (value.shape[1], value.strides, value.ranges) == (4, None, ((value.shape[0], "2..64"),))
     assert len(shapes.guards) == guards
+
+
+def test_tracing_through_an_interpreter_makes_the_same_graph_as_unrecorded():
+    def model(x):
+        return x.sin().reshape(x.shape)
+
+    module = torch.fx.symbolic_trace(model)
+    first = next(iter(module.graph.nodes))
+    with module.graph.inserting_after(first):
+        module.graph.call_function(getattr, (first, "dtype"))
+
+    def retraced():
+        return torch.fx.symbolic_trace(lambda x: torch.fx.Interpreter(module).run(x)).code
+
+    plain = retraced()
+    with watching() as seen:
+        seen.recorder.follow(module)
+        assert retraced() == plain

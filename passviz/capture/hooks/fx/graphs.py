@@ -102,8 +102,9 @@ def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph
         try:
             result = run(interpreter, n)
             if isinstance(proxy := unwrapped_proxy(result), fx.Proxy):
-                visit.returned = proxy.node
-                if in_pass:
+                # Asking for `.node` would make the node of an attribute that is not yet used.
+                visit.returned = vars(proxy).get("node")
+                if in_pass and visit.returned:
                     journal.visits.append(visit)
             return result
         finally:

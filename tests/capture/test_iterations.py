@@ -291,3 +291,22 @@ def test_a_manager_that_repeats_has_rounds():
             "round 1/drop#1",
             "round 2/drop#1",
         ]
+
+
+class LooksThroughASetFirst(PassBase):
+    def __init__(self, wanted):
+        self.wanted = wanted
+
+    def call(self, graph_module):
+        for candidate in {1, 2, 3}:
+            if candidate == self.wanted:
+                break
+        for node in graph_module.graph.find_nodes(op="call_function", target=aten.relu.default):
+            node.target = aten.tanh.default
+        return PassResult(graph_module, True)
+
+
+def test_ticks_do_not_depend_on_where_in_a_set_a_search_ends():
+    runs = [watch(LooksThroughASetFirst(wanted), four_relus()) for wanted in (1, 2, 3, None)]
+    ticks = [[each.tick for each in inside(trace, step, "rewrite")] for trace, step, _ in runs]
+    assert ticks == [[4, 5, 6, 7]] * 4

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -47,6 +48,7 @@ class Loop(Struct, eq=False):
     running: bool = False  # it is a copy for a preview, whose last turn is under way
     pending: int = 0  # a worklist's length when the last turn began
     grew_idle: bool = False  # a worklist that grows without an edit is only a walk
+    unordered: Iterator[Any] | None = None  # what is left of the set that it goes over
     surplus: list[Event] | None = None  # the changes of the turns past the limit
 
     @property

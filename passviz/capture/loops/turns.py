@@ -6,6 +6,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
+from operator import length_hint
 from typing import Any
 
 from torch import fx
@@ -48,7 +49,11 @@ class Turns:
     def over(self, items: Iterable[Any]) -> Iterable[Any]:
         loop = self._loops.open[-1]
         # A Proxy reads its caller's bytecode to learn how it is being iterated.
-        return items if loop is None or isinstance(items, fx.Proxy) else self._each(loop, items)
+        if loop is None or isinstance(items, fx.Proxy):
+            return items
+        if type(items) in (set, frozenset):
+            items = loop.unordered = iter(items)
+        return self._each(loop, items)
 
     def again(self, in_test: bool, pending: Any = None) -> bool:
         """A `while` loop is about to test. `in_test` says that the test does the work."""
@@ -92,8 +97,10 @@ class Turns:
             self._thread.muted, self._thread.in_pass = False, not self._guard.fault
             self._journal.flush(into=loop.surplus)
         self._close(loop)
+        # A set's order differs from run to run, and a tick must mean the same turn in each.
+        self._journal.tick += length_hint(loop.unordered)
         self._journal.held = loop.held
-        loop.held = loop.hand = None
+        loop.held = loop.hand = loop.unordered = None
 
     def _each(self, loop: Loop, items: Iterable[Any]) -> Iterator[Any]:
         for item in items:

@@ -26,6 +26,7 @@ class Stop(Task, frozen=True):
     path: str = ""  # for a line
     line: int = 0
     works: bool = False  # the pass is known to get past the checks of its base classes
+    node: int | None = None  # for a rewrite, the current node of its turn
 
 
 def stop_at(trace: Trace, step: Step, before_failure: bool = False) -> Stop:
@@ -46,7 +47,8 @@ def stop_at(trace: Trace, step: Step, before_failure: bool = False) -> Stop:
     if step.pattern:
         return Stop("pattern", title, outermost.name, outermost.run, step.tick, step.pattern)
     if step.tick:
-        return Stop("turn", title, outermost.name, outermost.run, tick=step.tick)
+        node = step.hand if step.kind == "rewrite" else None
+        return Stop("turn", title, outermost.name, outermost.run, tick=step.tick, node=node)
     label, line = split_location(step.at or "")
     if step.kind == "rewrite" and line and label in trace.sources:
         path = trace.sources[label].path

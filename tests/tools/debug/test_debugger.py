@@ -61,6 +61,12 @@ def test_a_rewrite_of_a_retrace_stops_in_the_handler(debug, tidy):
     assert "call_operator()" in shown and "op='aten.sin', overload='default')>, sin_1)" in shown
 
 
+def test_a_rewrite_that_comes_a_turn_later_than_recorded_still_has_its_node(debug, tidy):
+    recorded = stop(tidy, "rewrite", 5)
+    shown, _ = debug(tidy.recipe, replace(recorded, tick=recorded.tick - 1), "p _node", "c")
+    assert "(Pdb) sin_1\n" in shown
+
+
 def test_a_pass_inside_another(debug, tidy):
     shown, _ = debug(tidy.recipe, stop_at(tidy, find_step(tidy, "SineToCosine")), "w", "c")
     assert "tag_the_input()" in shown and "-> if op == aten.sin.default:" in shown

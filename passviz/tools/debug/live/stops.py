@@ -13,7 +13,7 @@ from torch import fx
 
 from passviz.capture.hooks.inductor.entries import is_matcher, pattern_code
 from passviz.capture.locations import definition, is_framework
-from passviz.capture.observer import LiveGraph, LivePattern, LiveStep, Observer
+from passviz.capture.observer import IdOf, LiveGraph, LivePattern, LiveStep, Observer
 from passviz.capture.pass_code import code_of
 from passviz.capture.tracebacks import is_ours, message_of, real_cause
 from passviz.tools.debug.live.debugger import PythonDebugger, is_visible
@@ -144,14 +144,28 @@ class Stopper(Observer):
 class TurnStopper(Stopper):
     """Stops at a loop turn. It is apart from `Stopper`, since hearing every turn costs time."""
 
+    _id_of: IdOf
+    _is_due = False  # the pass that the stop names is running, and has not been stopped in
+
+    def pass_begins(self, step: LiveStep, graph: LiveGraph) -> None:
+        super().pass_begins(step, graph)
+        self._id_of = graph.id_of
+        self._is_due = (step.name, step.run) == (self._stop.name, self._stop.run)
+
     def turn(self, step: LiveStep, tick: int, frame: FrameType, hand: fx.Node | None) -> bool:
-        stop = self._stop
-        if (step.name, step.run, tick) == (stop.name, stop.run, stop.tick):
+        if self._is_due and self._is_the_turn(tick, hand):
+            self._is_due = False
             if is_ours(frame.f_code.co_filename):  # a retrace, which is about to call the pass
                 self._wait(_is_handler, hand=hand)
             else:
                 self._wait(lambda _: False, hand=hand, running=frame)
         return False
+
+    def _is_the_turn(self, tick: int, hand: fx.Node | None) -> bool:
+        """A pass need not take the same turns in each run, so a rewrite also goes by its node."""
+        stop = self._stop
+        node = self._id_of(hand) if hand and stop.node else None
+        return tick >= stop.tick and node == stop.node if node else tick == stop.tick
 
 
 def _is_handler(frame: FrameType) -> bool:

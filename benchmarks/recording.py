@@ -4,17 +4,17 @@ The two sides of a ratio run at the same time in fresh processes, and both have 
 or neither has. On Linux they take turns on one core, since two virtual cores can differ in speed by
 more than recording costs. The recorded side is `passviz.record()`. Time is the CPU time of the
 lowering alone, without imports and loading. A row is the median of REPEATS such pairs (4 unless set
-in the environment), with their range. ONLY narrows `overhead` to the labels that hold it.
+in the environment), with their range. ONLY picks the lowerings whose label holds it.
 """
 
 from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from queue import SimpleQueue
-from statistics import median
 from typing import Any, NamedTuple
 
 import msgspec
@@ -90,18 +90,24 @@ def megabytes(pairs: Pairs) -> list[tuple[float, float]]:
     return [(ours.megabytes, theirs.megabytes) for ours, theirs in pairs]
 
 
-def overhead(table: Table) -> None:
+def lowerings() -> Iterator[tuple[str, Recipe]]:
     for name, backend in LOWERINGS:
-        if os.environ.get("ONLY", "") not in f"{name}, {backend}":
-            continue
-        recipe = recipe_of(name, backend=backend, quantize=backend == "ethos-u55")
+        if os.environ.get("ONLY", "") in (label := f"{name}, {backend}"):
+            yield label, recipe_of(name, backend=backend, quantize=backend == "ethos-u55")
+
+
+def overhead(table: Table) -> None:
+    for label, recipe in lowerings():
         untuned, tuned = beside_plain(recipe, False), beside_plain(recipe, True)
-        label = f"{name}, {backend}"
         table.spread(f"{label}: time, neither tuned", seconds(untuned), "s", 1.10)
         table.spread(f"{label}: time, both tuned", seconds(tuned), "s", 1.05)
         table.spread(f"{label}: peak memory", megabytes(untuned), "MB", 1.10)
-        with_it, without = (median(pair[1].seconds for pair in each) for each in (tuned, untuned))
-        table.row(f"{label}: the tuning alone, on the plain lowering", with_it, without, "s", None)
+
+
+def tuning(table: Table) -> None:
+    for label, recipe in lowerings():
+        pairs = side_by_side(Side("plain", recipe, True), Side("plain", recipe))
+        table.spread(f"{label}: the tuning alone, on the plain lowering", seconds(pairs), "s", None)
 
 
 def rivals(table: Table) -> None:
@@ -139,7 +145,7 @@ def weights(table: Table) -> None:
     table.spread("1 GB of weights: time, neither tuned", seconds(pairs), "s", None)
 
 
-PARTS = {"overhead": overhead, "rivals": rivals, "scaling": scaling, "weights": weights}
+PARTS = {part.__name__: part for part in (overhead, tuning, rivals, scaling, weights)}
 
 if __name__ == "__main__":
     results = Table()

@@ -48,7 +48,7 @@ def code_of(subject: Any) -> PassCode:
 def _class_code(kind: type) -> PassCode:
     methods = [
         (name, function)
-        for base in kind.__mro__[:-1]
+        for base in kind.__mro__
         for name, function in methods_of(base)
         # torch's own passes are somebody's work too; only its base classes are not.
         if not is_framework(function.__code__.co_filename)

@@ -15,6 +15,7 @@ from torch.fx.passes.infra.partitioner import Partition
 from torch.fx.passes.utils.matcher_utils import InternalMatch
 from torch.fx.passes.utils.source_matcher_utils import SourcePartition
 
+from passviz.capture.frameworks import unwrapped_proxy
 from passviz.capture.snapshots.calls import target_name
 from passviz.capture.snapshots.values import SYMBOLIC
 
@@ -45,9 +46,8 @@ def is_verdict(value: Any) -> bool:
 
 def node_of(value: Any) -> fx.Node | None:
     """The node itself, or the one that a retrace's proxy stands for."""
+    value = unwrapped_proxy(value)
     kind = type(value)
-    if kind.__name__ == "ProxyValue":
-        return node_of(vars(value).get("proxy_or_node"))
     if issubclass(kind, fx.Proxy):
         return vars(value).get("node")
     return value if kind is fx.Node else None

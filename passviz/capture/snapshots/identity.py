@@ -181,7 +181,7 @@ class Ancestry:
     def identify(self, visit: Visit, derives: bool = False, kept: fx.Node | None = None) -> None:
         """What a visit has made descends from its node. `derives` says that the graph does too."""
         lines, visit.lines = visit.lines, []
-        parents = (self._of_visited(visit.node),)
+        parents = (self.of(visit.node),)
         for node, at in zip(visit.created[-len(lines) :], lines, strict=True):
             if derives:
                 self.derive(node, visit.node)
@@ -200,13 +200,10 @@ class Ancestry:
         if visit.lines:
             self.identify(visit, derives, kept)
         if kept is not None:
-            self.nodes[kept] = self._of_visited(visit.node)
+            self.nodes[kept] = self.of(visit.node)
         if returned is not None:
             visit.result = self.nodes.find(ref(returned))
         visit.created, visit.returned = [], None
-
-    def _of_visited(self, node: fx.Node) -> Identity:
-        return self.nodes.find(ref(node)) or self.of(node)
 
 
 def _same_op(new: Any, old: fx.Node) -> bool:

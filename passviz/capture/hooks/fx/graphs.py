@@ -159,21 +159,18 @@ def _hook_edits(patches: Patches, journal: Journal, touch: Callable[[fx.Graph], 
 def _hook_searches(patches: Patches, journal: Journal) -> None:
     thread = journal.guard.thread
 
-    node_list, find = fx.graph._node_list, fx.Graph.find_nodes
-
-    def walking(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        def walk(nodes: Any) -> Any:
+    def searching(original: Callable[..., Any]) -> Callable[..., Any]:
+        def search(*args: Any, **kwargs: Any) -> Any:
             if thread.in_pass:
                 journal.spans[-1].searched = True
-            return original(nodes)
+            return original(*args, **kwargs)
 
-        return walk
+        return search
 
-    def find_nodes(graph: fx.Graph, **options: Any) -> Any:
-        if thread.in_pass:
-            journal.spans[-1].searched = True
-        return find(graph, **options)
-
-    patches.set(fx.Graph, "find_nodes", find_nodes)
-    for name in ("__iter__", "__reversed__"):
-        patches.set(node_list, name, walking(getattr(node_list, name)))
+    node_list = fx.graph._node_list
+    for owner, name in (
+        (node_list, "__iter__"),
+        (node_list, "__reversed__"),
+        (fx.Graph, "find_nodes"),
+    ):
+        patches.set(owner, name, searching(getattr(owner, name)))

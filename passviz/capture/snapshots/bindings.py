@@ -55,7 +55,7 @@ class BindingFinder:
     def of(self, node: fx.Node, known: BoundValue | None = None) -> BoundValue | None:
         if node.op == "placeholder":
             return self._placeholder(node, known)
-        value = self._attribute(node.target)
+        value = self.attribute(node.target)
         if value is None:
             return known
         if isinstance(value, fx.GraphModule) or delegated_program(value) is not None:
@@ -115,7 +115,7 @@ class BindingFinder:
             self._searched[place] = {spec.arg.name: index for index, spec in enumerate(specs)}
         return self._searched[place]
 
-    def _attribute(self, path: Any) -> Any:
+    def attribute(self, path: Any) -> Any:
         for value in self._modules:
             for name in str(path).split("."):
                 value = getattr(value, name, None)

@@ -55,7 +55,7 @@ class GraphOrigin(Struct):
     complete: bool = False  # once it has an output, a new node in it is an edit and no copy
 
 
-class Visit(Struct, eq=False):
+class Visit(Struct, eq=False, gc=False):
     """An interpreter is running one node, or a loop builds that node's part of a new graph."""
 
     node: fx.Node
@@ -172,11 +172,28 @@ class Ancestry:
         visits = self.visits
         if ended := visits.ended:
             visits.ended = []
-            for visit in ended:
-                self.settle(visit, derives=True)
+            self._settle_all(ended)
         for visit in visits.open:
             if visit.lines:
                 self.identify(visit, derives=True)
+
+    def _settle_all(self, visits: Iterable[Visit]) -> None:
+        """Most visits of a retrace only repeat their node, between the same two graphs."""
+        nodes, derived = self.nodes, None
+        for visit in visits:
+            old, new = visit.node, visit.returned
+            alone = visit.created == [new] and visit.lines
+            if new and alone and _same_op(new, old) and (identity := nodes.find(ref(old))):
+                if derived != (graphs := (new.graph, old.graph, new.op in _FRAMING_OPS)):
+                    self.derive(new, old)
+                    derived = graphs
+                nodes[new] = visit.result = identity
+                visit.at, visit.returned = visit.at or visit.lines[0], None
+                visit.created.clear()
+                visit.lines.clear()
+            else:
+                self.settle(visit, derives=True)
+                derived = None
 
     def identify(self, visit: Visit, derives: bool = False, kept: fx.Node | None = None) -> None:
         """What a visit has made descends from its node. `derives` says that the graph does too."""

@@ -28,6 +28,7 @@ from passviz.trace.graph import FRONT
 read_meta = fx.Node.meta.__get__  # taken before it is hooked
 _FED_OPS = ("placeholder", "get_attr", "call_module")
 _MAX_PARENTS = 12
+_CALL_PARTS = 4
 
 
 @dataclass(frozen=True)
@@ -46,18 +47,21 @@ class _Seen(Struct, gc=False):
     """How a live node was last described, and what to check to see that it still holds."""
 
     node: Node
-    call: tuple[Any, ...]  # the live objects that it was described from
-    meta: tuple[Any, ...]  # likewise
-    checks: list[MutationCheck]
+    parts: tuple[Any, ...]  # the live objects that it was described from, those of its call first
+    checks: tuple[MutationCheck, ...]
+    val: Any
     val_version: int
 
-    def still_holds(self, name: str, meta: tuple[Any, ...], val: Any) -> bool:
+    def still_holds(self, node: fx.Node) -> bool:
+        """Of all but its binding."""
+        meta = read_meta(node)
+        now = node._args, node._kwargs, node.target, node.op, meta, *meta, *meta.values()
         return (
-            name == self.node.name
-            and len(meta) == len(self.meta)
-            and all(map(is_, meta, self.meta))
+            node.name == self.node.name
+            and len(now) == len(self.parts)
+            and all(map(is_, now, self.parts))
             and all(map(MutationCheck.holds, self.checks))
-            and version_of(val) == self.val_version
+            and version_of(self.val) == self.val_version
         )
 
 
@@ -159,11 +163,23 @@ class TrackedGraph:
         if not rebind:
             return self._update(stale, moved, self._feeds(self.graph)) if stale else None
         feeds = self._checked_feeds(self.graph)
-        fed = [node for node in self.fed if not feeds.unchanged or node.op != "placeholder"]
+        fed = [
+            node
+            for node in self.fed
+            if not (feeds.unchanged if node.op == "placeholder" else self._same_weight(node, feeds))
+        ]
         change = self._update(dict.fromkeys((*stale, *fed)), moved, feeds) if stale or fed else None
         if not feeds.unchanged:
             self._weights_were = self._weights_state(feeds)
         return change
+
+    def _same_weight(self, node: fx.Node, feeds: BindingFinder) -> bool:
+        """True for an attribute node that still gives the same tensor, with the same values."""
+        was, value = self._seen[node].node, feeds.attribute(node.target)
+        feed = self.feeds.get(was.id)
+        if not (feed and was.binding and value is feed.value and is_real(value)):
+            return False
+        return was.binding.constant == self._tools.fingerprints.of(value)
 
     def _update(
         self, stale: Iterable[fx.Node], moved: Collection[fx.Node], feeds: BindingFinder
@@ -248,21 +264,18 @@ class TrackedGraph:
         self, node: fx.Node, identity: Identity, feeds: BindingFinder, ids: dict[fx.Node, int]
     ) -> Node:
         """`ids` are those already at hand, which are quicker to look up."""
-        tools = self._tools
-        meta, op = read_meta(node), node.op
+        tools, op, seen = self._tools, node.op, self._seen.get(node)
+        if seen and seen.still_holds(node):
+            was = seen.node
+            if op not in _FED_OPS or self._bind(node, was.id, feeds, was) == was.binding:
+                return was
+        meta = read_meta(node)
         val = meta.get("val")
         if val is None and self.info.role == "pre-grad":
             val = meta.get("example_value")  # Dynamo's name for it
-        parts = node._args, node._kwargs, node.target, op
-        entries = meta, *meta, *meta.values()
-        seen = self._seen.get(node)
-        if seen and all(map(is_, seen.call, parts)):
-            was = seen.node
-            if seen.still_holds(node.name, entries, val) and (
-                op not in _FED_OPS or self._bind(node, was.id, feeds, was) == was.binding
-            ):
-                return was
-            call, inputs = was.call, was.inputs
+        parts = node._args, node._kwargs, node.target, op, meta, *meta, *meta.values()
+        if seen and all(map(is_, seen.parts, parts[:_CALL_PARTS])):
+            call, inputs = seen.node.call, seen.node.inputs
         else:
             operands: list[fx.Node] = []
             call = tools.calls.of(node, operands)
@@ -290,7 +303,7 @@ class TrackedGraph:
         )
         if described == old:
             described = old
-        self._seen[node] = _Seen(described, parts, entries, checks, version_of(val))
+        self._seen[node] = _Seen(described, parts, (*checks,), val, version_of(val))
         return described
 
     def _introduce(self, identity: Identity, meta: Any) -> tuple[Origin, tuple[int, ...]]:

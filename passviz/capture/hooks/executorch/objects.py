@@ -100,7 +100,8 @@ def dialect_op(target: Any) -> tuple[Any, str]:
 
 def unwrapped_proxy(result: Any) -> Any:
     """What running a node gave, less the wrapper that a retrace puts around fx's proxy."""
-    return vars(result).get("proxy_or_node") if type(result).__name__ == "ProxyValue" else result
+    wraps = type(result).__name__ == "ProxyValue"
+    return getattr(result, "proxy_or_node", None) if wraps else result
 
 
 def delegated_program(module: Any) -> Any:

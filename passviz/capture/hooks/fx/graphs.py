@@ -103,7 +103,7 @@ def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph
             result = run(interpreter, n)
             if isinstance(proxy := unwrapped_proxy(result), fx.Proxy):
                 # Asking for `.node` would make the node of an attribute that is not yet used.
-                visit.returned = vars(proxy).get("node")
+                visit.returned = proxy.node if type(proxy) is fx.Proxy else vars(proxy).get("node")
                 if in_pass and visit.returned:
                     journal.visits.append(visit)
             return result

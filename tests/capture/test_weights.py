@@ -1,6 +1,7 @@
 """Weights are told apart by their content, at no cost to the weights themselves."""
 
 import zlib
+from functools import partial
 
 import pytest
 import torch
@@ -53,18 +54,22 @@ class Scales(torch.nn.Module):
 
 
 @pytest.mark.parametrize("how", ["in place", "replaced", "new data"])
-def test_a_weight_that_changes_between_two_passes_is_the_work_of_neither(how):
+@pytest.mark.parametrize("node", ["placeholder", "get_attr"])
+def test_a_weight_that_changes_between_two_passes_is_the_work_of_neither(node, how):
     program = torch.export.export(Scales(), (torch.ones(4),))
-    weights = program.state_dict
+    weights, run = program.state_dict, partial(_transform, program, Idle(), Idle())
+    if node == "get_attr":
+        module = program.module()
+        weights, run = module._parameters, partial(Idle(), module)
     with passviz.record() as recording:
-        _transform(program, Idle(), Idle())
+        run()
         if how == "in place":
             weights["scale"].detach().mul_(2)
         elif how == "replaced":
             weights["scale"] = torch.nn.Parameter(torch.zeros(4))
         else:
             weights["scale"].data = torch.zeros(4)
-        _transform(program, Idle())
+        run()
     trace = recording.trace
     changes = [(s.kind, e.fields) for s in trace.steps for e in trace.edits(s).values()]
     assert changes == [("between", ("value",))]

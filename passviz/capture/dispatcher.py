@@ -37,25 +37,13 @@ class ObserverDispatcher:
             self._writer.flush()
 
     def pass_due(self, name: str, run: int) -> None:
-        self._tell(
-            Observer.pass_due,
-            lambda: (
-                name,
-                run,
-            ),
-        )
+        self._tell(Observer.pass_due, lambda: (name, run))
 
     def graph_appears(self, tracks: GraphTracker, track: TrackedGraph) -> None:
         self._tell(Observer.graph_appears, lambda: (tracks.live(track),))
 
     def pass_begins(self, step: LiveStep, tracks: GraphTracker, track: TrackedGraph) -> None:
-        self._tell(
-            Observer.pass_begins,
-            lambda: (
-                step,
-                tracks.live(track),
-            ),
-        )
+        self._tell(Observer.pass_begins, lambda: (step, tracks.live(track)))
 
     def step_ends(
         self,
@@ -65,35 +53,13 @@ class ObserverDispatcher:
         changed: bool,
         error: BaseException | None,
     ) -> None:
-        self._tell(
-            Observer.step_ends,
-            lambda: (
-                step,
-                tracks.live(track),
-                changed,
-                error,
-            ),
-        )
+        self._tell(Observer.step_ends, lambda: (step, tracks.live(track), changed, error))
 
     def inner_pass_begins(self, name: str, run: int, subject: object) -> None:
-        self._tell(
-            Observer.inner_pass_begins,
-            lambda: (
-                name,
-                run,
-                subject,
-            ),
-        )
+        self._tell(Observer.inner_pass_begins, lambda: (name, run, subject))
 
     def inner_pass_ends(self, name: str, run: int, error: BaseException | None) -> None:
-        self._tell(
-            Observer.inner_pass_ends,
-            lambda: (
-                name,
-                run,
-                error,
-            ),
-        )
+        self._tell(Observer.inner_pass_ends, lambda: (name, run, error))
 
     def graph_renamed(self, info: GraphInfo) -> None:
         self._tell(Observer.graph_renamed, lambda: (info,))
@@ -102,13 +68,7 @@ class ObserverDispatcher:
         self._tell(Observer.compile_begins, lambda: (compile,))
 
     def matcher_begins(self, matcher: object, graph: fx.Graph) -> None:
-        self._tell(
-            Observer.matcher_begins,
-            lambda: (
-                matcher,
-                graph,
-            ),
-        )
+        self._tell(Observer.matcher_begins, lambda: (matcher, graph))
 
     def pattern_begins(self, pattern: LivePattern) -> None:
         self._tell(Observer.pattern_begins, lambda: (pattern,))
@@ -116,26 +76,13 @@ class ObserverDispatcher:
     def pattern_ends(
         self, pattern: LivePattern, touched: Sequence[fx.Node], error: BaseException | None
     ) -> None:
-        self._tell(
-            Observer.pattern_ends,
-            lambda: (
-                pattern,
-                touched,
-                error,
-            ),
-        )
+        self._tell(Observer.pattern_ends, lambda: (pattern, touched, error))
 
     def graph_finished(self, tracks: GraphTracker, track: TrackedGraph) -> None:
         self._tell(Observer.graph_finished, lambda: (tracks.live(track),))
 
     def graph_compiled(self, tracks: GraphTracker, track: TrackedGraph, compiled: object) -> None:
-        self._tell(
-            Observer.graph_compiled,
-            lambda: (
-                tracks.live(track),
-                compiled,
-            ),
-        )
+        self._tell(Observer.graph_compiled, lambda: (tracks.live(track), compiled))
 
     def program_finished(self, program: LiveProgram) -> None:
         self._tell(Observer.program_finished, lambda: (program,))

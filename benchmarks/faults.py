@@ -15,6 +15,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
@@ -213,9 +214,11 @@ def measure_speed() -> bool:
     for name in ("resnet18", "llama-2"):
         recipe = Recipe(model=str(model_path(name)))
         command = ("-m", "passviz", "check", recipe.model, "--numerics")
-        pairs = [
-            (run_python(*command).cpu_seconds, plain_cost(recipe).cpu_seconds) for _ in range(3)
-        ]
+        pairs = []
+        with ThreadPoolExecutor() as pool:  # at the same time, since the machine's speed drifts
+            for _ in range(3):
+                checking, plain = pool.submit(run_python, *command), plain_cost(recipe)
+                pairs.append((checking.result().cpu_seconds, plain.cpu_seconds))
         table.spread(f"check --numerics, {name}, both tuned", pairs, "s", 2)
     return not table.missed
 

@@ -47,15 +47,14 @@ class _Seen(Struct, gc=False):
     """How a live node was last described, and what to check to see that it still holds."""
 
     node: Node
-    parts: tuple[Any, ...]  # the live objects that it was described from, those of its call first
+    parts: tuple[Any, ...]  # what `_parts_of` gave
     checks: tuple[MutationCheck, ...]
     val: Any
     val_version: int
 
     def still_holds(self, node: fx.Node) -> bool:
         """Of all but its binding."""
-        meta = read_meta(node)
-        now = node._args, node._kwargs, node.target, node.op, meta, *meta, *meta.values()
+        now = _parts_of(node)
         return (
             node.name == self.node.name
             and len(now) == len(self.parts)
@@ -273,7 +272,7 @@ class TrackedGraph:
         val = meta.get("val")
         if val is None and self.info.role == "pre-grad":
             val = meta.get("example_value")  # Dynamo's name for it
-        parts = node._args, node._kwargs, node.target, op, meta, *meta, *meta.values()
+        parts = _parts_of(node)
         if seen and all(map(is_, seen.parts, parts[:_CALL_PARTS])):
             call, inputs = seen.node.call, seen.node.inputs
         else:
@@ -340,6 +339,12 @@ class TrackedGraph:
                 self.weights[node] = feed.value
             return Binding(feed.role, feed.key, self._tools.fingerprints.of(feed.value))
         return Binding(feed.role, feed.key, was.constant if was and was.key == feed.key else None)
+
+
+def _parts_of(node: fx.Node) -> tuple[Any, ...]:
+    """The live objects that a node is described from. The first `_CALL_PARTS` make up its call."""
+    meta = read_meta(node)
+    return node._args, node._kwargs, node.target, node.op, meta, *meta, *meta.values()
 
 
 def _is_same_placeholder(node: fx.Node, old: Node) -> bool:

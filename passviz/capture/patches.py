@@ -15,7 +15,6 @@ from typing import Any
 # clash with the caller's keywords.
 Hook = Callable[..., Any]
 
-TRAMPOLINE_FILE = "<passviz>"
 _SLOT = "the hook goes here"
 
 
@@ -99,8 +98,10 @@ def _trampoline(cells: int) -> CodeType:
         f"    return trampoline\n"
     )
     scope: dict[str, Any] = {}
-    exec(compile(source, TRAMPOLINE_FILE, "exec"), scope)
-    return scope["outer"](*[None] * cells).__code__
+    # For each frame whose file does not exist, `inspect.stack` would search all modules.
+    exec(compile(source, __file__, "exec"), scope)
+    first_line = _trampoline.__wrapped__.__code__.co_firstlineno
+    return scope["outer"](*[None] * cells).__code__.replace(co_firstlineno=first_line)
 
 
 class _Importer:

@@ -9,8 +9,6 @@ import os
 import traceback
 from collections.abc import Iterator
 
-from passviz.capture.patches import TRAMPOLINE_FILE
-
 _PASSVIZ = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -48,9 +46,7 @@ def failure_text(raised: BaseException, who: str) -> str:
 
 
 def is_ours(path: str) -> bool:
-    return path == TRAMPOLINE_FILE or (
-        path.startswith(_PASSVIZ) and not path.startswith(_PASSVIZ + "samples")
-    )
+    return path.startswith(_PASSVIZ) and not path.startswith(_PASSVIZ + "samples")
 
 
 def format_without_us(error: BaseException) -> str:

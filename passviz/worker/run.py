@@ -140,7 +140,9 @@ class Run:
         from passviz.capture.recorder import Recorder
 
         monitored = (each for monitor in self._monitors() for each in monitor.observers())
-        everyone = [*observers, *monitored, _AfterPass(self._leave_if_stopping)]
+        everyone = [*observers, *monitored]
+        if self._leave:
+            everyone.append(_AfterPass(self._leave_if_stopping))
         recorder = Recorder(self.writer, self._switches(), everyone, self.target.injected)
         self.recorder = self._exits.enter_context(recorder)
         self.target.attach(recorder)

@@ -1,13 +1,19 @@
 """What the recorder remembers or leaves out for speed never shows in a trace."""
 
+import copy
+import importlib
 import inspect
+import os
 import sys
+import traceback
 import types
 
 import pytest
 import torch
+from executorch.exir import to_edge_transform_and_lower
+from executorch.exir.backend.partitioner import Partitioner, PartitionResult
 from executorch.exir.dialects._ops import ops
-from executorch.exir.pass_base import ExportPass
+from executorch.exir.pass_base import ExportPass, ProxyValue
 from executorch.exir.program._program import _transform
 from torch import fx
 from torch._subclasses import FakeTensorMode
@@ -142,3 +148,48 @@ def test_a_function_that_is_defined_again_is_a_pass_again(monkeypatch):
     trace = recording.trace
     removed = [(s.name, effect(trace, s)[1]) for s in trace.steps if s.kind == "pass"]
     assert removed == [("tidy", ["aten.sin.default"]), ("tidy", ["aten.cos.default"])]
+
+
+class ImportsItsHelper(Partitioner):
+    def partition(self, program):
+        helper = importlib.import_module("late_helper")
+        copy.deepcopy(program.graph_module)
+        helper.tidy(program.graph_module)
+        return PartitionResult(program, {})
+
+
+def test_a_function_that_is_imported_inside_a_stage_is_a_pass(tmp_path, monkeypatch):
+    (tmp_path / "late_helper.py").write_text("import torch\n" + DEFINITION.format("cos"))
+    monkeypatch.syspath_prepend(tmp_path)
+    with passviz.record() as recording:
+        to_edge_transform_and_lower(exported(torch.sin), partitioner=[ImportsItsHelper()])
+    del sys.modules["late_helper"]
+    assert "tidy" in [step.name for step in recording.trace.steps if step.kind == "pass"]
+
+
+class LooksAtItsCallers(PassBase):
+    def call(self, graph_module):
+        frames = traceback.extract_stack()
+        self.fileless = {frame.filename for frame in frames if not os.path.exists(frame.filename)}
+
+
+def test_the_hooks_add_no_frame_without_a_file():
+    """For each of those, `inspect.stack` searches all modules. XNNPACK's partitioner calls it."""
+    plain, recorded = LooksAtItsCallers(), LooksAtItsCallers()
+    module = exported(torch.sin).graph_module
+    plain(module)
+    watch(recorded, module)
+    assert recorded.fileless == plain.fileless
+
+
+class HoldsBareNodes(fx.Interpreter):
+    def call_function(self, target, args, kwargs):
+        return ProxyValue(None, self.graph.find_nodes(op="placeholder")[0])
+
+
+def test_an_interpreter_may_give_a_proxy_value_without_a_proxy():
+    module = exported(torch.sin).graph_module
+    with watching() as seen:
+        seen.recorder.follow(module)
+        (result,) = HoldsBareNodes(module).run(torch.ones(2, 4))
+    assert result.node.op == "placeholder"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dis
 import inspect
-import linecache
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,7 +14,7 @@ from torch.fx.passes.infra.pass_base import PassBase
 
 from passviz.capture.locations import is_framework
 from passviz.capture.loops.probe_insertion import SLOT
-from passviz.capture.loops.probed_code import compiled, nested
+from passviz.capture.loops.probed_code import ProbedCode, nested
 from passviz.capture.pass_code import methods_of
 from passviz.capture.patches import Patches, with_constant
 from passviz.ownership import is_installed
@@ -54,6 +53,7 @@ class LoopProbes:
     def __init__(self, patches: Patches, probe: object) -> None:
         self._patches = patches
         self._probe = probe
+        self._code = ProbedCode()
         self._known: dict[FunctionType, bool] = {}
 
     def install(self, functions: Iterable[FunctionType]) -> list[str]:
@@ -73,14 +73,11 @@ class LoopProbes:
         code = function.__code__
         if not any(_has_loop(each) for each in nested(code)):
             return True
-        source = "".join(linecache.getlines(code.co_filename, function.__globals__))
-        plain, probed = compiled(source, code.co_filename)
-        key = code.co_name, code.co_firstlineno
-        # The source may be absent, edited since it was loaded, or rewritten by pytest.
-        if plain.get(key) != code:
+        plain, probed = self._code.of(function)
+        if plain != code:
             return False
-        if key in probed:
-            self._patches.swap_code(function, with_constant(probed[key], SLOT, self._probe))
+        if probed:
+            self._patches.swap_code(function, with_constant(probed, SLOT, self._probe))
         return True
 
 

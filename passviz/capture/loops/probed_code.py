@@ -5,14 +5,17 @@ Compiling the files of Arm's pipeline takes a few per cent of a lowering.
 
 from __future__ import annotations
 
+import linecache
 import marshal
+import os
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
+from inspect import CO_OPTIMIZED
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 
 import xxhash
 from platformdirs import user_cache_path
@@ -22,7 +25,49 @@ from passviz.errors import InputError
 from passviz.files import write_whole
 from passviz.ownership import is_installed
 
-Codes = dict[tuple[str, int], CodeType]  # by name and first line
+_Key = tuple[str, int]  # a function's name and first line
+_Codes = dict[_Key, CodeType]
+
+
+class ProbedCode:
+    """Compiles functions again. From an installed file's cache it loads only those asked for."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, dict[_Key, bytes]] = {}  # each function's two codes, marshalled
+
+    def of(self, function: FunctionType) -> tuple[CodeType | None, CodeType | None]:
+        """What its source gives as it stands, and with probes if it has loops. The first is not
+        its own code where the source is absent, was edited, or was rewritten by pytest."""
+        key = function.__code__.co_name, function.__code__.co_firstlineno
+        # A user's files change all day, and would fill the cache.
+        if is_installed(path := function.__code__.co_filename):
+            with suppress(OSError):  # it lies in an archive
+                if path not in self._files:
+                    self._files[path] = self._cached(function, path)
+                codes = self._files[path].get(key)
+                return marshal.loads(codes) if codes else (None, None)
+        plain, probed = _compiled_file(function)
+        return plain.get(key), probed.get(key)
+
+    def _cached(self, function: FunctionType, path: str) -> dict[_Key, bytes]:
+        status = os.stat(path)
+        stamp = _compiler(), status.st_mtime_ns, status.st_size
+        file = self._folder / xxhash.xxh3_128_hexdigest(os.fsencode(path))
+        with suppress(OSError, EOFError, ValueError):
+            made_from, codes = marshal.loads(file.read_bytes())
+            if made_from == stamp:
+                return codes
+        linecache.checkcache(path)
+        plain, probed = _compiled_file(function)
+        codes = {key: marshal.dumps((plain[key], probed.get(key))) for key in plain}
+        with suppress(OSError, InputError):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(file, marshal.dumps((stamp, codes)))
+        return codes
+
+    @cached_property
+    def _folder(self) -> Path:
+        return user_cache_path("passviz") / "probes"
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -33,37 +78,31 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 
 @lru_cache(maxsize=1024)
-def compiled(source: str, path: str) -> tuple[Codes, Codes]:
+def _compiled(source: str, path: str) -> tuple[_Codes, _Codes]:
+    """All the functions as they stand, and those that have loops with their probes."""
     try:
-        # A user's files change all day, and would fill the cache.
-        modules = _cached(source, path) if is_installed(path) else _compile(source, path)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the user has had them once, on import
+            whole = compile(source, path, "exec", dont_inherit=True)
+            modules = whole, probe_insertion.compile_probed(source, path)
     except (SyntaxError, ValueError, RecursionError):
         return {}, {}
-    plain, probed = ({(c.co_name, c.co_firstlineno): c for c in nested(m)} for m in modules)
+    plain, probed = (
+        {(c.co_name, c.co_firstlineno): c for c in nested(m) if c.co_flags & CO_OPTIMIZED}
+        for m in modules
+    )
     return plain, probed
 
 
-def _compile(source: str, path: str) -> tuple[CodeType, CodeType]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the user has had them once, on import
-        plain = compile(source, path, "exec", dont_inherit=True)
-        return plain, probe_insertion.compile_probed(source, path)
-
-
-def _cached(source: str, path: str) -> tuple[CodeType, CodeType]:
-    key = xxhash.xxh3_128_hexdigest(marshal.dumps((_compiler(), path, source), 2))
-    file = user_cache_path("passviz").joinpath("probes", key)
-    with suppress(OSError, EOFError, ValueError):
-        return marshal.loads(file.read_bytes())
-    modules = _compile(source, path)
-    with suppress(OSError, InputError):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(file, marshal.dumps(modules))
-    return modules
+def _compiled_file(function: FunctionType) -> tuple[_Codes, _Codes]:
+    path = function.__code__.co_filename
+    return _compiled("".join(linecache.getlines(path, function.__globals__)), path)
 
 
 @cache
-def _compiler() -> bytes:
-    """All else that the result depends on."""
-    sources = (Path(path).read_bytes() for path in (loop_sites.__file__, probe_insertion.__file__))
-    return b"".join([f"{sys.version}{sys.flags.optimize}".encode(), *sources])
+def _compiler() -> int:
+    """A checksum of all else that the result depends on."""
+    paths = __file__, loop_sites.__file__, probe_insertion.__file__
+    sources = (Path(path).read_bytes() for path in paths)
+    python = f"{sys.version}{sys.flags.optimize}".encode()
+    return xxhash.xxh3_128_intdigest(b"".join([python, *sources]))

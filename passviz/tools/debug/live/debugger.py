@@ -16,7 +16,6 @@ from typing import Any
 from passviz import capture
 from passviz.capture.hooks.fx import graphs
 from passviz.capture.locations import own_frame
-from passviz.capture.patches import TRAMPOLINE_FILE
 from passviz.capture.tracebacks import is_ours
 
 _PDB = ("", "0", "pdb.set_trace")
@@ -128,8 +127,7 @@ def is_visible(frame: FrameType) -> bool:
 
 @cache
 def _is_hook(path: str) -> bool:
-    hooks = path.startswith((_RECORDER, _PROBES)) or path == TRAMPOLINE_FILE
-    return hooks and not path.startswith(_BACKENDS)
+    return path.startswith((_RECORDER, _PROBES)) and not path.startswith(_BACKENDS)
 
 
 def _runs(held: Any, frame: FrameType) -> bool:

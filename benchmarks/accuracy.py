@@ -9,10 +9,10 @@ from __future__ import annotations
 import json
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import Cost, Table, run_python
+from benchmarks.measure import Cost, Table, at_once, run_python
 from benchmarks.pretrained import GPT2, RESNET, pretrained_path, samples_path
 
 _MODELS = {"resnet18": RESNET, "distilgpt2": GPT2}
@@ -41,11 +41,10 @@ for setting in sys.argv[3:]:
 """
 
 
-def _beside_recording(*given: str | Path) -> list[Cost]:
-    """At the same time, so that they meet the same machine."""
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+def _beside_recording(*given: str | Path) -> tuple[Cost, ...]:
+    with tempfile.TemporaryDirectory() as folder:
         commands = ("accuracy", *given, "--json"), ("record", *given, "-o", Path(folder, "trace"))
-        return list(pool.map(lambda words: run_python("-m", "passviz", *words), commands))
+        return at_once(*(partial(run_python, "-m", "passviz", *words) for words in commands))
 
 
 def main(names: list[str]) -> int:

@@ -14,12 +14,12 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
-from benchmarks.measure import Table, run_python
+from benchmarks.measure import Table, at_once, on_one_core, run_python
 
-REPEATS = int(os.environ.get("REPEATS", "3"))
+REPEATS = int(os.environ.get("REPEATS", "4"))
 
 
 def training_step() -> Callable[[], float]:
@@ -99,26 +99,20 @@ def by_bisector(name: str) -> dict[str, Any]:
 _CHILDREN = {"step": step_once, "check": by_check, "bisector": by_bisector}
 
 
-def in_children(*calls: tuple[str, str]) -> list[dict[str, Any]]:
-    """At the same time, so that they meet the same machine."""
-
-    def child(call: tuple[str, str]) -> Any:
-        output = run_python("-m", "benchmarks.compile", "child", *call).output
-        return json.loads(output.splitlines()[-1])
-
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(child, calls))
+def in_child(*call: str) -> dict[str, Any]:
+    output = run_python("-m", "benchmarks.compile", "child", *call).output
+    return json.loads(output.splitlines()[-1])
 
 
 def overhead() -> int:
-    in_children(("step", "cached"))
+    in_child("step", "cached")
     table = Table()
     for label, ours, theirs, repeats, most in (
         ("recorded, beside graph caches off", "recorded", "uncached", REPEATS, 1.10),
         ("graph caches off, beside a warm cache", "uncached", "cached", 1, None),
         ("check --numerics, beside graph caches off", "checked", "uncached", 1, None),
     ):
-        pairs = [in_children(("step", ours), ("step", theirs)) for _ in range(repeats)]
+        pairs = on_one_core(repeats, *(partial(in_child, "step", way) for way in (ours, theirs)))
         if any(a["result"] != b["result"] for a, b in pairs):
             sys.exit(f"The loss or the gradients differ: {label}.")
         seconds = [(a["seconds"], b["seconds"]) for a, b in pairs]
@@ -132,7 +126,7 @@ def faults(names: list[str]) -> int:
     print("\n| fault | check | runs | time | CompilerBisector | runs | time |\n" + "|---" * 7 + "|")
     wrong = 0
     for name in names or FAULTS:
-        sides = in_children(("check", name), ("bisector", name))
+        sides = at_once(partial(in_child, "check", name), partial(in_child, "bisector", name))
         cells = (f"{each['answer']} | {each['runs']} | {each['seconds']:.1f} s" for each in sides)
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
         wrong += "WRONG" in sides[0]["answer"]

@@ -12,10 +12,10 @@ import re
 import sys
 import tempfile
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import CACHE, Table, run_python
+from benchmarks.measure import CACHE, Table, at_once, run_python
 from benchmarks.pretrained import GPT2, RESNET, pretrained_path
 from passviz.trace import load
 
@@ -73,13 +73,13 @@ def print_upstream_counts(path: Path) -> None:
 def measure(table: Table, name: str) -> str:
     """Returns a line on the counts, and exits where they are wrong."""
     model = model_path(name)
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+    with tempfile.TemporaryDirectory() as folder:
         traces = Path(folder, "ours.passviz"), Path(folder, "plain.passviz")
         commands = (
             ("delegation", model, "--json", "-o", traces[0]),
             ("record", model, "-o", traces[1]),
         )
-        ours, plain = pool.map(lambda words: run_python("-m", "passviz", *words), commands)
+        ours, plain = at_once(*(partial(run_python, "-m", "passviz", *each) for each in commands))
         if len({load(trace).outcome.program_sha256 for trace in traces}) > 1:
             sys.exit(f"Tracing the partitioner changed the program of {name}.")
     table.row(f"{name}: delegation beside record", ours.cpu_seconds, plain.cpu_seconds, "s", MOST)

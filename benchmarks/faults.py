@@ -15,15 +15,15 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 
 import torch
 from msgspec.structs import replace
 
-from benchmarks.measure import Table, run_python
+from benchmarks.measure import Table, at_once, run_python
 from benchmarks.models import model_path
 from benchmarks.plain import plain_cost
 from benchmarks.planting import PLANTS, pass_option
@@ -214,11 +214,9 @@ def measure_speed() -> bool:
     for name in ("resnet18", "llama-2"):
         recipe = Recipe(model=str(model_path(name)))
         command = ("-m", "passviz", "check", recipe.model, "--numerics")
-        pairs = []
-        with ThreadPoolExecutor() as pool:  # at the same time, since the machine's speed drifts
-            for _ in range(3):
-                checking, plain = pool.submit(run_python, *command), plain_cost(recipe)
-                pairs.append((checking.result().cpu_seconds, plain.cpu_seconds))
+        sides = partial(run_python, *command), partial(plain_cost, recipe)
+        costs = [at_once(*sides) for _ in range(3)]
+        pairs = [(checking.cpu_seconds, plain.cpu_seconds) for checking, plain in costs]
         table.spread(f"check --numerics, {name}, both tuned", pairs, "s", 2)
     return not table.missed
 

@@ -9,13 +9,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from queue import SimpleQueue
 from statistics import median
+from typing import TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / "benchmarks" / ".cache"
+_PAIRS_AT_ONCE = 2  # more could run out of memory
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,34 @@ def reap(process: subprocess.Popen[bytes], start: float) -> Cost:
     process.returncode = os.waitstatus_to_exitcode(status)
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - start, megabytes)
+
+
+def at_once(*sides: Callable[[], _Result]) -> tuple[_Result, ...]:
+    """Runs the sides of a ratio at the same time, since the machine's speed drifts."""
+    with ThreadPoolExecutor() as pool:
+        return tuple(pool.map(lambda side: side(), sides))
+
+
+def on_one_core(repeats: int, *sides: Callable[[], _Result]) -> list[tuple[_Result, ...]]:
+    """`at_once`, repeated. On Linux the sides' processes take turns on one core, since two virtual
+    cores can differ in speed by more than recording costs."""
+    can_pin = sys.platform == "linux"
+    cores = sorted(os.sched_getaffinity(0))[:_PAIRS_AT_ONCE] if can_pin else [0]
+    free: SimpleQueue[int] = SimpleQueue()
+    for core in cores:
+        free.put(core)
+
+    def once(_: int) -> tuple[_Result, ...]:
+        core = free.get()
+        try:
+            if can_pin:
+                os.sched_setaffinity(0, {core})  # of this thread, and of what it starts
+            return at_once(*sides)
+        finally:
+            free.put(core)
+
+    with ThreadPoolExecutor(len(cores)) as pool:
+        return [*pool.map(once, range(repeats))]
 
 
 def best_of(runs: int, *arguments: str | Path) -> Cost:

@@ -1,36 +1,53 @@
 """What recording costs beside the plain lowering: `python -m benchmarks.recording [PART...]`.
 
 The two sides of a ratio run at the same time in fresh processes, and both have the worker's tuning
-or neither has. On Linux they take turns on one core, since two virtual cores can differ in speed by
-more than recording costs. The recorded side is `passviz.record()`. Time is the CPU time of the
-lowering alone, without imports and loading. A row is the median of REPEATS such pairs (4 unless set
-in the environment), with their range. ONLY picks the lowerings whose label holds it.
+or neither has. The recorded side is `passviz.record()`, and time is the CPU time of the lowering
+alone, without imports and loading. Only `script` times whole commands. A row is the median of
+REPEATS such pairs (4 unless set in the environment), with their range. ONLY picks the lowerings
+whose label holds it.
 """
 
 from __future__ import annotations
 
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from queue import SimpleQueue
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
-from benchmarks.measure import ROOT, Lowering, Table, run_python
+from benchmarks.measure import ROOT, Cost, Lowering, Table, on_one_core, run_python
 from benchmarks.models import model_path
 from passviz.trace import Recipe
 
 REPEATS = int(os.environ.get("REPEATS", "4"))
-_PAIRS_AT_ONCE = 2  # more could run out of memory
 LOWERINGS = (
     ("resnet18", "xnnpack"),
     ("mobilenet-v3", "xnnpack"),
     ("resnet18", "ethos-u55"),
     ("llama-2", "xnnpack"),
 )
+_SCRIPT = """
+import hashlib, torch, torchvision
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
+
+torch.manual_seed(0)
+model = torchvision.models.squeezenet1_1().eval()
+program = torch.export.export(model, (torch.ones(1, 3, 224, 224),))
+edge = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
+print(hashlib.sha256(edge.to_executorch().buffer).hexdigest())
+"""
+_ON_ONE_STACK = """
+import runpy, sys
+from passviz.capture.stack_room import with_stack_room
+
+with_stack_room(lambda: runpy.run_path(sys.argv[1], run_name="__main__"))
+"""
 
 
 class Side(NamedTuple):
@@ -55,24 +72,7 @@ def recipe_of(name: str, **options: Any) -> Recipe:
 
 
 def side_by_side(ours: Side, theirs: Side, repeats: int = REPEATS) -> Pairs:
-    can_pin = sys.platform == "linux"
-    cores = sorted(os.sched_getaffinity(0))[:_PAIRS_AT_ONCE] if can_pin else [0]
-    free: SimpleQueue[int] = SimpleQueue()
-    for core in cores:
-        free.put(core)
-
-    def pair(_: int) -> tuple[Lowering, ...]:
-        core = free.get()
-        try:
-            if can_pin:
-                os.sched_setaffinity(0, {core})  # of this thread, and of what it starts
-            with ThreadPoolExecutor() as sides:
-                return tuple(sides.map(Side.lower, (ours, theirs)))
-        finally:
-            free.put(core)
-
-    with ThreadPoolExecutor(len(cores)) as pool:
-        return [*pool.map(pair, range(repeats))]
+    return on_one_core(repeats, ours.lower, theirs.lower)
 
 
 def beside_plain(recipe: Recipe, tuned: bool, repeats: int = REPEATS) -> Pairs:
@@ -102,6 +102,25 @@ def overhead(table: Table) -> None:
         table.spread(f"{label}: time, neither tuned", seconds(untuned), "s", 1.10)
         table.spread(f"{label}: time, both tuned", seconds(tuned), "s", 1.05)
         table.spread(f"{label}: peak memory", megabytes(untuned), "MB", 1.10)
+
+
+def script(table: Table) -> None:
+    """`passviz run` as a user types it, with imports and its summary. It gives the script a
+    stack in one piece, so the second row is the even one."""
+
+    def run(recorded: bool, *python: str) -> Cost:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "export.py")
+            path.write_text(_SCRIPT)
+            ours = ("-m", "passviz", "run", "-o", Path(folder, "trace.passviz"))
+            return run_python(*(ours if recorded else python), path)
+
+    for label, python in ("python", ()), ("python with the same stack", ("-c", _ON_ONE_STACK)):
+        pairs = on_one_core(REPEATS, partial(run, True), partial(run, False, *python))
+        if any(plain.output.split()[-1] not in ours.output for ours, plain in pairs):
+            sys.exit("Recording changed the program of the script.")
+        times = [(ours.cpu_seconds, plain.cpu_seconds) for ours, plain in pairs]
+        table.spread(f"squeezenet: passviz run beside {label}", times, "s", None)
 
 
 def tuning(table: Table) -> None:
@@ -145,7 +164,7 @@ def weights(table: Table) -> None:
     table.spread("1 GB of weights: time, neither tuned", seconds(pairs), "s", None)
 
 
-PARTS = {part.__name__: part for part in (overhead, tuning, rivals, scaling, weights)}
+PARTS = {part.__name__: part for part in (overhead, script, tuning, rivals, scaling, weights)}
 
 if __name__ == "__main__":
     results = Table()

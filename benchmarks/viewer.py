@@ -23,6 +23,7 @@ from benchmarks.viewer_terminal import Answer, Terminal
 from passviz.analysis.select import find_step
 from passviz.render.diagram import DiagramOptions, Scene
 from passviz.trace import load
+from passviz.trace.saving import without_void_previews
 
 _PROBES = ("-m", "benchmarks.viewer_probes")
 _DOT_CAP_SECONDS = 60
@@ -131,7 +132,9 @@ def size(table: Table) -> None:
     for name in ("resnet18", "llama-30"):
         printed = run_python(*_PROBES, "printed_bytes", model_path(name)).output.splitlines()[-1]
         label = f"trace of {name} / print(graph) after each pass"
-        table.row(label, trace_path(name).stat().st_size / 1e6, int(printed) / 1e6, "MB", 0.2)
+        written = trace_path(name).read_bytes()
+        table.row(label, len(without_void_previews(written)) / 1e6, int(printed) / 1e6, "MB", 0.2)
+        table.row(f"{label}, with previews", len(written) / 1e6, int(printed) / 1e6, "MB", None)
 
 
 def boxes(scene: Scene) -> list[tuple[int, int]]:

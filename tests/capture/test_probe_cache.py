@@ -1,10 +1,13 @@
 """The cache of loop probes never gives an installed pass other code than its own."""
 
+import linecache
 import runpy
 
 import pytest
 
+from passviz.capture.conditions.probes import ConditionProbes
 from passviz.capture.loops import probe_insertion, probed_code
+from passviz.capture.patches import Patches
 from tests.capture.watching import effect, exported, inside, watch
 
 SOURCE = """
@@ -35,7 +38,7 @@ def loaded(path):
 
 def recorded(graph_pass):
     """The ops that it leaves, the nodes that each rewrite changed, and its notes."""
-    probed_code._compiled.cache_clear()  # as in a new process
+    probed_code.compiled.cache_clear()  # as in a new process
     module = exported(lambda x: x.sin().sin()).graph_module
     trace, step, _ = watch(graph_pass, module)
     ops = {str(node.target) for node in module.graph.nodes if node.op == "call_function"}
@@ -74,3 +77,12 @@ def test_an_entry_that_was_cut_short_is_made_again(installed, tmp_path, kept):
     (entry,) = (tmp_path / "cache" / "probes").iterdir()
     entry.write_bytes(entry.read_bytes()[:kept])
     assert recorded(loaded(installed)) == turn_by_turn("cos")
+
+
+def test_conditions_are_never_probed_from_the_text_of_an_older_release(installed):
+    linecache.getlines(str(installed))
+    installed.write_text(SOURCE.format("tanh"))
+    call = type(loaded(installed)).call
+    code, probes = call.__code__, ConditionProbes(Patches(), object(), lambda callee: True)
+    probes.add(call)
+    assert (call.__code__, probes.unreadable) == (code, ["Swap.call"])

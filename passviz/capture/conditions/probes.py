@@ -15,7 +15,7 @@ from torch.fx.passes.infra.pass_base import PassBase
 
 from passviz.capture.conditions.instrument import SLOT, Instrumenter, copied
 from passviz.capture.conditions.sites import ConditionSite
-from passviz.capture.loops.probed_code import ProbedCode, nested
+from passviz.capture.loops.probed_code import compiled, nested
 from passviz.capture.pass_code import code_of
 from passviz.capture.patches import Patches, with_constant
 from passviz.capture.tracebacks import is_ours
@@ -32,7 +32,6 @@ class ConditionProbes:
         self.unreadable: list[str] = []  # functions whose source is missing or was edited
         self._patches, self._probe = patches, probe
         self._follows = follows
-        self._code = ProbedCode()
         self._seen: set[object] = set()
         self._probed: dict[tuple[str, CodeType], CodeType | None] = {}
 
@@ -79,8 +78,7 @@ class ConditionProbes:
         key = code.co_filename, code
         if key not in self._probed:
             source = "".join(linecache.getlines(code.co_filename, function.__globals__))
-            is_loaded = _is_either(code, *self._code.of(function))
-            new = self._instrumented(source, code) if is_loaded else None
+            new = self._instrumented(source, code) if _is_source_of(source, code) else None
             self._probed[key] = new and with_constant(new, SLOT, self._probe)
         if probed := self._probed[key]:
             self._patches.swap_code(function, probed)
@@ -110,9 +108,11 @@ def _key(code: CodeType) -> object:
     return code.co_name, code.co_firstlineno, code.co_freevars
 
 
-def _is_either(code: CodeType, plain: CodeType | None, probed: CodeType | None) -> bool:
+def _is_source_of(source: str, code: CodeType) -> bool:
     """The recorder has checked a function that holds its loop probes."""
-    return plain == code or (probed is not None and _outline(probed) == _outline(code))
+    plain, probed = compiled(source, code.co_filename)
+    key = code.co_name, code.co_firstlineno
+    return plain.get(key) == code or (key in probed and _outline(probed[key]) == _outline(code))
 
 
 def _outline(code: CodeType) -> object:

@@ -78,7 +78,7 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 
 @lru_cache(maxsize=1024)
-def _compiled(source: str, path: str) -> tuple[_Codes, _Codes]:
+def compiled(source: str, path: str) -> tuple[_Codes, _Codes]:
     """All the functions as they stand, and those that have loops with their probes."""
     try:
         with warnings.catch_warnings():
@@ -96,7 +96,7 @@ def _compiled(source: str, path: str) -> tuple[_Codes, _Codes]:
 
 def _compiled_file(function: FunctionType) -> tuple[_Codes, _Codes]:
     path = function.__code__.co_filename
-    return _compiled("".join(linecache.getlines(path, function.__globals__)), path)
+    return compiled("".join(linecache.getlines(path, function.__globals__)), path)
 
 
 @cache

@@ -110,7 +110,7 @@ class Recorder:
 
     def look_for_functions(self) -> Callable[[], None]:
         """Take the program's own graph-editing functions for passes. Returns the search."""
-        return functions.install(self.places, self._flow, self.passes)
+        return functions.install(self.places, self.passes)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

@@ -77,7 +77,7 @@ def test_stepping_goes_into_torch_and_never_into_passviz(debug, tidy):
     shown, _ = debug(tidy.recipe, stop(tidy, "rewrite", 1), *steps, "c")
     assert "erase_node()" in shown
     frames = [line for line in shown.splitlines() if line.endswith(("()", "->None"))]
-    strangers = ("passviz/capture", "passviz/probe", "msgspec", "weakref")
+    strangers = ("passviz/capture", "passviz/probe", "<passviz>", "msgspec", "weakref")
     assert len(frames) > 60 and not [f for f in frames if any(name in f for name in strangers)]
 
 

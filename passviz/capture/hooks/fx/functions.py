@@ -17,7 +17,6 @@ from typing import Any
 
 from torch import fx, nn
 
-from passviz.capture.flow_steps import FlowSteps, OpenStep
 from passviz.capture.frameworks import LOWERING_FUNCTIONS
 from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.loops.loop_probes import EDITING_NAMES, names_in
@@ -26,13 +25,13 @@ from passviz.capture.pass_steps import PassSteps
 from passviz.ownership import is_users_file
 
 
-def install(places: HookInstaller, flow: FlowSteps, passes: PassSteps) -> Callable[[], None]:
+def install(places: HookInstaller, passes: PassSteps) -> Callable[[], None]:
     finder = _Finder(places, passes)
 
     def built(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         # Whatever will edit this module is most likely defined by now.
         if passes.current is None:
-            finder.search(flow.scopes[0] if flow.scopes else None)
+            finder.search()
         return original(*args, **kwargs)
 
     places.hook("torch.fx.graph_module:GraphModule.__init__", None, built)
@@ -45,19 +44,13 @@ class _Finder:
         self._patches = places.patches
         self._passes = passes
         self._listed: tuple[int, object] = 0, None  # the count of modules, and the main one
-        self._stage: OpenStep | None = None  # of the last search
         self._modules: dict[ModuleType, list[int]] = {}  # with the ids of what each last held
         self._judged: dict[str, ModuleType] = {}
         self._members: set[object] = set()
         self._examined: set[FunctionType] = set()
 
-    def search(self, stage: OpenStep | None = None) -> None:
-        """A `stage` builds hundreds of modules, and within it only an import defines functions."""
-        now = len(sys.modules), sys.modules.get("__main__")
-        if stage is not None and stage is self._stage and now == self._listed:
-            return
-        self._stage = stage
-        if now != self._listed:
+    def search(self) -> None:
+        if (now := (len(sys.modules), sys.modules.get("__main__"))) != self._listed:
             self._listed = now
             judged, self._judged = self._judged, dict(sys.modules)
             self._modules.update(

@@ -19,6 +19,7 @@ import click
 from passviz import signals
 from passviz.cli.script_arguments import SCRIPT_ARGS, without_script_arguments
 from passviz.errors import InputError, did_you_mean
+from passviz.outputs import ForeignFile
 from passviz.tools import TOOLS, tool_module
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ Examples:
 Shell completion (bash here; also zsh_source and fish_source):
   eval "$(_PASSVIZ_COMPLETE=bash_source passviz)"
 """
+_SCRIPT_ARGUMENTS = "If that option was meant for the script, put it after --."
 _OWN_OPTIONS = ("-h", "--help", "--version")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
@@ -109,12 +111,14 @@ class _Commands(click.Group):
         except InputError as error:
             from passviz.cli.output import complain
 
-            complain(str(error))
+            # Scripts often have an -o of their own, which passviz would take for its option.
+            is_for_script = isinstance(error, ForeignFile) and SCRIPT_ARGS in ctx.meta
+            complain(f"{error} {_SCRIPT_ARGUMENTS}" if is_for_script else str(error))
             ctx.exit(_BAD_INPUT)
         except click.UsageError as error:
             if SCRIPT_ARGS in ctx.meta and not isinstance(error, click.BadParameter):
-                hint = "A script's own arguments go after --."
-                raise click.UsageError(f"{error.format_message()} {hint}", error.ctx) from error
+                message = f"{error.format_message()} {_SCRIPT_ARGUMENTS}"
+                raise click.UsageError(message, error.ctx) from error
             raise
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)

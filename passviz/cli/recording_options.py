@@ -42,6 +42,7 @@ class RecordingOptions:
     is_module: bool = False
     script_args: tuple[str, ...] = ()
     calibration: Path | None = None
+    force: bool = False
 
     @property
     def given(self) -> list[str]:
@@ -54,7 +55,9 @@ class RecordingOptions:
         ]
 
     def for_a_trace(self) -> RecordingOptions:
-        return RecordingOptions(fusion_result=self.fusion_result, method=self.method)
+        return RecordingOptions(
+            fusion_result=self.fusion_result, method=self.method, force=self.force
+        )
 
     def request(self, base: Recipe) -> Request:
         """`base` names the model, sample or script; the options add to it or overrule it."""
@@ -219,6 +222,11 @@ _RUN_OPTIONS = (
         type=float,
         metavar="SECONDS",
         help="Stop the lowering after this long, and keep its steps so far.",
+    ),
+    click.option(
+        "--force",
+        is_flag=True,
+        help="Let an output replace a file that is not an earlier output of the same kind.",
     ),
 )
 _VERBOSE_OPTION = click.option(

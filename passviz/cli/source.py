@@ -16,7 +16,8 @@ from passviz.cli.progress import terminal_if_any, wait_for
 from passviz.cli.recording_options import RecordingOptions
 from passviz.cli.report import report_printed, report_trace
 from passviz.errors import InputError
-from passviz.files import check_writable, write_whole
+from passviz.files import write_whole
+from passviz.outputs import FUSION_RESULT, PROGRAM, TRACE, check_output
 from passviz.protocol.request import Request
 from passviz.session.recipes import input_files
 from passviz.session.recording import Recording
@@ -42,7 +43,7 @@ def resolve(source: Path, options: RecordingOptions) -> Trace | Request:
             "apply. Name the model or script instead, to record it again."
         )
     if options.fusion_result:
-        check_writable(options.fusion_result, source)
+        check_output(options.fusion_result, FUSION_RESULT, source, force=options.force)
     return load(source).focused_on(options.method)
 
 
@@ -105,10 +106,11 @@ def _record(
 ) -> Trace:
     recipe = request.recipe
     taken: list[str | Path | None] = [*input_files(recipe)]
-    outputs: list[str | Path | None] = [save_to, options.fusion_result, request.program]
-    for output in filter(None, outputs):
-        check_writable(Path(output), *taken)
-        taken.append(output)
+    outputs = (save_to, TRACE), (options.fusion_result, FUSION_RESULT), (request.program, PROGRAM)
+    for output, kind in outputs:
+        if output:
+            check_output(Path(output), kind, *taken, force=options.force)
+            taken.append(output)
     start = runner.start if runner else Recording
     with (
         terminal_if_any() as terminal,

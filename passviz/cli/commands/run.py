@@ -13,7 +13,8 @@ from passviz.cli.recording_options import RecordingOptions, program_options
 from passviz.cli.report import report_step_notes, report_unknown_switches
 from passviz.cli.source import obtain
 from passviz.errors import InputError
-from passviz.files import check_writable, replacing
+from passviz.files import replacing
+from passviz.outputs import FUSION_RESULT, TRACE, check_output
 from passviz.session.foreground import run_script
 from passviz.session.sources import check_module_exists
 from passviz.trace import Recipe, load
@@ -54,9 +55,10 @@ def command(
     words = ("-m", script, *args) if as_module else (script, *args)
     request = options.request(Recipe(script=words, backend=""))
     output = output or Path(f"{script if as_module else Path(script).stem}.passviz")
-    check_writable(output, script, options.switch_file)
+    check_output(output, TRACE, script, options.switch_file, force=options.force)
     if options.fusion_result:
-        check_writable(options.fusion_result, script, options.switch_file, output)
+        taken = script, options.switch_file, output
+        check_output(options.fusion_result, FUSION_RESULT, *taken, force=options.force)
 
     code = 0
     try:

@@ -26,7 +26,8 @@ from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import opened, resolve
 from passviz.cli.theme_option import chosen_theme, theme_option
 from passviz.errors import InputError
-from passviz.files import check_writable, write_whole
+from passviz.files import write_whole
+from passviz.outputs import FUSION_RESULT, check_output
 from passviz.protocol.request import Numerics, Request
 from passviz.render.text.tree import tree_lines
 from passviz.session.recipes import input_files, pass_files
@@ -119,7 +120,7 @@ def view(
         subject = _checking(subject, viewing.numerics, yes)
     unwritten = [options.fusion_result] if options.fusion_result else []
     for path in unwritten:
-        check_writable(path, *input_files(subject.recipe))
+        check_output(path, FUSION_RESULT, *input_files(subject.recipe), force=options.force)
 
     def write_fusion_result(trace: Trace) -> None:
         """The file describes one run, and the TUI may make many."""

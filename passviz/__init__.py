@@ -30,10 +30,10 @@ def record(
 ) -> AbstractContextManager[BlockRecording]:
     """Record every lowering and fx pass that runs inside the `with` block.
 
-    What it gives has the `trace`, which is also kept in `path`, if there is one. `switches` reads
-    like `--switch` ("A:off;B:on") and outranks `switch_file`. `check` checks each step's graph, and
-    `numerics` its values too. An exception in the block is recorded and raised again. Every patch
-    is gone when the block ends.
+    The `with` statement gives an object whose `trace` is the recording. It is also saved to `path`,
+    if one is given. `switches` has the form of `--switch` ("A:off;B:on") and overrides
+    `switch_file`. `check` checks the graph after each step, and `numerics` its values too. An
+    exception in the block is recorded and raised again. No patch outlives the block.
 
     Raises InputError if the switches are bad, `path` cannot be written, or another recording is
     under way.
@@ -43,20 +43,21 @@ def record(
     return recording_block(path, block_request(switches, switch_file, check, numerics))
 
 
-def assert_clean(trace: Trace) -> None:
-    """Raise AssertionError, naming the pass, node and line, if `passviz check` finds an error.
+def assert_clean(trace: Trace, *, allow_unchecked: bool = False) -> None:
+    """Raise AssertionError unless the verdict of `passviz check` on the trace is "clean".
 
-    A trace that was never checked, or was cut short, fails too.
+    For an error, the message names the pass, the node and the line. An inconclusive verdict, where
+    no error was found but something could not be checked, also fails unless `allow_unchecked`.
     """
     __tracebackhide__ = True
     from passviz.tools.check.assertion import why_not_clean
 
-    if reason := why_not_clean(trace):
+    if reason := why_not_clean(trace, allow_unchecked):
         raise AssertionError(reason)
 
 
 def load(path: str | PathLike[str]) -> Trace:
-    """Open a trace, without torch and without running any code. Raises InputError if it is none."""
+    """Open a trace, without importing torch or running code. Raises InputError for a bad file."""
     from passviz.trace import load
 
     return load(path)

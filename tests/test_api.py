@@ -138,5 +138,5 @@ def test_a_pass_may_name_its_parameters_as_the_hooks_name_theirs(tmp_path):
 
 def test_what_a_test_builds_on_stays():
     assert list(inspect.signature(passviz.record).parameters)[3:] == ["check", "numerics"]
-    assert list(inspect.signature(passviz.assert_clean).parameters) == ["trace"]
+    assert list(inspect.signature(passviz.assert_clean).parameters) == ["trace", "allow_unchecked"]
     assert list(inspect.signature(passviz.trace.Trace.step).parameters) == ["self", "step_id"]

@@ -41,8 +41,9 @@ def test_a_sound_pass_is_clean_only_if_it_was_checked():
 def test_a_block_in_which_no_pass_ran_is_not_clean():
     with passviz.record(check=True) as recording:
         pass
-    with pytest.raises(AssertionError, match="No pass ran"):
+    with pytest.raises(AssertionError, match="no pass ran"):
         passviz.assert_clean(recording.trace)
+    passviz.assert_clean(recording.trace, allow_unchecked=True)
 
 
 def test_an_unknown_step_gets_the_nearest_name():
@@ -67,7 +68,7 @@ def test_a_checker_that_crashes_never_looks_like_a_clean_lowering(monkeypatch, t
     with pytest.raises(AssertionError, match="ZeroDivisionError"):
         passviz.assert_clean(trace)
     result = CliRunner().invoke(main, ["check", str(tmp_path / "t.passviz")])
-    assert result.exit_code == 1 and "The lowering was not checked" in result.stdout
+    assert result.exit_code == 3 and "Inconclusive: passviz itself failed" in result.stdout
     known = faults(baseline)
     assert judge(trace, known[0], baseline, known).verdict == "other"
     assert judge(transformed(passes.SinForCos()), known[0], baseline, known).verdict == "other"

@@ -28,7 +28,8 @@ def test_a_sample_is_checked_as_it_is_recorded(cli):
 
 def test_numerics_on_a_trace_record_it_again(cli, sample_path):
     path = sample_path("wrong-numbers")
-    assert "Not checked: graph validity" in cli("check", path).stdout
+    assert "Not checked: graph validity" in cli("check", path, code=3).stdout
+    assert cli.json("check", path, "--allow-unchecked")["verdict"] == "inconclusive"
     document = cli.json("check", path, "--numerics", code=1)
     first = document["findings"][0]
     assert list(first) == [
@@ -42,7 +43,7 @@ def test_numerics_on_a_trace_record_it_again(cli, sample_path):
         "pattern",
     ]
     assert (first["kind"], first["pass"]) == ("numerics", "FoldNegationIntoAdd")
-    assert document["unchecked"] == []
+    assert (document["verdict"], document["unchecked"]) == ("error", [])
     assert cli("check", path, "--atol", "100").stdout.splitlines()[-1].startswith("0 errors")
 
 

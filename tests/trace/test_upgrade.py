@@ -24,8 +24,9 @@ def run(command, name, *options):
 
 @pytest.mark.parametrize("name", ANSWERS)
 def test_the_steps_findings_and_verdict_are_the_same(name):
-    result = run("check", name, "--json")
+    result = run("check", name, "--json", "--allow-unchecked")
     checked, steps = json.loads(result.stdout), json.loads(run("steps", name, "--json").stdout)
+    assert (checked["verdict"] == "inconclusive") == (name == "not-comparable")
     assert ANSWERS[name] == {
         "exit": result.exit_code,
         "agrees": "agrees with eager" in run("check", name).stdout,

@@ -1,7 +1,8 @@
-"""`check`: what is wrong with a lowering, and which pass brought it.
+"""`passviz check`, which finds what is wrong with a lowering and which pass introduced it.
 
-`result` gathers the findings: those that `live/` wrote while recording, and those that need only
-a trace. `culprits` settles the doubtful ones by lowering again.
+`live/` runs beside the recorder and writes findings and coverage into the trace. `result` adds the
+findings that need only the trace, `verdict` decides whether the lowering is clean, and `culprits`
+tests doubtful blame by lowering again.
 """
 
 from passviz.tools.check.crash import diagnose
@@ -14,17 +15,22 @@ from passviz.tools.check.fault import (
     judge,
     why_no_cure,
 )
-from passviz.tools.check.result import findings, unchecked
+from passviz.tools.check.result import findings
+from passviz.tools.check.verdict import EXIT_CODES, Verdict, open_gaps, unchecked, verdict
 
 __all__ = [
+    "EXIT_CODES",
     "Fault",
     "Trial",
     "TrialVerdict",
+    "Verdict",
     "diagnose",
     "fault_document",
     "faults",
     "findings",
     "judge",
+    "open_gaps",
     "unchecked",
+    "verdict",
     "why_no_cure",
 ]

@@ -1,4 +1,4 @@
-"""`passviz check`: what is wrong with a lowering, and which pass brought it."""
+"""The `passviz check` command."""
 
 from __future__ import annotations
 
@@ -13,18 +13,18 @@ from passviz.cli.options import FILE, json_option, numerics_options, source_argu
 from passviz.cli.output import print_json, print_lines, tell, warn
 from passviz.cli.progress import wait_for
 from passviz.cli.recording_options import RecordingOptions, recording_options
-from passviz.cli.source import exit_if_failed, obtain, resolve
+from passviz.cli.source import obtain, resolve
 from passviz.errors import InputError
 from passviz.files import check_writable
 from passviz.protocol.request import Numerics, Request
 from passviz.session.recording import DIFFERS
 from passviz.session.runner import Runner
 from passviz.tools.check.culprits import add_findings, confirm_culprits
-from passviz.tools.check.result import checker_crashed, findings
+from passviz.tools.check.result import findings
 from passviz.tools.check.text import check_document, findings_lines, timing_lines, verdict_lines
+from passviz.tools.check.verdict import EXIT_CODES, verdict
 from passviz.trace import Trace
 
-_FOUND_AN_ERROR = 1
 _EXAMPLES = """\b
 Examples:
   passviz check model.pt2
@@ -45,9 +45,14 @@ Examples:
     "-o", "--output", type=FILE, metavar="TRACE", help="Keep the trace, with its findings."
 )
 @click.option(
-    "--all", "full", is_flag=True, help="Give every note, and all that was not checked, in full."
+    "--all", "full", is_flag=True, help="Show every note, and everything that was not checked."
 )
-@click.option("--time", "timed", is_flag=True, help="Also give each pass's wall time.")
+@click.option(
+    "--allow-unchecked",
+    is_flag=True,
+    help="Exit with 0 instead of 3 if there is no error but something could not be checked.",
+)
+@click.option("--time", "timed", is_flag=True, help="Also show the wall time of each pass.")
 @yes_option
 @json_option
 @recording_options
@@ -57,14 +62,16 @@ def command(
     tolerances: Numerics,
     output: Path | None,
     full: bool,
+    allow_unchecked: bool,
     timed: bool,
     yes: bool,
     as_json: bool,
     options: RecordingOptions,
 ) -> None:
-    """Name the pass that brings a crash, an invalid graph, a stale shape or wrong numbers.
+    """Name the pass that causes a crash, an invalid graph, a stale shape or wrong numbers.
 
-    Exits with 1 on an error, or if a check crashed. --inputs, --atol and --rtol imply --numerics.
+    Exits with 0 if the lowering is clean, 1 if there is an error, and 3 if there is no error but
+    something could not be checked. --inputs, --atol and --rtol imply --numerics.
     """
     wanted = tolerances if numerics or tolerances != Numerics() else None
     subject = resolve(source, options)
@@ -83,11 +90,11 @@ def command(
         print_json(check_document(trace, found, timing(trace)))
     else:
         time = timing_lines(timing(trace)) if timed else []
-        verdict = verdict_lines(trace, found, full)
-        print_lines([*time, *findings_lines(trace, found, full), *verdict])
-    if checker_crashed(trace) or any(finding.severity == "error" for finding in found):
-        raise click.exceptions.Exit(_FOUND_AN_ERROR)
-    exit_if_failed(subject, trace)
+        summary = verdict_lines(trace, found, full)
+        print_lines([*time, *findings_lines(trace, found, full), *summary])
+    answer = verdict(trace, found)
+    if answer == "error" or (answer == "inconclusive" and not allow_unchecked):
+        raise click.exceptions.Exit(EXIT_CODES[answer])
 
 
 def _lacks(trace: Trace, wanted: Numerics | None) -> bool:
@@ -95,7 +102,7 @@ def _lacks(trace: Trace, wanted: Numerics | None) -> bool:
 
 
 def _again(trace: Trace, yes: bool) -> Request:
-    tell("A trace holds no weights, so values can come only from recording again.")
+    tell("A trace holds no weights, so the lowering is recorded again to compare values.")
     return Request(replace(agreed_recipe(trace.recipe, yes), versions={}))
 
 

@@ -16,6 +16,7 @@ from passviz.render.steps import step_label
 from passviz.tools.check.culprits import add_findings, confirm_culprits
 from passviz.tools.check.result import checker_crashed, findings
 from passviz.tools.check.text import timing_lines, verdict_lines
+from passviz.tools.check.verdict import open_gaps
 from passviz.trace import Finding, Trace
 from passviz.tui.handlers import panes, running
 from passviz.tui.handlers.questions import allowed
@@ -54,7 +55,7 @@ async def toggle_numerics(ui: MainScreen) -> None:
 
 
 async def find_faults(ui: MainScreen, trace: Trace) -> None:
-    """After a checked run, switches are tried as `passviz check` tries them."""
+    """Show the findings, and then confirm their culprits by re-runs, as `passviz check` does."""
     request = ui.runs.request
 
     def rerun(again: Request) -> Trace:
@@ -77,15 +78,14 @@ async def _show_findings(ui: MainScreen, trace: Trace) -> None:
 
 
 def verdict(trace: Trace, found: Sequence[Finding]) -> Text:
-    """A few words. There is a tick only where all was checked, and no error was found."""
+    """Return the verdict for the status bar. It has a tick only if the values are clean too."""
     counts = Counter(finding.severity for finding in found if finding.severity != "note")
     parts = [(ink.counted(number, kind), SEVERITIES[kind][1]) for kind, number in counts.items()]
-    done = trace.outcome is not None and trace.outcome.status == "done"
     if checker_crashed(trace) or not trace.ran("graphs"):
         parts.append(("not checked", "warning"))
     elif not trace.ran("values"):
         parts.append(("values not checked", "warning"))
-    elif not done or any(each.state != "ran" for each in trace.coverage):
+    elif open_gaps(trace):
         parts.append(("partly checked", "warning"))
     elif not counts["error"]:
         parts.append(("✓ checked", "added"))

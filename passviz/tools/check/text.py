@@ -13,27 +13,22 @@ from passviz.analysis.timing import PassTime, Timing
 from passviz.render.documents import Document
 from passviz.render.ink import Role, counted, line, seconds_text, table
 from passviz.render.text.titles import method_label
-from passviz.tools.check.result import (
-    checker_crashed,
-    compared_steps,
-    input_cases,
-    is_cut_short,
-    runtime_agrees,
-    unchecked,
-)
+from passviz.tools.check.result import checker_crashed, compared_steps, input_cases, runtime_agrees
+from passviz.tools.check.verdict import open_gaps, unchecked, verdict
 from passviz.trace import Finding, Trace
 from passviz.trace.finding import Severity
 
 _ROLES: dict[Severity, Role] = {"error": "failed", "warning": "warning", "note": "muted"}
-_FOLDED = "false-modified"  # most passes that end in a retrace say so, and would drown the rest
-_TELLING = ("numerics", "runtime")  # the kinds of notes that come first
+# Most passes that end in a retrace report a change, so these notes are combined into one.
+_FOLDED = "false-modified"
+_FIRST_NOTES = ("numerics", "runtime")
 _NOTE_LINES, _GAP_LINES = 3, 3  # with the runtime's line and the verdict, a clean check has 8
 _SLOWEST = 8
 _WIDTH = 96
 
 
 def findings_lines(trace: Trace, found: Sequence[Finding], full: bool = False) -> list[Text]:
-    """Unless they are wanted in `full`, notes get a line each, and only the first few."""
+    """Return the findings as text. Unless `full`, only the first notes are shown, one a line."""
     lines: list[Text] = []
     for finding in found:
         if finding.severity != "note" or (full and finding.kind != _FOLDED):
@@ -50,7 +45,7 @@ def findings_lines(trace: Trace, found: Sequence[Finding], full: bool = False) -
 
 def _note_lines(found: Sequence[Finding], idle: Sequence[str]) -> list[Text]:
     notes = [f for f in found if f.severity == "note" and f.kind != _FOLDED]
-    notes.sort(key=lambda finding: finding.kind not in _TELLING)
+    notes.sort(key=lambda finding: finding.kind not in _FIRST_NOTES)
     rows: list[tuple[str, str]] = [
         (finding.kind, finding.message.partition("\n")[0]) for finding in notes
     ]
@@ -78,34 +73,35 @@ def verdict_lines(trace: Trace, found: Sequence[Finding], full: bool = True) -> 
     errors = (finding for finding in found if finding.severity == "error")
     guilty = list(dict.fromkeys(finding.culprit for finding in errors if finding.culprit))
     blamed = f" At fault: {', '.join(guilty)}." if guilty else ""
-    if checker_crashed(trace):
-        verdict = f"The lowering was not checked: passviz itself failed. Until then: {tally}."
-        return [*lines, line((verdict + blamed, "failed"))]
-    tally += ", as far as the trace goes" * is_cut_short(trace)
-    verdict = f"{tally}.{_how_much(trace)}{blamed}"
-    return [*lines, line((verdict, "failed" if counts["error"] else "title"))]
+    summary = f"{tally}.{_how_much(trace)}{blamed}"
+    if counts["error"]:
+        return [*lines, line((summary, "failed"))]
+    if not open_gaps(trace):
+        return [*lines, line((summary, "title"))]
+    why = "passviz itself failed" if checker_crashed(trace) else "not everything was checked"
+    return [*lines, line((f"{summary} Inconclusive: {why}.", "warning"))]
 
 
 def _agreement(trace: Trace, found: Sequence[Finding]) -> str:
-    """The plain "agrees with eager" is kept for where nothing takes away from it."""
+    """Describe how the finished program compared. It "agrees" only if nothing qualifies that."""
+    has_error = any(finding.severity == "error" for finding in found)
     if not trace.ran("runtime"):
-        is_clean = all(finding.severity != "error" for finding in found)
-        return "Inductor's generated code agrees with its graphs" + (
-            "." if is_clean else ", wrong as they are."
-        )
+        if has_error:
+            return "Inductor's code generation adds no further error."
+        return "Inductor's generated code agrees with its graphs."
     calls = sum(len(cases) for _, cases in input_cases(trace, "runtime"))
     over = f" over {calls} calls" if calls > 1 else ""
     warned = {finding.symptom for finding in found if finding.severity == "warning"}
     start = "On ExecuTorch's runtime, the finished program"
     if "large-loss" in warned:
         return f"{start} matches the quantized model{over}, which is far from the float one."
-    if any(f.kind == "runtime" and f.severity == "warning" for f in found):
-        return f"{start} matches eager{over} only once its buffers are given their saved values."
+    if "undefined-start" in warned:
+        return f"{start} matches eager{over} only if its buffers are given their initial values."
     if any(finding.kind == "unshared-state" for finding in found):
         return f"{start} matches eager only as long as each method is called by itself."
-    if any(finding.severity == "error" for finding in found):
+    if has_error:
         return f"{start} matches eager on the inputs that were tried."
-    if any(each.state != "ran" for each in trace.coverage):
+    if open_gaps(trace):
         return f"{start} matches eager{over}, but that says nothing of what was not checked."
     return f"{start} agrees with eager{over}."
 
@@ -179,6 +175,7 @@ def _case_names(trace: Trace, check: str) -> dict[str, list[str]]:
 
 def check_document(trace: Trace, found: Sequence[Finding], timing: Timing) -> Document:
     return {
+        "verdict": verdict(trace, found),
         "findings": [
             {
                 "kind": finding.kind,

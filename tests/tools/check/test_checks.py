@@ -12,7 +12,8 @@ from torch.export import Dim, export
 from passviz import samples
 from passviz.errors import InputError
 from passviz.protocol.request import Numerics, Request
-from passviz.tools.check.result import findings, unchecked
+from passviz.tools.check import unchecked
+from passviz.tools.check.result import findings
 from passviz.trace import Recipe
 from passviz.trace.coverage import Coverage
 from passviz.worker.model_target import ModelTarget

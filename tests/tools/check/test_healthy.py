@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from passviz.tools.check.result import compared_steps, input_cases, runtime_agrees, unchecked
+from passviz.tools.check import unchecked
+from passviz.tools.check.result import compared_steps, input_cases, runtime_agrees
 from passviz.tools.check.text import findings_lines, verdict_lines
 from tests.models import exported
 from tests.tools.check import healthy

@@ -6,7 +6,8 @@ import pytest
 import torch
 from torch.export import Dim, export
 
-from passviz.tools.check.result import runtime_agrees, unchecked
+from passviz.tools.check import unchecked
+from passviz.tools.check.result import runtime_agrees
 from passviz.trace import Recipe
 from tests.models import Function, exported
 from tests.tools.check import cases, healthy

@@ -4,11 +4,13 @@ import fcntl
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
 from passviz import samples
 from passviz.protocol.request import Request
+from passviz.scratch import scratch_folder
 from passviz.session.runner import Runner
 from passviz.session.sources import fingerprinted
 from passviz.trace import load
@@ -18,9 +20,17 @@ def pytest_configure(config):
     # A fault in the recorder or a probe then raises, where users would get a note.
     os.environ.setdefault("PASSVIZ_STRICT", "1")
     os.environ["XDG_CACHE_HOME"] = str(config.rootpath / ".pytest_cache" / "user")
+    os.environ["XDG_STATE_HOME"] = str(config.rootpath / ".pytest_cache" / "state")
     # A run that was started in the background ignores these, and so would all that it starts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+@pytest.fixture
+def shared_folder():
+    """A folder in which a worker's writes are real, for a pass or script to report through."""
+    with scratch_folder() as folder:
+        yield Path(folder)
 
 
 @pytest.fixture(scope="session")

@@ -29,6 +29,8 @@ class Task(Struct, frozen=True, omit_defaults=True):
     tool: ClassVar[str]
     # The tool's `live.job.run_job` does it in place of the lowering. Else its monitor watches one.
     is_job: ClassVar[bool] = False
+    # Whether the lowering makes another program because of it, as when rewrites are skipped.
+    alters_program: ClassVar[bool] = False
 
 
 _Task = TypeVar("_Task", bound=Task)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-StopCause = Literal["user", "timeout", "missing-sdk", "tool"]
+StopCause = Literal["user", "timeout", "missing-sdk", "tool", "isolation"]
 
 
 class Recipe(Struct, frozen=True, omit_defaults=True):

@@ -1,6 +1,6 @@
-"""Draws docs/images/rewrite.svg, the README's picture, from a recording of the upsample sample.
+"""Draws docs/images/rewrite.svg from a recording of the upsample sample.
 
-The picture has a background of its own, so it reads the same on a light page and a dark one.
+The picture has its own background, so it is legible on both light and dark pages.
 """
 
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Makes docs/images/*.svg from fresh recordings of the samples.
+"""Takes the screenshots in docs/images from new recordings of the samples.
 
 Run it as `python scripts/screenshots.py [NAME ...]`.
 """
@@ -44,7 +44,7 @@ async def take(shot: Shot) -> str:
     async with app.run_test(size=shot.size) as pilot:
         for key in (*shot.keys, None):
             await pilot.pause()
-            while runs.running or len(app.workers) > 1:  # one records
+            while runs.running or len(app.workers) > 1:  # one worker always runs
                 await pilot.pause(0.2)
             await pilot.pause(0.2)
             if key:
@@ -53,7 +53,7 @@ async def take(shot: Shot) -> str:
 
 
 def self_contained(svg: str) -> str:
-    """Rich links a web font, which a picture in a README may not load."""
+    """Replace Rich's web font with local fonts, because an image in a README cannot load it."""
     svg = re.sub(r"@font-face \{.*?\}", "", svg, flags=re.DOTALL)
     svg = svg.replace("Fira Code, monospace", _FONTS)
     return svg.replace("<svg ", '<svg xml:space="preserve" ', 1)

@@ -1,1 +1,1 @@
-"""One TOML file a theme. Each colours the TUI, the pictures and the HTML alike."""
+"""The bundled themes, one per TOML file. Each colours the TUI, the pictures and the HTML report."""

@@ -1,4 +1,1 @@
-"""Pure functions of traces: diffs, lineage, comparisons and findings.
-
-Imports `protocol`, `trace` and `switches`.
-"""
+"""Pure functions that analyse traces: diffs, node histories, comparisons and searches."""

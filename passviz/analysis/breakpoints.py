@@ -1,4 +1,4 @@
-"""Breakpoints: conditions on edits, and the next step whose edits meet one."""
+"""Defines breakpoints on graph edits, and finds the next step that triggers one."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ _SHAPE_FIELDS = frozenset(("shape", "outputs"))
 
 @dataclass(frozen=True)
 class Breakpoint:
-    """A condition on a step's edits, at which continuing stops."""
+    """A condition on a step's edits that stops the TUI's continue command."""
 
-    description: str  # completes "a step that ..."
+    description: str  # completes the phrase "a step that ..."
     fires: Callable[[Edit], bool] = field(compare=False)
-    node: int | None = None  # the only one whose edits count
-    run: Trace | None = field(default=None, compare=False)  # in which the node has that id
+    node: int | None = None  # if set, only edits of this node count
+    run: Trace | None = field(default=None, compare=False)  # the run that `node` is from
 
 
 class BreakpointHit(NamedTuple):
-    """The step and node at which a breakpoint was met."""
+    """The step and node that triggered a breakpoint."""
 
     step: Step
     graph: int
@@ -35,14 +35,14 @@ class BreakpointHit(NamedTuple):
 
 
 def on_insertion(query: Query) -> Breakpoint:
-    """A node that is turned into such an op counts too."""
+    """Break when a node that matches the query is added, or an existing node starts to match it."""
     return Breakpoint(
         f"inserts {query.text}", lambda edit: query.fits(edit.after) and not query.fits(edit.before)
     )
 
 
 def on_touch(node: Node, run: Trace | None = None) -> Breakpoint:
-    """Given the run that the node is from, it holds in other runs too."""
+    """Break when a node is edited. If `run` is given, the breakpoint also works in other runs."""
     return Breakpoint(f"touches {node.name}", lambda edit: edit.is_real, node.id, run)
 
 
@@ -55,17 +55,20 @@ def on_reshape(node: Node, run: Trace | None = None) -> Breakpoint:
     )
 
 
-def is_dormant(trace: Trace, point: Breakpoint) -> bool:
-    """Whether it is on a node that this run never has."""
+def lacks_node(trace: Trace, point: Breakpoint) -> bool:
+    """Return whether a breakpoint is on a node that does not exist in this run."""
     return point.node is not None and _node_in(trace, point) is None
 
 
 def next_stop(
     trace: Trace, start: Step, breakpoints: Sequence[Breakpoint], backwards: bool = False
 ) -> BreakpointHit | None:
-    """The nearest step past `start` that meets a breakpoint. Forwards, those inside it count."""
+    """Return the nearest step after (or before) `start` that triggers a breakpoint.
+
+    When searching forwards, the steps inside `start` are included.
+    """
     ids = range(start.id - 1, 0, -1) if backwards else range(start.id + 1, len(trace.steps) + 1)
-    watched = [(p, _node_in(trace, p)) for p in breakpoints if not is_dormant(trace, p)]
+    watched = [(p, _node_in(trace, p)) for p in breakpoints if not lacks_node(trace, p)]
     for step in filter(trace.in_focus, map(trace.step, ids)):
         for graph, edit in own_edits(trace, step):
             for point, node_id in watched:
@@ -75,7 +78,7 @@ def next_stop(
 
 
 def _node_in(trace: Trace, point: Breakpoint) -> int | None:
-    # Each run has a recipe of its own, which its trace keeps as it grows.
+    # The recipe object identifies a run, because it stays the same as the run's trace grows.
     if point.node is None or point.run is None or point.run.recipe is trace.recipe:
         return point.node
     return counterpart(point.run, point.node, trace)

@@ -1,4 +1,4 @@
-"""Two runs side by side: where they part, and how they end."""
+"""Compares two runs: where they first differ, and how their results differ."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ Figures = Mapping[str, float]
 
 @dataclass(frozen=True)
 class RunTotals:
-    """One run's totals."""
+    """The summary metrics of one run."""
 
     status: str  # done, failed, stopped or unfinished
-    ops: Mapping[str, int]  # by target, over the final graphs, partitions included
-    delegated_nodes: int  # as the partitioner handed them over
+    ops: Mapping[str, int]  # op counts by target, over all final graphs and partitions
+    delegated_nodes: int  # counted when the partitions were created
     partitions: int
     program_size: int | None
     program_sha256: str | None
@@ -31,21 +31,21 @@ class RunTotals:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two runs held against each other: their settings, their totals and their final graphs."""
+    """The differences between two runs in their settings, metrics and final graphs."""
 
     divergence: Divergence | None
-    settings: Mapping[str, tuple[str, str]]  # those in which the recipes differ
+    settings: Mapping[str, tuple[str, str]]  # only the settings that differ
     a: RunTotals
     b: RunTotals
-    graphs: Mapping[str, GraphDiff]  # by path, the final graphs of both runs that differ
+    graphs: Mapping[str, GraphDiff]  # the final graphs that differ, by path
     only_in_a: tuple[str, ...]
     only_in_b: tuple[str, ...]
     meta_compared: bool
-    tools: Mapping[str, tuple[Figures, Figures]]  # for A and B, of each tool that has any
+    tools: Mapping[str, tuple[Figures, Figures]]  # each tool's metrics for A and for B
 
     @property
     def same_program(self) -> bool | None:
-        """None unless both runs made one."""
+        """Whether the two programs are identical, or None if either run did not produce one."""
         if self.a.program_sha256 is None or self.b.program_sha256 is None:
             return None
         return self.a.program_sha256 == self.b.program_sha256
@@ -54,7 +54,7 @@ class Comparison:
 def compare(
     a: Trace, b: Trace, totals: Mapping[str, Callable[[Trace], Figures]] | None = None
 ) -> Comparison:
-    """`totals` has, by tool, the function that gives its figures for a trace."""
+    """Compare two runs. `totals` maps a tool's name to the function that computes its metrics."""
     figures = {tool: (of(a), of(b)) for tool, of in (totals or {}).items()}
     left, right = (
         {path: comparable(graph, a, b) for path, graph in _final_by_path(trace).items()}
@@ -66,8 +66,8 @@ def compare(
     return Comparison(
         first_divergence(a, b),
         {name: pair for name, pair in settings.items() if pair[0] != pair[1]},
-        _ending(a, left),
-        _ending(b, right),
+        _totals(a, left),
+        _totals(b, right),
         {path: found for path, found in diffs.items() if any(found.diff.counts)},
         tuple(path for path in left if path not in right),
         tuple(path for path in right if path not in left),
@@ -86,7 +86,7 @@ def _final_by_path(trace: Trace) -> dict[str, Graph]:
     return graphs
 
 
-def _ending(trace: Trace, graphs: Mapping[str, Graph]) -> RunTotals:
+def _totals(trace: Trace, graphs: Mapping[str, Graph]) -> RunTotals:
     outcome = trace.outcome
     ops = Counter(node.target for graph in graphs.values() for node in graph if node.is_call)
     return RunTotals(

@@ -1,4 +1,4 @@
-"""What a step did. The TUI, the text commands and the exports all show this one diff."""
+"""Computes what a step changed. The TUI, the text commands and the exports all use this diff."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Mark = Literal["added", "removed", "changed", "matched"]
 
 
 class Changed(NamedTuple):
-    """A node that a step kept and altered, on both sides of it."""
+    """A node before and after a step that modified it, with the names of the fields that differ."""
 
     before: Node
     after: Node
@@ -25,7 +25,7 @@ class Changed(NamedTuple):
 
 
 class Counts(NamedTuple):
-    """How many nodes a step added, removed and changed."""
+    """The numbers of nodes that a step added, removed and changed."""
 
     added: int = 0
     removed: int = 0
@@ -39,7 +39,7 @@ class Diff:
     added: tuple[Node, ...]
     removed: tuple[Node, ...]
     changed: tuple[Changed, ...]
-    matched: tuple[int, ...]  # ids; a container's may include nodes that lived only inside it
+    matched: tuple[int, ...]  # node ids, which may include nodes that existed only during the step
 
     @property
     def counts(self) -> Counts:
@@ -47,7 +47,7 @@ class Diff:
 
     @cached_property
     def marks(self) -> Mapping[int, Mark]:
-        """One mark a node. What happened to it outranks that it matched."""
+        """The mark of each affected node. An edit takes precedence over a match."""
         marks: dict[int, Mark] = dict.fromkeys(self.matched, "matched")
         marks.update((change.after.id, "changed") for change in self.changed)
         marks.update((node.id, "removed") for node in self.removed)
@@ -56,7 +56,10 @@ class Diff:
 
 
 def diff(trace: Trace, step: Step, graph: int | None = None) -> Diff:
-    """The step's net effect on its own graph, or on another. Costs the size of the change."""
+    """Return a step's net effect on `graph`, which defaults to the step's own graph.
+
+    The cost depends on the size of the change, not on the size of the graph.
+    """
     chosen = step.graph if graph is None else graph
     if chosen is None:
         return Diff((), (), (), ())
@@ -64,7 +67,7 @@ def diff(trace: Trace, step: Step, graph: int | None = None) -> Diff:
     return Diff(*_effect(trace.histories[chosen], step.span), tuple(matched))
 
 
-@lru_cache(maxsize=32)  # the panes of a viewer each ask for the same step
+@lru_cache(maxsize=32)  # several TUI panes ask for the same step
 def _effect(
     history: History, span: tuple[int, int]
 ) -> tuple[tuple[Node, ...], tuple[Node, ...], tuple[Changed, ...]]:
@@ -81,7 +84,7 @@ def _effect(
 
 
 def matched_nodes(trace: Trace, step: Step, graph: int | None = None) -> list[Node]:
-    """Each as the step found it or, if it was made inside the step, as it was made."""
+    """Return the matched nodes as they were before the step, or as first created during it."""
     ids = diff(trace, step, graph).matched
     known = dict(trace.before(step, graph).nodes) if ids else {}
     if not known.keys() >= set(ids):
@@ -93,7 +96,7 @@ def matched_nodes(trace: Trace, step: Step, graph: int | None = None) -> list[No
 
 
 def total_counts(trace: Trace, step: Step) -> Counts:
-    """Summed over every graph that the step touched."""
+    """Return a step's counts, summed over every graph that it touched."""
     each = [diff(trace, step, graph).counts for graph in trace.touched_graphs(step)]
     return Counts(*map(sum, zip(*each, strict=True)))
 
@@ -107,14 +110,14 @@ def changed_graphs(trace: Trace, step: Step) -> list[int]:
 
 
 def meta_only(trace: Trace, step: Step) -> bool:
-    """Whether the step changed tags, specs or other meta, and nothing else.
+    """Return whether a step changed only `node.meta`, such as tags or specs.
 
-    A new shape, dtype or dim order in meta["val"] is more than that.
+    A new shape, dtype or dim order in meta["val"] counts as a real change.
     """
     if step.status != "changed":
         return False
     if step.kind not in ("pass", "iteration"):
-        # These count as changed even where the changes inside them cancel out.
+        # These kinds of step count as changed even if the changes inside them cancel out.
         inner = (child for child in trace.children(step) if child.status == "changed")
         if not all(meta_only(trace, child) for child in inner):
             return False
@@ -136,7 +139,7 @@ def _is_meta_at_most(edit: Edit) -> bool:
     was, now = edit.before, edit.after
     if was is None or now is None:
         return was is now
-    # Comparing the meta is the slow part, and is seldom needed.
+    # Comparing meta is slow, so first try the cheap test that everything else is equal.
     same = (was.call, was.inputs, was.val, was.binding) == (
         now.call,
         now.inputs,
@@ -149,9 +152,11 @@ def _is_meta_at_most(edit: Edit) -> bool:
 def later_values(
     trace: Trace, step: Step, graph: int | None = None, before: bool = False
 ) -> dict[int, Value]:
-    """For nodes that have no meta["val"] after the step, the one that their pass goes on to give.
+    """Return the values that the enclosing pass later gives to nodes that lack meta["val"].
 
-    That is usually its retrace. A node that is edited to do something else first gets none.
+    This covers the nodes without a value after the step, or before it if `before` is set. The value
+    usually comes from the retrace at the end of the pass. A node whose op or constant arguments
+    change first is left out, because the value would belong to a different computation.
     """
     chosen = step.graph if graph is None else graph
     owner = outermost_pass(trace, step)
@@ -165,7 +170,7 @@ def later_values(
 
 @lru_cache(maxsize=4)
 def _values_given(history: History, span: tuple[int, int]) -> list[tuple[int, range, Value]]:
-    """Each value that a node got within the span, and the versions of the graph that await it."""
+    """Return each value that a node gained within `span`, with the versions that lacked it."""
     first, last = map(history.version, span)
     since: dict[int, int] = {}
     given = []
@@ -183,20 +188,20 @@ def _values_given(history: History, span: tuple[int, int]) -> list[tuple[int, ra
 
 
 def rewrites(trace: Trace, step: Step) -> list[Step]:
-    """The rewrites of a pass or of a part of one. A stage has none of its own."""
+    """Return the rewrites within a pass or part of a pass. A step outside every pass has none."""
     if trace.pass_of(step) is None:
         return []
     return [s for s in (step, *trace.descendants(step)) if s.kind == "rewrite"]
 
 
 def matches(trace: Trace, step: Step) -> list[Match]:
-    """Each rewrite's match, then those that a matcher found and the pass left alone."""
+    """Return the match of each rewrite, followed by the matches that the pass did not apply."""
     applied = [rewrite.match for rewrite in rewrites(trace, step) if rewrite.match]
     return applied + [match for match in step.matches if not match.applied]
 
 
 def own_edits(trace: Trace, step: Step) -> Iterator[tuple[int, Edit]]:
-    """With their graphs. Every change belongs to one leaf, so other steps have none."""
+    """Yield the `(graph, edit)` pairs of a leaf step. Other steps have no edits of their own."""
     if step.span[0] < step.span[1] and not trace.children(step):
         for graph in trace.touched_graphs(step):
             yield from ((graph, edit) for edit in trace.edits(step, graph).values())

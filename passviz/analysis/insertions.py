@@ -1,4 +1,4 @@
-"""The ops that the steps of a lowering inserted, by kind."""
+"""Lists the ops that a lowering inserted, grouped by op."""
 
 from __future__ import annotations
 
@@ -11,20 +11,21 @@ from passviz.trace import Node, Step, Trace
 
 
 class Insertion(NamedTuple):
-    """An op that a step added, or turned another op into."""
+    """An op that a step added, or converted another op into."""
 
-    step: Step  # the innermost
+    step: Step  # the innermost step that made the edit
     graph: int
     node: Node
 
 
 def insertions_by_op(trace: Trace) -> dict[str, list[Insertion]]:
-    """By the op's short name, in alphabetical order. Each kind's are in the order of the steps."""
+    """Return the insertions by short op name, with names sorted and insertions in step order."""
     found: dict[str, list[Insertion]] = defaultdict(list)
     for step in trace.focused_steps:
         for graph, edit in own_edits(trace, step):
             was, now = edit.before, edit.after
-            # A call of a partition's submodule has the submodule's name, which is no kind of op.
+            # Skip call_module nodes. Their target is the name of a partition's submodule, not an
+            # op.
             if now is None or now.op not in ("call_function", "call_method"):
                 continue
             if was is None or (was.call is not now.call and short_op(was) != short_op(now)):

@@ -1,4 +1,4 @@
-"""A node's history: the steps that made and changed it, and the nodes that it came from."""
+"""Traces a node's history: the steps that created and changed it, and the nodes it came from."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ EventKind = Literal["made", "changed", "delegated", "removed"]
 
 @dataclass(frozen=True)
 class Event:
-    """One thing that happened to one node."""
+    """One edit of one node."""
 
-    step: Step  # the innermost
+    step: Step  # the innermost step that made the edit
     graph: int
     event: EventKind
-    node: Node  # as the step left it, or last saw it
+    node: Node  # the node after the edit, or before it if the edit removed it
     edit: Edit
-    at: str | None  # the line of the pass
-    position: int  # in the trace's sequence of deltas
+    at: str | None  # the line of the pass that made the edit
+    position: int  # the edit's index in the trace's sequence of deltas
 
 
 @dataclass(frozen=True)
@@ -34,42 +34,42 @@ class Blame:
     """A node's whole history, back to the exported model."""
 
     node: Node
-    history: tuple[Event, ...]  # oldest first; its ancestors' events and its own
-    originals: tuple[Node, ...]  # the nodes of the exported model that it comes from, nearest first
+    history: tuple[Event, ...]  # the events of the node and its ancestors, oldest first
+    originals: tuple[Node, ...]  # its ancestors in the exported model, nearest first
     model_source: str | None
 
 
 def events(trace: Trace, node_id: int) -> list[Event]:
-    """All that happened to one node, in any graph, oldest first."""
+    """Return the events of one node in every graph, oldest first."""
     return list(_index(trace).events.get(node_id, ()))
 
 
 def replacements(trace: Trace, removal: Event) -> list[Event]:
-    """What the step that removed a node made from it."""
+    """Return the events that created nodes from a removed node, in the step that removed it."""
     index = _index(trace)
-    heirs = index.events_of(set(index.heirs.get(removal.node.id, ())))
-    return [e for e in heirs if e.event == "made" and e.step.id == removal.step.id]
+    successors = index.events_of(set(index.successors.get(removal.node.id, ())))
+    return [e for e in successors if e.event == "made" and e.step.id == removal.step.id]
 
 
 def blame(trace: Trace, node: Node) -> Blame:
     index = _index(trace)
     history = events(trace, node.id)
-    family = [node.id]
+    lineage = [node.id]
     for ancestor, until in _ancestors(index, node.id):
-        family.append(ancestor)
-        # What befell an ancestor later is no part of this node's past.
+        lineage.append(ancestor)
+        # What happened to an ancestor after this node was derived from it is irrelevant.
         earlier = (e for e in index.events.get(ancestor, ()) if e.position <= until)
         history += [event for event in earlier if event.event != "removed"]
     history.sort(key=lambda event: (event.position, event.node.id == node.id))
-    originals = tuple(index.exported[i] for i in family if i in index.exported)
+    originals = tuple(index.exported[i] for i in lineage if i in index.exported)
     sources = (known.origin.source for known in (node, *originals, *(e.node for e in history)))
     return Blame(node, tuple(history), originals, next(filter(None, sources), None))
 
 
 def follow(trace: Trace, node_id: int, step: Step, forwards: bool) -> Event | None:
-    """The node's next or previous event, seen from a step.
+    """Return a node's next event after a step, or its previous event before the step.
 
-    Past its end it is followed into what was made from it, and before its start into its parents.
+    The search continues into the nodes that replaced it, or backwards into those it was made from.
     """
     index = _index(trace)
     if not forwards:
@@ -78,7 +78,7 @@ def follow(trace: Trace, node_id: int, step: Step, forwards: bool) -> Event | No
             if found := [event for event in found if event.event != "removed"]:
                 return max(found, key=lambda event: event.position)
         return None
-    for generation in _generations(index.heirs, node_id):
+    for generation in _generations(index.successors, node_id):
         if found := [e for e in index.events_of(generation) if e.position >= step.span[1]]:
             event = min(found, key=lambda event: event.position)
             made = replacements(trace, event) if event.event == "removed" else []
@@ -89,23 +89,23 @@ def follow(trace: Trace, node_id: int, step: Step, forwards: bool) -> Event | No
 
 
 def counterpart(trace: Trace, node_id: int, other: Trace) -> int | None:
-    """The same node in another run of the same model, or None where that run lacks it.
+    """Return the id of the same node in another run of the model, or None if that run lacks it.
 
-    It is one of the same op and model line that the same step made: the one in the same place
-    among those or, if their number differs, the one of the same name.
+    The candidates have the same op and model source line, and were created by the same step. If
+    both runs have equally many candidates they are paired in order, and otherwise by name.
     """
-    ours = _births(trace)
-    birth = next((birth for birth, nodes in ours.items() if node_id in nodes), None)
-    if birth is None:
+    ours = _nodes_by_origin(trace)
+    origin = next((origin for origin, nodes in ours.items() if node_id in nodes), None)
+    if origin is None:
         return None
-    here, there = ours[birth], _births(other).get(birth, {})
+    here, there = ours[origin], _nodes_by_origin(other).get(origin, {})
     if len(here) == len(there):
         return list(there)[list(here).index(node_id)]
     return next((i for i, name in there.items() if name == here[node_id]), None)
 
 
-def _births(trace: Trace) -> dict[tuple[str, ...], dict[int, str]]:
-    """The names of all nodes by id, grouped by where and as what they first appeared."""
+def _nodes_by_origin(trace: Trace) -> dict[tuple[str, ...], dict[int, str]]:
+    """Group the ids and names of all nodes by where they first appeared, their op and source."""
     first: dict[int, tuple[str, Node]] = {}
     for node_id, history in _index(trace).events.items():
         if history[0].event == "made":
@@ -114,19 +114,19 @@ def _births(trace: Trace) -> dict[tuple[str, ...], dict[int, str]]:
         path = graph_path(trace, graph)
         for node in states.first:
             first.setdefault(node.id, (path, node))
-    births: dict[tuple[str, ...], dict[int, str]] = defaultdict(dict)
+    by_origin: dict[tuple[str, ...], dict[int, str]] = defaultdict(dict)
     for where, node in first.values():
-        births[where, node.target, node.origin.module, node.origin.source][node.id] = node.name
-    return births
+        by_origin[where, node.target, node.origin.module, node.origin.source][node.id] = node.name
+    return by_origin
 
 
 class _Index:
-    """One walk over a trace's deltas, which every question about lineage shares."""
+    """The events and parent links of every node, built once for all lineage queries on a trace."""
 
     def __init__(self, trace: Trace) -> None:
         self.events: dict[int, list[Event]] = {}
-        self.parents: dict[int, dict[int, None]] = defaultdict(dict)  # ordered sets
-        self.heirs: dict[int, dict[int, None]] = defaultdict(dict)
+        self.parents: dict[int, dict[int, None]] = defaultdict(dict)  # dicts as ordered sets
+        self.successors: dict[int, dict[int, None]] = defaultdict(dict)
         self.end = len(trace.delta_graphs)
         self.exported: dict[int, Node] = {}
         for history in trace.histories.values():
@@ -166,7 +166,7 @@ class _Index:
     def _link(self, node: Node) -> None:
         for parent in node.parents:
             self.parents[node.id][parent] = None
-            self.heirs[parent][node.id] = None
+            self.successors[parent][node.id] = None
 
 
 _indexes: WeakKeyDictionary[Trace, _Index] = WeakKeyDictionary()
@@ -189,7 +189,7 @@ def _line_of(trace: Trace, step: Step) -> str | None:
 
 
 def _ancestors(index: _Index, node_id: int) -> Iterator[tuple[int, int]]:
-    """Nearest first, each with the position at which its descendant was made from it."""
+    """Yield a node's ancestors, nearest first, each with the position where its child was made."""
     seen = {node_id}
     pending = deque([(node_id, index.end)])
     while pending:

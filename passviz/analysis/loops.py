@@ -1,4 +1,4 @@
-"""Fixpoint loops: their turns, and whether they go round in circles."""
+"""Finds the iterations of fixpoint loops, and detects loops that cycle without converging."""
 
 from __future__ import annotations
 
@@ -16,15 +16,17 @@ MAX_TURNS_COMPARED = 2000
 
 @dataclass(frozen=True)
 class Cycle:
-    """Turns of a loop that come round: `again` leaves the graph as `first` found it."""
+    """A cycle in a loop: the graph after iteration `again` equals the graph before `first`."""
 
     first: Step
     again: Step
-    length: int  # turns that changed the graph, both ends included
+    length: int  # the number of iterations that changed the graph, from `first` to `again`
 
 
 def cycle(trace: Trace, step: Step) -> Cycle | None:
-    """The first cycle in a loop that never converged. Give a turn, or any step around the loop."""
+    """Return the first cycle in a loop that did not converge. `step` is an iteration or an
+    ancestor.
+    """
     parent = trace.step(step.parent) if step.parent else None
     beside = loops(trace, parent) if _is_turn(step) else ()
     own = [turns for turns in beside if turns[0].id <= step.id <= turns[-1].id]
@@ -36,7 +38,7 @@ def cycle(trace: Trace, step: Step) -> Cycle | None:
 
 
 def loops(trace: Trace, holder: Step | None) -> Iterator[list[Step]]:
-    """The turns of each loop directly inside a step."""
+    """Yield the iterations or rounds of each loop directly inside a step."""
     turns: list[Step] = []
     for step in filter(_is_turn, trace.children(holder)):
         is_another = turns and (turns[-1].kind, turns[-1].at) != (step.kind, step.at)
@@ -49,7 +51,9 @@ def loops(trace: Trace, holder: Step | None) -> Iterator[list[Step]]:
 
 
 def all_loops(trace: Trace) -> list[list[Step]]:
-    """The turns of every loop that edited a graph or did not converge, outer before inner."""
+    """Return the iterations of every loop that edited a graph or did not converge, outer loops
+    first.
+    """
     holders = dict.fromkeys(step.parent for step in trace.focused_steps if _is_turn(step))
     found = [turns for at in holders for turns in loops(trace, trace.step(at) if at else None)]
     eventful = (
@@ -65,12 +69,12 @@ def _is_turn(step: Step) -> bool:
 
 
 def _ids(turns: list[Step]) -> tuple[int, ...]:
-    """Of the turns that are worth comparing."""
+    """Return the ids of the finished iterations that changed a graph, up to a limit."""
     ids = (turn.id for turn in turns if turn.status == "changed" and turn.finished)
     return tuple(islice(ids, MAX_TURNS_COMPARED))
 
 
-@lru_cache(maxsize=4)  # a viewer asks again at every turn
+@lru_cache(maxsize=4)  # the TUI asks again at every iteration
 def _first_repeat(trace: Trace, ids: tuple[int, ...]) -> Cycle | None:
     turns = list(map(trace.step, ids))
     if not turns:
@@ -82,7 +86,7 @@ def _first_repeat(trace: Trace, ids: tuple[int, ...]) -> Cycle | None:
     size_counts = Counter(sizes)
     seen: dict[Hashable, int] = {}
     for index, position in enumerate(positions):
-        # A graph that only grows or shrinks is never rebuilt.
+        # A state can repeat only if its size does, so most graphs need not be rebuilt and hashed.
         if size_counts[sizes[index]] > 1:
             state = hash(tuple(fingerprint(history.state(position)) for history in histories))
             earlier = seen.setdefault(state, index)

@@ -1,4 +1,4 @@
-"""Large matches, each summed up as one box beside what replaced it."""
+"""Finds the large groups of removed nodes that views draw as one box beside their replacement."""
 
 from __future__ import annotations
 
@@ -12,35 +12,35 @@ from passviz.analysis.diff import diff, rewrites
 from passviz.analysis.subgraphs import delegation
 from passviz.trace import GraphInfo, Node, Step, Trace
 
-LARGE_MATCH = 6  # ops; fewer are easier to read unfolded
+LARGE_MATCH = 6  # the fewest ops to fold; smaller matches are easier to read unfolded
 
 FoldKind = Literal["matched", "removed", "delegated"]
 
 
 @dataclass(frozen=True)
 class MatchFold:
-    """The nodes that one rewrite removed, or that one delegate took.
+    """The nodes that one rewrite removed, or that moved into one partition.
 
-    Every id is of a node in the graph before the step, but for those in `replaced_by`. An input or
-    a user may be a member of another fold. No node is a member of two.
+    All ids refer to the graph before the step, except those in `replaced_by`. An input or a user
+    may be a member of another fold, but no node is a member of two.
     """
 
     kind: FoldKind
-    members: tuple[int, ...]  # in program order, with the weights that went with them
-    ops: tuple[tuple[str, int], ...]  # short names and their counts, commonest first
-    inputs: tuple[int, ...]  # what the members read from outside, weights included
-    outputs: tuple[int, ...]  # the members that were read from outside
-    users: tuple[int, ...]  # those that read them
-    replaced_by: tuple[int, ...]  # the new nodes, as far as they outlast the step
-    partition: GraphInfo | None = None  # where delegated nodes went
+    members: tuple[int, ...]  # in program order, including weights that were removed with them
+    ops: tuple[tuple[str, int], ...]  # short op names and counts, most common first
+    inputs: tuple[int, ...]  # the outside nodes that the members read, including weights
+    outputs: tuple[int, ...]  # the members that outside nodes read
+    users: tuple[int, ...]  # the outside nodes that read them
+    replaced_by: tuple[int, ...]  # the new nodes that still exist after the step
+    partition: GraphInfo | None = None  # the partition that delegated nodes moved to
 
     @property
     def title(self) -> str:
-        """`35 matched`."""
+        """The fold's op count and kind, such as `35 matched`."""
         return f"{sum(count for _, count in self.ops):,} {self.kind}"
 
     def ops_text(self, width: int = 30) -> str:
-        """`8 index, 6 mul…`: as many ops as fit, and always the first."""
+        """List as many ops as fit in `width`, but at least one, as in `8 index, 6 mul…`."""
         parts = [f"{count} {name}" for name, count in self.ops]
         for kept in range(len(parts), 0, -1):
             text = ", ".join(parts[:kept]) + ("…" if kept < len(parts) else "")
@@ -49,20 +49,20 @@ class MatchFold:
         return text
 
     def label(self, width: int = 42) -> str:
-        """`35 matched: 8 index, 6 mul…`. Op names are the user's text, so escape it."""
+        """Return the title and the ops, as in `35 matched: 8 index, 6 mul…`, without escaping."""
         return f"{self.title}: {self.ops_text(width - len(self.title) - 2)}"
 
 
 def match_folds(trace: Trace, step: Step, graph: int | None = None) -> list[MatchFold]:
-    """The folds of a step in its own graph, or in another, in program order.
+    """Return a step's folds in program order. `graph` defaults to the step's own graph.
 
-    Only nodes that the step removed are folded, so each member is a ghost in the graph after it.
+    Only nodes that the step removed are folded.
     """
     graph = step.graph if graph is None else graph
     return [] if graph is None else list(_match_folds(trace, step, graph))
 
 
-@lru_cache(maxsize=4)  # the panes of a viewer each ask for the same step
+@lru_cache(maxsize=4)  # several TUI panes ask for the same step
 def _match_folds(trace: Trace, step: Step, graph: int) -> list[MatchFold]:
     change = diff(trace, step, graph)
     if len(change.removed) < 2:
@@ -74,7 +74,7 @@ def _match_folds(trace: Trace, step: Step, graph: int) -> list[MatchFold]:
         return []
     in_order = filter(removed.__contains__, trace.before(step, graph).nodes)
     position = {node_id: index for index, node_id in enumerate(in_order)}
-    # Whatever read a removed node is removed or changed itself, so the rest need not be read.
+    # Every user of a removed node was itself removed or changed, so only those need scanning.
     users: dict[int, list[int]] = defaultdict(list)
     for node in (*map(removed.__getitem__, position), *(each.before for each in change.changed)):
         for source in dict.fromkeys(node.inputs):
@@ -112,7 +112,7 @@ def _match_folds(trace: Trace, step: Step, graph: int) -> list[MatchFold]:
 
 
 def short_op(node: Node) -> str:
-    """`add` for `aten.add.Tensor`."""
+    """Return an op's short name, such as `add` for `aten.add.Tensor`."""
     parts = node.target.split(".")
     return parts[1] if node.op == "call_function" and len(parts) == 3 else node.target
 
@@ -129,7 +129,8 @@ def _delegated(
             taken[partition.id].append(node_id)
     calls: dict[int | None, list[int]] = defaultdict(list)
     for node in added.values() if taken else ():
-        # A submodule's call holds its graph. A delegate's reads it from an attribute.
+        # A call_module node refers to its graph directly. A delegate call reads it from a get_attr
+        # node.
         holder = added.get(node.inputs[0]) if node.inputs else None
         if node.is_call:
             by_attribute = holder.subgraph if holder and not holder.is_call else None

@@ -1,4 +1,4 @@
-"""Runs of passes: which one a step belongs to, and which ones changed a graph."""
+"""Finds the runs of a pass, and the pass that a step belongs to."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ def outermost_pass(trace: Trace, step: Step) -> Step | None:
 
 
 def changing_passes(trace: Trace) -> list[Step]:
-    """The outermost ones whose work was kept, in order."""
+    """Return the outermost passes that changed a graph and whose result was kept, in order."""
     return [
         step
         for step in trace.steps
@@ -25,5 +25,5 @@ def runs_of(trace: Trace, name: str | None) -> list[Step]:
 
 
 def owning_step(trace: Trace, step: Step) -> Step:
-    """The step that a user knows this one by: its pass or, outside any, itself."""
+    """Return the pass that contains a step, or the step itself if it is outside every pass."""
     return trace.pass_of(step) or step

@@ -1,4 +1,4 @@
-"""Each pass over all its runs: its switch, what it did, and what it cost."""
+"""Summarises each pass over all its runs: its switch, its effect and its time."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from passviz.trace.step import Rule
 
 @dataclass(frozen=True)
 class PassRow:
-    """One pass over all its runs, or one of a pass's named patterns."""
+    """The summary of one pass over all its runs, or of one named pattern within a pass."""
 
     name: str
     enabled: bool  # False only if every run was off
@@ -25,21 +25,21 @@ class PassRow:
     runs: tuple[Step, ...]
     runs_off: tuple[int, ...]  # the K of each Name#K that was off
     effect: Counts
-    matched: int  # the matches that it found; without a matcher, each rewrite is one
+    matched: int  # matches found; in a pass without a matcher, each rewrite counts as one
     applied: int
     seconds: float
-    within: str = ""  # for a pattern, its pass
+    within: str = ""  # for a pattern, the name of its pass
 
     @property
     def state(self) -> str:
-        """`on`, `off`, or the runs that were off: `#2 off`."""
+        """The switch's state as text: `on`, `off`, or the runs that were off, as in `#2 off`."""
         if self.enabled and self.runs_off:
             return f"{', '.join(f'#{run}' for run in self.runs_off)} off"
         return "on" if self.enabled else "off"
 
 
 def pass_rows(trace: Trace) -> list[PassRow]:
-    """In the order of their first runs."""
+    """Return a row for each pass, in the order in which the passes first ran."""
     by_name: dict[str, list[Step]] = {}
     for step in trace.steps:
         if step.kind == "pass":
@@ -48,7 +48,7 @@ def pass_rows(trace: Trace) -> list[PassRow]:
 
 
 def switch_rows(trace: Trace) -> list[PassRow]:
-    """All that has a switch: each pass, and after it its patterns, where they are first named."""
+    """Return a row for each pass, followed by the named patterns that it was first to use."""
     owners: dict[str, list[Step]] = {}
     for step in trace.steps:
         for pattern in step.patterns:
@@ -62,26 +62,31 @@ def switch_rows(trace: Trace) -> list[PassRow]:
 
 
 def as_pattern(step: Step, pattern: str) -> Step:
-    """A pattern's switch is that of a required pass of its name: ALL leaves it alone."""
+    """Return a step that lets a pattern be switched like a required pass, which ALL does not
+    affect.
+    """
     return replace(step, name=pattern, pattern=pattern, run=0, required=True, switchable=True)
 
 
 def unknown_switches(trace: Trace) -> dict[str, list[str]]:
-    """The switches that fit no run in the trace, each with its nearest names."""
+    """Return the switches that match no pass run or pattern, each with the closest known names."""
     runs = Counter(step.name for step in trace.steps if step.kind == "pass")
     patterns = {name: 0 for step in trace.steps for name in step.patterns}
     return switches_of(trace.recipe).unknown(patterns | runs)
 
 
 def present_switches(trace: Trace) -> dict[str, bool]:
-    """A file's entries for the switches in force. Passes on by default are listed, to edit."""
+    """Return the current switches as entries for a switch file.
+
+    Passes that are on by default are listed too, so that the user can edit them.
+    """
     rows = [row for row in pass_rows(trace) if row.switchable]
     idle = {row.name: True for row in rows if any(run.rule == "default" for run in row.runs)}
     return idle | switches_of(trace.recipe).merged()
 
 
 def fusion_result(trace: Trace) -> dict[str, dict[str, dict[str, dict[str, str]]]]:
-    """As CANN's fusion_result.json: counts are strings, and idle passes are absent."""
+    """Return match counts as CANN's fusion_result.json: as strings, for passes that matched."""
     counts = {
         row.name: {"effect_times": str(row.applied), "match_times": str(row.matched)}
         for row in pass_rows(trace)
@@ -92,7 +97,7 @@ def fusion_result(trace: Trace) -> dict[str, dict[str, dict[str, dict[str, str]]
 
 def _row(trace: Trace, runs: list[Step]) -> PassRow:
     switches = switches_of(trace.recipe)
-    # A pass can also be skipped for reasons of its own, such as being meant for another target.
+    # A pass can also be skipped without a switch, for example if it is meant for another target.
     off = [
         run
         for run in runs
@@ -136,7 +141,7 @@ def _pattern_row(trace: Trace, name: str, owners: list[Step]) -> PassRow:
 
 
 def _tally(trace: Trace, run: Step) -> tuple[int, int]:
-    """A run that changed the graph in no separate rewrites counts as one match, applied."""
+    """Return a run's matches found and applied. A change with no rewrites counts as one."""
     changed = run.status == "changed"
     edits = sum(rewrite.status == "changed" for rewrite in rewrites(trace, run)) or int(changed)
     left_alone = sum(not match.applied for match in matches(trace, run))

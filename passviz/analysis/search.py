@@ -1,7 +1,7 @@
-"""Finds nodes by name, op, module, dtype or shape, in one graph or wherever they first appear.
+"""Finds nodes by name, op, module, dtype or shape, in one graph or across all steps.
 
-The HTML report runs the same search in the browser, from `render/export/report/query.js`. A test
-puts the same queries to both.
+`render/export/report/query.js` implements the same search for the HTML report. A test runs the same
+queries through both.
 """
 
 from __future__ import annotations
@@ -18,10 +18,10 @@ from passviz.trace import Node, Step, Trace, Value
 _Test = Callable[[Node], bool]
 
 _FIELD = re.compile(r"([a-z]+):(?!:)(.*)")
-_TENSOR = re.compile(r"([a-z0-9_.]*)([\[(].*)")  # f32[1,8] and (1,8)
-_BARE_SHAPE = re.compile(r"([0-9]+|\*)([,x×]([0-9]+|\*)?)+")  # 1x8 and 1,8
+_TENSOR = re.compile(r"([a-z0-9_.]*)([\[(].*)")  # f32[1,8] or (1,8)
+_BARE_SHAPE = re.compile(r"([0-9]+|\*)([,x×]([0-9]+|\*)?)+")  # 1x8 or 1,8
 _BETWEEN_SIZES = re.compile(r"[,×]|(?<=[0-9*])x")
-# What Python code and a printed graph put ahead of `aten.relu.default`.
+# The module prefixes that Python code and printed graphs put before `aten.relu.default`.
 _OP_MODULE = re.compile(
     r"^((torch\._?|executorch\..*\._|exir_)ops\.((edge|backend)\.)?|_?operator\.)"
 )
@@ -41,7 +41,7 @@ _DTYPE_ALIASES = {"half": "float16", "double": "float64", "short": "int16", "lon
 
 @dataclass(frozen=True)
 class Query:
-    """A parsed search: tests that a node must all pass."""
+    """A parsed search. A node matches if it passes all the tests."""
 
     text: str
     tests: tuple[_Test, ...]
@@ -51,21 +51,21 @@ class Query:
 
 
 class Hit(NamedTuple):
-    """A node that fits a search, and the step at which it first did."""
+    """A node that matches a search, and the step at which it did."""
 
     step: Step
     graph: int
     node: Node
-    event: Literal["present", "added", "changed"]  # how it came to fit the query
+    event: Literal["present", "added", "changed"]  # how the node came to match
 
 
 def parse_query(text: str) -> Query:
-    """Words that must all fit: `conv`, `op:permute`, `module:layer1`, `dtype:i8`, `f32[1,*,8]`."""
+    """Parse search terms such as `conv`, `op:permute` or `f32[1,*,8]`. All the terms must match."""
     return Query(text.strip(), tuple(map(_test, _words(text))))
 
 
 def first_appearances(trace: Trace, query: Query) -> Iterator[Hit]:
-    """Each node once, at the step where it first fitted, earliest first."""
+    """Yield each matching node once, at the step where it first matched, earliest first."""
     seen: set[int] = set()
     for hit in appearances(trace, query):
         if hit.node.id not in seen:
@@ -74,7 +74,7 @@ def first_appearances(trace: Trace, query: Query) -> Iterator[Hit]:
 
 
 def appearances(trace: Trace, query: Query) -> Iterator[Hit]:
-    """Every version of a node that fits, in the order in which the steps brought them."""
+    """Yield every version of every node that matches, in step order."""
     unseen_graphs = set(trace.graphs)
 
     def present(step: Step, graph: int | None) -> Iterator[Hit]:
@@ -90,7 +90,7 @@ def appearances(trace: Trace, query: Query) -> Iterator[Hit]:
                 yield from present(step, graph)
             if edit.after and query.fits(edit.after):
                 yield Hit(step, graph, edit.after, "changed" if edit.before else "added")
-    # No step works on these: branches that every pass left alone.
+    # What remains are the branches that no step touched.
     for graph in sorted(unseen_graphs) if trace.steps else ():
         yield from present(trace.steps[-1], graph)
 
@@ -106,12 +106,12 @@ def steps_named(trace: Trace, text: str) -> list[Step]:
 
 
 def searched_op(node: Node) -> str:
-    """The text that `op:` looks in."""
+    """Return the text that an `op:` term is matched against."""
     return (node.target if node.is_call else node.op).lower()
 
 
 def searched_tensors(value: Value | None) -> list[tuple[str, list[str]]]:
-    """The dtype and sizes of each tensor in a value, as `dtype:` and `shape:` compare them."""
+    """Return the dtype and sizes of each tensor in a value, for `dtype:` and `shape:` terms."""
     if value is not None and value.items:
         return [tensor for item in value.items for tensor in searched_tensors(item)]
     if value is None or value.shape is None:
@@ -120,7 +120,7 @@ def searched_tensors(value: Value | None) -> list[tuple[str, list[str]]]:
 
 
 def _words(text: str) -> list[str]:
-    """Splits at spaces, but for those within a shape or beside a field's colon."""
+    """Split a search into terms at spaces, except for spaces inside a shape or beside a colon."""
     text = re.sub(r"""["'`]|torch\.size(?=\()""", "", text.lower())
     text = re.sub(r"\[[^\]]*\]?\)?|\([^)]*\)?", lambda shape: "".join(shape[0].split()), text)
     return re.sub(r"\s*([,:×])\s*|(?<=[0-9])\s+(x)\s+(?=[0-9])", r"\1\2", text).split()
@@ -135,7 +135,7 @@ def _test(word: str) -> _Test:
     if _TENSOR.fullmatch(word):
         return _by_shape(word)
     tests = [by(word) for by in (_by_name, _by_op, _by_module, _by_dtype)]
-    if _BARE_SHAPE.fullmatch(word):  # `1x1` may as well be part of a name
+    if _BARE_SHAPE.fullmatch(word):  # `1x1` could be a shape or part of a name
         tests.append(_by_shape(word))
     return lambda node: any(test(node) for test in tests)
 
@@ -168,7 +168,10 @@ def _long_dtype(word: str) -> str:
 
 
 def _by_shape(word: str) -> _Test:
-    """A dtype may come first. `*` is any size. With its bracket still open, a shape may go on."""
+    """Return a test for a shape, which may start with a dtype and use `*` for any size.
+
+    If the closing bracket has not been typed yet, the sizes so far need only be a prefix.
+    """
     tensor = _TENSOR.fullmatch(word)
     start, shape = (_long_dtype(tensor[1]), tensor[2]) if tensor else ("", word)
     wanted = [size for size in _BETWEEN_SIZES.split(shape.strip("[](),")) if size]

@@ -1,4 +1,4 @@
-"""Turns what a user types into a step, a graph or a node."""
+"""Resolves the names and ids that a user types to steps, graphs and nodes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from passviz.analysis.subgraphs import exists_at, graph_path
 from passviz.errors import InputError, did_you_mean
 from passviz.trace import Node, Step, Trace
 
-# Every ExecuTorch lowering runs the same passes in these, so they are seldom what a user came for.
+# Every ExecuTorch lowering runs the same passes in these stages, so they are rarely of interest.
 _ROUTINE_STAGES = ("to_edge", "to_executorch")
 
 
@@ -20,7 +20,9 @@ def find_step(trace: Trace, text: str) -> Step:
 
 
 def find_graph(trace: Trace, text: str, step: Step | None = None) -> int:
-    """An id, a name or a path of names. Of graphs that share a name, the step's own comes first."""
+    """Return the graph with this id, name or path. If several match, prefer the one `step` works
+    on.
+    """
     text = text.strip()
     named = [
         info.id
@@ -46,7 +48,7 @@ def find_graph(trace: Trace, text: str, step: Step | None = None) -> int:
 
 
 def find_node(trace: Trace, text: str, step: Step | None = None, before: bool = False) -> Node:
-    """An id, or a name as it stands at `step`; without a step, where that name last appears."""
+    """Return the node with this id or name at `step`, or else its last appearance."""
     names = set()
     for node in _nodes_at(trace, step, before) if step else _nodes_from_last_to_first(trace):
         if text in (node.name, str(node.id)):
@@ -57,17 +59,19 @@ def find_node(trace: Trace, text: str, step: Step | None = None, before: bool = 
 
 
 def failure(trace: Trace) -> Step | None:
-    """The innermost step of the failure that ended the run. A flow may survive other failures."""
+    """Return the innermost step of the failure that ended the run, ignoring errors that were
+    caught.
+    """
     if trace.outcome and trace.outcome.status == "done":
         return None
     return next((step for step in reversed(trace.steps) if step.status == "failed"), None)
 
 
 def first_stop(trace: Trace) -> Step | None:
-    """Where a viewer opens: at the failure that ended the run, else at the most telling pass.
+    """Return the step at which the TUI and the exports open.
 
-    That is the first to change more than meta: of the user's own, else of a quantizer or a backend,
-    else of any.
+    That is the failure that ended the run, or else the first pass that changed more than metadata.
+    The user's own passes are preferred, and then those of a quantizer or a backend.
     """
     if failed := failure(trace):
         return failed
@@ -75,14 +79,15 @@ def first_stop(trace: Trace) -> Step | None:
     passes = [step for step in changed if step.kind == "pass"]
     own = (step for step in passes if step.users)
     chosen = (step for step in passes if step.key.partition("/")[0] not in _ROUTINE_STAGES)
-    telling = (step for step in chain(own, chosen, passes) if not meta_only(trace, step))
-    return next(chain(telling, passes, changed, trace.steps), None)
+    significant = (step for step in chain(own, chosen, passes) if not meta_only(trace, step))
+    return next(chain(significant, passes, changed, trace.steps), None)
 
 
 def steps_like(trace: Trace, text: str) -> list[Step]:
-    """The step that `--step` would take, then those with the words in their names or keys.
+    """Return the steps that match a search, starting with the one that `--step` would select.
 
-    Steps that changed something come first. Where nothing fits, InputError names the nearest.
+    The others have all the words in their name or key, and those that changed something come first.
+    If none matches, this raises InputError with the closest names.
     """
     words = text.casefold().split()
     by_key = "/" in text
@@ -100,7 +105,7 @@ def steps_like(trace: Trace, text: str) -> list[Step]:
 
 
 def step_reference(trace: Trace, step: Step) -> str:
-    """The shortest text by which `--step` finds a step."""
+    """Return the shortest `--step` value that selects this step."""
     for text in (step.name, _label(step)):
         with suppress(InputError):
             if trace.step(text).id == step.id:
@@ -115,7 +120,7 @@ def _label(step: Step) -> str:
 def _nodes_at(trace: Trace, step: Step, before: bool) -> Iterator[Node]:
     sides = (trace.before, trace.after) if before else (trace.after, trace.before)
     branches = [g.id for g in trace.graphs.values() if g.kind == "branch"]
-    # A stage spans all the methods, and has only the first as its graph.
+    # A stage covers all the methods, but its `graph` is only the first of them.
     methods = [g.id for g in trace.graphs.values() if g.kind == "method" and step.kind == "stage"]
     for graph in (step.graph, *methods, *branches):
         if graph and not trace.in_focus(trace.graphs[graph]):
@@ -125,7 +130,7 @@ def _nodes_at(trace: Trace, step: Step, before: bool) -> Iterator[Node]:
 
 
 def _nodes_from_last_to_first(trace: Trace) -> Iterator[Node]:
-    # A version was last seen where a later delta replaced it; the final ones outlast them all.
+    # Yield the final nodes first, then the earlier versions in reverse order of their replacement.
     graphs = {graph: info for graph, info in trace.graphs.items() if trace.in_focus(info)}
     for graph, info in graphs.items():
         if info.kind != "partition":
@@ -142,7 +147,7 @@ def _nodes_from_last_to_first(trace: Trace) -> Iterator[Node]:
 
 
 def node_at(trace: Trace, node: int, step: Step) -> Node | None:
-    """The node as the step found it, else as it left it, in whichever graph holds it."""
+    """Return a node as it was before the step, or else after it, from any graph that has it."""
     for graph in dict.fromkeys((step.graph, *reversed(list(trace.graphs)))):
         for side in (trace.before, trace.after):
             if found := side(step, graph).nodes.get(node):

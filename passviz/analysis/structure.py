@@ -1,4 +1,4 @@
-"""Graphs compared by what they compute, where node ids say nothing: across runs, or loop turns."""
+"""Compares graphs by structure rather than by node id, as needed across runs or loop iterations."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from passviz.analysis.diff import Changed, Diff
 from passviz.trace import Graph, Node, Trace
 from passviz.trace.change import changed_fields, unnumbered
 
-# Aligning is quadratic in the nodes that look alike; past this, difflib skips the commonest.
+# Alignment is quadratic in the number of similar nodes. Above this many, difflib's heuristic skips
+# the most common ones.
 _EXACT_ALIGNMENT_NODES = 3000
 
 _stable_text = lru_cache(maxsize=1 << 14)(unnumbered)
@@ -23,7 +24,7 @@ _stable_text = lru_cache(maxsize=1 << 14)(unnumbered)
 
 @dataclass(frozen=True)
 class GraphDiff:
-    """Two graphs and their diff. In `after`, each node has the id of its counterpart."""
+    """Two graphs and their diff. Nodes in `after` are renumbered to match those in `before`."""
 
     before: Graph
     after: Graph
@@ -31,7 +32,7 @@ class GraphDiff:
 
 
 def fingerprint(graph: Graph) -> Hashable:
-    """Equal for graphs that differ only in node ids, names and bookkeeping."""
+    """Return a value that is equal for graphs that differ only in ids, names and bookkeeping."""
     places = {node_id: place for place, node_id in enumerate(graph.nodes)}
     return tuple((_content(node), tuple(map(places.get, node.inputs))) for node in graph)
 
@@ -43,14 +44,17 @@ def same_structure(one: Graph, other: Graph) -> bool:
 
 
 def comparable(graph: Graph, one: Trace, other: Trace) -> Graph:
-    """The graph of either run, less what the two cannot be compared on."""
+    """Return a graph from either run, without its meta if their library versions differ."""
     if same_releases(one, other):
         return graph
     return Graph(graph.info, {node.id: replace(node, meta=()) for node in graph})
 
 
 def same_releases(one: Trace, other: Trace) -> bool:
-    """Each release keeps its own bookkeeping in `meta`, which would drown the real differences."""
+    """Return whether two runs used the same versions of torch and ExecuTorch.
+
+    Each version keeps different bookkeeping in `node.meta`, which would hide the real differences.
+    """
     return all(
         one.recipe.versions.get(package) == other.recipe.versions.get(package)
         for package in ("torch", "executorch")
@@ -58,7 +62,7 @@ def same_releases(one: Trace, other: Trace) -> bool:
 
 
 def structural_diff(before: Graph, after: Graph) -> GraphDiff:
-    """Pairs nodes by op, model source and order, since two runs share no identities."""
+    """Diff the graphs of two runs, pairing nodes by op, model source line and order."""
     counterparts = _counterparts(before, after)
     fresh = count(max(before.nodes, default=0) + 1)
     ids = {node_id: counterparts.get(node_id) or next(fresh) for node_id in after.nodes}
@@ -84,26 +88,26 @@ def _content(node: Node) -> Hashable:
 def _renumbered(node: Node, ids: dict[int, int], before: Graph) -> Node:
     node = replace(node, id=ids[node.id], inputs=tuple(ids.get(i, 0) for i in node.inputs))
     old = before.nodes.get(node.id)
-    # Graph ids are a run's own too.
+    # Subgraph ids also differ between runs, so they must not count as a change.
     if old and old.subgraph is not None and node.subgraph is not None:
         return replace(node, binding=old.binding)
     return node
 
 
 def _counterparts(before: Graph, after: Graph) -> dict[int, int]:
-    """For each node of `after` that has one, the id of its counterpart in `before`."""
-    old = {node.id: _landmark(node) for node in before}
-    new = {node.id: _landmark(node) for node in after}
+    """Map the id of each node in `after` to that of its counterpart in `before`, if any."""
+    old = {node.id: _match_key(node) for node in before}
+    new = {node.id: _match_key(node) for node in after}
     old_counts, new_counts = Counter(old.values()), Counter(new.values())
     unique = {mark: i for i, mark in old.items() if old_counts[mark] == new_counts[mark] == 1}
     pairs = {i: unique[mark] for i, mark in new.items() if mark in unique}
-    # The unique nodes stay in the sequences: they anchor the alike ones between them.
+    # The unique nodes stay in the sequences, where they anchor the similar nodes between them.
     old_ids, new_ids = list(old), list(new)
-    crowded = len(old) - len(unique) > _EXACT_ALIGNMENT_NODES
-    matcher = SequenceMatcher(None, list(old.values()), list(new.values()), autojunk=crowded)
+    too_many = len(old) - len(unique) > _EXACT_ALIGNMENT_NODES
+    matcher = SequenceMatcher(None, list(old.values()), list(new.values()), autojunk=too_many)
     for old_start, new_start, size in matcher.get_matching_blocks():
         pairs.update((new_ids[new_start + i], old_ids[old_start + i]) for i in range(size))
-    # Of the rest, those that do the same to the same inputs differ only in their model source.
+    # Pair the remaining nodes that apply the same op to the same inputs. Only their source differs.
     paired = set(pairs.values())
     spare = {(n.call, n.inputs): n.id for n in before if n.id not in paired and n.inputs}
     for node in after:
@@ -113,7 +117,7 @@ def _counterparts(before: Graph, after: Graph) -> dict[int, int]:
     return pairs
 
 
-def _landmark(node: Node) -> Hashable:
+def _match_key(node: Node) -> Hashable:
     if node.op in ("placeholder", "get_attr"):
         return node.op, node.binding.key if node.binding and node.is_weight else ""
     if node.op == "output":

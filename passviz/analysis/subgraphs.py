@@ -1,4 +1,4 @@
-"""How graphs refer to one another: branches, bodies and delegated partitions."""
+"""Finds how graphs refer to one another through branches, loop bodies and delegated partitions."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from passviz.trace import GraphInfo, Node, Step, Trace
 
 
 def exists_at(trace: Trace, graph: int, step: Step) -> bool:
-    """Whether the graph had been seen by the end of the step."""
+    """Return whether a graph had been recorded by the end of a step."""
     inside = trace.descendants(step)
     last = inside[-1] if inside else step
     if trace.histories[graph].born < last.id:
@@ -16,21 +16,23 @@ def exists_at(trace: Trace, graph: int, step: Step) -> bool:
     return graph == step.graph or graph in trace.touched_graphs(step)
 
 
-@lru_cache(maxsize=2)  # each row of a listing may ask
+@lru_cache(maxsize=2)  # called for each row of a listing
 def last_step_of(trace: Trace, graph: int | None) -> Step:
-    """The last pass or other whole step to work on a graph; failing that, the last of all."""
+    """Return the last step on a graph that is not inside a pass, or the last such step on any
+    graph.
+    """
     whole = [step for step in trace.steps if trace.pass_of(step) in (None, step)]
     return next((step for step in reversed(whole) if step.graph == graph), whole[-1])
 
 
 def orphans(trace: Trace, step: Step) -> set[int]:
-    """The branches and bodies to which no node refers after the step."""
+    """Return the branches and loop bodies that no node refers to after the step."""
     present = [info for info in trace.graphs.values() if exists_at(trace, info.id, step)]
-    return _unreached(trace, present, step.span[1])
+    return _unreachable(trace, present, step.span[1])
 
 
 def new_orphans(trace: Trace, step: Step) -> set[int]:
-    """Those that the step itself cut loose."""
+    """Return the branches and loop bodies that this step left unreferenced."""
     lost = any(
         edit.before and edit.before.subgraph is not None
         for graph in trace.touched_graphs(step)
@@ -39,19 +41,19 @@ def new_orphans(trace: Trace, step: Step) -> set[int]:
     if not lost:
         return set()
     earlier = [info for info in trace.graphs.values() if trace.histories[info.id].born < step.id]
-    return orphans(trace, step) - _unreached(trace, earlier, step.span[0])
+    return orphans(trace, step) - _unreachable(trace, earlier, step.span[0])
 
 
 def final_graphs(trace: Trace) -> list[GraphInfo]:
-    """The graphs that make up the program as the trace leaves it."""
+    """Return the graphs that are still part of the program at the end of the trace."""
     everything = list(trace.graphs.values())
-    gone = _unreached(trace, everything, len(trace.delta_graphs))
+    gone = _unreachable(trace, everything, len(trace.delta_graphs))
     return [info for info in everything if info.id not in gone]
 
 
-@lru_cache(maxsize=2)  # a viewer asks at every step
+@lru_cache(maxsize=2)  # the TUI asks at every step
 def destinations(trace: Trace) -> dict[int, GraphInfo]:
-    """For each op that a delegate took, its partition. Nodes keep their ids as they move."""
+    """Map each delegated op to its partition. A node keeps its id when it is delegated."""
     return {
         node.id: info
         for info in trace.graphs.values()
@@ -62,7 +64,7 @@ def destinations(trace: Trace) -> dict[int, GraphInfo]:
 
 
 def delegation(trace: Trace, step: Step) -> dict[int, GraphInfo]:
-    """The ops that this step moved out of their graph, each with the partition that took it."""
+    """Map each op that this step delegated to the partition that it moved into."""
     taken = destinations(trace)
     if not taken:
         return {}
@@ -75,9 +77,9 @@ def delegation(trace: Trace, step: Step) -> dict[int, GraphInfo]:
 
 
 def left_on_cpu(trace: Trace, step: Step, graph: int | None = None) -> list[Node]:
-    """The ops that stayed in a graph from which this step cut partitions. Else none.
+    """Return the ops that were not delegated, or [] if this step made no partition from the graph.
 
-    Like ExecuTorch's own count, it leaves out getitem.
+    Like ExecuTorch's own count, this excludes getitem.
     """
     chosen = step.graph if graph is None else graph
     if all(info.parent != chosen for info in delegation(trace, step).values()):
@@ -94,7 +96,7 @@ def left_on_cpu(trace: Trace, step: Step, graph: int | None = None) -> list[Node
 
 
 def graph_path(trace: Trace, graph: int) -> str:
-    """`forward/partition 0`: its name after those of the graphs around it."""
+    """Return a graph's name prefixed with those of its parents, as in `forward/partition 0`."""
     info = trace.graphs[graph]
     names = [info.name]
     while info.parent:
@@ -103,7 +105,7 @@ def graph_path(trace: Trace, graph: int) -> str:
     return "/".join(reversed(names))
 
 
-def _unreached(trace: Trace, graphs: list[GraphInfo], position: int) -> set[int]:
+def _unreachable(trace: Trace, graphs: list[GraphInfo], position: int) -> set[int]:
     unreached = {info.id for info in graphs if info.kind == "branch"}
     pending = [info.id for info in graphs if info.kind != "branch"]
     while pending and unreached:

@@ -1,4 +1,4 @@
-"""Where a lowering's time went."""
+"""Breaks down a lowering's wall time by stage and by pass."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from passviz.trace import Trace
 
 @dataclass(frozen=True)
 class PassTime:
-    """The wall time of one pass, over all its runs."""
+    """The wall time of one pass over all its runs."""
 
     name: str
     runs: int = 0
     seconds: float = 0.0
-    idle_runs: int = 0  # those that changed nothing
+    idle_runs: int = 0  # the runs that changed nothing
     idle_seconds: float = 0.0
 
 
@@ -25,7 +25,7 @@ class Timing:
 
     seconds: float  # the whole lowering
     stages: tuple[tuple[str, float], ...]
-    passes: tuple[PassTime, ...]  # the slowest first
+    passes: tuple[PassTime, ...]  # slowest first
 
     @property
     def idle_seconds(self) -> float:
@@ -33,7 +33,9 @@ class Timing:
 
 
 def timing(trace: Trace) -> Timing:
-    """A pass inside a pass counts towards the outer one, so that the rows add up."""
+    """Return a lowering's timing. A nested pass counts towards the outer one, so that the rows add
+    up.
+    """
     rows: dict[str, PassTime] = {}
     for step in trace.steps:
         if step.kind != "pass" or step.status == "skipped":

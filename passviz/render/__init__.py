@@ -1,5 +1,5 @@
-"""Traces as `text`, JSON `documents`, the terminal `diagram`, and each `export`.
+"""Turns traces into output: `text`, JSON `documents`, the terminal `diagram` and file `export`s.
 
-The files beside those hold the words and colours that they share. Imports `analysis` and what lies
-under it, and knows nothing of Textual or of workers.
+The modules beside those packages hold what they share: labels, colours, and `step_graph`, which
+decides what a drawing of a step shows. Nothing here depends on Textual or on workers.
 """

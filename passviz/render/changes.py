@@ -1,4 +1,4 @@
-"""The words for what changed in a node."""
+"""Describes in words what changed in a node."""
 
 from __future__ import annotations
 
@@ -20,7 +20,11 @@ _SHORT_ARGUMENTS = 2
 
 
 def change_lines(change: Changed, name_of: Namer, old_name_of: Namer | None = None) -> list[str]:
-    """Each difference as `what: old → new`. A retrace may since have given old names to others."""
+    """Return one `what: old → new` line for each difference in a changed node.
+
+    Pass `old_name_of` to name the old arguments as they were named before the step, because a
+    retrace may have given those names to other nodes.
+    """
     before, after, fields = change
     pairs: list[tuple[str, object, object]] = []
     if "op" in fields or "target" in fields:
@@ -43,13 +47,13 @@ def change_lines(change: Changed, name_of: Namer, old_name_of: Namer | None = No
     if "value" in fields:
         pairs.append(("value", _contents(before), _contents(after)))
     lines = [printable(f"{what}: {old} → {new}") for what, old, new in pairs]
-    return lines + (["moved in the graph's order"] if "position" in fields else [])
+    return lines + (["moved to another position in the graph"] if "position" in fields else [])
 
 
 def _argument_changes(
     before: Node, after: Node, old_name_of: Namer, name_of: Namer
 ) -> list[tuple[str, str, str]]:
-    """Of a long list of arguments, only those that differ."""
+    """Return `(label, old, new)` for the arguments that differ, or for all of a short list."""
     was, now = _by_place(before), _by_place(after)
     if was.keys() != now.keys() or len(was) <= _SHORT_ARGUMENTS:
         texts = {
@@ -59,13 +63,13 @@ def _argument_changes(
             )
         }
     else:
-        # By repr, since 1, 1.0 and True are equal and NaN is not.
+        # Compare reprs, because 1, 1.0 and True are equal and NaN is not equal to itself.
         places = [place for place in was if repr(was[place]) != repr(now[place])]
         texts = {
             p: (argument_text(was[p], old_name_of), argument_text(now[p], name_of)) for p in places
         }
     return [
-        (what, old, new if new != old else f"{new}, now another node of that name")
+        (what, old, new if new != old else f"{new} (a different node with the same name)")
         for what, (old, new) in texts.items()
     ]
 

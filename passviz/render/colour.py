@@ -1,16 +1,16 @@
-"""Arithmetic on `#rrggbb` colours."""
+"""Blends and compares `#rrggbb` colours."""
 
 from __future__ import annotations
 
 
 def blend(colour: str, over: str, share: float) -> str:
-    """`colour`, at that share of its strength, over another."""
+    """Return `colour` drawn with opacity `share` on the background `over`."""
     pairs = zip(_channels(colour), _channels(over), strict=True)
     return "#" + bytes(round(a * share + b * (1 - share)) for a, b in pairs).hex()
 
 
 def contrast(one: str, other: str) -> float:
-    """WCAG's ratio: 1 for equal colours, 21 for black on white."""
+    """Return the WCAG contrast ratio, from 1 for equal colours to 21 for black on white."""
     darker, lighter = sorted((_luminance(one), _luminance(other)))
     return (lighter + 0.05) / (darker + 0.05)
 

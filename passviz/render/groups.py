@@ -1,4 +1,4 @@
-"""What nodes are grouped by: the module that they come from, and their delegation tag."""
+"""Groups nodes by the module that they come from and by their delegation tag."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from passviz.trace import Node
 
 @lru_cache(maxsize=1 << 14)
 def enclosing(module: str) -> tuple[str, ...]:
-    """`a.b.c` gives `a`, `a.b` and `a.b.c`."""
+    """Return a module and its parents, outermost first: `a.b.c` gives `a`, `a.b` and `a.b.c`."""
     return tuple(accumulate(module.split("."), "{}.{}".format)) if module else ()
 
 
 def shared_module(modules: Iterable[str]) -> str:
-    """The innermost module that holds them all."""
+    """Return the innermost module that contains all of the given modules."""
     return ".".join(common_start(module.split(".") for module in modules))
 
 

@@ -1,4 +1,4 @@
-"""Lines of text whose parts are styled by role, so that a terminal or a theme can colour them."""
+"""Builds lines of text whose parts are tagged with a role, which a palette maps to a colour."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ ANSI: Mapping[str, str] = {
 
 
 def line(*parts: str | Part | Text) -> Text:
-    """Strings are made printable here, so a caller can pass users' text as it is."""
+    """Join parts into one line. Control characters in strings are escaped, so any text is safe."""
     text = Text()
     for part in parts:
         if isinstance(part, Text):
@@ -42,7 +42,7 @@ def line(*parts: str | Part | Text) -> Text:
 
 
 def painted(lines: Sequence[Text], palette: Mapping[str, str] = ANSI) -> Text:
-    """The lines as one text, with each role replaced by the palette's Rich style for it."""
+    """Join the lines, and replace each role with its Rich style from `palette`."""
     text = Text("\n").join(lines)
     text.spans = [
         Span(s.start, s.end, palette[str(s.style)]) for s in text.spans if s.style in palette
@@ -51,7 +51,7 @@ def painted(lines: Sequence[Text], palette: Mapping[str, str] = ANSI) -> Text:
 
 
 def table(rows: Sequence[Sequence[str | Part | Text]], align: str) -> list[Text]:
-    """Columns two spaces apart. `align` has a `<` or `>` for each."""
+    """Format rows as columns two spaces apart. `align` has a `<` or `>` for each column."""
     cells = [[line(cell) for cell in row] for row in rows]
     widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*cells, strict=True)]
     lines = []

@@ -1,4 +1,4 @@
-"""The words and glyphs for nodes that every view shares. All of it is plain text."""
+"""Formats nodes, values and arguments as the plain text that every view uses."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from passviz.analysis.diff import Mark
 from passviz.analysis.match_folds import short_op
 from passviz.trace import Graph, Node, Ref, Symbol, Value
 
-Namer = Callable[[int], str]  # from a node's id
+Namer = Callable[[int], str]  # returns the name of the node with a given id
 
 GLYPHS: dict[Mark, str] = {"added": "+", "removed": "-", "changed": "~", "matched": "◆"}
-LATER = "≈"  # before a value that the node gets only later in its pass
+LATER = "≈"  # marks a value that the pass puts in meta["val"] only later
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FACTOR = re.compile(r"(?:(\d{1,20})|[a-z]+\d+)(?:\*\*(\d))?")
@@ -22,7 +22,7 @@ _DTYPE_PREFIXES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "compl
 
 
 def printable(text: str) -> str:
-    """One line, with control characters spelled out so that they cannot drive a terminal."""
+    """Escape control characters, so that text stays on one line and cannot control a terminal."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
@@ -31,7 +31,7 @@ def printable_lines(text: str) -> list[str]:
 
 
 def value_text(value: Value | None) -> str:
-    """`f32[1,s0,8]`, `(f32[2], i64[2])`, or `?` where the node has no meta["val"]."""
+    """Format a value as `f32[1,s0,8]` or `(f32[2], i64[2])`, or `?` if meta["val"] is missing."""
     if value is None:
         return "?"
     if value.items is not None:
@@ -42,18 +42,18 @@ def value_text(value: Value | None) -> str:
 
 
 def later_value_text(value: Value) -> str:
-    """`≈f32[1,8]`: a value from `later_values`."""
+    """Format a value from `later_values`, as in `≈f32[1,8]`."""
     return LATER + value_text(value)
 
 
 def node_value_text(node: Node, later: Mapping[int, Value]) -> str:
-    """Its own value or, where it has none, the one from `later_values`."""
+    """Format a node's value, or the one in `later` if the node has none yet."""
     known_later = node.val is None and node.id in later
     return later_value_text(later[node.id]) if known_later else value_text(node.val)
 
 
 def dim_order(value: Value) -> tuple[int, ...] | None:
-    """A tensor's dimensions from the outermost in memory. None where its strides give no order."""
+    """Return a tensor's dim order, outermost first, or None if its strides do not determine one."""
     if value.shape is None:
         return None
     if value.strides is None:
@@ -63,7 +63,7 @@ def dim_order(value: Value) -> tuple[int, ...] | None:
 
 
 def layout_text(value: Value | None) -> str:
-    """`dim order [0,2,3,1]`, or the strides where no order tells them. Empty if contiguous."""
+    """Describe a layout as `dim order [0,2,3,1]` or by its strides. A contiguous one gives ""."""
     if value is not None and value.items:
         each = (f"[{i}] {text}" for i, v in enumerate(value.items) if (text := layout_text(v)))
         return ", ".join(each)
@@ -76,7 +76,10 @@ def layout_text(value: Value | None) -> str:
 
 
 def _magnitude(stride: int | str) -> int:
-    """Each symbol counts as 2, which keeps products in order. 0 if it is no product."""
+    """Return a number by which to sort a stride, or 0 if the stride is not a simple product.
+
+    Each symbolic size counts as 2, which preserves the order of products.
+    """
     factors = [_FACTOR.fullmatch(each) for each in re.split(r"(?<!\*)\*(?!\*)", str(stride))]
     return prod(int(f[1] or 2) ** int(f[2] or 1) if f else 0 for f in factors)
 
@@ -89,14 +92,14 @@ def _short_dtype(dtype: str) -> str:
 
 
 def op_text(node: Node) -> str:
-    """The shortest name that says what a node does: `repeat`, `add`, or an input's own name."""
+    """Return a short label for a node: its op, such as `add`, or its name if it is an input."""
     if node.op in ("placeholder", "get_attr"):
         return printable(node.name)
     return printable(short_op(node))
 
 
 def namer(*graphs: Graph) -> Namer:
-    """Names node ids from the first of the graphs that has them."""
+    """Return a function that names a node id, using the first of the graphs that contains it."""
     return namer_by(lambda i: next((g.nodes[i] for g in graphs if i in g.nodes), None))
 
 
@@ -125,7 +128,7 @@ def arguments_text(node: Node, name_of: Namer) -> str:
 
 
 def node_line(node: Node, name_of: Namer, later: Mapping[int, Value] | None = None) -> str:
-    """A node as a line of code: `relu: f32[1,8] = aten.relu.default(conv)`."""
+    """Format a node as a line of code, such as `relu: f32[1,8] = aten.relu.default(conv)`."""
     if node.op == "output":
         return f"return {arguments_text(node, name_of)}"
     if node.op in ("placeholder", "get_attr"):

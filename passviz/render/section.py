@@ -1,10 +1,10 @@
-"""A tool's answer in the one form that the TUI, the HTML report and `compare` all show.
+"""Defines the form in which a tool gives its result to the TUI, the HTML report and `compare`.
 
-A tool that has a `key` in the table has a `section.py` with these functions:
+A tool that has a `key` in `tools.TOOLS` provides a `section.py` with these functions:
 
-    section(trace, width) -> Section      its answer, for so many columns
-    totals(trace) -> dict[str, float]     its figures for `compare`; empty where the trace has none
-    asking(request) -> Request            the same run, recording what the tool needs
+    section(trace, width) -> Section    returns its result, formatted for `width` columns
+    totals(trace) -> dict[str, float]   returns its metrics for `compare`, or {} if it has none
+    asking(request) -> Request          returns a request that also records what the tool needs
 """
 
 from __future__ import annotations
@@ -17,20 +17,21 @@ from rich.text import Text
 
 @dataclass(frozen=True)
 class SectionRow:
-    """A line of `render.ink`, and the place that choosing it jumps to."""
+    """One line of a section, and the step, graph and node that selecting it jumps to."""
 
     text: Text
     step: int | None = None
     graph: int | None = None
     node: int | None = None
-    drawing: bool = False  # it is part of a picture in characters, which `svg` replaces in a report
+    # whether it is part of a text diagram, which a report replaces with `svg`
+    drawing: bool = False
 
 
 @dataclass(frozen=True)
 class Section:
-    """What one tool has to say of one trace. The first row is its answer."""
+    """One tool's result for one trace. The first row is the summary."""
 
     title: str
     rows: Sequence[SectionRow]
-    needs_rerun: bool = False  # the trace lacks the data, as the rows say; `asking` would bring it
-    svg: str = ""  # a picture for the report, in which all of the user's text is escaped
+    needs_rerun: bool = False  # whether the trace lacks data that a run from `asking` would record
+    svg: str = ""  # a picture for the report; the tool must escape all user text in it

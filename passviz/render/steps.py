@@ -1,4 +1,4 @@
-"""The wording of a step, and the folding of steps that did nothing, for every view of the tree."""
+"""Labels and summarises steps, and folds unchanged ones, for every view of the step tree."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ STATUS_ROLES: dict[Status, Role] = {
     "skipped": "skipped",
     "failed": "failed",
 }
-META_GLYPH = "◌"  # in place of the one for a change, where only meta changed
+META_GLYPH = "◌"  # marks a step that changed only metadata
 
 LOOP_ENDS: dict[LoopEnd, Part] = {
     "converged": ("converged", "muted"),
@@ -31,10 +31,12 @@ _MESSAGE_WIDTH = 120
 
 
 class Folded(NamedTuple):
-    """Neighbouring steps that did nothing, or are of another method, shown as one line."""
+    """Adjacent steps that are shown as one row, because they changed nothing or are in another
+    method.
+    """
 
     steps: tuple[Step, ...]
-    method: str = ""  # theirs, if --method names another
+    method: str = ""  # their method, if `--method` selects a different one
 
     @property
     def label(self) -> str:
@@ -46,7 +48,7 @@ class Folded(NamedTuple):
 
 
 def step_label(step: Step) -> str:
-    """Printable: `SpecPropPass#2`, `iteration 2 of 5 in fuse()` or `rewrite 1: relu`."""
+    """Return a label like `SpecPropPass#2`, `iteration 2 of 5 in fuse()` or `rewrite 1: relu`."""
     if step.kind == "pass":
         return printable(step.name if step.run <= 1 else f"{step.name}#{step.run}")
     if step.kind in ("round", "iteration", "rewrite"):
@@ -59,31 +61,31 @@ def step_label(step: Step) -> str:
 
 
 def numbered(step: Step) -> str:
-    """`rewrite 3`, or `iteration 2`, counted within one run of its loop."""
+    """Return a step's kind and number, such as `rewrite 3`. Each run of a loop counts from 1."""
     return f"{step.kind} {step.turn}" if step.turn else step.key.rpartition("/")[2]
 
 
 def step_glyph(trace: Trace, step: Step) -> Part:
-    """The mark of its status, with the role that colours it."""
+    """Return the glyph for a step's status, and the role that colours it."""
     if meta_only(trace, step):
         return META_GLYPH, "muted"
     return STATUS_GLYPHS[step.status], STATUS_ROLES[step.status]
 
 
 def loop_name(turn: Step) -> str:
-    """The function that holds the loop, or the manager whose rounds these are."""
+    """Return the name of the function that contains the loop, or of a round's pass manager."""
     if not turn.loop:
         return printable(turn.at or turn.kind)
     return printable(f"{turn.loop}()" if turn.kind == "iteration" else turn.loop)
 
 
 def step_summary(trace: Trace, step: Step) -> str:
-    """What a step did, in a few printable words: `+1 -2 ~3  4 iterations`."""
+    """Return a short summary of what a step did, such as `+1 -2 ~3  4 iterations`."""
     return "".join(text for text, _ in summary_parts(trace, step))
 
 
 def summary_parts(trace: Trace, step: Step) -> list[Part]:
-    """The summary in pieces, each with the role that colours it."""
+    """Return the pieces of a step's summary, each with the role that colours it."""
     phrases = [_effect(trace, step), *([part] for part in _remarks(trace, step))]
     parts: list[Part] = []
     for phrase in filter(None, phrases):
@@ -101,12 +103,12 @@ def counts_parts(counts: Counts) -> list[Part]:
 
 
 def counts_text(counts: Counts) -> str:
-    """`+1 -2 ~3`, without the zeros."""
+    """Format counts as `+1 -2 ~3`, leaving out zeros."""
     return "".join(text for text, _ in counts_parts(counts))
 
 
 def error_text(error: Error) -> str:
-    """The type and the start of the message, in one line."""
+    """Return an error's type and the start of its message, on one line."""
     first = error.message.strip().partition("\n")[0]
     if len(first) > _MESSAGE_WIDTH:
         first = first[: _MESSAGE_WIDTH - 1] + "…"
@@ -114,17 +116,18 @@ def error_text(error: Error) -> str:
 
 
 def is_quiet(trace: Trace, step: Step) -> bool:
-    """True if neither the step nor any inside it has something to show."""
-    # The turn that finds nothing ends a loop's story, but does not make an idle pass worth showing.
-    if step.loop_end or not _says_nothing(step):
+    """Return whether a step and all the steps inside it can be folded away as uneventful."""
+    # The last iteration of a loop is shown even though it changed nothing, because it says how the
+    # loop ended. That alone does not make the pass around it worth showing.
+    if step.loop_end or not _is_uneventful(step):
         return False
-    return all(map(_says_nothing, trace.descendants(step)))
+    return all(map(_is_uneventful, trace.descendants(step)))
 
 
 def fold(trace: Trace, siblings: Sequence[Step], at_least: int = 2) -> list[Step | Folded]:
-    """The steps in order, with each run of `at_least` quiet ones replaced by a Folded.
+    """Return the steps with each run of `at_least` uneventful ones replaced by a `Folded`.
 
-    So is each run of those that are out of focus, unless the step around them is too.
+    Steps of a method that `--method` excludes are folded too, unless their parent is also excluded.
     """
     parent = siblings[0].parent if siblings else None
     narrowed = trace.focus is not None and (parent is None or trace.in_focus(trace.step(parent)))
@@ -140,7 +143,7 @@ def fold(trace: Trace, siblings: Sequence[Step], at_least: int = 2) -> list[Step
     return rows
 
 
-def _says_nothing(step: Step) -> bool:
+def _is_uneventful(step: Step) -> bool:
     eventful = step.notes or step.matches or step.loop_end in ("limit", "stopped")
     return step.status == "unchanged" and step.finished and not eventful
 
@@ -171,17 +174,17 @@ def _remarks(trace: Trace, step: Step) -> list[Part]:
     if rewrites := sum(each.kind == "rewrite" for each in (*inner, *in_branches)):
         remarks.append((counted(rewrites, "rewrite"), "muted"))
     if left := sum(not match.applied for match in step.matches):
-        remarks.append((f"{counted(left, 'match', 'matches')} left alone", "matched"))
+        remarks.append((f"{counted(left, 'match', 'matches')} not applied", "matched"))
     if step.loop_end:
         remarks.append(LOOP_ENDS[step.loop_end])
     elif ends := [child.loop_end for child in inner if child.loop_end in ("limit", "stopped")]:
         remarks.append(LOOP_ENDS[ends[0]])
         if found := cycle(trace, step):
-            remarks.append((f"cycles every {counted(found.length, 'turn')}", "warning"))
+            remarks.append((f"cycles every {counted(found.length, found.first.kind)}", "warning"))
     if step.discarded:
         remarks.append(("result discarded", "warning"))
     elif step.status == "changed" and step.claimed_modified is False:
-        remarks.append(("claims no change", "warning"))
+        remarks.append(("reported modified=False", "warning"))
     if step.skip_reason:
         remarks.append((f"skipped: {step.skip_reason}", "skipped"))
     if step.error and not any(child.error for child in inner):

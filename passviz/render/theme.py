@@ -1,4 +1,4 @@
-"""Themes: one set of colours for the TUI, the pictures and the HTML."""
+"""Loads themes. A theme is one set of colours for the TUI, the pictures and the HTML report."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _HEX_COLOUR = re.compile(r"#([0-9a-f]{3}){1,2}")
 
 @dataclass(frozen=True)
 class Theme:
-    """Every colour is `#rrggbb`."""
+    """A named set of colours, each written as `#rrggbb`."""
 
     name: str
     background: str
@@ -39,7 +39,7 @@ class Theme:
     border: str
     wire: str
     accent: str
-    selection: str  # drawn behind text
+    selection: str  # the background of selected text
     added: str
     removed: str
     changed: str
@@ -57,14 +57,14 @@ COLOURS = tuple(field.name for field in fields(Theme) if field.name != "name")
 
 
 def theme_names() -> list[str]:
-    """The bundled themes, the default first."""
+    """Return the names of the bundled themes, with the default first."""
     names = (Path(entry.name) for entry in files("passviz.themes").iterdir())
     stems = [name.stem for name in names if name.suffix == ".toml"]
     return sorted(stems, key=lambda stem: (stem != DEFAULT_THEME, stem))
 
 
 def load_theme(name_or_path: str | Path) -> Theme:
-    """A bundled theme, or the user's file laid over one."""
+    """Load a bundled theme by name, or a theme file that overrides a bundled one's colours."""
     if name := _bundled_name(name_or_path):
         text = (files("passviz.themes") / f"{name}.toml").read_text("utf-8")
         return Theme(name, **tomllib.loads(text))
@@ -80,14 +80,14 @@ def load_theme(name_or_path: str | Path) -> Theme:
 
 
 def remembered_theme(default: str = DEFAULT_THEME) -> Theme:
-    """The user's last choice. One that has since gone missing must not stop passviz."""
+    """Return the theme that the user last chose, or `default` if it can no longer be loaded."""
     with suppress(OSError, ValueError, InputError):
         return load_theme(_choice_file().read_text("utf-8").strip())
     return load_theme(default)
 
 
 def remember_theme(name_or_path: str | Path) -> None:
-    """A read-only home folder costs the user only the memory."""
+    """Save the user's choice of theme. Errors are ignored, as the home folder may be read-only."""
     choice = _bundled_name(name_or_path) or Path(name_or_path).expanduser().resolve()
     with suppress(OSError, InputError):
         _choice_file().parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""One switch as text, `Name:on`, in the option and in files."""
+"""Parses and formats switches of the form `Name:on`, for `--switch` and for switch files."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _ENTRY = re.compile(r"(.*)[:=](.*)", re.DOTALL)
 
 
 def parse_option(texts: Iterable[str]) -> dict[str, bool]:
-    """The values of `--switch`, such as `A:on;B:off`. The last mention of a name wins."""
+    """Parse `--switch` values such as `A:on;B:off`. The last mention of a name wins."""
     return {name: enabled for text in texts for name, enabled in parse_entries(text, "--switch")}
 
 
@@ -25,13 +25,13 @@ def parse_entries(text: str, where: str) -> Iterator[tuple[str, bool]]:
 
 
 def split_entries(text: str, where: str) -> Iterator[tuple[str, str]]:
-    """Each name and value as it is written."""
+    """Yield each name and value as the user wrote it, without validating either."""
     for part in re.split("[;,]", text):
         if found := _ENTRY.fullmatch(part):
             yield found[1], found[2].strip()
         elif part.strip():
             raise InputError(
-                f"{where}: {_shortened(part.strip())} is no switch. Write Name:on or Name:off."
+                f"{where}: {_shortened(part.strip())} is not a switch. Write Name:on or Name:off."
             )
 
 
@@ -42,7 +42,7 @@ def parse_entry(key: str, value: object, where: str) -> tuple[str, bool]:
         raise InputError(f"{where}: a switch has no name. Write Name:on or Name:off.")
     if re.search("[:=;]", name):
         raise InputError(
-            f"{where}: {_shortened(name)} is no pass name. Separate switches as in A:on;B:off."
+            f"{where}: {_shortened(name)} is not a pass name. Separate switches as in A:on;B:off."
         )
     if enabled is None:
         raise InputError(
@@ -67,7 +67,7 @@ def entry_text(key: str, enabled: bool) -> str:
 
 
 def option_text(entries: Mapping[str, bool]) -> str:
-    """As `--switch` takes them."""
+    """Format switches as a value for `--switch`."""
     return ";".join(entry_text(key, enabled) for key, enabled in entries.items())
 
 

@@ -1,4 +1,7 @@
-"""Switch files in the two forms of CANN's fusion_switch.cfg: JSON, and `Name:off` lines."""
+"""Reads and writes switch files in the formats of CANN's fusion_switch.cfg.
+
+Both JSON and `Name:off` lines can be read. Files are always written as JSON.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -13,6 +17,7 @@ from typing import Any
 
 from passviz.errors import InputError
 from passviz.files import write_whole
+from passviz.outputs import OutputKind, check_output
 from passviz.switches.entries import parse_entries, parse_entry, split_entries, state_of, state_text
 
 MAX_FILE_BYTES = 1 << 20
@@ -20,17 +25,18 @@ MAX_FILE_BYTES = 1 << 20
 _NAMES_SHOWN = 5
 _SWITCH, _GRAPH_FUSION = "Switch", "GraphFusion"
 _SPELLINGS = {name.lower(): name for name in (_SWITCH, _GRAPH_FUSION)}
-# A `#` that touches a name, or that a run's number and a colon follow, is that of Name#K.
+# A `#` is part of Name#K, not a comment, if it touches a name or is followed by a number and a
+# colon.
 _COMMENT = re.compile(r"^\s*;.*|(?:^|\s)(?://|#(?!\s*\d+\s*[:=])).*")
 
 
 @dataclass(frozen=True)
 class SwitchFile:
-    """What a switch file holds."""
+    """The contents of a switch file."""
 
     entries: dict[str, bool] = field(default_factory=dict)
-    others: dict[str, Any] = field(default_factory=dict)  # the JSON, without the entries
-    notes: tuple[str, ...] = ()  # for the user to read
+    others: dict[str, Any] = field(default_factory=dict)  # the rest of the JSON, kept for saving
+    notes: tuple[str, ...] = ()  # warnings to show the user
 
 
 def read_switch_file(path: str | os.PathLike[str]) -> SwitchFile:
@@ -44,7 +50,7 @@ def read_switch_file(path: str | os.PathLike[str]) -> SwitchFile:
 
 def parse_switch_file(data: bytes, name: str) -> SwitchFile:
     if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{name} is over {MAX_FILE_BYTES >> 20} MiB, a switch file's limit.")
+        raise InputError(f"{name} is over {MAX_FILE_BYTES >> 20} MiB, the limit for a switch file.")
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeError as error:
@@ -52,19 +58,20 @@ def parse_switch_file(data: bytes, name: str) -> SwitchFile:
     lines = text.splitlines()
     statements = [_COMMENT.sub("", line) for line in lines]
     if any("{" in line for line in statements):
-        # Text pasted from a web page brings no-break spaces, which JSON does not skip.
+        # Text pasted from a web page can contain no-break spaces, which are not JSON whitespace.
         return _parse_json("\n".join(lines).replace("\xa0", " "), name)
     entries = _distinct(_line_entries(statements, name))
     written = (pair for line in statements for pair in split_entries(line, name))
-    notes = _read_otherwise(written, name) if entries else (f"{name} holds no switches.",)
+    notes = _cann_warnings(written, name) if entries else (f"{name} holds no switches.",)
     return SwitchFile(entries, notes=notes)
 
 
 def write_switch_file(
-    path: Path, entries: Mapping[str, bool], based_on: SwitchFile | None = None
+    path: Path, entries: Mapping[str, bool], based_on: SwitchFile | None = None, force: bool = False
 ) -> None:
-    """Keeps the other sections of the file that it replaces, and adds those of `based_on`."""
-    kept = sections_kept(path)
+    """Write a switch file, keeping the other sections of the file it replaces and of `based_on`."""
+    check_output(path, SWITCH_FILE, force=force)
+    kept = _other_sections(path)
     base = based_on.others if based_on else {}
     sections = {
         _GRAPH_FUSION: {key: state_text(enabled) for key, enabled in entries.items()},
@@ -75,12 +82,18 @@ def write_switch_file(
     write_whole(path, json.dumps(document, indent=4).encode() + b"\n")
 
 
-def sections_kept(path: Path) -> dict[str, Any]:
-    """What writing to `path` would keep. Raises if it holds anything but a switch file."""
-    try:
-        return read_switch_file(path).others if path.is_file() else {}
-    except InputError as error:
-        raise InputError(f"Not writing over {path}, which is no switch file. {error}") from None
+def _other_sections(path: Path) -> dict[str, Any]:
+    """Return the JSON around the entries of a switch file, or {} for any other file."""
+    with suppress(InputError):
+        document = read_switch_file(path).others if path.is_file() else {}
+        if _SWITCH in document:
+            return document
+    return {}
+
+
+# The `Name:off` format does not count. Rewriting it as JSON would lose its comments, and other
+# files, such as YAML, can look just like it.
+SWITCH_FILE = OutputKind("a JSON switch file", lambda path: bool(_other_sections(path)))
 
 
 def _line_entries(lines: list[str], name: str) -> Iterator[tuple[str, tuple[str, bool]]]:
@@ -98,27 +111,27 @@ def _parse_json(text: str, name: str) -> SwitchFile:
             "JSON takes straight double quotes, no comments and no comma after the last item."
         ) from error
     except (RecursionError, ValueError) as error:
-        raise InputError(f"{name} nests too deep, or holds a huge number. Trim it.") from error
+        raise InputError(f"{name} is nested too deeply or contains a huge number.") from error
     sections = _section(_section(document, "the file", name).get(_SWITCH, {}), _SWITCH, name)
     named = _section(sections.pop(_GRAPH_FUSION, {}), _GRAPH_FUSION, name)
     entries = _distinct((name, parse_entry(key, value, name)) for key, value in named.items())
-    idle = [key for key, value in (*sections.items(), *document.items()) if value not in ({}, [])]
-    idle = [key for key in idle if key != _SWITCH]
-    note = f"{name}: only Switch.GraphFusion switches passes here. No effect: {', '.join(idle)}."
-    notes = (*([note] if idle else []), *_read_otherwise(named.items(), name))
+    others = (*sections.items(), *document.items())
+    ignored = [key for key, value in others if key != _SWITCH and value not in ({}, [])]
+    note = f"{name}: passviz reads only Switch.GraphFusion, and ignores: {', '.join(ignored)}."
+    notes = (*([note] if ignored else []), *_cann_warnings(named.items(), name))
     return SwitchFile(entries, document, notes)
 
 
-def _read_otherwise(written: Iterable[tuple[str, object]], name: str) -> tuple[str, ...]:
-    """CANN takes any value but `on` for off, so one file can mean two things."""
-    odd = [
+def _cann_warnings(written: Iterable[tuple[str, object]], name: str) -> tuple[str, ...]:
+    """Warn about values such as `true` or `ON`, which passviz reads as on but CANN reads as off."""
+    ambiguous = [
         f"{key.strip()} ({json.dumps(value)})"
         for key, value in written
         if state_of(value) and value != "on"
     ]
-    listed = ", ".join(odd[:_NAMES_SHOWN]) + (", …" if odd[_NAMES_SHOWN:] else "")
-    note = f'{name}: on here, but off in CANN, which takes only "on" for on: {listed}. Write on.'
-    return (note,) if odd else ()
+    listed = ", ".join(ambiguous[:_NAMES_SHOWN]) + (", …" if ambiguous[_NAMES_SHOWN:] else "")
+    note = f'{name}: passviz reads {listed} as on, but CANN as off. Write exactly "on".'
+    return (note,) if ambiguous else ()
 
 
 def _section(value: object, title: str, name: str) -> dict[str, Any]:
@@ -131,7 +144,7 @@ def _section(value: object, title: str, name: str) -> dict[str, Any]:
 
 
 def _merged(pairs: Iterable[tuple[str, Any]], name: str) -> dict[str, Any]:
-    """One JSON object. Left to itself, json would keep only the last of a repeated key."""
+    """Build a JSON object, merging repeated keys. By default `json` would keep only the last."""
     merged: dict[str, Any] = {}
     for key, value in pairs:
         key = _SPELLINGS.get(key.strip().lower(), key)

@@ -1,4 +1,8 @@
-"""Which passes run: the option, then the file's named entry, then its ALL, then on."""
+"""Decides whether a pass runs.
+
+`--switch` overrides the switch file. Within each, `Name#K` overrides `Name`, which overrides `ALL`.
+A pass that nothing mentions is on.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ from passviz.switches.entries import ALL, entry_text, option_text
 
 
 class Decision(NamedTuple):
-    """Whether one run of a pass is on, with the rule that decided."""
+    """Whether one run of a pass is on, and the rule that decided it."""
 
     enabled: bool
     rule: Literal["option", "file", "all", "default", "required"]
@@ -21,7 +25,7 @@ class Decision(NamedTuple):
 
 @dataclass(frozen=True)
 class Switches:
-    """The switches in force. Each source maps `Name`, `Name#K` or `ALL` to on or off."""
+    """The switches from a file and from `--switch`. Their keys are `Name`, `Name#K` or `ALL`."""
 
     file: Mapping[str, bool] = field(default_factory=dict)
     option: Mapping[str, bool] = field(default_factory=dict)
@@ -31,34 +35,38 @@ class Switches:
         return bool(self.file or self.option)
 
     def decide(self, name: str, run: int, required: bool) -> Decision:
-        """For the `run`th run of a pass in the whole lowering, counted from 1."""
-        spared: Decision | None = None
+        """Decide whether a run of a pass is on. `run` counts from 1 over the whole lowering."""
+        kept_on: Decision | None = None
         sources: tuple[tuple[Literal["option", "file"], Mapping[str, bool], str], ...] = (
             ("option", self.option, "--switch"),
             ("file", self.file, self._file_label),
         )
         for rule, entries, where in sources:
             for key in (f"{name}#{run}", name):
-                # A required pass that ALL has spared can still be turned off by its name.
-                if key in entries and not (spared and entries[key]):
+                # ALL:off leaves a required pass on, but an entry with its name can still turn it
+                # off.
+                if key in entries and not (kept_on and entries[key]):
                     enabled = entries[key]
                     return Decision(enabled, rule, f"{entry_text(key, enabled)} in {where}")
-            if ALL in entries and spared is None:
+            if ALL in entries and kept_on is None:
                 reason = f"{entry_text(ALL, entries[ALL])} in {where}"
                 if entries[ALL] or not required:
                     return Decision(entries[ALL], "all", reason)
-                spared = Decision(True, "required", f"required, so left on by {reason}")
-        return spared or Decision(True, "default", "on by default")
+                kept_on = Decision(True, "required", f"required, so left on by {reason}")
+        return kept_on or Decision(True, "default", "on by default")
 
     def describe(self) -> str:
-        """The switches in force, or an empty string where there are none."""
+        """Describe the switches and where they come from, or return "" if there are none."""
         sources = ((self.option, "--switch"), (self.file, self._file_label))
         return ", and ".join(
             f"{option_text(entries)} in {where}" for entries, where in sources if entries
         )
 
     def unknown(self, runs_by_name: Mapping[str, int]) -> dict[str, list[str]]:
-        """Entries that fit no run, each with its nearest names. Give each pass's count of runs."""
+        """Return the entries that match no pass run, each with the closest known names.
+
+        `runs_by_name` gives the number of times that each pass ran.
+        """
         unknown = {}
         for key in {**self.file, **self.option}:
             if key == ALL or key in runs_by_name:
@@ -71,7 +79,7 @@ class Switches:
         return unknown
 
     def merged(self) -> dict[str, bool]:
-        """The entries of one file that would decide as both sources do."""
+        """Return entries for a single file that has the same effect as both sources together."""
         kept = dict(self.file)
         if ALL in self.option:
             kept = {key: on for key, on in kept.items() if not on and not self.option[ALL]}

@@ -1,7 +1,6 @@
-"""The Textual interface.
+"""The terminal interface, built on Textual.
 
-A key finds its action in `keymap`. The action's function in `handlers` changes `state`, and
-`screen` has the `widgets` draw that. `wiring` joins these, and adds what each tool brings.
-
-Imports `session`, `render` and what lies under them. It loads tools only through their table.
+`keymap` maps a key to an action. The action's function in `handlers` updates `state`, and `screen`
+then redraws the `widgets`. `wiring` connects these parts, and adds the keys and tabs of each tool
+in `tools.TOOLS`.
 """

@@ -1,4 +1,4 @@
-"""The application: it puts the main screen on the terminal, and takes it off again."""
+"""Starts the Textual application, and restores the terminal when it ends."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ from passviz.tui.wiring import load_wiring
 
 
 class PassvizApp(App[None], inherit_bindings=False):
-    """The Textual application. It joins the keymap, the handlers and the main screen."""
+    """The Textual application, which shows the main screen and dispatches keys to it."""
 
     TITLE = "passviz"
     CSS_PATH = "app.tcss"
-    ENABLE_COMMAND_PALETTE = False  # the keymap opens it, and never over a dialog
+    ENABLE_COMMAND_PALETTE = False  # the keymap opens it instead, so it never covers a dialog
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+q", "quit", priority=True)]
 
     def __init__(self, runs: Runs, theme: Theme, watch: bool = False) -> None:
@@ -46,8 +46,8 @@ class PassvizApp(App[None], inherit_bindings=False):
             await super().on_event(event)
             return
         if self.return_code is not None or not self.screen_stack:
-            return  # typed after the key that quits
-        # Acting here, and not in a widget's own queue, keeps keys in the order they were typed.
+            return  # the key was typed after the one that quit
+        # Handle the key here instead of in a widget's queue, so that keys act in the order typed.
         keys = self.debugger.wiring.keymap.by_key
         action = keys.get(event.key) or keys.get(event.character or "")
         if action and self.screen is self.debugger:
@@ -59,11 +59,12 @@ class PassvizApp(App[None], inherit_bindings=False):
 
 
 def run(runs: Runs, theme: Theme, watch: bool = False) -> int:
-    """Returns the exit code. Bad input is raised once the terminal is the user's again."""
+    """Run the TUI and return its exit code. InputError is raised after restoring the terminal."""
     app = PassvizApp(runs, theme, watch)
-    gc.freeze()  # or each full collection, which walks the trace, would hold up a key
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed at no screen is no command
-    with _leaving_on_signals(app):
+    # Keep the trace out of garbage collection, where scanning it would delay key presses.
+    gc.freeze()
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # discard keys typed before the TUI appeared
+    with _exiting_on_signals(app):
         try:
             app.run()
         finally:
@@ -73,12 +74,12 @@ def run(runs: Runs, theme: Theme, watch: bool = False) -> int:
     return app.return_code or runs.exit_code
 
 
-def _leaving_on_signals(app: PassvizApp) -> AbstractContextManager[None]:
+def _exiting_on_signals(app: PassvizApp) -> AbstractContextManager[None]:
     def leave(number: int, frame: object) -> None:
         app.debugger.background.close()
         code = signals.exit_code(number)
         if not os.isatty(sys.stdin.fileno()):
-            # The terminal is gone, and Textual would wait for ever to restore it.
+            # The terminal is gone, and Textual would wait forever to restore it.
             os._exit(code)
         if not app.is_running:
             raise SystemExit(code)

@@ -1,4 +1,4 @@
-"""Turns a passviz theme into Textual's theme and into the styles that lines name."""
+"""Converts a passviz theme to a Textual theme and to Rich styles."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def textual_theme(theme: Theme) -> TextualTheme:
 
 @cache
 def console_for(theme: Theme) -> Console:
-    """A console in which each colour of the theme is a style."""
+    """Return a Rich console that has a named style for each theme colour and text role."""
     styles = {name: getattr(theme, name) for name in COLOURS} | {
         "cursor": f"bold on {theme.selection}",
         "title": f"bold {theme.text}",

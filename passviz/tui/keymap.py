@@ -1,4 +1,4 @@
-"""The keymap, as data: behind the keys, the footer, the help, the palette and docs/keys.md."""
+"""Defines the keymap. The key bindings, footer, help, palette and docs/keys.md all come from it."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ _KEY_LABELS = {
 
 @dataclass(frozen=True)
 class Action:
-    """Something that a key does. Its handler is found by its name."""
+    """Something that a key does. Its handler is looked up by `name`."""
 
     name: str
     keys: str  # separated by spaces
     help: str
-    hints: Mapping[PaneKind, str] = field(default_factory=dict)  # a tool's word for the footer
+    hints: Mapping[PaneKind, str] = field(default_factory=dict)  # a tool's footer label, by pane
 
     @property
     def key_labels(self) -> list[str]:
@@ -31,13 +31,14 @@ class Action:
 
 @dataclass(frozen=True)
 class DrawerTab:
-    """One of the drawer's listings, and the key that opens it."""
+    """A tab of the drawer, and the key that opens it."""
 
     name: str
     key: str
     help: str
     when_empty: str = ""
-    stays_open: bool = False  # when the lowering runs again; else the comparison takes its place
+    # whether it stays open on a re-run, instead of giving way to the comparison
+    stays_open: bool = False
 
     @property
     def action(self) -> Action:
@@ -46,7 +47,7 @@ class DrawerTab:
 
 @dataclass(frozen=True)
 class Keymap:
-    """All the actions, in the groups of the help, and the drawer's tabs."""
+    """All the actions, grouped as in the help, and the drawer's tabs."""
 
     groups: Mapping[str, Sequence[Action]]
     tabs: Mapping[str, DrawerTab]
@@ -57,11 +58,11 @@ class Keymap:
 
     @cached_property
     def by_key(self) -> Mapping[str, Action]:
-        """By the character that a key types or, if it types none, by its name."""
+        """The actions by character or, for a key that types no character, by key name."""
         return {key: action for action in self.actions.values() for key in action.keys.split()}
 
     def hints(self, pane: PaneKind) -> dict[str, str]:
-        """The footer's word for each action, the most useful first."""
+        """Return the footer label of each action in a pane, most useful first."""
         tools = {name: a.hints[pane] for name, a in self.actions.items() if pane in a.hints}
         own = {tab.name for tab in TABS}
         tabs = {tab.action.name: tab.name for tab in self.tabs.values() if tab.name not in own}
@@ -69,7 +70,7 @@ class Keymap:
 
 
 def build_keymap(tool_actions: Sequence[Action], tool_tabs: Sequence[DrawerTab]) -> Keymap:
-    # As the digits lie on a keyboard.
+    # Sort the tabs in keyboard order, with 0 last.
     tabs = sorted((*TABS, *tool_tabs), key=lambda tab: (tab.key == "0", tab.key))
     groups = {title: [Action(*row) for row in rows] for title, rows in _GROUPS.items()}
     groups["The drawer"] = [tab.action for tab in tabs]
@@ -82,8 +83,8 @@ TABS = (
     DrawerTab(
         "compare",
         "3",
-        "Compare with the run before",
-        "Switch a pass with space. This then compares the new run with the one before.",
+        "Compare with the previous run",
+        "Press space to turn a pass off or on. This tab then compares the two runs.",
         stays_open=True,
     ),
     DrawerTab(
@@ -93,7 +94,7 @@ TABS = (
     DrawerTab("search", "6", "Search results", "Press / to search."),
 )
 
-# The actions that mean something before the first step has come. Other keys are ignored till then.
+# These actions work before the first step arrives. Other keys are ignored until then.
 WHILE_LOADING = frozenset(
     {"go_to_step", "find", "find_everywhere", "show_output", "close", "stop"}
     | {"help", "suspend", "quit"}
@@ -104,11 +105,11 @@ _GROUPS: dict[str, list[tuple[str, str, str]]] = {
     "Stepping": [
         ("next_change", "n", "Next step that changed the graph"),
         ("previous_change", "p", "Previous step that changed the graph"),
-        ("stop_at_meta", "a", "Whether those also stop where only meta changed"),
+        ("stop_at_meta", "a", "Make n and p stop at, or skip, metadata-only steps"),
         ("step_into", "s", "Step into: iterations, then single rewrites"),
         ("step_over", "o", "Step over"),
-        ("step_out", "f", "Step out, to the finished whole"),
-        ("step_back", "backspace", "Step back, the way you came"),
+        ("step_out", "f", "Step out to the enclosing step"),
+        ("step_back", "backspace", "Go back to the step you came from"),
         ("go_to_step", ":", "Go to a step by id, name or key"),
         ("go_to_the_end", "!", "Go to the failure, or to the last pass"),
         ("breakpoints", "B", "Set or remove a breakpoint"),
@@ -124,22 +125,22 @@ _GROUPS: dict[str, list[tuple[str, str, str]]] = {
         ("page_down", "pagedown", "Down a page"),
         ("first", "home", "To the top"),
         ("last", "end", "To the bottom"),
-        ("choose", "enter", "Open or shut a row, or follow a link"),
+        ("choose", "enter", "Expand or collapse a row, or follow a link"),
         ("next_pane", "tab", "Focus the next pane"),
         ("previous_pane", "shift+tab", "Focus the previous pane"),
         ("zoom", "Z", "Zoom the focused pane to the whole screen"),
         ("close", "escape", "Close a panel, or return to the steps"),
     ],
     "The graph": [
-        ("flip", "b", "Before or after the step"),
-        ("side_by_side", "v", "Before and after, side by side"),
-        ("code_diff", "d", "Diff of the graph's code"),
-        ("focus_change", "x", "Only the change and its neighbours"),
-        ("focus_node", "X", "Only this node's inputs and users"),
+        ("flip", "b", "Show the graph before or after the step"),
+        ("side_by_side", "v", "Show before and after side by side"),
+        ("code_diff", "d", "Show a diff of the graph's code"),
+        ("focus_change", "x", "Show only the change and its neighbours"),
+        ("focus_node", "X", "Show only this node's inputs and users"),
         ("modules", "M", "Fold by module"),
         ("fold", "z", "Open or fold a large match, or this node's module"),
         ("enter_subgraph", "i", "Enter this node's branch or delegate"),
-        ("leave_subgraph", "I", "Come back to the graph around this one"),
+        ("leave_subgraph", "I", "Return to the parent graph"),
         ("choose_graph", "g", "Choose among all graphs"),
     ],
     "Nodes": [
@@ -149,33 +150,33 @@ _GROUPS: dict[str, list[tuple[str, str, str]]] = {
         ("node_right", "l", "Select the node to the right"),
         ("next_edit", ".", "Next changed node"),
         ("previous_edit", ",", "Previous changed node"),
-        ("input", "[", "Along the edge to an input"),
-        ("user", "]", "Along the edge to a user"),
-        ("next_edge", "\\", "To the next of those inputs or users"),
-        ("next_match", "m", "Next match that the pass left alone"),
+        ("input", "[", "Follow an edge to an input"),
+        ("user", "]", "Follow an edge to a user"),
+        ("next_edge", "\\", "Select the next of those inputs or users"),
+        ("next_match", "m", "Next match that the pass did not apply"),
         ("follow_back", "<", "Follow this node back to an earlier step"),
-        ("follow_on", ">", "Follow this node on to a later step"),
+        ("follow_on", ">", "Follow this node to a later step"),
     ],
-    "Finding things": [
+    "Searching": [
         ("find", "/", "Find in this graph, or filter the switches"),
         ("find_everywhere", "F", "Find across all steps"),
         ("list_loops", "L", "List every fixpoint loop"),
-        ("list_insertions", "O", "List the inserted ops, then every one of a kind"),
+        ("list_insertions", "O", "List the ops that passes inserted"),
         ("next_hit", ";", "Next result of a search or a list"),
     ],
     "Switches and runs": [
         ("toggle_pass", "space", "Switch this pass, or this rewrite's pattern, off or on"),
         ("toggle_run", "#", "Switch only this run of the pass"),
         ("switches", "t", "Switch panel: the table of all passes"),
-        ("all_on", "+", "All passes on"),
-        ("all_off", "-", "All passes off, but for required ones"),
-        ("only_this", "=", "Only this pass on"),
+        ("all_on", "+", "Turn all passes on"),
+        ("all_off", "-", "Turn all passes off, except required ones"),
+        ("only_this", "=", "Turn on only this pass and the required ones"),
         ("undo", "u", "Undo the last switch"),
         ("write_switches", "W", "Write the switches to a switch file"),
         ("run_again", "r", "Run the lowering again"),
         ("stop", "ctrl+c", "Stop the running lowering"),
     ],
-    "Sharing and the rest": [
+    "Saving and other keys": [
         ("save", "S ctrl+s", "Save the trace"),
         ("export", "e", "Export this step as a picture, or a report"),
         ("copy_node", "y", "Copy this node's text"),

@@ -1,4 +1,4 @@
-"""The main screen. It lays out the panes and keeps them in step; the handlers do the rest."""
+"""The main screen, which lays out the panes and keeps them in sync with the current step."""
 
 from __future__ import annotations
 
@@ -44,16 +44,16 @@ Answer = TypeVar("Answer")
 Handler = Callable[["MainScreen"], Awaitable[None] | None]
 RunEndHandler = Callable[["MainScreen", Trace], Awaitable[None]]
 
-_WIDE = 140  # columns, from which the facts stand beside the graph
-_TALL = 40  # rows, from which a wide screen has room for the source
+_WIDE = 140  # from this many columns, the details panes are beside the graph
+_TALL = 40  # from this many rows, a wide screen also shows the source
 _CATCH_UP_SECONDS = 0.4
 _IDLE_SECONDS = 0.08
-_DIALOG_SECONDS = 5.0  # for one to open, on a busy machine
+_DIALOG_SECONDS = 5.0  # how long a dialog may take to open on a busy machine
 
 
 @dataclass(frozen=True)
 class ToolPanel:
-    """What one tool adds to the TUI: keys, tabs of the drawer, and work to do as a run ends."""
+    """What one tool adds to the TUI: actions, drawer tabs, and a handler for the end of a run."""
 
     actions: Sequence[tuple[Action, Handler]] = ()
     tabs: Sequence[DrawerTab] = ()
@@ -62,18 +62,18 @@ class ToolPanel:
 
 @dataclass(frozen=True)
 class Wiring:
-    """The keymap, and the functions that the screen calls without knowing them."""
+    """The keymap and the callbacks, passed in so that the screen need not import the handlers."""
 
     keymap: Keymap
-    handlers: Mapping[str, Handler]  # by the action's name
-    fillers: Mapping[str, Callable[[MainScreen], Awaitable[None]]]  # by the tab that each writes
+    handlers: Mapping[str, Handler]  # by action name
+    fillers: Mapping[str, Callable[[MainScreen], Awaitable[None]]]  # by the drawer tab they fill
     on_start: Callable[[MainScreen], None]
     on_progress: Callable[[MainScreen, RunState], None]
     on_run_end: Sequence[RunEndHandler]
 
 
 class MainScreen(Screen[None], inherit_bindings=False):
-    """The panes, the runs that they show, and what a handler needs to act on them."""
+    """The panes and the runs that they show. Handlers act on this object."""
 
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (_WIDE, "-wide")]  # noqa: RUF012
     AUTO_FOCUS = "StepTree"
@@ -83,7 +83,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     @dataclass
     class Progressed(Message):
-        """A run has got further. It is posted from the background thread."""
+        """The background thread posts this when a run makes progress."""
 
         run: RunState
 
@@ -96,7 +96,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.background = Background(lambda run: self.post_message(self.Progressed(run)))
         self.breakpoints: list[Breakpoint] = []
         self.stops_at_meta = False
-        self.urgent_hints: dict[str, str] = {}  # by action; for a tab that has news on this run
+        # footer labels, by action, for tabs with new results
+        self.urgent_hints: dict[str, str] = {}
         self.status = StatusBar(theme, runs, watching)
         self.steps = StepTree(theme)
         self.switches = SwitchPanel(theme, runs.switch_state)
@@ -130,12 +131,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         wide = self.app.size.width >= _WIDE
-        self.add_class("-wide" if wide else "-narrow")  # the breakpoints come a frame too late
+        self.add_class("-wide" if wide else "-narrow")  # Textual applies breakpoints a frame late
         if self.runs.first_tab:
             self.drawer.open(self.runs.first_tab)
         elif wide and self.app.size.height >= _TALL:
             self.drawer.open("source")
-        self._look_ahead = self.set_interval(
+        self._prefetch_timer = self.set_interval(
             _IDLE_SECONDS, self._prepare_the_next_change, pause=True
         )
         self.run_worker(self.background.work, thread=True)
@@ -147,7 +148,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def action_act(self, name: str) -> None:
         if self.runs.loading and name not in WHILE_LOADING:
-            self.notice.say("There are no steps yet, so that key did nothing. q quits.")
+            self.notice.say("There are no steps yet, so that key did nothing. Press q to quit.")
             return
         self.notice.say("")
         with self.reporting():
@@ -156,7 +157,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.redraw()
 
     def spawn(self, work: Callable[[], Awaitable[None]], group: str | None = None) -> None:
-        """Work in a named group cancels the group's earlier work."""
+        """Run a coroutine function, then redraw. If `group` is given, cancel its earlier work."""
 
         async def reported() -> None:
             with self.reporting():
@@ -167,7 +168,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._latest_handler = self._latest_handler if group else worker
 
     async def catch_up(self) -> None:
-        """Waits a little for the latest handler to end or to ask, so that typing ahead works."""
+        """Wait briefly for the latest handler to finish or open a dialog, so that typing ahead
+        works.
+        """
         began = time.monotonic()
         while self._latest_handler and not self._latest_handler.is_finished and self.is_attached:
             dialog = self.app.screen
@@ -187,7 +190,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.notice.say(str(error), bad=True)
 
     async def compute(self, analysis: Callable[..., Answer], *arguments: object) -> Answer:
-        """Off the screen's thread. The handler ends here if another run goes on show meanwhile."""
+        """Run an analysis on a thread. Cancel the calling handler if the displayed run changes
+        meanwhile.
+        """
         number = self.runs.shown.number
         answer = await asyncio.to_thread(analysis, *arguments)
         if number != self.runs.shown.number:
@@ -197,8 +202,10 @@ class MainScreen(Screen[None], inherit_bindings=False):
     async def ask(self, dialog: Dialog[Answer]) -> Answer | None:
         return await self.app.push_screen_wait(dialog)
 
-    async def ask_of_this_run(self, dialog: Dialog[Answer]) -> Answer | None:
-        """None also if another run has gone on show meanwhile: ids hold within one run."""
+    async def ask_about_this_run(self, dialog: Dialog[Answer]) -> Answer | None:
+        """Show a dialog, but return None if the displayed run changes, since its ids would be
+        stale.
+        """
         was = self.runs.navigator and self.runs.shown.number
         answer = await self.ask(dialog)
         return answer if was in (None, self.runs.shown.number) else None
@@ -232,12 +239,14 @@ class MainScreen(Screen[None], inherit_bindings=False):
         urgent = {"fold": self.graph.fold_hint, **({} if self.drawer.tab else self.urgent_hints)}
         self.footer.offer(self.runs.running, {name: word for name, word in urgent.items() if word})
         if not self.runs.running:
-            self._look_ahead.reset()
-            self._look_ahead.resume()
+            self._prefetch_timer.reset()
+            self._prefetch_timer.resume()
 
     def _prepare_the_next_change(self) -> None:
-        """While the user reads, so that the size of the graph does not show in the next key."""
-        self._look_ahead.pause()
+        """Lay out the next change while the user is idle, so that `n` is fast even on a large
+        graph.
+        """
+        self._prefetch_timer.pause()
         navigator = self.runs.navigator
         if navigator is None or self.runs.running or self._preparing.locked():
             return
@@ -258,7 +267,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         Thread(target=prepare, daemon=True).start()
 
     def _fill_drawer(self) -> None:
-        """A tab that has a filler is written anew for each run and each width."""
+        """Refill a tool's tab if the run or the drawer's width has changed."""
         tab, runs = self.drawer.tab or "", self.runs
         subject = runs.shown.number, runs.running, self.drawer.size.width
         if tab in self.wiring.fillers and self.drawer.size and self._filled.get(tab) != subject:
@@ -278,7 +287,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def on_list_pane_chosen(self, message: ListPane.Chosen) -> None:
         if self.runs.navigator and message.place.step <= len(self.navigator.trace.steps):
-            self.minimize()  # or the place would stay hidden behind the list
+            self.minimize()  # a zoomed list would hide the target
             self.go_to(message.place)
             self.redraw()
 

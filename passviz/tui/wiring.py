@@ -1,7 +1,7 @@
-"""Joins the keymap to its handlers, and adds what each tool in the table brings to the TUI.
+"""Connects the keymap to its handlers, and adds the keys and tabs of each tool.
 
-A tool with a `key` gets a drawer tab for its `section.py`. For anything more, it has a `panel.py`
-that names a ToolPanel `PANEL`.
+A tool that has a `key` gets a drawer tab for its `section.py`. To add anything else, a tool defines
+a `ToolPanel` named `PANEL` in its `panel.py`.
 """
 
 from __future__ import annotations

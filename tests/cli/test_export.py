@@ -1,6 +1,7 @@
 import json
 import os
 
+import pygraphviz
 import pytest
 from click.testing import CliRunner
 
@@ -90,8 +91,42 @@ def test_a_large_match_is_folded_unless_asked(export, tmp_path):
 
 
 def test_a_mistyped_step_leaves_the_old_picture(export, tmp_path):
-    (tmp_path / "a.svg").write_text("mine")
-    result = export("-o", "a.svg", "--step", "Clon")
+    export("-o", "a.dot", "--step", "Undo")
+    earlier = (tmp_path / "a.dot").read_bytes()
+    result = export("-o", "a.dot", "--step", "Clon")
     assert result.exit_code == 2
     assert "Did you mean Clone" in result.stderr
-    assert (tmp_path / "a.svg").read_text() == "mine"
+    assert (tmp_path / "a.dot").read_bytes() == earlier
+
+
+@pytest.mark.parametrize("format", ["svg", "png", "pdf", "dot", "html"])
+def test_an_export_replaces_an_earlier_one_but_not_the_users_own_file(export, tmp_path, format):
+    out = tmp_path / f"model.{format}"
+    users = pygraphviz.AGraph("digraph passviz_notes { a -> b }")
+    own = b"<!doctype html><title>passviz</title>"
+    own = own if format == "html" else users.draw(format=format, prog="dot")
+    out.write_bytes(own)
+    refused = export("-o", out.name, source="missing.pt2")
+    assert refused.exit_code == 2 and "--force" in refused.stderr
+    assert out.read_bytes() == own
+
+    assert export("-o", out.name, "--force").exit_code == 0
+    first = out.read_bytes()
+    assert export("-o", out.name, "--step", "Undo").exit_code == 0
+    assert out.read_bytes() not in (own, first)
+
+
+def test_an_export_does_not_replace_one_of_another_format(export):
+    export("-o", "out", "--format", "html")
+    result = export("-o", "out", "--format", "dot")
+    assert result.exit_code == 2 and "is not a DOT file from passviz" in result.stderr
+
+
+def test_a_folder_is_left_untouched_if_a_picture_would_replace_the_users_file(export, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/3-Undo.dot").write_text("mine")
+    result = export("-o", "out", "--format", "dot")
+    assert result.exit_code == 2 and "3-Undo.dot already exists" in result.stderr
+    assert os.listdir("out") == ["3-Undo.dot"]
+    assert export("-o", "out", "--format", "dot", "--force").exit_code == 0
+    assert export("-o", "out", "--format", "dot").exit_code == 0

@@ -23,7 +23,7 @@ def test_steps_folds_what_did_nothing(cli, story):
     assert words(cli("steps", story).stdout)[2:] == [
         "1 ● to_edge 5 → 4 nodes",
         "├ · 1 unchanged pass",
-        "3 └ ● Fuse 250 ms +1 -2 ~1 1 rewrite 1 match left alone",
+        "3 └ ● Fuse 250 ms +1 -2 ~1 1 rewrite 1 match not applied",
         "5 ● to_backend 4 → 5 nodes",
         "6 ├ ● cut +2 -1 ~1",
         "7 └ ● partition 0 3 nodes",
@@ -128,14 +128,16 @@ def test_fusion_result_counts_matches_and_effects(cli, story, tmp_path):
     }
 
 
-def test_compare_names_the_parting_and_the_ops_that_differ(cli, story, tmp_path):
+def test_compare_names_the_first_difference_and_the_ops_that_differ(cli, story, tmp_path):
     lines = words(cli("compare", story, saved(lowering(off=["Fuse"]), tmp_path / "b")).stdout)
-    assert any(line.startswith("The runs part at Fuse: ") for line in lines)
+    assert any(line.startswith("The runs first differ at Fuse: ") for line in lines)
     assert {"delegated nodes 1 2 +1", "aten.relu.default 0 1 +1"} <= set(lines)
 
 
 def test_blame_says_what_took_a_nodes_place(cli, story):
-    assert "4 - Fuse removed relu_3, for fused" in words(cli("blame", story, "relu_3").stdout)
+    assert "4 - Fuse removed relu_3, replaced by fused" in words(
+        cli("blame", story, "relu_3").stdout
+    )
 
 
 def test_the_trace_of_a_failed_lowering_reads_with_exit_code_0(cli, tmp_path):

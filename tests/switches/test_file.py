@@ -42,7 +42,7 @@ def parse(text):
 def test_a_file_as_people_save_it_reads_as_the_clean_one(saved):
     read = parse(saved)
     assert read.entries == ENTRIES
-    assert all("off in CANN" in note for note in read.notes)
+    assert all("but CANN as off" in note for note in read.notes)
 
 
 @pytest.mark.parametrize(
@@ -57,9 +57,9 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(saved):
         ('{"Switch": {"GraphFusion": ["A"]}}', "GraphFusion must be a JSON object"),
         ("[{}]", "the file must be a JSON object"),
         ("A:on\n\nA:off", "line 3: 'A' is given twice"),
-        ("A:on\nB off", "line 2: 'B off' is no switch"),
+        ("A:on\nB off", "line 2: 'B off' is not a switch"),
         ("Café:on".encode("latin-1"), "not UTF-8"),
-        pytest.param('{"a":' * 100_000, "nests too deep", id="deep"),
+        pytest.param('{"a":' * 100_000, "nested too deeply", id="deep"),
         pytest.param(" " * (MAX_FILE_BYTES + 1), "over 1 MiB", id="large"),
     ],
 )
@@ -70,7 +70,7 @@ def test_a_bad_file_is_refused_with_its_place(saved, message):
 
 def test_one_note_names_the_sections_that_have_no_effect():
     (note,) = parse(json.dumps(WITH_SECTIONS)).notes
-    assert note.endswith("No effect: UBFusion, Priority.")
+    assert note.endswith("ignores: UBFusion, Priority.")
     assert parse("{}").notes == ()
     assert parse("").notes == ("f.cfg holds no switches.",)
 
@@ -102,12 +102,15 @@ def test_writing_keeps_the_other_sections(tmp_path):
     assert (tmp_path / "copy.cfg").read_text() == path.read_text()
 
 
-def test_a_file_that_is_no_switch_file_is_not_written_over(tmp_path):
+@pytest.mark.parametrize("text", ["my notes", '{"name": "app"}', "debug: true", "# a comment"])
+def test_a_file_that_is_not_a_json_switch_file_is_replaced_only_by_force(tmp_path, text):
     path = tmp_path / "notes.txt"
-    path.write_text("my notes")
-    with pytest.raises(InputError, match="Not writing over"):
+    path.write_text(text)
+    with pytest.raises(InputError, match="is not a JSON switch file"):
         write_switch_file(path, ENTRIES)
-    assert path.read_text() == "my notes"
+    assert path.read_text() == text
+    write_switch_file(path, ENTRIES, force=True)
+    assert json.loads(path.read_text()) == json.loads(CLEAN)
 
 
 def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
@@ -131,4 +134,9 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
 def test_a_value_that_cann_reads_as_off_is_on_with_a_note(text):
     read = parse(text)
     (note,) = read.notes
-    assert read.entries["A"] and "off in CANN" in note and ": A (" in note and "B (" not in note
+    assert (
+        read.entries["A"]
+        and "but CANN as off" in note
+        and "reads A (" in note
+        and "B (" not in note
+    )

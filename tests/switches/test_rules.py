@@ -66,7 +66,7 @@ def test_the_option_as_people_type_it_and_the_last_mention_wins():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("Fuse", "'Fuse' is no switch"),
+        ("Fuse", "'Fuse' is not a switch"),
         ("Fuse:of", "'Fuse' is set to 'of'"),
         (":off", "has no name"),
         ("A:on B:off", "Separate switches"),

@@ -28,7 +28,7 @@ def dialogue(sample_path):
 
 def test_bisect_names_the_pass(dialogue):
     dialogue(
-        (b"G", b"Run this recipe?"),
+        (b"G", b"Run this trace's code?"),
         (b"y", b"SubtractByAdding:off was tried"),
         (b"\n", b"Steps"),
     )
@@ -36,7 +36,7 @@ def test_bisect_names_the_pass(dialogue):
 
 def test_reduce_writes_the_model_and_its_script(dialogue, tmp_path):
     dialogue(
-        (b"R", b"Run this recipe?"),
+        (b"R", b"Run this trace's code?"),
         (b"y", b"reduced.pt2"),
         (b"\r", b"shows the same fault in a fresh process"),
         (b"\n", b"Steps"),
@@ -46,7 +46,7 @@ def test_reduce_writes_the_model_and_its_script(dialogue, tmp_path):
 
 def test_debug_gives_a_post_mortem_with_the_current_node(dialogue):
     dialogue(
-        (b"D", b"Run this recipe?"),
+        (b"D", b"Run this trace's code?"),
         (b"y", b"(Pdb)"),
         (b"p right.name.upper()\n", b"NEG_DEFAULT"),
         (b"q\n", b"Steps"),

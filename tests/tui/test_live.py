@@ -43,7 +43,7 @@ async def test_space_runs_again_without_the_pass_and_compares_and_undo_brings_it
         await user.press("space")
         await user.waits_for_the_run(2)
         assert (user.step.key, user.step.status) == (first.key, "skipped")
-        await user.sees("The runs part at MergeReshapes", "off (option)")
+        await user.sees("The runs first differ at MergeReshapes", "off (option)")
         await user.press("u", "space", "space")
         await user.waits_for_the_run(5)
         assert (user.step.key, user.step.status) == (first.key, "changed")

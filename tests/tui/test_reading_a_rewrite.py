@@ -34,7 +34,7 @@ async def test_the_upsample_shows_its_input_its_match_and_its_new_node(sample_tr
             "≈f32[1,3,8,12]",
         ):
             assert text in diagram(user)
-        await user.sees("known later", "z open")
+        await user.sees("set later", "z open")
         await user.press("b")
         assert "▶◆  ▸ 35 matched" in diagram(user) and "image" in diagram(user)
         await user.press("b")
@@ -103,7 +103,7 @@ async def test_go_to_step_completes_a_name():
 async def test_the_loops_and_the_inserted_ops_are_listed_and_lead_to_their_steps():
     async with opened(lowering(), step="Unsqueeze") as user:
         await user.press("L")
-        await user.sees("DropClones 3 turns, converged")
+        await user.sees("DropClones 3 iterations, converged")
         assert user.step.key == "to_edge/DropClones#1/iteration 1"
         await user.press("O")
         await user.sees("relu ×1  by InBranch", "repeat ×1  by Broadcast")

@@ -94,7 +94,7 @@ async def test_names_that_look_like_markup_stay_text_in_every_pane():
 @story
 async def test_a_trace_that_is_cut_short_or_empty_says_so(tmp_path):
     lines = built_lowering().file.getvalue().splitlines(keepends=True)
-    for count, text in ((11, "cut short"), (1, "This trace has no steps")):
+    for count, text in ((11, "This trace is incomplete"), (1, "This trace has no steps")):
         (tmp_path / "cut").write_bytes(b"".join(lines[:count]))
         async with opened(load(tmp_path / "cut")) as user:
             await user.sees(text)
@@ -135,7 +135,7 @@ async def test_search_breakpoints_and_following_lead_to_the_step_that_did_it():
 
 
 @story
-async def test_files_are_saved_and_an_existing_one_is_replaced_only_on_a_yes(tmp_path):
+async def test_files_are_saved_and_only_an_earlier_output_is_replaced_on_a_yes(tmp_path):
     build = built_lowering(recipe=Recipe(sample="built", option_switches={"IdleB": False}))
     trace, path, kept = build.finish(), tmp_path / "my run.passviz", Path("kept")
     path.write_bytes(build.file.getvalue())
@@ -147,9 +147,19 @@ async def test_files_are_saved_and_an_existing_one_is_replaced_only_on_a_yes(tmp
         await user.press("S", "enter")
         await user.sees("Saved the trace as demo-built.passviz")
         assert Path("demo-built.passviz").read_bytes() == path.read_bytes()
-        await user.answer("S", "kept")
-        await user.press("enter")
-        assert kept.read_text() == "mine"
+        Path("kept.svg").write_text("mine")
+        for key, name in (("S", "kept"), ("W", "kept"), ("e", "kept.svg")):
+            await user.answer(key, name)
+            await user.sees(f"Not replacing {name}")
+            assert Path(name).read_text() == "mine"
+        earlier = Path("earlier.passviz")
+        earlier.write_bytes(path.read_bytes().splitlines(keepends=True)[0])
+        for answer, is_replaced in (("enter", False), ("y", True)):
+            await user.answer("S", earlier.name)
+            await user.sees("Replace?")
+            await user.press(answer)
+            await user.sees("Saved the trace as earlier" if is_replaced else "Steps")
+            assert (earlier.read_bytes() == path.read_bytes()) is is_replaced
         await user.answer("S", "kept/inside")
         await user.sees("Cannot write")
         await user.answer("e", "step.dot")
@@ -166,7 +176,7 @@ async def test_a_trace_runs_its_recipe_only_on_a_yes_and_only_with_the_same_mode
     model.write_text("another model")
     async with opened(lowering(recipe=Recipe(model=str(model), model_sha256="0")), WIDE) as user:
         await user.press("space")
-        await user.sees("Run this recipe?", "model.pt2")
+        await user.sees("Run this trace's code?", "model.pt2")
         await user.press("enter", "space", "y")
         await user.sees("is not the model")
         assert user.ui.runs.latest.number == 0

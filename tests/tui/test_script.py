@@ -46,7 +46,7 @@ async def test_space_cures_a_script_keeps_a_breakpoint_and_saves_no_program(warm
         assert (user.step.name, user.ui.runs.latest.number) == ("SineToCosine", 1)
         await user.press("]", "B", "down", "enter", "space")
         await user.waits_for_the_run(2)
-        await user.sees("✓ checked", "· 1 off", "The runs part at", "aten.sin.out  0 → 1")
+        await user.sees("✓ checked", "· 1 off", "The runs first differ at", "aten.sin.out  0 → 1")
         await user.press("C")
         await user.sees("Breakpoint: this step touches")
         assert user.ui.node.target == "aten.neg.default"

@@ -1,4 +1,4 @@
-"""`passviz export`: Graphviz snapshots and the HTML report."""
+"""Defines `passviz export`, which writes pictures and the HTML report."""
 
 from __future__ import annotations
 
@@ -15,9 +15,14 @@ from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import opened, resolve
 from passviz.cli.theme_option import chosen_theme, theme_option
 from passviz.errors import InputError
-from passviz.files import check_writable
 from passviz.protocol.request import Request
-from passviz.render.export.formats import FORMATS, PICTURE_FORMATS, export, output_kind
+from passviz.render.export.formats import (
+    FORMATS,
+    PICTURE_FORMATS,
+    check_destination,
+    export,
+    output_kind,
+)
 from passviz.render.export.views import default_step
 from passviz.render.ink import line
 from passviz.tools import TOOLS, tool_module, tools_with
@@ -49,26 +54,26 @@ Examples:
 @click.option(
     "--format",
     type=click.Choice(FORMATS, case_sensitive=False),
-    help="For a folder, where the default is svg, or a file whose name does not say.",
+    help="The format for a folder (default svg), or for a file with no known extension.",
 )
 @theme_option
 @click.option("--side-by-side", is_flag=True, help="Draw before and after next to each other.")
 @click.option(
     "--crop/--no-crop",
     default=None,
-    help="Draw only the change and its neighbours, or all. The default crops large graphs.",
+    help="Draw only the change and its neighbours, or the whole graph. Default: crop if large.",
 )
 @click.option(
     "--context",
     metavar="N",
     type=click.IntRange(min=0),
     default=1,
-    help="How many edges from the change a crop reaches. The default is 1.",
+    help="When cropping, keep the nodes within N edges of the change. The default is 1.",
 )
 @click.option(
     "--clusters/--no-clusters",
     default=True,
-    help="Frame modules and partitions (the default), or not.",
+    help="Draw frames around modules and partitions. They are on by default.",
 )
 @click.option("--unfolded", is_flag=True, help="Draw each node of a large match, not one box.")
 @click.option("--rewrites", is_flag=True, help="In a folder, also draw each single rewrite.")
@@ -77,7 +82,7 @@ Examples:
     "sections",
     type=click.Choice([*_SECTIONS, "all"], case_sensitive=False),
     multiple=True,
-    help="For a report, also record what this section needs, where that is slow. Repeatable.",
+    help="For a report, also record the data for this slow section. Repeatable.",
 )
 @json_option
 @recording_options
@@ -98,17 +103,10 @@ def command(
         raise InputError("-o is empty. Name a file or a folder.")
     out = Path(output)
     format, folder = output_kind(out, format, folder=output.endswith(("/", os.sep)))
-    if folder:
-        # A folder is made if need be, so what matters is the nearest one that exists.
-        missing = [path for path in (out, *out.parents) if not os.path.isdir(path)]
-        if missing and os.path.exists(missing[-1]):
-            raise InputError(f"Cannot write {out}: {missing[-1]} is a file. Name a folder.")
-        check_writable(missing[-1] if missing else out / f"picture.{format}")
-    else:
-        check_writable(out, source)
+    check_destination(out, format, folder, source, force=options.force)
     colours = chosen_theme(theme)
     if sections and format in PICTURE_FORMATS:
-        raise InputError("--section is for a report, and a picture has none. Use -o report.html.")
+        raise InputError("--section is for a report, not a picture. Use -o report.html.")
 
     subject = resolve(source, options)
     if format not in PICTURE_FORMATS:
@@ -118,8 +116,10 @@ def command(
         chosen = None if step is None else find_step(trace, step)
         if chosen is None and not folder and format in PICTURE_FORMATS:
             chosen = default_step(trace, chosen_graph)
-            note(f"Drawing step {chosen.id}, {chosen.key}. --step picks another.")
-        paths = export(trace, out, chosen, chosen_graph, colours, format, folder, **drawing)
+            note(f"Drawing step {chosen.id}, {chosen.key}. Use --step to choose another.")
+        paths = export(
+            trace, out, chosen, chosen_graph, colours, format, folder, options.force, **drawing
+        )
         if not paths:
             note("No step changed the graph, so no picture was written.")
         if as_json:
@@ -129,11 +129,11 @@ def command(
 
 
 def _with_sections(subject: Trace | Request, named: tuple[str, ...]) -> Trace | Request:
-    """Has a recording bring the data of the sections that are cheap, and of those named."""
+    """Extend a request to record the data of the cheap report sections and the `named` ones."""
     if isinstance(subject, Trace):
         if named:
             raise InputError(
-                "The source is a trace, already recorded, so --section cannot apply. Name the "
+                "--section cannot add data to a trace that is already recorded. Name the "
                 "model or script instead, to record it again."
             )
         return subject

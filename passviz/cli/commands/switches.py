@@ -1,4 +1,4 @@
-"""`passviz switches`: each pass, on or off."""
+"""Defines `passviz switches`, which lists each pass as on or off."""
 
 from __future__ import annotations
 
@@ -12,12 +12,11 @@ from passviz.cli.output import print_json, print_lines, tell
 from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.report import report_unknown_switches
 from passviz.cli.source import opened, resolve
-from passviz.files import check_writable
+from passviz.outputs import check_output
 from passviz.render.documents.runs import switches_document
 from passviz.render.ink import counted
 from passviz.render.text.passes import pass_lines
-from passviz.switches import read_switch_file, write_switch_file
-from passviz.switches.file import sections_kept
+from passviz.switches import SWITCH_FILE, read_switch_file, write_switch_file
 
 _EXAMPLES = """\b
 Examples:
@@ -33,27 +32,26 @@ Examples:
     "--output",
     type=FILE,
     metavar="FILE",
-    help="Write these switches as a switch file. Its other sections are kept.",
+    help="Write the switches to a switch file. An existing one keeps its other sections.",
 )
 @json_option
 @recording_options
 def command(source: Path, output: Path | None, as_json: bool, options: RecordingOptions) -> None:
     """List each pass as on or off, with the rule that decided, its time and its effect.
 
-    The rules, from the strongest: option (--switch), file, all (an ALL entry), default. A pass
-    that ALL:off leaves on has the rule required.
+    The rule is "option" for --switch, "file" for the switch file, "all" for an ALL entry in either,
+    "required" for a pass that ALL:off leaves on, and otherwise "default".
     """
     subject = resolve(source, options)
     if output:
-        check_writable(output, source, options.fusion_result)
-        sections_kept(output)
+        check_output(output, SWITCH_FILE, source, options.fusion_result, force=options.force)
     with opened(subject, options) as trace:
         if trace is subject:
             report_unknown_switches(trace)
         if output:
             entries = present_switches(trace)
             based_on = read_switch_file(options.switch_file) if options.switch_file else None
-            write_switch_file(output, entries, based_on)
+            write_switch_file(output, entries, based_on, options.force)
             tell(f"Wrote {counted(len(entries), 'switch', 'switches')} to {output}")
         if as_json:
             print_json(switches_document(trace))

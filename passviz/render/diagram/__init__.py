@@ -1,18 +1,19 @@
-"""The node-and-wire diagram of one step, as rows of styled text. It knows nothing of Textual.
+"""Draws the terminal diagram of one step as rows of styled text, without depending on Textual.
 
-A graph is cut into sections at its narrowest places, and a section is laid out only when it is
-looked at. So a large graph costs little more than a small one, and an edit moves nothing far off.
+The graph is cut into sections at the places that the fewest wires cross, and a section is laid out
+only when it is shown. A large graph therefore costs little more than a small one, and an edit does
+not move distant nodes. The modules, in the order in which they are used:
 
-    flow, marks       the nodes to draw, ghosts included, and what the step did to each
-    folding           fewer of them: a large match or a module as one
-    roles, sections   which nodes ride on another's row, and where the cuts fall
-    boxes, placement  straight runs as boxes, in layers and columns
-    rows, spans       the text in the boxes
-    frames, wires     the lines around them and between them
-    layout, scene     one drawn section, and all of them
-    window            the rows on screen
-    viewport, moves   the selection and the folds
-    paint, minimap    colour, and the overview
+    flow              indexes the nodes of a `StepGraph` by position and by user
+    folding           replaces a large match or a module with a single node
+    roles, sections   decide which nodes are listed under another, and where sections start
+    boxes, placement  group straight runs into boxes, and assign layers and columns
+    rows, spans       write the text inside the boxes
+    frames, wires     draw the borders and the wires
+    layout, scene     hold one laid-out section, and the whole diagram
+    window            tracks the rows that are on screen
+    viewport, moves   track the selection and the folds
+    paint, minimap    apply the theme, and build the overview strip
 """
 
 from passviz.render.diagram.options import MODES, DiagramOptions, Mode

@@ -1,4 +1,4 @@
-"""One section's nodes as boxes: a straight run shares one, and wires join only their ends."""
+"""Groups the nodes of one section into boxes. A straight run of ops shares one box."""
 
 from __future__ import annotations
 
@@ -6,19 +6,20 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from passviz.render.diagram.roles import FOLD, NodeRoles, is_stored
-from passviz.render.diagram.sections import MOST_USERS, Sections
+from passviz.render.diagram.sections import MAX_USERS, Sections
 from passviz.render.groups import delegate_tag
 from passviz.trace import Node
 
 
 @dataclass(eq=False, slots=True)
 class Box:
-    """The nodes that share one frame, and the layer and column that it is given."""
+    """A group of nodes drawn inside one border, with its layer and column."""
 
     members: list[int]
-    sources: list[int] = field(default_factory=list)  # wired to its top, in operand order
-    kind: Literal["run", "unused", "seam"] = "run"  # a seam stands for the next section along
-    readers: int = 1  # how many nodes a wire into it reaches
+    sources: list[int] = field(default_factory=list)  # the nodes wired to its top, in operand order
+    # A boundary box is not drawn. It is where a wire continues into the adjacent section.
+    kind: Literal["run", "unused", "boundary"] = "run"
+    readers: int = 1  # how many nodes a wire into this box reaches
     layer: int = 0
     column: int = 0
 
@@ -26,15 +27,15 @@ class Box:
 def boxes_in(
     span: range, sections: Sections, roles: NodeRoles, ports: int, runs: bool
 ) -> list[Box]:
-    """In an order in which every wire runs forwards."""
+    """Return the boxes of the section `span`, in topological order."""
     order, nodes = sections.order, roles.flow.nodes
-    ends: dict[int, Box] = {}  # by last member, in the order of those
+    ends: dict[int, Box] = {}  # keyed by each box's last member, in program order
     if span.start:
-        ends[order[span.start - 1]] = Box([order[span.start - 1]], kind="seam")
+        ends[order[span.start - 1]] = Box([order[span.start - 1]], kind="boundary")
     unused = Box([], kind="unused")
     for node_id in order[span.start : span.stop]:
         node = nodes[node_id]
-        # Weights are told apart first, and cheaply: the first section holds every one.
+        # Test for weights first, because it is cheap and the first section holds all of them.
         if not node.inputs and is_stored(node) and node.subgraph is None:
             if not roles.flow.users(node_id):
                 unused.members.append(node_id)
@@ -55,12 +56,12 @@ def boxes_in(
         last, following = order[span.stop - 1], sections.around(span.stop)
         readers = [r for r in sections.readers(last) if sections.position.get(r, -1) in following]
         if wired := sum(last in _wired(r, span.stop, sections, roles, ports) for r in readers):
-            boxes.append(Box([], [last], "seam", wired))
+            boxes.append(Box([], [last], "boundary", wired))
     return boxes
 
 
 def _wired(node_id: int, start: int, sections: Sections, roles: NodeRoles, ports: int) -> list[int]:
-    """The operands that reach a node by wire, in the section that starts at a position."""
+    """Return the operands of a node that are drawn as wires, in the section from `start`."""
     if roles.host(node_id) is not None:
         return []
     nodes, position = roles.flow.nodes, sections.position
@@ -70,15 +71,19 @@ def _wired(node_id: int, start: int, sections: Sections, roles: NodeRoles, ports
         if max(start - 1, 0) <= position.get(source, -1) < position[node_id]
         and roles.host(source) is None
         and (
-            len(sections.readers(source)) <= MOST_USERS
+            len(sections.readers(source)) <= MAX_USERS
             or _follows_fold(source, node_id, sections, roles)
         )
-        and not roles.fault(source, node_id)
+        and not roles.input_error(source, node_id)
     ][:ports]
 
 
 def _follows_fold(source: int, user: int, sections: Sections, roles: NodeRoles) -> bool:
-    """A fold has the users of all its nodes. However many, the first keeps its wire."""
+    """Return whether `source` is a fold and `user` is its first user.
+
+    A fold inherits the users of all its members, so it often has too many for wires. The first user
+    keeps its wire so that the diagram stays connected.
+    """
     is_fold = roles.flow.nodes[source].op == FOLD
     return is_fold and user == min(sections.readers(source), key=roles.flow.position.__getitem__)
 

@@ -1,62 +1,37 @@
-"""The nodes to draw, in order, with who reads whom.
+"""Indexes the nodes of a diagram by position and by user.
 
-This is the only work that a step does on the whole graph, so it is left to loops that run in C.
+This is the only work on the whole graph that a diagram does for each step, so its loops run in C.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress, count
 from operator import is_not
 
-from passviz.trace import Graph, Node
-from passviz.trace.graph import FRONT
+from passviz.trace import Node
 
 
 class DataFlow:
-    """The nodes to draw, ghosts included, in order and with the users of each."""
+    """The nodes to draw, including ghosts, with the position and the users of each."""
 
     def __init__(
-        self, nodes: Mapping[int, Node], order: Sequence[int], like: DataFlow | None
+        self, nodes: Mapping[int, Node], order: Sequence[int], previous: DataFlow | None
     ) -> None:
-        """`like` is any flow with much the same nodes. It saves time and alters nothing."""
+        """`previous` is a similar data flow whose user index is reused, only for speed."""
         self.nodes = nodes
         self.order = order
         self.position: Mapping[int, int] = dict(zip(order, count()))
         self._users: dict[int, tuple[int, ...]] = (
-            _patched_users(like._users, like.nodes, nodes)
-            if like and len(like.nodes) < 2 * len(nodes)
+            _patched_users(previous._users, previous.nodes, nodes)
+            if previous and len(previous.nodes) < 2 * len(nodes)
             else _patched_users({}, {}, nodes)
         )
 
     def users(self, node_id: int) -> Sequence[int]:
-        """Without repeats, and in no particular order."""
+        """Return the distinct users of a node, in no particular order."""
         return self._users.get(node_id, ())
-
-
-def with_ghosts(
-    after: Graph, before: Graph, ghosts: Collection[Node], like: DataFlow | None
-) -> DataFlow:
-    """Each removed node goes back behind the survivor that it used to follow."""
-    gone = {ghost.id: ghost for ghost in ghosts}
-    was, now = list(before.nodes), list(after.nodes)
-    followers: dict[int, list[int]] = defaultdict(list)
-    anchor = FRONT
-    for index in _indexes(was, gone):
-        if index and was[index - 1] not in gone:
-            anchor = was[index - 1]
-        followers[anchor].append(was[index])
-    order, done = list(followers[FRONT]), 0
-    for index in _indexes(now, followers):
-        order += now[done : index + 1]
-        order += followers[now[index]]
-        done = index + 1
-    return DataFlow({**after.nodes, **gone}, order + now[done:], like)
-
-
-def _indexes(ids: Iterable[int], wanted: Mapping[int, object]) -> Iterator[int]:
-    return compress(count(), map(wanted.__contains__, ids))
 
 
 def _patched_users(

@@ -1,4 +1,4 @@
-"""The border of a box: its ports, the module that it comes from, and its delegate tag."""
+"""Draws the border of a box, with its input ports, module name and delegation tag."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def framed(
     box: Box, rows: Sequence[BoxRow], ports: Sequence[int], is_read: bool, writer: RowWriter
 ) -> list[Line]:
     first, last = rows[0].node, box.members[-1] if box.kind == "run" else rows[-1].node
-    is_ghost = writer.marks.ghosts.issuperset(box.members)
+    is_ghost = writer.view.ghosts.issuperset(box.members)
     across, down = "╌╎" if is_ghost else "─│"
     ink, width = _ink(box, writer), writer.width
 
@@ -41,10 +41,10 @@ def framed(
 
 
 def _ink(box: Box, writer: RowWriter) -> Ink:
-    """A border takes a mark's colour only where the whole box shares that mark."""
+    """Return the border's colour. It is a mark's colour only if every member has that mark."""
     if fold := writer.folds.get(box.members[0]):
         return "matched" if fold.match and fold.match.kind == "matched" else "border"
-    marks = {writer.marks.of.get(member) for member in box.members}
+    marks = {writer.view.marks.get(member) for member in box.members}
     return (marks.pop() if len(marks) == 1 else None) or "border"
 
 

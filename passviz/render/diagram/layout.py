@@ -1,4 +1,4 @@
-"""One section, laid out. Its rows are drawn when they are first asked for."""
+"""Lays out one section of the diagram. Each layer is drawn when it is first needed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from passviz.render.diagram.wires import GapWire, draw_gap
 
 
 class NodeCell(NamedTuple):
-    """Where a node is drawn."""
+    """The position of a node within its section."""
 
     row: int
     height: int
@@ -26,7 +26,7 @@ class NodeCell(NamedTuple):
 
 
 class SectionLayout:
-    """One section's boxes and wires, each in its place."""
+    """The positioned boxes and wires of one section."""
 
     def __init__(
         self, span: range, sections: Sections, writer: RowWriter, grid: ColumnGrid
@@ -39,11 +39,11 @@ class SectionLayout:
         replaced = {m.members[-1]: m.replaced_by[0] for m in matches if m.replaced_by}
         self.layers, trunks = place(boxes, grid, roles.ghosts, replaced)
         self._trunks = {trunk.value: trunk for trunk in trunks}
-        self._rows = {box: self._write(box) for box in boxes if box.kind != "seam"}
+        self._rows = {box: self._write(box) for box in boxes if box.kind != "boundary"}
         self._ports: dict[Box, list[int]] = {}
         self._links = self._link_layers()
-        self._least_gap = 0 if runs else 1
-        self._gaps = [draw_gap(links, self._least_gap if links else 0) for links in self._links]
+        self._min_gap = 0 if runs else 1
+        self._gaps = [draw_gap(links, self._min_gap if links else 0) for links in self._links]
         self.cells: dict[int, NodeCell] = {}
         self._tops = [0]
         for layer, gap in zip(self.layers, self._gaps, strict=True):
@@ -69,12 +69,12 @@ class SectionLayout:
         return rows
 
     def _far_users(self, value: int) -> int:
-        """How many read a value by its name and not by wire."""
+        """Return how many users refer to a value by name because they have no wire from it."""
         targets = self._trunks[value].targets if value in self._trunks else []
         return len(self._sections.readers(value)) - sum(target.readers for target in targets)
 
     def _link_layers(self) -> list[list[GapWire]]:
-        """For each layer, the wires in the gap below it."""
+        """Return, for each layer, the wires that cross the gap below it."""
         gaps: list[dict[int, GapWire]] = [{} for _ in self.layers]
         for value, trunk in self._trunks.items():
             x, last = self._grid.outlet(trunk.source.column), trunk.last_layer
@@ -111,7 +111,7 @@ class SectionLayout:
             for row in rows:
                 row[link.top] = (wire, 1)
         for box in layer:
-            if box.kind == "seam":
+            if box.kind == "boundary":
                 continue
             left = grid.left(box.column)
             ports = [x - left for x in self._ports.get(box, ())]
@@ -134,14 +134,17 @@ class SectionLayout:
         return line
 
     def _ink(self, value: int) -> Ink:
-        marks = self._writer.marks
-        if marks.ghosts.issuperset(self._sections.readers(value)):
+        view = self._writer.view
+        if view.ghosts.issuperset(self._sections.readers(value)):
             return "removed"
-        return "added" if marks.of.get(value) == "added" else "wire"
+        return "added" if view.marks.get(value) == "added" else "wire"
 
 
 def _port_shift(sources: list[int], overhead: int | None) -> int:
-    """A wire from straight above drops into its own port, or the ports step out of its way."""
+    """Return how many ports to shift a box's inputs by, given the value that arrives from above.
+
+    The shift lines that wire up with its own port, or moves the ports out of its way.
+    """
     if overhead is None or overhead in sources[:1]:
         return 0
     return -1 if len(sources) == 1 or overhead in sources[:2] else 1

@@ -1,4 +1,4 @@
-"""A whole scene squeezed into a few rows, without laying any of it out."""
+"""Summarises a whole scene in a few rows, without laying it out."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ _RANKS: dict[Mark, int] = {"added": 0, "removed": 1, "changed": 2, "matched": 3}
 
 
 class Minimap:
-    """A scene squeezed into a few rows, each with the gravest mark that falls on it."""
+    """An overview of a scene, in which each row shows the most important mark in its range."""
 
     def __init__(self, scene: Scene, height: int) -> None:
         self.scene, self.height = scene, height
-        # Weights come first in the order, but are drawn with their users.
+        # Skip the leading weights: they come first in the graph but are drawn with their users.
         is_weight = (scene.whole.nodes[node_id].is_weight for node_id in scene.order)
         self._first = next(compress(count(), map(not_, is_weight)), 0)
         self._length = max(len(scene.order) - self._first, 1)
         self._best: dict[int, tuple[int, int, int]] = {}
-        for node_id, mark in scene.marks.of.items():
+        for node_id, mark in scene.view.marks.items():
             index = scene.position.get(node_id, -1)
             if index < self._first:
                 found = scene.index(node_id)
@@ -33,7 +33,7 @@ class Minimap:
             row, entry = self._row(index), (_RANKS[mark], index, node_id)
             if row not in self._best or entry < self._best[row]:
                 self._best[row] = entry
-        self.marks = {row: scene.marks.of[entry[2]] for row, entry in self._best.items()}
+        self.marks = {row: scene.view.marks[entry[2]] for row, entry in self._best.items()}
 
     def first_change(self, row: int) -> int:
         return self._best[row][2]
@@ -46,7 +46,7 @@ class Minimap:
         return range(self._row(min(indexes)), max(self._row(max(indexes) + 1), last + 1))
 
     def fraction(self, row: int) -> float:
-        """How far through the scene's order a row lies."""
+        """Return the position of a row as a fraction of the scene's node order."""
         if row <= 0:
             return 0
         through = row / max(self.height - 1, 1)
@@ -56,6 +56,6 @@ class Minimap:
         return max(index - self._first, 0) * self.height // self._length
 
 
-@lru_cache(maxsize=2)  # the scene on show, and the one that is laid out ahead
+@lru_cache(maxsize=2)  # the current scene and the prefetched one
 def minimap_of(scene: Scene, height: int) -> Minimap:
     return Minimap(scene, height)

@@ -1,4 +1,4 @@
-"""Which node lies in a given direction from another: on the screen, or along an edge."""
+"""Finds the node that a cursor movement selects, on the screen or along an edge."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from passviz.render.groups import enclosing
 
 
 def vertical(scene: Scene, node_id: int, sign: int) -> int | None:
-    """The next row of the box, else the nearest box of the next layer."""
+    """Return the next node down (`sign` 1) or up (-1), in this box or else in the next layer."""
     found = scene.locate(node_id)
     if found is None:
         return None
@@ -68,14 +68,14 @@ def inputs(scene: Scene, node_id: int) -> list[int]:
 
 
 def users(scene: Scene, node_id: int) -> list[int]:
-    """Living users come before ghosts."""
-    flow, ghosts = scene.roles.flow, scene.marks.ghosts
+    """Return the users of a node in program order, with removed users last."""
+    flow, ghosts = scene.roles.flow, scene.view.ghosts
     found = flow.users(scene.drawn_as(node_id))
     return sorted(found, key=lambda user: (user in ghosts, flow.position[user]))
 
 
 def next_change(scene: Scene, node_id: int | None, sign: int) -> int | None:
-    """Wraps around at either end."""
+    """Return the next (`sign` 1) or previous (-1) marked node, wrapping around at the ends."""
     changes = scene.changes[::sign]
     index = None if node_id is None else scene.index(node_id)
     if node_id is None or index is None:
@@ -90,17 +90,21 @@ def next_change(scene: Scene, node_id: int | None, sign: int) -> int | None:
     return next(ahead, next(iter(changes), None))
 
 
-def chief_change(scene: Scene) -> int | None:
-    """The node that best tells what the step did: an op before a weight, new before old."""
-    marks, flow = scene.marks, scene.whole
-    if marks.failed is not None:
-        return marks.failed
-    if marks.on_cpu:
-        return min(marks.on_cpu, key=flow.position.__getitem__)
+def main_change(scene: Scene) -> int | None:
+    """Return the node to select when a step is first shown.
+
+    That is the node on which the pass raised, or else the first op left on the CPU. Otherwise ops
+    are preferred to weights, and added nodes to removed, changed and matched ones.
+    """
+    view, flow = scene.view, scene.whole
+    if view.failed is not None:
+        return view.failed
+    if view.on_cpu:
+        return min(view.on_cpu, key=flow.position.__getitem__)
     ranked = ("added", "removed", "changed", "matched")
     for wanted_op in (True, False):
         for kind in ranked:
-            found = [node_id for node_id, mark in marks.of.items() if mark == kind]
+            found = [node_id for node_id, mark in view.marks.items() if mark == kind]
             found.sort(key=flow.position.__getitem__)
             for node_id in found:
                 if not wanted_op or flow.nodes[node_id].op not in ("placeholder", "get_attr"):
@@ -108,36 +112,36 @@ def chief_change(scene: Scene) -> int | None:
     return scene.step.hand if scene.step.hand in flow.nodes else None
 
 
-def companions(scene: Scene, node_id: int) -> list[Container[int]]:
-    """The nodes to bring on screen with one, the most wanted first."""
-    marks = scene.marks
-    if node_id in marks.on_cpu:
-        return [marks.on_cpu]
-    if node_id not in marks.of:
+def related_nodes(scene: Scene, node_id: int) -> list[Container[int]]:
+    """Return the groups of nodes to scroll into view along with a node, most important first."""
+    view = scene.view
+    if node_id in view.on_cpu:
+        return [view.on_cpu]
+    if node_id not in view.marks:
         return []
     match = match_at(scene, node_id)
     if match is None or not scene.match_around(match.members[-1]):
-        return [marks.of, marks.match_inputs]
+        return [view.marks, view.match_inputs]
     groups = (match.members[-1:], match.replaced_by, match.inputs, match.users)
-    return [*({scene.drawn_as(i) for i in group} for group in groups), marks.of]
+    return [*({scene.drawn_as(i) for i in group} for group in groups), view.marks]
 
 
 def match_at(scene: Scene, node_id: int) -> MatchFold | None:
-    """The large match that a node is part of, or that it replaced."""
-    found = scene.marks.large_matches
+    """Return the large match that a node belongs to or replaces, if there is one."""
+    found = scene.view.large_matches
     return next((m for m in found if node_id in m.members or node_id in m.replaced_by), None)
 
 
-def forerunner(scene: Scene, added: int) -> int | None:
-    """The last of the removed nodes that a new one was made from."""
+def replaced_node(scene: Scene, added: int) -> int | None:
+    """Return the last of the removed nodes that an added node was made from."""
     if match := match_at(scene, added):
         return match.members[-1]
-    replaced = scene.marks.ghosts.intersection(scene.whole.nodes[added].parents)
+    replaced = scene.view.ghosts.intersection(scene.whole.nodes[added].parents)
     return max(replaced, key=scene.whole.position.__getitem__, default=None)
 
 
 def module_to_fold(scene: Scene, node_id: int) -> str | None:
-    """The innermost module that holds this node and the one before or after it."""
+    """Return the innermost module that contains both this node and an adjacent one."""
     flow = scene.whole
     index = flow.position[node_id]
     beside = [flow.nodes[i] for i in flow.order[max(index - 1, 0) : index + 2] if i != node_id]
@@ -146,11 +150,11 @@ def module_to_fold(scene: Scene, node_id: int) -> str | None:
     return next((module for module in around if module in shared), None)
 
 
-def most_telling(scene: Scene, rows: Mapping[int, int]) -> int | None:
-    """Of the nodes in sight: a marked one before a plain one, and an op before what rides on it."""
+def best_visible_node(scene: Scene, rows: Mapping[int, int]) -> int | None:
+    """Return the visible node to select, preferring marked nodes, then ops over weights."""
 
-    def dullness(node_id: int) -> tuple[bool, bool, int]:
+    def rank(node_id: int) -> tuple[bool, bool, int]:
         is_aside = scene.whole.nodes[node_id].is_weight or scene.roles.host(node_id) is not None
-        return node_id not in scene.marks.of, is_aside, rows[node_id]
+        return node_id not in scene.view.marks, is_aside, rows[node_id]
 
-    return min(rows, key=dullness) if rows else end(scene, last=False)
+    return min(rows, key=rank) if rows else end(scene, last=False)

@@ -1,4 +1,4 @@
-"""Turns drawn rows into styled segments, in a theme's colours and with the selection lit."""
+"""Converts diagram rows to Rich segments, applying the theme and highlighting the selection."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _BOLD = (*_EDITS, "matched", "error")
 
 
 class Painter:
-    """Gives drawn rows the colours of one theme."""
+    """Styles diagram rows with the colours of one theme."""
 
     def __init__(self, theme: Theme) -> None:
         self._theme = theme
@@ -26,33 +26,33 @@ class Painter:
         self.blank = Style(color=theme.text, bgcolor=theme.background)
 
     def paint(
-        self, line: Line, cursor: int | None = None, lit: Collection[int] = ()
+        self, line: Line, cursor: int | None = None, highlighted: Collection[int] = ()
     ) -> list[Segment]:
-        """`cursor` is the selected node, and `lit` are the values whose wires stand out."""
+        """Style one row. `cursor` is the selected node; the wires from `highlighted` stand out."""
         tints = {s.node: s.ink for s in reversed(line) if s.part == "row" and s.ink in _EDITS}
         segments = []
         for text, ink, node, part in line:
             if node is None:
                 style = self.blank
             elif part == "row":
-                ground = "selection" if node == cursor else tints.get(node, "background")
-                style = self._style(ink, ground, ink in _BOLD or node == cursor)
+                background_name = "selection" if node == cursor else tints.get(node, "background")
+                style = self._style(ink, background_name, ink in _BOLD or node == cursor)
             elif part == "edge" and node == cursor:
                 text, style = _CURSOR, self._style("accent", "background", True)
-            elif part == "wire" and node in lit:
+            elif part == "wire" and node in highlighted:
                 style = self._style("accent" if ink == "wire" else ink, "background", True)
             else:
                 style = self._style(ink, "background", False)
             segments.append(Segment(text, style))
         return segments
 
-    def _style(self, ink: Ink, ground: str, bold: bool) -> Style:
-        key = (ink, ground, bold)
+    def _style(self, ink: Ink, background_name: str, bold: bool) -> Style:
+        key = (ink, background_name, bold)
         if key not in self._styles:
             theme = self._theme
             colour = theme.removed if ink == "ghost" else getattr(theme, ink)
-            behind = getattr(theme, ground)
-            if ground in _EDITS:
+            behind = getattr(theme, background_name)
+            if background_name in _EDITS:
                 behind = blend(behind, theme.background, _TINT)
             self._styles[key] = Style(
                 color=colour, bgcolor=behind, bold=bold, strike=ink == "ghost"

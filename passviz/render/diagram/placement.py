@@ -1,7 +1,8 @@
-"""Gives each box a layer and a column, and each long wire a lane.
+"""Assigns each box a layer and a column, and each long wire a lane.
 
-A box goes as late as the program's order lets it, in its operand's column, or on the spine if it
-joins several. Crossings are not minimised: that is what makes a picture jump when a node is added.
+A box goes in the latest layer that program order allows. It takes its operand's column, or the
+middle column if it has several operands. Crossings are not minimised, because doing so would
+rearrange the diagram whenever a node is added.
 """
 
 from __future__ import annotations
@@ -16,12 +17,12 @@ from passviz.render.diagram.options import ColumnGrid
 
 @dataclass(eq=False, slots=True)
 class Trunk:
-    """The one wire that takes a value to all the boxes that read it."""
+    """The single branching wire that carries a value to all the boxes that read it."""
 
     value: int
     source: Box
     targets: list[Box]
-    lane: int | None = None  # its x while it passes other layers
+    lane: int | None = None  # its x position where it passes other layers
 
     @property
     def last_layer(self) -> int:
@@ -31,9 +32,10 @@ class Trunk:
 def place(
     boxes: list[Box], grid: ColumnGrid, ghosts: frozenset[int], replaced: Mapping[int, int]
 ) -> tuple[list[list[Box]], list[Trunk]]:
-    """The layers from top to bottom. An operand that finds no lane is taken out of `sources`.
+    """Position the boxes, and return the layers from top to bottom with the wires between them.
 
-    `replaced` gives, for a folded match, the node that it should stand beside.
+    If no lane is free for an operand, it is removed from the box's `sources` and shown by name.
+    `replaced` maps each folded match to the replacement that should be drawn beside it.
     """
     made_by = {box.members[-1]: box for box in boxes if box.members}
     trunks: dict[int, Trunk] = {}
@@ -48,21 +50,21 @@ def place(
         layer.sort(key=lambda b: (not ghosts.isdisjoint(b.members), b not in users, not b.sources))
         _assign_columns(layer, made_by, grid)
 
-    def claim(trunk: Trunk) -> tuple[bool, bool, int]:
-        """The living come before ghosts, and short wires before long, to nest inside them."""
+    def priority(trunk: Trunk) -> tuple[bool, bool, int]:
+        """Order wires for lane assignment: removed ones last, and short inside long."""
         is_dead = not any(ghosts.isdisjoint(target.members) for target in trunk.targets)
-        return trunk.source.kind != "seam", is_dead, trunk.last_layer - trunk.source.layer
+        return trunk.source.kind != "boundary", is_dead, trunk.last_layer - trunk.source.layer
 
-    _assign_lanes(sorted(trunks.values(), key=claim), layers, grid)
+    _assign_lanes(sorted(trunks.values(), key=priority), layers, grid)
     return layers, [trunk for trunk in trunks.values() if trunk.targets]
 
 
 def _sources_last(boxes: list[Box], users: dict[Box, list[Box]]) -> list[Box]:
-    """A box that no wire enters waits until just before its first user."""
+    """Reorder the boxes so that one with no input wires comes just before its first user."""
     waiting: dict[Box, list[Box]] = defaultdict(list)
     ordered = []
     for box in boxes:
-        if box in users and not box.sources and box.kind != "seam":
+        if box in users and not box.sources and box.kind != "boundary":
             waiting[users[box][0]].append(box)
         else:
             ordered += [*waiting.pop(box, ()), box]
@@ -72,7 +74,7 @@ def _sources_last(boxes: list[Box], users: dict[Box, list[Box]]) -> list[Box]:
 def _pair_up(
     boxes: list[Box], users: dict[Box, list[Box]], replaced: Mapping[int, int]
 ) -> set[Box]:
-    """Moves each folded match down to just before its replacement's box, and returns those."""
+    """Move each folded match to just before its replacement, and return the replacements' boxes."""
     box_of = {member: box for box in boxes if box.kind == "run" for member in box.members}
     paired = set()
     for fold, new in replaced.items():
@@ -107,18 +109,18 @@ def _layers(
 
 
 def _assign_columns(layer: list[Box], made_by: dict[int, Box], grid: ColumnGrid) -> None:
-    """The boxes choose in turn."""
+    """Give each box in turn the free column nearest to the one that it prefers."""
     taken = set()
     for box in layer:
         follows = box.kind == "run" and len(set(box.sources)) == 1
-        wish = made_by[box.sources[0]].column if follows else grid.home
-        box.column = next(column for column in grid.nearest(wish) if column not in taken)
+        preferred = made_by[box.sources[0]].column if follows else grid.middle
+        box.column = next(column for column in grid.nearest(preferred) if column not in taken)
         taken.add(box.column)
     layer.sort(key=lambda box: box.column)
 
 
 def _assign_lanes(trunks: list[Trunk], layers: list[list[Box]], grid: ColumnGrid) -> None:
-    busy: dict[int, set[int]] = defaultdict(set)  # by x, the gaps between layers that are in use
+    busy: dict[int, set[int]] = defaultdict(set)  # the layer gaps in use at each x
     for trunk in trunks:
         while trunk.targets and trunk.last_layer > trunk.source.layer + 1:
             gaps = range(trunk.source.layer, trunk.last_layer)
@@ -133,7 +135,7 @@ def _assign_lanes(trunks: list[Trunk], layers: list[list[Box]], grid: ColumnGrid
 
 
 def _lanes(column: int, passed: list[list[Box]], grid: ColumnGrid) -> Iterator[int]:
-    """Straight down if no box is in the way, else the gutters from the nearest outwards."""
+    """Yield candidate lanes: straight down if no box is in the way, then the nearest gutters."""
     if all(box.column != column for layer in passed for box in layer):
         yield grid.outlet(column)
     for near in grid.nearest(column):

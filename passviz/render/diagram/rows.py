@@ -1,4 +1,4 @@
-"""The text inside a box: a row for each op, and under it whatever rides on that op."""
+"""Writes the text inside a box: a row for each op, followed by the nodes that it hosts."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from typing import NamedTuple
 from passviz.analysis.diff import Changed
 from passviz.analysis.match_folds import MatchFold
 from passviz.render.diagram.folding import Fold
-from passviz.render.diagram.marks import NodeMarks
 from passviz.render.diagram.options import DiagramOptions
 from passviz.render.diagram.roles import NodeRoles, is_assert, is_stored
 from passviz.render.diagram.spans import (
@@ -25,30 +24,31 @@ from passviz.render.diagram.spans import (
     width_of,
 )
 from passviz.render.labels import GLYPHS, LATER, node_value_text, op_text, printable, value_text
+from passviz.render.step_graph import StepGraph
 from passviz.render.steps import counts_text
 from passviz.trace import GraphInfo, Node
 from passviz.trace.change import VALUE_FIELDS
 
 LEGEND = (
     *((glyph, mark) for mark, glyph in GLYPHS.items()),
-    ("◇in ◇out", "a match's inputs and outputs"),
-    ("+2w", "reads two weights"),
-    ("↳", "a weight, a chain of weights or an assert that belongs to the op above"),
-    ("◂ name", "an input from too far off for a wire"),
-    ("↓ name", "a value that is read by name further down"),
-    ("▸", "a folded module, or a large match"),
-    (f"{LATER}f32[8]", "a value that the node gets only later in its pass"),
-    ("cpu", "an op that the partitioner left"),
+    ("◇in ◇out", "the inputs and outputs of a match"),
+    ("+2w", "the op reads two weights"),
+    ("↳", "a weight, an op on weights or an assert, listed under its op"),
+    ("◂ name", "an input that is shown by name instead of a wire"),
+    ("↓ name", "a value that later nodes refer to by name"),
+    ("▸", "a folded module or large match"),
+    (f"{LATER}f32[8]", "a shape that the pass sets only later"),
+    ("cpu", "an op that was not delegated"),
     ("»", "a branch or a delegate that can be entered"),
     ("⚑", "a delegation tag"),
-    ("✗", "an invalid input, or the current node when the pass raised"),
+    ("✗", "an invalid input, or the node on which the pass raised"),
 )
 
-_MARGIN = 3  # the two glyphs and a space
+_MARGIN = 3  # the width of two glyphs and a space
 
 
 class BoxRow(NamedTuple):
-    """One line of text inside a box, and the node that it is about."""
+    """One line of text inside a box, and the node that it describes."""
 
     node: int
     spans: Line  # exactly as wide as the inside of a box
@@ -56,10 +56,10 @@ class BoxRow(NamedTuple):
 
 @dataclass(frozen=True)
 class RowWriter:
-    """Writes the rows of each node, for one side of one step."""
+    """Writes the rows of each node in one scene."""
 
     roles: NodeRoles
-    marks: NodeMarks
+    view: StepGraph
     folds: Mapping[int, Fold]
     graphs: Mapping[int, GraphInfo]
     options: DiagramOptions
@@ -69,29 +69,33 @@ class RowWriter:
     def rows(
         self, node_id: int, wired: Sequence[int], far_users: int, depth: int = 0
     ) -> list[BoxRow]:
-        """`wired` are the operands that need no words: they come by wire or from the row above."""
+        """Return the rows of a node and of the nodes that it hosts.
+
+        `wired` lists the operands that arrive by wire or from the row above. The others are shown
+        by name. `far_users` is the number of users that have no wire from this node.
+        """
         roles = self.roles
         node = roles.flow.nodes[node_id]
         drawn, weights, named, under = Counter(wired), [], [], []
         listed: set[int] = set()
         for number, source in enumerate(node.inputs, 1):
-            fault = roles.fault(source, node_id)
+            input_error = roles.input_error(source, node_id)
             if drawn[source] > 0:
                 drawn[source] -= 1
                 continue
-            feeds = roles.feeds(source)
-            is_own = feeds and source not in listed and roles.host(source) == node_id
+            is_weight_chain = roles.is_weight_chain(source)
+            is_own = is_weight_chain and source not in listed and roles.host(source) == node_id
             if is_own and self._has_row(source):
                 listed.add(source)
                 under += self.rows(source, (), 0, depth + 1)
-                if not fault:
+                if not input_error:
                     continue
-            if feeds and not fault and is_stored(roles.flow.nodes[source]):
+            if is_weight_chain and not input_error and is_stored(roles.flow.nodes[source]):
                 weights.append(source)
-            elif node_id in self.folds and not fault:
+            elif node_id in self.folds and not input_error:
                 named.append(self._name(source))
             else:
-                under.append(self._stub(node, source, number, fault, depth))
+                under.append(self._stub(node, source, number, input_error, depth))
         if named:
             under.append(self._detail(node_id, Span(f"◂ {', '.join(named)}", "muted"), Span(""), 0))
         if far_users:
@@ -103,7 +107,7 @@ class RowWriter:
         return self._own(node, weights, depth) + under
 
     def unused(self, members: Sequence[int]) -> list[BoxRow]:
-        """Weights that nothing reads. The last hidden one speaks for the rest."""
+        """Return the rows for unused weights. Hidden ones share a row, under the last one's id."""
         listed = self.options.list_unused or len(members) == 1
         hidden = [] if listed else [m for m in members if not self._is_wanted(m)]
         shown = sorted(set(members).difference(hidden), key=self.roles.flow.position.__getitem__)
@@ -114,23 +118,23 @@ class RowWriter:
         return rows
 
     def _is_wanted(self, node_id: int) -> bool:
-        return self.marks.concern(node_id) or node_id in self.options.revealed
+        return self.view.is_marked(node_id) or node_id in self.options.revealed
 
-    def _has_row(self, feeder: int) -> bool:
-        node = self.roles.flow.nodes[feeder]
-        return not is_stored(node) or node.subgraph is not None or self._is_wanted(feeder)
+    def _has_row(self, weight: int) -> bool:
+        node = self.roles.flow.nodes[weight]
+        return not is_stored(node) or node.subgraph is not None or self._is_wanted(weight)
 
     def _trailers(self, node_id: int) -> list[int]:
         roles = self.roles
-        if roles.feeds(node_id):
+        if roles.is_weight_chain(node_id):
             return []
         trailers = [user for user in roles.flow.users(node_id) if roles.host(user) == node_id]
         return sorted(trailers, key=lambda t: (t in roles.ghosts, roles.flow.position[t]))
 
     def _own(self, node: Node, weights: list[int], depth: int) -> list[BoxRow]:
-        marks, fold = self.marks, self.folds.get(node.id)
+        view, fold = self.view, self.folds.get(node.id)
         badges = [Span(f" +{len(weights)}w", "muted")] if weights else []
-        if not marks.match_inputs.isdisjoint(weights) and node.id in marks.matched:
+        if not view.match_inputs.isdisjoint(weights) and node.id in view.matched:
             badges.append(Span("◇", "matched"))
         if fold and fold.match:
             return self._match(node, fold.match, badges)
@@ -139,10 +143,10 @@ class RowWriter:
             if counts := counts_text(fold.counts):
                 badges.append(Span(f" {counts}", "changed"))
             return self._fit(node.id, head, badges, [Span(value_text(node.val), "shape")])
-        mark = marks.of.get(node.id)
-        ink: Ink = "ghost" if node.id in marks.ghosts else mark or "text"
+        mark = view.marks.get(node.id)
+        ink: Ink = "ghost" if node.id in view.ghosts else mark or "text"
         head = [
-            Span(GLYPHS["matched"] if node.id in marks.matched else " ", "matched"),
+            Span(GLYPHS["matched"] if node.id in view.matched else " ", "matched"),
             Span(f"{GLYPHS[mark]} ", mark) if mark and mark != "matched" else Span("  "),
             Span("  " * (depth - 1) + "↳ " if depth else "", "muted"),
             Span(op_text(node), "muted" if depth and not mark else ink),
@@ -152,14 +156,16 @@ class RowWriter:
         room = spare_room(head + badges, value, self.width)
         if node.op in ("placeholder", "get_attr"):
             head[-1] = tail_of(head[-1], -room)
-        if change := marks.changed.get(node.id):
+        if change := view.changed.get(node.id):
             hint = Span(_what_changed(change, self.before), "muted")
             badges += [hint] if width_of([hint]) <= room else []
         return self._fit(node.id, head, badges, value)
 
     def _match(self, node: Node, match: MatchFold, badges: Line) -> list[BoxRow]:
-        """`35 matched` and its value, and under those its ops."""
-        is_gone = node.id in self.marks.ghosts
+        """Return the rows of a folded match: a title such as `35 matched` with its value, then its
+        ops.
+        """
+        is_gone = node.id in self.view.ghosts
         ink: Ink = "removed" if is_gone else "matched"
         head = [
             Span(GLYPHS["matched"] if match.kind == "matched" else " ", "matched"),
@@ -167,25 +173,25 @@ class RowWriter:
             Span("▸ ", "accent"),
             Span(match.title, ink),
         ]
-        value = [Span(node_value_text(node, self.marks.later), "muted" if is_gone else "shape")]
+        value = [Span(node_value_text(node, self.view.later), "muted" if is_gone else "shape")]
         if spare_room(head + badges, value, self.width) < 0:
             badges = []
         ops = Span(printable(match.ops_text(self.width - _MARGIN - 2)), "muted")
         return [*self._fit(node.id, head, badges, value), self._detail(node.id, ops, Span(""), 0)]
 
     def _badges(self, node: Node) -> Line:
-        marks, nodes = self.marks, self.roles.flow.nodes
+        view, nodes = self.view, self.roles.flow.nodes
         badges = []
         attributes = [nodes[s] for s in node.inputs if s in nodes and nodes[s].op == "get_attr"]
         if any(each.subgraph in self.graphs for each in (node, *attributes)):
             badges.append(Span(" »", "accent"))
-        if node.id in marks.match_inputs:
+        if node.id in view.match_inputs:
             badges.append(Span(" ◇in", "matched"))
-        if node.id in marks.match_outputs:
+        if node.id in view.match_outputs:
             badges.append(Span(" ◇out", "matched"))
-        if node.id in marks.on_cpu:
+        if node.id in view.on_cpu:
             badges.append(Span(" cpu", "warning"))
-        if node.id == marks.failed:
+        if node.id == view.failed:
             badges.append(Span(" ✗ raised", "error"))
         return badges
 
@@ -194,15 +200,15 @@ class RowWriter:
             return [Span(printable(self.graphs[node.subgraph].name), "accent")]
         if node.val is None and (node.op == "output" or is_assert(node)):
             return []
-        change, text = self.marks.changed.get(node.id), node_value_text(node, self.marks.later)
+        change, text = self.view.changed.get(node.id), node_value_text(node, self.view.later)
         if change and not self.before and not VALUE_FIELDS.isdisjoint(change.fields):
             return [Span(value_text(change.before.val), "muted"), Span(f" → {text}", "changed")]
-        return [Span(text, "muted" if node.id in self.marks.ghosts else "shape")]
+        return [Span(text, "muted" if node.id in self.view.ghosts else "shape")]
 
-    def _stub(self, node: Node, source: int, number: int, fault: str, depth: int) -> BoxRow:
-        ink: Ink = "error" if fault else "muted"
+    def _stub(self, node: Node, source: int, number: int, input_error: str, depth: int) -> BoxRow:
+        ink: Ink = "error" if input_error else "muted"
         which = f"in {number}" if len(node.inputs) > 1 else ""
-        note = Span(f"✗ {fault}" if fault else which, ink)
+        note = Span(f"✗ {input_error}" if input_error else which, ink)
         return self._detail(node.id, Span(f"◂ {self._name(source)}", ink), note, depth)
 
     def _name(self, node_id: int) -> str:
@@ -218,10 +224,10 @@ class RowWriter:
 
 
 def _what_changed(change: Changed, before: bool) -> str:
-    """A word for a change that the row would not otherwise show."""
+    """Return a hint such as ` (meta)` for a change that the row does not otherwise show."""
     if "target" in change.fields or "op" in change.fields:
         other = op_text(change.after if before else change.before)
         if other != op_text(change.before if before else change.after):
-            return f" ({'to be' if before else 'was'} {other})"
+            return f" ({'becomes' if before else 'was'} {other})"
     unseen = [field for field in change.fields if before or field not in VALUE_FIELDS]
     return f" ({unseen[0]})" if unseen else ""

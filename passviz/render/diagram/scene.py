@@ -1,4 +1,4 @@
-"""One side of one step, as a column of rows that are laid out only where they are looked at."""
+"""Assembles the diagram of one step, laying out only the sections that are shown."""
 
 from __future__ import annotations
 
@@ -7,31 +7,32 @@ from functools import cached_property, lru_cache, partial
 from itertools import count
 from typing import NamedTuple
 
-from passviz.analysis.diff import diff
 from passviz.analysis.match_folds import MatchFold
-from passviz.render.diagram.flow import DataFlow, with_ghosts
+from passviz.render.diagram.flow import DataFlow
 from passviz.render.diagram.folding import fold_all
 from passviz.render.diagram.layout import NodeCell, SectionLayout
-from passviz.render.diagram.marks import NodeMarks, marks_of
 from passviz.render.diagram.options import ColumnGrid, DiagramOptions
 from passviz.render.diagram.roles import NodeRoles
 from passviz.render.diagram.rows import RowWriter
 from passviz.render.diagram.sections import Sections
 from passviz.render.diagram.spans import Line
+from passviz.render.step_graph import StepGraph, step_graph, with_neighbours
 from passviz.trace import Step, Trace
 
 _LAYOUTS_KEPT = 16
 
 
 class Spot(NamedTuple):
-    """A row of the diagram. The rows above it are not counted, as they may never be laid out."""
+    """The address of a diagram row, relative to its section because earlier ones may not be laid
+    out.
+    """
 
     section: int = 0  # the position of the section's first node
     row: int = 0
 
 
 class Scene:
-    """The diagram of one side of one step. It is laid out only where it is looked at."""
+    """The diagram of one graph before or after one step. Its sections are laid out on demand."""
 
     def __init__(
         self,
@@ -40,31 +41,35 @@ class Scene:
         graph: int | None = None,
         before: bool = False,
         options: DiagramOptions | None = None,
-        like: Scene | None = None,
+        previous: Scene | None = None,
     ) -> None:
-        """`like` is the scene shown last. It saves time and alters nothing."""
+        """`previous` is a recent scene whose indexes can be reused. It affects only speed."""
         self.trace, self.step, self.before = trace, step, before
         self.graph = step.graph if graph is None else graph
         self.options = options = options or DiagramOptions()
-        self.whole: DataFlow  # every node, folded or not
-        self.marks: NodeMarks
-        if like and like.shows(trace, step, self.graph, before):
-            self.whole, self.marks = like.whole, like.marks
+        self.whole: DataFlow  # every node, including those that folds hide
+        self.view: StepGraph
+        if previous and previous.shows(trace, step, self.graph, before):
+            self.whole, self.view = previous.whole, previous.view
         else:
-            self.whole, self.marks = self._read(like.whole if like else None)
-        flow, self.folds = fold_all(self.whole, self.marks, options)
+            self.view = view = step_graph(trace, step, self.graph, before)
+            known = previous.whole if previous else None
+            is_same = known is not None and known.nodes is view.nodes
+            self.whole = known if known and is_same else DataFlow(view.nodes, view.order, known)
+        flow, self.folds = fold_all(self.whole, self.view, options)
         self._stand_ins = {m: last for last, fold in self.folds.items() for m in fold.members}
         self.grid = ColumnGrid.fitting(options.width)
-        trailing = self.marks.ghosts if options.runs else frozenset()
+        trailing = self.view.ghosts if options.runs else frozenset()
         if self.grid.columns > 1 and self.folds:
-            trailing = trailing.difference(self.folds)  # there is room beside what replaced them
-        self.roles = NodeRoles(flow, self.marks.ghosts, trailing)
+            # With several columns, a folded match is drawn beside its replacement instead.
+            trailing = trailing.difference(self.folds)
+        self.roles = NodeRoles(flow, self.view.ghosts, trailing)
         focus = self._focus()
         self.order = flow.order if focus is None else focus
         self.position = flow.position if focus is None else dict(zip(focus, count()))
         self._sections = Sections(self.order, self.position, self.roles)
         writer = RowWriter(
-            self.roles, self.marks, self.folds, trace.graphs, options, before, self.grid.box - 2
+            self.roles, self.view, self.folds, trace.graphs, options, before, self.grid.box - 2
         )
         lay_out = partial(SectionLayout, sections=self._sections, writer=writer, grid=self.grid)
         self._layout_of = lru_cache(_LAYOUTS_KEPT)(lay_out)
@@ -73,19 +78,19 @@ class Scene:
         return self.trace is trace and (self.step, self.graph, self.before) == (step, graph, before)
 
     def drawn_as(self, node_id: int) -> int:
-        """The node itself, or the fold that hides it."""
+        """Return the id of the fold that hides a node, or the node's own id."""
         return self._stand_ins.get(node_id, node_id)
 
     def match_around(self, node_id: int) -> MatchFold | None:
-        """The folded match that hides a node."""
+        """Return the folded match that hides a node, if there is one."""
         fold = self.folds.get(self.drawn_as(node_id))
         return fold.match if fold else None
 
     def index(self, node_id: int) -> int | None:
-        """How far along the diagram a node's box comes. None if it is not in this view."""
+        """Return the position in `order` of the node's box, or None if this view omits the node."""
         if node_id not in self.whole.nodes:
             return None
-        return self.position.get(self.roles.home(self.drawn_as(node_id)))
+        return self.position.get(self.roles.outermost_host(self.drawn_as(node_id)))
 
     def layout(self, index: int) -> SectionLayout:
         return self._layout_of(self._sections.around(index))
@@ -97,7 +102,9 @@ class Scene:
             index = layout.span.start - 1 if backwards else layout.span.stop
 
     def locate(self, node_id: int) -> tuple[SectionLayout, NodeCell] | None:
-        """Where a node has a row. A weight that is only a badge has none."""
+        """Return the section and cell of a node's row, or None if it has no row, as for most
+        weights.
+        """
         index = self.index(node_id)
         if index is None:
             return None
@@ -110,7 +117,7 @@ class Scene:
         return Spot(found[0].span.start, found[1].row) if found else None
 
     def shifted(self, spot: Spot, rows: int) -> Spot:
-        """The spot some rows further down or up, or the end that comes first."""
+        """Return the spot `rows` further down (up if negative), stopping at the diagram's ends."""
         row, last = spot.row + rows, Spot()
         if row < 0:
             for layout in self.layouts(spot.section - 1, backwards=True):
@@ -126,7 +133,7 @@ class Scene:
         return last
 
     def distance(self, start: Spot, stop: Spot, limit: int) -> int | None:
-        """How many rows down from one spot another is, unless it is past a limit either way."""
+        """Return the signed number of rows from `start` to `stop`, or None past `limit`."""
         upper, lower = sorted((start, stop))
         rows = lower.row - upper.row
         for layout in self.layouts(upper.section):
@@ -151,35 +158,22 @@ class Scene:
     def changes(self) -> Sequence[int]:
         """The marked nodes, from the top of the diagram down."""
         position = self.whole.position
-        shown = {self.drawn_as(i) if self.match_around(i) else i for i in self.marks.of}
+        shown = {self.drawn_as(i) if self.match_around(i) else i for i in self.view.marks}
         places = ((self.index(node_id), position[node_id], node_id) for node_id in shown)
         return [place[2] for place in sorted(p for p in places if p[0] is not None)]
 
-    def _read(self, like: DataFlow | None) -> tuple[DataFlow, NodeMarks]:
-        trace, step, graph = self.trace, self.step, self.graph
-        changes = diff(trace, step, graph)
-        if changes.removed and not self.before:
-            was = trace.before(step, graph)
-            flow = with_ghosts(trace.after(step, graph), was, changes.removed, like)
-        else:
-            nodes = (trace.before if self.before else trace.after)(step, graph).nodes
-            same = like is not None and like.nodes is nodes
-            flow = like if like and same else DataFlow(nodes, list(nodes), like)
-        return flow, marks_of(trace, step, graph, changes, flow.nodes, self.before)
-
     def _focus(self) -> list[int] | None:
-        """The nodes that a focus view keeps. With nothing to focus on, all are shown."""
+        """Return the nodes that the "change" or "node" mode keeps, or None to show every node."""
         options, flow = self.options, self.roles.flow
         seeds: set[int | None] = set()
         if options.mode == "change":
-            seeds = {*self.marks.of, *self.marks.on_cpu, self.marks.failed}
+            seeds = {*self.view.marks, *self.view.on_cpu, self.view.failed}
         elif options.mode == "node":
             seeds = {options.centre}
         centres = {self.drawn_as(i) for i in seeds if i is not None and i in self.whole.nodes}
         if not centres:
             return None
-        kept = centres | {self.drawn_as(i) for i in options.revealed}
-        for centre in centres:
-            kept.update(flow.nodes[centre].inputs, flow.users(centre))
-        homes = {self.roles.home(node_id) for node_id in kept if node_id in flow.nodes}
-        return sorted(homes, key=flow.position.__getitem__)
+        kept = with_neighbours(centres, lambda i: (flow.nodes[i].inputs, flow.users(i)))
+        kept.update(map(self.drawn_as, options.revealed))
+        hosts = {self.roles.outermost_host(node_id) for node_id in kept if node_id in flow.nodes}
+        return sorted(hosts, key=flow.position.__getitem__)

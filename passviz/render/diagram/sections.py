@@ -1,8 +1,8 @@
-"""Cuts the order into sections that can be laid out apart.
+"""Cuts the node order into sections that can be laid out independently.
 
-A cut falls where fewer wires pass than anywhere near it. That depends only on the neighbourhood,
-so a cut is found without reading the rest of the graph, and stays put when the rest changes.
-The value made just before a cut crosses it as a wire; any other becomes a named stub.
+A cut is placed where fewer wires cross than anywhere nearby. Because that is a local test, a cut
+can be found without reading the whole graph, and it does not move when distant nodes change. The
+value computed just before a cut crosses it as a wire. Other values are shown by name.
 """
 
 from __future__ import annotations
@@ -12,16 +12,16 @@ from itertools import accumulate
 
 from passviz.render.diagram.roles import NodeRoles
 
-MOST_USERS = 6  # a value with more is named at each, not wired
+MAX_USERS = 6  # a value with more users is shown by name at each of them
 _RADIUS = 64
-_SPAN = 160  # a longer wire is no reason to move a cut
+_SPAN = 160  # longer wires are ignored when choosing a cut
 _BLOCK = 128
-_EDGE = -1  # the score of the graph's ends and inputs: no cut falls near them
+_EDGE = -1  # the score of the graph's inputs and ends, which keeps cuts away from them
 _NEVER = 1 << 60
 
 
 class Sections:
-    """The cuts that part a graph into sections, each found when it is first asked for."""
+    """The sections of a graph. Each cut is found when it is first needed."""
 
     def __init__(self, order: Sequence[int], position: Mapping[int, int], roles: NodeRoles) -> None:
         self.order = order
@@ -32,7 +32,7 @@ class Sections:
         self._readers: dict[int, list[int]] = {}
 
     def around(self, index: int) -> range:
-        """The positions of the section that holds one."""
+        """Return the range of positions of the section that contains `index`."""
         blocks = range(index // _BLOCK, -1, -1)
         earlier = (s for b in blocks for s in reversed(self._starts_in(b)) if s <= index)
         blocks = range(index // _BLOCK, len(self.order) // _BLOCK + 1)
@@ -40,7 +40,7 @@ class Sections:
         return range(next(earlier, 0), next(later, len(self.order)))
 
     def readers(self, node_id: int) -> list[int]:
-        """The users that do not ride in the node's own box."""
+        """Return the users of a node, apart from those that it hosts."""
         if node_id not in self._readers:
             roles = self._roles
             users = roles.flow.users(node_id)
@@ -62,7 +62,7 @@ class Sections:
         return self._starts[block]
 
     def _scores_in(self, block: int) -> list[int]:
-        """For each position, how bad a place it is to start a section."""
+        """Return the cost of starting a section at each position in a block."""
         if block not in self._scores:
             self._scores[block] = self._score(block * _BLOCK)
         return self._scores[block]
@@ -79,12 +79,14 @@ class Sections:
                 scores[index - first] = _NEVER
                 continue
             splits_a_run = len(self.readers(last)) == 1
-            lot = last * 2654435761 % (1 << 32)
-            scores[index - first] = (passing[index - first] * 2 + splits_a_run << 32) + lot
+            tie_breaker = last * 2654435761 % (1 << 32)
+            scores[index - first] = (passing[index - first] * 2 + splits_a_run << 32) + tie_breaker
         return scores
 
     def _passing(self, first: int) -> list[int]:
-        """For each position of a block, how many wires a cut there would break."""
+        """Return how many wires a cut would break at each position in the block that starts at
+        `first`.
+        """
         steps = [0] * (_BLOCK + 1)
         for index in range(max(first - _SPAN, 0), min(first + _BLOCK, len(self.order))):
             node_id = self.order[index]
@@ -92,7 +94,7 @@ class Sections:
                 continue
             readers = self.readers(node_id)
             reach = 0
-            for reader in readers if len(readers) <= MOST_USERS else ():
+            for reader in readers if len(readers) <= MAX_USERS else ():
                 at = self.position.get(reader, 0)
                 if reach < at <= index + _SPAN:
                     reach = at

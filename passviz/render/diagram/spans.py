@@ -1,4 +1,4 @@
-"""Pieces of a drawn row, measured in terminal cells, and how they fit the width of a box."""
+"""Defines the styled pieces of a diagram row, and fits them to a box's width in terminal cells."""
 
 from __future__ import annotations
 
@@ -13,16 +13,17 @@ Ink = Literal[
 ]  # fmt: skip
 _SHORTEST_HEAD = 7
 _SHORTEST_TAIL = 12
-_MOST_VALUE_ROWS = 3
+_MAX_VALUE_ROWS = 3
 
 
 class Span(NamedTuple):
-    """A piece of a drawn row, in one colour."""
+    """A piece of a diagram row that has one colour."""
 
     text: str
     ink: Ink = "text"
-    node: int | None = None  # what a click here selects
-    part: Literal["row", "edge", "frame", "wire"] = "row"  # an edge is left of a node's name
+    node: int | None = None  # the node that a click here selects
+    # An "edge" is the border cell to the left of a node's name, where the cursor is drawn.
+    part: Literal["row", "edge", "frame", "wire"] = "row"
 
 
 Line = list[Span]
@@ -33,7 +34,7 @@ def width_of(spans: Iterable[Span]) -> int:
 
 
 def clipped(spans: Line, width: int) -> Line:
-    """Ends in an ellipsis if it had to be cut."""
+    """Truncate the spans to `width`, ending with an ellipsis if anything was removed."""
     if width_of(spans) <= width:
         return spans
     kept: Line = []
@@ -57,7 +58,9 @@ def spare_room(left: Line, right: Line, width: int) -> int:
 
 
 def fitted(head: Line, badges: Line, value: Line, width: int) -> list[Line]:
-    """One row if it all fits, and otherwise the value goes below."""
+    """Return a node's name, badges and value on one row, or with the value below if they do not
+    fit.
+    """
     if spare_room(head + badges, value, width) >= 0:
         return [justified(head + badges, value, width)]
     room = width - 1
@@ -67,14 +70,16 @@ def fitted(head: Line, badges: Line, value: Line, width: int) -> list[Line]:
 
 
 def tail_of(name: Span, excess: int) -> Span:
-    """Weights and modules differ at the end of their names, so it is the start that goes."""
+    """Shorten a name by `excess` cells from the start, since weight and module names differ at the
+    end.
+    """
     if excess <= 0 or cell_len(name.text[excess + 1 :]) < _SHORTEST_TAIL:
         return name
     return name._replace(text="…" + name.text[excess + 1 :])
 
 
 def _wrapped(value: Line, width: int) -> list[Line]:
-    """Breaks between old and new, and between a tuple's items."""
+    """Wrap a value, breaking between the old and new shapes and between the items of a tuple."""
     if width_of(value) <= width:
         return [value] if value else []
     parts = []
@@ -84,7 +89,7 @@ def _wrapped(value: Line, width: int) -> list[Line]:
         for index, item in enumerate(items):
             if cell_len(f"{rows[-1]} {item}") <= width:
                 rows[-1] += f" {item}"
-            elif len(rows) < _MOST_VALUE_ROWS:
+            elif len(rows) < _MAX_VALUE_ROWS:
                 rows.append(item)
             else:
                 rows.append(f"… {len(items) - index} more)")

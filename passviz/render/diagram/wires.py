@@ -1,10 +1,10 @@
-"""Draws the gap between two layers. Where two wires cross, the vertical one is unbroken."""
+"""Draws the wires in the gap between two layers. At a crossing, the vertical wire is unbroken."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-# By whether the line goes on up, down, left and right.
+# The key says whether the line continues up, down, left and right.
 _JOINTS = {
     (True, True, False, False): "│",
     (False, False, True, True): "─",
@@ -21,7 +21,7 @@ _JOINTS = {
 
 
 class GapWire(NamedTuple):
-    """A value's way across a gap. No other link may come in or go out at any of its places."""
+    """The path of one value across a gap. No two wires may share a `top` or one of `bottoms`."""
 
     value: int
     top: int
@@ -32,11 +32,11 @@ class GapWire(NamedTuple):
         return range(min(self.top, *self.bottoms), max(self.top, *self.bottoms) + 1)
 
 
-def draw_gap(links: list[GapWire], least_rows: int) -> list[dict[int, tuple[str, int]]]:
-    """Each row as the character and the value at each x that has one."""
+def draw_gap(links: list[GapWire], min_rows: int) -> list[dict[int, tuple[str, int]]]:
+    """Return the rows of a gap. Each maps an x position to its character and its wire's value."""
     tracks = _tracks([link for link in links if link.bottoms != [link.top]])
     rows: list[dict[int, tuple[str, int]]] = [
-        {} for _ in range(max(max(tracks.values(), default=-1) + 1, least_rows))
+        {} for _ in range(max(max(tracks.values(), default=-1) + 1, min_rows))
     ]
     for link in links:
         if link.value in tracks:
@@ -54,10 +54,10 @@ def draw_gap(links: list[GapWire], least_rows: int) -> list[dict[int, tuple[str,
 
 
 def _tracks(links: list[GapWire]) -> dict[int, int]:
-    """The row on which each link runs sideways: the first that is below all it overlaps."""
+    """Assign each wire the row of its horizontal part: the first below all that it overlaps."""
     tracks: dict[int, int] = {}
     placed: list[tuple[range, int]] = []
-    for link in sorted(links, key=_turn):
+    for link in sorted(links, key=_track_order):
         extent = link.extent
         below = (n + 1 for other, n in placed if other[0] <= extent[-1] and extent[0] <= other[-1])
         tracks[link.value] = max(below, default=0)
@@ -65,7 +65,9 @@ def _tracks(links: list[GapWire]) -> dict[int, int]:
     return tracks
 
 
-def _turn(link: GapWire) -> tuple[bool, int]:
-    """Of wires that go the same way, the one in front turns first, so that they do not cross."""
+def _track_order(link: GapWire) -> tuple[bool, int]:
+    """Order wires that run in the same direction so that the leading one turns first and none
+    cross.
+    """
     rightwards = max(link.bottoms) > link.top
     return rightwards, -link.top if rightwards else link.top

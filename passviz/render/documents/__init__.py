@@ -1,4 +1,4 @@
-"""What `--json` prints. People script against these keys: add to them, never rename them."""
+"""Builds the documents that `--json` prints. Scripts rely on their keys, so never rename one."""
 
 from typing import Any
 

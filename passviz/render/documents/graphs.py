@@ -1,4 +1,4 @@
-"""Nodes, graphs and diffs."""
+"""Builds the JSON documents for nodes, graphs and diffs."""
 
 from __future__ import annotations
 

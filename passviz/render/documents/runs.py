@@ -1,4 +1,4 @@
-"""A run's steps and switches, a node's history, and two runs compared."""
+"""Builds the JSON documents for steps, switches, loops, node histories and comparisons."""
 
 from __future__ import annotations
 
@@ -122,7 +122,7 @@ def insertions_document(trace: Trace, found: Iterable[Insertion]) -> Document:
 
 
 def _figures(figures: Figures) -> Document:
-    """JSON has no infinity, which is the SQNR of an exact result."""
+    """Write non-finite metrics as strings. JSON has no infinity, the SQNR of an exact result."""
     return {name: n if math.isfinite(n) else str(n) for name, n in figures.items()}
 
 

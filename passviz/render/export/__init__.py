@@ -1,11 +1,11 @@
-"""Exports: the picture of a step, a folder of pictures, or a report of the whole trace.
+"""Exports a picture of one step, a folder of pictures, or an HTML report of the whole trace.
 
-In the order in which they work:
+The modules, in the order in which they are used:
 
-    views                     chooses the steps
-    selection, folds, crop    choose the nodes that get a box
-    boxes                     words each box
-    grid, clusters, layout    place the boxes, as the plain data of `geometry`
+    views                     chooses the steps to draw
+    selection, folds, crop    choose which nodes of a `StepGraph` get a box
+    boxes                     writes the text of each box
+    grid, clusters, layout    position the boxes, using the data types in `geometry`
     picture                   adds a title and a legend
-    dot, images, report       write the result, by the table in `formats`
+    dot, images, report       produce the formats that `formats` lists
 """

@@ -1,4 +1,4 @@
-"""The words in a node's box, cut to its fixed width."""
+"""Writes the text in a picture's boxes, shortened to fit their fixed width."""
 
 from __future__ import annotations
 
@@ -16,47 +16,40 @@ from passviz.render.export.geometry import BOX_PADDING, LINE_HEIGHT, LINE_LENGTH
 from passviz.render.export.selection import SelectedNode
 from passviz.render.groups import common_start
 from passviz.render.labels import Namer
+from passviz.render.step_graph import StepGraph
 from passviz.trace import Node, Ref, Value
 from passviz.trace.change import ARGUMENT_FIELDS, VALUE_FIELDS
 
 FAILED_GLYPH = "✗"
 
-_MOST_DETAILS = 3
-_OP_LINES = 4  # of a folded group
+_MAX_DETAILS = 3
+_OP_LINES = 4  # lines for listing the ops of a folded group
 _GROUP_VALUES = 3
 _GROUP_KINDS = {"matched": "matched, removed", "rewired": "users rewired"}
 
 
 class StepSide(NamedTuple):
-    """What wording a node takes, for the graph before a step or the one after it."""
+    """The names and values with which to label nodes, either before or after a step."""
 
     name_of: Namer
-    later: Mapping[int, Value]  # for nodes that get their meta["val"] only later in the pass
+    later: Mapping[int, Value]  # values that the pass puts in meta["val"] only later
 
     def value_text(self, node: Node) -> str:
-        if node.val is None and node.id in self.later:
-            return labels.later_value_text(self.later[node.id])
-        return labels.value_text(node.val)
+        return labels.node_value_text(node, self.later)
 
 
-def worded_box(
-    item: SelectedNode,
-    change: Changed | None,
-    failed: bool,
-    matched: bool,
-    before: StepSide,
-    after: StepSide,
-) -> NodeBox:
-    """The box of a node, not yet placed."""
+def node_box(item: SelectedNode, view: StepGraph, before: StepSide, after: StepSide) -> NodeBox:
+    """Return the box for a node, with its text and height but no position yet."""
     node = item.node
     side = before if item.mark == "removed" else after
     if item.group:
         return _group_box(item, item.group, side)
-    badge = labels.GLYPHS["matched"] if matched and item.mark != "matched" else ""
+    change, failed = view.changed.get(node.id), node.id == view.failed
+    badge = labels.GLYPHS["matched"] if node.id in view.matched and item.mark != "matched" else ""
     length = LINE_LENGTH - 2 * len(badge)
     lines = _lines(item, node, failed, change, side, length)
     if item.mark == "added":
-        lines += _settings(node, after.name_of)
+        lines += _constant_arguments(node, after.name_of)
     elif change:
         lines += _details(change, after.name_of, before.name_of)
     earlier = _lines(item, item.before, False, None, before, length) if item.before else lines
@@ -92,7 +85,7 @@ def _group_box(item: SelectedNode, group: FoldedGroup, side: StepSide) -> NodeBo
 
 
 def _op_lines(group: FoldedGroup) -> list[str]:
-    """`6 add, 6 mul,`: as many to a line as fit, and none split over two."""
+    """Return a group's op counts, such as `6 add, 6 mul`, wrapped between items."""
     lines: list[str] = []
     for name, count in group.ops:
         part = labels.printable(f"{count} {name},")
@@ -117,13 +110,13 @@ def _lines(
     name = labels.op_text(node)
     is_call = node.is_call
     room = heading_length - 2 * len(glyphs) - len(_weights(item))
-    heading = " ".join([*glyphs, clipped(name, room) if is_call else _ending(name, room)])
+    heading = " ".join([*glyphs, clipped(name, room) if is_call else _truncate_start(name, room)])
     lines = [TextLine(heading + _weights(item), "error" if failed else item.mark or "text")]
     if node.op == "output":
         return lines
     subtitle = node.binding.role if node.binding and not is_call else labels.printable(node.name)
     if subtitle != name:
-        lines.append(TextLine(_ending(subtitle, LINE_LENGTH), "muted"))
+        lines.append(TextLine(_truncate_start(subtitle, LINE_LENGTH), "muted"))
     if node.subgraph is not None and node.val is None:
         return lines
     colour = "muted" if item.mark == "removed" else "shape"
@@ -139,13 +132,13 @@ def _value_lines(node: Node, now: str, change: Changed | None, colour: str) -> l
     return [TextLine(text, colour) for part in parts for text in wrapped(part, LINE_LENGTH, 2)]
 
 
-def _ending(name: str, room: int) -> str:
-    """Long names differ at their ends: `aten_convolution_default_12`."""
+def _truncate_start(name: str, room: int) -> str:
+    """Shorten a name from the start, since names like `aten_add_tensor_12` differ at the end."""
     return clipped(name if len(name) <= room else "…" + name[1 - room :], room)
 
 
-def _settings(node: Node, name_of: Namer) -> list[TextLine]:
-    """The arguments that are not wires."""
+def _constant_arguments(node: Node, name_of: Namer) -> list[TextLine]:
+    """Return the lines that list a node's constant arguments."""
     args, kwargs = node.arguments()
     named = [("", arg) for arg in args] + [(f"{key}=", arg) for key, arg in kwargs.items()]
     text = ", ".join(
@@ -162,20 +155,20 @@ def _is_wire(argument: object) -> bool:
 
 
 def _details(change: Changed, name_of: Namer, old_name_of: Namer) -> list[TextLine]:
-    """What neither the wires nor the value show."""
+    """Return the lines for changes that the wires and the shape do not already show."""
     before, after, fields = change
-    told = set(VALUE_FIELDS)
+    already_shown = set(VALUE_FIELDS)
     if (before.call.args, before.call.kwargs) == (after.call.args, after.call.kwargs):
-        told |= ARGUMENT_FIELDS
-    rest = Changed(before, after, tuple(field for field in fields if field not in told))
+        already_shown |= ARGUMENT_FIELDS
+    rest = Changed(before, after, tuple(field for field in fields if field not in already_shown))
     details = change_lines(rest, name_of, old_name_of)
-    if len(details) > _MOST_DETAILS:
-        details[_MOST_DETAILS - 1 :] = [f"and {len(details) - _MOST_DETAILS + 1} more changes"]
+    if len(details) > _MAX_DETAILS:
+        details[_MAX_DETAILS - 1 :] = [f"and {len(details) - _MAX_DETAILS + 1} more changes"]
     return [TextLine(text, "changed") for detail in details for text in _fitted(detail)]
 
 
 def _fitted(detail: str) -> list[str]:
-    """`what: old → new` in a few short lines, which keep the part that differs."""
+    """Wrap `what: old → new` into a few short lines, keeping the part that differs."""
     what, _, rest = detail.partition(": ")
     was, arrow, now = rest.partition(" → ")
     if not arrow or len(detail) <= LINE_LENGTH:
@@ -190,7 +183,7 @@ def _fitted(detail: str) -> list[str]:
 
 
 def _differing(was: str, now: str) -> tuple[str, str]:
-    """Both lists without the items that they start with alike."""
+    """Replace the common leading items of two comma-separated lists with an ellipsis."""
     old, new = was.split(", "), now.split(", ")
     alike = len(common_start([old[:-1], new[:-1]]))
     lead = "…" * bool(alike)

@@ -1,4 +1,4 @@
-"""Finds the runs of boxes that share a partition or a module."""
+"""Finds the consecutive boxes that get a frame because they share a partition or a module."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from typing import Literal, NamedTuple
 from passviz.render.export.selection import SelectedNode
 from passviz.render.groups import common_start, delegate_tag, enclosing
 
-_DEEPEST = 3  # frames inside frames
+_DEEPEST = 3  # the deepest nesting of frames
 _DEEPEST_MODULE = 16
-_WORTH_A_FRAME = 5  # ops of a module that has no submodules; a Linear makes four
+# A module without submodules needs this many ops to get a frame. A Linear lowers to four.
+_MIN_FRAMED_OPS = 5
 
 
 class BoxCluster(NamedTuple):
-    """A run of boxes that gets a frame, as a range of places in its piece."""
+    """The boxes inside one frame, as a range of indexes into their connected component."""
 
     kind: Literal["partition", "module"]
     label: str
@@ -25,12 +26,15 @@ class BoxCluster(NamedTuple):
 
 
 def find_clusters(
-    piece: Sequence[SelectedNode], floating: set[int], kinds: Collection[str]
+    component: Sequence[SelectedNode], floating: set[int], kinds: Collection[str]
 ) -> list[BoxCluster]:
-    """Outer ones come first. One that other nodes interrupt comes in several runs."""
-    paths = _module_paths(piece, floating)
-    is_op = [item.node.id not in floating for item in piece]
-    tags = _tags(piece) if "partition" in kinds else [""] * len(piece)
+    """Return the frames of one connected component, outer ones first.
+
+    A module or partition that is interrupted by other nodes gets several frames.
+    """
+    paths = _module_paths(component, floating)
+    is_op = [item.node.id not in floating for item in component]
+    tags = _tags(component) if "partition" in kinds else [""] * len(component)
     clusters = []
 
     def add_modules(start: int, stop: int, level: int, depth: int) -> None:
@@ -39,7 +43,7 @@ def find_clusters(
         names = [path[level] if len(path) > level else "" for path in paths[start:stop]]
         for name, first, last in _runs(names, start):
             inside = [paths[i] for i in range(first, last) if is_op[i]]
-            if name and (len(set(inside)) > 1 or len(inside) >= _WORTH_A_FRAME):
+            if name and (len(set(inside)) > 1 or len(inside) >= _MIN_FRAMED_OPS):
                 shared = common_start(inside)
                 clusters.append(BoxCluster("module", shared[-1], first, last, depth))
                 add_modules(first, last, len(shared), depth + 1)
@@ -59,36 +63,42 @@ def _runs(names: Sequence[str], start: int) -> Iterator[tuple[str, int, int]]:
         start = stop
 
 
-def _tags(piece: Sequence[SelectedNode]) -> list[str]:
-    """An input that is first read halfway down a partition does not cut it in two."""
+def _tags(component: Sequence[SelectedNode]) -> list[str]:
+    """Return the delegation tag of each box.
+
+    An untagged input takes the tag of its neighbours, so that it does not split their partition.
+    """
     own: list[tuple[str, ...] | None] = []
-    for node, *_ in piece:
+    for node, *_ in component:
         tag = delegate_tag(node)
         own.append((tag,) if tag or node.op != "placeholder" else None)
-    sides = zip(_carried(own), _carried(own[::-1])[::-1], strict=True)
+    sides = zip(_filled_forward(own), _filled_forward(own[::-1])[::-1], strict=True)
     return ["".join(common_start(pair)) for pair in sides]
 
 
-def _module_paths(piece: Sequence[SelectedNode], floating: set[int]) -> list[tuple[str, ...]]:
-    """("layer1", "layer1.0") for each box. One with no module of its own goes by its place."""
+def _module_paths(component: Sequence[SelectedNode], floating: set[int]) -> list[tuple[str, ...]]:
+    """Return the enclosing modules of each box, such as `("layer1", "layer1.0")`.
+
+    A box with no module of its own takes the modules of its neighbours.
+    """
     own: list[tuple[str, ...] | None] = []
-    for node, *_ in piece:
+    for node, *_ in component:
         module = node.origin.module
         if node.id in floating or (node.origin.made_at and not module):
             own.append(None)
         else:
             own.append(enclosing(module)[:_DEEPEST_MODULE])
-    previous, following = _carried(own), _carried(own[::-1])[::-1]
+    previous, following = _filled_forward(own), _filled_forward(own[::-1])[::-1]
     return [
         after
         if item.node.is_weight or (item.node.id in floating and item.node.inputs)
         else common_start([before, after])
-        for item, before, after in zip(piece, previous, following, strict=True)
+        for item, before, after in zip(component, previous, following, strict=True)
     ]
 
 
-def _carried(paths: Sequence[tuple[str, ...] | None]) -> list[tuple[str, ...]]:
-    """Each gap filled with the last path before it."""
+def _filled_forward(paths: Sequence[tuple[str, ...] | None]) -> list[tuple[str, ...]]:
+    """Replace each None with the last path before it."""
     carried: list[tuple[str, ...]] = [()]
     for path in paths:
         carried.append(carried[-1] if path is None else path)

@@ -1,4 +1,4 @@
-"""A picture as DOT. Positions are included: `neato -n2` keeps them, and `dot` lays out afresh."""
+"""Writes a picture as DOT, with positions. `neato -n2` keeps them, and `dot` computes its own."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from html import escape
 
 from graphviz import Digraph
 
+from passviz.outputs import OutputKind
 from passviz.render.colour import blend
 from passviz.render.export.boxes import clipped, wrapped
 from passviz.render.export.geometry import (
@@ -26,13 +27,15 @@ from passviz.render.labels import printable
 from passviz.render.theme import Theme
 
 _FONT = "DejaVu Sans Mono,Menlo,Consolas,monospace"
-_CHARACTER = 0.61  # of the font's size
+_CHARACTER = 0.61  # the width of a character, as a fraction of the font size
 _NARROWEST = 480
 _BADGE_WIDTH = 12
 _INDENT = 18
 _TITLE_SIZE = 15
 _TITLE_HEIGHT = 24
 _PANEL_HEAD = 26
+
+DOT = OutputKind.starting_with("a DOT file from passviz", rb"digraph passviz \{")
 
 
 def to_dot(picture: Picture, theme: Theme, dpi: int | None = None) -> str:
@@ -43,14 +46,14 @@ def to_dot(picture: Picture, theme: Theme, dpi: int | None = None) -> str:
 
 
 def page_size(picture: Picture) -> tuple[int, int]:
-    """In points."""
+    """Return the width and height of a picture in points."""
     width = max(_NARROWEST, picture.drawing.width * (2 if picture.side_by_side else 1))
     header = sum(height for _, height in _header_rows(picture, width))
     return width, header + _PANEL_HEAD * picture.side_by_side + picture.drawing.height
 
 
 def _header_rows(picture: Picture, width: int) -> list[tuple[Sequence[TextLine], int]]:
-    """The title, the captions and the legend, as rows of cells with their heights."""
+    """Return the rows of the title, captions and legend, each as its cells and its height."""
     length = int((width - 2 * _INDENT) / (10 * _CHARACTER))
     rows: list[tuple[Sequence[TextLine], int]] = [
         ([TextLine(text, "title")], _TITLE_HEIGHT)
@@ -71,7 +74,7 @@ def _header_rows(picture: Picture, width: int) -> list[tuple[Sequence[TextLine],
 
 
 def _text(text: str) -> str:
-    """Graphviz reads entities and its own backslash codes even inside an HTML-like label."""
+    """Escape text for an HTML-like label, where Graphviz reads entities and backslash codes."""
     legal = "".join(c if c.isprintable() else "\ufffd" for c in text)
     return escape(legal).replace("\\", "\\\\") or " "
 
@@ -119,7 +122,7 @@ class _DotWriter:
         return f'<font color="{getattr(self.theme, line.colour)}">{text}</font>'
 
     def _table(self, rows: Sequence[tuple[str, int]], width: int, badge: str = "") -> str:
-        """A `badge` gets the far end of the first row."""
+        """Return an HTML-like label with these rows, and `badge` at the right end of the first."""
         cells = [
             f'<td align="left" colspan="2" width="{width}" height="{height}">{text}</td>'
             for text, height in rows

@@ -1,4 +1,4 @@
-"""The table of formats, and writing a file or a folder in one of them."""
+"""Lists the export formats, and writes a file or a folder in one of them."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from passviz.errors import InputError
-from passviz.files import replacing
-from passviz.render.export.dot import to_dot
+from passviz.files import check_writable, replacing
+from passviz.outputs import OutputKind, check_output
+from passviz.render.export.dot import DOT, to_dot
 from passviz.render.export.geometry import Picture
-from passviz.render.export.images import draw
+from passviz.render.export.images import PDF, PNG, SVG, draw
 from passviz.render.export.picture import compose
-from passviz.render.export.report.page import to_html
+from passviz.render.export.report.page import REPORT, to_html
 from passviz.render.export.selection import ExportOptions
 from passviz.render.export.views import default_graph, default_step, file_stem, folder_views
 from passviz.render.theme import Theme
@@ -30,6 +31,7 @@ TRACE_FORMATS: dict[
     str, Callable[[Trace, Step | None, int | None, Theme, ExportOptions], bytes]
 ] = {"html": to_html}
 FORMATS = (*PICTURE_FORMATS, *TRACE_FORMATS)
+_OUTPUT_KINDS = {"svg": SVG, "png": PNG, "pdf": PDF, "dot": DOT, "html": REPORT}
 
 
 def export(
@@ -40,20 +42,24 @@ def export(
     theme: Theme,
     format: str | None = None,
     folder: bool = False,
+    force: bool = False,
     **options: Any,
 ) -> list[Path]:
-    """Write `out` and return the files written. `options` are the fields of `ExportOptions`.
+    """Export to `out`, and return the files written. `options` are the fields of `ExportOptions`.
 
-    A file shows `step`, by default the one where a viewer opens. A folder gets each changing
-    step, or those of `step`.
+    A single file shows `step`, or by default the step at which the TUI opens. A folder gets a
+    picture of every step that changed a graph, or only of those within `step`.
     """
     format, folder = output_kind(out, format, folder)
+    check_destination(out, format, folder, force=force)
     settings = ExportOptions(**options)
     if format in TRACE_FORMATS:
         return [_write(out, TRACE_FORMATS[format](trace, step, graph, theme, settings))]
     if folder:
         views = folder_views(trace, step, graph, settings.rewrites)
         paths = [out / f"{file_stem(trace, *view)}.{format}" for view in views]
+        for path in filter(os.path.lexists, paths):
+            check_destination(path, format, folder=False, force=force)
     else:
         step = step or default_step(trace, graph)
         views, paths = [(step, default_graph(trace, step) if graph is None else graph)], [out]
@@ -66,7 +72,7 @@ def export(
 
 
 def output_kind(out: Path, format: str | None = None, folder: bool = False) -> tuple[str, bool]:
-    """The format that `out` asks for, and whether it is a folder."""
+    """Return the format to write to `out`, and whether `out` is a folder."""
     suffix = out.suffix[1:].lower()
     bare_name = not (suffix or os.path.exists(out) or format in TRACE_FORMATS)
     folder = folder or bare_name or os.path.isdir(out)
@@ -81,6 +87,22 @@ def output_kind(out: Path, format: str | None = None, folder: bool = False) -> t
             "or in / for a folder of pictures."
         )
     return format or ("svg" if folder else suffix), folder
+
+
+def check_destination(
+    out: Path, format: str, folder: bool, *inputs: Path, force: bool = False
+) -> None:
+    """Raise InputError unless `out` can be written without replacing a file of the user's."""
+    if not folder:
+        # A format that does not mark its files cannot recognise them, so it replaces none.
+        unmarked = OutputKind(f"known to be a .{format} file from passviz", lambda path: False)
+        check_output(out, _OUTPUT_KINDS.get(format, unmarked), *inputs, force=force)
+        return
+    # Missing folders are created, so the nearest one that exists must be writable.
+    missing = [path for path in (out, *out.parents) if not os.path.isdir(path)]
+    if missing and os.path.exists(missing[-1]):
+        raise InputError(f"Cannot write {out}: {missing[-1]} is a file. Name a folder.")
+    check_writable(missing[-1] if missing else out / f"picture.{format}")
 
 
 def _write(path: Path, content: bytes) -> Path:

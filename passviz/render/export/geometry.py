@@ -1,6 +1,6 @@
-"""A picture as plain geometry, in points from the top left. DOT and the HTML both draw it.
+"""Defines the positioned shapes of a picture, which both the DOT writer and the report draw.
 
-A `colour` is the name of a theme's field.
+Coordinates are in points from the top left. Each `colour` is the name of a field of `Theme`.
 """
 
 from __future__ import annotations
@@ -26,29 +26,30 @@ class TextLine(NamedTuple):
 
 
 class NodeBox(NamedTuple):
-    """The box of a node, or of a folded group, with its top left corner."""
+    """The box of a node or of a folded group. `x` and `y` give its top left corner."""
 
     node: int
     x: int
     y: int
     height: int
-    mark: str | None  # what the step did to it
-    colour: str | None  # of its outline, where that stands out
+    mark: str | None  # what the step did to the node
+    colour: str | None  # the outline's colour, or None for the default
     is_op: bool
-    lines: Sequence[TextLine]  # the first is the heading
-    lines_before: Sequence[TextLine]  # empty where they are the same
-    badge: str = ""  # says that it matched too, in the heading's far corner
-    members: Sequence[int] = ()  # the nodes that are folded into it
+    lines: Sequence[TextLine]  # the first line is the heading
+    lines_before: Sequence[TextLine]  # the text before the step, or empty if it is the same
+    badge: str = ""  # a glyph beside the heading, for a node that was also matched
+    members: Sequence[int] = ()  # the nodes that are folded into this box
 
 
 class WirePath(NamedTuple):
-    """The curve of an edge."""
+    """The curve that draws one edge."""
 
-    source: int | None  # None where that end is cropped away
+    source: int | None  # None if that end is cropped away
     target: int | None
     mark: str | None
     label: str
-    points: Sequence[Point]  # a start, then three for each cubic curve; an arrow follows the last
+    # A start point, then three points for each cubic Bézier curve. The arrow follows the last.
+    points: Sequence[Point]
 
 
 class ClusterFrame(NamedTuple):
@@ -65,14 +66,14 @@ class ClusterFrame(NamedTuple):
 
 
 class Drawing(NamedTuple):
-    """Boxes, wires and frames in their places. It holds both sides of a step at once."""
+    """The positioned boxes, wires and frames of a step, covering both before and after it."""
 
     width: int
     height: int
     boxes: Sequence[NodeBox]
     wires: Sequence[WirePath]
-    frames: Sequence[ClusterFrame]  # each comes before those inside it
-    replacements: Sequence[Point] = ()  # where a sign points from a fold to the new box beside it
+    frames: Sequence[ClusterFrame]  # outer frames come before inner ones
+    replacements: Sequence[Point] = ()  # where to draw ⇒ between a fold and its replacement
 
     def moved(self, dx: int, dy: int) -> Drawing:
         return Drawing(
@@ -106,10 +107,10 @@ class Drawing(NamedTuple):
 
 
 class Picture(NamedTuple):
-    """A drawing with the words that go above it."""
+    """A drawing together with its title, captions and legend."""
 
     title: str
-    summary: str  # what a large match became; else empty
+    summary: str  # what replaced the large matches, or empty if there are none
     captions: Sequence[TextLine]
     omitted: Sequence[str]
     legend: Sequence[TextLine]

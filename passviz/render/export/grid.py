@@ -1,7 +1,7 @@
-"""Gives each box a column and a row, in linear time.
+"""Assigns each box of a picture a column and a row, in linear time.
 
-A column depends only on a node's operands and on what is still waiting to be read. Nothing is
-moved to save a crossing, so an edit in one place leaves the rest of the picture where it was.
+A box's column depends only on its operands and on which earlier values are still unread. Boxes are
+never moved to avoid a crossing, so an edit leaves the rest of the picture in place.
 """
 
 from __future__ import annotations
@@ -9,46 +9,49 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import networkx as nx
+
 from passviz.render.export.clusters import BoxCluster, find_clusters
-from passviz.render.export.crop import pieces
+from passviz.render.export.crop import components
 from passviz.render.export.selection import SelectedEdge, SelectedNode
 
 MAX_COLUMNS = 7
-_WEIGHT_COLUMNS = 2  # an op's further weights stack under these, to keep the picture narrow
+# An op's weights use at most this many columns and then stack, to keep the picture narrow.
+_WEIGHT_COLUMNS = 2
 
 
 @dataclass(frozen=True)
 class BoxGrid:
-    """The column and row of each box in one connected piece of a picture."""
+    """The column and row of each box in one connected component of a picture."""
 
     items: Sequence[SelectedNode]
     column: Mapping[int, int]
     row: Mapping[int, int]
-    next_row: Mapping[int, int]  # of the next box down the same column, where there is one
+    next_row: Mapping[int, int]  # the row of the next box in the same column, if any
     outgoing: Mapping[int, Sequence[SelectedEdge]]
     clusters: Sequence[BoxCluster]
 
 
 def grids(items: Mapping[int, SelectedNode], framed: Collection[str]) -> Iterator[BoxGrid]:
-    """`framed` names the kinds of cluster that are wanted."""
+    """Yield a grid for each connected component. `framed` lists the kinds of cluster to frame."""
     constants = _constants(items)
     floating = constants | {i for i, item in items.items() if item.node.op == "placeholder"}
     order = _drawing_order(items, floating, constants)
-    for ids in pieces({i: [edge.source for edge in items[i].edges] for i in order}):
-        piece = [items[node_id] for node_id in ids]
-        clusters = find_clusters(piece, floating, framed)
-        outgoing: dict[int, list[SelectedEdge]] = {item.node.id: [] for item in piece}
-        for item in piece:
+    for ids in components({i: [edge.source for edge in items[i].edges] for i in order}):
+        component = [items[node_id] for node_id in ids]
+        clusters = find_clusters(component, floating, framed)
+        outgoing: dict[int, list[SelectedEdge]] = {item.node.id: [] for item in component}
+        for item in component:
             for edge in item.edges:
                 if edge.source in outgoing:
                     outgoing[edge.source].append(edge)
-        column = _columns(piece, outgoing, constants)
-        row, next_row = _rows(piece, column, outgoing, clusters, floating)
-        yield BoxGrid(piece, column, row, next_row, outgoing, clusters)
+        column = _columns(component, outgoing, constants)
+        row, next_row = _rows(component, column, outgoing, clusters, floating)
+        yield BoxGrid(component, column, row, next_row, outgoing, clusters)
 
 
 def _constants(items: Mapping[int, SelectedNode]) -> set[int]:
-    """Weights, and what is made of weights alone. Like inputs, they float to where first needed."""
+    """Return the weights and the nodes computed only from them. They are drawn at first use."""
     constants: set[int] = set()
     for node_id, item in items.items():
         is_input = item.node.op == "placeholder" and not item.node.is_weight
@@ -60,10 +63,11 @@ def _constants(items: Mapping[int, SelectedNode]) -> set[int]:
 def _drawing_order(
     items: Mapping[int, SelectedNode], floating: set[int], constants: set[int]
 ) -> list[int]:
-    """Program order, but for floating nodes and the straight runs that hang from them.
+    """Return the order in which to place the boxes.
 
-    Those follow operand order, so that an op inserted on one input does not swap it with another.
-    A folded match goes ahead of what replaced it.
+    This is program order, except that inputs, constants and the straight runs that start from them
+    are deferred to their first user and then follow operand order. That way, inserting an op on one
+    input does not swap it with another input. A folded match comes before its replacement.
     """
     deferred = set(floating)
     for node_id, item in items.items():
@@ -72,35 +76,29 @@ def _drawing_order(
             deferred.add(node_id)
     read = {edge.source for item in items.values() for edge in item.edges}
     deferred -= {i for i, item in items.items() if item.edges and i not in read}
-    ordered, seen = [], set()
-    for start in [*(i for i in items if i not in deferred), *(i for i in items if i in deferred)]:
-        stack = [(start, False)]
-        while stack:
-            node_id, ready = stack.pop()
-            if ready:
-                ordered.append(node_id)
-            elif node_id not in seen:
-                seen.add(node_id)
-                stack.append((node_id, True))
-                needed = [edge.source for edge in items[node_id].edges if edge.source in deferred]
-                needed.sort(key=lambda source: (source in constants, not items[source].group))
-                stack += [(source, False) for source in reversed(needed)]
-    return ordered
+    # The search starts from the nodes in the order in which they are added to the graph.
+    needs = nx.DiGraph()
+    needs.add_nodes_from(sorted(items, key=deferred.__contains__))
+    for node_id, item in items.items():
+        needed = [edge.source for edge in item.edges if edge.source in deferred]
+        needed.sort(key=lambda source: (source in constants, not items[source].group))
+        needs.add_edges_from((node_id, source) for source in needed)
+    return list(nx.dfs_postorder_nodes(needs))
 
 
 def _columns(
-    piece: Sequence[SelectedNode],
+    component: Sequence[SelectedNode],
     outgoing: Mapping[int, Sequence[SelectedEdge]],
     constants: set[int],
 ) -> dict[int, int]:
-    """Under an operand that ends a column, else in the first column that nothing waits in."""
+    """Put each box under an operand that is last in its column, or in the first free column."""
     column: dict[int, int] = {}
-    ends = [0] * MAX_COLUMNS  # the last node in each; no node has the id 0
+    ends = [0] * MAX_COLUMNS  # the last node in each column; 0 is not a node id
     unread: set[int] = set()
-    place = {item.node.id: index for index, item in enumerate(piece)}
-    operands = {item.node.id: {edge.source for edge in item.edges} for item in piece}
+    place = {item.node.id: index for index, item in enumerate(component)}
+    operands = {item.node.id: {edge.source for edge in item.edges} for item in component}
     for node_id, reads in operands.items():
-        # A dead end, such as an assert, steps aside for the readers that come after it.
+        # A node without users, such as an assert, leaves its operand's column to later users.
         aside = not outgoing[node_id] and any(
             outgoing[source][-1].target != node_id for source in reads if source in outgoing
         )
@@ -120,18 +118,22 @@ def _columns(
 
 
 def _rows(
-    piece: Sequence[SelectedNode],
+    component: Sequence[SelectedNode],
     column: Mapping[int, int],
     outgoing: Mapping[int, Sequence[SelectedEdge]],
     clusters: Sequence[BoxCluster],
     floating: set[int],
 ) -> tuple[dict[int, int], dict[int, int]]:
-    """As high as each box can go, then sources sink to their users. No row straddles a frame."""
+    """Return the row of each box, and the row of the next box in its column.
+
+    Each box goes as high as it can, and then boxes without inputs move down to their users. A row
+    is never partly inside a frame.
+    """
     borders = {edge for cluster in clusters for edge in (cluster.start, cluster.stop)}
     row: dict[int, int] = {}
     vacant = [0] * MAX_COLUMNS
     band_end: dict[int, int] = {}
-    for index, item in enumerate(piece):
+    for index, item in enumerate(component):
         node_id = item.node.id
         if index in borders:
             band_end[index - 1] = max(vacant)
@@ -143,7 +145,7 @@ def _rows(
     next_row: dict[int, int] = {}
     below: dict[int, int] = {}
     end = max(vacant)
-    for index, item in reversed(list(enumerate(piece))):
+    for index, item in reversed(list(enumerate(component))):
         node_id = item.node.id
         end = band_end.get(index, end)
         if column[node_id] in below:

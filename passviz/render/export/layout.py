@@ -1,4 +1,4 @@
-"""Turns grids into geometry: sizes the rows, routes the wires and packs the pieces."""
+"""Converts grids to coordinates: sizes the rows, routes the wires and arranges the components."""
 
 from __future__ import annotations
 
@@ -19,41 +19,42 @@ from passviz.render.export.geometry import (
 from passviz.render.export.grid import BoxGrid
 from passviz.render.export.selection import SelectedEdge, SelectedNode
 
-_GAP = 34  # between rows; wires change column only there
-_GAP_PER_COLUMN = 7  # more, for each column that a wire crosses
-_GUTTER = 48  # between columns; wires pass boxes only there
+_GAP = 34  # the space between rows, where wires change column
+_GAP_PER_COLUMN = 7  # extra space for each column that a wire crosses
+_GUTTER = 48  # the space between columns, where wires pass boxes
 _LANE = 8
 _PORT = 26
 _STUB = 20
 _FRAME_HEAD = 20
 _FRAME_FOOT = 8
-_PAGE = 1150  # small pieces wrap at this width
+_PAGE = 1150  # small components wrap to a new row at this width
 
-Trunk = tuple[int, str | None]  # the wires of one value that have one mark share a lane
+# A value and a mark. All the wires that have both in common share one lane.
+Trunk = tuple[int, str | None]
 
 
 def lay_out(grids: Iterable[BoxGrid], boxes: Mapping[int, NodeBox]) -> Drawing:
-    """Pieces go left to right, then down, like words on a page."""
+    """Lay out each component, and arrange them from left to right in wrapping rows."""
     placed = []
     x = y = width = height = 0
     for grid in grids:
-        piece = _GridLayout(grid, boxes).drawing()
-        if x and x + piece.width > max(_PAGE, width):
+        component = _GridLayout(grid, boxes).drawing()
+        if x and x + component.width > max(_PAGE, width):
             x, y = 0, height
-        placed.append(piece.moved(x, y) if x or y else piece)
-        x += piece.width
-        width, height = max(width, x), max(height, y + piece.height)
+        placed.append(component.moved(x, y) if x or y else component)
+        x += component.width
+        width, height = max(width, x), max(height, y + component.height)
     return Drawing(
         width,
         height,
-        [box for piece in placed for box in piece.boxes],
-        [wire for piece in placed for wire in piece.wires],
-        [frame for piece in placed for frame in piece.frames],
+        [box for component in placed for box in component.boxes],
+        [wire for component in placed for wire in component.wires],
+        [frame for component in placed for frame in component.frames],
     )
 
 
 def with_replacements(drawing: Drawing, pairs: Iterable[tuple[int, int]]) -> Drawing:
-    """Adds a sign between each old box and its new one, where they stand side by side."""
+    """Add a ⇒ between each folded match and its replacement, if the two are side by side."""
     boxes = {box.node: box for box in drawing.boxes}
     signs = []
     for old, new in ((boxes[a], boxes[b]) for a, b in pairs if a in boxes and b in boxes):
@@ -64,7 +65,7 @@ def with_replacements(drawing: Drawing, pairs: Iterable[tuple[int, int]]) -> Dra
 
 
 class _GridLayout:
-    """Measures one grid, and routes its wires."""
+    """Computes the coordinates of one grid's boxes, frames and wires."""
 
     def __init__(self, grid: BoxGrid, boxes: Mapping[int, NodeBox]) -> None:
         self.grid = grid
@@ -78,7 +79,7 @@ class _GridLayout:
 
     def drawing(self) -> Drawing:
         wires = [wire for item in self.grid.items for wire in self._wires(item)]
-        # Where wires share a trunk, the one that stays is drawn last.
+        # Where wires overlap, draw the unchanged one last so that it is on top.
         wires.sort(key=lambda wire: ("removed", "added", None).index(wire.mark))
         height = self.gap[len(self.top) - 1][0] + _STUB + _FRAME_FOOT
         return Drawing(self.left[-1], height, list(self.boxes.values()), wires, self.frames())
@@ -115,7 +116,7 @@ class _GridLayout:
         closing = Counter(last for _, last in self.frame_rows)
 
         self.top: list[int] = []
-        self.gap: dict[int, tuple[int, int]] = {-1: (0, _STUB)}  # the one below each row
+        self.gap: dict[int, tuple[int, int]] = {-1: (0, _STUB)}  # the gap below each row
         for row in range(max(heights) + 1):
             self.top.append(self.gap[row - 1][1] + _FRAME_HEAD * opening[row])
             start = self.top[row] + heights[row] + _FRAME_FOOT * closing[row]
@@ -168,7 +169,7 @@ class _GridLayout:
         x = self.left[gutter] - _GUTTER // 2 + _LANE // 2 - _LANE * lane
         if last > first:
             return _curve([start, (start[0], leave[0]), (x, leave[1]), (x, enter[0]), port, end])
-        # Upwards: two nodes changed places, or a pass left a use ahead of its definition.
+        # The wire runs upwards, because two nodes swapped places or a use precedes its definition.
         low, high = leave[0] + _STUB, port[1] - _STUB
         return [
             *_curve([start, (start[0], leave[0])]),
@@ -180,13 +181,15 @@ class _GridLayout:
 
 
 def _is_blocked(grid: BoxGrid, edge: SelectedEdge) -> bool:
-    """Whether the wire cannot drop straight down its source's column."""
+    """Return whether a wire cannot run straight down its source's column."""
     row = grid.row[edge.target]
     return not grid.row[edge.source] < row <= grid.next_row.get(edge.source, row)
 
 
 def _lanes(grid: BoxGrid) -> dict[Trunk, tuple[int, int]]:
-    """A gutter, numbered by the column on its right, and a lane in it for each blocked trunk."""
+    """Assign each blocked wire a gutter and a lane. A gutter has the number of the column to its
+    right.
+    """
     trunks: dict[Trunk, list[SelectedEdge]] = defaultdict(list)
     for edges in grid.outgoing.values():
         for edge in edges:
@@ -209,7 +212,7 @@ def _lanes(grid: BoxGrid) -> dict[Trunk, tuple[int, int]]:
 
 
 def _curve(stops: list[Point]) -> list[Point]:
-    """Cubic curves that pass through each stop vertically."""
+    """Return cubic Bézier curves that pass vertically through each of the points."""
     if all(x == stops[0][0] for x, _ in stops):
         stops = [stops[0], stops[-1]]
     points = [stops[0]]

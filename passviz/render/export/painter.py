@@ -1,7 +1,7 @@
-"""Draws DOT files with Graphviz. It runs as a script: `python painter.py FORMAT FILE...`.
+"""Renders DOT files with Graphviz. Run it as a script: `python painter.py FORMAT FILE...`.
 
-Graphviz holds the GIL, is not thread-safe, and writes font warnings straight to the terminal that
-the TUI is drawing on, so it gets a process of its own.
+Graphviz gets its own process because it holds the GIL, is not thread-safe, and writes font warnings
+directly to the terminal that the TUI is using.
 """
 
 import sys
@@ -12,8 +12,8 @@ from pygraphviz import graphviz as library
 
 
 def paint(extension: str, sources: list[str]) -> None:
-    # Unlike AGraph.draw, this leaves freeing to the end of the process: Graphviz takes time
-    # quadratic in the number of clusters to free a layout.
+    # AGraph.draw would free each layout, which takes time quadratic in the number of clusters.
+    # Calling the library directly leaves that to the end of the process.
     context = library.gvContextWithBuiltins()
     graphs = [pygraphviz.AGraph(filename=source) for source in sources]
     for source, graph in zip(sources, graphs, strict=True):

@@ -1,44 +1,40 @@
-"""The picture of one step: its drawing, its title and its legend."""
+"""Composes the picture of one step from its drawing, title and legend."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from passviz.analysis.diff import Diff, diff, later_values
-from passviz.analysis.match_folds import MatchFold, match_folds
+from passviz.analysis.diff import Diff, later_values
+from passviz.analysis.match_folds import MatchFold
 from passviz.render import labels
-from passviz.render.export.boxes import FAILED_GLYPH, StepSide, worded_box
+from passviz.render.export.boxes import FAILED_GLYPH, StepSide, node_box
 from passviz.render.export.geometry import Drawing, Picture, TextLine
 from passviz.render.export.grid import grids
 from passviz.render.export.layout import lay_out, with_replacements
 from passviz.render.export.selection import ExportOptions, select_nodes
 from passviz.render.ink import counted
+from passviz.render.step_graph import step_graph
 from passviz.trace import GraphInfo, Step, Trace
 
-LATER_LEGEND = f"{labels.LATER} known later in the pass"
+LATER_LEGEND = f"{labels.LATER} set later in the pass"
 
 _OPS_NAMED = 3
 
 
 def compose(trace: Trace, step: Step, graph: int | None, options: ExportOptions) -> Picture:
-    """The picture of what a step did to its own graph, or to another."""
+    """Return the picture of what a step did to `graph`, or to its own graph if that is None."""
     before, after = trace.before(step, graph), trace.after(step, graph)
-    change = diff(trace, step, graph)
-    failed = step.error.node if step.error else None
-    folds = match_folds(trace, step, graph)
-    chosen = select_nodes(before, after, change, () if options.unfolded else folds, failed, options)
-    changes = {each.after.id: each for each in change.changed}
-    matched = set(change.matched)
+    view = step_graph(trace, step, graph)
+    change, folds = view.diff, view.large_matches
+    chosen = select_nodes(view, before, after, options)
     sides = (
         StepSide(labels.namer(before, after), later_values(trace, step, graph, before=True)),
-        StepSide(labels.namer(after, before), later_values(trace, step, graph)),
+        StepSide(labels.namer(after, before), view.later),
     )
-    boxes = {
-        i: worded_box(item, changes.get(i), i == failed, i in matched, *sides)
-        for i, item in chosen.items.items()
-    }
-    # Inside a partition, old nodes keep its tag and new ones lack it, though all belong to it.
+    boxes = {i: node_box(item, view, *sides) for i, item in chosen.items.items()}
+    # Do not frame partitions inside a partition. All its nodes belong to it, but only the older
+    # ones carry its tag.
     framed = ("module",) if after.info.kind == "partition" else ("module", "partition")
     drawing = lay_out(grids(chosen.items, framed if options.clusters else ()), boxes)
     if not options.unfolded:
@@ -62,7 +58,7 @@ def compose(trace: Trace, step: Step, graph: int | None, options: ExportOptions)
 
 
 def title(trace: Trace, step: Step) -> str:
-    """`FusePass › iteration 2 › rewrite 1`."""
+    """Return a step's title, such as `FusePass › iteration 2 › rewrite 1`."""
     owner = trace.pass_of(step)
     if owner is None or owner is step:
         return step.name
@@ -70,7 +66,7 @@ def title(trace: Trace, step: Step) -> str:
 
 
 def graph_label(trace: Trace, info: GraphInfo) -> str:
-    """A graph's name, after its method's where the trace has several."""
+    """Return a graph's name, prefixed with its method if the trace has several methods."""
     several = info.parent and sum(each.kind == "method" for each in trace.graphs.values()) > 1
     return f"{trace.method_of_graph(info.id).name}/{info.name}" if several else info.name
 
@@ -84,13 +80,13 @@ def _remarks(step: Step, change: Diff) -> Iterator[TextLine]:
     elif not any(change.counts):
         yield TextLine("no change to this graph", "text")
     if step.discarded:
-        yield TextLine("the flow discarded this result", "warning")
+        yield TextLine("the caller discarded this pass's result", "warning")
     if not step.finished:
         yield TextLine("the trace ends inside this step", "warning")
 
 
 def _summary(folds: Sequence[MatchFold], change: Diff) -> str:
-    """`35 matched nodes became 1 upsample_bilinear2d`, where that is known."""
+    """Return a summary such as `35 matched nodes became 1 upsample_bilinear2d`, if there is one."""
     folds = [fold for fold in folds if fold.kind == "matched" and fold.replaced_by]
     made = {node_id for fold in folds for node_id in fold.replaced_by}
     ops = Counter(labels.op_text(n) for n in change.added if n.id in made and n.is_call)
@@ -103,7 +99,7 @@ def _summary(folds: Sequence[MatchFold], change: Diff) -> str:
 
 
 def _legend(change: Diff, drawing: Drawing, has_weights: bool) -> list[TextLine]:
-    """The step's counts, and what the marks in this drawing mean."""
+    """Return the step's counts and an explanation of each symbol that this drawing uses."""
     boxes = drawing.boxes
     shows_a_match = any(box.badge or box.colour == "matched" for box in boxes)
     counts = (*change.counts, len(change.matched) * shows_a_match)
@@ -117,7 +113,7 @@ def _legend(change: Diff, drawing: Drawing, has_weights: bool) -> list[TextLine]
     if any(labels.LATER in line.text for box in boxes for line in (*box.lines, *box.lines_before)):
         legend.append(TextLine(LATER_LEGEND, "shape"))
     if has_weights:
-        legend.append(TextLine("+Nw weights folded in", "muted"))
+        legend.append(TextLine("+Nw reads N weights", "muted"))
     if any(wire.label for wire in drawing.wires):
         legend.append(TextLine("↓0 ↓1 operand order", "muted"))
     return legend

@@ -1,4 +1,4 @@
-"""Chooses what the picture of a step holds: the graph after it, ghosts, folds, and the crop."""
+"""Chooses which nodes of a `StepGraph` get a box in a picture, after folding and cropping."""
 
 from __future__ import annotations
 
@@ -9,30 +9,33 @@ from itertools import groupby, zip_longest
 from typing import Literal, NamedTuple
 
 from passviz.analysis.diff import Diff, Mark
-from passviz.analysis.match_folds import MatchFold
-from passviz.render.export.crop import Sources, repeats, with_neighbours
+from passviz.render.export.crop import Sources, repeats
 from passviz.render.export.folds import FoldedGroup, folded_groups, is_only_rewired
 from passviz.render.ink import counted
+from passviz.render.step_graph import StepGraph, with_neighbours
 from passviz.trace import Graph, Node
+
+# A crop shows this many inputs and users of a node, so a mask that 30 layers read adds only a few.
+_MAX_NEIGHBOURS = 6
 
 
 @dataclass(frozen=True)
 class ExportOptions:
-    """What a picture shows, and how."""
+    """The options that control what a picture shows."""
 
-    crop: bool | None = None  # None crops the graphs that are large, or have a folded match
-    context: int = 1  # how many edges away from the change a crop reaches
+    crop: bool | None = None  # None crops only a large graph or one with a folded match
+    context: int = 1  # a crop keeps the nodes within this many edges of the change
     side_by_side: bool = False
     clusters: bool = True
-    unfolded: bool = False  # each node of a large match gets a box
-    rewrites: bool = False  # a folder gets a picture of each rewrite too
-    skip_repeats: bool = True  # a large change that recurs in each layer is cropped to one
-    large: int = 40  # boxes
-    most: int = 400  # marked nodes in a cropped picture
+    unfolded: bool = False  # whether each node of a large match gets its own box
+    rewrites: bool = False  # whether a folder also gets a picture of each rewrite
+    skip_repeats: bool = True  # whether a large change that repeats is drawn only once
+    large: int = 40  # a graph with more boxes than this counts as large
+    most: int = 400  # the most marked nodes that a cropped picture draws
 
 
 class SelectedEdge(NamedTuple):
-    """An edge that gets a wire, and whether the step made it or cut it."""
+    """An edge to draw, and whether the step added or removed it."""
 
     source: int
     target: int
@@ -41,43 +44,39 @@ class SelectedEdge(NamedTuple):
 
 
 class SelectedNode(NamedTuple):
-    """A node that gets a box, or the stand-in for a group that shares one."""
+    """A node that gets a box, or the representative of a group that shares one."""
 
-    node: Node  # as the step left it; for a ghost, as it last was
+    node: Node  # the node after the step, or before it if the step removed it
     before: Node | None
     mark: Mark | None
-    edges: tuple[SelectedEdge, ...]  # incoming; a source that is not selected was cropped away
-    weights: int  # folded into it
+    edges: tuple[SelectedEdge, ...]  # the incoming edges, including those from cropped nodes
+    weights: int  # the number of weights shown only as a count on this box
     cropped_users: bool
     group: FoldedGroup | None
 
 
 @dataclass(frozen=True)
 class NodeSelection:
-    """The nodes of one picture, and what it leaves out."""
+    """The nodes of one picture, with notes on what it leaves out."""
 
     items: Mapping[int, SelectedNode]  # in program order
     notes: tuple[str, ...]
 
 
 def select_nodes(
-    before: Graph,
-    after: Graph,
-    change: Diff,
-    folds: Sequence[MatchFold],
-    failed: int | None,
-    options: ExportOptions,
+    view: StepGraph, before: Graph, after: Graph, options: ExportOptions
 ) -> NodeSelection:
-    """`failed` is the current node of a pass that raised."""
+    """Return the boxes and edges of a picture, given the graphs that `view` was built from."""
+    change, marks, failed = view.diff, view.marks, view.failed
+    folds = () if options.unfolded else view.large_matches
     has_match = any(not fold.partition for fold in folds)
-    nodes = _with_ghosts(before, after, ghosts_first=bool(folds))
-    marks = change.marks
+    nodes = _box_order(view, ghosts_first=bool(folds))
     found = folded_groups(folds, nodes, change, with_users=options.crop is not False)
     groups = {group.id: group for group in found if failed not in group.members}
-    home = {member: group.id for group in groups.values() for member in group.members}
-    weights = _folded_weights(nodes, change, home) - {failed}
-    boxes = [i for i in nodes if i not in weights and home.get(i, i) == i]
-    focus = [node_id for node_id in boxes if node_id in marks or node_id == failed]
+    group_of = {member: group.id for group in groups.values() for member in group.members}
+    weights = _folded_weights(nodes, change, group_of) - {failed}
+    boxes = [i for i in nodes if i not in weights and group_of.get(i, i) == i]
+    focus = [node_id for node_id in boxes if view.is_marked(node_id)]
 
     def members(box: int) -> Sequence[int]:
         return groups[box].members if box in groups else (box,)
@@ -87,24 +86,25 @@ def select_nodes(
     read = {source for inputs in sources.values() for source in inputs}
     if groups:
         sources = {
-            box: tuple(home.get(s, s) for m in members(box) for s in sources[m]) for box in boxes
+            box: tuple(group_of.get(s, s) for m in members(box) for s in sources[m])
+            for box in boxes
         }
         sources.update((i, tuple(s for s in dict.fromkeys(sources[i]) if s != i)) for i in groups)
     else:
         sources = {box: sources[box] for box in boxes}
 
-    def look(node_id: int) -> Hashable:
+    def signature(node_id: int) -> Hashable:
         versions = (graph.nodes.get(node_id) for graph in (before, after))
         calls = [n and (n.call if n.is_call else n.op, n.val) for n in versions]
         return marks.get(node_id), node_id in groups and groups[node_id].ops, *calls
 
     shown = set(boxes)
     notes: list[str] = []
-    # Around a folded match, its users are the edge of the picture.
+    # The rewired users of a folded match already count as its neighbours, so the crop ends there.
     users = {user for fold in folds if not fold.partition for user in fold.users}
-    rim = {c.after.id for c in change.changed if c.after.id in users and is_only_rewired(c)}
+    border = {c.after.id for c in change.changed if c.after.id in users and is_only_rewired(c)}
     if options.crop or (options.crop is None and (has_match or len(boxes) > options.large)):
-        shown, notes = _cropped(sources, focus, rim, failed, look, options)
+        shown, notes = _cropped(sources, focus, border, failed, signature, options)
     if unused := len(weights - read):
         notes.append(f"{counted(unused, 'unused weight')} not drawn")
     read_outside = {source for i in boxes if i not in shown for source in sources[i]}
@@ -113,12 +113,12 @@ def select_nodes(
     for box in filter(shown.__contains__, boxes):
         node, group = nodes[box], groups.get(box)
         edges = [
-            SelectedEdge(home.get(edge.source, edge.source), box, edge.operand, edge.mark)
+            SelectedEdge(group_of.get(edge.source, edge.source), box, edge.operand, edge.mark)
             for member in members(box)
             for edge in _edges(member, before.nodes.get(member), after.nodes.get(member))
             if edge.source not in weights
         ]
-        # A fold stands to the left of what replaced it, and so must its wire.
+        # A fold is drawn to the left of its replacement, so its wire must come first too.
         edges.sort(key=lambda edge: (edge.operand, edge.source not in groups))
         if group:
             edges = _merged((edge for edge in edges if edge.source != box), shown)
@@ -132,38 +132,30 @@ def select_nodes(
 
 
 def _merged(edges: Iterable[SelectedEdge], shown: Collection[int]) -> list[SelectedEdge]:
-    """A group's edges: one from each box that it reads, and one for all that are cropped away."""
+    """Merge a group's incoming edges into one per visible source, and one for all the others."""
     merged = {(edge.source in shown and edge.source, edge.mark): edge for edge in edges}
     return [edge._replace(operand=0) for edge in merged.values()]
 
 
-def _with_ghosts(before: Graph, after: Graph, ghosts_first: bool) -> dict[int, Node]:
-    """Each removed node stands just ahead of the survivor that used to follow it.
+def _box_order(view: StepGraph, ghosts_first: bool) -> dict[int, Node]:
+    """Return the nodes in program order, with each run of added and removed ones interleaved.
 
-    `ghosts_first` puts what was removed to the left of what replaced it.
+    `ghosts_first` puts removed nodes to the left of their replacements.
     """
-    ahead_of: dict[int, list[Node]] = {}
-    waiting: list[Node] = []
-    for node in before:
-        if node.id not in after.nodes:
-            waiting.append(node)
-        elif waiting:
-            ahead_of[node.id], waiting = waiting, []
+    edited = view.ghosts.union(node.id for node in view.diff.added)
     ordered: list[Node] = []
-    added: list[Node] = []
-    for node in after:
-        if node.id not in before.nodes:
-            added.append(node)
-            continue
-        if added or node.id in ahead_of:
-            ordered += _interleaved(added, ahead_of.get(node.id, []), ghosts_first)
-            added = []
-        ordered.append(node)
-    return {node.id: node for node in (*ordered, *_interleaved(added, waiting, ghosts_first))}
+    for is_edited, ids in groupby(view.order, edited.__contains__):
+        run = [view.nodes[node_id] for node_id in ids]
+        if is_edited:
+            added = [node for node in run if node.id not in view.ghosts]
+            ghosts = [node for node in run if node.id in view.ghosts]
+            run = list(_interleaved(added, ghosts, ghosts_first))
+        ordered += run
+    return {node.id: node for node in ordered}
 
 
 def _interleaved(added: list[Node], ghosts: list[Node], ghosts_first: bool) -> Iterator[Node]:
-    """Module by module, so that where a long stretch is replaced, old stands beside new."""
+    """Merge added and removed nodes module by module, to draw old and new side by side."""
     ends: dict[str, deque[int]] = defaultdict(deque)
     end = 0
     for module, run in groupby(ghosts, _module):
@@ -185,7 +177,7 @@ def _module(node: Node) -> str:
 def _folded_weights(
     nodes: Mapping[int, Node], change: Diff, grouped: Collection[int]
 ) -> set[int | None]:
-    """The weights that are only counted, on the boxes that read them."""
+    """Return the weights that get no box, and are only counted on the ops that read them."""
     weights = {node.id for node in nodes.values() if node.is_weight}
     involved = {i for i, mark in change.marks.items() if mark != "matched" and i not in grouped}
     for was, now, _ in change.changed:
@@ -208,20 +200,28 @@ def _edges(target: int, before: Node | None, after: Node | None) -> Iterator[Sel
 def _cropped(
     sources: Sources,
     focus: list[int],
-    rim: set[int],
+    border: set[int],
     failed: int | None,
-    look: Callable[[int], Hashable],
+    signature: Callable[[int], Hashable],
     options: ExportOptions,
 ) -> tuple[set[int], list[str]]:
-    """The boxes to draw, and notes on the rest. Those of `rim` count as neighbours already."""
+    """Return the boxes to draw and notes on the rest. The crop does not extend past `border`."""
+    users: dict[int, list[int]] = defaultdict(list)
+    for node_id, inputs in sources.items():
+        for source in inputs:
+            users[source].append(node_id)
+
+    def sides(node_id: int) -> tuple[list[int], list[int]]:
+        return [source for source in sources[node_id] if source in sources], users[node_id]
+
     notes = []
     if options.skip_repeats and len(focus) > options.large:
-        near = with_neighbours(focus, sources, options.context)
-        if again := repeats({i: sources[i] for i in sources if i in near}, look):
-            skipped = {node_id for piece in again for node_id in piece} - {failed}
+        near = with_neighbours(focus, sides, options.context, _MAX_NEIGHBOURS)
+        if repeated := repeats({i: sources[i] for i in sources if i in near}, signature):
+            skipped = {node_id for component in repeated for node_id in component} - {failed}
             focus = [node_id for node_id in focus if node_id not in skipped]
             notes.append(
-                f"{counted(len(again), 'more place')} with the same ops and shapes not drawn"
+                f"{counted(len(repeated), 'more place')} with the same ops and shapes not drawn"
             )
     if not focus:
         shown = set(list(sources)[: options.most])
@@ -231,7 +231,7 @@ def _cropped(
         kept = "the change"
         if len(shown) < len(focus):
             kept = f"the first {options.most:,} of {len(focus):,} marked nodes"
-        shown |= with_neighbours(shown - rim, sources, options.context)
+        shown |= with_neighbours(shown - border, sides, options.context, _MAX_NEIGHBOURS)
     if hidden := len(sources) - len(shown):
         notes.insert(0, f"cropped to {kept}: {hidden:,} more not drawn")
     return shown, notes

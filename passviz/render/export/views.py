@@ -1,4 +1,4 @@
-"""Which steps and graphs get a picture, and what its file is called."""
+"""Chooses the steps and graphs to export, and names their files."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from passviz.trace import Step, Trace
 
 
 def default_step(trace: Trace, graph: int | None = None) -> Step:
-    """Where a viewer opens, or the first step to change the graph that was asked for."""
+    """Return the first step that changes `graph`, or else the step at which the TUI opens."""
     changing = () if graph is None else _folder_steps(trace, None, rewrites=False)
     step = next((s for s in changing if graph in changed_graphs(trace, s)), first_stop(trace))
     if step is None:
@@ -22,13 +22,15 @@ def default_step(trace: Trace, graph: int | None = None) -> Step:
 
 
 def default_graph(trace: Trace, step: Step) -> int | None:
-    """The step's own graph, unless it changed only others."""
+    """Return the step's own graph or, if the step changed only others, the first of those."""
     changed = changed_graphs(trace, step)
     return step.graph if step.graph in changed or not changed else changed[0]
 
 
 def file_stem(trace: Trace, step: Step, graph: int | None = None) -> str:
-    """`0042-FusePass-iteration-2`: in step order, and safe whatever a pass is called."""
+    """Return a file name such as `0042-FusePass-iteration-2`, which is safe and sorts in step
+    order.
+    """
     name = re.sub(r"\W+", "-", title(trace, step)).strip("-")
     name = name.encode()[:120].decode(errors="ignore")
     other_graph = "" if graph in (None, step.graph) else f"graph-{graph}"

@@ -1,1 +1,1 @@
-"""What the text commands print and the panes of the TUI show, as lines of `render.ink`."""
+"""Builds the lines that the text commands print and that the TUI's panes show."""

@@ -1,4 +1,4 @@
-"""A node's history as text."""
+"""Formats a node's history as text."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MARKS: dict[EventKind, Mark] = {
     "removed": "removed",
 }
 _ORIGINALS_SHOWN = 8
-_DETAIL_WIDTH = 200  # `passviz diff` has a change in full
+_DETAIL_WIDTH = 200  # longer details are truncated; `passviz diff` prints them in full
 
 
 def blame_lines(trace: Trace, blame: Blame) -> list[Text]:
@@ -37,21 +37,21 @@ def blame_lines(trace: Trace, blame: Blame) -> list[Text]:
 
 
 def event_line(trace: Trace, event: Event) -> Text:
-    """`+ BroadcastArgsPass made repeat: f32[1,4] = aten.repeat.default`."""
+    """Format an event, as in `+ BroadcastArgsPass made repeat: f32[1,4] = aten.repeat.default`."""
     mark = _MARKS[event.event]
-    doer = owning_step(trace, event.step)
+    owner = owning_step(trace, event.step)
     what = f": {_description(event.node)}" if event.event == "made" else ""
     if event.event == "removed" and (made := replacements(trace, event)):
-        what = f", for {', '.join(each.node.name for each in made)}"
+        what = f", replaced by {', '.join(each.node.name for each in made)}"
     if event.event == "delegated":
         partition = destinations(trace)[event.node.id]
         what = f" to {partition.name}" + (f" ({partition.backend})" if partition.backend else "")
     return line(
         (f"{GLYPHS[mark]} ", mark),
-        (step_label(doer), "title"),
+        (step_label(owner), "title"),
         (f" {event.event} ", mark),
         event.node.name + what,
-        ("  (result discarded)" if doer.discarded else "", "warning"),
+        ("  (result discarded)" if owner.discarded else "", "warning"),
     )
 
 

@@ -1,4 +1,4 @@
-"""Lists that span a whole lowering: its fixpoint loops, and the ops that it inserted."""
+"""Formats the lists of a lowering's fixpoint loops and of the ops that it inserted."""
 
 from __future__ import annotations
 
@@ -19,16 +19,18 @@ _PASSES_NAMED = 3
 
 
 def loop_line(trace: Trace, turns: Sequence[Step]) -> Text:
-    """`FusePass 3 turns, converged  in fuse()  fuse.py:41`. A loop within another is indented."""
+    """Format a loop as `FusePass 3 iterations, converged  in fuse()  fuse.py:41`, indented if
+    nested.
+    """
     first, last = turns[0], turns[-1]
     depth = sum(step.kind == "iteration" for step in trace.ancestors(first))
     holder = trace.pass_of(first) or next(trace.ancestors(first), first)
-    # A loop that was left by `break` or `return` may or may not have converged.
+    # A loop that ended with `break` or `return` may or may not have converged.
     unknown: Part = ("ended" if last.finished else "running", "muted")
     return line(
         "  " * depth,
         ("↳", "muted") if depth else (step_label(holder), "title"),
-        f" {counted(len(turns), 'turn')}, ",
+        f" {counted(len(turns), first.kind)}, ",
         LOOP_ENDS[last.loop_end] if last.loop_end else unknown,
         (f"  in {loop_name(first)}" if first.loop else "", "matched"),
         (f"  {first.at}" if first.at else "", "muted"),
@@ -37,7 +39,7 @@ def loop_line(trace: Trace, turns: Sequence[Step]) -> Text:
 
 
 def inserted_kind_line(trace: Trace, op: str, found: Sequence[Insertion]) -> Text:
-    """`repeat ×3  by BroadcastArgsPass`."""
+    """Summarise the insertions of one op, as in `repeat ×3  by BroadcastArgsPass`."""
     names = list(dict.fromkeys(owning_step(trace, each.step).name for each in found))
     by = ", ".join(names[:_PASSES_NAMED]) + (", …" if len(names) > _PASSES_NAMED else "")
     return line((op, "title"), f" ×{len(found):,}", (f"  by {by}", "muted"))

@@ -1,4 +1,4 @@
-"""Two runs side by side, as text."""
+"""Formats the comparison of two runs as text."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from passviz.render.ink import counted, line, seconds_text, table
 from passviz.render.steps import counts_parts
 from passviz.render.text.listing import diff_lines
 
-DIFF_LINES = 40  # for each graph
+DIFF_LINES = 40  # the most diff lines to print for each graph
 
 
 def comparison_lines(comparison: Comparison, everything: bool = False) -> list[Text]:
-    """Unless `everything`, ops with equal counts are left out and long diffs are cut short."""
+    """Format a comparison. Unless `everything` is set, omit equal op counts and shorten diffs."""
     sections = [
         _verdict(comparison),
         _settings(comparison),
@@ -25,7 +25,9 @@ def comparison_lines(comparison: Comparison, everything: bool = False) -> list[T
 
 
 def brief_lines(comparison: Comparison) -> list[Text]:
-    """For a pane of a few rows: where the runs part and the totals that differ, then the rest."""
+    """Format a comparison for a small pane, starting with the first difference and the changed
+    totals.
+    """
     headline, *details = _verdict(comparison)
     differing = [row for row in _total_rows(comparison, False) if row[1] != row[2]]
     rows = [[name, line(a, (" → ", "muted"), b), change] for name, a, b, change in differing]
@@ -36,12 +38,12 @@ def brief_lines(comparison: Comparison) -> list[Text]:
 def divergence_lines(divergence: Divergence) -> list[Text]:
     steps = [(side, step) for side, step in (("A", divergence.a), ("B", divergence.b)) if step]
     if not steps:
-        return [line(("The runs part at once: ", "title"), f"{divergence.reason}.")]
+        return [line(("The runs differ from the start: ", "title"), f"{divergence.reason}.")]
     names = " and ".join(dict.fromkeys(step.name for _, step in steps))
     if len(steps) == 2 and len({(step.id, step.key) for _, step in steps}) == 1:
         steps = [("A and B", steps[0][1])]
     return [
-        line((f"The runs part at {names}: ", "title"), f"{divergence.reason}."),
+        line((f"The runs first differ at {names}: ", "title"), f"{divergence.reason}."),
         *(line((f"  {side}: step {step.id} ", "muted"), step.key) for side, step in steps),
     ]
 
@@ -57,11 +59,14 @@ def _verdict(comparison: Comparison) -> list[Text]:
     if comparison.divergence:
         lines = divergence_lines(comparison.divergence)
     elif "unfinished" in (comparison.a.status, comparison.b.status):
-        lines = [line(("The runs agree as far as both go.", "title"))]
+        lines = [line(("The runs match up to where the unfinished one ends.", "title"))]
     else:
-        lines = [line(("The runs never part: ", "title"), "each step leaves the same graphs.")]
+        lines = [
+            line(("The runs do not differ: ", "title"), "every step produces the same graphs.")
+        ]
     if not comparison.meta_compared:
-        lines.append(line(("The releases differ, so meta is not compared; shapes are.", "muted")))
+        skipped = "The torch or ExecuTorch versions differ, so of node.meta only val is compared."
+        lines.append(line((skipped, "muted")))
     if comparison.same_program is not None:
         same = "are the same, byte for byte" if comparison.same_program else "differ"
         lines.append(line(f"The programs {same}."))
@@ -90,7 +95,7 @@ def _total_rows(comparison: Comparison, everything: bool) -> list[list[Text]]:
     ]
     for tool, (was, now) in comparison.tools.items():
         rows += [_row(f"{tool}: {name}", was.get(name), now.get(name)) for name in {**was, **now}]
-    # Where one pattern is off, another may take its match, and the graphs would not show that.
+    # When one pattern is off, another may rewrite the same nodes. Only these counts reveal that.
     for name in sorted({*a.patterns, *b.patterns}):
         uses = a.patterns.get(name, 0), b.patterns.get(name, 0)
         rows += [_row(f"uses of {name}", *uses)] if everything or uses[0] != uses[1] else []
@@ -104,7 +109,7 @@ def _status(ending: RunTotals) -> Text:
 
 
 def _row(name: str, a: float | None, b: float | None) -> list[Text]:
-    """A dash stands for a figure that the run did not record."""
+    """Return a table row for one metric. A dash means that the run did not record it."""
     change = _number(b - a, "+") if a is not None and b is not None and a != b else ""
     numbers = [line("-" if number is None else _number(number)) for number in (a, b)]
     return [line(name), *numbers, line((change, "changed"))]

@@ -1,4 +1,4 @@
-"""A trace's recipe names code to run and files to read, so the user must agree before it runs."""
+"""Lists the code and files that re-running a trace would use, so that the user can agree first."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ def consent_text(recipe: Recipe) -> str:
     ]
     rows = [f"  {what:<9}{printable(name)}" for what, name in named if name]
     warning = (
-        "The lowering must run again, from these. A script, a model or a pass can run any code."
+        "This runs the lowering again with the files below. "
+        "A script, a model or a pass can run any code."
     )
     return "\n".join([warning, "", *rows])

@@ -1,4 +1,4 @@
-"""What there is to say about one step, besides its diff."""
+"""Formats the details of a step other than its diff, such as its error and its partitions."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ def step_details(trace: Trace, step: Step) -> list[Text]:
 
 
 def step_remarks(trace: Trace, step: Step) -> list[Text]:
-    """Its details, but for where it is in the source."""
-    lines = [*_error(trace, step), *_claim(step), *_pattern(step)]
+    """Return the details of a step, without its source location."""
+    lines = [*_error(trace, step), *_modified_flag(step), *_pattern(step)]
     if (trace.pass_of(step) or step.kind == "round") and (found := cycle(trace, step)):
         lines.append(line((_cycle_text(found), "warning")))
     for graph in sorted(new_orphans(trace, step)):
@@ -44,13 +44,13 @@ def step_remarks(trace: Trace, step: Step) -> list[Text]:
 
 def _cycle_text(found: Cycle) -> str:
     return (
-        f"The loop cycles every {counted(found.length, 'turn')}: {numbered(found.again)} "
-        f"leaves the graph as {numbered(found.first)} found it."
+        f"The loop cycles every {counted(found.length, found.first.kind)}: "
+        f"the graph after {numbered(found.again)} is the same as before {numbered(found.first)}."
     )
 
 
 def delegation_lines(trace: Trace, step: Step) -> list[Text]:
-    """What stayed on the CPU, then a line for each partition that the step cut out."""
+    """Return lines for the ops that a step left on the CPU and for each partition it created."""
     ops: dict[int, Counter[str]] = {}
     for node_id, info in delegation(trace, step).items():
         node = trace.histories[info.id].first.nodes[node_id]
@@ -62,24 +62,26 @@ def delegation_lines(trace: Trace, step: Step) -> list[Text]:
         where = f" in {graph_path(trace, parent)}" if len(parents) > 1 else ""
         if left:
             stayed = f"{counted(left.total(), 'op')} left on the CPU{where}: "
-            lines.append(line((stayed, "warning"), _commonest(left)))
+            lines.append(line((stayed, "warning"), _most_common(left)))
         else:
             lines.append(line(f"No op is left on the CPU{where}."))
     for graph, counts in sorted(ops.items()):
         info = trace.graphs[graph]
         backend = f" ({info.backend})" if info.backend else ""
         took = f"{backend} took {counted(counts.total(), 'node')}: "
-        lines.append(line((info.name, "title"), took, (_commonest(counts), "muted")))
+        lines.append(line((info.name, "title"), took, (_most_common(counts), "muted")))
     return lines
 
 
-def _commonest(ops: Counter[str]) -> str:
+def _most_common(ops: Counter[str]) -> str:
     named = ", ".join(f"{number} {op}" for op, number in ops.most_common(_OPS_NAMED))
     return named + (", …" if len(ops) > _OPS_NAMED else "")
 
 
 def source_line(trace: Trace, at: str | None) -> str:
-    """The text of a location such as `fuse.py:57`, where the trace holds that file."""
+    """Return the source line at a location such as `fuse.py:57`, or "" if the trace lacks that
+    file.
+    """
     label, number = split_location(at or "")
     lines = trace.sources[label].text.split("\n") if label in trace.sources else []
     return lines[number - 1].strip() if 0 < number <= len(lines) else ""
@@ -90,11 +92,11 @@ def location(trace: Trace, at: str) -> Text:
     return line((f"{at}{': ' if text else ''}", "muted"), text)
 
 
-def _claim(step: Step) -> list[Text]:
+def _modified_flag(step: Step) -> list[Text]:
     if step.claimed_modified and step.status == "unchanged":
-        return [line(("It reported modified=True, and changed nothing.", "muted"))]
+        return [line(("It reported modified=True but changed nothing.", "muted"))]
     if step.claimed_modified is False and step.status == "changed":
-        return [line(("It reported modified=False, and changed the graph.", "warning"))]
+        return [line(("It reported modified=False but changed the graph.", "warning"))]
     return []
 
 

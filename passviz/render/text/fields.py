@@ -1,4 +1,4 @@
-"""Labelled rows, in which `bisect` and `reduce` print their results."""
+"""Formats the labelled rows in which `bisect` and `reduce` print their results."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Graphs and diffs as lines of code."""
+"""Formats graphs and diffs as lines of code."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from passviz.analysis.match_folds import MatchFold
 from passviz.render.changes import change_lines
 from passviz.render.ink import counted, line
 from passviz.render.labels import GLYPHS, LATER, Namer, layout_text, namer, node_line, value_text
+from passviz.render.step_graph import order_with_ghosts
 from passviz.trace import Graph, Node, Value
 
 _LABEL_WIDTH = 90
@@ -19,7 +20,7 @@ _LABEL_WIDTH = 90
 def graph_lines(
     graph: Graph, marks: Mapping[int, Mark], later: Mapping[int, Value] | None = None
 ) -> list[Text]:
-    """`later` is from `later_values`."""
+    """Format a graph with one line per node. `later` is the result of `later_values`."""
     name_of, width, later = namer(graph), _id_width(graph), later or {}
     lines = [_node_row(node, marks.get(node.id), name_of, width, later) for node in graph]
     return lines + _legend(later.keys() & graph.nodes.keys())
@@ -33,13 +34,14 @@ def diff_lines(
     folds: Sequence[MatchFold] = (),
     later: Mapping[int, Value] | None = None,
 ) -> list[Text]:
-    """The marked nodes in program order, with the removed ones where they stood."""
+    """Format the marked nodes in program order, with removed nodes at their old positions."""
     old_name, new_name, later = namer(before, after), namer(after, before), later or {}
     width = max(_id_width(before), _id_width(after)) if with_ids else 0
     changes = {change.after.id: change for change in diff.changed}
     fold_of = {member: fold for fold in folds for member in fold.members}
     lines = []
-    for node in _both_in_order(before, after):
+    for node_id in order_with_ghosts(before, after, before.nodes.keys() - after.nodes.keys()):
+        node = after.nodes.get(node_id) or before.nodes[node_id]
         if fold := fold_of.get(node.id):
             lines += _fold_rows(fold, before, width) if node.id == fold.members[-1] else []
         elif mark := diff.marks.get(node.id):
@@ -54,7 +56,7 @@ def diff_lines(
 def _fold_rows(fold: MatchFold, before: Graph, width: int) -> list[Text]:
     head = f"{GLYPHS['removed']} {'▸':>{width}} {fold.label(_LABEL_WIDTH)}"
     rows = [line((head, "removed"), (f"  to {fold.partition.name}" if fold.partition else "", ""))]
-    for word, ids in (("reads", fold.inputs), ("gives", fold.outputs)):
+    for word, ids in (("inputs", fold.inputs), ("outputs", fold.outputs)):
         nodes = [before.nodes[i] for i in ids if i in before.nodes]
         named = [f"{n.name}: {value_text(n.val)}" for n in nodes if not n.is_weight]
         if weights := len(nodes) - len(named):
@@ -65,22 +67,8 @@ def _fold_rows(fold: MatchFold, before: Graph, width: int) -> list[Text]:
 
 
 def _legend(known_later: Collection[int]) -> list[Text]:
-    text = f'{LATER} is known later: the node has no meta["val"] yet, and its pass gives it this.'
+    text = f'{LATER} marks a value that the pass sets later. The node has no meta["val"] yet.'
     return [line(), line((text, "muted"))] if known_later else []
-
-
-def _both_in_order(before: Graph, after: Graph) -> list[Node]:
-    removed_after: dict[int | None, list[Node]] = {}
-    survivor = None
-    for node in before:
-        if node.id in after.nodes:
-            survivor = node.id
-        else:
-            removed_after.setdefault(survivor, []).append(node)
-    nodes = removed_after.get(None, [])
-    for node in after:
-        nodes += [node, *removed_after.get(node.id, ())]
-    return nodes
 
 
 def _node_row(

@@ -1,4 +1,4 @@
-"""The table of passes and their switches."""
+"""Formats the table of passes and their switches."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def pass_lines(rows: Sequence[PassRow]) -> list[Text]:
 
 
 def pass_cells(row: PassRow) -> list[Text]:
-    """Name, state, rule, runs, time, effect and a remark."""
+    """Return the cells of a row: name, state, rule, runs, time, effect and remark."""
     remark = "cannot be switched" if not row.switchable else "required" if row.required else ""
     if row.within:
         remark = f"pattern: {row.applied:,} of {counted(row.matched, 'match', 'matches')} applied"

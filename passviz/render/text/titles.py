@@ -1,4 +1,4 @@
-"""The line that says what was lowered, and how."""
+"""Formats the title line, which says what was lowered and how, and the labels for methods."""
 
 from __future__ import annotations
 
@@ -36,12 +36,12 @@ def has_several_methods(trace: Trace) -> bool:
 
 
 def method_label(trace: Trace, thing: Step | Finding) -> str:
-    """Its method's name, or an empty string where there is only one method to belong to."""
+    """Return the method of a step or finding, or "" if the trace has only one method."""
     return (has_several_methods(trace) and trace.method_of(thing)) or ""
 
 
 def own_method_label(trace: Trace, step: Step) -> str:
-    """As `method_label`, but empty too where the step around it has said so already."""
+    """Return a step's method label, or an empty string if its parent already shows one."""
     inherits = step.parent is not None and method_label(trace, trace.step(step.parent))
     label = "" if inherits else method_label(trace, step)
-    return "" if label == step.name else label  # as a stage of torch.compile is named
+    return "" if label == step.name else label  # a torch.compile stage is named after its method

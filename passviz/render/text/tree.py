@@ -1,4 +1,4 @@
-"""The step tree as text."""
+"""Formats the step tree as text."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ from passviz.render.steps import (
 from passviz.render.text.titles import own_method_label, run_facts, title_line
 from passviz.trace import Step, Trace
 
-# Of a long run of like steps, how many to show from its start. Its last is shown too.
+# How many steps to show from the start of a long run of one kind. The last is also shown.
 _SHOWN = {"rewrite": 2, "iteration": 10, "round": 10}
 _LABEL_WIDTH = 56
 
 
 def tree_lines(trace: Trace, everything: bool = False) -> list[Text]:
-    """Unless `everything`, quiet steps are folded and long runs of rewrites are cut short."""
+    """Format the step tree. Unless `everything` is set, fold unchanged steps and long runs."""
     rows = list(_rows(trace, None, "", everything))
     id_width = len(str(len(trace.steps)))
     width = min(max((label.cell_len for step, label in rows if step), default=0), _LABEL_WIDTH)
@@ -50,7 +50,7 @@ def _rows(
 ) -> Iterator[tuple[Step | None, Text]]:
     children = list(filter(trace.in_focus, trace.children(parent)))
     if not everything and parent and trace.pass_of(parent) and _is_one_edit(children):
-        return  # it would only repeat its parent's line
+        return  # a single edit would only repeat its parent's line
     if not everything and parent and parent.kind == "pass" and meta_only(trace, parent):
         children = [child for child in children if child.kind not in ("rewrite", "between")]
     items = children if everything else _shortened(fold(trace, children, at_least=1))

@@ -1,1 +1,1 @@
-"""Small screens that ask one thing. Escape dismisses each with None."""
+"""The TUI's modal dialogs. Escape closes any of them with the result None."""

@@ -1,4 +1,4 @@
-"""The help, which lists the keys and the glyphs, and the command palette."""
+"""The help screen, which lists the keys and symbols, and the command palette."""
 
 from __future__ import annotations
 
@@ -22,15 +22,15 @@ _COLUMN_WIDTH = 72
 _KEY_WIDTH = 13
 _TREE_LEGEND = (
     *((glyph, status) for status, glyph in STATUS_GLYPHS.items()),
-    (META_GLYPH, "it changed only tags, specs or other meta"),
+    (META_GLYPH, "changed only node metadata, such as tags or specs"),
     ("⚠", "the step has a warning or a note"),
-    ("┄", "a run of steps that changed nothing, or that belong to another method"),
-    ("›", "in a text pane, a line that leads to a step or a node"),
+    ("┄", "several steps that changed nothing or belong to another method"),
+    ("›", "in a text pane, a link to a step or a node"),
 )
 
 
 class HelpDialog(Dialog[None]):
-    """Lists the keys, and what the glyphs mean."""
+    """Lists the keys and explains the symbols."""
 
     AUTO_FOCUS = "VerticalScroll"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q", "cancel", priority=True)]
@@ -61,12 +61,10 @@ class HelpDialog(Dialog[None]):
 
 
 def palette(keymap: Keymap) -> CommandPalette:
-    """Textual's command palette, over the keymap's actions."""
+    """Return a Textual command palette that offers the keymap's actions."""
     entries = [(a.name, a.key_labels[0], a.help) for a in keymap.actions.values()]
 
     class ActionProvider(Provider):
-        """Offers the actions to the palette."""
-
         async def discover(self) -> Hits:
             for name, key, text in entries:
                 yield DiscoveryHit(_shown(key, text), self._command(name), text)

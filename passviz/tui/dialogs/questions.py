@@ -1,4 +1,4 @@
-"""The base of every dialog, and those that ask for a choice, a yes or a line of text."""
+"""The base class of all dialogs, and the dialogs that ask for a choice, a confirmation or text."""
 
 from __future__ import annotations
 
@@ -21,29 +21,32 @@ Answer = TypeVar("Answer")
 
 
 class Dialog(ModalScreen[Answer | None]):
-    """The base of every dialog.
+    """The base class of all dialogs.
 
-    Its bindings have priority, or the keys typed after an answer would go to it too.
+    Its bindings have priority. Otherwise, keys typed just after an answer would also go to the
+    dialog.
     """
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,ctrl+c", "cancel", priority=True)]
 
     def __init__(self) -> None:
         super().__init__()
-        self.ready = False  # whether it can take keys yet
+        self.ready = False  # whether the dialog can receive keys yet
 
     def on_mount(self) -> None:
-        # One that opens as the program ends has no widgets.
+        # A dialog that opens while the app is exiting has no widgets to focus.
         self.set_focus(next(iter(self.query(self.AUTO_FOCUS)), None))
         self.ready = True
 
     def answer(self, answer: Answer | None) -> None:
-        """Only the first answer counts: keys can come faster than a dialog closes."""
+        """Close the dialog with a result. Later calls are ignored, as keys can arrive before it
+        closes.
+        """
         if self.is_active:
             self.dismiss(answer)
 
     async def typed(self, field: Input) -> str:
-        """Its text, once it has taken the keys that came before this one."""
+        """Return the text of an input field, after it has processed all the keys typed so far."""
         taken = asyncio.Event()
         if field.call_later(taken.set):
             await taken.wait()
@@ -58,7 +61,7 @@ class Dialog(ModalScreen[Answer | None]):
 
 
 class ChoiceDialog(Dialog[int]):
-    """Asks for one of several options, and answers with its index."""
+    """Asks the user to choose an option, and returns its index."""
 
     AUTO_FOCUS = "OptionList"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -94,7 +97,7 @@ class ChoiceDialog(Dialog[int]):
 
 
 class ConfirmDialog(ChoiceDialog):
-    """Asks for a yes, and its answer is true only for one. Enter alone is a no."""
+    """Asks for confirmation. The result is truthy only for yes, and the default is no."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y", "agree", priority=True),

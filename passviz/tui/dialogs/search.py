@@ -1,4 +1,4 @@
-"""Dialogs that search as the user types: for nodes, and for the step to go to."""
+"""The dialogs that search for nodes or steps as the user types."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ from passviz.tui.state.navigation import Place
 from passviz.tui.widgets.list_pane import start_task
 from passviz.tui.widgets.text_pane import TextPane
 
-_EXAMPLES = """conv             a name, op, module or dtype that holds the word
+_EXAMPLES = """conv             a name, op, module or dtype that contains the word
 op:permute       also name:, module:, dtype: and shape:
 i8[1,*,8]        a dtype and a shape, where * is any size
-relu layer1      all the words must fit"""
-_PAUSE_SECONDS = 0.05  # between keys, before a search starts
+relu layer1      all the words must match"""
+_PAUSE_SECONDS = 0.05  # how long to wait after a key before searching
 
 
 class SearchDialog(Dialog[Listing]):
-    """Lists what fits the text so far. Its answer is that, with the cursor on the chosen line."""
+    """Lists the matches for the text so far, and returns them with the cursor on the chosen one."""
 
     AUTO_FOCUS = "Input"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -41,7 +41,7 @@ class SearchDialog(Dialog[Listing]):
     ]
 
     def __init__(self, theme: Theme, search: Callable[[str], Listing], placeholder: str) -> None:
-        """`search` runs on a thread, and may raise InputError."""
+        """`search` is called on a thread, and may raise InputError."""
         super().__init__()
         self._find = search
         self._input = Input(compact=True, placeholder=placeholder, select_on_focus=False)
@@ -81,7 +81,7 @@ class SearchDialog(Dialog[Listing]):
 
     async def _search(self) -> None:
         text, find = await self.typed(self._input), self._find
-        # With no hits it looks again, since the trace may have grown.
+        # If the last search found nothing, repeat it, because the trace may have grown since.
         if self._searched == (text, find) and self._results.cursor is not None:
             return
         try:
@@ -95,7 +95,7 @@ class SearchDialog(Dialog[Listing]):
 
 
 class NodeSearch(SearchDialog):
-    """Finds nodes in one of several scopes, which tab goes through."""
+    """Searches for nodes. Tab switches between the search scopes."""
 
     def __init__(self, theme: Theme, scopes: Mapping[str, Callable[[str], Listing]]) -> None:
         super().__init__(theme, lambda text: Listing(), "name, op, module, dtype or shape")
@@ -113,7 +113,7 @@ class NodeSearch(SearchDialog):
         def find(text: str) -> Listing:
             if text and (hits := search(text)).lines:
                 return hits
-            nothing = f"Nothing in {scope} fits.\n\n" if text else ""
+            nothing = f"No matches in {scope}.\n\n" if text else ""
             return Listing(paragraph(nothing + _EXAMPLES, "muted"))
 
         self._find = find
@@ -121,7 +121,7 @@ class NodeSearch(SearchDialog):
 
 
 class StepSearch(SearchDialog):
-    """Finds the step to go to. Tab completes the text to the step under the cursor."""
+    """Searches for a step to go to. Tab completes the name of the step under the cursor."""
 
     def __init__(
         self, theme: Theme, search: Callable[[str], Listing], name_of: Callable[[Place], str]

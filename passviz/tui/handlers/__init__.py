@@ -1,5 +1,5 @@
-"""What the actions do: functions of the main screen, which `table` lists by the actions' names.
+"""The functions that carry out actions. Each takes the main screen, and `table` lists them all.
 
-A handler that cannot act raises InputError, which the screen shows. One that waits, for an answer
-or for a thread, is a coroutine.
+A handler that cannot act raises InputError, and the screen shows the message. A handler that waits
+for a dialog or a thread is a coroutine.
 """

@@ -1,4 +1,4 @@
-"""Searching, listing loops and inserted ops, and asking for a node's history."""
+"""Handles searching, listing loops and inserted ops, and showing a node's history."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ async def find(ui: MainScreen, everywhere: bool) -> None:
         await _filter_switches(ui)
         return
 
-    # These look at the trace when they are called, since the steps may be yet to come.
+    # These read the trace on each call, because steps may still be arriving.
     def in_this_graph(text: str) -> Listing:
         return hits_in_graph(ui.navigator.trace, ui.navigator.place, parse_query(text))
 
@@ -28,7 +28,7 @@ async def find(ui: MainScreen, everywhere: bool) -> None:
         return hits_in_trace(ui.navigator.trace, parse_query(text))
 
     scopes = [("this graph", in_this_graph), ("all steps", in_all_steps)]
-    hits = await ui.ask_of_this_run(
+    hits = await ui.ask_about_this_run(
         NodeSearch(ui.colours, dict(scopes[:: -1 if everywhere else 1]))
     )
     if hits is not None:
@@ -49,7 +49,7 @@ async def list_insertions(ui: MainScreen) -> None:
     if not kinds:
         raise InputError("No step inserted an op.")
     options = [inserted_kind_line(trace, op, found).plain for op, found in kinds]
-    chosen = await ui.ask_of_this_run(ChoiceDialog("Inserted ops", options))
+    chosen = await ui.ask_about_this_run(ChoiceDialog("Inserted ops", options))
     if chosen is not None:
         _list(ui, insertion_hits(trace, *kinds[chosen]))
 

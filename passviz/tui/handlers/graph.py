@@ -1,4 +1,4 @@
-"""Handlers for the graph pane: its form, moves within and between graphs, and following a node."""
+"""Handles the graph pane: its views, moving within and between graphs, and following nodes."""
 
 from __future__ import annotations
 
@@ -47,22 +47,22 @@ def next_match(ui: MainScreen) -> None:
     step = owning_step(navigator.trace, navigator.step)
     left = unapplied(navigator.trace, step)
     if not left:
-        raise InputError("This pass left no match alone. Step into it for those that it applied.")
+        raise InputError("This pass has no unapplied matches. Press s to see the applied ones.")
     firsts = [match.nodes[0] for match in left]
     index = (firsts.index(ui.node.id) + 1) % len(left) if ui.node.id in firsts else 0
     match = left[index]
     ui.go_to(Place(step.id, match.graph, match.nodes[0], navigator.before))
     pattern = f": {match.pattern}" if match.pattern else ""
-    ui.notice.say(f"Match {index + 1} of {len(left)} that the pass left alone{pattern}")
+    ui.notice.say(f"Unapplied match {index + 1} of {len(left)}{pattern}")
 
 
 def enter_subgraph(ui: MainScreen) -> None:
-    """From the node that holds a subgraph, or from its call; again, into the call's next one."""
+    """Enter the subgraph of the selected node or of its inputs. If there are several, ask which."""
     navigator, node, diagram = ui.navigator, ui.node, ui.graph.diagram
     holders = [node] if node.subgraph else filter(None, map(diagram.node, node.inputs))
     inner = [holder.subgraph for holder in holders if holder.subgraph in navigator.trace.graphs]
     if not inner:
-        raise InputError(f"{node.name} holds no graph. Those that do are marked »; g lists all.")
+        raise InputError(f"{node.name} has no subgraph. Look for », or press g to list all graphs.")
     if len(inner) > 1:
         ui.spawn(partial(_choose_among, ui, [graph for graph in inner if graph]))
     elif inner[0]:
@@ -73,7 +73,7 @@ def leave_subgraph(ui: MainScreen) -> None:
     navigator = ui.navigator
     info = navigator.trace.graphs.get(navigator.graph or 0)
     if info is None or not info.parent:
-        raise InputError("This graph is inside no other.")
+        raise InputError("This graph has no parent graph.")
     navigator.view_graph(info.parent)
 
 

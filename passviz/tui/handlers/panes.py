@@ -1,4 +1,4 @@
-"""Handlers that depend on the focused pane, that arrange the panes, and that open the help."""
+"""Handles the keys that depend on the focused pane, arrange the panes or open the help."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def zoom(ui: MainScreen) -> None:
 
 
 def close(ui: MainScreen) -> None:
-    """Undoes the innermost thing that is open."""
+    """Close the innermost open thing: the zoom, the filter, the switch panel or the drawer."""
     if ui.maximized:
         ui.minimize()
     elif ui.switches.has_focus and ui.switches.filter:

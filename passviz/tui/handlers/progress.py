@@ -1,4 +1,4 @@
-"""Brings a run's progress, and all that follows from its end, to the screen."""
+"""Updates the screen as a run progresses and when it ends."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from passviz.tui.listings.lines import Listing, line, paragraph
 from passviz.tui.listings.reports import comparison_listing, divergence_listing, output_listing
 from passviz.tui.screen import MainScreen
 
-_NOTES_SAID = 2  # the findings list them all
+_MAX_NOTES_SHOWN = 2  # the findings tab lists all of them
 RUNNING = Listing([line(("Running again…", "muted"))])
 
 
@@ -52,7 +52,7 @@ def _follow(ui: MainScreen, run: RunState, was_shown: int) -> None:
 
 
 def _forget_the_old_run(ui: MainScreen) -> None:
-    """Step and node ids hold within one run only."""
+    """Clear the tabs and hints of the previous run, whose step and node ids no longer apply."""
     for tab in ui.wiring.keymap.tabs.keys() - {"compare", "output"}:
         ui.drawer.put(tab, None)
     ui.status.remarks.clear()
@@ -63,7 +63,7 @@ def conclude(ui: MainScreen, run: RunState) -> None:
     if run.trace is None:
         return
     if run is ui.runs.latest:
-        ui.notice.say(*_ending(ui, run.trace))
+        ui.notice.say(*_end_message(ui, run.trace))
         ui.spawn(partial(_compare, ui, run), "compare")
     for number, handler in enumerate(ui.wiring.on_run_end):
         ui.spawn(partial(handler, ui, run.trace), f"run end {number}")
@@ -71,22 +71,22 @@ def conclude(ui: MainScreen, run: RunState) -> None:
         ui.spawn(partial(fill_switches, ui), "switches")
 
 
-def _ending(ui: MainScreen, trace: Trace) -> tuple[str, bool]:
-    """What the user should be told of a run's end, and whether it is bad news."""
+def _end_message(ui: MainScreen, trace: Trace) -> tuple[str, bool]:
+    """Return the message to show when a run ends, and whether it reports a problem."""
     if failed := failure(trace):
         error = f": {error_text(failed.error)}" if failed.error else "."
         here = ui.navigator.step.id == failed.id
         where = step_label(owning_step(trace, failed))
-        return f"{where} failed{error}{'' if here else ' (! goes there)'}", True
+        return f"{where} failed{error}{'' if here else ' (press ! to go there)'}", True
     if trace.outcome is None:
-        return "This trace is cut short: it ends before the lowering did (! goes there).", True
+        return "This trace is incomplete: it ends mid-lowering. Press ! to go to its end.", True
     if trace.outcome.status != "done":
         return f"The lowering {trace.outcome.status}. {trace.outcome.message}", True
     if unknown := unknown_switches(trace):
         names = (f"{key} ({', '.join(near)}?)" if near else key for key, near in unknown.items())
-        return f"These switches fit no pass: {', '.join(names)}", True
-    notes = [*(each.note for each in trace.coverage if each.state == "crashed"), *trace.remarks]
-    return "\n".join(notes[:_NOTES_SAID]), False
+        return f"These switches match no pass: {', '.join(names)}", True
+    notes = [*(each.gap for each in trace.coverage if each.state == "crashed"), *trace.remarks]
+    return "\n".join(notes[:_MAX_NOTES_SHOWN]), False
 
 
 async def _compare(ui: MainScreen, run: RunState) -> None:

@@ -1,4 +1,4 @@
-"""Starting and stopping runs, by key or on a save."""
+"""Starts and stops runs, in response to a key or to a watched file being saved."""
 
 from __future__ import annotations
 
@@ -38,10 +38,10 @@ def start(ui: MainScreen) -> None:
 
 async def run_again(ui: MainScreen) -> None:
     if await allowed(ui):
-        board = ui.runs.switch_state
-        if board.recipe.switch_file:
-            entries = read_switch_file(board.recipe.switch_file).entries
-            board.recipe = replace(board.recipe, file_switches=entries)
+        state = ui.runs.switch_state
+        if state.recipe.switch_file:
+            entries = read_switch_file(state.recipe.switch_file).entries
+            state.recipe = replace(state.recipe, file_switches=entries)
         start(ui)
 
 
@@ -54,7 +54,7 @@ def stop(ui: MainScreen) -> None:
             stepping.go_to_the_end(ui)
         ui.notice.say("Stopping the lowering. The steps so far are kept.")
     else:
-        ui.notice.say("Nothing is running. q quits.")
+        ui.notice.say("Nothing is running. Press q to quit.")
 
 
 async def _watch(ui: MainScreen) -> None:

@@ -1,4 +1,4 @@
-"""The drawer tab of any tool that has a `section.py`, as `render.section` describes it."""
+"""Handles the drawer tab of each tool that has a `section.py`. See `render.section`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from passviz.tui.screen import MainScreen
 
 
 def tab_of(name: str, tool: Tool) -> DrawerTab:
-    waiting = "This comes once the lowering has ended."
+    waiting = "This appears when the lowering ends."
     return DrawerTab(name, tool.key, tool.summary.removesuffix("."), waiting, stays_open=True)
 
 
@@ -32,11 +32,12 @@ async def fill(ui: MainScreen, tool: str) -> None:
 
 
 async def run_again(ui: MainScreen, tool: str) -> None:
-    """Later runs record the same, for as long as the tab stays open."""
+    """Run again, recording the tool's data. Later runs record it too while the tab is open."""
     if await allowed(ui):
         asking = tool_module(tool, "section").asking
-        asking(ui.runs.request)  # a tool may refuse, which must not spoil later runs
-        ui.runs.askings[tool] = asking
+        # If the tool rejects the request, raise now, before later runs are affected.
+        asking(ui.runs.request)
+        ui.runs.tool_requests[tool] = asking
         running.start(ui)
 
 

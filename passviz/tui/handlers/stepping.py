@@ -1,4 +1,4 @@
-"""Moving through the steps."""
+"""Handles moving between steps, and breakpoints."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ def _go_to_a_change(ui: MainScreen, to: walk.ToChange, when: str, so_far: str = 
     if navigator.follow(partial(to, with_meta=ui.stops_at_meta)):
         return
     if to(navigator.levels, navigator.cursor, with_meta=True):
-        ui.notice.say(f"The {when} steps changed only meta{so_far}. a stops at those too.")
+        ui.notice.say(f"The {when} steps changed only metadata{so_far}. Press a to include them.")
     else:
         ui.notice.say(f"No {when} step changed the graph{so_far}.")
 
 
 def toggle_meta_stops(ui: MainScreen) -> None:
     ui.stops_at_meta = not ui.stops_at_meta
-    ui.notice.say(f"n and p {'stop at' if ui.stops_at_meta else 'pass over'} meta-only steps.")
+    ui.notice.say(f"n and p {'stop at' if ui.stops_at_meta else 'skip'} metadata-only steps.")
 
 
 def step_into(ui: MainScreen) -> None:
@@ -59,7 +59,7 @@ def step_back(ui: MainScreen) -> None:
 
 
 def go_to_the_end(ui: MainScreen) -> None:
-    """To the failure or, without one, to the pass that ran last."""
+    """Go to the failure or, if there is none, to the last pass that ran."""
     trace = ui.navigator.trace
     step = failure(trace) or owning_step(trace, (trace.focused_steps or trace.steps)[-1])
     ui.go_to(Place(step.id, node=step.error.node if step.error else None))
@@ -71,7 +71,7 @@ async def go_to_step(ui: MainScreen) -> None:
         lambda text: step_hits(ui.navigator.trace, text),
         lambda place: step_reference(ui.navigator.trace, ui.navigator.trace.step(place.step)),
     )
-    hits = await ui.ask_of_this_run(dialog)
+    hits = await ui.ask_about_this_run(dialog)
     if hits and (place := hits.lines[hits.cursor or 0].place):
         ui.go_to(place)
 
@@ -98,7 +98,7 @@ async def edit_breakpoints(ui: MainScreen) -> None:
     else:
         return
     ui.breakpoints = list(dict.fromkeys([*ui.breakpoints, point]))
-    ui.notice.say(f"c runs on, and C runs back, to a step that {point.description}.")
+    ui.notice.say(f"Press c (or C to go backwards) to find a step that {point.description}.")
 
 
 async def run_to_a_breakpoint(ui: MainScreen, backwards: bool) -> None:
@@ -108,7 +108,7 @@ async def run_to_a_breakpoint(ui: MainScreen, backwards: bool) -> None:
     stop = await ui.compute(breakpoints.next_stop, trace, step, points, backwards)
     if stop is None:
         wanted = " or ".join(point.description for point in points)
-        lost = [point for point in points if breakpoints.is_dormant(trace, point)]
+        lost = [point for point in points if breakpoints.lacks_node(trace, point)]
         absent = " A breakpoint's node is not in this run." if lost else ""
         ui.notice.say(f"No {'earlier' if backwards else 'later'} step {wanted}.{absent}")
     else:

@@ -1,4 +1,4 @@
-"""Switching passes. Each change runs the lowering again."""
+"""Handles turning passes on and off. Each change runs the lowering again."""
 
 from __future__ import annotations
 
@@ -56,25 +56,25 @@ def undo(ui: MainScreen) -> None:
 async def _switch(
     ui: MainScreen, wanted: Callable[[], dict[str, bool]], run: Step | None = None
 ) -> None:
-    board = ui.runs.switch_state
-    if wanted() == board.recipe.option_switches:
-        raise InputError("The switches already stand so.")
+    state = ui.runs.switch_state
+    if wanted() == state.recipe.option_switches:
+        raise InputError("The switches are already set that way.")
     if await allowed(ui):
-        board.set(wanted())
-        risky = run and run.required and not run.pattern and not board.decide(run).enabled
-        _run_again(ui, " It is a required pass, so expect a fault." if risky else "")
+        state.set(wanted())
+        risky = run and run.required and not run.pattern and not state.decide(run).enabled
+        _run_again(ui, " This pass is required, so the lowering may fail." if risky else "")
 
 
 def _run_again(ui: MainScreen, warning: str = "") -> None:
     switches = ui.runs.switch_state.recipe.option_switches
     latest = ", ".join(entry_text(*entry) for entry in list(switches.items())[-3:])
-    words = f"{'…, ' if len(switches) > 3 else ''}{latest}" or "the first switches"
+    words = f"{'…, ' if len(switches) > 3 else ''}{latest}" or "the original switches"
     running.start(ui)
-    ui.notice.say(f"Running again with {words}. u undoes it.{warning}", bad=bool(warning))
+    ui.notice.say(f"Running again with {words}. Press u to undo.{warning}", bad=bool(warning))
 
 
 def _runs_of_the_pass(ui: MainScreen) -> Sequence[Step]:
-    """On a named pattern's rewrite, that pattern alone."""
+    """Return the runs that a toggle applies to: those of the current pass, or its named pattern."""
     if not ui.switches.display:
         if (step := ui.navigator.step).pattern and not isinstance(ui.navigator.cursor, Folded):
             return [as_pattern(step, step.pattern)]
@@ -91,5 +91,5 @@ def _pass_in_the_tree(ui: MainScreen) -> Step:
         raise InputError("Open this fold with enter and pick one pass, or press t for all passes.")
     run = navigator.trace.pass_of(navigator.step)
     if run is None:
-        raise InputError(f"{navigator.step.name} is no pass, so it cannot be switched.")
+        raise InputError(f"{navigator.step.name} is not a pass, so it cannot be switched.")
     return run

@@ -1,4 +1,4 @@
-"""The handler of each of the keymap's own actions."""
+"""Maps each built-in action of the keymap to its handler."""
 
 from __future__ import annotations
 

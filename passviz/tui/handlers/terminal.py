@@ -1,4 +1,4 @@
-"""Handing the terminal to a command of passviz, and taking it back."""
+"""Suspends the TUI to run another passviz command in the terminal."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from passviz.tui.screen import MainScreen
 
 
 async def may_hand_over(ui: MainScreen) -> bool:
-    """False if the user declines to run the recipe."""
+    """Check that a command can run on the current trace. Return False if the user declines."""
     if ui.runs.running:
         raise InputError("Wait for the lowering to end, or stop it with ctrl+c.")
     if ui.runs.shown.path is None:
@@ -28,15 +28,17 @@ async def may_hand_over(ui: MainScreen) -> bool:
 
 
 def hand_over(ui: MainScreen, command: str, *options: str, silent: Container[int] = ()) -> None:
-    """Runs the command on the trace on show, whose recipe the user has agreed to.
+    """Run a passviz command on the current trace. The user must already have agreed to run it.
 
-    It then waits for enter, unless the exit code is one of `silent`, which leave nothing to read.
+    Afterwards this waits for Enter so that the output can be read, unless the exit code is in
+    `silent`.
     """
     method = ["--method", ui.runs.request.method] if ui.runs.request.method else []
     words = [command, str(ui.runs.shown.path), "--yes", *method, *options]
     try:
         with (
-            # Ctrl-C reaches both processes, and is meant for the command. SIGTERM ends both.
+            # Both processes receive Ctrl-C, but only the command should act on it. SIGTERM ends
+            # both.
             signals.collecting(signal.SIGINT),
             signals.handling({signal.SIGTERM: signals.unwind}),
             ui.app.suspend(),

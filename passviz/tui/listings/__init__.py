@@ -1,1 +1,1 @@
-"""What the text panes say: functions from a trace to a Listing, with no widget in them."""
+"""Builds the contents of the text panes. Each function turns trace data into a `Listing`."""

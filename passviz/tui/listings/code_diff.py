@@ -1,4 +1,4 @@
-"""A step as a unified diff of the graph's code. Lines are paired by node identity, not by text."""
+"""Shows a step as a unified diff of the graph's code, pairing lines by node id, not by text."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from passviz.tui.listings.lines import LazyLines, Line, Listing, line
 from passviz.tui.state.navigation import Place
 
 _CONTEXT = 3
-_MOST_WRAPPED = 60  # lines
-_WIDTH = 300  # as far as the pane scrolls sideways
+_MAX_WRAPPED = 60  # a listing with more lines than this scrolls sideways instead of wrapping
+_WIDTH = 300  # how far the pane can scroll sideways
 
-_Row = tuple[str, int]  # a sign, and a node's id or the count of nodes left out
+_Row = tuple[str, int]  # a diff sign, and a node id or the number of omitted nodes
 
 
 def code_diff(trace: Trace, here: Place) -> Listing:
-    """Where the step changed nothing, the whole graph."""
+    """Return the diff of a step, or the whole graph if the step changed nothing."""
     step = trace.step(here.step)
     before, after = trace.before(step, here.graph), trace.after(step, here.graph)
     effect = diff(trace, step, here.graph)
@@ -40,18 +40,21 @@ def code_diff(trace: Trace, here: Place) -> Listing:
         place = here._replace(node=node_id)
         if sign == "+":
             return line(
-                (text, "added"), (_unseen(changed.get(node_id)), "muted"), place=place, hang=4
+                (text, "added"),
+                (_hidden_changes(changed.get(node_id)), "muted"),
+                place=place,
+                hang=4,
             )
         return line((text, "removed" if sign == "-" else ""), place=place, hang=4)
 
     lines = LazyLines(len(rows or ids), make)
-    return Listing(lines, _WIDTH if len(lines) > _MOST_WRAPPED else None, marks_links=False)
+    return Listing(lines, _WIDTH if len(lines) > _MAX_WRAPPED else None, marks_links=False)
 
 
 def _old_lines(
     before: Graph, after: Graph, gone: set[int], moved: set[int]
 ) -> dict[int, list[int]]:
-    """For a position in the new graph, the nodes whose old lines go ahead of it."""
+    """Map each position in the new graph to the nodes whose old lines are shown just before it."""
     old_ids = list(before.nodes)
     was, now = dict(zip(old_ids, count())), dict(zip(after.nodes, count()))
     ahead_of: dict[int, list[int]] = {}
@@ -81,8 +84,8 @@ def _hunks(ids: list[int], new: set[int], old_lines: dict[int, list[int]]) -> li
     return rows
 
 
-def _unseen(change: Changed | None) -> str:
-    """The differences that a line of code does not show, as a comment."""
+def _hidden_changes(change: Changed | None) -> str:
+    """Return a comment that lists the differences that a line of code does not show."""
     hidden = ("dialect", "strides", "meta", "value", "position")
     fields = tuple(name for name in change.fields if name in hidden) if change else ()
     if change is None or not fields:

@@ -1,4 +1,4 @@
-"""The results of a search, and the lists of loops and of inserted ops."""
+"""Lists search results, fixpoint loops and inserted ops."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from passviz.trace import Node, Step, Trace
 from passviz.tui.listings.lines import LazyLines, Line, Listing, Piece, line, tinted
 from passviz.tui.state.navigation import Place
 
-_MOST_HITS = 2000
-_LIST_WIDTH = 200  # as far as the pane scrolls sideways
+_MAX_HITS = 2000
+_LIST_WIDTH = 200  # how far the pane can scroll sideways
 _EVENTS: dict[str, Part] = {
     "present": ("·", "muted"),
     "added": (GLYPHS["added"], "added"),
@@ -30,7 +30,7 @@ _EVENTS: dict[str, Part] = {
 
 
 def hits_in_graph(trace: Trace, here: Place, query: Query) -> Listing:
-    """Ghosts count, since they are on show."""
+    """List the matching nodes in the current graph, including the removed nodes that it shows."""
     step = trace.step(here.step)
     graph = trace.before(step, here.graph) if here.before else trace.after(step, here.graph)
     ghosts = () if here.before else diff(trace, step, here.graph).removed
@@ -42,16 +42,16 @@ def hits_in_graph(trace: Trace, here: Place, query: Query) -> Listing:
 
 
 def hits_in_trace(trace: Trace, query: Query) -> Listing:
-    """Nodes where they first appear, earliest first, then the steps of that name."""
+    """List the matching nodes at their first appearance, then the steps with matching names."""
     found = (hit for hit in first_appearances(trace, query) if trace.in_focus(hit.step))
-    hits = list(islice(found, _MOST_HITS))
+    hits = list(islice(found, _MAX_HITS))
     steps = list(filter(trace.in_focus, steps_named(trace, query.text)))
 
     def make(index: int) -> Line:
         past = index - len(hits)
         return _hit(trace, hits[index]) if past < 0 else _step(trace, steps[past])
 
-    nodes = f"{'the first ' if len(hits) == _MOST_HITS else ''}{counted(len(hits), 'node')}"
+    nodes = f"{'the first ' if len(hits) == _MAX_HITS else ''}{counted(len(hits), 'node')}"
     caption = f"{nodes} and {counted(len(steps), 'step')}"
     return Listing(LazyLines(len(hits) + len(steps), make), 0, 0, caption, False)
 
@@ -63,7 +63,7 @@ def step_hits(trace: Trace, text: str) -> Listing:
 
 
 def loop_hits(trace: Trace) -> Listing:
-    """Each leads to the loop's first turn."""
+    """List the fixpoint loops. Each line links to its loop's first iteration."""
     found = all_loops(trace)
     lines = LazyLines(len(found), lambda i: Line(loop_line(trace, found[i]), Place(found[i][0].id)))
     return Listing(lines, _LIST_WIDTH, 0, f"{counted(len(found), 'loop')} · ; for the next", False)

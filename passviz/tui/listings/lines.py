@@ -1,4 +1,4 @@
-"""Lines for the panes. All text goes through `render.ink`: never markup, never control codes."""
+"""Defines the lines that text panes show. Text is never parsed as markup or as control codes."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from passviz.tui.state.navigation import Place
 
 Piece = str | ink.Part | Text
 
-MOST_LISTED = 30
+MAX_LISTED = 30
 
 
 class Line(NamedTuple):
-    """One line of a pane, and where choosing it leads."""
+    """One line of a pane, which may be a link."""
 
     text: Text
-    place: Place | None = None  # where choosing it leads
-    hang: int = 2  # the indent of its wrapped part
-    tail: Text | None = None  # a line with one does not wrap: its text is cut to make room
-    action: str = ""  # what choosing it does, where it leads to no place
+    place: Place | None = None  # where selecting the line jumps to
+    hang: int = 2  # the indent of its continuation lines
+    tail: Text | None = None  # right-aligned text; if set, `text` is truncated instead of wrapped
+    action: str = ""  # the action that selecting the line runs, if it has no `place`
 
     @property
     def is_link(self) -> bool:
@@ -31,23 +31,26 @@ class Line(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """What a text pane shows.
+    """The contents of a text pane.
 
-    Lines wrap, unless a width is given: then they are read only as they come in sight.
+    Lines wrap unless `width` is given. In that case the pane scrolls sideways, and reads each line
+    only when it becomes visible.
     """
 
     lines: Sequence[Line] = ()
     width: int | None = None
     cursor: int | None = None
     caption: str = ""
-    marks_links: bool = True  # pointless where every line is one
+    marks_links: bool = True  # whether to mark links with ›; off when every line is a link
 
 
 BLANK = Line(Text())
 
 
 class LazyLines(Sequence[Line]):
-    """Lines made only when they are drawn, so that a long listing costs no more than a short."""
+    """A sequence that builds each line on demand, so that a long listing is as cheap as a short
+    one.
+    """
 
     def __init__(self, count: int, make: Callable[[int], Line]) -> None:
         self._indexes = range(count)
@@ -66,12 +69,12 @@ def line(*pieces: Piece, place: Place | None = None, hang: int = 2) -> Line:
 
 
 def link(name: Piece, detail: str, place: Place) -> Line:
-    """A node on one line, however long its name."""
+    """Return a link to a node, which stays on one line however long the name is."""
     return Line(ink.line(name), place, tail=tinted(detail, "shape"))
 
 
 def tinted(text: str, style: str) -> Text:
-    """In a style that only the TUI has; `colours` lists them."""
+    """Return text in a style that only the TUI has. `colours.console_for` defines the styles."""
     return Text(printable(text), style)
 
 
@@ -84,7 +87,7 @@ def field(label: str, *pieces: Piece, place: Place | None = None) -> Line:
 
 
 def fields(label: str, rows: Iterable[Line], count: int = 0) -> list[Line]:
-    """Several values under one label, and how many of `count` are left out."""
+    """List several values under one label, and say how many of `count` were omitted."""
     lines = [
         field("" if index else label, row.text)._replace(place=row.place, tail=row.tail)
         for index, row in enumerate(rows)

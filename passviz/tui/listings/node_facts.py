@@ -1,4 +1,4 @@
-"""The inspector: all that the trace knows of a node."""
+"""Lists everything that the trace records about a node, for the node details pane."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from passviz.render.labels import (
 )
 from passviz.trace import Node, Ref, Trace, Value
 from passviz.trace.change import Edit
-from passviz.tui.listings.lines import MOST_LISTED, Line, Listing, field, fields, line, link, tinted
+from passviz.tui.listings.lines import MAX_LISTED, Line, Listing, field, fields, line, link, tinted
 from passviz.tui.state.navigation import Place
 
 _Lookup = Callable[[int], Node | None]
@@ -40,14 +40,14 @@ def node_facts(
         shape = "" if other.op == "output" else node_value_text(other, later)
         return link(other.name, shape, here._replace(node=node_id))
 
-    sources = node.inputs[:MOST_LISTED]
+    sources = node.inputs[:MAX_LISTED]
     lines = [
         line(tinted(node.target if node.op == "call_function" else _role(node), "key")),
         *fields("out", _value_lines(node, later.get(node.id))),
-        *_fate(trace.edits(step, here.graph).get(node.id), name_of),
+        *_edit_lines(trace.edits(step, here.graph).get(node.id), name_of),
         *fields("in", map(neighbour, sources), len(node.inputs)),
         *_arguments(node, name_of),
-        *fields("users", map(neighbour, users[:MOST_LISTED]), len(users)),
+        *fields("users", map(neighbour, users[:MAX_LISTED]), len(users)),
         *_binding(trace, here, node),
         *fields("meta", (line((f"{key} ", "muted"), text) for key, text in node.meta)),
         *_origin(node, name_of),
@@ -63,14 +63,14 @@ def _role(node: Node) -> str:
 
 def _value_lines(node: Node, later: Value | None) -> Iterator[Line]:
     if node.val is None and later is not None:
-        yield line(tinted(later_value_text(later), "shape"), (" known later", "muted"))
+        yield line(tinted(later_value_text(later), "shape"), (" set later in the pass", "muted"))
     elif node.val is None and node.op != "output":
         yield line(('unknown: it has no meta["val"]', "muted"))
     values = (node.val.items or (node.val,)) if node.val else ()
-    for value in values[:MOST_LISTED]:
+    for value in values[:MAX_LISTED]:
         yield line(tinted(value_text(value), "shape"), (_layout(value), "muted"))
-    if len(values) > MOST_LISTED:
-        yield line((f"… and {len(values) - MOST_LISTED:,} more", "muted"))
+    if len(values) > MAX_LISTED:
+        yield line((f"… and {len(values) - MAX_LISTED:,} more", "muted"))
     for symbol, span in dict(pair for value in values for pair in value.ranges).items():
         yield line(f"{symbol} in {span}")
 
@@ -82,7 +82,7 @@ def _layout(value: Value) -> str:
     return " contiguous" if value.shape else ""
 
 
-def _fate(edit: Edit | None, name_of: Namer) -> list[Line]:
+def _edit_lines(edit: Edit | None, name_of: Namer) -> list[Line]:
     if edit is None or not edit.is_real:
         return []
     if edit.before is None:
@@ -105,10 +105,10 @@ def _arguments(node: Node, name_of: Namer) -> list[Line]:
 def _binding(trace: Trace, here: Place, node: Node) -> Iterator[Line]:
     if node.binding and (constant := node.binding.constant):
         span = f", from {constant.low} to {constant.high}" if constant.low else ""
-        yield field("holds", decimal(constant.size), span, (f"  crc {constant.digest}", "muted"))
+        yield field("data", decimal(constant.size), span, (f"  crc {constant.digest}", "muted"))
     if info := trace.graphs.get(node.subgraph or 0):
         backend = f" on {info.backend}" if info.backend else ""
-        yield field("enters", info.name, backend, place=here._replace(graph=info.id, node=None))
+        yield field("graph", info.name, backend, place=here._replace(graph=info.id, node=None))
 
 
 def _origin(node: Node, name_of: Namer) -> Iterator[Line]:
@@ -116,10 +116,10 @@ def _origin(node: Node, name_of: Namer) -> Iterator[Line]:
     known = {"module": origin.module, "model": origin.source, "made at": origin.made_at}
     yield from (field(label, text) for label, text in known.items() if text)
     if node.parents:
-        names = ", ".join(map(name_of, node.parents[:MOST_LISTED]))
+        names = ", ".join(map(name_of, node.parents[:MAX_LISTED]))
         yield field(
             "from",
-            names if len(node.parents) <= MOST_LISTED else counted(len(node.parents), "node"),
+            names if len(node.parents) <= MAX_LISTED else counted(len(node.parents), "node"),
         )
     dialect = f", {node.call.dialect} dialect" if node.call.dialect else ""
     yield field("node", f"#{node.id}, {node.op}{dialect}")

@@ -1,4 +1,4 @@
-"""The drawer's reports: a node's history, two runs compared, output, and a tool's section."""
+"""Builds the drawer's listings: node history, run comparison, printed output and tool sections."""
 
 from __future__ import annotations
 
@@ -20,18 +20,18 @@ from passviz.trace import Node, Trace
 from passviz.tui.listings.lines import LazyLines, Line, Listing, line, tinted
 from passviz.tui.state.navigation import Place
 
-_MOST_EVENTS = 300
-_CAPTION = "A is the run before, and B this one"
-_MOST_LINES = 1000
+_MAX_EVENTS = 300
+_CAPTION = "A is the previous run, B is this run"
+_MAX_LINES = 1000
 _TAIL_BYTES = 1 << 18
 
 
 def history_listing(trace: Trace, node: Node) -> Listing:
     found = blame(trace, node)
     lines = list(map(Line, origin_lines(found)))
-    if (left_out := len(found.history) - _MOST_EVENTS) > 0:
+    if (left_out := len(found.history) - _MAX_EVENTS) > 0:
         lines.append(line((f"… {left_out:,} earlier events, which `passviz blame` lists", "muted")))
-    for event in found.history[-_MOST_EVENTS:]:
+    for event in found.history[-_MAX_EVENTS:]:
         lines.append(Line(event_line(trace, event), place_of(event)))
         lines += [line("  ", detail, hang=4) for detail in event_details(trace, event)]
     if not found.history:
@@ -50,7 +50,7 @@ def comparison_listing(a: Trace, b: Trace) -> Listing:
 
 
 def divergence_listing(a: Trace, b: Trace) -> Listing | None:
-    """What is known while B still runs: None until it has parted from A."""
+    """List the first difference between the runs while B is running, if there is one yet."""
     divergence = first_divergence(a, b)
     if divergence is None:
         return None
@@ -62,12 +62,14 @@ def _linked(lines: list[Line], divergence: Divergence | None) -> Listing:
     if divergence and divergence.b:
         headline, place = divergence_lines(divergence)[0], Place(divergence.b.id)
         lines = [Line(row.text, place) if row.text == headline else row for row in lines]
-    return Listing(lines[:_MOST_LINES], caption=_CAPTION)
+    return Listing(lines[:_MAX_LINES], caption=_CAPTION)
 
 
 def output_listing(log_path: Path | None) -> Listing:
     if log_path is None:
-        return Listing([line(("A trace holds no printed output. Run it again with r.", "muted"))])
+        return Listing(
+            [line(("Traces do not store printed output. Press r to run again.", "muted"))]
+        )
     try:
         with log_path.open("rb") as log:
             rows = tail(log, _TAIL_BYTES).splitlines()
@@ -82,24 +84,29 @@ def output_listing(log_path: Path | None) -> Listing:
 
 
 def section_listing(trace: Trace, section: Section, rerun_action: str) -> Listing:
-    """A tool's answer. Where the trace lacks what it needs, a line offers to record that."""
+    """List a tool's result. If the trace lacks the tool's data, add a line that offers to record
+    it.
+    """
     lines, last = [], None
     for row in section.rows:
         target = row.step, row.graph, row.node
         indent = len(row.text.plain) - len(row.text.plain.lstrip())
-        # Of rows that lead to one place, the cursor stops on the first. A picture does not wrap.
+        # Of consecutive rows with the same target, only the first is a link. Diagram rows do not
+        # wrap.
         place = None if target == last else _row_place(trace, row)
         lines.append(Line(row.text, place, indent + 2, Text() if row.drawing else None))
         last = target
     if section.needs_rerun and names_code(trace.recipe):
-        offer = Line(tinted("enter runs the lowering again, to record the rest", "key"))
+        offer = Line(
+            tinted("Press enter to run the lowering again and record the missing data", "key")
+        )
         lines.insert(1, offer._replace(action=rerun_action))
         return Listing(lines, cursor=1, caption=section.title)
     return Listing(lines, caption=section.title)
 
 
 def _row_place(trace: Trace, row: SectionRow) -> Place | None:
-    """A row that names no step leads to the last at which its node, or its graph, is there."""
+    """Return the target of a row. Without a step, it is the last step with its node or graph."""
     if row.step is not None:
         return Place(row.step, row.graph, row.node)
     if not trace.steps or (row.graph is None and row.node is None):

@@ -1,4 +1,4 @@
-"""A pass's source, as the trace embeds it, at the line that matters."""
+"""Lists the pass source that a trace stores, with the cursor on the relevant line."""
 
 from __future__ import annotations
 
@@ -16,11 +16,15 @@ from passviz.tui.listings.lines import LazyLines, Line, Listing, line
 from passviz.tui.state.navigation import Place
 
 _TOKEN_STYLES = {tokenize.COMMENT: "muted", tokenize.STRING: "added", tokenize.NUMBER: "shape"}
-_MOST_COLOURED_LINES = 5000
+_MAX_COLOURED_LINES = 5000
 
 
 def location(trace: Trace, here: Place, node: Node | None) -> str | None:
-    """The line that raised, else the one that added the node in this step, else the step's own."""
+    """Return the source location to show for a step.
+
+    In order of preference, that is the line that raised, the line that added the selected node in
+    this step, or the location of the step or an ancestor. Files stored in the trace come first.
+    """
     step = trace.step(here.step)
     edit = trace.edits(step, here.graph).get(node.id) if node and trace.pass_of(step) else None
     candidates = (
@@ -39,7 +43,7 @@ def source_listing(trace: Trace, at: str | None) -> Listing:
     label, number = split_location(at)
     source = trace.sources.get(label)
     if source is None:
-        why = "A trace holds the source only of passes that changed something."
+        why = "A trace stores source code only for passes that changed a graph."
         return Listing([line(at), line((why, "muted"))], caption=at)
     rows, spans = _coloured(source.text)
     digits = len(str(len(rows)))
@@ -55,7 +59,7 @@ def source_listing(trace: Trace, at: str | None) -> Listing:
 def _coloured(text: str) -> tuple[list[str], list[list[Span]]]:
     rows = printable_lines(text)
     spans: list[list[Span]] = [[] for _ in rows]
-    feed = (f"{row}\n" for row in rows[:_MOST_COLOURED_LINES])
+    feed = (f"{row}\n" for row in rows[:_MAX_COLOURED_LINES])
     with suppress(tokenize.TokenError, SyntaxError, ValueError):
         for token in tokenize.generate_tokens(feed.__next__):
             style = "matched" if keyword.iskeyword(token.string) else _TOKEN_STYLES.get(token.type)

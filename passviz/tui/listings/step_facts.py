@@ -1,4 +1,4 @@
-"""What a step did and claimed, with links to the nodes that it matched and touched."""
+"""Lists what a step did and what it reported, with links to the nodes it matched and edited."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from passviz.render.text.titles import method_label
 from passviz.trace import Match, Node, Step, Trace, Value
 from passviz.tui.listings.lines import (
     BLANK,
-    MOST_LISTED,
+    MAX_LISTED,
     Line,
     Listing,
     field,
@@ -29,10 +29,10 @@ from passviz.tui.listings.lines import (
 from passviz.tui.state.navigation import Place
 from passviz.tui.state.tree import GROUP_KINDS
 
-_LABEL_WIDTH = 200  # the pane cuts it shorter
+_LABEL_WIDTH = 200  # the pane truncates it further
 
 
-@lru_cache(maxsize=2)  # the next change is listed ahead of its key
+@lru_cache(maxsize=2)  # the current step and the prefetched next change
 def step_facts(trace: Trace, here: Place) -> Listing:
     step = trace.step(here.step)
     name_of = namer(trace.before(step, here.graph), trace.after(step, here.graph))
@@ -45,11 +45,11 @@ def step_facts(trace: Trace, here: Place) -> Listing:
         *(match_facts(trace, here, own) if own else []),
         *_tally(trace, step),
         *_current_node(step, here, name_of),
-        *(Line(text) for text in step_remarks(trace, step)[: 2 * MOST_LISTED]),
+        *(Line(text) for text in step_remarks(trace, step)[: 2 * MAX_LISTED]),
         *_on_cpu(trace, here),
         *([] if own else _match(step.match, here, name_of)),
         *_code(trace, step),
-        *_left_alone(trace, step),
+        *_unapplied_lines(trace, step),
         *([] if step.kind in GROUP_KINDS else _edits(effect, folds, later, here)),
         *_switch(step),
         *([field("time", ink.seconds_text(step.seconds))] if step.seconds is not None else []),
@@ -58,12 +58,12 @@ def step_facts(trace: Trace, here: Place) -> Listing:
         field("key", (step.key, "muted")),
     ]
     if step.error and step.error.traceback:
-        lines += [BLANK, *paragraph(step.error.traceback, "muted")[-4 * MOST_LISTED :]]
+        lines += [BLANK, *paragraph(step.error.traceback, "muted")[-4 * MAX_LISTED :]]
     return Listing(lines, caption=step_label(step))
 
 
 def match_facts(trace: Trace, here: Place, fold: MatchFold) -> list[Line]:
-    """A large match: its ops, what it read, what replaced it, and who used it."""
+    """Describe a large match: its ops, its inputs, its replacement and its users."""
     step = trace.step(here.step)
     before, after = trace.before(step, here.graph).nodes, trace.after(step, here.graph).nodes
     later = later_values(trace, step, here.graph)
@@ -75,12 +75,12 @@ def match_facts(trace: Trace, here: Place, fold: MatchFold) -> list[Line]:
     def links(label: str, ids: Sequence[int]) -> list[Line]:
         known = (after.get(i) or before.get(i) for i in ids)
         nodes = sorted(filter(None, known), key=lambda node: node.is_weight)
-        return fields(label, map(row, nodes[:MOST_LISTED]), len(nodes))
+        return fields(label, map(row, nodes[:MAX_LISTED]), len(nodes))
 
     weights = [i for i in fold.inputs if i in before and before[i].is_weight]
     return [
         Line(ink.line((fold.label(_LABEL_WIDTH), "matched")), tail=ink.line()),
-        *links("reads", [i for i in fold.inputs if i not in weights]),
+        *links("inputs", [i for i in fold.inputs if i not in weights]),
         *links("became", fold.replaced_by),
         *([field("in", fold.partition.name)] if fold.partition else []),
         *links("users", fold.users),
@@ -90,12 +90,12 @@ def match_facts(trace: Trace, here: Place, fold: MatchFold) -> list[Line]:
 
 def _on_cpu(trace: Trace, here: Place) -> list[Line]:
     left = left_on_cpu(trace, trace.step(here.step), here.graph)
-    rows = (link(n.name, value_text(n.val), here._replace(node=n.id)) for n in left[:MOST_LISTED])
+    rows = (link(n.name, value_text(n.val), here._replace(node=n.id)) for n in left[:MAX_LISTED])
     return fields("on CPU", rows, len(left))
 
 
 def _summary(trace: Trace, step: Step) -> Iterator[Line]:
-    """An error, and a claim that is wrong, are among the step's details."""
+    """Yield the step's summary. Errors and a wrong `modified` flag are listed by `step_remarks`."""
     parts = [part for part in summary_parts(trace, step) if part[1] != "failed"]
     if parts or not step.error:
         yield line(*parts or [("no change", "muted")])
@@ -118,10 +118,10 @@ def _match(match: Match | None, here: Place, name_of: Namer) -> Iterator[Line]:
     if match is None:
         return
     place = Place(here.step, match.graph, before=True)
-    parts = {"matched": match.nodes, "reads": match.inputs, "gives": match.outputs}
+    parts = {"matched": match.nodes, "inputs": match.inputs, "outputs": match.outputs}
     for label, nodes in parts.items():
         links = (link((name_of(n), "matched"), "", place._replace(node=n)) for n in nodes)
-        yield from fields(label, islice(links, MOST_LISTED), len(nodes))
+        yield from fields(label, islice(links, MAX_LISTED), len(nodes))
 
 
 def _code(trace: Trace, step: Step) -> Iterator[Line]:
@@ -129,14 +129,14 @@ def _code(trace: Trace, step: Step) -> Iterator[Line]:
         yield field("line", code)
 
 
-def _left_alone(trace: Trace, step: Step) -> list[Line]:
+def _unapplied_lines(trace: Trace, step: Step) -> list[Line]:
     def row(match: Match) -> Line:
         name_of = namer(trace.before(step, match.graph), trace.after(step, match.graph))
         place = Place(step.id, match.graph, match.nodes[0], before=True)
         return line((f"{GLYPHS['matched']} {_names(match.nodes, name_of)}", "matched"), place=place)
 
     left = unapplied(trace, step)
-    return fields("left", map(row, left[:MOST_LISTED]), len(left))
+    return fields("skipped", map(row, left[:MAX_LISTED]), len(left))
 
 
 def unapplied(trace: Trace, step: Step) -> list[Match]:
@@ -161,7 +161,7 @@ def _edits(
         yield from (row("removed", node, value_text(node.val)) for node in removed)
 
     return fields(
-        "edits", islice(rows(), MOST_LISTED), sum(effect.counts) - len(folded) + len(folds)
+        "edits", islice(rows(), MAX_LISTED), sum(effect.counts) - len(folded) + len(folds)
     )
 
 
@@ -169,10 +169,10 @@ def _switch(step: Step) -> Iterator[Line]:
     if step.kind == "pass" and not step.switchable:
         yield field("switch", "none: the lowering calls it directly")
     elif step.pattern:
-        yield field("switch", f"{step.pattern}, this pattern alone")
+        yield field("switch", f"{step.pattern}, for this pattern only")
     elif step.required:
         yield field("switch", "required, so ALL:off leaves it on")
 
 
 def _names(nodes: Sequence[int], name_of: Namer) -> str:
-    return ", ".join(map(name_of, nodes[:MOST_LISTED])) + (", …" * (len(nodes) > MOST_LISTED))
+    return ", ".join(map(name_of, nodes[:MAX_LISTED])) + (", …" * (len(nodes) > MAX_LISTED))

@@ -1,1 +1,1 @@
-"""Where the user is and what they have set, as plain objects that need no terminal."""
+"""The TUI's state, such as the current step and the switches, as objects that need no terminal."""

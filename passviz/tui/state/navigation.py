@@ -1,4 +1,4 @@
-"""Where the user is in a trace: the step, the graph, which side of the step, and the way back."""
+"""Tracks the current step, graph and side (before or after), and the history for going back."""
 
 from __future__ import annotations
 
@@ -14,35 +14,35 @@ from passviz.tui.state.tree import Handle, Item, StepLevels, TreeRows, first_ste
 
 Walk = Callable[[StepLevels, Item], Item | None]
 
-_TRAIL_LENGTH = 1000
+_HISTORY_LENGTH = 1000
 
 
 class Place(NamedTuple):
-    """A step, and perhaps a graph and a node, that the user can be taken to."""
+    """A target to jump to: a step, and optionally a graph and a node."""
 
     step: int
-    graph: int | None = None  # None: whichever graph suits the step and node
+    graph: int | None = None  # None chooses the graph from the step and node
     node: int | None = None
     before: bool = False
 
 
 class Navigator:
-    """The user's place in a trace, and the moves from it.
+    """The user's position in a trace, and the ways to move from it.
 
-    The trace must have a step. A move returns False where it has nowhere to go.
+    The trace must have at least one step. `follow` and `back` return False if they cannot move.
     """
 
     def __init__(self, trace: Trace) -> None:
         self.levels = StepLevels(trace)
         self.cursor: Item = first_stop(trace) or trace.steps[0]
         self.before = False
-        self.moved = False  # until the user moves, a growing trace may move them
+        self.moved = False  # until the user moves, the cursor may jump as new steps arrive
         self._graph: int | None = None
-        self._unfolded: dict[Handle, bool] = {}  # by hand
-        self._passed_through: set[Handle] = set()  # open only until the next move
-        self._trail: deque[tuple[Handle, int | None]] = deque(maxlen=_TRAIL_LENGTH)
+        self._unfolded: dict[Handle, bool] = {}  # rows that the user opened or closed
+        self._passed_through: set[Handle] = set()  # rows kept open until the next jump
+        self._history: deque[tuple[Handle, int | None]] = deque(maxlen=_HISTORY_LENGTH)
         self._rows: TreeRows | None = None
-        self._land(self.cursor)
+        self._set_cursor(self.cursor)
 
     @property
     def trace(self) -> Trace:
@@ -62,16 +62,16 @@ class Navigator:
 
     @property
     def subject(self) -> object:
-        """Equal for as long as there is nothing new to say of the step. Each run has its recipe."""
+        """A value that changes whenever the panes for the current step need to be redrawn."""
         growth = 0 if self.step.finished else len(self.trace.steps)
         several = len(self.trace.graphs) > 1
         return id(self.trace.recipe), self.step, growth, self._graph, self.before, several
 
     @property
     def rows(self) -> TreeRows:
-        by_hand = self._unfolded
-        opened = self.levels.open_at_first | by_hand.keys() | self._passed_through
-        opened = frozenset(h for h in opened if by_hand.get(h, True)).union(self._path())
+        by_user = self._unfolded
+        opened = self.levels.open_at_first | by_user.keys() | self._passed_through
+        opened = frozenset(h for h in opened if by_user.get(h, True)).union(self._path())
         rows = self._rows
         if rows is None or rows.levels is not self.levels or rows.opened != opened:
             rows = self._rows = TreeRows(self.levels, opened)
@@ -80,11 +80,11 @@ class Navigator:
     def follow(self, walk_to: Walk) -> bool:
         target = walk_to(self.levels, self.cursor)
         if target is not None:
-            self._leap(target)
+            self._jump(target)
         return target is not None
 
     def peek(self, walk_to: Walk) -> Place | None:
-        """Where `follow` would lead."""
+        """Return where `follow` would move to, without moving."""
         target = walk_to(self.levels, self.cursor)
         if target is None:
             return None
@@ -92,12 +92,12 @@ class Navigator:
         return Place(step.id, self._graph_at(step), before=self.before)
 
     def back(self) -> bool:
-        """Retraces the moves and jumps so far, and then goes on backwards."""
-        if self._trail:
-            was, graph = self._trail.pop()
-            self._leap(self.levels.item(was), graph, remember=False)
+        """Undo the latest move or, if there is none left to undo, move to the preceding step."""
+        if self._history:
+            was, graph = self._history.pop()
+            self._jump(self.levels.item(was), graph, remember=False)
         elif (target := walk.back(self.levels, self.cursor)) is not None:
-            self._leap(target, remember=False)
+            self._jump(target, remember=False)
         else:
             return False
         return True
@@ -107,16 +107,18 @@ class Navigator:
         graph = place.graph if place.graph in self.trace.graphs else None
         if graph is None and place.node is not None:
             graph = self._graph_holding(step, place.node)
-        self._leap(step, graph, remember=step.id != self.step.id)
+        self._jump(step, graph, remember=step.id != self.step.id)
         self.before = place.before
 
     def go_to_row(self, row: int) -> None:
-        """Nothing folds meanwhile, so the rows stay under the pointer."""
+        """Move to a row of the tree without collapsing any, so that rows stay under the mouse
+        pointer.
+        """
         rows = self.rows
         self._passed_through.update(self._path())
-        self._trail.clear()
+        self._history.clear()
         self.moved = True
-        self._land(rows[max(0, min(row, len(rows) - 1))].item)
+        self._set_cursor(rows[max(0, min(row, len(rows) - 1))].item)
 
     def toggle_open(self) -> bool:
         at = handle(self.cursor)
@@ -131,14 +133,14 @@ class Navigator:
         self._graph, self.moved = graph, True
 
     def grow(self, trace: Trace) -> None:
-        """More of the same run."""
+        """Switch to a longer trace of the same run."""
         self.levels = StepLevels(trace)
         self.cursor = self.levels.item(handle(self.cursor))
         if self._graph is None:
-            self._land(self.cursor)
+            self._set_cursor(self.cursor)
 
     def switch_to(self, trace: Trace) -> None:
-        """Another run of the same model, in which steps are found again by their keys."""
+        """Switch to another run of the same model, finding the current step again by its key."""
         old, self.levels = self.trace, StepLevels(trace)
         ids = self.levels.ids_by_key
         outwards = (self.step, *old.ancestors(self.step))
@@ -152,22 +154,22 @@ class Navigator:
         graph = old.graphs.get(self._graph or 0)
         self._graph = graph.id if graph and trace.graphs.get(graph.id) == graph else None
         self._passed_through.clear()
-        self._trail.clear()
-        self._land(failed or same or first_stop(trace) or trace.steps[0], stay=True)
+        self._history.clear()
+        self._set_cursor(failed or same or first_stop(trace) or trace.steps[0], stay=True)
 
-    def _leap(self, target: Item, graph: int | None = None, remember: bool = True) -> None:
+    def _jump(self, target: Item, graph: int | None = None, remember: bool = True) -> None:
         if remember:
-            self._trail.append((handle(self.cursor), self._graph))
+            self._history.append((handle(self.cursor), self._graph))
         self._passed_through.clear()
         self.moved = True
-        self._land(target)
+        self._set_cursor(target)
         self._graph = graph or self._graph
 
-    def _land(self, target: Item, stay: bool = False) -> None:
+    def _set_cursor(self, target: Item, stay: bool = False) -> None:
         self._graph, self.cursor = self._graph_at(first_step(target), stay), target
 
     def _graph_at(self, step: Step, stay: bool = False) -> int | None:
-        """The graph on show stays, unless the step is about another."""
+        """Return the graph to show at a step: the current one, unless the step concerns another."""
         changed = changed_graphs(self.trace, step)
         stay = (stay or step.graph == self.step.graph) and self._graph is not None
         if not stay or (changed and self._graph not in changed):

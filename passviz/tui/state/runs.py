@@ -1,4 +1,4 @@
-"""The runs of one session: which is on show, which is under way, and the user's place in them."""
+"""Tracks the runs of a TUI session and the user's position in them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from passviz.tui.state.switches import SwitchState
 
 
 class Runs:
-    """The runs of one session: the one on show, the one under way, and the one before."""
+    """The runs of one session: the displayed run, the latest run, and the comparison baseline."""
 
     def __init__(
         self,
@@ -30,23 +30,25 @@ class Runs:
         agreed: bool = False,
         on_first_run: Callable[[Trace], None] | None = None,
     ) -> None:
-        """For a trace, a step or graph that it lacks is an InputError.
+        """Start a session. If `source` is a trace that lacks `step` or `graph`, raise InputError.
 
-        `on_first_run` gets the first run to end with the switches that the session began with.
+        `on_first_run` is called with the first run that finishes with the session's original
+        switches.
         """
         self.request = self.first_request = (
             source if isinstance(source, Request) else Request(source.recipe, method=source.focus)
         )
-        self.agreed = agreed  # to a trace's recipe, by --yes
-        self.askings: dict[str, Callable[[Request], Request]] = {}  # by the tab that needs it
+        self.agreed = agreed  # whether --yes allowed the trace's code to run
+        # Functions that make a request record a tool's data, by the name of the tool's tab.
+        self.tool_requests: dict[str, Callable[[Request], Request]] = {}
         self.first_tab: str | None = None
         self._on_first_run = on_first_run
         self.switch_state = SwitchState(self.request.recipe)
-        self.may_run = isinstance(source, Request)  # a trace's recipe needs the user's consent
+        self.may_run = isinstance(source, Request)  # running a trace's code needs consent
         self.latest = self.shown = RunState(0)
-        self.baseline: RunState | None = None  # the whole run before the latest, to compare with
+        self.baseline: RunState | None = None  # the last finished run before the latest
         self.navigator: Navigator | None = None
-        self.saved_as = {0: trace_path} if trace_path else {}  # by the run's number
+        self.saved_as = {0: trace_path} if trace_path else {}  # by run number
         self._last_good: RunState | None = None
         self._opening = step, graph
         if isinstance(source, Trace):
@@ -71,27 +73,33 @@ class Runs:
 
     @property
     def fatal_problem(self) -> str | None:
-        """Bad input, where no earlier run is left to look at."""
+        """The input error that prevented the latest run, if there is no earlier run to show
+        instead.
+        """
         return None if self._last_good else self.latest.problem
 
     @property
     def exit_code(self) -> int:
-        """1 where the last lowering that this session ran to its end failed."""
+        """The exit code: 1 if the last lowering that ended in this session failed, or else 0."""
         run = self._last_good
         if run is None or run.trace is None or run.number == 0:
             return 0
         return int(run.trace.outcome is None or run.trace.outcome.status == "failed")
 
     def start(self, launch: Callable[[int, Request], None], tab: str | None = None) -> None:
-        """With the switches as they now stand, recording what the open tab has asked for."""
+        """Start a run with the current switches, also recording what the open tab needs."""
         self.request = replace(self.request, recipe=self.switch_state.recipe)
         self.baseline = self._last_good
         self.latest = RunState(self.latest.number + 1)
-        asking = self.askings.get(tab or "")
+        asking = self.tool_requests.get(tab or "")
         launch(self.latest.number, asking(self.request) if asking else self.request)
 
     def take(self, run: RunState) -> None:
-        """A new run goes on show once it has passed the user's step. A cancelled one never does."""
+        """Accept a run's progress.
+
+        A new run is displayed once it gets past the current step. Updates from a superseded run are
+        ignored.
+        """
         if run.number != self.latest.number:
             return
         self.latest = run = self._focused(run)
@@ -109,7 +117,7 @@ class Runs:
             tell(run.trace)
 
     def _focused(self, run: RunState) -> RunState:
-        """On `--method`, which a growing trace, or one that failed early, may not have reached."""
+        """Apply `--method` to a run. A missing method is an error only in a successful run."""
         if run.trace is None or run.problem:
             return run
         try:
@@ -139,7 +147,7 @@ class Runs:
             navigator.moved = True
 
     def _open(self, navigator: Navigator, whole: bool) -> None:
-        """At `--step` and `--graph`, which a growing trace may not have reached yet."""
+        """Go to `--step` and `--graph`. A missing one is an error only once the run has ended."""
         step_text, graph_text = self._opening
         if step_text is None and graph_text is None:
             return

@@ -1,4 +1,4 @@
-"""The switches that the user sets, as `--switch` would, with undo."""
+"""Tracks the switches that the user sets in the TUI, which act like `--switch`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from passviz.trace import Recipe, Step
 
 
 class SwitchState:
-    """The switches as the user has set them, with undo."""
+    """The current switches, with an undo history."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -23,7 +23,7 @@ class SwitchState:
         return switches_of(self.recipe).decide(run.name, run.run, run.required)
 
     def toggled(self, runs: Sequence[Step]) -> dict[str, bool]:
-        """The switches with every run of a pass off or, if any is off, with all of them on."""
+        """Return the switches with all runs of a pass turned off, or on if any is off now."""
         name = runs[0].name
         others = {
             key: on
@@ -61,7 +61,7 @@ class SwitchState:
         if not runs:
             raise InputError(f"{key} cannot be switched: the lowering calls it directly.")
         wanted = not all(self.decide(run).enabled for run in runs)
-        # Off and on again leaves no entry behind, and so gives the first recipe.
+        # Add no entry if none is needed, so that toggling twice restores the original recipe.
         without = SwitchState(replace(self.recipe, option_switches=others))
         if all(without.decide(run).enabled == wanted for run in runs):
             return others

@@ -1,4 +1,4 @@
-"""The step tree with its idle runs folded, and the rows of it that are on show."""
+"""Models the step tree, with unchanged steps folded, and its visible rows."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Handle = int  # a step's id, the negated id of a fold's first step, or TOP
 
 TOP: Handle = 0
 GROUP_KINDS = ("stage", "graph", "round")
-_MOST_OPENED_SIBLINGS = 6
+_MAX_OPENED_SIBLINGS = 6
 
 
 def handle(item: Item) -> Handle:
@@ -27,14 +27,14 @@ def first_step(item: Item) -> Step:
 
 
 class StepLevels:
-    """The step tree with its idle runs folded. A level is worked out when first looked at."""
+    """The step tree with unchanged steps folded. Each level is computed when it is first needed."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self._folded: dict[int | None, list[Item]] = {}
 
     def inside(self, item: Item | None) -> Sequence[Item]:
-        """For None, the top level."""
+        """Return the children of an item, or the top-level items for None."""
         if isinstance(item, Folded):
             return item.steps
         key = item.id if item else None
@@ -57,17 +57,21 @@ class StepLevels:
             item = parent
 
     def index(self, item: Item) -> int:
-        """Among its siblings."""
+        """Return an item's index among its siblings."""
         return self._index(self.parent(item), first_step(item))
 
     def siblings(self, item: Item, direction: int) -> Iterator[Item]:
-        """Those after it (1) or before it (-1), nearest first."""
+        """Iterate over the later (`direction` 1) or earlier (-1) siblings of an item, nearest
+        first.
+        """
         level, index = self.inside(self.parent(item)), self.index(item)
         indexes = range(index + 1, len(level)) if direction > 0 else range(index - 1, -1, -1)
         return map(level.__getitem__, indexes)
 
     def item(self, wanted: Handle) -> Item:
-        """A fold that a grown trace no longer has gives its first step."""
+        """Return the item for a handle. If a fold has gone as the trace grew, return its first
+        step.
+        """
         step = self.trace.step(abs(wanted))
         parent = self.parent(step) if wanted < 0 else None
         return parent if isinstance(parent, Folded) else step
@@ -78,7 +82,9 @@ class StepLevels:
 
     @cached_property
     def open_at_first(self) -> frozenset[Handle]:
-        """Stages and partitions that did something, unless there are many side by side."""
+        """The eventful stages, partitions and rounds, which start expanded unless they have many
+        siblings.
+        """
         opened: set[Handle] = set()
         waiting: list[Step | None] = [None]
         while waiting:
@@ -88,7 +94,7 @@ class StepLevels:
                 if isinstance(item, Step) and item.kind in GROUP_KINDS
                 if not is_quiet(self.trace, item)
             ]
-            if len(groups) <= _MOST_OPENED_SIBLINGS:
+            if len(groups) <= _MAX_OPENED_SIBLINGS:
                 opened.update(group.id for group in groups)
                 waiting += groups
         return frozenset(opened)
@@ -104,8 +110,8 @@ class TreeRow(NamedTuple):
     depth: int
 
 
-class _Stretch(NamedTuple):
-    """Siblings on rows that follow one another."""
+class _RowSpan(NamedTuple):
+    """Siblings that occupy consecutive rows."""
 
     first_row: int
     level: Sequence[Item]
@@ -114,14 +120,14 @@ class _Stretch(NamedTuple):
 
 
 class TreeRows:
-    """The rows that the step tree shows. They cost the number of open steps, not of rows."""
+    """The visible rows of the step tree. The cost grows with the open steps, not the rows."""
 
     def __init__(self, levels: StepLevels, opened: frozenset[Handle]) -> None:
         self.levels = levels
         self.opened = opened
         self._count = 0
-        self._stretches: list[_Stretch] = []
-        self._stretches_in: dict[Handle, list[_Stretch]] = {}
+        self._spans: list[_RowSpan] = []
+        self._spans_in: dict[Handle, list[_RowSpan]] = {}
         self._opened_in: dict[Handle, set[int]] = {}
         for item in map(levels.item, opened):
             if handle(item) in opened:
@@ -134,14 +140,14 @@ class TreeRows:
     def __getitem__(self, row: int) -> TreeRow:
         if not 0 <= row < self._count:
             raise IndexError(row)
-        stretch = self._stretches[bisect_right(self._stretches, row, key=lambda s: s.first_row) - 1]
-        return TreeRow(stretch.level[stretch.first_index + row - stretch.first_row], stretch.depth)
+        span = self._spans[bisect_right(self._spans, row, key=lambda s: s.first_row) - 1]
+        return TreeRow(span.level[span.first_index + row - span.first_row], span.depth)
 
     def row_of(self, item: Item) -> int:
-        """All that is around the item must be open."""
-        stretches, index = self._stretches_in[self._around(item)], self.levels.index(item)
-        stretch = stretches[bisect_right(stretches, index, key=lambda s: s.first_index) - 1]
-        return stretch.first_row + index - stretch.first_index
+        """Return the row of an item. All its ancestors must be open."""
+        spans, index = self._spans_in[self._around(item)], self.levels.index(item)
+        span = spans[bisect_right(spans, index, key=lambda s: s.first_index) - 1]
+        return span.first_row + index - span.first_index
 
     def _around(self, item: Item) -> Handle:
         parent = self.levels.parent(item)
@@ -153,8 +159,8 @@ class TreeRows:
         for index in (*sorted(self._opened_in.get(around, ())), len(level)):
             end = min(index + 1, len(level))
             if start < end:
-                self._stretches.append(_Stretch(self._count, level, start, depth))
-                self._stretches_in.setdefault(around, []).append(self._stretches[-1])
+                self._spans.append(_RowSpan(self._count, level, start, depth))
+                self._spans_in.setdefault(around, []).append(self._spans[-1])
                 self._count += end - start
             if index < len(level):
                 self._add(level[index], depth + 1)

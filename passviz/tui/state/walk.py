@@ -1,4 +1,4 @@
-"""Where each stepping key leads from an item of the tree. None means nowhere."""
+"""Finds the tree item that each stepping key moves to. A function returns None if there is none."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def into(levels: StepLevels, item: Item) -> Item | None:
 
 
 def over(levels: StepLevels, item: Item) -> Step | None:
-    """The next step at this level or, after the last, at the level around it."""
+    """Return the next step at this level or, after the last one, at an enclosing level."""
     following = (_first_step(levels.siblings(at, 1)) for at in (item, *levels.ancestors(item)))
     return next(filter(None, following), None)
 
@@ -37,7 +37,7 @@ class ToChange(Protocol):
 
 
 def next_change(levels: StepLevels, item: Item, with_meta: bool = False) -> Step | None:
-    """It goes into stages and partitions, which only hold changes, but never into a pass."""
+    """Return the next step that changed a graph. This enters stages and partitions, not passes."""
     inner = _is_group(item) and _first_change(levels, levels.inside(item), 1, with_meta)
     return inner or _change_beside(levels, item, 1, with_meta)
 
@@ -70,7 +70,9 @@ def _first_step(items: Iterable[Item]) -> Step | None:
 
 
 def _is_change(levels: StepLevels, item: Item, with_meta: bool) -> bool:
-    """Edits that cancel out, as those of a loop that goes round in circles, are worth a stop."""
+    """Return whether `n` stops at an item. Edits that cancel out count, so that cycling loops are
+    seen.
+    """
     if isinstance(item, Folded):
         return False
     if item.status in ("changed", "failed"):

@@ -1,1 +1,1 @@
-"""The panes and bars of the screen, one file each. They draw state and pass on the mouse."""
+"""The screen's panes and bars. They draw the state and report mouse events."""

@@ -29,7 +29,7 @@ from passviz.tui.widgets.text_pane import TextPane
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _TICK_SECONDS = 0.2
-_MOST_LINES = 8
+_MAX_LINES = 8
 _PANE_KINDS: dict[type, PaneKind] = {
     DiagramView: "graph",
     SwitchPanel: "switches",
@@ -38,7 +38,7 @@ _PANE_KINDS: dict[type, PaneKind] = {
 
 
 class Bar(Widget):
-    """The base of the one-line bars at the top and the bottom of the screen."""
+    """The base class of the one-line bars at the top and bottom of the screen."""
 
     def __init__(self, theme: Theme) -> None:
         super().__init__()
@@ -54,11 +54,11 @@ class Bar(Widget):
 
 
 class StatusBar(Bar):
-    """The top line: what is being lowered, how far it has got, and how it ended."""
+    """The top line, which shows what is being lowered, its progress and its outcome."""
 
     def __init__(self, theme: Theme, runs: Runs, watching: bool) -> None:
         super().__init__(theme)
-        self.remarks: dict[str, Text] = {}  # the tools', by the action that a click on them runs
+        self.remarks: dict[str, Text] = {}  # tools' messages, by the action that a click runs
         self._runs = runs
         self._watching = watching
         self._began = (0, time.monotonic())
@@ -68,7 +68,7 @@ class StatusBar(Bar):
         self.set_interval(_TICK_SECONDS, lambda: self._runs.running and self.refresh())
 
     def update(self) -> None:
-        """Stepping changes nothing here, and so costs nothing."""
+        """Redraw only if a run or a remark has changed, so that stepping costs nothing here."""
         subject = self._runs.latest, self._runs.shown, dict(self.remarks)
         if subject != self._subject:
             self._subject = subject
@@ -103,7 +103,7 @@ class StatusBar(Bar):
         if run.problem or run.trace is None:
             return ink.line(("✗ could not run", "failed"))
         if run.trace.outcome is None:
-            return ink.line(("⚠ cut short", "warning"))
+            return ink.line(("⚠ incomplete", "warning"))
         ends: dict[str, ink.Part] = {
             "failed": ("✗ failed", "failed"),
             "stopped": ("■ stopped", "warning"),
@@ -122,7 +122,7 @@ def _progress(trace: Trace | None) -> str:
 @lru_cache(maxsize=1)
 def _tally(trace: Trace) -> list[str]:
     runs = [step for step in trace.focused_steps if step.kind == "pass"]
-    # A pass can also be skipped for reasons of its own, such as being meant for another target.
+    # A pass can also be skipped without a switch, for example if it is meant for another target.
     off = {s.name for s in trace.focused_steps if s.skip_reason and s.rule != "default"}
     changed = sum(run.status == "changed" for run in runs)
     tally = f"{changed:,} of {ink.counted(len(runs), 'pass', 'passes')} changed the graph"
@@ -130,7 +130,7 @@ def _tally(trace: Trace) -> list[str]:
 
 
 class Notice(Static):
-    """A message above the footer. It stays until the next action."""
+    """A message above the footer, which stays until the next action."""
 
     def __init__(self) -> None:
         super().__init__(markup=False)
@@ -140,7 +140,7 @@ class Notice(Static):
     def say(self, text: str, bad: bool = False) -> None:
         if text or self.text:
             self.text = text
-            self.update(Text("\n".join(printable_lines(text.strip())[-_MOST_LINES:])))
+            self.update(Text("\n".join(printable_lines(text.strip())[-_MAX_LINES:])))
             self.set_class(bad, "-bad")
             self.display = bool(text)
 
@@ -149,7 +149,7 @@ class Notice(Static):
 
 
 class Footer(Bar):
-    """The bottom line: as many keys as fit, for the pane that has the focus."""
+    """The bottom line, which shows as many keys of the focused pane as fit."""
 
     def __init__(self, theme: Theme, keymap: Keymap) -> None:
         super().__init__(theme)
@@ -158,7 +158,7 @@ class Footer(Bar):
         self._urgent: Mapping[str, str] = {}
 
     def offer(self, stoppable: bool, urgent: Mapping[str, str]) -> None:
-        """Hints that hold only at times. Those that are urgent come first."""
+        """Set the temporary hints: the stop key if `stoppable`, and `urgent` ones to list first."""
         if (stoppable, urgent) != (self._stoppable, self._urgent):
             self._stoppable, self._urgent = stoppable, urgent
             self.refresh()

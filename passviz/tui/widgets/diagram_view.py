@@ -1,4 +1,4 @@
-"""The diagram, and the strip beside it that stands for the whole graph."""
+"""The diagram widget, and the overview strip beside it."""
 
 from __future__ import annotations
 
@@ -26,21 +26,23 @@ _WHEEL_ROWS = 3
 
 
 class DiagramView(CachedLines, can_focus=True, inherit_bindings=False):
-    """Paints a Viewport and passes the mouse on to it. The app owns the keys."""
+    """Draws a `Viewport` and forwards mouse events to it. Keys are handled by the app."""
 
-    # The diagram's full height is never worked out, so the overview strip is its scrollbar.
+    # The diagram's full height is never computed, so the overview strip replaces a scrollbar.
     DEFAULT_CSS = "DiagramView { width: 1fr; height: 1fr; }"
     ALLOW_SELECT = False
 
     @dataclass
     class Selected(Message):
-        """The user chose another node. `show` and `select` do not send it."""
+        """The user selected another node. Calls to `show`, and by default `select`, do not post
+        this.
+        """
 
         node_id: int
 
     @dataclass
     class Entered(Message):
-        """The user clicked twice on a node, to enter the graph that it holds."""
+        """The user double-clicked a node to enter its subgraph."""
 
         node_id: int
 
@@ -52,7 +54,7 @@ class DiagramView(CachedLines, can_focus=True, inherit_bindings=False):
         self._painter = Painter(self.colours)
         self._clicked: int | None = None
         self._width = 0
-        self._segments: dict[int, list[Segment]] = {}  # of the lines about to be drawn
+        self._segments: dict[int, list[Segment]] = {}  # the lines about to be drawn
 
     @property
     def selected(self) -> int | None:
@@ -63,12 +65,12 @@ class DiagramView(CachedLines, can_focus=True, inherit_bindings=False):
         return self.viewport.options.mode
 
     def node(self, node_id: int) -> Node | None:
-        """A node of the graph on show, or a ghost."""
+        """Return a node of the displayed graph, which may be one that the step removed."""
         scene = self.viewport.scene
         return scene.whole.nodes.get(node_id) if scene else None
 
     def users(self, node_id: int) -> list[int]:
-        """In program order, ghosts included."""
+        """Return a node's users in program order, including those that the step removed."""
         if self.viewport.scene is None:
             return []
         flow = self.viewport.scene.whole
@@ -85,7 +87,7 @@ class DiagramView(CachedLines, can_focus=True, inherit_bindings=False):
             viewport.select(node_id)
 
     def follow(self, node_id: int) -> None:
-        """Takes another view's selection, leaving folds as they are."""
+        """Select the node that another view selected, unfolding only if it has no row here."""
         with self._changing(quietly=True) as viewport:
             has_row = viewport.scene and viewport.scene.locate(node_id)
             (viewport.point_at if has_row else viewport.select)(node_id)
@@ -142,14 +144,14 @@ class DiagramView(CachedLines, can_focus=True, inherit_bindings=False):
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        # The first click may have scrolled another row under the pointer.
+        # Ignore the position of a second click, because the first may have scrolled the diagram.
         node_id = self._node_at(*offset) if offset and event.chain == 1 else None
         if node_id is not None:
             with self._changing() as viewport:
                 viewport.point_at(node_id)
                 if viewport.scene and viewport.scene.match_around(node_id):
                     viewport.toggle_fold()
-                    node_id = None  # so that a second click does nothing more
+                    node_id = None  # so that a second click does nothing
         if event.chain == 1:
             self._clicked = node_id
         elif event.chain == 2 and self._clicked is not None:
@@ -185,7 +187,7 @@ class DiagramView(CachedLines, can_focus=True, inherit_bindings=False):
 
 
 class Overview(CachedLines):
-    """A strip beside the diagram: where the changes lie, and which part is on screen."""
+    """A strip beside the diagram that shows where the changes are and which part is on screen."""
 
     DEFAULT_CSS = "Overview { width: 2; height: 1fr; }"
     ALLOW_SELECT = False

@@ -1,4 +1,4 @@
-"""The pane under the graph, which shows one of several listings."""
+"""The drawer, a tabbed pane below the graph."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ _BORDER_COLUMNS = 4
 
 
 class Drawer(TextPane):
-    """The pane under the graph, which shows one tab's listing at a time."""
+    """The pane below the graph, which shows the listing of one tab at a time."""
 
     class Resized(Message):
-        """The drawer has a new size."""
+        """The drawer's size changed."""
 
     def __init__(self, theme: Theme, tabs: Mapping[str, DrawerTab]) -> None:
         super().__init__(theme)
@@ -33,7 +33,7 @@ class Drawer(TextPane):
         self._listings: dict[str, Listing] = {}
 
     def open(self, tab: str | None) -> None:
-        """None closes it."""
+        """Show a tab, or close the drawer if `tab` is None."""
         if self.tab and (listing := self.listing_of(self.tab)):
             self._listings[self.tab] = listing
         self.tab = tab
@@ -42,7 +42,7 @@ class Drawer(TextPane):
         self._draw()
 
     def listing_of(self, tab: str) -> Listing | None:
-        """With its cursor where the user left it."""
+        """Return a tab's listing, with its cursor where the user left it."""
         listing = self._listings.get(tab)
         if listing and tab == self.tab and listing.cursor is not None:
             return listing._replace(cursor=self.cursor_line)
@@ -73,7 +73,9 @@ class Drawer(TextPane):
         self.post_message(self.Resized())
 
     def _draw_title(self) -> None:
-        """Where not all the names fit, tabs keep only their keys: the empty ones first."""
+        """Draw the tab bar. If it is too wide, shorten tabs to their keys, starting with empty
+        tabs.
+        """
         tabs = list(self._tabs.values())
         spare = sorted(tabs, key=lambda tab: tab.stays_open or tab.name in self._listings)
         for count in range(len(tabs) + 1):

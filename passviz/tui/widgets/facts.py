@@ -1,4 +1,4 @@
-"""The two panes of facts: on the step, and on the selected node."""
+"""The panes that show the details of the current step and the selected node."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from passviz.tui.widgets.text_pane import TextPane
 
 
 class FactsPanes(Container):
-    """The two panes of facts: on the step, and on the selected node."""
+    """Holds the step details pane and the node details pane."""
 
     def __init__(self, theme: Theme) -> None:
         super().__init__()
@@ -47,6 +47,6 @@ class FactsPanes(Container):
 
 
 def _fill(pane: TextPane, listing: Listing) -> None:
-    """Where the same thing is on show, the reader keeps their place."""
+    """Show a listing in a pane, keeping the scroll position if its caption is unchanged."""
     pane.show(listing, keep_place=listing.caption == pane.listing.caption)
     pane.border_title = ink.line(listing.caption)

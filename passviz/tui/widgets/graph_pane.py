@@ -1,4 +1,4 @@
-"""The middle of the screen: the step's graph as one diagram, as two, or as a diff of its code."""
+"""The graph pane in the middle of the screen."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _MODE_WORDS = {"modules": "by module", "change": "only the change", "node": "aro
 
 
 class GraphPane(CachedLines):
-    """The step's graph as one diagram, as two, or as a diff of its code."""
+    """Shows the step's graph as one diagram, as two side by side, or as a diff of its code."""
 
     DEFAULT_CSS = "GraphPane { layout: horizontal; overflow: hidden hidden; }"
     ALLOW_MAXIMIZE = True
@@ -35,7 +35,7 @@ class GraphPane(CachedLines):
     def __init__(self, theme: Theme) -> None:
         super().__init__(classes="pane")
         self.form: Form = "diagram"
-        self.diagram = DiagramView(theme, id="diagram")  # it holds the selection in every form
+        self.diagram = DiagramView(theme, id="diagram")  # holds the selection in every form
         self.earlier = DiagramView(theme, id="earlier")
         self.text = TextPane(theme, id="code")
         self._overview = Overview(self.diagram)
@@ -48,10 +48,10 @@ class GraphPane(CachedLines):
 
     @property
     def fold_hint(self) -> str:
-        """What the fold key would do to a large match, if there is one at the selection."""
+        """The footer label for the fold key if a large match is selected, and otherwise empty."""
         viewport = self.diagram.viewport
         match = viewport.match_at_cursor if self.form != "code" else None
-        return "" if match is None else "open" if viewport.is_shut(match) else "fold"
+        return "" if match is None else "open" if viewport.is_match_folded(match) else "fold"
 
     def compose(self) -> ComposeResult:
         yield from (self.earlier, self.diagram, self._overview, self.text)
@@ -114,7 +114,9 @@ class GraphPane(CachedLines):
 
 
 def _breadcrumb(trace: Trace, step: Step) -> str:
-    """From the pass inwards: `FusePass › iteration 2 › rewrite 1: relu`."""
+    """Return the path from the pass to the step, such as `FusePass › iteration 2 › rewrite 1:
+    relu`.
+    """
     around = owning_step(trace, step)
     path = [s for s in (step, *trace.ancestors(step)) if s.id >= around.id]
     return " › ".join(map(step_label, reversed(path)))

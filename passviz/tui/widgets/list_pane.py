@@ -1,7 +1,7 @@
-"""The base of every list: it draws only the rows in sight.
+"""The base class of all list panes, which draws only the visible rows.
 
-It scrolls by itself, since Textual lays the whole screen out again whenever the length of a
-ScrollView changes, and here that would be on every key.
+It does its own scrolling. Textual lays out the whole screen again whenever the length of a
+ScrollView changes, and here that would happen on every key.
 """
 
 from __future__ import annotations
@@ -25,23 +25,23 @@ from passviz.tui.colours import console_for
 from passviz.tui.state.navigation import Place
 from passviz.tui.widgets.line_cache import CachedLines
 
-_CONTEXT_ROWS = 2  # kept in sight beyond the cursor
+_CONTEXT_ROWS = 2  # rows to keep visible above and below the cursor
 _WHEEL_ROWS = 3
 _SHORT_REMARK = 18  # columns
 
 
-class _RowLook(NamedTuple):
+class _RowState(NamedTuple):
     text: Text
     mark: str
-    on_thumb: bool  # of the scrollbar
+    on_thumb: bool  # whether the scrollbar's thumb covers this row
 
 
 class ListPane(CachedLines, can_focus=True, inherit_bindings=False):
-    """The base of every list: rows, a cursor and a scrollbar."""
+    """A list of rows with a cursor and a scrollbar."""
 
     @dataclass
     class Chosen(Message):
-        """The user chose a row that leads to a place."""
+        """The user selected a row that links to a step or a node."""
 
         place: Place
 
@@ -49,15 +49,15 @@ class ListPane(CachedLines, can_focus=True, inherit_bindings=False):
         super().__init__(id=id, classes="pane")
         self.cursor: int | None = None
         self.count = 0
-        self.top = 0  # the first row in sight
-        self.left = 0  # the first column in sight
+        self.top = 0  # the first visible row
+        self.left = 0  # the first visible column
         self._colours = console_for(theme)
-        self._ground, self._width = Style(), 0
-        self._looks: dict[int, _RowLook] = {}  # of the lines about to be drawn
+        self._base_style, self._width = Style(), 0
+        self._row_states: dict[int, _RowState] = {}  # the lines about to be drawn
 
     @property
     def room(self) -> int:
-        """Columns for a row's text, between the cursor's mark and the scrollbar."""
+        """The width available for a row's text, between the cursor mark and the scrollbar."""
         return max(self.size.width - 2, 1)
 
     @property
@@ -101,38 +101,38 @@ class ListPane(CachedLines, can_focus=True, inherit_bindings=False):
         self.refresh()
 
     def line_keys(self, rows: range) -> list[Hashable]:
-        self._ground, (self._width, height) = self.rich_style, self.size
+        self._base_style, (self._width, height) = self.rich_style, self.size
         count, top = self.count, self.top
         thumb = range(0)
         if count > height:
             thumb = range(top * height // count, (top + height - 1) * height // count + 1)
-        self._looks = {
-            y: _RowLook(self.row_text(index), self.row_mark(index), y in thumb)
+        self._row_states = {
+            y: _RowState(self.row_text(index), self.row_mark(index), y in thumb)
             for y in rows
             if (index := top + y) < count and self._width >= 3
         }
         keys: dict[int, Hashable] = {
             y: (text.plain, text.style, *text.spans, mark, on_thumb, self.left)
-            for y, (text, mark, on_thumb) in self._looks.items()
+            for y, (text, mark, on_thumb) in self._row_states.items()
         }
         if self.cursor is not None and (y := self.cursor - top) in keys:
             keys[y] = keys[y], "cursor", self.has_focus
         return [keys.get(y, "") for y in rows]
 
     def render_line(self, y: int) -> Strip:
-        look, width, colours = self._looks.get(y), self._width, self._colours
-        if look is None:
-            return Strip.blank(width, self._ground)
+        row, width, colours = self._row_states.get(y), self._width, self._colours
+        if row is None:
+            return Strip.blank(width, self._base_style)
         at_cursor = self.top + y == self.cursor
-        style = self._ground + colours.get_style("cursor") if at_cursor else self._ground
+        style = self._base_style + colours.get_style("cursor") if at_cursor else self._base_style
         mark = Segment(
-            "▌" if at_cursor else look.mark,
+            "▌" if at_cursor else row.mark,
             style + colours.get_style("accent" if at_cursor and self.has_focus else "muted"),
         )
-        text = list(Segment.apply_style(look.text.render(colours), style))
+        text = list(Segment.apply_style(row.text.render(colours), style))
         if self.left:
             text = list(Strip(text).crop(self.left))
-        bar = Segment("▐" if look.on_thumb else " ", self._ground + colours.get_style("wire"))
+        bar = Segment("▐" if row.on_thumb else " ", self._base_style + colours.get_style("wire"))
         return Strip([mark, *Segment.adjust_line_length(text, width - 2, style), bar], width)
 
     def on_resize(self) -> None:
@@ -156,7 +156,10 @@ class ListPane(CachedLines, can_focus=True, inherit_bindings=False):
 
 
 def spread(label: Text, remarks: Text, room: int) -> Text:
-    """The label on the left, and on the right the remarks that fit. A short first one stays."""
+    """Return a row with the label on the left and as many remarks as fit on the right.
+
+    The first remark is always shown, and is truncated only if it is long.
+    """
     first, *others = remarks.split("  ")
     if first.cell_len > _SHORT_REMARK:
         first.truncate(max(room - label.cell_len - 1, _SHORT_REMARK // 2), overflow="ellipsis")
@@ -170,9 +173,9 @@ def spread(label: Text, remarks: Text, room: int) -> Text:
 def start_task(
     owner: DOMNode, work: Callable[[], Any], group: str, replacing: bool = False
 ) -> Worker[None]:
-    """Runs a coroutine function beside the owner's messages.
+    """Run a coroutine function as a Textual worker of `owner`.
 
-    A coroutine that is cancelled before it starts leaves a warning, so this takes the function.
-    Textual runs one as it should, but its annotations refuse it.
+    This takes a function because a coroutine that is cancelled before it starts causes a warning.
+    Textual accepts such functions, but its type annotations do not.
     """
     return owner.run_worker(work, group=group, exclusive=replacing)

@@ -1,4 +1,4 @@
-"""The step tree. It draws a Navigator's rows, and passes the mouse on to it."""
+"""The step tree pane, which draws a `Navigator`'s rows and forwards mouse events to it."""
 
 from __future__ import annotations
 
@@ -22,18 +22,18 @@ from passviz.tui.state.navigation import Navigator
 from passviz.tui.state.tree import GROUP_KINDS, Handle, Item, StepLevels, TreeRows, handle
 from passviz.tui.widgets.list_pane import ListPane, spread, start_task
 
-_WIDE = 44  # columns, from which a level is indented by two
-_MANY_EDITS = 2000  # past this, a step's counts are worked out on a thread
+_WIDE = 44  # from this many columns, each level is indented by two
+_MANY_EDITS = 2000  # a step with more edits than this is summarised on a thread
 _PENDING = ink.line(("…", "muted"))
 
-_Summaries = dict[tuple[int, bool], Text]  # by a step's id, and whether it is discarded by now
+_Summaries = dict[tuple[int, bool], Text]  # by step id, and whether its result was discarded
 
 
 class StepTree(ListPane):
-    """The pane that draws a Navigator's rows."""
+    """The pane that shows the step tree."""
 
     class Moved(Message):
-        """The user moved the cursor, or opened a row."""
+        """The user moved the cursor, or expanded or collapsed a row."""
 
     def __init__(self, theme: Theme) -> None:
         super().__init__(theme)
@@ -42,7 +42,7 @@ class StepTree(ListPane):
         self._rows: TreeRows | None = None
         self._summaries: _Summaries = {}
         self._summarising = asyncio.Lock()
-        self._texts: dict[tuple[Handle, bool], Text] = {}  # by a row's item, and if it is open
+        self._texts: dict[tuple[Handle, bool], Text] = {}  # by item, and whether it is open
 
     def show(self, navigator: Navigator | None) -> None:
         rows = navigator.rows if navigator else None
@@ -64,7 +64,7 @@ class StepTree(ListPane):
             return
         self.set_rows(len(rows), rows.row_of(navigator.cursor))
         self.border_subtitle = f"{navigator.step.id:,} of {len(navigator.trace.steps):,}"
-        # A growing trace must not undo the user's scrolling.
+        # Keep the user's scroll position when the only change is that the trace grew.
         if self.cursor != was or old_trace is navigator.trace:
             self.reveal_cursor()
 
@@ -102,7 +102,8 @@ class StepTree(ListPane):
             label = ink.line((lead, "muted"), glyph, " ", (step_label(item), role))
         summary = self._summary(levels.trace, item)
         if (method := own_method_label(levels.trace, item)) and method != levels.trace.focus:
-            # It joins the first remark, which is never dropped, and so must be short.
+            # The method name becomes part of the first remark, which is always shown, so keep it
+            # short.
             summary = Text() if item.skip_reason else summary.copy()
             summary.remove_suffix(" nodes")
             summary = ink.line((method, "matched"), " " if summary else "", summary)
@@ -111,7 +112,7 @@ class StepTree(ListPane):
     def row_clicked(self, index: int, column: int, chain: int) -> None:
         if self._navigator is None or self._rows is None:
             return
-        # The first click of two may have scrolled another row under the pointer.
+        # Move only on the first click, which may have scrolled another row under the pointer.
         if chain == 1:
             self._navigator.go_to_row(index)
         column -= self._indent(self._rows[index].depth)
@@ -151,6 +152,6 @@ def _summarise(trace: Trace, step: Step) -> Text:
     parts = summary_parts(trace, step)
     if step.skip_reason and step.rule != "default":
         parts = [(f"off ({step.rule})", "skipped")]
-    # A narrow tree has no room for the words of a warning.
+    # Show a glyph too, because a narrow tree has no room for the text of a warning.
     warned = step.notes or any(role == "warning" for _, role in parts)
     return ink.line(("⚠ " if warned else "", "warning"), *parts)

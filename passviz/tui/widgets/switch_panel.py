@@ -1,4 +1,4 @@
-"""Every pass with its switch, rule, effect and time. It takes the place of the step tree."""
+"""The switch panel, which replaces the step tree while it is open."""
 
 from __future__ import annotations
 
@@ -20,16 +20,16 @@ _EFFECT_COLUMNS = 14
 
 
 class SwitchPanel(ListPane):
-    """The table of all passes, each with its switch."""
+    """A table of all passes, with the switch, deciding rule, effect and time of each."""
 
     class Toggled(Message):
-        """The user clicked the box of the pass under the cursor."""
+        """The user clicked the checkbox of the pass under the cursor."""
 
     @dataclass
     class Pointed(Message):
-        """The cursor came to a pass."""
+        """The cursor moved to a pass."""
 
-        key: str  # of a run of the pass: the panel's rows may be those of an earlier lowering
+        key: str  # A step key, not an id, because the panel's rows may come from an earlier run.
 
     def __init__(self, theme: Theme, switch_state: SwitchState) -> None:
         super().__init__(theme)
@@ -43,7 +43,9 @@ class SwitchPanel(ListPane):
         return None if self.cursor is None else self._rows[self.cursor]
 
     def show(self, rows: Sequence[PassRow], at: str | None = None) -> None:
-        """The cursor goes to the pass named `at`, or stays on its pass."""
+        """Show the rows that match the filter. Put the cursor on the pass `at`, or keep it on its
+        pass.
+        """
         at = at or (self.current.name if self.current else None)
         words = self.filter.casefold().split()
         self._all = rows
@@ -90,7 +92,9 @@ class SwitchPanel(ListPane):
             self.post_message(self.Toggled())
 
     def _state(self, row: PassRow) -> tuple[str, str]:
-        """By the switches as they now stand, which a run may not have caught up with."""
+        """Return a row's state and rule under the current switches, which may be newer than the
+        run.
+        """
         decisions = [self._switch_state.decide(run) for run in row.runs if run.switchable]
         if not decisions:
             return "fixed", "fixed"

@@ -1,4 +1,4 @@
-"""A pane of lines, some of which lead to a place."""
+"""A pane of text lines, some of which are links."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ from passviz.render.theme import Theme
 from passviz.tui.listings.lines import BLANK, Line, Listing
 from passviz.tui.widgets.list_pane import ListPane, spread
 
-_LONGEST_WRAPPED = 4000  # characters of one line
+_LONGEST_WRAPPED = 4000  # characters; a longer line is truncated before it is wrapped
 
 
 class TextPane(ListPane):
-    """A pane that shows a Listing, and follows its links."""
+    """A pane that shows a `Listing` and lets the user follow its links."""
 
     @dataclass
     class Acted(Message):
-        """The user chose a line that stands for an action."""
+        """The user selected a line that runs an action."""
 
         action: str
 
@@ -31,7 +31,7 @@ class TextPane(ListPane):
         super().__init__(theme, id)
         self.listing = Listing()
         self._rows: Sequence[Line] = ()
-        self._first_rows: Sequence[int] = ()  # of each line, which may wrap
+        self._first_rows: Sequence[int] = ()  # the first row of each line, after wrapping
 
     @property
     def cursor_line(self) -> int | None:
@@ -45,7 +45,7 @@ class TextPane(ListPane):
             self.reveal_cursor(centre=True)
 
     def move(self, rows: int) -> None:
-        """To a line that leads somewhere, if one is near. Else it scrolls."""
+        """Move the cursor to the next nearby link, or scroll if there is none or when paging."""
         if abs(rows) == 1 and (link := self._link_near(rows)) is not None:
             self.set_rows(self.count, link)
             self.reveal_cursor()
@@ -104,5 +104,5 @@ class TextPane(ListPane):
         head, body = line.text[: line.hang], line.text[line.hang :]
         body.truncate(_LONGEST_WRAPPED, overflow="ellipsis")
         for index, piece in enumerate(body.wrap(self._colours, room - line.hang)):
-            # Only its first row leads anywhere, so that the cursor stops once on each line.
+            # Only the first row is a link, so that the cursor stops once on each line.
             yield Line(Text(" " * line.hang) + piece) if index else line._replace(text=head + piece)

@@ -63,7 +63,7 @@ def test_a_step_looks_the_same_however_one_came_to_it(seed):
     trace, chance, scene = builder.finish(), random.Random(seed), None
     for _ in range(10):
         step, before = chance.choice(trace.steps), chance.random() < 0.3
-        scene = Scene(trace, step, before=before, like=scene)
+        scene = Scene(trace, step, before=before, previous=scene)
         assert text_of(scene) == text_of(Scene(trace, step, before=before))
 
 

@@ -147,13 +147,18 @@ def test_a_fold_keeps_each_edge_that_enters_or_leaves_it(seed):
     trace = stories.random_step(seed, kind="rewrite", kept=0.5)
     step = trace.step(2)
     drawing = compose(trace, step, None, ExportOptions(context=30)).drawing
-    home = {node: box.node for box in drawing.boxes for node in box.members or (box.node,)}
+    group_of = {node: box.node for box in drawing.boxes for node in box.members or (box.node,)}
     groups = {box.node for box in drawing.boxes if box.members}
     for graph, side in (
         (trace.before(step), drawing.before()),
         (trace.after(step), drawing.after()),
     ):
-        edges = {(home[i], home[n.id]) for n in graph for i in n.inputs if {i, n.id} <= home.keys()}
+        edges = {
+            (group_of[i], group_of[n.id])
+            for n in graph
+            for i in n.inputs
+            if {i, n.id} <= group_of.keys()
+        }
         wires = {(w.source, w.target) for w in side.wires if w.source and w.target}
         assert wires == edges - {(group, group) for group in groups}
 

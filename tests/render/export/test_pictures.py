@@ -64,7 +64,7 @@ def test_a_large_match_is_one_box_beside_a_new_node_whose_shape_is_known_later(d
     assert {"n1->n17", "n17->n20", "n1->n4", "n4->n20"} <= texts.keys()
     assert not {f"n{i}" for i in range(10, 17)} & texts.keys()
     assert "8 matched nodes became 1 gelu" in texts["title"]
-    assert "≈ known later in the pass" in "".join(texts["title"])
+    assert "≈ set later in the pass" in "".join(texts["title"])
 
 
 def test_unfolded_each_matched_node_has_a_box_with_the_mark_of_the_legend(drawn):
@@ -121,11 +121,12 @@ def test_the_dot_file_can_be_laid_out_afresh(tmp_path):
 
 def test_a_png_too_large_to_read_is_refused_and_the_old_file_kept(tmp_path):
     out = tmp_path / "all.png"
-    out.write_text("mine")
+    export(stories.broadcast(), out, None, None, LIGHT)
+    earlier = out.read_bytes()
     nodes = stories.layers(120)
     with pytest.raises(InputError, match=r"too many for a legible PNG. Export \.svg"):
         export(stories.one_step(nodes, nodes), out, None, None, LIGHT, crop=False)
-    assert out.read_text() == "mine"
+    assert out.read_bytes() == earlier
 
 
 def test_a_folder_gets_each_changing_pass_and_on_request_each_rewrite(tmp_path):

@@ -274,7 +274,7 @@ def test_markup_in_names_stays_text_and_the_crash_is_a_finding(visit):
 
 
 def test_a_rewrite_past_the_bound_is_drawn_around_its_change(visit, monkeypatch):
-    monkeypatch.setattr(step_pages, "MOST_EXTRA_PICTURES", 2)
+    monkeypatch.setattr(step_pages, "MAX_EXTRA_PICTURES", 2)
     page = visit(many_rewrites(4), "#step-5")
     assert "passviz export --step 5 draws the whole step" in page.text("#caption")
     assert "+\xa0clone_450" in page.text("#changes")

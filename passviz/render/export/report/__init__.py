@@ -1,5 +1,5 @@
-"""The whole trace as one HTML file that needs no network.
+"""Exports a whole trace as one HTML file that works offline.
 
-`page` fills the template with the data that `step_pages`, `node_table` and `answers` word and lay
-out. The scripts draw it: `app.js` holds the current place, and each pane has a file.
+`page` fills the template with data from `step_pages`, `node_table` and `answers`. JavaScript draws
+that data: `app.js` tracks the current step and node, and each pane has its own script.
 """

@@ -1,6 +1,6 @@
-// What the tools have to say: the findings, who is at fault for a failure, and the sections.
+// Draws the findings, the cause of a failure, and each tool's section.
 
-const FOLDED_KIND = "false-modified"; // most passes that end in a retrace have one
+const FOLDED_KIND = "false-modified"; // collapsed, as most passes that retrace have one
 
 function drawFindings({ findings, notes, unchecked }, follow) {
   const line = ({ severity, kind, culprit, pattern, method, message, link }) => {
@@ -10,8 +10,8 @@ function drawFindings({ findings, notes, unchecked }, follow) {
   };
   const remark = (text) => html("p", { class: "muted" }, text);
   const folded = findings.filter(({ kind }) => kind === FOLDED_KIND);
-  const foldedTitle = `note ${FOLDED_KIND}: ${folded.length} reported a change and made none`;
-  const title = `Findings (${findings.length})${unchecked.length ? " · not all was checked" : ""}`;
+  const foldedTitle = `note ${FOLDED_KIND}: ${folded.length} reported a change but made none`;
+  const title = `Findings (${findings.length})${unchecked.length ? " · some parts were not checked" : ""}`;
   byId("findings").open = findings.some(({ severity }) => severity !== "note");
   refill(
     byId("findings"),
@@ -23,7 +23,7 @@ function drawFindings({ findings, notes, unchecked }, follow) {
   );
 }
 
-// The pass that raised is often not the one that brought the fault.
+// Names the pass that caused a crash, which is often not the pass that raised.
 function drawBlame({ findings }, step, follow) {
   const crash = findings.find(({ failedSteps }) => failedSteps.includes(step.id));
   byId("blame").hidden = !crash;
@@ -35,7 +35,7 @@ function drawBlame({ findings }, step, follow) {
   refill(byId("blame"), verdict, html("div", { class: "text" }, message.split("\n").slice(0, 2).join("\n")));
 }
 
-// The tabs, and each tool's section in place of the graph.
+// The tab bar, and the tools' sections that it shows in place of the graph.
 class SectionTabs {
   constructor(sections, follow, onChoose) {
     this.tabs = new Map();
@@ -47,7 +47,7 @@ class SectionTabs {
     refill(byId("sections"), [...this.pages.values()]);
   }
 
-  // Hidden by `visibility`, a section keeps its scroll and the canvas its size.
+  // Sections are hidden with `visibility`, which keeps their scroll position and the canvas size.
   show(shown) {
     for (const [name, tab] of this.tabs) tab.setAttribute("aria-pressed", name === shown);
     for (const [name, page] of this.pages) page.classList.toggle("shown", name === shown);
@@ -61,7 +61,7 @@ class SectionTabs {
 
   page({ name, rows, needsRerun, svg: markup }, follow) {
     const lines = [];
-    const pictures = this.pictures(markup, follow); // each takes the place of a run of drawn rows
+    const pictures = this.pictures(markup, follow); // each replaces one text diagram
     rows.forEach(({ parts, link, drawing }, index) => {
       if (!(drawing && markup)) {
         lines.push(link ? entry(() => follow(link), coloured(parts)) : html("p", {}, coloured(parts)));
@@ -69,7 +69,7 @@ class SectionTabs {
         lines.push(pictures.shift());
       }
     });
-    const advice = "This trace lacks the data, so the lowering has to be recorded again: " +
+    const advice = "This trace lacks the data for this section. Record it with: " +
       `passviz export MODEL -o report.html --section ${name}`;
     const rerun = needsRerun && html("p", { class: "rerun warning" }, advice);
     return html("section", { id: `section-${name}` }, lines, pictures, rerun);
@@ -81,7 +81,7 @@ class SectionTabs {
       if (step || node) follow({ step: Number(step), graph: Number(graph), node: Number(node) || null });
     };
     const holder = html("div", {});
-    holder.innerHTML = markup; // a tool's own, which has escaped the user's text
+    holder.innerHTML = markup; // safe, because the tool has escaped all user text
     return [...holder.children].map((picture) => html("figure", { click }, picture));
   }
 }

@@ -1,4 +1,4 @@
-"""What the tools have to say in the report: the findings, and a section for each that has one."""
+"""Builds the report's data for the findings and for each tool's section."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _SECTION_WIDTH = 110  # columns
 
 
 def finding_entries(trace: Trace) -> list[Json]:
-    """The findings. That of a crash lists the steps that failed by it."""
+    """Return an entry for each finding. A crash's entry also lists the steps that it made fail."""
     failed = failure(trace)
     broken = [step.id for step in (failed, *trace.ancestors(failed))] if failed else []
     return [
@@ -41,7 +41,7 @@ def finding_entries(trace: Trace) -> list[Json]:
 
 
 def section_entries(trace: Trace) -> Iterator[Json]:
-    """One for each tool that has a `section.py`."""
+    """Yield an entry for each tool that has a `section.py`."""
     for name in tools_with("section"):
         try:
             section = tool_module(name, "section").section(trace, _SECTION_WIDTH)
@@ -64,7 +64,10 @@ def section_entries(trace: Trace) -> Iterator[Json]:
 
 
 def _link(trace: Trace, step_id: int | None, graph: int | None, node: int | None) -> Json | None:
-    """Where a click leads, with the graph that holds the node. A node alone leads to its start."""
+    """Return the target of a link, looking up the node's graph if it is not given.
+
+    A link that has a node but no step leads to the node's first appearance.
+    """
     if step_id is None:
         return {"graph": graph, "node": node} if node else None
     step = trace.step(step_id)
@@ -76,7 +79,7 @@ def _link(trace: Trace, step_id: int | None, graph: int | None, node: int | None
 
 
 def _parts(text: Text) -> list[tuple[str, str]]:
-    """A line as runs of text, each with its role."""
+    """Split a line into pieces of text, each with its role."""
     roles = [str(text.style)] * len(text)
     for start, end, style in text.spans:
         roles[start:end] = [str(style)] * len(roles[start:end])

@@ -1,8 +1,8 @@
-// Holds the current place, keeps it in the address, and has each pane show it.
+// Tracks the current step, graph and node (the "place"), mirrors it in the URL, and updates the panes.
 
 const SIDES = ["change", "before", "after"];
 
-// `#step-60&graph=2&node=117&side=before&unfolded&section=size`, without what goes by default.
+// Returns a fragment such as `#step-60&graph=2&node=117&side=before`, omitting default values.
 function toAddress({ step, view, node, side, unfolded, section }) {
   const parts = [
     `#step-${step.id}`,
@@ -39,7 +39,7 @@ class ReportApp {
     this.panel = new SidePanel(data, pick);
     this.search = new SearchPane(this);
     this.tabs = new SectionTabs(data.sections, follow, (section) => this.go({ section }));
-    this.chosenSide = "change"; // which lasts from step to step, unlike that of a search hit
+    this.chosenSide = "change"; // kept between steps, unlike the side that a search result sets
     this.withMetaOnly = false;
     bindKeys(this);
     byId("graph").addEventListener("change", ({ target }) => {
@@ -62,7 +62,7 @@ class ReportApp {
     this.remember(false);
   }
 
-  // A link has ids, and may leave anything but the step out.
+  // Resolves the ids in a link to a place. Only the step is required.
   placeOf({ step: id, graph, node = null, side, unfolded = false, section }) {
     const step = this.step(id);
     return {
@@ -75,7 +75,7 @@ class ReportApp {
     };
   }
 
-  // Goes where a search hit, a finding or a row of a section leads.
+  // Follows the link of a search result, a finding or a section row.
   follow(link) {
     if (!this.step(link.step)) {
       const first = this.graphs.appearances(({ id }) => id === link.node).next().value;
@@ -85,7 +85,7 @@ class ReportApp {
     this.go(this.placeOf(link));
   }
 
-  // `isMove` says that Back should return to the place that is left.
+  // Updates the place. If `isMove` is set, the browser's Back button returns to the previous one.
   go(changes, isMove = true) {
     this.show({ ...this.place, ...changes });
     this.remember(isMove);
@@ -93,7 +93,7 @@ class ReportApp {
 
   remember(isMove) {
     const address = toAddress(this.place);
-    // Browsers refuse a flood of entries, so a held key makes one, when it is let go.
+    // Browsers limit the rate of history updates, so a held key makes one update on release.
     if (address === location.hash || this.keyIsHeld) return;
     history[isMove ? "pushState" : "replaceState"](null, "", address);
   }
@@ -111,15 +111,16 @@ class ReportApp {
     this.panel.draw(place, this.change);
     this.canvas.draw(this.drawing, place.side, place.node);
 
-    // The view stays put while the drawings are of one whole graph.
+    // Keep the pan and zoom if both drawings show the whole of the same graph.
     const isWhole = (drawing) => drawing && !drawing.omitted.length && !boxesOf(drawing).some((b) => b.members.length);
     const alike = view?.graph === was?.view?.graph && isWhole(previous) && isWhole(this.drawing);
     if (this.drawing !== previous && !alike) this.canvas.fit();
     else if (view !== was.view || (place.node && place.node !== was.node)) this.canvas.reveal();
-    else if (place.side !== was.side) this.canvas.revealIfLost();
+    else if (place.side !== was.side) this.canvas.revealIfOutOfView();
   }
 
-  // The step's own drawing, unfolded if need be. Where that lacks the node, its neighbours.
+  // Returns the step's drawing, unfolded if that is needed to show the selected node.
+  // If the drawing omits the node, returns a drawing of the node and its neighbours.
   findDrawing(was) {
     const { place, change } = this;
     if (!change) return null;
@@ -144,7 +145,7 @@ class ReportApp {
     byId("fold").textContent = unfolded ? "fold" : "unfold";
     const sideButton = (each) => html("button", { "aria-pressed": each === side, click: () => this.flip(each) }, each);
     refill(byId("sides"), SIDES.map(sideButton));
-    const effect = ["stage", "graph"].includes(step.kind) ? [] : step.summary; // only its sizes
+    const effect = ["stage", "graph"].includes(step.kind) ? [] : step.summary; // these would repeat the node counts
     refill(
       byId("caption"),
       html("div", {}, drawing?.summary && `${drawing.summary}  `, coloured(effect)),
@@ -156,19 +157,19 @@ class ReportApp {
 
   caption() {
     const { step, view } = this.place;
-    if (!view) return "This step saw no graph.";
+    if (!view) return "This step has no graph.";
     const parts = [
       this.graphs.label(view.graph),
       `${view.sizes.map(count).join(" → ")} nodes`,
       !view.changes.length && "no change",
-      step.metaOnly && "only tags, specs or other meta changed",
+      step.metaOnly && "only node metadata changed",
       ...(this.drawing?.omitted ?? []),
       !view.drawings.length && `passviz export --step ${step.id} draws the whole step`,
     ];
     return parts.filter(Boolean).join(" · ");
   }
 
-  // The current node comes along, unless it would take the step's change out of the picture.
+  // Goes to a step. The node stays selected unless showing it would hide the step's change.
   toStep(step, graph = this.place.view?.graph) {
     if (!step) return;
     const place = this.placeOf({ step: step.id, graph, side: this.chosenSide });
@@ -180,13 +181,13 @@ class ReportApp {
   toChange(direction) {
     const step = this.tree.nextChange(direction, this.withMetaOnly);
     if (step) return this.toStep(step);
-    const passedOver = this.tree.nextChange(direction, true) ? ", but for meta-only steps (a)" : "";
-    say(`No ${direction > 0 ? "later" : "earlier"} change${passedOver}.`);
+    const skipped = this.tree.nextChange(direction, true) ? ", except in metadata (press a to include those steps)" : "";
+    say(`No ${direction > 0 ? "later" : "earlier"} change${skipped}.`);
   }
 
   toggleMetaOnly() {
     this.withMetaOnly = !this.withMetaOnly;
-    say(`n and p now ${this.withMetaOnly ? "stop at" : "pass over"} meta-only steps.`);
+    say(`n and p now ${this.withMetaOnly ? "stop at" : "skip"} metadata-only steps.`);
   }
 
   nextGraph() {
@@ -214,7 +215,7 @@ class ReportApp {
     this.go({ side }, false);
   }
 
-  // Opens on the first of the fold's nodes that reads from outside it, which stands near the top.
+  // Unfolds a match and selects its first node with an outside input, which is near the top.
   unfold(fold) {
     const { members } = boxesOf(this.drawing).find(({ node }) => node === fold);
     const isOutside = (id) => !members.includes(id) && this.change.node(id)?.isWeight === false;
@@ -237,8 +238,8 @@ function say(text) {
   refill(byId("notice"), html("span", {}, text));
 }
 
-function sayBroken(error) {
-  byId("broken").textContent = `This page failed, and may show the wrong thing: ${error}`;
+function showError(error) {
+  byId("broken").textContent = `A script error occurred, so this page may be wrong: ${error}`;
 }
 
 async function unpack(text) {
@@ -247,8 +248,8 @@ async function unpack(text) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-addEventListener("error", ({ message }) => sayBroken(message));
+addEventListener("error", ({ message }) => showError(message));
 unpack(byId("data").textContent)
   .then((data) => new ReportApp(data))
-  .catch(sayBroken)
+  .catch(showError)
   .finally(() => document.body.setAttribute("aria-busy", false));

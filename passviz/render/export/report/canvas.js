@@ -1,7 +1,7 @@
 // Draws the geometry that export/geometry.py describes, and pans and zooms it.
 
 const ZOOM = { least: 0.02, legible: 0.9, usual: 1.2, most: 4 };
-const ABSENT = { before: "added", after: "removed" }; // the mark that a side leaves out
+const ABSENT = { before: "added", after: "removed" }; // the mark of the nodes that each side hides
 
 const isCropped = ([source, target]) => source === null || target === null;
 
@@ -9,10 +9,10 @@ const boxesOf = (drawing) =>
   (drawing?.boxes ?? []).map(([node, x, y, height, mark, colour, isOp, lines, linesBefore, badge, members]) =>
     ({ node, x, y, height, mark, colour, isOp, lines, linesBefore, badge, members }));
 
-// Whether the node has a box to itself.
+// Returns whether the node has its own box, outside any fold.
 const hasBox = (drawing, node) => boxesOf(drawing).some((box) => box.node === node && !box.members.length);
 
-// The pane with the drawing.
+// The pane that shows the drawing.
 class Canvas {
   constructor({ metrics, glyphs }, onPick, onUnfold) {
     Object.assign(this, metrics, { glyphs, onPick, onUnfold });
@@ -89,7 +89,7 @@ class Canvas {
     return this.element.getBoundingClientRect();
   }
 
-  // The box that matters most: the current node, the failure, a new node, any other change.
+  // The box to keep in view: the selected node, else the failure, an added op or any other change.
   get anchor() {
     const first = (test) => this.boxes.find(test);
     return (
@@ -107,7 +107,7 @@ class Canvas {
     byId("world").setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
   }
 
-  // By shares of the pane's size.
+  // Pans by fractions of the pane's width and height.
   pan(across, down) {
     const { width, height } = this.size;
     this.move({ x: this.view.x - across * width, y: this.view.y - down * height });
@@ -119,7 +119,7 @@ class Canvas {
     this.move({ scale, x: atX - (atX - this.view.x) * ratio, y: atY - (atY - this.view.y) * ratio });
   }
 
-  // Shows as much as it can without going below a scale.
+  // Zooms to fit the drawing, but not below the scale `least`.
   fit(least = ZOOM.legible) {
     if (!this.drawing?.width) return;
     const { width, height } = this.size;
@@ -129,7 +129,7 @@ class Canvas {
     this.reveal();
   }
 
-  // Brings the anchor into sight. It moves only if it must, and not past the drawing's edges.
+  // Pans to the anchor box if it is out of view, without going past the drawing's edges.
   reveal() {
     const box = this.anchor;
     if (!box) return;
@@ -146,8 +146,8 @@ class Canvas {
     });
   }
 
-  // After a change of side, the view stays put for as long as it shows any of the change.
-  revealIfLost() {
+  // After switching between before and after, pans only if no changed node is still in view.
+  revealIfOutOfView() {
     const { width, height } = this.size;
     const { x, y, scale } = this.view;
     const inSight = (box) => {
@@ -180,7 +180,7 @@ class Canvas {
     const onWheel = (event) => {
       event.preventDefault();
       const { left, top } = this.size;
-      // A pinch arrives as a wheel with Ctrl held.
+      // Browsers report a pinch as a wheel event with Ctrl held.
       if (event.ctrlKey || event.metaKey) {
         const notch = Math.max(-30, Math.min(30, event.deltaY));
         this.zoom(Math.exp(-notch / 150), event.clientX - left, event.clientY - top);

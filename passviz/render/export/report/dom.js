@@ -1,4 +1,4 @@
-// Builds elements. Strings only ever become text nodes, so a name cannot be read as markup.
+// Helpers that build DOM elements. Strings become text nodes, so they are never parsed as markup.
 
 const byId = (id) => document.getElementById(id);
 
@@ -24,7 +24,7 @@ function refill(element, ...children) {
 
 const coloured = (parts) => parts.map(([text, role]) => html("span", { class: role }, text));
 
-// A line to click or press Enter on. Unlike a button's, its text can be selected.
+// Returns a line that responds to a click or Enter. Unlike a button, it has selectable text.
 function entry(choose, ...children) {
   const click = () => getSelection().isCollapsed && choose();
   const keydown = (event) => event.key === "Enter" && choose();
@@ -39,7 +39,7 @@ function factList(facts) {
   return html("dl", {}, facts.filter(([, fact]) => fact?.length).map(pair));
 }
 
-// Moves the highlight among the entries of a list, and keeps it in sight.
+// Highlights one entry of a list and scrolls it into view.
 function highlight(list, element) {
   list.querySelector(".current")?.classList.remove("current");
   element?.classList.add("current");

@@ -34,7 +34,7 @@ class Graphs {
     return this.table.graphs[graph].label;
   }
 
-  // `position` is one end of a step's span.
+  // Returns a graph's state at `position`, which is the start or end of a step's span.
   state(graph, position) {
     const { first, edits } = this.table.graphs[graph];
     const earlier = edits.filter(([at]) => at < position);
@@ -54,7 +54,7 @@ class Graphs {
     return state;
   }
 
-  // Every version that passes the test, in the order in which the steps brought them.
+  // Yields every node version that passes the test, in step order.
   *appearances(test) {
     for (const [step, graph, event, indices] of this.table.appearances) {
       for (const index of indices) {
@@ -65,7 +65,7 @@ class Graphs {
   }
 }
 
-// What one step did to one graph, with that graph on both sides of it.
+// What one step did to one graph, with the graph's state before and after the step.
 class GraphChange {
   constructor(graphs, step, view) {
     Object.assign(this, view);
@@ -82,7 +82,7 @@ class GraphChange {
     return this.edits.get(id)?.mark ?? (this.matched.has(id) ? "matched" : null);
   }
 
-  // The state from which a side shows this node. The side "change" has removed nodes too.
+  // Returns the state that a side takes this node from. The "change" side includes removed nodes.
   stateOf(id, side = "change") {
     return side === "before" || (side === "change" && !this.after.has(id)) ? "before" : "after";
   }

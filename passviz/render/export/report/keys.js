@@ -1,11 +1,11 @@
-// One table of actions is behind the keys, the footer and the help.
+// The key bindings, the footer and the help are all built from this table of actions.
 
-const PAN = 0.2; // of the pane, for each press
+const PAN = 0.2; // the fraction of the pane that one key press pans by
 
 const ACTIONS = [
   { keys: ["n"], name: "next change", footer: true, run: (app) => app.toChange(1) },
   { keys: ["p", "N"], name: "previous change", footer: true, run: (app) => app.toChange(-1) },
-  { keys: ["a"], name: "stop at meta-only steps too, or not", run: (app) => app.toggleMetaOnly() },
+  { keys: ["a"], name: "stop at, or skip, metadata-only steps", run: (app) => app.toggleMetaOnly() },
   { keys: ["s", "→"], name: "into", footer: true, run: (app) => app.toStep(app.tree.inner()) },
   { keys: ["f", "←"], name: "out", footer: true, run: (app) => app.toStep(app.tree.leave()) },
   { keys: ["j", "↓"], name: "next step", run: (app) => app.toStep(app.tree.neighbour(1)) },
@@ -24,7 +24,7 @@ const ACTIONS = [
   { keys: ["+", "="], name: "zoom in", footer: true, run: (app) => app.canvas.zoom(1.25) },
   { keys: ["-"], name: "zoom out", footer: true, run: (app) => app.canvas.zoom(0.8) },
   { keys: ["0"], name: "fit", footer: true, run: (app) => app.canvas.fit() },
-  { keys: ["o"], name: "overview, however small", run: (app) => app.canvas.fit(ZOOM.least) },
+  { keys: ["o"], name: "fit the whole drawing", run: (app) => app.canvas.fit(ZOOM.least) },
   { keys: ["t"], name: "next tab", inSections: true, run: (app) => app.nextSection() },
   { keys: ["/"], name: "search", footer: true, inSections: true, run: () => byId("search").select() },
   { keys: ["Escape"], name: "leave the search, tab or node", inSections: true, run: (app) => app.escape() },
@@ -40,18 +40,18 @@ function bindKeys(app) {
     const typing = event.target.matches?.("input, select") || byId("help").open;
     const shortcut = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
     app.keyIsHeld = event.repeat;
-    // In a section, the arrows and page keys are the browser's, to scroll with.
+    // In a section, leave the arrow and page keys to the browser for scrolling.
     if (!action || typing || shortcut || (app.place.section && !action.inSections)) return;
     event.preventDefault();
     action.run(app);
   });
-  const letGo = () => {
+  const onRelease = () => {
     if (!app.keyIsHeld) return;
     app.keyIsHeld = false;
     app.remember(false);
   };
-  addEventListener("keyup", letGo);
-  addEventListener("blur", letGo);
+  addEventListener("keyup", onRelease);
+  addEventListener("blur", onRelease);
   const button = ({ keys, name, run, inSections }) =>
     html("button", { class: inSections ? "" : "for-graph", click: () => run(app) }, html("kbd", {}, keys[0]), ` ${name}`);
   refill(byId("keys"), ACTIONS.filter(({ footer }) => footer).map(button));

@@ -1,8 +1,8 @@
-// Draws one node between its inputs and its users, where the step's own drawing lacks it.
+// Draws one node between its inputs and its users, for a node that the step's drawing omits.
 
 const NEIGHBOURS = { inRow: 3, rowGap: 56, columnGap: 20, port: 26, stub: 20 };
 
-// Gives the same form as a drawing from step_pages.py.
+// Returns a drawing in the same format as those from step_pages.py.
 function drawNeighbours(data, change, id) {
   const { boxWidth, padding, lineHeight, arrow } = data.metrics;
   const { inRow, rowGap, columnGap, port, stub } = NEIGHBOURS;
@@ -67,7 +67,7 @@ function drawNeighbours(data, change, id) {
     summary: "",
     legend: [...marks].map((mark) => [`${data.glyphs[mark]} ${mark}`, mark]),
     omitted: [
-      `only the nodes next to ${change.node(id).name}; click one to go on`,
+      `only the nodes next to ${change.node(id).name}; click one to see its neighbours`,
       ...hidden.map((text) => `${text} not drawn`),
     ],
   };

@@ -1,4 +1,4 @@
-"""Every version of every node, from which the page can rebuild and search any state of a graph."""
+"""Stores every version of every node, so that the report can rebuild and search any graph state."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from passviz.trace import Binding, Call, Node, Origin, Trace, Value
 Json = dict[str, Any]
 Facts = list[tuple[str, str]]
 
-_INPUT = "\ufdd0"  # stands for an input in a call's arguments; Unicode reserves it for such use
+_INPUT = "\ufdd0"  # a placeholder for a node argument; Unicode reserves it for internal use
 
 _Part = TypeVar("_Part", bound=Hashable)
 
 
 def node_table(trace: Trace) -> Json:
-    """The versions, each graph's history in terms of them, and the order that a search takes."""
+    """Return the node versions, each graph's history of versions, and the search order."""
     calls, values, origins = _PartPool(_call), _PartPool(_value), _PartPool(_origin)
     bindings, metas = _PartPool(_binding), _PartPool(_meta)
 
@@ -67,8 +67,8 @@ def node_table(trace: Trace) -> Json:
     }
 
 
-def stated(*facts: tuple[str, object]) -> Facts:
-    """The facts that have something to say, as printable names and texts."""
+def printable_facts(*facts: tuple[str, object]) -> Facts:
+    """Return the non-empty facts as printable `(name, text)` pairs."""
     return [
         (labels.printable(name), "\n".join(labels.printable_lines(str(fact))))
         for name, fact in facts
@@ -77,17 +77,17 @@ def stated(*facts: tuple[str, object]) -> Facts:
 
 
 class _PartPool(Generic[_Part]):
-    """Words each distinct part once, and numbers it."""
+    """Stores each distinct part of a node once, in its encoded form, and returns its index."""
 
-    def __init__(self, word: Callable[[_Part], object]) -> None:
+    def __init__(self, encode: Callable[[_Part], object]) -> None:
         self.entries: list[object] = []
-        self._word = word
+        self._encode = encode
         self._indices: dict[_Part, int] = {}
 
     def index(self, part: _Part) -> int:
         index = self._indices.setdefault(part, len(self.entries))
         if index == len(self.entries):
-            self.entries.append(self._word(part))
+            self.entries.append(self._encode(part))
         return index
 
 
@@ -107,7 +107,7 @@ def _value(value: Value | None) -> Json:
     return {
         "text": labels.value_text(value),
         "tensors": searched_tensors(value),
-        "facts": stated(
+        "facts": printable_facts(
             ("strides", value and value.strides and list(value.strides)),
             *(value.ranges if value else ()),
         ),
@@ -117,20 +117,20 @@ def _value(value: Value | None) -> Json:
 def _origin(origin: Origin) -> Json:
     return {
         "module": labels.printable(origin.module),
-        "facts": stated(("source", origin.source), ("made at", origin.made_at)),
+        "facts": printable_facts(("source", origin.source), ("made at", origin.made_at)),
     }
 
 
 def _meta(meta: tuple[tuple[str, str], ...]) -> Facts:
-    return stated(*meta)
+    return printable_facts(*meta)
 
 
 def _binding(binding: Binding | None) -> Json:
     constant = binding.constant if binding else None
     return {
         "role": binding.role if binding else "",
-        "facts": stated(
-            ("holds", binding and f"{binding.role} {binding.key}"),
+        "facts": printable_facts(
+            ("bound to", binding and f"{binding.role} {binding.key}"),
             ("size", constant and counted(constant.size, "byte")),
             ("range", constant and constant.low and f"{constant.low}..{constant.high}"),
         ),

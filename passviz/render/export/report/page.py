@@ -1,4 +1,4 @@
-"""Fills the page's template with its data, style and scripts."""
+"""Fills the report's HTML template with its data, style sheet and scripts."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from string import Template
 import msgspec
 
 from passviz.analysis.select import first_stop
+from passviz.outputs import OutputKind
 from passviz.render.export import geometry
 from passviz.render.export.picture import LATER_LEGEND
 from passviz.render.export.report.answers import finding_entries, section_entries
@@ -40,11 +41,15 @@ _SCRIPTS = (
 )
 _PASSES_WITHOUT_SCRIPTS = 500
 
+REPORT = OutputKind.starting_with(
+    "a passviz report", "<!doctype html>.* · passviz</title>\n<style>\n:root".encode()
+)
+
 
 def to_html(
     trace: Trace, step: Step | None, graph: int | None, theme: Theme, options: ExportOptions
 ) -> bytes:
-    """`step` and `graph` are where the page opens."""
+    """Return the HTML report of a trace, which opens at `step` and `graph`."""
     data = msgspec.json.encode(_data(trace, step or first_stop(trace), graph, options))
     passes = [s for s in trace.steps if s.kind == "pass" and s.status != "unchanged"]
     script = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
@@ -57,10 +62,10 @@ def to_html(
             f"<li>{escape(step_label(each))} {escape(step_summary(trace, each))}</li>\n"
             for each in passes[:_PASSES_WITHOUT_SCRIPTS]
         ),
-        # Packed, the data is a tenth of the size, and no name in it can be read as markup.
+        # Compressed, the data is a tenth of the size, and base64 cannot be mistaken for markup.
         data=b64encode(gzip.compress(data, compresslevel=6, mtime=0)).decode(),
         script=script,
-        digest=b64encode(sha256(script.encode()).digest()).decode(),  # no other script may run
+        digest=b64encode(sha256(script.encode()).digest()).decode(),  # allows only this script
     )
     return page.encode()
 
@@ -100,7 +105,7 @@ def _data(trace: Trace, start: Step | None, graph: int | None, options: ExportOp
 def _headline(trace: Trace) -> str:
     parts = run_facts(trace)
     if trace.outcome is None:
-        parts.append("the trace was cut short")
+        parts.append("the trace is incomplete")
     elif trace.outcome.status != "done":
         parts.append(f"the lowering {trace.outcome.status}")
     return printable(" · ".join(parts))

@@ -1,4 +1,4 @@
-// The side panel: the current node and the step above, and the list of changes below.
+// The side panel, with the details of the selected node and the step above the list of changes.
 
 const LISTED = { changes: 200, neighbours: 20 };
 
@@ -6,7 +6,7 @@ class SidePanel {
   constructor(data, onPick) {
     this.data = data;
     this.onPick = onPick;
-    this.scrolls = new Map(); // where each list of changes was left
+    this.scrolls = new Map(); // the scroll position of each list of changes
   }
 
   draw({ step, node, side }, change) {
@@ -52,7 +52,7 @@ class SidePanel {
     return html("section", { id: "node" }, heading, when, lines, factList(facts));
   }
 
-  // The list is built only when the step changes, so that it keeps its place.
+  // The list is rebuilt only when the step changes, so that it keeps its scroll position.
   drawChanges(change, node) {
     const list = byId("changes");
     const changes = change?.changes ?? [];

@@ -1,4 +1,4 @@
-// Turns a search into a test of nodes. It follows analysis/search.py, function for function.
+// Parses a search into a predicate on nodes. Each function mirrors one in analysis/search.py.
 
 const FIELD = /^([a-z]+):(?!:)(.*)$/;
 const TENSOR = /^([a-z0-9_.]*)([[(].*)$/;
@@ -14,7 +14,7 @@ const DTYPE_ALIASES = new Map(
 const FIELDS = new Map(
   Object.entries({ name: byName, op: byOp, module: byModule, dtype: byDtype, shape: byShape }));
 
-// A search that cannot be understood.
+// Thrown for a search that cannot be parsed.
 class QueryError extends Error {}
 
 const splitAtSpaces = (text) => text.split(/\s+/).filter(Boolean);

@@ -1,4 +1,4 @@
-// The search box and its results: across all steps, or in the graph on show.
+// The search box and its results, across all steps or in the displayed graph.
 
 const HITS_LISTED = 100;
 const SCOPES = ["all steps", "this graph"];
@@ -6,7 +6,7 @@ const EXAMPLES = `conv          a name, op, module or dtype
 op:permute    also name:, module:, dtype:, shape:
 1x4x6x8       or (1, 4, 6, 8)
 i8[1,*,8]     * is any size
-relu layer1   all the words must fit`;
+relu layer1   all the words must match`;
 
 class SearchPane {
   constructor(app) {
@@ -18,7 +18,7 @@ class SearchPane {
     this.input.addEventListener("keydown", (event) => this.onKey(event));
   }
 
-  // Each node once, in the state in which it first fitted.
+  // Returns each matching node once, at the step where it first matched.
   hitsInTrace(fits) {
     const hits = new Map();
     for (const { step, graph, event, node } of this.app.graphs.appearances(fits)) {
@@ -30,7 +30,7 @@ class SearchPane {
     return [...hits.values()];
   }
 
-  // Removed nodes count, but for the side "before", where they are simply present.
+  // Returns the matching nodes in the displayed graph, including those that the step removed.
   hitsInGraph(fits) {
     const { change, place } = this.app;
     if (!change) return [];
@@ -66,7 +66,7 @@ class SearchPane {
     const nodes = everywhere ? this.hitsInTrace(fits) : this.hitsInGraph(fits);
     const steps = everywhere ? stepsNamed(this.app.data.steps, text) : [];
     if (!nodes.length && !steps.length) {
-      return [html("p", {}, `Nothing in ${this.scope} fits.`), html("pre", { class: "muted" }, EXAMPLES)];
+      return [html("p", {}, `No matches in ${this.scope}.`), html("pre", { class: "muted" }, EXAMPLES)];
     }
     return [
       this.list("Nodes", nodes, ({ node, where, link }) =>
@@ -97,7 +97,7 @@ class SearchPane {
       {},
       html("h3", {}, `${name} (${count(hits.length)})`),
       hits.slice(0, HITS_LISTED).map(line),
-      more > 0 && html("p", { class: "muted" }, `… and ${count(more)} more. Add a word.`),
+      more > 0 && html("p", { class: "muted" }, `… and ${count(more)} more. Add a word to narrow the search.`),
     );
   }
 

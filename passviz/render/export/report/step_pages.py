@@ -1,4 +1,4 @@
-"""Each step as the page shows it: its row in the tree, its facts, its changes and its drawings."""
+"""Builds the report's data for each step: its row in the tree, details, changes and drawings."""
 
 from __future__ import annotations
 
@@ -15,21 +15,22 @@ from passviz.render import labels, steps
 from passviz.render.changes import change_lines
 from passviz.render.export.geometry import Picture
 from passviz.render.export.picture import compose, title
-from passviz.render.export.report.node_table import Facts, Json, stated
+from passviz.render.export.report.node_table import Facts, Json, printable_facts
 from passviz.render.export.selection import ExportOptions
 from passviz.render.ink import seconds_text
 from passviz.render.text.details import location
 from passviz.render.text.titles import method_label
 from passviz.trace import Step, Trace
 
-MOST_EXTRA_PICTURES = 600  # beyond those of passes; the page draws other steps node by node
-_NODES_READ = 3_000_000  # for those pictures, each of which reads its whole graph
-_BOXES_IN_ALL = 30_000  # shared out among the passes
+# Passes always get a picture. Past this many other steps, the report draws one node at a time.
+MAX_EXTRA_PICTURES = 600
+_NODES_READ = 3_000_000  # the total graph size that those extra pictures may read
+_BOXES_IN_ALL = 30_000  # divided among the passes that changed a graph
 _BOXES_EACH = (60, 400)
 
 
 def tree_rows(trace: Trace, parent: Step | None) -> list[int | Json]:
-    """The ids of the steps inside one, with each run of idle ones as one labelled row."""
+    """Return the ids of a step's children, with each run of unchanged ones as one labelled row."""
     return [
         {"label": row.label, "rows": [step.id for step in row.steps]}
         if isinstance(row, steps.Folded)
@@ -39,7 +40,7 @@ def tree_rows(trace: Trace, parent: Step | None) -> list[int | Json]:
 
 
 class StepPages:
-    """The page of each step, and the drawings that those refer to by number."""
+    """The report's data for each step, and the drawings that it refers to by index."""
 
     def __init__(
         self,
@@ -48,12 +49,12 @@ class StepPages:
         start: Step | None,
         linked: Iterable[tuple[int, int | None]],
     ) -> None:
-        """`linked` gives the steps and graphs that something on the page leads to."""
+        """`linked` lists the (step, graph) pairs that links in the report lead to."""
         self.trace = trace
         self.drawings: list[msgspec.Raw] = []
         self._numbers: dict[bytes, int] = {}
-        self._idle_drawings: dict[tuple[int, int, int], int] = {}
-        self._names: dict[int, dict[int, str]] = {}  # by graph, ahead of the current step
+        self._unchanged_drawings: dict[tuple[int, int, int], int] = {}
+        self._names: dict[int, dict[int, str]] = {}  # each graph's node names before this step
         self._pictured = _pictured(trace) | {start.id if start else 0}
         self._named = {step.id for step in steps_named(trace, "")}
         self._linked: dict[int, list[int | None]] = {}
@@ -68,11 +69,11 @@ class StepPages:
         trace = self.trace
         graphs: list[int | None] = [*changed_graphs(trace, step)]
         if step.kind in ("stage", "graph") and step.graph in graphs:
-            # Its partitions and branches have steps of their own.
+            # A stage's partitions and branches are shown by their own steps.
             graphs = [g for g in graphs if g == step.graph or not trace.graphs[g or 0].parent]
         graphs = [*(graphs or [step.graph]), *self._linked.get(step.id, ())]
         method = labels.printable(method_label(trace, step))
-        label = steps.step_label(step)
+        label, (glyph, role) = steps.step_label(step), steps.step_glyph(trace, step)
         names = {"name": step.name, "title": labels.printable(title(trace, step))}
         page = {
             "id": step.id,
@@ -80,12 +81,12 @@ class StepPages:
             "kind": step.kind,
             "span": step.span,
             "label": label,
-            **{key: text for key, text in names.items() if text != label},  # few differ
+            **{key: text for key, text in names.items() if text != label},  # usually equal to label
             "isSearched": step.id in self._named,
             "method": method,
             "inFocus": trace.in_focus(step),
-            "glyph": "◌" if meta_only(trace, step) else steps.STATUS_GLYPHS[step.status],
-            "role": "muted" if meta_only(trace, step) else steps.STATUS_ROLES[step.status],
+            "glyph": glyph,
+            "role": role,
             "status": step.status,
             "metaOnly": meta_only(trace, step),
             "summary": steps.summary_parts(trace, step),
@@ -104,7 +105,7 @@ class StepPages:
         return self._names[graph]
 
     def _view(self, step: Step, graph: int) -> Json:
-        """What the step did to one graph."""
+        """Return the data that describes what a step did to one graph."""
         names, edits = self._names_in(graph), self.trace.edits(step, graph)
 
         def old_name_of(node_id: int) -> str:
@@ -133,23 +134,25 @@ class StepPages:
         }
 
     def _later(self, step: Step, graph: int, change: Diff, before: bool) -> dict[int, str]:
-        """Of the changed nodes and their inputs, those whose value the pass gives only later."""
+        """Return the values that the pass sets later, for changed nodes and their inputs."""
         near = [*change.added, *change.removed, *(each.after for each in change.changed)]
         values = later_values(self.trace, step, graph, before) if near else {}
         ids = (i for node in near for i in (node.id, *node.inputs)) if values else ()
         return {i: labels.later_value_text(values[i]) for i in ids if i in values}
 
     def _drawings(self, step: Step, graph: int, change: Diff) -> list[int]:
-        """The step's drawing and then, where it has a fold, the same unfolded."""
+        """Return the index of the step's drawing and, if it has a fold, of the unfolded version."""
         options = self._options
         if not (change.marks or step.error):
             history = self.trace.histories[graph]
             state = graph, history.version(step.span[0]), history.version(step.span[1])
-            if state not in self._idle_drawings:
+            if state not in self._unchanged_drawings:
                 if self.trace.sizes(step, graph)[1] > options.large:
                     options = replace(options, most=_BOXES_EACH[0])
-                self._idle_drawings[state] = self._number(compose(self.trace, step, graph, options))
-            return [self._idle_drawings[state]]
+                self._unchanged_drawings[state] = self._number(
+                    compose(self.trace, step, graph, options)
+                )
+            return [self._unchanged_drawings[state]]
         if step.kind == "rewrite":
             options = replace(options, large=ExportOptions.large, most=ExportOptions.large)
         pictures = [compose(self.trace, step, graph, replace(options, unfolded=False))]
@@ -168,7 +171,11 @@ class StepPages:
 
 
 def _pictured(trace: Trace) -> set[int]:
-    """Passes and the changes between them; then, up to a bound, each step's earliest children."""
+    """Return the ids of the steps that get a drawing.
+
+    Passes, failed steps and changes between passes always do. The others share a budget, which goes
+    to the earliest children of each step first.
+    """
     chosen = {
         step.id
         for step in trace.steps
@@ -180,21 +187,21 @@ def _pictured(trace: Trace) -> set[int]:
         if step.id not in chosen:
             places[step.parent] += 1
             queue.append((places[step.parent], step.id))
-    extras = [step_id for _, step_id in sorted(queue)[:MOST_EXTRA_PICTURES]]
+    extras = [step_id for _, step_id in sorted(queue)[:MAX_EXTRA_PICTURES]]
     read = accumulate(trace.sizes(trace.step(step_id))[1] for step_id in extras)
     return chosen | {i for i, nodes in zip(extras, read, strict=True) if nodes <= _NODES_READ}
 
 
 def _facts(trace: Trace, step: Step, method: str) -> Facts:
     error = step.error
-    return stated(
+    return printable_facts(
         ("error", error and f"{error.type}: {error.message}"),
         ("raised at", error and error.at and location(trace, error.at).plain),
         ("step", f"{step.id}: {step.key}"),
         ("method", method),
         ("code", step.at and location(trace, step.at).plain),
         ("time", seconds_text(step.seconds)),
-        ("claimed", step.claimed_modified is not None and f"modified={step.claimed_modified}"),
+        ("reported", step.claimed_modified is not None and f"modified={step.claimed_modified}"),
         ("skipped", step.skip_reason),
         ("pattern", step.match and step.match.pattern),
         *(("note", note) for note in step.notes),

@@ -1,4 +1,4 @@
-// The step tree. A row is a step's id, or a fold of neighbours that did nothing.
+// The step tree. A row is either a step's id or a folded group of adjacent unchanged steps.
 
 const didSomething = ({ status }) => status === "changed" || status === "failed";
 
@@ -44,7 +44,7 @@ class StepTree {
     return steps[steps.indexOf(this.current) + direction];
   }
 
-  // Stops at passes, and at the steps inside one only once the user has stepped into it.
+  // Returns the next pass that changed a graph. Steps inside a pass count once the user has entered it.
   nextChange(direction, withMetaOnly) {
     const entered = new Set(this.ancestors(this.current));
     const isStop = (step) => {
@@ -58,13 +58,13 @@ class StepTree {
     return (direction > 0 ? steps.slice(id) : steps.slice(0, id - 1).reverse()).find(isStop);
   }
 
-  // The first step inside the current one or, where it has none, the next.
+  // Returns the first step inside the current one, or the next step if it has no children.
   inner() {
     const { rows, id } = this.current;
     return this.data.steps[rows.length ? (rows.find(Number.isInteger) ?? id + 1) - 1 : id];
   }
 
-  // Shuts the step around the current one, and gives it.
+  // Collapses the parent of the current step, and returns it.
   leave() {
     const outer = this.parent(this.current) ?? this.current;
     this.open.delete(outer);

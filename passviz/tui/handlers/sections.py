@@ -37,7 +37,7 @@ async def run_again(ui: MainScreen, tool: str) -> None:
         asking = tool_module(tool, "section").asking
         # If the tool rejects the request, raise now, before later runs are affected.
         asking(ui.runs.request)
-        ui.runs.tool_requests[tool] = asking
+        ui.runs.askings[tool] = asking
         running.start(ui)
 
 

@@ -40,7 +40,7 @@ class Runs:
         )
         self.agreed = agreed  # whether --yes allowed the trace's code to run
         # Functions that make a request record a tool's data, by the name of the tool's tab.
-        self.tool_requests: dict[str, Callable[[Request], Request]] = {}
+        self.askings: dict[str, Callable[[Request], Request]] = {}
         self.first_tab: str | None = None
         self._on_first_run = on_first_run
         self.switch_state = SwitchState(self.request.recipe)
@@ -91,7 +91,7 @@ class Runs:
         self.request = replace(self.request, recipe=self.switch_state.recipe)
         self.baseline = self._last_good
         self.latest = RunState(self.latest.number + 1)
-        asking = self.tool_requests.get(tab or "")
+        asking = self.askings.get(tab or "")
         launch(self.latest.number, asking(self.request) if asking else self.request)
 
     def take(self, run: RunState) -> None:

@@ -16,7 +16,7 @@ from passviz.capture.snapshots.constants import outside_modes
 from passviz.capture.snapshots.tracked_graph import TrackedGraph
 from passviz.capture.snapshots.tracker import GraphTracker
 from passviz.diagnostics import log
-from passviz.trace import GraphInfo
+from passviz.trace import GraphInfo, Node
 from passviz.trace.coverage import Coverage
 from passviz.trace.writer import TraceWriter
 
@@ -89,6 +89,10 @@ class ObserverDispatcher:
 
     def recording_ends(self, error: BaseException | None) -> None:
         self._tell(Observer.recording_ends, lambda: (error,))
+
+    def node_described(self, node: Node, live: fx.Node, held: Any) -> None:
+        for observer in self.observers:
+            observer.node_described(node, live, held)
 
     def turn_watcher(self, step: LiveStep) -> TurnWatcher | None:
         """None unless somebody listens, since turns come by the million."""

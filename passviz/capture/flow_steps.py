@@ -54,7 +54,7 @@ class FlowSteps:
         self.dispatcher = dispatcher
         self.guard: RecorderGuard = dispatcher.guard
         self.sources = Sources(writer)
-        self.tracks = GraphTracker(writer, self.sources)
+        self.tracks = GraphTracker(writer, self.sources, dispatcher.node_described)
         self.journal = Journal(self.guard, self.tracks)
         self.scopes: list[OpenStep] = []
         self.exclusive = False  # only graphs that stem from a followed one are the model

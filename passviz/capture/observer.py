@@ -10,7 +10,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from passviz.ownership import is_users_pass
-from passviz.trace import GraphInfo
+from passviz.trace import Delta, GraphInfo, Node, Step
 
 if TYPE_CHECKING:  # a worker has observers before the program that it runs has imported torch
     import torch
@@ -27,6 +27,7 @@ class LiveCompile:
     # The program's own values, weights included: clone before use. Empty once the call is over.
     inputs: Sequence[Any]
     ahead_of_time: bool = False
+    partitioner: LiveStep | None = None  # the step that split its joint graph, once it has run
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,15 @@ class LiveGraph:
 
 
 @dataclass(frozen=True)
+class LivePart:
+    """A step inside a pass, or the pass itself, with deltas that were written directly in it."""
+
+    id: int
+    step: Step
+    deltas: Sequence[Delta]
+
+
+@dataclass(frozen=True)
 class LiveStep:
     """An outermost pass, or a change between passes."""
 
@@ -65,6 +75,7 @@ class LiveStep:
     run: int  # for a pass, the K of Name#K
     stage: str  # the innermost stage around it, or ""
     subject: Any  # the pass object or function; None between passes
+    parts: Sequence[LivePart] = ()  # in `step_ends`, every delta of a pass in the order written
 
     @property
     def culprit(self) -> str | None:
@@ -148,6 +159,13 @@ class Observer:
 
     def recording_ends(self, error: BaseException | None) -> None:
         """The lowering is over. Findings and notes can still be written."""
+
+    def node_described(self, node: Node, live: fx.Node, held: Any) -> None:
+        """The recorder has made `node`, a new description of `live`, which a delta may refer to.
+
+        `held` is the weight or submodule behind it, if any. This is called in the middle of the
+        recorder's own work, and possibly under torch's dispatch modes, so it must be quick.
+        """
 
     def turn(self, step: LiveStep, tick: int, frame: FrameType, hand: fx.Node | None) -> bool:
         """A loop turn or a retraced node begins inside the pass; `tick` is `Step.tick`.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import MethodType
@@ -32,7 +33,7 @@ from passviz.capture.pass_objects import (
 from passviz.capture.snapshots.tracked_graph import TrackedGraph
 from passviz.capture.switching import SwitchDecision
 from passviz.errors import did_you_mean
-from passviz.ownership import is_users_pass
+from passviz.ownership import is_upstream, is_users_pass
 
 DEFERS_INTERRUPTS = True  # read by `guard`
 
@@ -73,6 +74,7 @@ class PassSteps:
         self._switcher = flow.switcher
         self._codes: dict[object, tuple[PassCode, list[str]]] = {}
         self._running: list[Any] = []
+        self.latest: LiveStep | None = None  # the outermost pass that began last
 
     def run(
         self,
@@ -194,6 +196,7 @@ class PassSteps:
             step_id = flow.writer.open(step)
             flow.writer.flush()
             live = LiveStep(step_id, "pass", switch.name, switch.run, flow.stage, subject)
+            self.latest = live
         nested = NestedStep(step, code, subject)
         self._journal.begin(nested)
         if live:
@@ -229,14 +232,15 @@ class PassSteps:
             return
         self._journal.on_turn = None
         draft = StepBuilder(nested, flow.sources, flow.tracks.names).draft()
-        draft.write(flow.writer, opened=True)
+        parts = draft.write(flow.writer, run.live.id)
         flow.writer.flush()
         flow.latest = track
         flow.settled = flow.managers > 0
         if ran:
             track.last_input = run.epoch, run.live.id
             changed = any(change.edits for each in draft.walk() for change in each.changes)
-            flow.dispatcher.step_ends(run.live, flow.tracks, track, changed, raised)
+            live = dataclasses.replace(run.live, parts=parts)
+            flow.dispatcher.step_ends(live, flow.tracks, track, changed, raised)
 
     def _read_result(
         self, run: _RunningPass, given: GraphHandle, result: Any, raised: object
@@ -247,7 +251,7 @@ class PassSteps:
             # After a crash, the last graph that the pass worked on. Else it edited its input.
             module = track.module if raised else given.module
             held = GraphHandle(module.graph if module else track.graph or given.graph, module)
-        users = run.nested.step.users
+        users = not is_upstream(run.nested.subject)
         if users or (code and code.bypasses_versions):
             self._flow.tracks.fingerprints.forget()
         held = held._replace(programs=programs_of(run.nested.subject) + held.programs)

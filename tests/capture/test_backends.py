@@ -18,7 +18,7 @@ from tests import models
 
 PLUGIN = """
 from executorch.exir import to_edge
-from passviz.capture.backends import Backend
+from passviz.backends import Backend
 
 BACKEND = Backend(lambda program, passes: to_edge(program).to_executorch())
 """

@@ -174,7 +174,7 @@ def test_a_fault_in_the_recorder_ends_the_trace_but_not_the_lowering_or_its_swit
         result = _transform(exported(lambda x: x.relu()), ReluToTanh(), tanh_to_sin)
         again = _transform(result, tanh_to_sin)
     assert targets(result) == targets(again) == [aten.tanh.default]
-    assert "incomplete from here on" in seen.trace.notes[0]
+    assert "incomplete from here on" in seen.trace.coverage[0].reason
     assert not any(step.finished for step in seen.trace.steps)
 
 

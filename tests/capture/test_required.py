@@ -29,7 +29,7 @@ def skipped(trace):
 def test_the_program_still_agrees_with_eager(all_off, make, backend):
     trace = all_off(make, backend=backend)
     assert "ReplaceViewCopyWithViewPass" in skipped(trace)
-    assert Coverage("runtime").note in trace.notes
+    assert Coverage("runtime") in trace.coverage
 
 
 def test_a_pass_is_left_on_only_for_a_graph_that_needs_it(all_off):
@@ -43,4 +43,4 @@ def test_a_quantized_program_does_too_with_its_activations_still_fused(all_off):
     trace = all_off(models.classifier, quantize=True)
     assert "FuseBatchNormPass" in skipped(trace)
     assert "FuseActivationPass" not in skipped(trace)
-    assert Coverage("runtime").note in trace.notes
+    assert Coverage("runtime") in trace.coverage

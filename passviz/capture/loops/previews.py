@@ -57,7 +57,7 @@ class Previews:
             run = _so_far(self._journal)
             draft = StepBuilder(run, self._sources, self._journal.tracks.names).draft()
             with self._writer.preview() as writer:
-                draft.write(writer, opened=True)
+                draft.write(writer, opened_as=0)
         except Exception:
             log.exception("a preview failed")  # the pass is still written whole when it ends
         self._due = time.monotonic() + max(PATIENCE, (time.thread_time() - start) / _SHARE)

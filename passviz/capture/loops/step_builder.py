@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from passviz.capture.loops.events import Event, Loop, NestedStep, Turn, changes_in, is_eventful
 from passviz.capture.loops.loop_sites import LoopSite
 from passviz.capture.loops.matching import Matches
+from passviz.capture.observer import LivePart
 from passviz.capture.snapshots.recorded_graph import Change, unknown_origins
 from passviz.capture.sources import Sources
 from passviz.trace import Step
@@ -233,24 +234,31 @@ class PendingStep:
         for child in self.children:
             yield from child.walk()
 
-    def write(self, writer: TraceWriter, opened: bool = False) -> None:
-        deltas = [change.delta for change in self.changes]
-        if self.step is None:
-            writer.relabel(deltas)
-        elif not self.step.finished:
-            if not opened:
-                writer.open(self.step)
-            for child in self.children:
-                child.write(writer)
-            writer.relabel(deltas)
-        elif self.children or opened:
-            if not opened:
-                writer.open(Step(self.step.kind, self.step.name, self.step.graph))
-            for child in self.children:
-                child.write(writer)
-            writer.close(self.step, deltas)
+    def write(self, writer: TraceWriter, opened_as: int | None = None) -> list[LivePart]:
+        """Write the step and its children, and return all their deltas in the order written.
+
+        `opened_as` is the step's id if it has been opened in the trace already.
+        """
+        step, deltas = self.step, [change.delta for change in self.changes]
+        assert step
+        if step.finished and not self.children and opened_as is None:
+            return [LivePart(writer.leaf(step, deltas), step, deltas)]
+        step_id = opened_as
+        if step_id is None:
+            step_id = writer.open(Step(step.kind, step.name, step.graph) if step.finished else step)
+        parts = []
+        for child in self.children:
+            if child.step:
+                parts += child.write(writer)
+            else:
+                relabelled = [change.delta for change in child.changes]
+                writer.relabel(relabelled)
+                parts.append(LivePart(step_id, step, relabelled))
+        if step.finished:
+            writer.close(step, deltas)
         else:
-            writer.leaf(self.step, deltas)
+            writer.relabel(deltas)
+        return [*parts, LivePart(step_id, step, deltas)] if deltas else parts
 
 
 def is_fixpoint(loop: Loop) -> bool:

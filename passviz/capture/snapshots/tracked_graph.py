@@ -30,6 +30,8 @@ _FED_OPS = ("placeholder", "get_attr", "call_module")
 _MAX_PARENTS = 12
 _CALL_PARTS = 4
 
+OnDescribed = Callable[[Node, fx.Node, Any], None]  # see `Observer.node_described`
+
 
 @dataclass(frozen=True)
 class TrackingContext:
@@ -41,6 +43,7 @@ class TrackingContext:
     fingerprints: Fingerprints
     sources: Sources
     subgraph_of: Callable[[TrackedGraph, fx.Node, Any], TrackedGraph | None]
+    on_described: OnDescribed
 
 
 class _Seen(Struct, gc=False):
@@ -302,6 +305,9 @@ class TrackedGraph:
         )
         if described == old:
             described = old
+        else:
+            feed = self.feeds.get(identity.id)
+            tools.on_described(described, node, feed.value if feed else None)
         self._seen[node] = _Seen(described, parts, (*checks,), val, version_of(val))
         return described
 

@@ -18,7 +18,7 @@ from passviz.capture.snapshots.constants import Fingerprints
 from passviz.capture.snapshots.identity import Ancestry, GraphOrigin
 from passviz.capture.snapshots.meta_text import MetaDescriber
 from passviz.capture.snapshots.recorded_graph import Change, RecordedGraph
-from passviz.capture.snapshots.tracked_graph import TrackedGraph, TrackingContext
+from passviz.capture.snapshots.tracked_graph import OnDescribed, TrackedGraph, TrackingContext
 from passviz.capture.sources import Sources
 from passviz.trace import GraphInfo
 from passviz.trace.graph import GraphRole
@@ -45,7 +45,7 @@ class CompilePlace(NamedTuple):
 class GraphTracker:
     """All the tracked graphs of a recording."""
 
-    def __init__(self, writer: TraceWriter, sources: Sources) -> None:
+    def __init__(self, writer: TraceWriter, sources: Sources, on_described: OnDescribed) -> None:
         self.ancestry = Ancestry()
         self.fingerprints = Fingerprints()
         self.watched: dict[fx.Graph, TrackedGraph] = {}  # each track's present graph
@@ -60,6 +60,7 @@ class GraphTracker:
             self.fingerprints,
             sources,
             self._subgraph_of,
+            on_described,
         )
         self._writer = writer
         self._uses: Counter[str] = Counter()

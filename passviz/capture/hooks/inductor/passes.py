@@ -95,6 +95,7 @@ class InductorPasses:
     def __init__(self, flow: FlowSteps, passes: PassSteps, compiles: Compiles) -> None:
         self._flow, self._passes, self._compiles = flow, passes, compiles
         self._patterns = PatternSteps(flow)
+        self._partitioner: Any = None  # the one that is running
 
     def install(self, places: HookInstaller) -> None:
         observer = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
@@ -111,7 +112,42 @@ class InductorPasses:
             places.hook(path, None, self._refresh)
         partition = "torch._functorch._aot_autograd.graph_compile:_aot_stage2a_partition"
         places.hook(partition, None, self._with_joint_custom_pass)
+        for name in ("min_cut_rematerialization_partition", "default_partition"):
+            path = f"torch._functorch.partitioners:{name}"
+            places.hook(path, "the partitioner is not recorded", partial(self._partitions, False))
+
+        def hook_partitioner(kind: type) -> None:
+            places.hook_methods(kind, ("__call__",), partial(self._partitions, True))
+
+        custom = "torch._inductor.custom_graph_pass:CustomPartitionerFn"
+        places.find(custom, None, partial(places.each_subclass, use=hook_partitioner))
         self._patterns.install(places)
+
+    def _partitions(self, is_method: bool, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        subject = args[0] if is_method else inspect.unwrap(original)
+        joint = first_argument(args[is_method:], kwargs)
+        return self.partition(subject, joint, partial(original, *args, **kwargs))
+
+    def partition(self, subject: Any, joint: Any, proceed: Callable[[], Any]) -> Any:
+        """Run a partitioner as a pass on the joint graph. Its two halves are new graphs."""
+        track = self._compiles.track_of(joint.graph)
+        if track is None or track.compile is None or self._flow.journal.passes:
+            return proceed()
+        halves = []
+
+        def run() -> None:
+            self._partitioner = subject
+            try:
+                with self._flow.guard.muted():
+                    halves.append(proceed())
+            finally:
+                self._partitioner = None
+
+        facts = PassFacts(function_name(subject), True, code_of(subject))
+        with self._flow.guard.unmuted():
+            self._passes.run(subject, joint, run, None, facts)
+        track.compile.partitioner = self._passes.latest
+        return halves[0]
 
     def _observed(self, original: Any, observer: Any, /, pass_fn: Any) -> Any:
         owner = getattr(pass_fn, "__self__", None)
@@ -187,7 +223,8 @@ class InductorPasses:
         flow, held = self._flow, handle_of(given)
         if held is None or self._compiles.track_of(held.graph) is None:
             return proceed()
-        if flow.journal.passes and not (nests and flow.guard.thread.in_pass):
+        in_partitioner = self._partitioner is not None and self._passes.current is self._partitioner
+        if flow.journal.passes and not (in_partitioner or (nests and flow.guard.thread.in_pass)):
             return proceed()
         facts = PassFacts(
             name, name in REQUIRED and not is_users_pass(subject), _code(name, subject)

@@ -7,6 +7,8 @@ file name in a comment. Commands on the reader's own files are only parsed.
 import re
 import runpy
 import shlex
+import subprocess
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -21,7 +23,7 @@ from passviz.cli.script_arguments import without_script_arguments
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 READERS_FILES = {"model.pt2", "export.py"}
-MAY_EXIT_WITH_1 = {"check", "bisect", "reduce", "crash"}  # three commands, and a sample
+MAY_FIND_FAULTS = {"check", "bisect", "reduce", "crash"}  # three commands, and a sample
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -31,15 +33,16 @@ def blocks(page, language):
 
 
 def exchanges(page):
-    """Each command's words, and the lines that are shown below it."""
+    """Yield each command's words, the text that is piped into it, and the lines shown below it."""
     for block in blocks(page, "console"):
         for exchange in re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.M)[1:]:
             command, *shown = exchange.splitlines()
-            yield shlex.split(command.rpartition(" | ")[2], comments=True), shown
+            echo, _, command = command.rpartition(" | ")
+            yield shlex.split(command, comments=True), " ".join(shlex.split(echo)[1:]), shown
 
 
 def parse(words):
-    """Raises what a user would be told of a wrong command, option or value."""
+    """Parse a command line without running it. A wrong command, option or value raises."""
     if words[0] not in ("--help", "--version"):
         name, *rest = words if words[0] in COMMANDS else ["view", *words]
         if "--help" not in rest:
@@ -49,9 +52,44 @@ def parse(words):
             command.make_context(name, own)
 
 
-def gist(text):
-    """Times, step ids and the widths of columns vary."""
-    return " ".join(re.sub(r"\d[\d.,]*( m?s\b)?", "0", text).split())
+def normalized(text):
+    """Hide what varies between runs: durations, the widths of columns and where lines wrap."""
+    return " ".join(re.sub(r"\d[\d.,]* m?s\b", "<time>", text).split())
+
+
+def first_missing(shown, output):
+    """Return the first shown line that is not in the output after the lines before it, or None.
+
+    `...` stands for anything. Every number must match in full, unless `...` touches it.
+    """
+    output, position = normalized(output), 0
+    for line in shown:
+        pieces = re.split(r"\.\.\.|…", normalized(line))
+        pattern = ".*?".join(map(re.escape, pieces))
+        pattern = re.sub(r"^(?=\d)", r"(?<![\\d.,])", pattern)
+        pattern = re.sub(r"(?<=\d)$", r"(?![.,]?\\d)", pattern)
+        pattern = pattern.replace(r"\ .*?\ ", r"\ .*?").removeprefix(".*?")
+        found = re.compile(pattern).search(output, position)
+        if not found:
+            return line
+        position = found.end()
+    return None
+
+
+@pytest.mark.parametrize(
+    ("shown", "matches"),
+    [
+        (["4 of 18 ops, step 27, in 0.2 s"], True),
+        (["4 of ... step 2...", "done"], True),
+        (["5 of 18 ops"], False),
+        (["8 ops"], False),
+        (["ops, step 2"], False),
+        (["done", "4 of 18 ops"], False),
+    ],
+)
+def test_shown_output_must_have_the_real_numbers_in_the_real_order(shown, matches):
+    output = "4 of 18 ops,\n  step 27, in 31 ms\ndone"
+    assert (first_missing(shown, output) is None) == matches
 
 
 @pytest.fixture
@@ -69,19 +107,25 @@ def test_a_pages_session_runs(page, passviz):
     for block in blocks(page, "python"):
         if named := re.match(r"# (\w+\.py)\n", block):
             Path(named[1]).write_text(block, "utf-8")
-    for (program, *words), shown in exchanges(page):
+    for (program, *words), typed, shown in exchanges(page):
         missing = [name for name in READERS_FILES.intersection(words) if not Path(name).exists()]
         if program == "python" and Path(words[0]).exists():
             with torch.random.fork_rng():
                 runpy.run_path(words[0], run_name="__main__")
-        elif program == "passviz" and (missing or words[0] == "debug"):
+        elif program == "passviz" and (missing or (words[0] == "debug" and not typed)):
             parse(words)
+        elif program == "passviz" and words[0] == "debug":
+            # The debugger takes over the standard streams, so it needs a process of its own.
+            command = [sys.executable, "-m", "passviz", *words]
+            output = subprocess.check_output(
+                command, input=f"{typed}\n", stderr=subprocess.STDOUT, text=True
+            )
+            assert first_missing(shown, output) is None, output
         elif program == "passviz":
             result = passviz(words)
-            assert result.exit_code <= bool(MAY_EXIT_WITH_1.intersection(words)), result.output
-            for line in shown:
-                for piece in re.split(r"\.\.\.|…", line):
-                    assert gist(piece) in gist(result.output), result.output
+            allowed = (0, 1, 3) if MAY_FIND_FAULTS.intersection(words) else (0,)
+            assert result.exit_code in allowed, result.output
+            assert first_missing(shown, result.output) is None, result.output
 
 
 @each_page

@@ -78,10 +78,13 @@ def why_not_delegated(program, node, partitioner):
     return ask(partition, node)
 
 
-def test_xnnpack_names_the_config_its_condition_and_its_own_words(program):
-    answer = why_not_delegated(program, "aten_cat_default", XnnpackPartitioner)
-    if answer.verdict != "declined":
+def test_xnnpack_names_the_config_its_condition_and_its_log_message(program):
+    tagged = XnnpackPartitioner()(copy.deepcopy(program)).tagged_exported_program
+    [cat] = (node for node in tagged.graph.nodes if node.name == "aten_cat_default")
+    if "delegation_tag" in cat.meta:  # decided without passviz, whose verdict is under test
         pytest.skip("this release takes a tensor that is concatenated with itself")
+    answer = why_not_delegated(program, "aten_cat_default", XnnpackPartitioner)
+    assert answer.verdict == "declined"
     assert answer.reason.startswith("CatConfig refused it: `num_tensors >= 2` is false")
     assert "got 1 tensors" in answer.reason
     assert values(answer)["node.all_input_nodes"] == "[aten_add_tensor]"

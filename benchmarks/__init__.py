@@ -1,1 +1,1 @@
-"""Speed and memory targets, each measured beside its yardstick in one run."""
+"""Speed and memory benchmarks. Each compares passviz with a baseline measured in the same run."""

@@ -1,7 +1,9 @@
-"""`passviz accuracy` on pretrained models: its cost, and its figures against a plain script's.
+"""Measures the cost of `passviz accuracy` on pretrained models, and verifies its SQNR figures.
 
-`python -m benchmarks.accuracy [resnet18 | distilgpt2]`. The plain script quantizes the model with
-and without the printed setting. The cost is CPU time, against `passviz record --quantize`.
+    python -m benchmarks.accuracy [resnet18 | distilgpt2]
+
+A plain script quantizes the model with and without the suggested setting, and must measure the
+same SQNR. The cost is CPU time, relative to `passviz record --quantize`.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import Cost, Table, at_once, run_python
+from benchmarks.models import model_path
 from benchmarks.pretrained import GPT2, RESNET, pretrained_path, samples_path
 
 _MODELS = {"resnet18": RESNET, "distilgpt2": GPT2}
@@ -47,6 +50,32 @@ def _beside_recording(*given: str | Path) -> tuple[Cost, ...]:
         return at_once(*(partial(run_python, "-m", "passviz", *words) for words in commands))
 
 
+def _verify(name: str, model: Path, samples: Path, output: str) -> tuple[list[str], bool]:
+    """Compare the command's JSON with the plain script. Return a report, and whether they agree."""
+    [method] = json.loads(output)["methods"]
+    stated = {"": method["sqnr"]}
+    if fix := method["fix"]:
+        stated[fix["setting"]] = fix["sqnr"]
+    plain = run_python("-c", _PLAIN, model, samples, *stated).output.split()
+    lines, agrees = [f"\n{name}: {method['text']} Settings tried: {method['trials']}."], True
+    for (setting, ours), theirs in zip(stated.items(), map(float, plain), strict=True):
+        agrees &= abs(ours - theirs) <= _MOST_DECIBELS
+        lines.append(f"{ours:.2f} dB, by a plain script {theirs:.2f}: {setting or 'unchanged'}")
+    return lines, agrees
+
+
+def smoke() -> None:
+    import torch
+
+    torch.manual_seed(0)
+    with tempfile.TemporaryDirectory() as folder:
+        model, samples = model_path("tiny"), Path(folder, "samples.pt")
+        torch.save([(torch.randn(1, 3, 8, 8),) for _ in range(2)], samples)
+        cost, _ = _beside_recording(model, "--calibration", samples)
+        lines, agrees = _verify("tiny", model, samples, cost.output)
+    assert agrees, lines
+
+
 def main(names: list[str]) -> int:
     table, lines, wrong = Table(), [], False
     for name in names:
@@ -59,15 +88,9 @@ def main(names: list[str]) -> int:
             seconds = cost.cpu_seconds, recording.cpu_seconds
             table.row(f"{name}, {label}: accuracy beside record", *seconds, "s", _MOST_COST)
 
-        [method] = json.loads(cost.output)["methods"]
-        stated = {"": method["sqnr"]}
-        if fix := method["fix"]:
-            stated[fix["setting"]] = fix["sqnr"]
-        plain = run_python("-c", _PLAIN, model, samples, *stated).output.split()
-        lines.append(f"\n{name}: {method['text']} Settings tried: {method['trials']}.")
-        for (setting, ours), theirs in zip(stated.items(), map(float, plain), strict=True):
-            wrong |= abs(ours - theirs) > _MOST_DECIBELS
-            lines.append(f"{ours:.2f} dB, by a plain script {theirs:.2f}: {setting or 'as it is'}")
+        report, agrees = _verify(name, model, samples, cost.output)
+        lines += report
+        wrong |= not agrees
     print(*lines, sep="\n")
     return table.exit_code or int(wrong)
 

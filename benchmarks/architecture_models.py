@@ -28,7 +28,7 @@ class Architecture(NamedTuple):
 
 
 class FirstOutput(nn.Module):
-    """A model that returns a plain tensor loads without its library."""
+    """Wraps a model to return a plain tensor, so that its .pt2 loads without `transformers`."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -80,7 +80,7 @@ def whisper_encoder() -> ExportedProgram:
 
 
 def llama() -> ExportedProgram:
-    """With a KV cache in mutable buffers, and a dynamic sequence length."""
+    """Export Llama with a KV cache in mutable buffers, and a dynamic sequence length."""
     config = transformers.LlamaConfig(vocab_size=VOCABULARY, num_key_value_heads=1, **ENCODER)
     model = transformers.LlamaForCausalLM(config).eval()
     model.generation_config = transformers.GenerationConfig(

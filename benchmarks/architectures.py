@@ -1,4 +1,6 @@
-"""Does recording leave real architectures alone? `python -m benchmarks.architectures [NAME...]`
+"""Checks that recording does not change the program that real architectures lower to.
+
+    python -m benchmarks.architectures [NAME...]
 
 Each is exported and saved, then lowered twice, plain and recorded. The programs must be the same
 byte for byte, and the recorder must have nothing to report. The models and their traces stay in
@@ -19,8 +21,8 @@ from typing import TypeVar
 import torch
 
 import passviz
-from benchmarks.architecture_models import ARCHITECTURES
 from benchmarks.measure import CACHE
+from benchmarks.models import model_path
 from passviz.backends import load_backend
 from passviz.protocol.request import Request
 from passviz.session.sources import fingerprinted
@@ -35,10 +37,10 @@ FOLDER = CACHE / "architectures"
 Result = TypeVar("Result")
 
 
-def save(name: str, path: Path) -> None:
+def save(export: Callable[[], torch.export.ExportedProgram], path: Path) -> None:
     torch.manual_seed(0)
     with torch.no_grad():
-        torch.export.save(ARCHITECTURES[name].export(), path)
+        torch.export.save(export(), path)
 
 
 def plain(recipe: Recipe) -> str:
@@ -51,28 +53,27 @@ def recorded(recipe: Recipe, path: Path) -> None:
 
 
 def in_fork(work: Callable[..., Result], *arguments: object) -> Result:
-    """Passes keep state, so no two lowerings share a process."""
+    """Call `work` in a forked process. Passes keep state, so two lowerings must not share one."""
     context = multiprocessing.get_context("fork")
     with redirect_stdout(sys.stderr), ProcessPoolExecutor(1, context) as pool:
         return pool.submit(work, *arguments).result()
 
 
-def try_out(name: str) -> bool:
-    """Prints the architecture's row, and says whether all is well."""
-    _, backend, quantize = ARCHITECTURES[name]
-    model, trace_path = FOLDER / f"{name}.pt2", FOLDER / f"{name}.passviz"
-    in_fork(save, name, model)
+def check(name: str, model: Path, backend: str, quantize: bool) -> bool:
+    """Print the model's row. Return whether the programs are equal and the trace has no notes."""
+    trace_path = FOLDER / f"{name}.passviz"
     recipe = fingerprinted(Recipe(model=str(model), backend=backend, quantize=quantize))
     if warm_up := load_backend(backend).warm_up:
         warm_up()
     in_fork(recorded, recipe, trace_path)
     trace = passviz.load(trace_path)
+    assert trace.outcome
     try:
-        well = in_fork(plain, recipe) == trace.outcome.program_sha256
-        verdict = "the same" if well else f"DIFFERENT {trace.outcome.message}"
+        agrees = in_fork(plain, recipe) == trace.outcome.program_sha256
+        verdict = "the same" if agrees else f"DIFFERENT {trace.outcome.message}"
     except Exception as error:
-        well = trace.outcome.status == "failed"
-        verdict = f"{'both fail' if well else 'ONLY THE PLAIN ONE FAILS'}: {type(error).__name__}"
+        agrees = trace.outcome.status == "failed"
+        verdict = f"{'both fail' if agrees else 'ONLY THE PLAIN ONE FAILS'}: {type(error).__name__}"
     cells = (
         name,
         f"{backend}{', quantized' if quantize else ''}",
@@ -82,15 +83,31 @@ def try_out(name: str) -> bool:
         " ".join(trace.notes) or "none",
     )
     print("|", " | ".join(map(str, cells)), "|", flush=True)
-    return well and not trace.notes
+    return agrees and not trace.notes
 
 
-if __name__ == "__main__":
-    names = sys.argv[1:] or list(ARCHITECTURES)
+def smoke() -> None:
+    do_without_threads(torch)
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    assert check("tiny", model_path("tiny"), "portable", quantize=False)
+
+
+def main(names: list[str]) -> int:
+    from benchmarks.architecture_models import ARCHITECTURES
+
     if not set(names) <= set(ARCHITECTURES):
         sys.exit(f"Name any of: {', '.join(ARCHITECTURES)}")
     do_without_threads(torch)
     FOLDER.mkdir(parents=True, exist_ok=True)
     print("| model | backend | nodes | steps | program | notes |\n|---|---|---|---|---|---|")
-    results = [try_out(name) for name in names]
-    sys.exit(0 if all(results) else 1)
+    results = []
+    for name in names or ARCHITECTURES:
+        export, backend, quantize = ARCHITECTURES[name]
+        model = FOLDER / f"{name}.pt2"
+        in_fork(save, export, model)
+        results.append(check(name, model, backend, quantize))
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

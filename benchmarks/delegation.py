@@ -1,8 +1,10 @@
-"""`passviz delegation` on real models: `python -m benchmarks.delegation [MODEL...]`.
+"""Verifies `passviz delegation` on pretrained models, and measures its cost.
 
-For each model it holds the command's counts against ExecuTorch's own `get_delegation_info` on an
-unrecorded lowering, wants a reason for every op and the same program, and measures the command's
-CPU time beside that of `passviz record`. Those two run at once, so that they meet the same machine.
+    python -m benchmarks.delegation [MODEL...]
+
+The counts must equal those of ExecuTorch's `get_delegation_info` on an unrecorded lowering, every
+CPU op must have a reason, and the program must not change. The cost is CPU time relative to
+`passviz record`. The two commands run concurrently, so that they see the same machine load.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import CACHE, Table, at_once, run_python
+from benchmarks.models import model_path
 from benchmarks.pretrained import GPT2, RESNET, pretrained_path
 from passviz.trace import load
 
@@ -24,7 +27,7 @@ NAMES = (RESNET, BERT, GPT2)
 MOST = 1.3
 
 
-def model_path(name: str) -> Path:
+def exported_path(name: str) -> Path:
     if name != BERT:
         return pretrained_path(name)
     path = CACHE / "bert-tiny.pt2"
@@ -70,9 +73,8 @@ def print_upstream_counts(path: Path) -> None:
     print(f"\n{json.dumps(counts)}")
 
 
-def measure(table: Table, name: str) -> str:
-    """Returns a line on the counts, and exits where they are wrong."""
-    model = model_path(name)
+def measure(table: Table, name: str, model: Path) -> str:
+    """Add the model's cost to the table and return a summary. Exit if an answer is wrong."""
     with tempfile.TemporaryDirectory() as folder:
         traces = Path(folder, "ours.passviz"), Path(folder, "plain.passviz")
         commands = (
@@ -80,13 +82,14 @@ def measure(table: Table, name: str) -> str:
             ("record", model, "-o", traces[1]),
         )
         ours, plain = at_once(*(partial(run_python, "-m", "passviz", *each) for each in commands))
-        if len({load(trace).outcome.program_sha256 for trace in traces}) > 1:
+        first, second = (load(trace).outcome for trace in traces)
+        if not (first and second and first.program_sha256 == second.program_sha256):
             sys.exit(f"Tracing the partitioner changed the program of {name}.")
     table.row(f"{name}: delegation beside record", ours.cpu_seconds, plain.cpu_seconds, "s", MOST)
 
     found = json.loads(ours.output)
     groups = found["undelegated"]
-    # ExecuTorch counts by a node's name, less its number.
+    # ExecuTorch counts ops by node name, without the numeric suffix.
     cpu = Counter(re.sub(r"_\d+$", "", op["name"]) for g in groups for op in g["ops"])
     counts = {"partitions": found["partitions"], "delegated": found["delegated_ops"], "cpu": cpu}
     upstream = run_python("-m", "benchmarks.delegation", "--counts", model).output.splitlines()[-1]
@@ -97,6 +100,10 @@ def measure(table: Table, name: str) -> str:
     return f"{name}: {found['answer']} get_delegation_info agrees, and each op has its condition."
 
 
+def smoke() -> None:
+    measure(Table(), "tiny", model_path("tiny"))
+
+
 def main(arguments: list[str]) -> int:
     match arguments:
         case ["--export-bert", path]:
@@ -105,7 +112,11 @@ def main(arguments: list[str]) -> int:
             print_upstream_counts(Path(path))
         case names if set(names) <= set(NAMES):
             table = Table()
-            print("", *[measure(table, name) for name in names or NAMES], sep="\n")
+            print(
+                "",
+                *[measure(table, name, exported_path(name)) for name in names or NAMES],
+                sep="\n",
+            )
             return table.exit_code
         case _:
             sys.exit(f"Name any of: {', '.join(NAMES)}")

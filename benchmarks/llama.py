@@ -23,11 +23,11 @@ class RMSNorm(nn.Module):
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     real, imaginary = x.float().reshape(*x.shape[:-1], -1, 2).unbind(-1)
     cos, sin = cos.view(1, TOKENS, 1, -1), sin.view(1, TOKENS, 1, -1)
-    turned = torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)
-    return turned.flatten(3).type_as(x)
+    rotated = torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)
+    return rotated.flatten(3).type_as(x)
 
 
-def share_heads(x: Tensor) -> Tensor:
+def repeat_kv_heads(x: Tensor) -> Tensor:
     repeated = x.unsqueeze(2).expand(1, KV_HEADS, HEADS // KV_HEADS, TOKENS, HEAD)
     return repeated.reshape(1, HEADS, TOKENS, HEAD)
 
@@ -45,7 +45,7 @@ class Attention(nn.Module):
         q, k, v = (w(x).view(1, TOKENS, -1, HEAD) for w in (self.wq, self.wk, self.wv))
         q, k = self.q_norm(q), self.k_norm(k)
         q, k = rotate(q, cos, sin).transpose(1, 2), rotate(k, cos, sin).transpose(1, 2)
-        k, v = share_heads(k), share_heads(v.transpose(1, 2))
+        k, v = repeat_kv_heads(k), repeat_kv_heads(v.transpose(1, 2))
         scores = q @ k.transpose(2, 3) / HEAD**0.5 + mask[:TOKENS, :TOKENS]
         mixed = self.dropout(scores.float().softmax(-1).type_as(q)) @ v
         return self.wo(mixed.transpose(1, 2).contiguous().view(1, TOKENS, WIDTH))

@@ -1,6 +1,6 @@
-"""One lowering in this process, watched in one of several ways. Prints what it cost, as JSON.
+"""Runs one lowering in this process, plain or observed, and prints its cost as JSON.
 
-python -m benchmarks.lower_once WAY tuned|untuned RECIPE_JSON
+python -m benchmarks.lower_once plain|recorded|printed|observed tuned|untuned RECIPE_JSON
 """
 
 from __future__ import annotations
@@ -70,7 +70,7 @@ def _around_each_pass(call: Callable[..., Any]) -> None:
     PassBase.__call__ = lambda graph_pass, module: call(original, graph_pass, module)
 
 
-WAYS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
+MODES: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "plain": nullcontext,
     "recorded": recorded,
     "printed": printed,
@@ -92,14 +92,14 @@ class CollectionTimer:
         self._start = time.perf_counter()
 
 
-def main(way: str, tuned: bool, recipe: Recipe) -> None:
+def main(mode: str, tuned: bool, recipe: Recipe) -> None:
     torch.set_num_threads(1)
     load_backend(recipe.backend)
     lower = partial(flow.lower, recipe, load_program(recipe), None)
     if tuned:
         collect_less()
     start = time.process_time()
-    with redirect_stdout(sys.stderr), WAYS[way]() as recorder:
+    with redirect_stdout(sys.stderr), MODES[mode]() as recorder:
         timer = CollectionTimer(recorder) if recorder else None
         pte = with_stack_room(lower) if tuned else lower()
     seconds, own = time.process_time() - start, recorder.own_seconds if recorder else 0

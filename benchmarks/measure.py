@@ -1,4 +1,4 @@
-"""What the benchmarks share: fresh processes, their time and memory, and a table of targets."""
+"""Helpers for all the benchmarks: running and measuring processes, and printing the results."""
 
 from __future__ import annotations
 
@@ -19,14 +19,17 @@ from typing import TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / "benchmarks" / ".cache"
-_PAIRS_AT_ONCE = 2  # more could run out of memory
+_PAIRS_AT_ONCE = 2  # more could exhaust the memory
 
 _Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
 class Cost:
-    """Of a process and those that it waited for. CPU time suffers least from a busy machine."""
+    """The time and memory used by a process and the children that it waited for.
+
+    CPU time is the figure that a busy machine distorts least.
+    """
 
     cpu_seconds: float
     wall_seconds: float
@@ -37,17 +40,20 @@ class Cost:
 
 @dataclass(frozen=True)
 class Lowering:
-    """What one lowering cost, without imports and loading."""
+    """The cost of one lowering, excluding imports and loading the model."""
 
     seconds: float  # of CPU time
     own_seconds: float  # in the recorder
-    collecting_seconds: float  # of those, in the garbage collector
-    program: str  # its hash
+    collecting_seconds: float  # the part of `own_seconds` spent in the garbage collector
+    program: str  # the program's SHA-256
     megabytes: float = 0  # of the whole process, at its peak
 
 
 def run_python(*arguments: str | Path, cap_seconds: int | None = None) -> Cost:
-    """Runs a fresh interpreter in the project's root, and raises if it fails. Caps CPU time."""
+    """Run a fresh interpreter in the project's root, and raise if it fails.
+
+    The process is killed after `cap_seconds` of CPU time, if that is given.
+    """
 
     def limit() -> None:
         if cap_seconds is not None:
@@ -69,7 +75,7 @@ def run_python(*arguments: str | Path, cap_seconds: int | None = None) -> Cost:
 
 
 def reap(process: subprocess.Popen[bytes], start: float) -> Cost:
-    """Waits for a process that began at `start` on the performance counter."""
+    """Wait for a process and return its cost. `start` is its start time by `time.perf_counter`."""
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
@@ -77,14 +83,16 @@ def reap(process: subprocess.Popen[bytes], start: float) -> Cost:
 
 
 def at_once(*sides: Callable[[], _Result]) -> tuple[_Result, ...]:
-    """Runs the sides of a ratio at the same time, since the machine's speed drifts."""
+    """Run the sides of a comparison concurrently, since the machine's speed drifts over time."""
     with ThreadPoolExecutor() as pool:
         return tuple(pool.map(lambda side: side(), sides))
 
 
 def on_one_core(repeats: int, *sides: Callable[[], _Result]) -> list[tuple[_Result, ...]]:
-    """`at_once`, repeated. On Linux the sides' processes take turns on one core, since two virtual
-    cores can differ in speed by more than recording costs."""
+    """Repeat `at_once`, with the processes of each repeat pinned to one core on Linux.
+
+    Two virtual cores can differ in speed by more than recording costs.
+    """
     can_pin = sys.platform == "linux"
     cores = sorted(os.sched_getaffinity(0))[:_PAIRS_AT_ONCE] if can_pin else [0]
     free: SimpleQueue[int] = SimpleQueue()
@@ -95,7 +103,7 @@ def on_one_core(repeats: int, *sides: Callable[[], _Result]) -> list[tuple[_Resu
         core = free.get()
         try:
             if can_pin:
-                os.sched_setaffinity(0, {core})  # of this thread, and of what it starts
+                os.sched_setaffinity(0, {core})  # applies to this thread and its children
             return at_once(*sides)
         finally:
             free.put(core)
@@ -114,24 +122,24 @@ def percentile(values: Sequence[float], rank: int) -> float:
 
 @dataclass
 class Table:
-    """Prints each row in Markdown as soon as it is measured."""
+    """A Markdown table of results, which prints each row as soon as it is measured."""
 
     missed: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        print("| measure | ours | yardstick | ratio | at most | |\n|---|---|---|---|---|---|")
+        print("| measure | ours | baseline | ratio | at most | |\n|---|---|---|---|---|---|")
 
     def row(
-        self, measure: str, ours: float, yardstick: float, unit: str, most: float | None
+        self, measure: str, ours: float, baseline: float, unit: str, most: float | None
     ) -> None:
-        """`most` is the target for the ratio, where it has one."""
-        self.spread(measure, [(ours, yardstick)], unit, most)
+        """Print one measurement. `most` is the highest acceptable ratio, or None for no target."""
+        self.spread(measure, [(ours, baseline)], unit, most)
 
     def spread(
         self, measure: str, pairs: Sequence[tuple[float, float]], unit: str, most: float | None
     ) -> None:
-        """Repeated measurements of ours and the yardstick. The median ratio is judged."""
-        ratios = [ours / yardstick for ours, yardstick in pairs]
+        """Print repeated (ours, baseline) measurements. The median ratio is held to the target."""
+        ratios = [ours / baseline for ours, baseline in pairs]
         ratio = median(ratios)
         missed = most is not None and ratio > most
         if missed:

@@ -14,14 +14,14 @@ from benchmarks.measure import CACHE, ROOT
 LLAMA_LAYERS = {"llama-2": 2, "llama-30": 30, "llama-300": 300}  # 121 nodes a layer
 VISION = {"resnet18": "resnet18", "mobilenet-v3": "mobilenet_v3_small"}
 WIDE_LAYERS = {"weights-270": 16, "weights-1000": 60}  # 16.8 MB a layer
-NAMES = (*VISION, *LLAMA_LAYERS, *WIDE_LAYERS)
+NAMES = ("tiny", *VISION, *LLAMA_LAYERS, *WIDE_LAYERS)
 
-# For a model whose whole lowering is too slow.
+# The options that run only a few passes, for a model whose whole lowering is too slow.
 FEW_PASSES = ("--backend", "none", "--dialect", "aten", "--pass", "benchmarks.passes:PASSES")
 
 
 def model_path(name: str) -> Path:
-    """Exports in another process, so that the caller need not import torch."""
+    """Return the model's .pt2. It is exported in another process, so the caller needs no torch."""
     path = CACHE / f"{name}.pt2"
     if not path.exists():
         command = [sys.executable, "-m", "benchmarks.models", name]
@@ -30,7 +30,7 @@ def model_path(name: str) -> Path:
 
 
 def trace_path(name: str, few_passes: bool = False) -> Path:
-    """A recording of the XNNPACK lowering, or of `benchmarks/passes.py` alone."""
+    """Return a trace of the model's XNNPACK lowering, or of `benchmarks/passes.py` alone."""
     path = CACHE / f"{name}{'-few' if few_passes else ''}.passviz"
     if not path.exists():
         partial = path.with_name(f"partial-{path.name}")
@@ -44,7 +44,13 @@ def _export(name: str) -> Path:
     import torch
 
     torch.manual_seed(0)
-    if name in VISION:
+    if name == "tiny":  # for benchmarks.smoke; XNNPACK takes all of it but the layer norm
+        nn = torch.nn
+        model = nn.Sequential(
+            nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(144, 8), nn.LayerNorm(8)
+        )
+        inputs = (torch.randn(1, 3, 8, 8),)
+    elif name in VISION:
         import torchvision
 
         model = torchvision.models.get_model(VISION[name], weights=None)

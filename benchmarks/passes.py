@@ -13,7 +13,7 @@ from torch.fx.passes.infra.pass_base import PassBase, PassResult
 aten = torch.ops.aten
 
 
-class RemoveIdleCasts(PassBase):
+class RemoveNoopCasts(PassBase):
     def call(self, graph_module: GraphModule) -> PassResult:
         graph = graph_module.graph
         casts = graph.find_nodes(op="call_function", target=aten.type_as.default)
@@ -25,7 +25,7 @@ class RemoveIdleCasts(PassBase):
 
 
 class ClampSomeEdges(PassBase):
-    """Inserts one node at each of twenty forks, where it cannot just join a straight run."""
+    """Inserts a clamp at twenty places where the graph forks, so each one changes the layout."""
 
     def call(self, graph_module: GraphModule) -> PassResult:
         graph = graph_module.graph
@@ -48,11 +48,11 @@ class DecomposeSilu(ExportPass):
 
 
 class Idle(PassBase):
-    """Does nothing, though the recorder cannot know so without reading every weight."""
+    """Does nothing. The recorder still has to checksum every weight to find that out."""
 
     def call(self, graph_module: GraphModule) -> PassResult:
         return PassResult(graph_module, False)
 
 
 SIXTY_IDLE = [Idle] * 60
-PASSES = [RemoveIdleCasts, DecomposeSilu, RemoveGraphAssertsPass, ClampSomeEdges]
+PASSES = [RemoveNoopCasts, DecomposeSilu, RemoveGraphAssertsPass, ClampSomeEdges]

@@ -1,4 +1,4 @@
-"""The yardstick for a whole command: a plain lowering in a fresh process, with its imports.
+"""The baseline for a whole command: a plain lowering in a fresh process, including its imports.
 
 It has the same tuning as passviz's worker: `python -m benchmarks.plain RECIPE_JSON`.
 """
@@ -19,7 +19,7 @@ from passviz.worker.tuning import collect_less, with_stack_room
 
 
 def plain_cost(recipe: Recipe, *, may_fail: bool = False) -> Cost:
-    """`may_fail` is for a lowering with a planted fault, which is timed as far as it goes."""
+    """Measure a plain lowering. With `may_fail`, one that crashes is timed up to the crash."""
     flags = ["may-fail"] if may_fail else []
     return run_python("-m", "benchmarks.plain", msgspec.json.encode(recipe).decode(), *flags)
 
@@ -46,5 +46,5 @@ def main(recipe: Recipe, may_fail: bool) -> None:
 
 if __name__ == "__main__":
     recipe = msgspec.json.decode(sys.argv[1], type=Recipe)
-    # Around the imports and the loading too, as in the worker.
+    # As in the worker, the larger stack also covers the imports and the loading.
     with_stack_room(partial(main, recipe, "may-fail" in sys.argv[2:]))

@@ -28,7 +28,7 @@ _TEXTS = (
 
 
 def pretrained_path(name: str) -> Path:
-    """The model's .pt2. Exports in another process, so that the caller need not import torch."""
+    """Return the model's .pt2. It is exported in another process, so the caller needs no torch."""
     path = _cached(name, ".pt2")
     if not path.exists():
         command = [sys.executable, "-m", "benchmarks.pretrained", name]
@@ -37,7 +37,7 @@ def pretrained_path(name: str) -> Path:
 
 
 def samples_path(name: str) -> Path:
-    """A list of real inputs for the model, saved by `torch.save`. The first is its example."""
+    """Return a `torch.save` file of real inputs. The first is the model's example input."""
     pretrained_path(name)
     return _cached(name, "-samples.pt")
 
@@ -48,7 +48,7 @@ def _cached(name: str, suffix: str) -> Path:
 
 
 def _resnet() -> tuple[Any, list[tuple[Any, ...]]]:
-    """The samples are scikit-learn's two photographs, and the halves of each."""
+    """Return ResNet-18, with scikit-learn's two photographs and their halves as samples."""
     import timm
     from PIL import Image
     from sklearn.datasets import load_sample_images

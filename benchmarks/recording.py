@@ -1,10 +1,10 @@
-"""What recording costs beside the plain lowering: `python -m benchmarks.recording [PART...]`.
+"""Measures the overhead of recording: `python -m benchmarks.recording [PART...]`.
 
 The two sides of a ratio run at the same time in fresh processes, and both have the worker's tuning
 or neither has. The recorded side is `passviz.record()`, and time is the CPU time of the lowering
 alone, without imports and loading. Only `script` times whole commands. A row is the median of
-REPEATS such pairs (4 unless set in the environment), with their range. ONLY picks the lowerings
-whose label holds it.
+REPEATS such pairs (4 unless set in the environment), with their range. Set ONLY to run just the
+lowerings whose label contains it.
 """
 
 from __future__ import annotations
@@ -51,15 +51,15 @@ with_stack_room(lambda: runpy.run_path(sys.argv[1], run_name="__main__"))
 
 
 class Side(NamedTuple):
-    """One side of a ratio."""
+    """One of the two lowerings that a ratio compares."""
 
-    way: str
+    mode: str
     recipe: Recipe
     tuned: bool = False
 
     def lower(self) -> Lowering:
         tuning, recipe = "tuned" if self.tuned else "untuned", msgspec.json.encode(self.recipe)
-        cost = run_python("-m", "benchmarks.lower_once", self.way, tuning, recipe.decode())
+        cost = run_python("-m", "benchmarks.lower_once", self.mode, tuning, recipe.decode())
         lowering = msgspec.json.decode(cost.output.splitlines()[-1], type=Lowering)
         return replace(lowering, megabytes=cost.megabytes)
 
@@ -105,8 +105,11 @@ def overhead(table: Table) -> None:
 
 
 def script(table: Table) -> None:
-    """`passviz run` as a user types it, with imports and its summary. It gives the script a
-    stack in one piece, so the second row is the even one."""
+    """Time `passviz run` as a user types it, including imports and its summary.
+
+    `passviz run` gives the script a contiguous Python stack, which speeds it up. The second row
+    gives plain Python the same stack, so it is the fair comparison.
+    """
 
     def run(recorded: bool, *python: str) -> Cost:
         with tempfile.TemporaryDirectory() as folder:
@@ -131,14 +134,15 @@ def tuning(table: Table) -> None:
 
 def rivals(table: Table) -> None:
     recipe = recipe_of("resnet18")
-    for way, words in ("printed", "printing each graph"), ("observed", "GraphTransformObserver"):
-        pairs = side_by_side(Side("recorded", recipe, True), Side(way, recipe, True))
+    for mode, words in ("printed", "printing each graph"), ("observed", "GraphTransformObserver"):
+        pairs = side_by_side(Side("recorded", recipe, True), Side(mode, recipe, True))
         table.spread(f"resnet18: time beside {words}, both tuned", seconds(pairs), "s", 1.10)
 
 
 def scaling(table: Table) -> None:
     options = {"backend": "none", "dialect": "aten", "passes": ("benchmarks.passes:PASSES",)}
-    # One after the other: the small one would have a core's cache to itself for most of the time.
+    # These run in turn. Run concurrently, the large one would have the core's cache to itself for
+    # most of the time, and the small one never.
     small, large = (
         Side("recorded", recipe_of(name, **options), True).lower()
         for name in ("llama-30", "llama-300")
@@ -162,6 +166,11 @@ def weights(table: Table) -> None:
     pairs = beside_plain(recipe_of("weights-1000"), tuned=False, repeats=1)
     table.spread("1 GB of weights: peak memory", megabytes(pairs), "MB", 1.10)
     table.spread("1 GB of weights: time, neither tuned", seconds(pairs), "s", None)
+
+
+def smoke() -> None:
+    pairs = beside_plain(recipe_of("tiny", backend="portable"), tuned=True, repeats=1)
+    Table().spread("tiny", seconds(pairs), "s", None)
 
 
 PARTS = {part.__name__: part for part in (overhead, script, tuning, rivals, scaling, weights)}

@@ -1,9 +1,9 @@
-"""Whether `passviz size` accounts for each byte of a pretrained model, and what that costs.
+"""Checks that `passviz size` accounts for every byte of a pretrained model, and what that costs.
 
 python -m benchmarks.size [--only resnet18|distilgpt2]
 
-The yardsticks come from a lowering without passviz: its file on disk, and the arena that
-this file asks the runtime for.
+The expected values come from a lowering without passviz: the size of its .pte on disk, and the
+arena size that the .pte requests from the runtime.
 """
 
 from __future__ import annotations
@@ -17,13 +17,14 @@ import tracemalloc
 from pathlib import Path
 
 from benchmarks.measure import Table, run_python
+from benchmarks.models import model_path
 from benchmarks.pretrained import GPT2, NAMES, pretrained_path
 
 _TIED_BYTES = {GPT2: [50257 * 768 * 4]}  # its embedding, which is also its last layer
 
 
 def lower_plainly(model: Path) -> dict[str, object]:
-    """Also reads the layout as a recording would, to measure that apart from the rest."""
+    """Lower the model without recording, then measure `size`'s reading of the program by itself."""
     import torch
     from executorch.exir._serialize._program import deserialize_pte_binary
 
@@ -60,8 +61,9 @@ def lower_plainly(model: Path) -> dict[str, object]:
         }
 
 
-def measure(name: str, table: Table) -> None:
-    model, short = pretrained_path(name), name.partition("/")[2]
+def measure(name: str, model: Path, table: Table) -> list[str]:
+    """Add the model's rows to the table, and return the byte counts that are wrong."""
+    short, wrong = name.rpartition("/")[2], []
     plain = json.loads(
         run_python("-m", "benchmarks.size", "--plain", model).output.splitlines()[-1]
     )
@@ -70,7 +72,8 @@ def measure(name: str, table: Table) -> None:
     def exact(what: str, ours: int, truth: int) -> None:
         verdict = "met" if ours == truth else "MISSED"
         print(f"| {short}: {what} | {ours:,} B | {truth:,} B | | equal | {verdict} |", flush=True)
-        table.missed += [what] * (ours != truth)
+        if ours != truth:
+            wrong.append(what)
 
     parts = size["parts"]
     exact("parts against the file", sum(p["bytes"] for p in parts), plain["file"])
@@ -80,12 +83,24 @@ def measure(name: str, table: Table) -> None:
     )
     unnamed = sum(part["bytes"] for part in parts if part["name"] not in plain["weights"])
     table.row(
-        f"{short}: bytes under no weight's name", unnamed / 1e3, plain["file"] / 1e3, "kB", 0.01
+        f"{short}: bytes not attributed to a weight", unnamed / 1e3, plain["file"] / 1e3, "kB", 0.01
     )
-    table.row(f"{short}: CPU time of reading it", plain["reading"], plain["lowering"], "s", 0.02)
     table.row(
-        f"{short}: memory for that", plain["allocated"] / 1e3, plain["file"] / 1e3, "kB", 0.01
+        f"{short}: CPU time to read the layout", plain["reading"], plain["lowering"], "s", 0.02
     )
+    table.row(
+        f"{short}: memory to read the layout",
+        plain["allocated"] / 1e3,
+        plain["file"] / 1e3,
+        "kB",
+        0.01,
+    )
+    return wrong
+
+
+def smoke() -> None:
+    wrong = measure("tiny", model_path("tiny"), Table())
+    assert not wrong, wrong
 
 
 def main() -> int:
@@ -98,7 +113,8 @@ def main() -> int:
         return 0
     table = Table()
     for name in (name for name in NAMES if arguments.only in name):
-        measure(name, table)
+        wrong = measure(name, pretrained_path(name), table)
+        table.missed += wrong
     return table.exit_code
 
 

@@ -1,7 +1,7 @@
-"""From switching a backend's pass off to the first step that differs, against a plain re-run.
+"""Measures how long a re-run takes to reach a pass that was switched off, against a plain run.
 
-`python -m benchmarks.toggle [xnnpack | ethos-u55 | script]`. These are wall times, as a user
-feels them, so run it on an idle machine.
+`python -m benchmarks.toggle [xnnpack | ethos-u55 | script]`. These are wall times, which is
+what a user waits for, so run it on an idle machine.
 """
 
 from __future__ import annotations
@@ -34,8 +34,12 @@ edge.to_executorch().save(sys.argv[2])
 """
 
 
-def main(backends: list[str]) -> int:
-    table, model = Table(), model_path("resnet18")
+def smoke() -> None:
+    main(["xnnpack"], "tiny")
+
+
+def main(backends: list[str], model_name: str = "resnet18") -> int:
+    table, model = Table(), model_path(model_name)
     if "script" in backends:
         backends.remove("script")
         _script(table, str(model))
@@ -74,11 +78,11 @@ def _script(table: Table, model: str) -> None:
 
 def _plain_seconds(recipe: Recipe) -> float:
     cost = plain_cost(recipe)
-    return min(cost.wall_seconds, cost.cpu_seconds)  # a busy machine must not flatter us
+    return min(cost.wall_seconds, cost.cpu_seconds)  # or a busy machine would inflate the baseline
 
 
 def _early_middle_and_late(trace: Trace) -> list[str]:
-    """Passes of the backend that change the graph, as Name#K."""
+    """Return the first, middle and last backend passes that change the graph, as Name#K."""
     names = [
         f"{step.name}#{step.run}"
         for step in trace.steps

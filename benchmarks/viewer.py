@@ -1,4 +1,4 @@
-"""The viewer's speed: `python -m benchmarks.viewer [PART... | all]`.
+"""Measures the viewer's speed: `python -m benchmarks.viewer [PART... | all]`.
 
 With no part it runs `repaint`. The others record large models first, which takes a quarter of an
 hour; delete `benchmarks/.cache/*.passviz` to record them again. Times are CPU times unless a row
@@ -19,7 +19,7 @@ from statistics import median
 
 from benchmarks.measure import CACHE, Cost, Table, best_of, run_python
 from benchmarks.models import model_path, trace_path
-from benchmarks.viewer_terminal import Answer, Terminal
+from benchmarks.viewer_terminal import KeyResponse, Terminal
 from passviz.analysis.select import find_step
 from passviz.render.diagram import DiagramOptions, Scene
 from passviz.trace import load
@@ -33,10 +33,10 @@ _INSERTING_PASS = "ClampSomeEdges"
 
 
 def opening(table: Table) -> None:
-    yardstick = best_of(3, "-c", "import executorch.exir").cpu_seconds
+    baseline = best_of(3, "-c", "import executorch.exir").cpu_seconds
     for name in ("resnet18", "mobilenet-v3"):
         ours = first_frame(trace_path(name)).cpu_seconds
-        table.row(f"first frame of {name} / import executorch.exir", ours, yardstick, "s", 0.2)
+        table.row(f"first frame of {name} / import executorch.exir", ours, baseline, "s", 0.2)
 
 
 def dot(table: Table) -> None:
@@ -49,7 +49,7 @@ def dot(table: Table) -> None:
 
 
 def repaint(table: Table) -> None:
-    """The two take turns, so that both see the same machine."""
+    """Compare a key press with a bare Textual repaint. They alternate, to see the same load."""
     ours, bare = [], []
     for _ in range(_ROUNDS):
         ours += next_changes(trace_path("llama-2"))[0]
@@ -76,8 +76,8 @@ def stepping(table: Table) -> None:
     table.row("memory after stepping, 37,000 nodes / import torch", cost.megabytes, torch, "MB", 1)
 
 
-def next_changes(path: Path, first: str = "") -> tuple[list[Answer], Cost]:
-    """Presses `n` in a fresh viewer, each time once it is idle, for as long as that moves it."""
+def next_changes(path: Path, first: str = "") -> tuple[list[KeyResponse], Cost]:
+    """Open a fresh viewer and press `n` whenever it is idle, until there is no next change."""
     terminal = _opened(path)
     terminal.press(first)
     presses = (terminal.press("n") for _ in range(_KEYS))
@@ -85,7 +85,7 @@ def next_changes(path: Path, first: str = "") -> tuple[list[Answer], Cost]:
 
 
 def _compare(
-    table: Table, what: str, ours: list[Answer], theirs: list[Answer], most: float
+    table: Table, what: str, ours: list[KeyResponse], theirs: list[KeyResponse], most: float
 ) -> None:
     for clock, of in (("wall", attrgetter("wall_ms")), ("CPU", attrgetter("cpu_ms"))):
         medians = median(map(of, ours)), median(map(of, theirs))
@@ -112,8 +112,8 @@ def scaling(table: Table) -> None:
             table.row(f"memory of {label}", large.megabytes, small.megabytes, "MB", 12)
 
 
-def stability(table: Table) -> None:
-    trace = load(trace_path("llama-30", few_passes=True))
+def stability(table: Table, model: str = "llama-30") -> None:
+    trace = load(trace_path(model, few_passes=True))
     inside = trace.descendants(find_step(trace, _INSERTING_PASS))
     for width in (44, 130):
         counts = []
@@ -138,14 +138,14 @@ def size(table: Table) -> None:
 
 
 def boxes(scene: Scene) -> list[tuple[int, int]]:
-    """In reading order, each as its first node and its column."""
+    """Return the diagram's boxes in reading order, each as (first node, column)."""
     layers = (layer for layout in scene.layouts() for layer in layout.layers)
     return [(box.members[0], box.column) for layer in layers for box in layer if box.kind == "run"]
 
 
 @cache
 def first_frame(path: Path) -> Cost:
-    """`passviz TRACE` from the start of the process until a node's shape is on the screen."""
+    """Measure `passviz TRACE` from the start of the process until a node's shape is on screen."""
     return min((_opened(path).close() for _ in range(3)), key=lambda cost: cost.cpu_seconds)
 
 
@@ -155,7 +155,15 @@ def _opened(path: Path) -> Terminal:
     return terminal
 
 
-PARTS = {p.__name__: p for p in (repaint, stepping, opening, dot, scaling, stability, size)}
+def smoke() -> None:
+    presses, _ = next_changes(trace_path("llama-2", few_passes=True))
+    assert presses, "`n` did not move the viewer"
+    stability(Table(), "llama-2")
+
+
+PARTS: dict[str, Callable[[Table], None]] = {
+    part.__name__: part for part in (repaint, stepping, opening, dot, scaling, stability, size)
+}
 
 if __name__ == "__main__":
     chosen = list(PARTS) if sys.argv[1:] == ["all"] else sys.argv[1:] or ["repaint"]

@@ -10,7 +10,7 @@ from typing import Any
 
 
 def draw_with_dot(model_path: str) -> None:
-    """Prints the CPU seconds spent on loading, which are not the drawer's, and then draws."""
+    """Print the CPU seconds spent on loading, for the caller to subtract, then draw the graph."""
     import pygraphviz
     import torch
     from torch.fx.passes.graph_drawer import FxGraphDrawer
@@ -22,9 +22,9 @@ def draw_with_dot(model_path: str) -> None:
 
 
 def printed_bytes(model_path: str) -> int:
-    """Of `print(graph)` after each pass. Passes that are plain functions are not even counted.
+    """Return the size of `print(graph)` after every pass, not counting plain-function passes.
 
-    The same lowering leaves its trace beside the model, since the largest takes ten minutes.
+    The lowering is also recorded to a trace beside the model, since the largest takes ten minutes.
     """
     from torch.fx.passes.infra.pass_base import PassBase
 

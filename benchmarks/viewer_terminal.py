@@ -1,6 +1,6 @@
-"""Runs a program on a terminal of 200x50, and times its answers to keys.
+"""Runs a program on a terminal of 200x50, and times its responses to keys.
 
-`python -m benchmarks.viewer_terminal` is the yardstick: a Textual app that only repaints.
+`python -m benchmarks.viewer_terminal` is the baseline: a Textual app that only repaints.
 """
 
 from __future__ import annotations
@@ -23,8 +23,8 @@ _QUIET_SECONDS = 0.15
 _IDLE_CPU_SECONDS = 0.002
 
 
-class Answer(NamedTuple):
-    """From a key to the last byte that it brings."""
+class KeyResponse(NamedTuple):
+    """The output that a key press caused, and the time until its last byte."""
 
     wall_ms: float
     cpu_ms: float
@@ -32,7 +32,7 @@ class Answer(NamedTuple):
 
 
 class Terminal:
-    """A fresh interpreter on a terminal of its own. Linux only, for the clock of its CPU time."""
+    """A fresh interpreter on its own pseudo-terminal. Reading its CPU clock needs Linux."""
 
     def __init__(self, *arguments: str | Path) -> None:
         self._terminal, device = pty.openpty()
@@ -56,8 +56,8 @@ class Terminal:
                 raise TimeoutError(f"The screen never showed {texts}")
             screen += more
 
-    def press(self, key: str) -> Answer:
-        """Returns once the program is idle, as it is between the keys of someone who reads."""
+    def press(self, key: str) -> KeyResponse:
+        """Send a key, and return once the program is idle again."""
         output, began = b"", (time.perf_counter(), self._cpu_seconds())
         ended = began
         os.write(self._terminal, key.encode())
@@ -66,7 +66,9 @@ class Terminal:
             if more := self._read(_QUIET_SECONDS):
                 output, ended = output + more, (time.perf_counter(), self._cpu_seconds())
             elif self._cpu_seconds() - spent < _IDLE_CPU_SECONDS:
-                return Answer(1000 * (ended[0] - began[0]), 1000 * (ended[1] - began[1]), output)
+                return KeyResponse(
+                    1000 * (ended[0] - began[0]), 1000 * (ended[1] - began[1]), output
+                )
 
     def close(self) -> Cost:
         os.kill(self._process.pid, signal.SIGKILL)
@@ -79,7 +81,8 @@ class Terminal:
         return os.read(self._terminal, 1 << 20) if ready else b""
 
     def _cpu_seconds(self) -> float:
-        return time.clock_gettime(~self._process.pid << 3 | 2)  # as clock_getcpuclockid makes it
+        # The id that clock_getcpuclockid gives.
+        return time.clock_gettime(~self._process.pid << 3 | 2)
 
 
 def _bare_app() -> None:

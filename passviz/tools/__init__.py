@@ -1,8 +1,8 @@
-"""The tools, one folder each, and the table from which the shells and the worker learn of them.
+"""The tools, one per folder, and the table that lists them for the CLI, the TUI and the worker.
 
-A tool's folder has a `command.py`, and whichever of these it needs: `section.py` for an answer in
-the TUI, the report and `compare`; `panel.py` for keys of its own; and `live/` for the half that
-needs torch. They are imported by name when they are used, so this module imports none of them.
+A tool's folder has a `command.py`, and any of these that it needs: `section.py` for its results in
+the TUI, the report and `compare`; `panel.py` for its own keys; and `live/` for the part that needs
+torch. They are imported by name on first use, so this module imports none of them.
 """
 
 from __future__ import annotations
@@ -14,23 +14,25 @@ from typing import NamedTuple
 
 
 class Tool(NamedTuple):
-    """A line of the table."""
+    """One entry of the table of tools."""
 
     summary: str  # for `passviz --help`
-    monitors_every_run: bool = False  # else its monitor runs only where a request has a task for it
-    key: str = ""  # opens its `section.py` as a panel of the TUI
-    cheap: bool = False  # its `asking` adds little to a recording, so a report asks by default
+    # Otherwise its monitor runs only when the request has a task for it.
+    monitors_every_run: bool = False
+    key: str = ""  # the TUI key that opens its `section.py` as a panel
+    # Its `asking` adds little to a recording's time, so reports include it by default.
+    cheap: bool = False
 
 
 TOOLS = {
-    "check": Tool("Name the pass behind a crash, a stale shape or wrong numbers."),
-    "why": Tool("Show the condition that kept a pass or the partitioner from a node."),
-    "bisect": Tool("Find the first pass, then the rewrite, that brings a fault."),
-    "reduce": Tool("Shrink a model to the least that has the same fault."),
+    "check": Tool("Find the pass that causes a crash, a stale shape or wrong numbers."),
+    "why": Tool("Show why a pass or the partitioner rejected a node."),
+    "bisect": Tool("Find the pass, then the rewrite, that introduces a fault."),
+    "reduce": Tool("Shrink a model to the smallest one with the same fault."),
     "debug": Tool("Stop in pdb inside a pass, an iteration or a rewrite."),
-    "delegation": Tool("List what is left on the CPU, and why.", key="8", cheap=True),
-    "accuracy": Tool("Find the layers where quantization loses the accuracy.", key="9"),
-    "size": Tool("Account for the program's bytes and its memory.", True, key="0", cheap=True),
+    "delegation": Tool("List the ops that are not delegated, and why.", key="8", cheap=True),
+    "accuracy": Tool("Find the layers that lose accuracy to quantization.", key="9"),
+    "size": Tool("Break down the program's file size and memory use.", True, key="0", cheap=True),
 }
 
 
@@ -40,5 +42,5 @@ def tool_module(tool: str, part: str) -> ModuleType:
 
 
 def tools_with(part: str) -> list[str]:
-    """The tools that have a part such as `panel` or `section`. It imports none of them."""
+    """Return the tools that have a part such as `panel` or `section`, without importing them."""
     return [name for name in TOOLS if Path(__path__[0], name, f"{part}.py").exists()]

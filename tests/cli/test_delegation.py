@@ -49,7 +49,7 @@ def test_a_script_with_two_methods(cli):
     assert answer["node"] == left["nodes"][0] == cli.json("blame", "t.passviz", "op:erf")["node"]
     assert "--method" in cli("why", "t.passviz", "op:relu").stderr
     assert cli.json("why", "t.passviz", "op:relu", "--method", "score")["method"] == "score"
-    assert "fits 'op:tanh'" in cli("why", "t.passviz", "op:tanh", code=2).stderr
+    assert "matches 'op:tanh'" in cli("why", "t.passviz", "op:tanh", code=2).stderr
 
     assert "--yes" in cli("why", "t.passviz", "op:erf", "--by", "SubToAdd", code=2).stderr
     answer = cli.json("why", "t.passviz", "op:erf", "--by", "SubToAdd", "--yes")

@@ -34,10 +34,10 @@ def test_the_missed_fusion_is_explained(cli, missed):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        (["aten_relu_default", "--by", "FuseActivationPass"], "it removed it"),
+        (["aten_relu_default", "--by", "FuseActivationPass"], "it removed the node"),
         (["aten_relu_default_1", "--by", "SpecPropPass"], "never saw it"),
-        (["aten_relu_default_1"], "It was delegated, in forward/partition 0"),
-        (["p_first_weight"], "This weight went into"),
+        (["aten_relu_default_1"], "It was delegated to forward/partition 0"),
+        (["p_first_weight"], "This weight was moved into"),
         (["image"], "Only operators are delegated"),
     ],
 )
@@ -46,7 +46,7 @@ def test_what_the_trace_knows_needs_no_run(cli, missed, words, expected):
 
 
 def test_by_must_name_a_pass(cli, missed):
-    assert "is no pass" in cli("why", missed, "image", "--by", "to_edge", code=2).stderr
+    assert "is not a pass" in cli("why", missed, "image", "--by", "to_edge", code=2).stderr
 
 
 def test_debug_needs_a_step_that_runs_a_pass(cli, missed):

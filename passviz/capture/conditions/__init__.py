@@ -1,5 +1,7 @@
-"""Finds the condition that turned a node down, by tracing the real pass or partitioner.
+"""Finds the condition that rejected a node, by tracing the real pass or partitioner.
 
-Its functions are compiled again with a probe around each condition, which is handed the values
-that the code computes anyway. Nothing is evaluated a second time.
+Its functions are recompiled with a probe around each condition. A probe receives the values that
+the code computes anyway, so nothing is evaluated twice. `instrument` and `probes` insert the
+probes, `tracer` builds a tree of `scopes` from their reports, `causes` picks the deciding condition
+from that tree, and `describe` turns it into data for the trace.
 """

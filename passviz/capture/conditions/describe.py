@@ -1,4 +1,4 @@
-"""Turns a chain of traced tests into the conditions that a trace can hold."""
+"""Converts a chain of traced statements into `Condition`s, which can be stored in a trace."""
 
 from __future__ import annotations
 
@@ -17,17 +17,18 @@ _MAX_VALUES = 8
 
 
 def place(line: SourceLine | None) -> str | None:
+    """Format a source line as `file.py:57`."""
     return f"{os.path.basename(line[0])}:{line[1]}" if line else None
 
 
 def conditions(chain: Sequence[Scope]) -> tuple[Condition, ...]:
-    """Without the links that only pass a result on."""
+    """Describe a chain of causes, leaving out the middle links that only forward a result."""
     tests = [statement for statement in chain[1:-1] if statement.site.kind == "test"]
     return tuple(map(_condition, dict.fromkeys([*chain[:1], *tests, *chain[-1:]])))
 
 
 def _condition(statement: Scope) -> Condition:
-    site, deciding = statement.site, statement.deciding()
+    site, deciding = statement.site, statement.deciding_operands()
     first, last = site.lines
     decided = deciding[-1].site.lines[0] if deciding else first
     first = max(first, decided - _MAX_LINES)
@@ -57,14 +58,14 @@ def _fact(operand: Scope, statement: Scope) -> str:
 
 
 def _values(operand: Scope, follow: bool = True) -> Iterator[tuple[str, str]]:
-    """A quantity in a variable is followed to where it was computed."""
+    """Yield (expression, value) for an operand, and for the assignments of its variables."""
     for site, text in operand.values:
         if site.text.endswith(text) or (site.text == operand.site.text and operand.is_verdict):
             continue
         yield site.text, text
         source = assignment_of(operand, frozenset({site.text})) if follow else None
         if source and not site.is_base and not source.is_verdict:
-            for inner in source.deciding():
+            for inner in source.deciding_operands():
                 yield from _values(inner, follow=False)
 
 

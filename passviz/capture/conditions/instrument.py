@@ -1,8 +1,8 @@
-"""Rewrites a function's syntax tree so that it tells a probe how each condition came out.
+"""Rewrites a function's syntax tree so that it reports the outcome of each condition to a probe.
 
-Every probe returns what it was given, and none asks a value for its truth, so the function
-does what it did before, in the same order. Dynamo cannot trace a probe, so a function also keeps
-its plain body, and runs that when it is exported as a pattern or compiled.
+Every probe returns its argument, and none calls `bool()` on a value, so the function does the same
+things in the same order. Dynamo cannot trace a probe, so the function also keeps its original body,
+and runs that when it is exported as a pattern or compiled.
 """
 
 from __future__ import annotations
@@ -18,11 +18,12 @@ from passviz.capture.conditions.sites import (
     ConditionSite,
     Kind,
     describe_branches,
-    is_idle,
+    is_inert,
     is_logging,
     tested_names,
 )
 
+# A placeholder constant, which is replaced by the tracer object once the code is compiled.
 SLOT = "the condition tracer goes here"
 
 _IN_DYNAMO = "_passviz_in_dynamo"  # a local, since Dynamo could not load it as a constant
@@ -31,7 +32,7 @@ _Tree = TypeVar("_Tree")
 _VALUES = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.BinOp)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp)
 _WHOLE_GRAPH = re.compile(r"graph\.nodes\b|\bfind_nodes\(")
-_TAKES_ONE = re.compile(r".*\.pop(left)?\(.*|next\(.*|\w+\[\w+\]")
+_TAKES_FROM_WORKLIST = re.compile(r".*\.pop(left)?\(.*|next\(.*|\w+\[\w+\]")
 
 
 class Instrumenter:
@@ -39,11 +40,13 @@ class Instrumenter:
 
     def __init__(self, path: str, sites: list[ConditionSite], for_lambda: bool) -> None:
         self._path, self._sites = path, sites
-        self._for_lambda = for_lambda  # its code must fit a closure that lacks `_IN_DYNAMO`
+        # A lambda's code must fit its existing closure, which lacks `_IN_DYNAMO`.
+        self._for_lambda = for_lambda
         self._function: ConditionSite | None = None
         self._loops: tuple[ConditionSite, ...] = ()
         self._guard: ConditionSite | None = None
-        self._worklist: ConditionSite | None = None  # the `while` whose body this is
+        # The `while` loop whose body is being instrumented.
+        self._worklist: ConditionSite | None = None
 
     def function(self, node: ast.FunctionDef) -> None:
         site = self._site("function", node, node.name)
@@ -52,7 +55,7 @@ class Instrumenter:
         plain = copied(node.body[start:]) or [ast.Pass()]
         with self._within(_function=site, _loops=(), _guard=None, _worklist=None):
             body = self._block(node.body[start:])
-        # A generator runs in the midst of its consumer, so it gets no scope of its own.
+        # A generator's execution interleaves with its consumer's, so it gets no scope.
         if not any(map(_suspends, plain)):
             enter = ast.Expr(_probe("enter", site, _parameters(node.args)))
             body = [ast.Try([enter, *body], [], [], [ast.Expr(_probe("leave", site))])]
@@ -68,7 +71,7 @@ class Instrumenter:
                     if isinstance(member, ast.FunctionDef):
                         self.function(member)
             case ast.Global() | ast.Nonlocal():
-                return [ast.Pass()]  # the plain body has declared it
+                return [ast.Pass()]  # the original body already declares it
             case ast.Delete():
                 site = self._site("do", node)
                 return [ast.Expr(_probe("begin", site)), node, ast.Expr(_probe("finish", site))]
@@ -94,12 +97,12 @@ class Instrumenter:
                     )
                     self._branch(case, case.pattern, taken)
             case ast.Return() if not _suspends(node):
-                node.value = self._checked("return", node.value or ast.Constant(None), node)
+                node.value = self._result_probe("return", node.value or ast.Constant(None), node)
             case ast.Expr(ast.Call() as call) if is_logging(call) and not _suspends(node):
                 node.value = self._logging(call)
             case ast.Expr(value) | ast.AugAssign(value=value) if not _suspends(node):
-                if isinstance(value, ast.Call) and not is_idle(value, frozenset()):
-                    node.value = self._checked("do", value, node)
+                if isinstance(value, ast.Call) and not is_inert(value, frozenset()):
+                    node.value = self._result_probe("do", value, node)
             case ast.Assign() | ast.AnnAssign() if node.value and not _suspends(node):
                 return self._assignment(node)
         return [node]
@@ -111,7 +114,7 @@ class Instrumenter:
         site = self._site("test", node.test)
         describe_branches(site, node.body, node.orelse)
         if not _suspends(node.test):
-            node.test = self._tested(site, node.test)
+            node.test = self._test_probe(site, node.test)
         with self._within(_guard=site):
             node.body, node.orelse = self._block(node.body), self._block(node.orelse)
 
@@ -134,7 +137,7 @@ class Instrumenter:
                 self._worklist = site
                 node.body = self._block(node.body)
         if isinstance(node, ast.For):
-            node.iter = self._inner(node.iter, None)
+            node.iter = self._value_probes(node.iter, None)
         node.orelse = self._block(node.orelse)
 
     def _loop_site(self, source: ast.expr) -> ConditionSite:
@@ -152,7 +155,7 @@ class Instrumenter:
             site.first_name = ast.unparse(targets[0].elts[0])
         site.constant = isinstance(value, ast.Constant) or site.text in ("[]", "{}", "()", "set()")
         node.value = _scoped(site, self._operands(value))
-        if self._worklist and _TAKES_ONE.fullmatch(site.text):
+        if self._worklist and _TAKES_FROM_WORKLIST.fullmatch(site.text):
             loop, self._worklist = self._worklist, None
             return [node, ast.Expr(_probe("turn", loop, _read(targets[0])))]
         return [node]
@@ -160,23 +163,24 @@ class Instrumenter:
     def _mark(self, node: ast.stmt, text: str = "") -> ast.stmt:
         return ast.Expr(_probe("mark", self._site("mark", node, text or "end")))
 
-    def _checked(self, kind: Kind, value: ast.expr, where: ast.AST) -> ast.expr:
+    def _result_probe(self, kind: Kind, value: ast.expr, where: ast.AST) -> ast.expr:
         site = self._site(kind, where, ast.unparse(value))
-        given = self._function.names if self._function else frozenset()
+        parameters = self._function.names if self._function else frozenset()
         if (
             isinstance(value, ast.Tuple)
             and value.elts
             and not isinstance(value.elts[0], ast.Starred)
         ):
-            # The verdict comes first, as in `return ok, reason`.
+            # The first item is the verdict, as in `return ok, reason`.
             verdict, *rest = value.elts
             site.constant = isinstance(verdict, ast.Constant)
             first = verdict if site.constant else self._operands(verdict)
-            value.elts = [first, *(self._inner(each, None) for each in rest)]
+            value.elts = [first, *(self._value_probes(each, None) for each in rest)]
             return _scoped(site, value)
-        site.constant = is_idle(value, given) and not isinstance(value, ast.Name)
+        site.constant = is_inert(value, parameters) and not isinstance(value, ast.Name)
         if site.constant and isinstance(value, ast.Call) and not is_logging(value):
-            value.func = self._callee(value.func, None)  # a base class may give the verdict
+            # The base class's method may hold the deciding test.
+            value.func = self._callee(value.func, None)
         return _scoped(site, value if site.constant else self._operands(value))
 
     def _logging(self, call: ast.Call) -> ast.expr:
@@ -195,7 +199,7 @@ class Instrumenter:
                 keyword.value = read(keyword.value)
         return _scoped(site, call)
 
-    def _tested(self, site: ConditionSite, test: ast.expr) -> ast.expr:
+    def _test_probe(self, site: ConditionSite, test: ast.expr) -> ast.expr:
         return _scoped(
             site, ast.IfExp(self._operands(test), ast.Constant(True), ast.Constant(False))
         )
@@ -209,10 +213,10 @@ class Instrumenter:
             case _:
                 site = self._site("operand", node)
                 site.negated, site.names = negated, tested_names(node)
-                return _scoped(site, self._inner(node, site))
+                return _scoped(site, self._value_probes(node, site))
         return node
 
-    def _inner(self, node: Any, operand: ConditionSite | None, is_base: bool = False) -> Any:
+    def _value_probes(self, node: Any, operand: ConditionSite | None, is_base: bool = False) -> Any:
         if isinstance(node, ast.JoinedStr) or isinstance(getattr(node, "ctx", None), ast.Store):
             return node
         if isinstance(node, _COMPREHENSIONS):
@@ -223,15 +227,16 @@ class Instrumenter:
         for name, child in ast.iter_fields(node):
             if isinstance(child, list):
                 child[:] = [
-                    c and self._inner(c, operand) if isinstance(c, ast.AST) else c for c in child
+                    c and self._value_probes(c, operand) if isinstance(c, ast.AST) else c
+                    for c in child
                 ]
             elif name == "func":
                 node.func = self._callee(child, operand)
             elif name == "test":
-                node.test = self._tested(self._site("item", child), child)
+                node.test = self._test_probe(self._site("item", child), child)
             elif isinstance(child, ast.expr):
                 base = name == "value" and isinstance(node, ast.Attribute | ast.Subscript)
-                setattr(node, name, self._inner(child, operand, base))
+                setattr(node, name, self._value_probes(child, operand, base))
         if site is None:
             return node
         site.operand, site.is_base = operand, is_base
@@ -239,20 +244,20 @@ class Instrumenter:
 
     def _callee(self, node: ast.expr, operand: ConditionSite | None) -> ast.expr:
         if isinstance(node, ast.Attribute):
-            node.value = self._inner(node.value, operand, is_base=True)
+            node.value = self._value_probes(node.value, operand, is_base=True)
         return ast.Call(ast.Attribute(ast.Constant(SLOT), "callee", ast.Load()), [node], [])
 
     def _comprehension(self, node: Any, operand: ConditionSite | None) -> ast.expr:
         with self._within(_loops=self._loops):
             for part in node.generators:
                 loop = self._loop_site(part.iter)
-                part.iter = self._inner(part.iter, operand, is_base=True)
+                part.iter = self._value_probes(part.iter, operand, is_base=True)
                 self._loops = (*self._loops, loop)
                 tests = [(self._site("test", test), test) for test in part.ifs]
                 for site, _ in tests:
                     site.skips[False] = "it"
                 part.ifs = [_probe("turn", loop, _read(part.target))]
-                part.ifs += [self._tested(site, test) for site, test in tests]
+                part.ifs += [self._test_probe(site, test) for site, test in tests]
             if not isinstance(node, ast.DictComp):
                 node.elt = _scoped(self._site("item", node.elt), self._operands(node.elt))
         return node
@@ -260,7 +265,7 @@ class Instrumenter:
     def lambda_(self, node: ast.Lambda) -> ast.expr:
         site, plain = self._site("function", node, "<lambda>"), copied(node.body)
         with self._within(_function=site, _loops=(), _guard=None):
-            body = self._checked("return", node.body, node.body)
+            body = self._result_probe("return", node.body, node.body)
         node.body = _probe("leave", site, _probe("enter", site, _parameters(node.args)), body)
         if self._function and not self._for_lambda:
             node.body = ast.IfExp(_in_dynamo(), plain, node.body)
@@ -281,7 +286,7 @@ class Instrumenter:
 
 
 def copied(tree: _Tree) -> _Tree:
-    """Several times faster than `copy.deepcopy`."""
+    """Deep-copy a syntax tree. Pickling is several times faster than `copy.deepcopy`."""
     return pickle.loads(pickle.dumps(tree))
 
 
@@ -295,12 +300,13 @@ def _probe(method: str, site: ConditionSite, *args: ast.expr) -> ast.expr:
 
 
 def _scoped(site: ConditionSite, value: ast.expr) -> ast.expr:
+    """Wrap an expression in `begin` and `end` probes."""
     call = _probe("end", site, _probe("begin", site), value)
     return ast.copy_location(call, value) if hasattr(value, "lineno") else call
 
 
 def _read(target: ast.expr) -> ast.expr:
-    """The variables that a loop has just bound."""
+    """Return an expression that reads the variables which a loop target has just bound."""
     if isinstance(target, ast.Tuple | ast.List):
         return ast.Tuple([_read(item) for item in target.elts], ast.Load())
     return ast.Name(target.id, ast.Load()) if isinstance(target, ast.Name) else ast.Constant(None)
@@ -316,6 +322,7 @@ def _parameters(arguments: ast.arguments) -> ast.expr:
 
 
 def _suspends(node: ast.AST) -> bool:
+    """Return whether the node contains a `yield` of the current function."""
     if isinstance(node, ast.FunctionDef | ast.Lambda):
         return False
     return isinstance(node, ast.Yield | ast.YieldFrom) or any(

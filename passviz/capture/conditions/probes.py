@@ -1,4 +1,4 @@
-"""Swaps instrumented code into a function just before traced code calls it."""
+"""Swaps instrumented code into each function just before traced code calls it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from passviz.capture.pass_code import code_of
 from passviz.capture.patches import Patches, with_constant
 from passviz.capture.tracebacks import is_ours
 
-# Whether to instrument a function, or a pass's class, that traced code calls.
+# Decides whether to instrument a function, or a pass's class, that traced code calls.
 Follows = Callable[[FunctionType | type], bool]
 
 
@@ -36,12 +36,16 @@ class ConditionProbes:
         self._probed: dict[tuple[str, CodeType], CodeType | None] = {}
 
     def forget(self) -> None:
-        """Call once the patches were removed. What was compiled is kept."""
+        """Reset after the patches have been removed. The compiled code stays cached."""
         self._seen.clear()
         self.unreadable.clear()
 
     def add_class(self, subject: Any) -> None:
-        """All that its author wrote, since a retrace calls some of it from torch's own code."""
+        """Instrument all of a pass's own functions.
+
+        They cannot be found by following calls, since a retrace calls some of them from torch's
+        uninstrumented code.
+        """
         if isinstance(subject, MethodType):
             subject = subject.__self__
         key = subject if isinstance(subject, FunctionType) else type(subject)
@@ -51,6 +55,7 @@ class ConditionProbes:
                 self.add(function)
 
     def callee(self, thing: Any) -> None:
+        """Instrument whatever is about to be called, if `follows` accepts it."""
         kind = type(thing)
         if kind is MethodType:
             self.callee(thing.__func__)
@@ -69,6 +74,7 @@ class ConditionProbes:
             self.callee(call)
 
     def add(self, function: FunctionType) -> None:
+        """Instrument one function, or add it to `unreadable` if its source cannot be used."""
         code = function.__code__
         if function in self._seen or is_ours(code.co_filename):
             return
@@ -89,7 +95,7 @@ class ConditionProbes:
         instrumenter = Instrumenter(code.co_filename, self.sites, code.co_name == "<lambda>")
         module = _parsed(source)
         body = [s for s in module.body if getattr(s, "module", None) == "__future__"]
-        body += _around(module.body, code.co_firstlineno)
+        body += _statement_at(module.body, code.co_firstlineno)
         for statement in body:
             _instrument_within(statement, instrumenter)
         try:
@@ -99,7 +105,7 @@ class ConditionProbes:
                 whole = compile(tree, code.co_filename, "exec", dont_inherit=True)
         except (SyntaxError, RecursionError):  # Python limits how deeply blocks may nest
             return None
-        # A nested function is there twice, and its probed copy comes last.
+        # A nested function appears in both bodies of its parent. The probed copy is the last.
         fitting = [each for each in nested(whole) if _key(each) == _key(code)]
         return fitting[-1] if fitting else None
 
@@ -109,7 +115,7 @@ def _key(code: CodeType) -> object:
 
 
 def _is_source_of(source: str, code: CodeType) -> bool:
-    """The recorder has checked a function that holds its loop probes."""
+    """Return whether `source` compiles to `code`, with or without the recorder's loop probes."""
     plain, probed = compiled(source, code.co_filename)
     key = code.co_name, code.co_firstlineno
     return plain.get(key) == code or (key in probed and _outline(probed[key]) == _outline(code))
@@ -126,15 +132,15 @@ def _parsed(source: str) -> ast.Module:
         return ast.parse(source)
 
 
-def _around(block: list[ast.stmt], line: int) -> list[ast.stmt]:
-    """A copy of the statement at that line, without the other members of its class."""
+def _statement_at(block: list[ast.stmt], line: int) -> list[ast.stmt]:
+    """Return a copy of the statement at a line. A class keeps only the member at that line."""
     for statement in block:
         decorators = getattr(statement, "decorator_list", ())
         if min(n.lineno for n in (statement, *decorators)) <= line <= (statement.end_lineno or 0):
             if not isinstance(statement, ast.ClassDef):
                 return [copied(statement)]
             shell = copy.copy(statement)
-            shell.body = _around(statement.body, line) or [ast.Pass()]
+            shell.body = _statement_at(statement.body, line) or [ast.Pass()]
             return [shell]
     return []
 

@@ -1,4 +1,4 @@
-"""The object that condition probes call, which keeps the visits that concern a target node."""
+"""The object that condition probes call. It keeps the visits that involve a target node."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from passviz.capture.conditions.values import (
 from passviz.capture.pass_objects import GRAPHS
 from passviz.capture.patches import Patches
 
-_MAX_INSIDE = 2_000  # of one scope; earlier events make way for later ones
+_MAX_INSIDE = 2_000  # children of one scope; the oldest are dropped beyond this
 _MAX_VISITS = 500
 
 
@@ -39,8 +39,9 @@ class ConditionTracer:
     def start(self) -> None:
         self.top = self.root = Scope(OUTSIDE, None, None)
         self.visits: list[NodeVisit] = []
-        self.graphs: set[fx.Graph] = set()  # those whose nodes the code walked or searched
-        self.left: tuple[ConditionSite, NodeVisit] | None = None  # where a walk was cut short
+        self.graphs: set[fx.Graph] = set()  # the graphs that the code iterated over or searched
+        # Where a loop over nodes exited early.
+        self.loop_exit: tuple[ConditionSite, NodeVisit] | None = None
         self.probes.forget()
         self._thread = threading.get_ident()
 
@@ -71,7 +72,7 @@ class ConditionTracer:
         return True
 
     def mark(self, index: int) -> None:
-        """Closes the loops, and after an exception the statements, that the function has left."""
+        """Close the scopes of finished loops, and of statements that an exception aborted."""
         if self._thread != threading.get_ident():
             return
         site = self._sites[index]
@@ -92,11 +93,11 @@ class ConditionTracer:
         scope = self.top = Scope(self._sites[index], parent, parent.visit)
         _add(parent, scope)
         if scope.site.kind == "do":
-            self.effect_begins(scope)
+            self.side_effect_begins(scope)
         return scope
 
     def finish(self, index: int) -> None:
-        """Ends a statement that has no value to pass to `end`."""
+        """End a statement that has no value to pass to `end`."""
         if self._thread == threading.get_ident() and self.top.site.index == index:
             self.end(index, self.top, None)
 
@@ -108,10 +109,11 @@ class ConditionTracer:
             if scope.is_verdict and type(result) is tuple and result and not _is_tested(scope):
                 scope.truth = bool(result[0])  # as in `return False, "the reason"`
             if kind == "log":
-                scope.words, scope.raw = scope.words or _message(scope), []
+                scope.log_message, scope.raw = scope.log_message or _message(scope), []
             elif kind == "do":
-                self.effect_ends(scope)
+                self.side_effect_ends(scope)
             elif scope.raw:
+                self.operand_ends(scope)
                 self._read_values(scope)
             scope.is_relevant = scope.visit is None or scope.visit.is_kept
             if kind == "return":
@@ -130,7 +132,11 @@ class ConditionTracer:
         return function
 
     def open(self, site: ConditionSite, nodes: Sequence[fx.Node], is_fresh: bool = True) -> Scope:
-        """A call or a turn. Its nodes begin a visit, unless they were reached from another's."""
+        """Open the scope of a call or a loop iteration.
+
+        Its nodes start a new visit if `is_fresh` is set or no visit is in progress. Otherwise they
+        were reached from the current visit's nodes, and belong to that visit.
+        """
         parent = self.top
         scope = self.top = Scope(site, parent, parent.visit, nodes)
         holds_target = any(map(self._is_target, nodes))
@@ -148,14 +154,17 @@ class ConditionTracer:
             self._keep(scope.visit)
         return scope
 
-    def effect_begins(self, scope: Scope) -> None:
-        """A `del`, or a call made for its effect, is about to run."""
+    def side_effect_begins(self, scope: Scope) -> None:
+        """Called before a `del`, or a call made for its side effects. Subclasses override it."""
 
-    def effect_ends(self, scope: Scope) -> None:
-        """It has run."""
+    def side_effect_ends(self, scope: Scope) -> None:
+        """Called after such a statement has run. Subclasses override it."""
+
+    def operand_ends(self, scope: Scope) -> None:
+        """Called while an operand still has its live values. Subclasses override it."""
 
     def add_visit(self, visit: NodeVisit) -> None:
-        """A visit that concerns a target node is under way."""
+        """Keep a visit in progress that involves a target node."""
         self.visits = [*self.visits[-_MAX_VISITS:], visit]
 
     def _close(self, scope: Scope | None) -> None:
@@ -168,7 +177,7 @@ class ConditionTracer:
             self.add_visit(visit)
 
     def _read_values(self, scope: Scope) -> None:
-        """Now, since a list may hold something else by the time that the answer is written."""
+        """Convert an operand's values to text now, since the pass may mutate them later."""
         raw, scope.raw, visit = scope.raw, [], scope.visit
         among = (node for _, value in raw for node in nodes_among(value))
         if visit and not visit.mentions and any(map(self._is_target, among)):
@@ -181,13 +190,13 @@ class ConditionTracer:
             kinds = [kind for node in visit.nodes for kind in (node.op, node.target)]
             scope.checks_op = any(value is kind for _, value in raw for kind in kinds)
         raw.sort(key=lambda each: each[0].index)
-        worth = ((site, value) for site, value in raw if not site.is_base or node_of(value))
-        scope.values = [(site, text) for site, value in worth if (text := shown(value))]
+        informative = ((site, value) for site, value in raw if not site.is_base or node_of(value))
+        scope.values = [(site, text) for site, value in informative if (text := shown(value))]
 
     def _note_leaving(self, site: ConditionSite, loops: Sequence[ConditionSite]) -> None:
         visit = self.top.visit
         if visit and visit.scope.site in loops and not visit.is_own:
-            self.left = site, visit
+            self.loop_exit = site, visit
 
 
 def _add(parent: Scope, scope: Scope) -> None:
@@ -197,7 +206,7 @@ def _add(parent: Scope, scope: Scope) -> None:
 
 
 def _is_tested(scope: Scope) -> bool:
-    """True where Python takes the value's own truth, and any tuple with items is true."""
+    """Return whether Python takes the value's own truth, by which any non-empty tuple is true."""
     return (
         scope.parent is not None
         and scope.site.kind == "operand"
@@ -206,6 +215,6 @@ def _is_tested(scope: Scope) -> bool:
 
 
 def _message(log: Scope) -> str:
-    """The one text that a logging call was given. A `%` template says too little without more."""
+    """Return a logging call's only string argument, unless it is an unformatted `%` template."""
     texts = [value for _, value in log.raw if type(value) is str]
     return " ".join(texts[0].split()) if len(texts) == 1 and "%s" not in texts[0] else ""

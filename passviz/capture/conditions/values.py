@@ -1,4 +1,4 @@
-"""Reads the values that a pass computed. No method that the pass's author could write is called."""
+"""Inspects the values that a pass computed, without calling any method that a user could define."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ _BRACKETS = dict.fromkeys((list, immutable_list, deque, torch.Size), "[]")
 _BRACKETS |= {tuple: "()", set: "{}", frozenset: "{}", type({}.keys()): "[]"}
 _NAMED = (type, FunctionType, BuiltinFunctionType)
 _MAX_ITEMS, _MAX_CHARS = 6, 200
-_MAX_GROUP = 16  # a longer list is a collection of work, not one piece of it
+_MAX_GROUP = 16  # a longer list is taken for a worklist, not for one match
 
 
 def truth_of(value: Any) -> bool | None:
-    """None where only the value's own code could tell."""
+    """Return `bool(value)`, or None if finding out would run the value's own code."""
     kind = type(value)
     if kind in _SCALARS or kind in _MAPPINGS or kind in _BRACKETS:
         return bool(value)
@@ -38,14 +38,14 @@ def truth_of(value: Any) -> bool | None:
 
 
 def is_verdict(value: Any) -> bool:
-    """True for what a predicate or a search returns, as opposed to a quantity."""
+    """Return whether the value looks like the result of a predicate or of a failed search."""
     if type(value) is tuple and value:
         return type(value[0]) is bool or value[0] is None
     return type(value) is bool or (type(value) not in (int, float) and truth_of(value) is False)
 
 
 def node_of(value: Any) -> fx.Node | None:
-    """The node itself, or the one that a retrace's proxy stands for."""
+    """Return the value if it is a node, or the node behind a retrace's proxy."""
     value = unwrapped_proxy(value)
     kind = type(value)
     if issubclass(kind, fx.Proxy):
@@ -54,14 +54,17 @@ def node_of(value: Any) -> fx.Node | None:
 
 
 def nodes_among(value: Any) -> list[fx.Node]:
-    """The value itself, or the members of a short collection such as `node.users`."""
+    """Return the value if it is a node, or the nodes in a short collection like `node.users`."""
     kind = type(value)
     is_short = (kind in _MAPPINGS or kind in _BRACKETS) and len(value) <= _MAX_GROUP
     return [each for each in (value if is_short else [value]) if type(each) is fx.Node]
 
 
 def current_nodes(item: Any, grouped: bool) -> list[fx.Node]:
-    """In a node, a match or a partition; if `grouped`, also in a pair or a record."""
+    """Return the nodes of a loop item or an argument that is a node, a match or a partition.
+
+    With `grouped`, also look one level into lists, tuples and dataclasses.
+    """
     kind = type(item)
     if kind is fx.Node:
         return [item]
@@ -82,7 +85,11 @@ def current_nodes(item: Any, grouped: bool) -> list[fx.Node]:
 
 
 def shown(value: Any, depth: int = 2) -> str | None:
-    """None for what says nothing: a module, a method, an object of an unknown kind."""
+    """Format a value for display. A tensor is shown as its dtype and shape.
+
+    Return None for a value that would tell the reader nothing: a module, a method or an object of
+    an unknown type.
+    """
     kind = type(value)
     if kind in _SCALARS:
         return _cut(repr(value), _MAX_CHARS if depth == 2 else _MAX_CHARS // 4)

@@ -1,1 +1,1 @@
-"""`debug`: pdb inside a step of the real lowering."""
+"""`passviz debug`: opens pdb inside a step of the real lowering."""

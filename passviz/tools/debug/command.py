@@ -1,4 +1,4 @@
-"""`passviz debug`: a debugger inside a step of the real lowering."""
+"""The `passviz debug` command."""
 
 from __future__ import annotations
 
@@ -35,17 +35,19 @@ Examples:
 @source_argument
 @step_option(purpose="Where to stop")
 @click.option(
-    "--before", is_flag=True, help="Stop as a failed step begins, and not after it has failed."
+    "--before",
+    is_flag=True,
+    help="Stop at the start of a failing step, instead of after its exception.",
 )
 @yes_option
 @recording_options
 def command(
     source: Path, step: str | None, before: bool, yes: bool, options: RecordingOptions
 ) -> None:
-    """Stop in pdb inside a pass, an iteration or a rewrite, with the live graph.
+    """Stop in pdb inside a pass, an iteration or a rewrite, with access to the live graph.
 
-    A failed step gets a post-mortem. Without --step, it stops at your own breakpoint() calls and
-    after a crash. PYTHONBREAKPOINT chooses another debugger.
+    For a step that fails, this opens a post-mortem. Without --step, it stops at your own
+    breakpoint() calls and after a crash. Set PYTHONBREAKPOINT to use another debugger.
     """
     if before and step is None:
         raise click.UsageError("--before needs --step.")
@@ -53,7 +55,7 @@ def command(
     with Runner() as runner, Terminal() as terminal:
         stop = Stop()
         if step is not None:
-            known = subject if isinstance(subject, Trace) else _up_to(step, subject, runner)
+            known = subject if isinstance(subject, Trace) else _record_until(step, subject, runner)
             stop = stop_at(known, find_step(known, step), before)
         request = (
             subject if isinstance(subject, Request) else Request(agreed_recipe(subject.recipe, yes))
@@ -62,20 +64,23 @@ def command(
             trace = wait_for(recording, terminal)
             if not terminal.was_lent:
                 report_printed(recording, request.recipe, options.verbose)
-    if terminal.was_lent and _was_left(trace):
+    if terminal.was_lent and _was_quit(trace):
         return
     report_trace(trace, ran_here=True)
     exit_if_failed(request, trace)
     if terminal.was_lent:
         tell("The lowering finished.")
     elif step is None:
-        tell("The lowering finished with no breakpoint() and no crash. --step S stops in a step.")
+        tell(
+            "The lowering finished without reaching a breakpoint() or crashing. "
+            "To stop inside a step, add --step S."
+        )
     else:
-        raise InputError(f"This run never came to {step}. If a file has changed, record it again.")
+        raise InputError(f"This run never reached {step}. If a file has changed, record it again.")
 
 
-def _up_to(step: str, request: Request, runner: Runner) -> Trace:
-    """Only a run tells which step is meant. It goes no further than it takes to know."""
+def _record_until(step: str, request: Request, runner: Runner) -> Trace:
+    """Record just far enough to know which step `step` refers to."""
     with runner.start(request) as recording, progress_line(request.recipe) as progress:
 
         def look(trace: Trace | None) -> None:
@@ -88,12 +93,15 @@ def _up_to(step: str, request: Request, runner: Runner) -> Trace:
 
 
 def _is_settled(trace: Trace, text: str) -> bool:
-    """A bare name means the first run that changes the graph, which may be yet to come."""
+    """Return whether the rest of the run can no longer change which step `text` refers to.
+
+    A bare name means the first run that changes the graph, which may still be to come.
+    """
     found = find_step(trace, text)
     is_final = text.strip() != found.name or found.status == "changed"
     return is_final and found.finished
 
 
-def _was_left(trace: Trace) -> bool:
+def _was_quit(trace: Trace) -> bool:
     outcome = trace.outcome
     return bool(outcome and outcome.status == "stopped")

@@ -16,12 +16,12 @@ async def debug(ui: MainScreen) -> None:
         hand_over(ui, "debug", "--step", step.key, silent=(0, int(failed)))
 
 
-async def offer_the_key(ui: MainScreen, trace: Trace) -> None:
-    """Under a remark on the user's own breakpoint() call, which names the command."""
+async def mention_debug_key(ui: MainScreen, trace: Trace) -> None:
+    """Mention the D key under a notice about a skipped `breakpoint()` call."""
     if "breakpoint()" in ui.notice.text and trace.outcome and trace.outcome.status == "done":
-        ui.notice.say(f"{ui.notice.text}\nHere, D stops in the step under the cursor.")
+        ui.notice.say(f"{ui.notice.text}\nPress D to debug the selected step.")
 
 
 PANEL = ToolPanel(
-    [(Action("debug", "D", "Debug: pdb inside this step"), debug)], on_run_end=offer_the_key
+    [(Action("debug", "D", "Debug: pdb inside this step"), debug)], on_run_end=mention_debug_key
 )

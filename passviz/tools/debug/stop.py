@@ -1,4 +1,4 @@
-"""Where a re-run enters the debugger, and which such place a step of a trace stands for."""
+"""Translates a step of a trace into the place where a re-run should enter the debugger."""
 
 from __future__ import annotations
 
@@ -11,33 +11,36 @@ from passviz.trace.step import split_location
 
 
 class Stop(Task, frozen=True):
-    """Where a worker enters the debugger. `failure` with no pass is whichever ends the lowering."""
+    """Where a worker enters the debugger.
+
+    A `failure` stop that names no pass applies to whichever exception ends the lowering.
+    """
 
     tool = "debug"
 
     when: Literal["entry", "turn", "pattern", "line", "failure"] = "failure"
     title: str = ""
-    name: str = (
-        ""  # of the pass; for a turn or a pattern, of the outermost one, which counts the ticks
-    )
+    # The pass's name. For a turn or a pattern it is the outermost pass, which counts the ticks.
+    name: str = ""
     run: int = 0
     tick: int = 0
     pattern: str = ""
     path: str = ""  # for a line
     line: int = 0
-    works: bool = False  # the pass is known to get past the checks of its base classes
-    node: int | None = None  # for a rewrite, the current node of its turn
+    works: bool = False  # the pass is known to get past its base classes' checks, into its own code
+    node: int | None = None  # for a rewrite, the node that the loop was visiting
 
 
 def stop_at(trace: Trace, step: Step, before_failure: bool = False) -> Stop:
-    """A failed step means a post-mortem, unless `before_failure`."""
+    """Return the stop for a step. A failed step gets a post-mortem, unless `before_failure`."""
     if step.status == "failed" and not before_failure:
         failed = [each for each in (step, *trace.descendants(step)) if each.status == "failed"]
         owner = trace.pass_of(failed[-1])
         return Stop("failure", name=owner.name, run=owner.run) if owner else Stop()
     if step.status == "skipped":
         raise InputError(
-            f"{step.name} does not run: it is switched off ({step.skip_reason}). Switch it on."
+            f"{step.name} does not run: it is switched off ({step.skip_reason}). "
+            "Switch it on to debug it."
         )
     title = f"step {step.id}, {step.key}"
     passes = [each for each in (step, *trace.ancestors(step)) if each.kind == "pass"]
@@ -57,7 +60,7 @@ def stop_at(trace: Trace, step: Step, before_failure: bool = False) -> Stop:
     if step is not owner and inner:
         return stop_at(trace, inner)
     if step is not owner:
-        title = f"step {owner.id}, {owner.key}, since step {step.id} has no line of its own"
+        title = f"step {owner.id}, {owner.key}, because step {step.id} has no source line"
     return Stop("entry", title, owner.name, owner.run, works=owner.status != "unchanged")
 
 
@@ -69,4 +72,4 @@ def _first_pass(trace: Trace, step: Step) -> Step:
         return inner
     later = next(filter(runs, trace.steps[step.id :]), None)
     hint = f" The next pass is step {later.id}, {later.name}." if later else ""
-    raise InputError(f"No pass runs in step {step.id}, {step.key}, to stop in.{hint}")
+    raise InputError(f"Cannot stop in step {step.id}, {step.key}: it runs no pass.{hint}")

@@ -1,4 +1,4 @@
-"""`delegation`: the ops that are left on the CPU, and what kept each from a delegate."""
+"""`passviz delegation`: lists the ops that stay on the CPU, and why no delegate took them."""
 
 from passviz.tools.delegation.decisions import Decisions, NodeRefusal, asking, is_traced
 from passviz.tools.delegation.origins import earlier_step

@@ -1,4 +1,4 @@
-"""`passviz delegation`: the ops that are left on the CPU, and why."""
+"""The `passviz delegation` command."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ Examples:
 @source_argument
 @click.option("--all", "every_op", is_flag=True, help="List every node of each group.")
 @click.option(
-    "-o", "--output", type=FILE, metavar="TRACE", help="Keep the trace, with the reasons in it."
+    "-o", "--output", type=FILE, metavar="TRACE", help="Save the trace, including the reasons."
 )
 @yes_option
 @json_option
@@ -46,9 +46,10 @@ def command(
     as_json: bool,
     options: RecordingOptions,
 ) -> None:
-    """List the ops that no delegate took, the most work first, with the test that refused each.
+    """List the ops that were not delegated, costliest first, and the condition that rejected each.
 
-    A trace that lacks the reasons is recorded again if you agree. Otherwise it gives the ops alone.
+    If SOURCE is a trace without the partitioners' reasons, passviz offers to record it again. If
+    you decline, it lists only the ops.
     """
     subject = resolve(source, options)
     if isinstance(subject, Request):
@@ -74,14 +75,14 @@ def _with_reasons(trace: Trace, options: RecordingOptions, output: Path | None, 
     except InputError as refused:
         if output:
             raise
-        note(f"The reasons take another run. {refused}")
+        note(f"Finding the reasons needs another run. {refused}")
         return trace
     again = obtain(asking(Request(recipe, method=options.method)), options, output)
     if _counts(summarize(again)) == _counts(summary):
         return again
     warn(
-        "The new run left other ops on the CPU, so this is the trace's own list, with no reasons. "
-        "Name the model or the script to see it as it is now."
+        "The new run left different ops on the CPU, so this is the trace's list, without reasons. "
+        "To see the current result, give the model or the script instead of the trace."
     )
     return trace
 

@@ -1,4 +1,4 @@
-"""The partitioners' decisions that a trace holds, by node."""
+"""Looks up the partitioners' stored decisions by node."""
 
 from __future__ import annotations
 
@@ -13,36 +13,37 @@ from passviz.trace.conditions import Refusal
 
 
 class NodeRefusal(NamedTuple):
-    """What one partitioner had against one node."""
+    """Why one partitioner rejected one node."""
 
     partitioner: str
-    label: str  # its name, with #K where the method had several of that name
+    label: str  # its name, with #K if the method had several partitioners of that name
     refusal: Refusal
 
 
 def asking(request: Request) -> Request:
-    """The same run, which also records the partitioners' reasons."""
+    """Return the request with the task of recording the partitioners' reasons added."""
     return request.with_task(None if request.recipe.backend == "none" else TracePartitioners())
 
 
 def is_traced(trace: Trace) -> bool:
-    """Whether the trace was recorded with the partitioners' reasons."""
+    """Return whether the trace was recorded with the partitioners' reasons."""
     return any(result.tool == PartitionerRuns.tool for result in trace.stored_results)
 
 
 class Decisions:
-    """Those on one method, in the order in which its partitioners ran."""
+    """The decisions about one method, in the order in which its partitioners ran."""
 
     def __init__(self, trace: Trace, method: int) -> None:
         stored = (run for result in trace.results(PartitionerRuns) for run in result.runs)
         own = [run for run in stored if run.method == method]
         self.runs = [run for run in own if not run.before_decomposing]
         self.refusals = _by_node(self.runs)
-        # Ops that a partitioner would have kept whole, had they passed its filter.
+        # These ops were decomposed because they failed a partitioner's `ops_to_not_decompose`
+        # filter.
         self.decomposed = _by_node([run for run in own if run.before_decomposing])
 
     def of_node(self, trace: Trace, node: Node) -> list[NodeRefusal]:
-        """Its own, or those of the refused op that a later pass put it in place of."""
+        """Return the node's refusals, or those of the rejected op that a later pass replaced."""
         pending, seen = [node], {node.id}
         while pending:
             current = pending.pop(0)
@@ -54,7 +55,7 @@ class Decisions:
         return []
 
     def config_for(self, target: str) -> str | None:
-        """The name of a partitioner that has a config for this op."""
+        """Return the name of a partitioner that has a config for this op."""
         op = target.partition(".")[2]
         return next((run.name for run in self.runs if op in run.configs), None)
 

@@ -1,4 +1,4 @@
-"""The step before partitioning that made a refused node what it is."""
+"""Finds the step before partitioning that created or changed a rejected node."""
 
 from __future__ import annotations
 
@@ -12,30 +12,34 @@ from passviz.tools.delegation.decisions import Decisions, NodeRefusal
 from passviz.tools.delegation.work import op_name
 from passviz.trace import Node, Step, Trace
 
-# Every lowering turns `view` into `view_copy`, `softmax` into `_softmax`, and so on.
+# These parts of an op's name are ignored, since every lowering turns `view` into `view_copy`,
+# `softmax` into `_softmax`, and so on.
 _SPELLING = re.compile(r"^_|native_|_dim_order|_copy|_$")
 _MAX_GENERATIONS = 32
 
 
 @dataclass(frozen=True)
 class EarlierStep:
-    """A step that made or changed a refused node, or an input that the refusal was about."""
+    """A step that created or changed a rejected node, or an input that the rejection involved."""
 
     step: Step
     at: str | None
     change: Literal["made", "op", "dtype", "arguments"]
-    before: Node | None  # what it was made from, or what it was
+    before: Node | None  # the node that it replaced, or its previous version
     after: Node
     of_input: bool = False
     config_in: str | None = None  # a partitioner that has a config for the former op
-    filtered: NodeRefusal | None = None  # why a partitioner would not keep the former op whole
-    same_test: bool = False  # that is also where the node itself was refused
+    filtered: NodeRefusal | None = None  # why a partitioner let the former op be decomposed
+    same_test: bool = False  # the same condition also rejected the node itself
 
 
 def earlier_step(
     trace: Trace, node: Node, method: int, until: int, decisions: Decisions
 ) -> EarlierStep | None:
-    """Up to a position in the trace's deltas. None where the model itself has the node so."""
+    """Return the step responsible for the node, before position `until` in the trace's deltas.
+
+    Return None if the node is essentially as it was in the exported model.
+    """
     own = _last_change(trace, node.id, method, until, decisions)
     refusals = decisions.refusals.get(node.id, ())
     if own and own.filtered:

@@ -1,4 +1,4 @@
-"""What `delegation` asks of a worker, and what the worker stores in the trace."""
+"""The task that `delegation` gives to the worker, and the results that the worker stores."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from passviz.trace.tool_result import ToolResult
 
 
 class TracePartitioners(Task, frozen=True):
-    """Asks for the reason behind each op that a partitioner leaves out."""
+    """Asks the worker to record why each partitioner rejects each op."""
 
     tool = "delegation"
 
@@ -18,15 +18,19 @@ class PartitionerRun(Data, frozen=True):
     """One partitioner's decisions on one method."""
 
     name: str
-    method: int  # its graph
-    refused: tuple[tuple[Refusal, tuple[int, ...]], ...] = ()  # each with the nodes that met it
+    method: int  # the id of the method's graph
+    # Each refusal, with the nodes that it applies to.
+    refused: tuple[tuple[Refusal, tuple[int, ...]], ...] = ()
     configs: tuple[str, ...] = ()  # the ops of a config-based partitioner: "add.Tensor"
-    # It was asked which ops to keep whole, and those that it refused were then decomposed.
+    # Set if this run only chose which ops to preserve. The rejected ops were then decomposed.
     before_decomposing: bool = False
 
 
 class PartitionerRuns(ToolResult, frozen=True):
-    """Stored as they end. One with no run says that partitioners were traced from the start."""
+    """The runs that have just ended.
+
+    An empty one is stored at the start, to mark the trace as having the partitioners' reasons.
+    """
 
     tool = "delegation"
 

@@ -1,4 +1,4 @@
-"""`delegation` in the TUI, the HTML report and `compare`."""
+"""The results of `delegation` for the TUI, the HTML report and `compare`."""
 
 from __future__ import annotations
 

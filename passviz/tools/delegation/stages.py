@@ -1,4 +1,4 @@
-"""Where in a trace a method was partitioned, and what its graphs were then."""
+"""Finds the stages that partitioned a method, and the method's graphs at that point."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from passviz.trace import Graph, Step, Trace
 
 
 def stages_of(trace: Trace, method: int, name: str) -> list[Step]:
-    """The stages of that name in which something was done to the method."""
+    """Return the stages with this name that have a step on one of the method's graphs."""
 
     def has_it(stage: Step) -> bool:
         graphs = {step.graph for step in (stage, *trace.descendants(stage)) if step.graph}
@@ -18,7 +18,11 @@ def stages_of(trace: Trace, method: int, name: str) -> list[Step]:
 
 
 def partition_stages(trace: Trace, method: int) -> list[Step]:
-    """A stage that took nothing of the method leaves no step on it, so the next one stands in."""
+    """Return the stages that partitioned the method.
+
+    A stage that delegated nothing has no step on the method. In that case, return the stage that
+    follows the method's `to_edge` and transforms, if it is a partition stage.
+    """
     if own := stages_of(trace, method, "partition"):
         return own
     to_edge = stages_of(trace, method, "to_edge")
@@ -28,7 +32,7 @@ def partition_stages(trace: Trace, method: int) -> list[Step]:
 
 
 def with_branches(trace: Trace, graph: int, position: int) -> Iterator[Graph]:
-    """A graph at a position in the trace's deltas, then the branches and bodies within it."""
+    """Yield a graph as of a position in the trace's deltas, then its branches and loop bodies."""
     pending, seen = [graph], {graph}
     while pending:
         state = trace.histories[pending.pop(0)].state(position)

@@ -1,4 +1,4 @@
-"""The ops that a lowering left on the CPU, grouped by op and reason, the most work first."""
+"""Groups the ops that stay on the CPU by op and reason, and ranks them by estimated work."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from passviz.trace import Graph, GraphInfo, Node, Step, Trace
 
 _DELEGATE_CALL = "executorch_call_delegate"
 
-# What stands in for the refusals of an op that has none.
+# Why an op that is on the CPU has no refusal.
 Unrefused = Literal["no-partitioner", "made-later", "not-recorded", "unknown"]
 
 
@@ -25,20 +25,20 @@ class CpuOp:
 
     node: Node
     graph: int
-    step: Step  # one at which it can be seen
+    step: Step  # a step at which a viewer can show the node
     work: int
-    splits: bool  # it lies between two partitions, reading from one and feeding the other
+    splits: bool  # it depends on one partition and feeds another
     refusals: Sequence[NodeRefusal]
     earlier: EarlierStep | None
 
 
 @dataclass(frozen=True)
 class OpGroup:
-    """The nodes of one method that have the same op, and were refused by the same tests."""
+    """The nodes of one method that have the same op and were rejected by the same conditions."""
 
     method: str
     target: str
-    ops: Sequence[CpuOp]  # the most work first
+    ops: Sequence[CpuOp]  # costliest first
     unrefused: Unrefused | None
 
     @property
@@ -55,7 +55,7 @@ class MethodSummary:
     delegated_ops: int
     delegated_work: int
     groups: Sequence[OpGroup]
-    partitioned: bool  # a partitioner or a backend was given it
+    partitioned: bool  # a partitioner or a backend ran on it
 
     @property
     def cpu_ops(self) -> int:
@@ -64,7 +64,7 @@ class MethodSummary:
 
 @dataclass(frozen=True)
 class DelegationSummary:
-    """A lowering's methods, as they were when all of their partitioners had run."""
+    """The state of a lowering's methods after all of their partitioners had run."""
 
     methods: Sequence[MethodSummary]
     status: Literal["done", "failed", "stopped"]
@@ -97,20 +97,21 @@ class DelegationSummary:
 
     @property
     def lacks_reasons(self) -> bool:
-        """True where recording again would bring them."""
+        """Whether some reasons are missing that recording again would provide."""
         return any(group.unrefused == "not-recorded" for group in self.groups)
 
 
 def summarize(trace: Trace) -> DelegationSummary:
     status = trace.outcome.status if trace.outcome else "stopped"
     methods = (g for g in trace.graphs.values() if g.kind == "method" and trace.in_focus(g))
-    lowered = (method for method in methods if not method.role)  # Inductor's graphs have one
+    # Only Inductor's graphs have a role.
+    lowered = (method for method in methods if not method.role)
     summaries = (_method(trace, method, status == "done") for method in lowered)
     return DelegationSummary([each for each in summaries if each], status, failure(trace))
 
 
 def _method(trace: Trace, method: GraphInfo, is_done: bool) -> MethodSummary | None:
-    """None for one that never came as far as it takes to tell."""
+    """Summarize one method, or return None if the lowering ended before it was partitioned."""
     if any(step.kind == "graph" and step.graph == method.id for step in trace.steps):
         whole = trace.histories[method.id].first
         return MethodSummary(method.name, 1, *_ops_and_work([whole]), [], True)
@@ -144,7 +145,7 @@ def _method(trace: Trace, method: GraphInfo, is_done: bool) -> MethodSummary | N
     for graph in graphs:
         between = _between_partitions(graph)
         for node in filter(_is_op, graph):
-            # A lowering that failed may have tagged it, and not yet cut it out.
+            # A failed lowering may have tagged the node without moving it to a partition yet.
             is_tagged = not (final or is_done) and "delegation_tag" in dict(node.meta)
             if is_tagged or _is_delegate_call(node):
                 continue
@@ -166,7 +167,7 @@ def _method(trace: Trace, method: GraphInfo, is_done: bool) -> MethodSummary | N
 
 
 def _reasons(refusals: Sequence[NodeRefusal]) -> object:
-    """What the ops of a group share. The values in the test may differ."""
+    """Return the key that groups ops by reason. It ignores the values in the conditions."""
     return tuple(
         (label, each.kind, each.at, each.conditions[-1].facts if each.conditions else each.words)
         for _, label, each in refusals
@@ -188,11 +189,12 @@ def _is_op(node: Node) -> bool:
 
 
 def _is_delegate_call(node: Node) -> bool:
-    """A partition that its backend has not yet compiled is called as a module."""
+    """Return whether the node calls a partition. Until it is compiled, that is a `call_module`."""
     return op_name(node) == _DELEGATE_CALL or node.op == "call_module"
 
 
 def _between_partitions(graph: Graph) -> set[int]:
+    """Return the nodes that both depend on a delegate call and feed one."""
     calls = {node.id for node in graph if _is_delegate_call(node)}
     after, before = set(calls), set(calls)
     for node in graph:

@@ -1,4 +1,4 @@
-"""What `passviz delegation` says: its sentences, its rows and its JSON."""
+"""The text and the JSON that `passviz delegation` prints."""
 
 from __future__ import annotations
 
@@ -23,32 +23,32 @@ _INDENT = " " * 7
 _ALTERNATIVES_SHOWN = 3
 _STEPS_SHOWN = 2
 _UNREFUSED = {
-    "no-partitioner": "No partitioner was given this method.",
-    "made-later": "No partitioner saw it: it was made after they had run.",
-    "unknown": "The reason is unknown: no partitioner was seen to decide on it.",
+    "no-partitioner": "No partitioner ran on this method.",
+    "made-later": "No partitioner saw it: it was created after partitioning.",
+    "unknown": "The reason is unknown: passviz did not see any partitioner examine it.",
 }
 _WITHOUT_CONDITION = {
     "no-config": "{name} has no config for this op{target}.",
-    "no-pattern": "None of the patterns that {name} matched holds it.",
-    "in-branch": "It sits inside a branch or a loop body, and {name} did not look in there.",
+    "no-pattern": "It is not part of any pattern that {name} matched.",
+    "in-branch": "It is inside a branch or a loop body that {name} did not enter.",
     "not-looked-at": "{name} never looked at it.",
-    "dropped": "The checks of {name} accepted it, yet it is in none of its partitions.",
-    "unreadable": "The source of {name} is missing, or is not what was loaded, so its reason is "
-    "unknown.",
-    "unknown": "No check of {name} turned it down, yet it is in none of its partitions.",
+    "dropped": "The checks of {name} accepted it, but it was not put in a partition.",
+    "unreadable": "The source of {name} is missing or differs from the loaded code, so the "
+    "reason is unknown.",
+    "unknown": "No check of {name} rejected it, but it was not put in a partition.",
 }
 
 
 def refusal_text(name: str, refusal: Refusal, target: str = "") -> str:
     if refusal.kind in _WITHOUT_CONDITION:
         return _WITHOUT_CONDITION[refusal.kind].format(name=name, target=target and f", {target}")
-    did = "took it, and then gave it back" if refusal.kind == "untagged" else "refused it"
+    did = "tagged it, then removed the tag" if refusal.kind == "untagged" else "rejected it"
     if not refusal.conditions:
         return f'{name} {did}: "{refusal.words}"' if refusal.words else f"{name} {did}."
     methods = [each.function for each in refusal.conditions if "." in each.function]
-    judge = methods[-1].partition(".")[0] if methods else name
-    words = f' Its own words: "{refusal.words}"' if refusal.words else ""
-    return f"{judge} {did}: {sentence(refusal.conditions[-1:])}.{words}"
+    checker = methods[-1].partition(".")[0] if methods else name
+    words = f' It logged: "{refusal.words}"' if refusal.words else ""
+    return f"{checker} {did}: {sentence(refusal.conditions[-1:])}.{words}"
 
 
 def earlier_text(earlier: EarlierStep, it: str = "it") -> str:
@@ -58,17 +58,17 @@ def earlier_text(earlier: EarlierStep, it: str = "it") -> str:
     if earlier.of_input:
         it = f"its input {after.name}" if it == "it" else f"the input of {it}"
     if before is None:
-        return f"{step} made {it}."
+        return f"{step} created {it}."
     if earlier.change == "dtype" and before.val and after.val:
         return f"{step} changed {it} from {before.val.dtype} to {after.val.dtype}."
     if earlier.change == "arguments":
-        return f"{step} gave {it} other arguments."
-    made = f"{step} made {it} from {before.target}"
+        return f"{step} changed the arguments of {it}."
+    made = f"{step} created {it} from {before.target}"
     if earlier.filtered:
         name, _, refusal = earlier.filtered
-        made += f", which {name} would not keep whole"
+        made += f", which {name} did not preserve from decomposition"
         if earlier.same_test:
-            return f"{made}, on the same test."
+            return f"{made}, because of the same condition."
         return f"{made} ({refusal.at}). {refusal_text(name, refusal)}"
     if earlier.config_in:
         return f"{made}, which {earlier.config_in} has a config for."
@@ -81,7 +81,7 @@ def headline(trace: Trace, summary: DelegationSummary) -> str:
         if any(info.role for info in trace.graphs.values()):
             return (
                 "This is a run of torch.compile, which has no delegates, so there is nothing to "
-                "report. `passviz why` says what kept a pattern from a node."
+                "report. `passviz why` explains why a pattern did not match a node."
             )
         if ending:
             return f"{ending} before anything was partitioned, so there is nothing to report."
@@ -99,9 +99,9 @@ def headline(trace: Trace, summary: DelegationSummary) -> str:
         stay = "stays" if cpu == 1 else "stay"
         text = f"{cpu:,} of {total} {stay} on the CPU, with {share} of the estimated work."
         splitting = sum(op.splits for group in summary.groups for op in group.ops)
-        text += f" The rest is in {partitions}"
-        text += f", with {counted(splitting, 'CPU op')} between them." if splitting else "."
-    return f"{ending}. Up to there: {text}" if ending else text
+        text += f" The others are in {partitions}"
+        text += f", separated by {counted(splitting, 'CPU op')}." if splitting else "."
+    return f"{ending}. Until then: {text}" if ending else text
 
 
 def delegation_rows(
@@ -115,14 +115,14 @@ def delegation_rows(
             SectionRow(line(f"  {method.name}: {counts}", counted(method.partitions, "partition")))
         )
     if summary.lacks_reasons:
-        text = "This trace does not hold the partitioners' reasons. Recording again brings them."
+        text = "This trace does not include the partitioners' reasons. Record again to get them."
         rows.append(SectionRow(line((text, "warning"))))
     for group in summary.groups:
         rows.append(SectionRow(line()))
         rows += _group_rows(trace, group, summary.work, several, width)
         rows += [_op_row(trace, op) for op in (group.ops if every_op else group.ops[:1])]
     if not every_op and summary.cpu_ops > len(summary.groups):
-        text = "Each group shows its largest node. --all lists them all."
+        text = "Only the costliest node of each group is shown. --all lists every node."
         rows += [SectionRow(line()), SectionRow(line((text, "muted")))]
     return rows
 
@@ -206,20 +206,20 @@ def _op_row(trace: Trace, op: CpuOp) -> SectionRow:
 
 
 def _reasons(group: OpGroup) -> list[tuple[str, str | None]]:
-    """Each partitioner's sentence, and the place of its test."""
+    """Return each partitioner's reason, with the file and line of its condition."""
     if group.unrefused:
         return [(_UNREFUSED[group.unrefused], None)] if group.unrefused in _UNREFUSED else []
-    said: dict[tuple[str, str | None], list[str]] = {}
+    texts: dict[tuple[str, str | None], list[str]] = {}
     refusals = _group_refusals(group)
     for name, label, refusal in refusals:
-        said.setdefault((refusal_text(name, refusal), refusal.at), []).append(label)
-    if len(said) == 1:
-        return list(said)
-    return [(f"{', '.join(labels)}: {text}", at) for (text, at), labels in said.items()]
+        texts.setdefault((refusal_text(name, refusal), refusal.at), []).append(label)
+    if len(texts) == 1:
+        return list(texts)
+    return [(f"{', '.join(labels)}: {text}", at) for (text, at), labels in texts.items()]
 
 
 def _group_refusals(group: OpGroup) -> list[NodeRefusal]:
-    """One for each partitioner, which is true of every op of the group."""
+    """Return one refusal per partitioner, merged so that it is true of every op in the group."""
     columns = zip(*(op.refusals for op in group.ops), strict=True)
     return [each[0]._replace(refusal=_merged([r.refusal for r in each])) for each in columns]
 
@@ -245,7 +245,7 @@ def _alternatives(texts: Iterable[str], joint: str, most: int) -> str:
 
 
 def _earlier_steps(group: OpGroup) -> list[list[EarlierStep]]:
-    """Those of a kind together, the passes first."""
+    """Group the earlier steps that made the same kind of change. Passes come first."""
     kinds: dict[object, list[EarlierStep]] = {}
     for each in filter(None, (op.earlier for op in group.ops)):
         kind = each.step.id, each.change, each.of_input, each.before and each.before.target
@@ -255,8 +255,8 @@ def _earlier_steps(group: OpGroup) -> list[list[EarlierStep]]:
 
 def _group_document(trace: Trace, group: OpGroup) -> Document:
     reasons, refusals = _reasons(group), _group_refusals(group)
-    telling = [each.refusal for each in refusals if each.refusal.at]
-    declined = [each for each in telling if each.kind != "no-config"] or telling
+    located = [each.refusal for each in refusals if each.refusal.at]
+    declined = [each for each in located if each.kind != "no-config"] or located
     return {
         "method": group.method,
         "target": group.target,

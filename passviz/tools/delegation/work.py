@@ -1,4 +1,4 @@
-"""A rough count of the operations that a node does, from its shapes. It only serves to rank."""
+"""Estimates a node's arithmetic operations from its shapes. The estimate is only used to rank."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from functools import lru_cache
 
 from passviz.trace import Graph, Node, Value
 
-# The last size of this input is summed over.
+# For each matrix product, the index of the input whose last dimension is summed over.
 _PRODUCTS = {"mm": 0, "bmm": 0, "matmul": 0, "linear": 0, "mv": 0, "addmm": 1, "baddbmm": 1}
-_SEVERAL_PASSES = ("softmax", "_norm", "gelu")
-_PASSES = 5
+_MULTI_PASS_OPS = ("softmax", "_norm", "gelu")
+_PASSES_PER_ELEMENT = 5
 _READS_ONLY_ITS_OUTPUT = ("embedding", "index", "gather", "slice", "select", "_like", "sym_size")
 _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
@@ -26,34 +26,38 @@ _LARGEST_SIZE = 2**40
 
 
 def op_name(node: Node) -> str:
-    """`addmm` for aten.addmm.default."""
+    """Return the op's short name, such as `addmm` for aten.addmm.default."""
     parts = node.target.split(".")
     return parts[-2] if len(parts) > 2 else parts[-1]
 
 
 def is_heavy(node: Node) -> bool:
-    """True for an op that does more than a step for each element."""
+    """Return whether the op does more than one operation per element."""
     name = op_name(node)
-    return name in _PRODUCTS or any(w in name for w in (*_SEVERAL_PASSES, "convol", "attention"))
+    return name in _PRODUCTS or any(w in name for w in (*_MULTI_PASS_OPS, "convol", "attention"))
 
 
 def estimated_work(node: Node, graph: Graph) -> int:
-    """Two for each multiply-add of a product or a convolution; else it goes by elements."""
-    name, made = op_name(node), _elements(node.val)
+    """Count two operations per multiply-add for products and convolutions, else count elements."""
+    name, output_elements = op_name(node), _elements(node.val)
     inputs = [graph.nodes[i].val if i in graph.nodes else None for i in node.inputs]
     shapes = [_sizes(value) for value in inputs]
     if name in _PRODUCTS and len(shapes) > _PRODUCTS[name]:
-        return 2 * made * math.prod(shapes[_PRODUCTS[name]][-1:])
+        return 2 * output_elements * math.prod(shapes[_PRODUCTS[name]][-1:])
     if name == "convolution" and len(shapes) > 1:
         transposed = node.arguments()[0][6:7] == [True]
-        return 2 * (_elements(inputs[0]) if transposed else made) * math.prod(shapes[1][1:])
+        return (
+            2 * (_elements(inputs[0]) if transposed else output_elements) * math.prod(shapes[1][1:])
+        )
     if "attention" in name and len(shapes) > 1:
         return 4 * _elements(inputs[0]) * math.prod(shapes[1][-2:-1])
     if name == "getitem" or name.startswith("_assert"):
         return 0
     if any(word in name for word in _READS_ONLY_ITS_OUTPUT):
-        return made
-    return max([made, *map(_elements, inputs)]) * (_PASSES if is_heavy(node) else 1)
+        return output_elements
+    return max([output_elements, *map(_elements, inputs)]) * (
+        _PASSES_PER_ELEMENT if is_heavy(node) else 1
+    )
 
 
 def _elements(value: Value | None) -> int:
@@ -70,7 +74,7 @@ def _sizes(value: Value | None) -> list[int]:
 
 @lru_cache(maxsize=1024)
 def _bound(size: str, ranges: tuple[tuple[str, str], ...]) -> int:
-    """A dynamic size at the top of its range, or at the bottom of one that has no top."""
+    """Evaluate a dynamic size at its symbols' upper bounds, or their lower ones if unbounded."""
     symbols = {}
     for name, text in ranges:
         ends = [int(end) for end in text.split("..") if end.isdecimal() and len(end) < 20]

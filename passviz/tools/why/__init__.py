@@ -1,4 +1,4 @@
-"""`why`: the condition that kept a pass, a pattern or the partitioners from a node."""
+"""`passviz why`: finds the condition that made a pass, a pattern or a partitioner reject a node."""
 
 from passviz.tools.why.compiled import aten_ops, aten_ops_text
 from passviz.tools.why.from_trace import examine

@@ -1,4 +1,4 @@
-"""What became of a node that a pass or a partitioner was never given."""
+"""Explains a node that was not in the graph when the pass or the partitioner ran."""
 
 from __future__ import annotations
 
@@ -11,18 +11,20 @@ from passviz.tools.delegation import estimated_work, is_heavy
 from passviz.tools.why.result import Answer
 from passviz.trace import Graph, Node, Step, Trace
 
-_WORKING_OPS_SHOWN = 4
+_MAIN_OPS_SHOWN = 4
 
 
 def removal(trace: Trace, node: Node, step: Step) -> Event | None:
+    """Return the event that removed the node before the step, if there is one."""
     past = [event for event in events(trace, node.id) if event.position < step.span[0]]
     return past[-1] if past and past[-1].event == "removed" else None
 
 
 def replacements(trace: Trace, node: Node, given: Sequence[Graph]) -> list[Node]:
-    """The ops of these graphs that were made from the node, at any remove, the most work first."""
+    """Return the ops in `given` that descend from the node, the most expensive first."""
     descends = {node.id: True}
-    known = {each.id: each for graph in given for each in graph}  # a graph's first have no event
+    # A graph's initial nodes have no creation event.
+    known = {each.id: each for graph in given for each in graph}
 
     def is_descendant(node_id: int) -> bool:
         if node_id not in descends:
@@ -40,24 +42,25 @@ def replacements(trace: Trace, node: Node, given: Sequence[Graph]) -> list[Node]
     return [each for *_, each in sorted(ranked, key=lambda row: row[:2], reverse=True)]
 
 
-def working_ops(made: Sequence[Node]) -> list[Node]:
-    """Of a node's replacements, those that do its work. The rest reshape, mask and fill."""
-    return [each for each in made if is_heavy(each)][:_WORKING_OPS_SHOWN] or [*made[:1]]
+def main_ops(made: Sequence[Node]) -> list[Node]:
+    """Return the replacements that do a node's real computation, not reshaping or masking."""
+    return [each for each in made if is_heavy(each)][:_MAIN_OPS_SHOWN] or [*made[:1]]
 
 
 def absent(trace: Trace, node: Node, step: Step, who: str, given: Sequence[Graph]) -> Answer:
+    """Answer for a node that `who` never saw: it was created later, removed or in another graph."""
     history, never = events(trace, node.id), f"{who} never saw it"
     if history and history[0].event == "made" and history[0].position >= step.span[1]:
-        return Answer("absent", f"{never}: it is made later, by {_title(trace, history[0])}.")
+        return Answer("absent", f"{never}: it is created later, by {_title(trace, history[0])}.")
     removed = removal(trace, node, step)
     if removed is None:
         return Answer("absent", f"{never}: {_elsewhere(trace, node, step)}")
     made = replacements(trace, node, given)
-    names = ", ".join(each.name for each in working_ops(made))
+    names = ", ".join(each.name for each in main_ops(made))
     if len(made) > 1:
-        what = f"had replaced it with {len(made):,} ops. Its work is done by {names}."
+        what = f"had replaced it with {len(made):,} ops. The main computation is now in {names}."
     else:
-        what = f"had removed it. {names} stands in its place." if made else "had removed it."
+        what = f"had replaced it with {names}." if made else "had removed it."
     return Answer("absent", f"{never}: {_title(trace, removed)} {what}", removed.at)
 
 
@@ -69,7 +72,7 @@ def _elsewhere(trace: Trace, node: Node, step: Step) -> str:
     if home is None:
         return f"{ran}."
     left_out = step.graph and trace.graphs[step.graph].kind == "partition" != home.kind
-    hint = " It was not delegated: ask why without --by." if left_out else ""
+    hint = " The node was not delegated. Run `why` without --by to see why." if left_out else ""
     return f"{ran}, and the node is in {graph_path(trace, home.id)}.{hint}"
 
 

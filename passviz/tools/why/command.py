@@ -1,4 +1,4 @@
-"""`passviz why`: what kept a pass, or the partitioners, from a node."""
+"""The `passviz why` command."""
 
 from __future__ import annotations
 
@@ -36,7 +36,9 @@ Examples:
 @source_argument
 @click.argument("node")
 @click.option(
-    "--by", metavar="S", help="The pass (an id, a name, Name#K or a key), or Inductor's pattern."
+    "--by",
+    metavar="S",
+    help="The pass to explain (a step id, name, Name#K or key), or an Inductor pattern.",
 )
 @yes_option
 @json_option
@@ -44,14 +46,15 @@ Examples:
 def command(
     source: Path, node: str, by: str | None, yes: bool, as_json: bool, options: RecordingOptions
 ) -> None:
-    """Show the condition in a pass's source that turned a node down, with the values in it.
+    """Show the condition in a pass's source that rejected a node, and the values it tested.
 
-    Without --by, show why each partitioner left it out, or under torch.compile, the patterns that
-    came nearest. NODE is an id, a name, or a search such as op:softmax or module:layers.2.
+    Without --by, show why each partitioner rejected the node or, under torch.compile, which
+    patterns came closest to matching it. NODE is an id, a name, or a search such as op:softmax or
+    module:layers.2.
     """
     subject = resolve(source, options)
     if by is None and not isinstance(subject, Trace):
-        subject = asking(subject)  # then one run is enough
+        subject = asking(subject)  # record the partitioners' reasons, to save a second run
     with Runner() as runner:
         trace = obtain(subject, options, runner=runner)
         case, *rest = find_cases(trace, node, by)

@@ -1,4 +1,4 @@
-"""What a trace of `torch.compile` says of a node and the patterns, and what to ask a re-run."""
+"""Answers questions about Inductor's patterns from a trace, or prepares one for a re-run."""
 
 from __future__ import annotations
 
@@ -12,38 +12,38 @@ from passviz.tools.why.result import Answer, Question, Verdict
 from passviz.trace import GraphInfo, Node, Step, Trace
 
 _OPS_SHOWN = 6
-# AOTAutograd puts these around an op's own work, and small patterns tidy them away.
+# AOTAutograd adds these around an op's real computation, and small patterns remove them again.
 _LAYOUT_OPS = frozenset(
     {"view", "_unsafe_view", "expand", "clone", "permute", "alias", "squeeze", "unsqueeze"}
 )
 
 
 def examine_patterns(trace: Trace, case: Case, method: GraphInfo) -> Answer | Question:
-    """For one pattern, or for whichever came nearest."""
+    """Answer for the case's pattern or, if it names none, for the closest patterns."""
     stages = _stages_of_compile(trace, method)
     nodes = tuple(each.id for each in (case.node, *aten_ops(trace, case.node, method)))
-    held = _rewrites_holding(trace, nodes, stages)
-    own = [step for step in held if case.pattern in ("", step.pattern)]
+    matching = _rewrites_matching(trace, nodes, stages)
+    own = [step for step in matching if case.pattern in ("", step.pattern)]
     if failed := next((step for step in own if step.error), None):
         assert failed.error
         reason = f"{failed.pattern} matched it, and raised {failed.error.type}: "
-        return _of_rewrite(trace, failed, "declined", reason + failed.error.message)
-    # One that only read the node, or took a part of its work, leaves the question open.
+        return _rewrite_answer(trace, failed, "declined", reason + failed.error.message)
+    # A rewrite that only read the node, or replaced only some of its ops, is not the answer.
     taken = [step for step in own if case.pattern or _removes_all(trace, step, nodes[1:] or nodes)]
     if done := next((step for step in taken if step.status == "changed"), None):
-        return _of_rewrite(trace, done, "changed", f"It was not left alone: {_took(done)}")
+        return _rewrite_answer(trace, done, "changed", _rewrite_text(done))
     if off := next((step for step in own if step.status == "skipped"), None):
         reason = f"{off.pattern} matched it, but was switched off: {off.skip_reason}."
-        return _of_rewrite(trace, off, "switched-off", reason)
+        return _rewrite_answer(trace, off, "switched-off", reason)
     ids = {stage.id for stage in stages}
     passes = [s for s in trace.steps if s.kind == "pass" and s.graph in ids]
     if not passes:
-        return Answer("unknown", "The compile ended before any pass had run.")
-    others = [_took(step) for step in held if step.status == "changed"]
+        return Answer("unknown", "The compilation ended before any pass had run.")
+    others = [_rewrite_text(step) for step in matching if step.status == "changed"]
     return Question(
         case.node.id,
         case.node.name,
-        asides=tuple(dict.fromkeys([*others, *_removals(trace, nodes)])),
+        notes=tuple(dict.fromkeys([*others, *_removals(trace, nodes)])),
         last_step=passes[-1].id,
         nodes=nodes,
         pattern=case.pattern,
@@ -51,7 +51,7 @@ def examine_patterns(trace: Trace, case: Case, method: GraphInfo) -> Answer | Qu
 
 
 def aten_ops(trace: Trace, node: Node, method: GraphInfo) -> list[Node]:
-    """For a node of Dynamo's, the ops of the joint graph that do its work. Else none."""
+    """Return the joint graph's ATen ops for a pre-grad node, or nothing for any other node."""
     if method.role != "pre-grad":
         return []
     joint = [trace.histories[g.id].first for g in trace.graphs.values() if g.source == method.id]
@@ -61,10 +61,11 @@ def aten_ops(trace: Trace, node: Node, method: GraphInfo) -> list[Node]:
 
 def aten_ops_text(ops: Sequence[Node]) -> str:
     listed = ", ".join(f"{each.name} (node {each.id})" for each in ops[:_OPS_SHOWN])
-    return f"From the joint graph on, it is {listed}{', …' * (len(ops) > _OPS_SHOWN) or '.'}"
+    ending = ", …" if len(ops) > _OPS_SHOWN else "."
+    return f"From the joint graph onwards, it is represented by {listed}{ending}"
 
 
-def _of_rewrite(trace: Trace, step: Step, verdict: Verdict, reason: str) -> Answer:
+def _rewrite_answer(trace: Trace, step: Step, verdict: Verdict, reason: str) -> Answer:
     run, at = trace.pass_of(step), step.error.at if step.error else step.at
     return Answer(verdict, reason, at, by=run.name if run else None, pattern=step.pattern)
 
@@ -77,7 +78,7 @@ def _stages_of_compile(trace: Trace, method: GraphInfo) -> list[GraphInfo]:
     return [info for info in trace.graphs.values() if first(info) == first(method)]
 
 
-def _rewrites_holding(
+def _rewrites_matching(
     trace: Trace, nodes: Sequence[int], stages: Sequence[GraphInfo]
 ) -> list[Step]:
     graphs = {stage.id for stage in stages}
@@ -90,7 +91,8 @@ def _rewrites_holding(
 
 def _removes_all(trace: Trace, step: Step, nodes: Sequence[int]) -> bool:
     run = trace.pass_of(step)
-    if run and run.required:  # it lowers what all the other patterns have left
+    # A required pass lowers whatever the patterns left, so it proves no match.
+    if run and run.required:
         return False
     last = [event for node in nodes for event in events(trace, node) if event.event == "removed"]
     gone = {event.node.id for event in last if event.position < step.span[1]}
@@ -105,5 +107,5 @@ def _removals(trace: Trace, nodes: Sequence[int]) -> Iterator[str]:
                 yield f"{run.name} (step {run.id}) removed {event.node.name}."
 
 
-def _took(step: Step) -> str:
-    return f"{step.pattern} matched it and rewrote the graph, in step {step.id}."
+def _rewrite_text(step: Step) -> str:
+    return f"{step.pattern} matched this node and rewrote the graph in step {step.id}."

@@ -1,4 +1,4 @@
-"""Draws a pattern beside the graph, around the place where they differ."""
+"""Draws a pattern and the graph side by side, around the place where they differ."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from passviz.render.ink import Role, counted, line
 from passviz.tools.why.result import DrawnOp
 
 _WIDEST = 42
-_READERS_DRAWN = 2
+_USERS_DRAWN = 2
 _MARKS = {"same": "=", "differs": "≠", "untried": " "}
 _ROLES: dict[str, Role] = {"same": "", "differs": "failed", "untried": "muted"}
 
@@ -24,8 +24,8 @@ class _Box(NamedTuple):
 
 
 def drawing_lines(ops: Sequence[DrawnOp]) -> list[Text]:
-    """Values flow downwards, as in the diagram."""
-    last = max(index for index, op in enumerate(ops) if op.state == "differs") + _READERS_DRAWN
+    """Return the drawing. Data flows downwards, as in the main diagram."""
+    last = max(index for index, op in enumerate(ops) if op.state == "differs") + _USERS_DRAWN
     drawn, hidden = ops[: last + 1], len(ops[last + 1 :])
     left = _column([op.pattern for op in drawn], bool(hidden))
     right = _column([op.graph for op in drawn], bool(hidden))
@@ -33,18 +33,20 @@ def drawing_lines(ops: Sequence[DrawnOp]) -> list[Text]:
     lines = [line(("  the pattern".ljust(width + 5) + "the graph", "muted"))]
     for op, wanted, given in zip(drawn, left, right, strict=True):
         role = _ROLES[op.state]
-        others = f"──▶ {', '.join(op.other_readers)}" if op.other_readers else ""
+        others = f"──▶ {', '.join(op.other_users)}" if op.other_users else ""
         lines += [
             line((f"{wanted.top}   {given.top}".rstrip(), role)),
             line((f"{wanted.middle} {_MARKS[op.state]} {given.middle}{others}".rstrip(), role)),
             line((f"{wanted.bottom}   {given.bottom}".rstrip(), role)),
         ]
     if hidden:
-        lines.append(line((f"  ⋮ {counted(hidden, 'more op')} alike, to its output", "muted")))
+        lines.append(
+            line((f"  ⋮ {counted(hidden, 'more matching op')}, up to the output", "muted"))
+        )
     return lines
 
 
-def _column(labels: Sequence[str], goes_on: bool) -> list[_Box]:
+def _column(labels: Sequence[str], continues: bool) -> list[_Box]:
     width = min(max([*map(cell_len, labels), 9]), _WIDEST)
     boxes = []
     for index, label in enumerate(labels):
@@ -53,7 +55,7 @@ def _column(labels: Sequence[str], goes_on: bool) -> list[_Box]:
             continue
         text = label if cell_len(label) <= width else f"{set_cell_size(label, width - 1)}…"
         above = "▼" if index and labels[index - 1] else "─"
-        below = "┬" if any(labels[index + 1 :]) or goes_on else "─"
+        below = "┬" if any(labels[index + 1 :]) or continues else "─"
         top, bottom = f"╭─{above}{'─' * width}╮", f"╰─{below}{'─' * width}╯"
         boxes.append(_Box(top, f"│ {set_cell_size(text, width)} │", bottom))
     return boxes

@@ -1,4 +1,7 @@
-"""Turns a typed id, name or search into nodes. Names repeat between methods, so several may fit."""
+"""Resolves the id, name or search that the user typed to nodes.
+
+Several nodes may match, since a search is broad and names repeat between methods.
+"""
 
 from __future__ import annotations
 
@@ -19,43 +22,46 @@ from passviz.trace import Graph, GraphInfo, Node, Step, Trace
 
 @dataclass(frozen=True)
 class Case:
-    """The node that is asked about, and who is asked."""
+    """A node to explain, with the pass or pattern whose decision is in question."""
 
     node: Node
     step: Step | None  # the pass; None for the partitioners, or for Inductor's patterns
-    graph: int | None = None  # one that holds the node, which tells its method
+    graph: int | None = None  # a graph that contains the node, which determines its method
     pattern: str = ""
 
 
 class FoundNode(NamedTuple):
-    """A node that fits what was typed."""
+    """A node that matches what the user typed, with its method."""
 
     node: Node
     method: GraphInfo
 
 
 def find_nodes(trace: Trace, text: str, step: Step | None = None) -> list[FoundNode]:
-    """As they stand at the step, or else where they last appear. Raises if there is none."""
+    """Return the matching nodes as they are at the step, or else in their last version.
+
+    Raise InputError if there is none.
+    """
     found = list(_searched(trace, text, step) if _is_search(text) else _named(trace, text, step))
     if found:
         return found
     if not _is_search(text):
-        find_node(trace, text, step)  # it raises, with the nearest names
+        find_node(trace, text, step)  # raises an error that suggests similar names
     where = f" at {step.key}" if step else f" in {trace.focus}" if trace.focus else ""
-    raise InputError(f"No node{where} fits {text!r}. `passviz show` lists a step's nodes.")
+    raise InputError(f"No node{where} matches {text!r}. `passviz show` lists a step's nodes.")
 
 
 def find_cases(trace: Trace, text: str, by: str | None) -> list[Case]:
-    """The likeliest first: a node that was left alone, before one that was not."""
-    fits = _test_for(text)
+    """Return a case for each matching node. Unchanged nodes come first, as the likeliest meant."""
+    matches = _test_for(text)
     if any(method.role for method in _methods(trace)):
         pattern = "" if by is None else _pattern_named(trace, by)
-        if pattern is not None and (cases := _given_to_patterns(trace, fits, pattern)):
+        if pattern is not None and (cases := _pattern_cases(trace, matches, pattern)):
             return cases
         if pattern:
             return [Case(node, None, home.id, pattern) for node, home in find_nodes(trace, text)]
     runs = [] if by is None else _runs_named(trace, by)
-    cases = _given_to_pass(trace, runs, fits) if runs else _given_to_partitioners(trace, fits)
+    cases = _pass_cases(trace, runs, matches) if runs else _partitioner_cases(trace, matches)
     if cases:
         return cases
     try:
@@ -63,11 +69,12 @@ def find_cases(trace: Trace, text: str, by: str | None) -> list[Case]:
     except InputError:
         stages = (s for method in _methods(trace) for s in partition_stages(trace, method.id))
         if (step := next(iter(runs or stages), None)) and not _is_search(text):
-            find_node(trace, text, step, before=True)  # the nearest names are those of that step
+            find_node(trace, text, step, before=True)  # suggest names from that step
         raise
 
     def run_on(method: GraphInfo) -> Step | None:
-        # Each stage of a compile is a graph of its own, and a node of Dynamo's lives on in them.
+        # Each stage of a compilation has its own graph, and a pre-grad node has descendants in the
+        # later ones.
         names = {method.name, *(g.name for g in trace.graphs.values() if g.source == method.id)}
         own = (run for run in runs if trace.method_of(run) in names)
         return next(own, runs[0] if runs else None)
@@ -76,6 +83,7 @@ def find_cases(trace: Trace, text: str, by: str | None) -> list[Case]:
 
 
 def method_of(trace: Trace, case: Case) -> GraphInfo:
+    """Return the method that the case's node belongs to."""
     if case.graph:
         return trace.method_of_graph(case.graph)
     holders = [g for g, history in trace.histories.items() if case.node.id in history.first.nodes]
@@ -85,14 +93,14 @@ def method_of(trace: Trace, case: Case) -> GraphInfo:
     return min(methods, key=lambda method: (method.name != asked, not trace.in_focus(method)))
 
 
-def graphs_given(trace: Trace, step: Step, graph: int | None = None) -> list[Graph]:
-    """Its own graph or another, with its branches and bodies, as the step found them."""
+def input_graphs(trace: Trace, step: Step, graph: int | None = None) -> list[Graph]:
+    """Return the step's graph (or `graph`) and its subgraphs, as they were before the step."""
     graph = graph or step.graph
     return list(with_branches(trace, graph, step.span[0])) if graph else []
 
 
 def partitions_of(trace: Trace, method: GraphInfo) -> dict[int, GraphInfo]:
-    """For each op of the method that a delegate took, the graph that it went to."""
+    """Map the id of each delegated op in the method to its partition."""
     partitions = [
         info
         for info in trace.graphs.values()
@@ -152,7 +160,7 @@ def _searched(trace: Trace, text: str, step: Step | None) -> Iterable[FoundNode]
         hits = [(graph.info.id, node) for graph in graphs for node in graph if query.fits(node)]
     else:
         hits = [(hit.graph, hit.node) for hit in first_appearances(trace, query)]
-    # A node that replaced another has that one's history too.
+    # A replacement inherits the history of the node that it replaced, so list only it.
     parents = {parent for _, node in hits for parent in node.parents}
     found: dict[tuple[int, int], FoundNode] = {}
     for graph, node in hits:
@@ -165,22 +173,28 @@ def _searched(trace: Trace, text: str, step: Step | None) -> Iterable[FoundNode]
 
 
 def _runs_named(trace: Trace, by: str) -> list[Step]:
-    """A bare name means each run of that pass. Empty where it names a partitioner."""
+    """Return the pass runs that --by names, or nothing if it names a partitioning step.
+
+    A bare name means every run of that pass.
+    """
     chosen = find_step(trace, by)
     step = trace.pass_of(chosen)
     if step is None:
         if any(each.name == "partition" for each in (chosen, *trace.ancestors(chosen))):
             return []
         raise InputError(
-            f"{chosen.key} is no pass. Name a pass for --by (`passviz steps --all` lists them), "
-            "or drop --by to ask the partitioners."
+            f"{chosen.key} is not a pass. Give --by a pass (`passviz steps --all` lists them), "
+            "or omit --by to see why the node was not delegated."
         )
     others = filter(trace.in_focus, runs_of(trace, step.name)) if by.strip() == step.name else ()
     return [step, *(run for run in others if run.id != step.id)]
 
 
 def _pattern_named(trace: Trace, by: str) -> str | None:
-    """None for a pass. A trace lacks the patterns that never matched, so any name may be one."""
+    """Return the pattern that --by names, or None if it names a pass.
+
+    A trace does not list patterns that never matched, so an unknown name may still be a pattern.
+    """
     try:
         return find_step(trace, by).pattern or None
     except InputError:
@@ -189,10 +203,13 @@ def _pattern_named(trace: Trace, by: str) -> str | None:
         return by.strip()
 
 
-def _given_to_patterns(trace: Trace, fits: Callable[[Node], bool], pattern: str) -> list[Case]:
-    """Each node in the first stage that has it. ATen's come first, as most patterns are theirs."""
+def _pattern_cases(trace: Trace, matches: Callable[[Node], bool], pattern: str) -> list[Case]:
+    """Return a case for each matching node, in the first stage that has it.
+
+    ATen nodes come before pre-grad ones, since most patterns are written for ATen ops.
+    """
     rewritten = {n for step in rewrites_of_patterns(trace) if step.match for n in step.match.nodes}
-    # A node of Dynamo's is rewritten through the ATen ops that are made from it.
+    # A pre-grad node counts as rewritten if the ATen ops made from it were.
     firsts = (node for history in trace.histories.values() for node in history.first)
     rewritten |= {parent for node in firsts if node.id in rewritten for parent in node.parents}
     ranked: dict[int, tuple[tuple[object, ...], Case]] = {}
@@ -201,23 +218,23 @@ def _given_to_patterns(trace: Trace, fits: Callable[[Node], bool], pattern: str)
             continue
         history = trace.histories[info.id]
         made = (edit.after for edits in history.edits for edit in edits.values() if edit.after)
-        for node in filter(fits, (*history.first, *made)):
+        for node in filter(matches, (*history.first, *made)):
             work = estimated_work(node, history.first)
             is_late = node.id not in history.first.nodes
             rank = not node.is_call, is_late, info.role == "pre-grad", node.id in rewritten, -work
             ranked.setdefault(node.id, (rank, Case(node, None, info.id, pattern)))
     cases = [case for _, case in sorted(ranked.values(), key=lambda each: each[0])]
-    # Where Dynamo's node fits too, it stands for the ATen ops that were made from it.
+    # If the pre-grad node matches too, it replaces the ATen ops that were made from it.
     own = {case.node.id: case for case in cases if trace.graphs[case.graph or 0].role == "pre-grad"}
     parents = (next((own[p] for p in case.node.parents if p in own), case) for case in cases)
     return list({case.node.id: case for case in parents}.values())
 
 
-def _given_to_pass(trace: Trace, runs: list[Step], fits: Callable[[Node], bool]) -> list[Case]:
+def _pass_cases(trace: Trace, runs: list[Step], matches: Callable[[Node], bool]) -> list[Case]:
     cases: dict[tuple[int, str | None], Case] = {}
     for run in runs:
-        for graph in graphs_given(trace, run):
-            for node in filter(fits, graph):
+        for graph in input_graphs(trace, run):
+            for node in filter(matches, graph):
                 cases.setdefault((node.id, trace.method_of(run)), Case(node, run, graph.info.id))
 
     def rank(case: Case) -> tuple[bool, bool]:
@@ -228,13 +245,13 @@ def _given_to_pass(trace: Trace, runs: list[Step], fits: Callable[[Node], bool])
     return sorted(cases.values(), key=rank)
 
 
-def _given_to_partitioners(trace: Trace, fits: Callable[[Node], bool]) -> list[Case]:
+def _partitioner_cases(trace: Trace, matches: Callable[[Node], bool]) -> list[Case]:
     ranked = []
     for method in _methods(trace):
         taken = partitions_of(trace, method)
         for stage in partition_stages(trace, method.id)[:1]:
-            for graph in graphs_given(trace, stage, method.id):
-                for node in filter(fits, graph):
+            for graph in input_graphs(trace, stage, method.id):
+                for node in filter(matches, graph):
                     rank = not node.is_call, node.id in taken, -estimated_work(node, graph)
                     ranked.append((rank, Case(node, None, graph.info.id)))
     return [case for _, case in sorted(ranked, key=lambda each: each[0])]

@@ -1,4 +1,4 @@
-"""The TUI's keys for `passviz why`, and the tab that holds the last answer."""
+"""The TUI's keys for `passviz why`, and the tab that shows the latest answer."""
 
 from __future__ import annotations
 
@@ -22,13 +22,15 @@ async def why(ui: MainScreen, by_the_pass: bool) -> None:
     trace, node = ui.navigator.trace, ui.node
     run = trace.pass_of(ui.navigator.step)
     if by_the_pass and run is None:
-        raise InputError("Go to a pass to ask it. P asks the partitioner from anywhere.")
+        raise InputError("Select a pass first, or press P to see why the node was not delegated.")
     case = Case(node, run if by_the_pass else None)
     answer = await ui.compute(examine, trace, case)
     if isinstance(answer, Question):
         if not await allowed(ui):
             return
-        ui.drawer.put("why", Listing([line((f"Running again to watch {node.name}…", "muted"))]))
+        ui.drawer.put(
+            "why", Listing([line((f"Re-running the lowering to trace {node.name}…", "muted"))])
+        )
         panes.open_tab(ui, "why")
         try:
             rerun = ui.background.aside(why_request(trace.recipe, answer))
@@ -42,11 +44,11 @@ async def why(ui: MainScreen, by_the_pass: bool) -> None:
 PANEL = ToolPanel(
     actions=[
         (
-            Action("why", "w", "Why this pass left this node alone", {"graph": "why"}),
+            Action("why", "w", "Why this pass did not change this node", {"graph": "why"}),
             partial(why, by_the_pass=True),
         ),
         (
-            Action("why_not_delegated", "P", "Why the partitioner left this node out"),
+            Action("why_not_delegated", "P", "Why this node was not delegated"),
             partial(why, by_the_pass=False),
         ),
     ],
@@ -54,8 +56,9 @@ PANEL = ToolPanel(
         DrawerTab(
             "why",
             "7",
-            "The last answer to why",
-            "Select a node. w asks why this pass left it alone, and P why it was not delegated.",
+            "The latest answer from why",
+            "Select a node. Press w for why this pass did not change it, "
+            "or P for why it was not delegated.",
         )
     ],
 )

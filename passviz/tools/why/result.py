@@ -1,4 +1,4 @@
-"""The question "why was this node left alone?", and its answer, as they pass between the sides."""
+"""The question that `why` sends to the worker, and the answer that comes back."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from passviz.trace.node import Data
 from passviz.trace.tool_result import ToolResult
 
 Verdict = Literal[
-    "declined",  # a condition in the source turned it down
+    "declined",  # a condition in the source rejected it
     "mismatch",  # no pattern matched there
-    "not-reached",  # the pass returned or left its loop first
+    "not-reached",  # the pass returned, or exited its loop, before reaching it
     "not-looked-at",
-    "in-branch",  # it sits inside a branch or a loop body that was not entered
-    "no-config",  # the partitioner knows nothing of its op
+    "in-branch",  # it is inside a branch or a loop body that was not entered
+    "no-config",  # the partitioner has no config for its op
     "changed",
     "delegated",
     "switched-off",
@@ -26,25 +26,25 @@ Verdict = Literal[
 
 
 class Question(Task, frozen=True):
-    """Which node a re-run is to watch, and in which pass."""
+    """Tells a re-run which node to trace, and in which pass."""
 
     tool = "why"
 
     node: int
-    name: str  # the node's, by which a re-run knows that it has come the same way
-    by: str | None = None  # a pass; None asks the partitioners, or Inductor's patterns
+    name: str  # the node's name, which a re-run checks to detect that it has diverged
+    by: str | None = None  # the pass, or None for the partitioners or Inductor's patterns
     run: int = 0  # the K of Name#K
-    rewritten: tuple[int, ...] = ()  # the current nodes when that pass made its edits
+    rewritten: tuple[int, ...] = ()  # the nodes that the pass did rewrite
     fails: bool = False  # the pass is known to raise
-    asides: tuple[str, ...] = ()  # what the trace adds to the answer
+    notes: tuple[str, ...] = ()  # sentences from the first trace to append to the answer
     branch: str = ""  # the branch or loop body that holds the node
-    last_step: int = 0  # where given, the run is of no use after this step
+    last_step: int = 0  # if set, the re-run stops after this step
     target: str = ""
     method: str | None = None
     graph: str = ""  # the path of the node's graph
-    # Under torch.compile: the node and the ATen ops made from it, which patterns are asked about.
+    # Under torch.compile, these are the node and the ATen ops made from it.
     nodes: tuple[int, ...] = ()
-    pattern: str = ""  # the one that is asked
+    pattern: str = ""  # if set, only this pattern is examined
 
     @property
     def asks_partitioners(self) -> bool:
@@ -52,48 +52,50 @@ class Question(Task, frozen=True):
 
 
 class DrawnOp(Data, frozen=True):
-    """An op of a pattern, beside the node in its place. Either may be empty."""
+    """One row of a drawing: a pattern's op and the corresponding node. Either may be empty."""
 
     pattern: str
     graph: str
     state: Literal["same", "differs", "untried"] = "differs"
-    other_readers: tuple[str, ...] = ()  # of the node, which the pattern does not have
+    other_users: tuple[str, ...] = ()  # users of the node that the pattern does not have
 
 
 class Answer(Data, frozen=True):
-    """Why a node was left alone."""
+    """Why a node was not rewritten or not delegated."""
 
     verdict: Verdict
     reason: str
     at: str | None = None
-    conditions: tuple[Condition, ...] = ()  # each is explained by the next; the last decided
+    # Each is caused by the next, and the last is the root cause.
+    conditions: tuple[Condition, ...] = ()
     details: tuple[str, ...] = ()
     by: str | None = None  # the partitioner's name, or the pass that tried the pattern
-    label: str = ""  # that name, with #K where the method had several such
+    label: str = ""  # `by`, with #K if the method had several partitioners of that name
     method: str | None = None
     graph: str = ""  # the path of the node's graph
-    partitioners: tuple[Answer, ...] = ()  # what each that refused it had against it
+    partitioners: tuple[Answer, ...] = ()  # one answer for each partitioner that rejected it
     replacements: tuple[Replacement, ...] = ()
-    is_compiled: bool = False  # the node is one of torch.compile's
-    pattern: str = ""  # the one that a trace shows to have matched it
-    drawing: tuple[DrawnOp, ...] = ()  # through the first difference, to the pattern's output
-    patterns: tuple[NearPattern, ...] = ()  # Inductor's, the nearest first
+    is_compiled: bool = False  # the node is from torch.compile
+    pattern: str = ""  # the pattern that matched it, according to the trace
+    # From just before the first difference to the pattern's output.
+    drawing: tuple[DrawnOp, ...] = ()
+    patterns: tuple[NearPattern, ...] = ()  # Inductor's patterns, the closest first
 
 
 class NearPattern(Data, frozen=True):
-    """One of Inductor's patterns, and what kept it from the node."""
+    """An Inductor pattern that came close to rewriting the node, and why it did not."""
 
     name: str
     pass_name: str  # the pass that tried it
     run: int
-    at: str | None  # its definition
+    at: str | None  # where it is defined
     agreeing: int  # how many of its ops the graph has there
     size: int
     answer: Answer
 
 
 class Replacement(Data, frozen=True):
-    """An op that does the work of a decomposed node, and what the partitioners made of it."""
+    """One of the main ops of a decomposed node, with the partitioners' decision on it."""
 
     node: int
     name: str
@@ -102,7 +104,7 @@ class Replacement(Data, frozen=True):
 
 
 class Reply(ToolResult, frozen=True):
-    """What a re-run stores: the question as it starts, and again with the answer."""
+    """The result that a re-run stores: once without an answer at the start, then with it."""
 
     tool = "why"
 
@@ -110,8 +112,8 @@ class Reply(ToolResult, frozen=True):
     answer: Answer | None = None
 
 
-STRAYED = Answer(
+DIVERGED = Answer(
     "unknown",
-    "This run did not come the way that the trace did. If the model, a pass or a package has "
-    "changed since, record it again.",
+    "The re-run does not match the trace. If the model, a pass or a package has changed since "
+    "the trace was made, record it again.",
 )

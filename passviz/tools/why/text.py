@@ -1,4 +1,4 @@
-"""What `passviz why` prints."""
+"""The text and the JSON that `passviz why` prints."""
 
 from __future__ import annotations
 
@@ -37,30 +37,32 @@ def why_lines(case: Case, answer: Answer) -> list[Text]:
     ]
     role = _ROLES.get(answer.verdict, "")
     if answer.patterns:
-        lines.append(_pattern_line(answer.patterns[0], "" if case.pattern else "The nearest is "))
+        lines.append(
+            _pattern_line(answer.patterns[0], "" if case.pattern else "The closest pattern is ")
+        )
     lines += [line((text, role)) for text in printable_lines(answer.reason)]
     if answer.drawing:
         lines += [line(), *drawing_lines(answer.drawing)]
     elif answer.at and not (answer.conditions or answer.patterns):
         lines.append(line((f"at {answer.at}", "muted")))
     if answer.verdict == "delegated":
-        lines += [line(f"Before that, {each.label}: {each.reason}") for each in answer.partitioners]
+        lines += [line(f"Earlier, {each.label}: {each.reason}") for each in answer.partitioners]
     else:
         lines += _chain_lines(answer.partitioners if several else [answer])
     for index, near in enumerate(answer.patterns[1:]):
         at = f" [{near.answer.at}]" if near.answer.conditions else ""
         lines += [line()] * (index == 0)
         reason = (
-            "For the same reason." if near.answer.reason == answer.reason else near.answer.reason
+            "The reason is the same." if near.answer.reason == answer.reason else near.answer.reason
         )
-        lines += [_pattern_line(near, "Then "), line("  ", reason, (at, "muted"))]
+        lines += [_pattern_line(near, "Next closest: "), line("  ", reason, (at, "muted"))]
     if answer.details:
         lines += [line(), *(line((detail, "muted")) for detail in answer.details)]
     return lines
 
 
 def other_nodes_text(chosen: FoundNode, others: Sequence[FoundNode]) -> str:
-    """Which node the answer is for, where more than one fitted."""
+    """Say which of several matching nodes was chosen, and how to choose another."""
     across = any(each.method != chosen.method for each in others)
 
     def named(found: FoundNode) -> str:
@@ -69,7 +71,7 @@ def other_nodes_text(chosen: FoundNode, others: Sequence[FoundNode]) -> str:
 
     listed = [*map(named, others[:_OTHERS_SHOWN]), *["…"] * (len(others) > _OTHERS_SHOWN)]
     return (
-        f"{len(others) + 1:,} nodes fit, and this is about {named(chosen)}. For another, give "
+        f"{len(others) + 1:,} nodes match. Showing {named(chosen)}. To choose another, give "
         f"{'--method or ' if across else ''}its id: {', '.join(listed)}"
     )
 
@@ -89,7 +91,7 @@ def _pattern_line(near: NearPattern, opening: str) -> Text:
 
 
 def _chain_lines(answers: Sequence[Answer]) -> list[Text]:
-    """Partitioners that went the same way share their lines."""
+    """Show each chain of conditions once, under the names of the partitioners that share it."""
     labels: dict[tuple[Condition, ...], list[str]] = {}
     for answer in answers:
         labels.setdefault(answer.conditions, []).append(answer.label)

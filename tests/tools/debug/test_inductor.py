@@ -59,7 +59,7 @@ def test_one_use_of_a_pattern_stops_in_its_handler_and_a_crash_after_it(debug, t
     stop = stop_at(trace, uses(trace, "drop_negation")[1])
     shown, _ = debug(trace.recipe, stop, "p x, _match is match", "c", "p x, _node", "q")
     assert "drop_negation()\n-> match.output_node()" in shown and "(exp, True)" in shown
-    assert "In refuse." in shown and "refuse()\n-> match.graph.erase_node(x)" in shown
+    assert "Raised in refuse." in shown and "refuse()\n-> match.graph.erase_node(x)" in shown
     assert "(arg0_1, exp)" in shown and failure(trace)
 
 

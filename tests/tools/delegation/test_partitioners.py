@@ -1,10 +1,14 @@
 """Partitioners as users write them, for ExecuTorch's demo backend."""
 
+import logging
 import operator
+import re
 
 import pytest
+import torch
 from executorch.exir.backend.partitioner import DelegationSpec, Partitioner, PartitionResult
 from executorch.exir.backend.test.backend_with_compiler_demo import BackendWithCompilerDemo
+from executorch.exir.backend.utils import WhyNoPartition
 from executorch.exir.dialects._ops import ops
 from torch import fx
 from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
@@ -12,6 +16,7 @@ from torch.fx.passes.infra.pass_base import PassResult
 from torch.fx.passes.infra.pass_manager import PassManager
 from torch.fx.passes.operator_support import OperatorSupportBase
 
+from passviz.tools.delegation.result import PartitionerRuns
 from tests.capture.watching import exported, watching
 from tests.tools.delegation.lowering import document, group, lowered
 
@@ -72,7 +77,7 @@ def test_the_test_that_refused_an_op_is_found_with_its_values(partitioner):
     assert operator.itemgetter("partitions", "cpu_ops")(document(trace)) == (1, 2)
     sine = group(trace, "sin")
     assert "node.meta['val'].numel() = 12" in sine["reason"]
-    assert ("gave it back" in sine["reason"]) == (partitioner is GivesBack)
+    assert ("removed the tag" in sine["reason"]) == (partitioner is GivesBack)
     assert sine["at"].startswith("test_partitioners.py:")
     assert "SINE" in group(trace, "cos")["reason"]
 
@@ -100,3 +105,42 @@ def test_graphs_that_are_not_lowered_for_executorch():
     with watching() as seen:
         PassManager([lambda module: PassResult(module, False)])(fx.symbolic_trace(lambda x: -x))
     assert document(seen.trace)["answer"].startswith("Nothing was lowered for ExecuTorch")
+
+
+class ReadsWeights(Partitioner):
+    """Keeps the real weights, as NXP's does. Those in the program that it is given are fake."""
+
+    def __init__(self, weights):
+        super().__init__()
+        self.weights = weights
+
+    def partition(self, program):
+        why = WhyNoPartition(logging.getLogger(__name__))
+        for node in program.graph.nodes:
+            if node.target != ops.edge.aten.mul.Tensor:
+                continue
+            weight = self.weights["gain"]
+            largest = weight.max().item()
+            if largest * 2 > 1 and len(weight) == 2:
+                why(node, f"{largest} is too large, in {weight}")
+                continue
+            node.meta["delegation_tag"] = "tag"
+        return PartitionResult(program, {})
+
+
+@pytest.mark.parametrize("weight", [[0.731259, 0.1], [73125, 1]])
+def test_numbers_that_a_partitioner_reads_from_a_weight_are_not_stored(weight):
+    class Gain(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = torch.nn.Buffer(torch.tensor(weight))
+
+        def forward(self, x):
+            return x * self.gain
+
+    program = torch.export.export(Gain(), (torch.tensor(weight) * 0,))
+    trace, _ = lowered(program, ReadsWeights(program.state_dict))
+    reason = group(trace, "mul")["reason"]
+    assert "`largest * 2 > 1` is true" in reason and "<hidden> is too large, in <hidden>" in reason
+    stored = repr(trace.results(PartitionerRuns))
+    assert "largest" in stored and not re.search("7312|14625|1.4625", stored)

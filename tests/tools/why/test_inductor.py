@@ -87,9 +87,9 @@ def test_an_extra_op_is_drawn(patterns):
     ("function", "expected"),
     [
         (lambda x, y: (y * x.sin()).exp() + 1, "operands of mul are in the other order"),
-        (lambda x, y: (x.sin() * y).cos(), "mul goes on to cos (aten.cos.default), where"),
+        (lambda x, y: (x.sin() * y).cos(), "mul is used by cos (aten.cos.default), where"),
         (lambda x, y: (x.sin() * y).exp() + 2, "add has other=2 where the pattern has 1"),
-        (lambda x, y: ((s := x.sin()) * y).exp() + 1 - s, "sin is read by mul, sub, where"),
+        (lambda x, y: ((s := x.sin()) * y).exp() + 1 - s, "sin is used by mul, sub, where"),
     ],
     ids=["swapped", "goes-on", "literal", "shared"],
 )
@@ -107,7 +107,7 @@ def test_a_handler_that_declines(patterns):
 def test_one_input_with_two_values_asked_through_the_pass(patterns):
     answer = why(patterns, lambda x, y: (x * y).sqrt(), "op:sqrt", "my_fusions")
     assert answer.patterns[0].name == "root_of_square"
-    assert "reads its input `x` twice" in answer.reason
+    assert "uses its input `x` twice" in answer.reason
 
 
 def test_a_pattern_that_applied_or_is_off_needs_no_second_run(patterns):
@@ -119,7 +119,8 @@ def test_a_pattern_that_applied_or_is_off_needs_no_second_run(patterns):
 
 def test_a_pattern_that_lacks_the_op_and_a_misspelt_one(patterns):
     assert (
-        why(patterns, lambda x, y: x.erf(), "op:erf").reason == "gated holds no aten.erf.default."
+        why(patterns, lambda x, y: x.erf(), "op:erf").reason
+        == "gated contains no aten.erf.default."
     )
     with pytest.raises(InputError, match="Did you mean gated"):
         why(patterns, gated, "op:sin", "gatd")
@@ -142,7 +143,7 @@ def test_a_small_pattern_that_applied_does_not_hide_a_large_one_that_nearly_did(
 
     answer = ask(compiling(attend, *[(2, 2, 4, 8)] * 3), "op:softmax")
     assert answer.patterns[0].name == "_sfdp_pattern_1"
-    assert answer.drawing[0].other_readers == ("output",)
+    assert answer.drawing[0].other_users == ("output",)
 
 
 def test_a_long_condition_is_shown_down_to_the_line_that_decided():
@@ -169,4 +170,4 @@ def test_a_match_across_a_mutation(patterns):
         patterns.apply(graph)
 
     work = compiling(gated, patterns=SimpleNamespace(apply=mutate_then_match))
-    assert "(aten.relu_.default) changes a tensor in place" in ask(work, "op:sin", "gated").reason
+    assert "(aten.relu_.default) mutates a tensor" in ask(work, "op:sin", "gated").reason

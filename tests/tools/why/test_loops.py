@@ -77,7 +77,9 @@ def test_a_neighbours_turn_says_more_than_the_nodes_own(why):
     assert "node.target != aten.relu.default" in answer.details[0]
 
 
-@pytest.mark.parametrize(("node", "what"), [("relu", "removed it"), ("sin", "changed its meta")])
+@pytest.mark.parametrize(
+    ("node", "what"), [("relu", "removed the node"), ("sin", "changed the node's meta")]
+)
 def test_a_node_that_was_changed_is_said_to_be(why, node, what):
     answer = why(Guards, node)
     assert answer.verdict == "changed" and what in answer.reason
@@ -279,7 +281,7 @@ def test_a_pass_that_returns_before_looking(why):
 
 def test_a_pass_that_leaves_its_loop_first(why):
     answer = why(OnlyTheFirst, "relu_1")
-    assert answer.verdict == "not-reached" and "left its loop at relu," in answer.reason
+    assert answer.verdict == "not-reached" and "exited its loop at relu," in answer.reason
 
 
 class Retracing(ExportPass):

@@ -52,15 +52,15 @@ def leaking(x):
         (
             lambda x: torch.div(torch.sigmoid(torch.add(x, 1)), x),
             "add",
-            "sigmoid goes on to div (div) where the pattern goes on to mul",
+            "sigmoid is used by div (div) where the pattern has mul",
         ),
         (
             lambda x, y: torch.mul(torch.sigmoid(torch.add(x, 1)), y),
             "mul",
             "the pattern uses x a second time where the graph has y",
         ),
-        (leaking, "add", "sigmoid is also used by output, outside it"),
-        (lambda x: torch.cos(gated(x)), "cos", "it holds no cos"),
+        (leaking, "add", "sigmoid is also used by output, outside the match"),
+        (lambda x: torch.cos(gated(x)), "cos", "it contains no cos"),
     ],
 )
 def test_the_nearest_miss_names_the_first_node_that_differs(model, node, reason):
@@ -95,4 +95,4 @@ def test_source_partitions():
 
     narrow = why("linear")
     assert (deciding_line(narrow), values(narrow)["width"]) == ("if width < 16:", "3")
-    assert "was asked for Linear, and it comes from 'relu' in ReLU" in why("relu").reason
+    assert "was asked for Linear, and this node comes from 'relu' in ReLU" in why("relu").reason

@@ -85,7 +85,7 @@ def test_xnnpack_names_the_config_its_condition_and_its_log_message(program):
         pytest.skip("this release takes a tensor that is concatenated with itself")
     answer = why_not_delegated(program, "aten_cat_default", XnnpackPartitioner)
     assert answer.verdict == "declined"
-    assert answer.reason.startswith("CatConfig refused it: `num_tensors >= 2` is false")
+    assert answer.reason.startswith("CatConfig rejected it: `num_tensors >= 2` is false")
     assert "got 1 tensors" in answer.reason
     assert values(answer)["node.all_input_nodes"] == "[aten_add_tensor]"
 
@@ -111,14 +111,14 @@ def test_arms_reporter():
 
     answer = why_not_delegated(program, "aten_sort_default", partitioner)
     assert (answer.verdict, answer.by) == ("declined", "TOSAPartitioner")
-    assert "Its own words" in answer.reason
+    assert "It logged" in answer.reason
 
 
 def test_vulkan_names_the_check_behind_its_verdict():
     vulkan = pytest.importorskip("executorch.backends.vulkan.partitioner.vulkan_partitioner")
     program = edge(lambda x: x.relu().softmax(-1), (1, 1, 1, 2, 2, 2))
     answer = why_not_delegated(program, "aten__softmax_default", vulkan.VulkanPartitioner)
-    assert answer.reason.startswith("VulkanSupportedOperators refused it")
+    assert answer.reason.startswith("VulkanSupportedOperators rejected it")
     assert values(answer)["node.meta['val'].shape"] == "[1, 1, 1, 2, 2, 2]"
 
 
@@ -131,7 +131,7 @@ def annotating(function, *shapes, **members):
 def test_a_quantizer_that_exports_its_patterns_has_no_rule_for_an_op():
     work = annotating(lambda x, y: x @ y, (2, 3, 4), (2, 4, 3))
     answer = ask(work, "op:matmul", "XNNPACKQuantizer.annotate")
-    assert answer.reason.startswith("It has no rule for aten.matmul.default")
+    assert answer.reason.startswith("The pass has no rule for aten.matmul.default")
 
 
 def test_a_quantizer_does_not_look_inside_a_branch():

@@ -1,4 +1,4 @@
-"""pdb without passviz's frames, or the debugger that PYTHONBREAKPOINT names."""
+"""Runs pdb with passviz's frames hidden, or the debugger that PYTHONBREAKPOINT names."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ from passviz.capture.tracebacks import is_ours
 _PDB = ("", "0", "pdb.set_trace")
 
 _RECORDER = os.path.dirname(capture.__file__) + os.sep
-_BACKENDS = os.path.join(_RECORDER, "backends") + os.sep  # these only call ExecuTorch as users do
-_PROBES = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_DEBUG_TOOL = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class PythonDebugger:
-    """pdb, or the debugger that the user has named.
+    """pdb, or the debugger that the user has chosen.
 
-    Make it once the terminal is at hand. One serves a whole run, so its breakpoints last.
+    Create it only after the terminal has been borrowed. One instance serves the whole run, so that
+    breakpoints persist between stops.
     """
 
     def __init__(self, end_run: Callable[[], object]) -> None:
@@ -37,13 +37,14 @@ class PythonDebugger:
         self._other = _named_debugger()
 
     def stop_in(self, frame: FrameType) -> None:
-        """Before the next line that the frame runs."""
+        """Stop before the next line that the frame runs."""
         if self._other is None:
             self._pdb.set_trace(frame)
         elif _takes_a_frame(self._other):
             self._other(frame=frame)
         else:
-            # It looks at its caller, so it gets one with the pass's variables and line.
+            # This debugger inspects its caller, so call it from a frame that has the pass's
+            # variables and line number.
             source = "\n" * (frame.f_lineno - 1) + "__debugger__()\npass"
             code = compile(source, frame.f_code.co_filename, "exec")
             variables = {**frame.f_locals, "__debugger__": self._other}
@@ -52,14 +53,14 @@ class PythonDebugger:
             )
 
     def stop_on_this_line(self, frame: FrameType) -> Any:
-        """For a trace function to return from a line event."""
+        """Stop on the current line. A trace function returns the result from its line event."""
         sys.settrace(None)
         frame.f_trace = None
         self.stop_in(frame)
         return frame.f_trace and frame.f_trace(frame, "line", None)
 
     def post_mortem(self, traceback: TracebackType, ranks: dict[str, int]) -> None:
-        """In the pass's own frame; `down` leads on to where the exception was raised."""
+        """Open a post-mortem in the pass's own frame. `down` leads to where it was raised."""
         module = sys.modules.get(getattr(self._other, "__module__", ""))
         if hasattr(module, "post_mortem"):
             module.post_mortem(traceback)  # type: ignore[union-attr]
@@ -79,7 +80,7 @@ class _Pdb(pdb.Pdb):
     def get_stack(self, f: FrameType | None, t: TracebackType | None) -> Any:
         whole, index = super().get_stack(f, t)
         ours = [is_ours(frame.f_code.co_filename) for frame, _ in whole]
-        start = ours.index(True) if f and any(ours) else 0  # past what started the worker
+        start = ours.index(True) if f and any(ours) else 0  # skip the worker's start-up frames
         stack = [whole[i] for i in range(start, len(whole)) if not ours[i]] or whole
         if f is not None:
             return stack, stack.index(whole[index]) if whole[index] in stack else len(stack) - 1
@@ -90,7 +91,7 @@ class _Pdb(pdb.Pdb):
         try:
             return super().trace_dispatch(frame, event, arg)
         except BdbQuit:
-            # Managers would wrap it, and the pass would be blamed for a crash.
+            # A pass manager would wrap BdbQuit, and the pass would be blamed for a crash.
             return self.end_run()
 
 
@@ -102,7 +103,7 @@ def _named_debugger() -> Callable[..., object] | None:
     try:
         return getattr(import_module(module or "builtins"), function)
     except (ImportError, AttributeError, TypeError) as error:
-        print(f"PYTHONBREAKPOINT={name} cannot be loaded ({error}), so this is pdb.")
+        print(f"PYTHONBREAKPOINT={name} cannot be loaded ({error}). Using pdb instead.")
         return None
 
 
@@ -111,7 +112,10 @@ def _takes_a_frame(start: Callable[..., object]) -> bool:
 
 
 def is_visible(frame: FrameType) -> bool:
-    """False in passviz, and in any library that the recorder calls for its own purposes."""
+    """Return whether the debugger may stop in a frame.
+
+    It may not stop in passviz, or in a library that the recorder calls for its own purposes.
+    """
     if is_ours(frame.f_code.co_filename):
         return False
     while caller := frame.f_back:
@@ -127,11 +131,15 @@ def is_visible(frame: FrameType) -> bool:
 
 @cache
 def _is_hook(path: str) -> bool:
-    return path.startswith((_RECORDER, _PROBES)) and not path.startswith(_BACKENDS)
+    return path.startswith((_RECORDER, _DEBUG_TOOL))
 
 
 def _runs(held: Any, frame: FrameType) -> bool:
-    """A hook holds the function that it stands in for in a variable; its own tools are globals."""
+    """Return whether `held` is the callable that is running in `frame`.
+
+    A hook keeps the function that it wraps in a local variable, while its own helpers are globals.
+    That is how a call to the wrapped function is told apart from the recorder's work.
+    """
     kind = type(held)
     if kind is FunctionType:
         return held.__code__ is frame.f_code

@@ -1,4 +1,4 @@
-"""Enters the debugger at the user's own `breakpoint()`, or notes it where there is no terminal."""
+"""Enters the debugger at a requested stop or at a `breakpoint()` in the user's code."""
 
 from __future__ import annotations
 
@@ -23,9 +23,10 @@ _STANDARD_STREAMS = 3
 
 
 class DebugMonitor(Monitor):
-    """Enters the debugger at a requested stop or a `breakpoint()`.
+    """Handles requested stops and `breakpoint()` calls.
 
-    Every worker has one, since a debugger that reads an empty input would fail the lowering.
+    Every worker has one. Without a terminal it skips a `breakpoint()` and adds a note to the trace,
+    because pdb would read an empty input and fail the lowering.
     """
 
     def __init__(self, context: MonitorContext) -> None:
@@ -33,7 +34,7 @@ class DebugMonitor(Monitor):
         self._stop = request.task(Stop) if request.terminal else None
         self._terminal, self._writer = request.terminal, writer
         self._debugger: PythonDebugger | None = None
-        self._passed: set[str] = set()
+        self._skipped: set[str] = set()
         self._patches = Patches()
         if os.environ.get("PYTHONBREAKPOINT") != "0":
             self._patches.set(sys, "breakpointhook", self._breakpoint)
@@ -53,20 +54,20 @@ class DebugMonitor(Monitor):
         at = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
         if self._terminal:
             self._announce(header or f"breakpoint() at {at}", {}).stop_in(frame)
-        elif at not in self._passed:
-            self._passed.add(at)
+        elif at not in self._skipped:
+            self._skipped.add(at)
             self._writer.note(
-                f"The breakpoint() at {at}, in {frame.f_code.co_name}, was passed: this run had "
-                "no terminal. To stop there, run `passviz debug` on the same source with the same "
-                "options."
+                f"The breakpoint() at {at}, in {frame.f_code.co_name}, was skipped because this "
+                "run had no terminal. To stop there, run `passviz debug` on the same source with "
+                "the same options."
             )
 
     def _announce(self, heading: str, names: dict[str, object]) -> PythonDebugger:
-        """`names` can be typed in any frame."""
+        """Print the heading, and return the debugger. `names` become visible in every frame."""
         if self._debugger is None:
-            note = "A debugger was entered in this run, so its times include the pause."
-            # Kept, since the viewer takes its terminal back once this is closed.
-            self._loan = borrow_terminal(self._terminal or "", self._writer, note)
+            note = "A debugger was entered in this run, so its timings include the pause."
+            # The viewer takes its terminal back when this connection closes.
+            self._terminal_connection = borrow_terminal(self._terminal or "", self._writer, note)
             self._debugger = PythonDebugger(lambda: self._end_run("user"))
         print(heading)
         for name, value in names.items():
@@ -75,12 +76,12 @@ class DebugMonitor(Monitor):
 
 
 def borrow_terminal(address: str, writer: TraceWriter, note: str) -> socket.socket:
-    """The viewer stands aside for as long as the returned connection is open."""
+    """Take over the viewer's standard streams until the returned connection is closed."""
     connection = socket.socket(socket.AF_UNIX)
     connect(connection, address)
     connection.sendall(b"%d\n" % os.getpid())
     os.register_at_fork(after_in_child=connection.close)
-    # The viewer looks for a borrower whenever the trace grows.
+    # The viewer checks for a connection whenever the trace grows.
     writer.note(note)
     writer.flush()
     _, descriptors, _, _ = socket.recv_fds(connection, 1, _STANDARD_STREAMS)

@@ -25,7 +25,7 @@ _ENTRIES = ("call", "run", "__call__", "placeholder", "output", "get_attr")
 
 
 class Stopper(Observer):
-    """Enters the debugger at a pass's entry, at a line or a pattern of it, or after it fails."""
+    """Enters the debugger at a pass's entry, at one of its lines or patterns, or when it fails."""
 
     def __init__(self, stop: Stop, announce: Announce) -> None:
         self._stop, self._announce = stop, announce
@@ -33,7 +33,7 @@ class Stopper(Observer):
         self._subject: Any = None
         self._waiting: object = None
         self._done = False
-        self._is_inside = False  # the pass that the stop names is running
+        self._is_inside = False  # the requested pass is running
         self._failed: LivePattern | None = None
 
     def pass_begins(self, step: LiveStep, graph: LiveGraph) -> None:
@@ -54,12 +54,12 @@ class Stopper(Observer):
     def pattern_begins(self, pattern: LivePattern) -> None:
         stop = self._stop
         if self._is_inside and (pattern.name, pattern.tick) == (stop.pattern, stop.tick):
-            # Only a graph pattern has a handler that runs now. The others begin in `apply`.
+            # Only a GraphPatternEntry runs its handler now. For other entries, stop in `apply`.
             runs_now = type(pattern.entry).__name__ == "GraphPatternEntry"
             code = getattr(pattern_code(pattern.entry).replace, "__code__", None)
             self._wait(
                 lambda frame: frame.f_code is code if runs_now and code else _is_apply(frame),
-                hand=pattern.node,
+                current_node=pattern.node,
                 match=pattern.match,
             )
 
@@ -84,7 +84,7 @@ class Stopper(Observer):
             self._post_mortem(error)
 
     def recording_ends(self, error: BaseException | None) -> None:
-        # Whoever runs under a debugger wants to see a crash, wherever they stopped before.
+        # A crash always gets a post-mortem, whichever stop was requested.
         self._post_mortem(error)
 
     def _post_mortem(self, error: BaseException | None) -> None:
@@ -95,11 +95,13 @@ class Stopper(Observer):
             message = message_of(cause)
             heading = f"Post-mortem of {type(cause).__name__}: {message}"
             if failed := self._failed:
-                debugger = self._greet(f"{heading}\nIn {failed.name}.", failed.node, failed.match)
+                debugger = self._enter_debugger(
+                    f"{heading}\nRaised in {failed.name}.", failed.node, failed.match
+                )
                 places = filter(None, map(definition, pattern_code(failed.entry)))
                 ranks = {path: 0 for path, _ in places if not is_framework(path)}
             else:
-                debugger = self._greet(heading, None)
+                debugger = self._enter_debugger(heading, None)
                 ranks = code_of(self._subject).ranks if self._subject is not None else {}
             debugger.post_mortem(cause.__traceback__, ranks)
 
@@ -107,11 +109,11 @@ class Stopper(Observer):
         self,
         is_wanted: Callable[[FrameType], bool],
         line: int = 0,
-        hand: fx.Node | None = None,
+        current_node: fx.Node | None = None,
         running: FrameType | None = None,
         match: Any = None,
     ) -> None:
-        """For the next line of a wanted frame, or of one that is `running` already."""
+        """Stop at the next line of a frame that `is_wanted` accepts, or of the `running` frame."""
 
         def on_call(frame: FrameType, event: str, arg: object) -> Any:
             return on_line if is_wanted(frame) else None
@@ -121,50 +123,62 @@ class Stopper(Observer):
             if not arrived or sys.gettrace() is not on_call:
                 return on_line
             frame.f_trace_opcodes = False
-            debugger = self._greet(f"Stopped in {self._stop.title}", hand, match)
+            debugger = self._enter_debugger(f"Stopped in {self._stop.title}", current_node, match)
             return debugger.stop_on_this_line(frame)
 
         if running:
-            # The turn of a `while` begins in the middle of its line, before the test.
+            # A `while` iteration starts in the middle of its line, before the test, so a line event
+            # would come too late.
             source = linecache.getline(running.f_code.co_filename, running.f_lineno)
             running.f_trace, running.f_trace_opcodes = on_line, source.lstrip().startswith("while")
         self._waiting = on_call
         sys.settrace(on_call)
 
-    def _greet(self, heading: str, hand: fx.Node | None, match: Any = None) -> PythonDebugger:
-        module = (hand.graph.owning_module if hand else None) or self._module
-        current = f", and _node the current node, {hand.name}" if hand else ""
+    def _enter_debugger(
+        self, heading: str, current_node: fx.Node | None, match: Any = None
+    ) -> PythonDebugger:
+        module = (current_node.graph.owning_module if current_node else None) or self._module
+        current = f", and _node is the current node ({current_node.name})" if current_node else ""
         matched = "" if match is None else " _match is the pattern's match."
-        legend = f"_gm is the live graph module{current}.{matched} c lowers on, q leaves."
+        legend = f"_gm is the live graph module{current}.{matched} Type c to continue, q to quit."
         return self._announce(
-            f"{heading}\n{legend}", {"_gm": module, "_node": hand, "_match": match}
+            f"{heading}\n{legend}", {"_gm": module, "_node": current_node, "_match": match}
         )
 
 
 class TurnStopper(Stopper):
-    """Stops at a loop turn. It is apart from `Stopper`, since hearing every turn costs time."""
+    """Stops at one iteration of a loop.
+
+    It is a separate class because receiving every iteration slows the lowering down.
+    """
 
     _id_of: IdOf
-    _is_due = False  # the pass that the stop names is running, and has not been stopped in
+    _is_due = False  # the requested pass is running, and the stop has not happened yet
 
     def pass_begins(self, step: LiveStep, graph: LiveGraph) -> None:
         super().pass_begins(step, graph)
         self._id_of = graph.id_of
         self._is_due = (step.name, step.run) == (self._stop.name, self._stop.run)
 
-    def turn(self, step: LiveStep, tick: int, frame: FrameType, hand: fx.Node | None) -> bool:
-        if self._is_due and self._is_the_turn(tick, hand):
+    def turn(
+        self, step: LiveStep, tick: int, frame: FrameType, current_node: fx.Node | None
+    ) -> bool:
+        if self._is_due and self._is_the_turn(tick, current_node):
             self._is_due = False
             if is_ours(frame.f_code.co_filename):  # a retrace, which is about to call the pass
-                self._wait(_is_handler, hand=hand)
+                self._wait(_is_handler, current_node=current_node)
             else:
-                self._wait(lambda _: False, hand=hand, running=frame)
+                self._wait(lambda _: False, current_node=current_node, running=frame)
         return False
 
-    def _is_the_turn(self, tick: int, hand: fx.Node | None) -> bool:
-        """A pass need not take the same turns in each run, so a rewrite also goes by its node."""
+    def _is_the_turn(self, tick: int, current_node: fx.Node | None) -> bool:
+        """Return whether this is the requested iteration.
+
+        A pass may visit nodes in a different order in each run, so a rewrite is also identified by
+        its node.
+        """
         stop = self._stop
-        node = self._id_of(hand) if hand and stop.node else None
+        node = self._id_of(current_node) if current_node and stop.node else None
         return tick >= stop.tick and node == stop.node if node else tick == stop.tick
 
 
@@ -182,7 +196,11 @@ def _is_entry(name: str) -> bool:
 
 
 def _entries(subject: Any, own_only: bool) -> list[CodeType]:
-    """Where a pass begins. A base class may turn back before the pass's own code is reached."""
+    """Return the code objects in which a pass can start.
+
+    These include its base classes' methods, which may return before the pass's own code runs.
+    `own_only` keeps only those of the most derived file.
+    """
     if is_matcher(subject):
         return [inspect.unwrap(type(subject).apply).__code__]
     if isinstance(subject, MethodType):

@@ -1,1 +1,1 @@
-"""The half of `delegation` that runs in the worker."""
+"""The part of `delegation` that runs in the worker."""

@@ -1,4 +1,4 @@
-"""Traces each partitioner of a lowering, and stores why it refused what it refused."""
+"""Traces each partitioner of a lowering, and stores why it rejected each op."""
 
 from __future__ import annotations
 
@@ -21,11 +21,14 @@ from passviz.trace.conditions import Refusal
 if TYPE_CHECKING:
     from passviz.tools.delegation.live.tracer import PartitionerTracer
 
-_KEEP_WHOLE = "_replace_aten_ops_with_transformed_ops"
+_PRESERVE_OPS = "_replace_aten_ops_with_transformed_ops"
 
 
 class DelegationMonitor(Monitor):
-    """Wraps the two places where ExecuTorch puts a question to a partitioner."""
+    """Hooks the two places where ExecuTorch consults a partitioner.
+
+    One asks it to tag nodes. The other, earlier one asks which ops to preserve from decomposition.
+    """
 
     def __init__(self, context: MonitorContext) -> None:
         self._writer = context.writer
@@ -61,9 +64,9 @@ class DelegationMonitor(Monitor):
         self._patches.set(module.Partitioner, "__call__", call)
 
     def _hook_filter(self, module: ModuleType) -> None:
-        original = getattr(module, _KEEP_WHOLE)
+        original = getattr(module, _PRESERVE_OPS)
 
-        def keep_whole(name: str, program: Any, partitioner: dict[str, list[Any]]) -> Any:
+        def preserve_ops(name: str, program: Any, partitioner: dict[str, list[Any]]) -> Any:
             proceed = partial(original, name, program, partitioner)
             with self._tracing(program) as traced:
                 if traced is None or len(partitioner.get(name) or ()) != 1:
@@ -73,11 +76,15 @@ class DelegationMonitor(Monitor):
                 self._store(asked, method, tracer.filter_refusals(), before_decomposing=True)
                 return result
 
-        self._patches.set(module, _KEEP_WHOLE, keep_whole)
+        self._patches.set(module, _PRESERVE_OPS, preserve_ops)
 
     @contextmanager
     def _tracing(self, program: Any) -> Iterator[tuple[PartitionerTracer, GraphInfo] | None]:
-        """Yields None for a graph that is no method, such as a pattern that a pass lowers."""
+        """Yield the tracer and the program's method, or None if this call should not be traced.
+
+        That is the case for nested calls, and for graphs that are not methods, such as a pattern
+        that a pass lowers.
+        """
         from passviz.tools.delegation.live.tracer import PartitionerTracer
 
         method = self._info_of(program.graph)

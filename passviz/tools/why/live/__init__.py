@@ -1,1 +1,1 @@
-"""The half of `why` that runs in the worker."""
+"""The part of `why` that runs in the worker."""

@@ -1,4 +1,4 @@
-"""Traces one run of a pass, and says why it left the node alone."""
+"""Traces one run of a pass, and explains why it did not change the node."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from torch import fx
 from passviz.capture.conditions.causes import (
     Rejection,
     Specificity,
-    decide,
+    cause_chain,
     early_return,
-    explained,
-    skipped_walk,
+    enclosing_skip,
+    rejection_in,
 )
 from passviz.capture.conditions.describe import conditions, place
 from passviz.capture.conditions.scopes import NodeVisit
@@ -35,7 +35,7 @@ _MANY_RULES = 4
 
 
 class PassExplainer:
-    """Traces one run of a pass on one node, and answers from it."""
+    """Traces the conditions of one pass run, and picks those that explain one node."""
 
     def __init__(self, question: Question, id_of: IdOf, subject: Any) -> None:
         self._question, self._id_of, self._subject = question, id_of, subject
@@ -48,18 +48,20 @@ class PassExplainer:
         self._tracer.probes.add_class(subject)
 
     def stop(self) -> None:
-        """Take the probes out again."""
+        """Remove the probes."""
         self._tracer.stop()
 
     def answer(self) -> Answer:
-        gave_up = early_return(self._tracer.root, self._code.ranks)
-        visits = [visit for visit in self._tracer.visits if not self._is_incidental(visit, gave_up)]
-        # Utilities walk the graph too, for ends of their own.
-        home = [visit for visit in visits if visit.body().site.path in self._code.ranks]
-        if any(visit.is_own for visit in home) or self._searches.asked_for:
-            visits = home
-        # Among equals the latest comes first, since a fixpoint ended on it.
-        ranked = sorted(map(decide, reversed(visits)), key=_rank, reverse=True)
+        early_exit = early_return(self._tracer.root, self._code.ranks)
+        visits = [
+            visit for visit in self._tracer.visits if not self._is_incidental(visit, early_exit)
+        ]
+        # Utility functions also iterate over the graph, so prefer the pass's own files.
+        in_own_files = [visit for visit in visits if visit.body().site.path in self._code.ranks]
+        if any(visit.is_own for visit in in_own_files) or self._searches.asked_for:
+            visits = in_own_files
+        # Ties go to the latest visit, since that is the one on which a fixpoint loop ended.
+        ranked = sorted(map(rejection_in, reversed(visits)), key=_rank, reverse=True)
         ranked = [
             each for each in ranked if each.visit.is_own or each.specificity is Specificity.SPECIFIC
         ]
@@ -73,10 +75,14 @@ class PassExplainer:
         if unreadable := self._tracer.probes.unreadable:
             return Answer(
                 "unknown",
-                f"The source of {_listed(unreadable)} is missing, or is not what was loaded, so "
-                "its conditions cannot be followed.",
+                f"The source of {_listed(unreadable)} is missing or differs from the loaded code, "
+                "so its conditions cannot be traced.",
             )
-        return _passed(best) if best or self._patterns.matched else self._unseen(gave_up)
+        return (
+            _not_rejected(best)
+            if best or self._patterns.matched
+            else self._never_visited(early_exit)
+        )
 
     def _is_target(self, node: fx.Node) -> bool:
         return self._id_of(node) == self._question.node
@@ -86,19 +92,21 @@ class PassExplainer:
             self._found[graph] = next(filter(self._is_target, graph.nodes), None)
         return self._found[graph]
 
-    def _is_incidental(self, visit: NodeVisit, gave_up: object) -> bool:
+    def _is_incidental(self, visit: NodeVisit, early_exit: object) -> bool:
+        """Return whether a visit is irrelevant to the question, although it came near the node."""
         if not visit.is_own and any(
             self._id_of(n) in self._question.rewritten for n in visit.nodes
         ):
             return True
         if visit.scope.site.kind == "outside":
             return visit.body() is visit.scope or self._is_closing_retrace(visit.body().site.text)
-        # "Is there anything to do?" says nothing of one node, unless the answer was no.
+        # A check for whether there is any work at all explains a node only if it made the pass
+        # exit.
         tests = (each for each in visit.scope.outwards() if each.site.kind == "test")
-        return any(test.visit is None and test is not gave_up for test in tests)
+        return any(test.visit is None and test is not early_exit for test in tests)
 
     def _is_closing_retrace(self, handler: str) -> bool:
-        """True where the handler is a base class's, and the pass works in its own `call`."""
+        """Return whether the handler is inherited, by a pass that does its work in `call`."""
         kinds = type(self._subject).__mro__
         for depth, kind in enumerate(kinds):
             if handler in vars(kind):
@@ -106,7 +114,7 @@ class PassExplainer:
         return False
 
     def _by_op(self, ranked: Sequence[Rejection]) -> Answer | None:
-        """For a pass of many rules, such as a quantizer, none of which is for this op."""
+        """Answer for a pass with many rules, such as a quantizer, if none is for this op."""
         own = [each for each in ranked if each.visit.is_own]
         misses = self._patterns.misses
         if self._patterns.matched or self._searches.in_a_partition or not own:
@@ -118,9 +126,9 @@ class PassExplainer:
         if len(chains) < (1 if misses else _MANY_RULES):
             return None
         op = target_name(next(filter(self._is_target, own[0].visit.nodes)).target)[0]
-        reason = f"It has no rule for {op}: {len(chains)} of its tests turned that op away"
+        reason = f"The pass has no rule for {op}: {len(chains)} of its conditions rejected that op"
         if patterns := len({miss.pattern for miss in misses}):
-            reason += f", and none of its {patterns} patterns holds it"
+            reason += f", and none of its {patterns} patterns contains it"
         first, *others = chains.values()
         details = [f"{found[-1].at}: {' and '.join(found[-1].facts)}" for found in others]
         return Answer("declined", f"{reason}.", first[-1].at, first, tuple(details))
@@ -131,11 +139,11 @@ class PassExplainer:
             return None
         nearest = max(misses, key=lambda miss: miss.agreeing)
         tried = len({miss.pattern for miss in misses})
-        which = f"The nearest of {tried} patterns" if tried > 1 else "The pattern"
+        which = f"The closest of {tried} patterns" if tried > 1 else "The pattern"
         if tried > 1 and not any(miss.has_its_op for miss in misses):
-            reason = f"None of its {tried} patterns holds this op."
+            reason = f"None of the pass's {tried} patterns contains this op."
             return Answer("mismatch", reason, place(self._code.at))
-        details = (f"pattern: {nearest.pattern}", f"ops that agree: {nearest.agreeing}")
+        details = (f"pattern: {nearest.pattern}", f"matching ops: {nearest.agreeing}")
         reason = f"{which} does not match: {nearest.reason}."
         return Answer("mismatch", reason, place(nearest.at), details=details)
 
@@ -143,31 +151,38 @@ class PassExplainer:
         miss = self._searches.source_miss
         if miss is None or self._searches.in_a_partition:
             return None
-        return Answer("mismatch", f"It is in no source partition: {miss[0]}.", place(miss[1]))
+        return Answer("mismatch", f"It is not in any source partition: {miss[0]}.", place(miss[1]))
 
-    def _unseen(self, gave_up: Any) -> Answer:
-        searches, left = self._searches, self._tracer.left
+    def _never_visited(self, early_exit: Any) -> Answer:
+        searches, loop_exit = self._searches, self._tracer.loop_exit
         asked, walked = list(searches.asked_for), self._tracer.graphs
-        if self._question.branch and walked and not gave_up and not any(map(self._node_in, walked)):
+        if (
+            self._question.branch
+            and walked
+            and not early_exit
+            and not any(map(self._node_in, walked))
+        ):
             reason = (
-                f"It sits inside {self._question.branch}, a branch or a loop body, and the pass "
-                "did not look in there. It went only through other graphs."
+                f"It is inside {self._question.branch}, a branch or a loop body, and the pass "
+                "never entered that subgraph."
             )
             return Answer("in-branch", reason, place(self._code.at))
-        search = f" It searches the graph only for {_listed(asked)}." if asked else ""
-        if left and not asked and self._node_in(left[1].nodes[0].graph):
-            site, visit = left
+        search = f" The pass searches the graph only for {_listed(asked)}." if asked else ""
+        if loop_exit and not asked and self._node_in(loop_exit[1].nodes[0].graph):
+            site, visit = loop_exit
             reason = (
-                f"The pass left its loop at {visit.nodes[0].name}, before it came to this node."
+                f"The pass exited its loop at {visit.nodes[0].name}, before reaching this node."
             )
             return Answer("not-reached", reason, place((site.path, site.lines[0])))
-        if test := gave_up or (None if asked else skipped_walk(self._tracer.root)):
-            chain = explained(test)
-            # Where a search came back empty, naming it says more than the line that returns False.
+        if test := early_exit or (None if asked else enclosing_skip(self._tracer.root)):
+            chain = cause_chain(test)
+            # If a search found nothing, naming the search says more than the `return False` does.
             found = conditions(chain[:1] if asked and chain[-1].site.kind == "return" else chain)
-            reason = f"The pass never came to it: {sentence(found)}.{search}"
+            reason = f"The pass never reached it: {sentence(found)}.{search}"
             return Answer("not-reached", reason, found[-1].at, found)
-        copied = " Its retrace copied it as it was." if searches.retraced and not asked else ""
+        copied = (
+            " The pass's retrace copied it unchanged." if searches.retraced and not asked else ""
+        )
         at = searches.asked_for[asked[-1]] if asked else self._code.at
         reason = f"None of the pass's own code looked at it.{search}{copied}"
         return Answer("not-looked-at", reason, place(at))
@@ -199,15 +214,15 @@ def _declined(ranked: Sequence[Rejection]) -> Answer:
                 f"While visiting {other.visit.nodes[0].name}, at {also[-1].at}: {sentence(also)}."
             )
             details.setdefault(also[-1].at, text)
-    turn = "" if best.visit.is_own else f"While visiting {best.visit.nodes[0].name}, "
+    prefix = "" if best.visit.is_own else f"While visiting {best.visit.nodes[0].name}, "
     shown = tuple(details.values())[:_OTHERS_SHOWN]
-    return Answer("declined", f"{turn}{sentence(found)}.", found[-1].at, found, shown)
+    return Answer("declined", f"{prefix}{sentence(found)}.", found[-1].at, found, shown)
 
 
-def _passed(best: Rejection | None) -> Answer:
+def _not_rejected(best: Rejection | None) -> Answer:
     found = conditions(best.chain) if best else ()
-    last = f" The last test on its way was at {found[-1].at}." if found else ""
-    reason = "The pass looked at it, and no condition turned it down, yet it stayed as it was."
+    last = f" The last condition evaluated for it was at {found[-1].at}." if found else ""
+    reason = "The pass visited it and no condition rejected it, but it was not changed."
     return Answer("unknown", reason + last, conditions=found)
 
 

@@ -1,4 +1,4 @@
-"""Waits for the pass that a request asks about, and writes the answer."""
+"""Waits for the pass that a question is about, and writes the answer to the trace."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ from passviz.capture.observer import IdOf, LiveGraph, LivePattern, LiveStep
 from passviz.capture.tracebacks import failure_text
 from passviz.errors import RunStopped, did_you_mean
 from passviz.tools.why.live.explainer import PassExplainer
-from passviz.tools.why.result import STRAYED, Answer, Question, Reply
+from passviz.tools.why.result import DIVERGED, Answer, Question, Reply
 
 if TYPE_CHECKING:
     from passviz.tools.why.live.inductor.explainer import InductorExplainer
 
 
 class WhyMonitor(Monitor):
-    """Traces the pass when it comes, and ends the run with its answer.
+    """Traces the pass in question when it runs, then stores the answer and ends the run.
 
-    Partitioners are traced by `delegation`, so for those it only ends the run once they are done.
+    `delegation` traces the partitioners, so for those this monitor only ends the run afterwards.
     """
 
     def __init__(self, context: MonitorContext) -> None:
@@ -32,7 +32,7 @@ class WhyMonitor(Monitor):
         self._question = question
         self._writer, self._stop, self._refuse = context.writer, context.stop, context.refuse
         self._patterns: InductorExplainer | None = None
-        self._passes: list[tuple[str, int]] = []  # those that are running, the outermost first
+        self._passes: list[tuple[str, int]] = []  # the running passes, outermost first
         self._pass_names: set[str] = set()
         self._id_of: IdOf | None = None
         self._explainer: PassExplainer | None = None
@@ -47,7 +47,7 @@ class WhyMonitor(Monitor):
         if self._is_asked(step.name, step.run):
             node = self._node_in(graph)
             if node is not None and node.name != self._question.name:
-                self._conclude(STRAYED)
+                self._conclude(DIVERGED)
         self.inner_pass_begins(step.name, step.run, step.subject)
 
     def inner_pass_begins(self, name: str, run: int, subject: Any) -> None:
@@ -62,7 +62,7 @@ class WhyMonitor(Monitor):
         if not (question.nodes and id_of and is_asked):
             return
         if self._patterns is None:
-            # Importing Inductor takes seconds, which a lowering for ExecuTorch is spared.
+            # Importing Inductor takes seconds, and an ExecuTorch lowering does not need it.
             from passviz.tools.why.live.inductor.explainer import InductorExplainer
 
             nodes = set(question.nodes)
@@ -99,7 +99,7 @@ class WhyMonitor(Monitor):
             return
         if error and not self._question.fails:
             what = failure_text(error, "pass")
-            self._conclude(Answer("unknown", f"This time the pass failed. {what}"))
+            self._conclude(Answer("unknown", f"The pass failed in the re-run. {what}"))
         self._conclude(self._answer())
 
     def recording_ends(self, error: BaseException | None) -> None:
@@ -119,8 +119,8 @@ class WhyMonitor(Monitor):
         if wanted and wanted not in known:
             hint = did_you_mean(wanted, sorted(known | self._pass_names))
             self._refuse(
-                f"No pass or pattern named {wanted!r} ran in this compile.{hint} Without --by, "
-                "`why` lists the patterns that came nearest."
+                f"No pass or pattern named {wanted!r} ran in this compilation.{hint} Without --by, "
+                "`why` lists the patterns that came closest."
             )
         own = self._explainer.answer() if self._explainer else None
         if patterns and (own is None or (patterns.had_node and own.verdict == "not-looked-at")):
@@ -136,10 +136,10 @@ class WhyMonitor(Monitor):
         return next((node for node in nodes if live.id_of(node) == self._question.node), None)
 
     def _conclude(self, answer: Answer) -> NoReturn:
-        details = (*answer.details, *self._question.asides)
+        details = (*answer.details, *self._question.notes)
         self._writer.result(Reply(self._question, replace(answer, details=details)))
         self._writer.flush()
-        self._stop("tool")  # the rest of the lowering is of no use
+        self._stop("tool")  # the rest of the lowering is not needed
 
 
 MONITOR = WhyMonitor

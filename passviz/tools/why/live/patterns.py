@@ -1,4 +1,4 @@
-"""Follows torch's `SubgraphMatcher`, to tell how near each pattern came to the node."""
+"""Traces torch's `SubgraphMatcher`, to find how close each pattern came to matching the node."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ _ENDS = ("placeholder", "output")
 
 
 class PatternMiss(NamedTuple):
-    """How near one pattern came to the node."""
+    """How close one pattern came to matching the node, and why it failed."""
 
-    agreeing: int  # how many of the pattern's ops found their like
+    agreeing: int  # how many of the pattern's ops matched
     reason: str
     pattern: str
     at: SourceLine | None
@@ -30,11 +30,11 @@ class PatternMiss(NamedTuple):
 
 @dataclass
 class _Attempt:
-    """One try of the matcher's, from a node like the pattern's last back through its inputs."""
+    """One attempt by the matcher, which starts at an anchor node and works back through inputs."""
 
     anchor: fx.Node
-    pairs: dict[fx.Node, Any] = field(default_factory=dict)  # by pattern node
-    differs: fx.Node | None = None  # the first node of the graph that did
+    pairs: dict[fx.Node, Any] = field(default_factory=dict)  # pattern node to graph node
+    differs: fx.Node | None = None  # the first graph node that did not match
     reason: str = ""
 
     def inner(self) -> list[fx.Node]:
@@ -42,7 +42,7 @@ class _Attempt:
 
 
 class PatternTracer:
-    """Follows each attempt of `SubgraphMatcher`, and keeps the misses near the node."""
+    """Watches each attempt of `SubgraphMatcher`, and keeps the failures that involve the node."""
 
     def __init__(self, tracer: ConditionTracer, is_target: Callable[[fx.Node], bool]) -> None:
         self.misses: list[PatternMiss] = []
@@ -69,7 +69,7 @@ class PatternTracer:
                 self.matched = True
             else:
                 agreeing, reason = max(self._misses(matcher, node, found), key=lambda miss: miss[0])
-                at, has_op = own_line({}), any(_is_like(n, node) for n in matcher.pattern.nodes)
+                at, has_op = own_line({}), any(_same_op(n, node) for n in matcher.pattern.nodes)
                 self.misses.append(
                     PatternMiss(agreeing, reason, pattern_text(matcher.pattern), at, has_op)
                 )
@@ -116,37 +116,48 @@ class PatternTracer:
     def _misses(
         self, matcher: Any, node: fx.Node, found: list[list[fx.Node]]
     ) -> Iterator[tuple[int, str]]:
-        alike = [n for n in matcher.pattern.nodes if n.op not in _ENDS and _is_like(n, node)]
+        same_op = [n for n in matcher.pattern.nodes if n.op not in _ENDS and _same_op(n, node)]
         anchors: set[fx.Node] = set()
-        ahead = [miss for wanted in alike for miss in _walk_on(wanted, node, 1, anchors, set())]
+        ahead = [
+            miss for wanted in same_op for miss in _user_mismatches(wanted, node, 1, anchors, set())
+        ]
         for attempt in self._attempts:
             inner = attempt.inner()
             if attempt.anchor in anchors or node in inner or attempt.differs is node:
                 agreeing = len([each for each in inner if each is not attempt.differs])
                 yield agreeing, attempt.reason or _why_dropped(matcher, attempt, found)
         yield from ahead
-        yield 0, f"it holds no {_op(node)}" if not alike else "the matcher never tried it there"
+        yield (
+            0,
+            f"it contains no {_op(node)}"
+            if not same_op
+            else "the matcher never tried it at this node",
+        )
 
 
-def _walk_on(
+def _user_mismatches(
     wanted: fx.Node, node: fx.Node, agreeing: int, anchors: set[fx.Node], seen: set[object]
 ) -> Iterator[tuple[int, str]]:
-    """The matcher starts at a pattern's end, so it never comes by a node whose users differ."""
+    """Follow the pattern forwards from a node, and yield where the node's users differ.
+
+    The matcher starts at a pattern's output, so it never reaches such a node itself. Nodes that
+    correspond to the pattern's output are added to `anchors`.
+    """
     if (wanted, node) in seen:
         return
     seen.add((wanted, node))
     for user in wanted.users:
-        following = [each for each in node.users if _is_like(user, each)]
+        following = [each for each in node.users if _same_op(user, each)]
         if user.op == "output":
             anchors.add(node)
         elif not following:
             users = ", ".join(f"{each.name} ({_op(each)})" for each in node.users) or "nothing"
             yield (
                 agreeing,
-                f"{node.name} goes on to {users} where the pattern goes on to {_op(user)}",
+                f"{node.name} is used by {users} where the pattern has {_op(user)}",
             )
         for each in following if user.op != "output" else ():
-            yield from _walk_on(user, each, agreeing + 1, anchors, seen)
+            yield from _user_mismatches(user, each, agreeing + 1, anchors, seen)
 
 
 def _nodes_differ(wanted: fx.Node, node: fx.Node, bound: Any, match: Any) -> str:
@@ -160,17 +171,17 @@ def _nodes_differ(wanted: fx.Node, node: fx.Node, bound: Any, match: Any) -> str
 def _why_dropped(matcher: Any, attempt: _Attempt, found: list[list[fx.Node]]) -> str:
     inner = attempt.inner()
     if any(n.op not in _ENDS and n not in attempt.pairs for n in matcher.pattern.nodes):
-        return "this part agrees, but nothing fits the pattern's other outputs with it"
+        return "this part matches, but the pattern's other outputs do not"
     for wanted, node in attempt.pairs.items():
         hidden = wanted.op not in _ENDS and wanted not in matcher.pattern_returning_nodes
         if user := hidden and next((user for user in node.users if user not in inner), None):
-            return f"every op agrees, but {node.name} is also used by {user.name}, outside it"
+            return f"all ops match, but {node.name} is also used by {user.name}, outside the match"
     if taken := next((node for nodes in found for node in nodes if node in inner), None):
-        return f"every op agrees, but an earlier match has taken {taken.name}"
-    return "every op agrees, but replacing them with one would make a cycle"
+        return f"all ops match, but {taken.name} already belongs to an earlier match"
+    return "all ops match, but fusing them would create a cycle"
 
 
-def _is_like(wanted: fx.Node, node: fx.Node) -> bool:
+def _same_op(wanted: fx.Node, node: fx.Node) -> bool:
     return wanted.op == node.op and (wanted.op == "get_attr" or wanted.target == node.target)
 
 

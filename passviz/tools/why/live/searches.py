@@ -1,4 +1,7 @@
-"""Follows the searches that hand a pass some of a graph's nodes and keep the rest from it."""
+"""Traces the helpers that select nodes for a pass, such as `find_nodes`.
+
+A node that they leave out never reaches the pass's own conditions.
+"""
 
 from __future__ import annotations
 
@@ -21,10 +24,11 @@ from passviz.capture.tracebacks import is_ours
 
 
 class SearchTracer:
-    """Notes which nodes a pass asked a graph for, and whether the node was among them."""
+    """Records which nodes a pass searched for, and whether the target node was found."""
 
     def __init__(self, tracer: ConditionTracer, node: Callable[[fx.Graph], fx.Node | None]) -> None:
-        self.asked_for: dict[str, SourceLine] = {}  # what `find_nodes` was, in the node's graph
+        # Each op that `find_nodes` was called for on the node's graph, and where.
+        self.asked_for: dict[str, SourceLine] = {}
         self.source_miss: tuple[str, SourceLine | None] | None = None
         self.in_a_partition = self.retraced = False
         self._tracer, self._node_in = tracer, node
@@ -72,18 +76,19 @@ class SearchTracer:
             sources = _sources_of(node)
             wanted = [str(shown(source, 1)) for source in wanted_sources]
             if filter_fn and set(sources) & set(wanted):
-                reason = "filter_fn refused a node of its source partition"
+                reason = "filter_fn rejected a node of its source partition"
             else:
                 origin = (
                     f"comes from {' in '.join(sources)}" if sources else "has no source in its meta"
                 )
-                reason = f"get_source_partitions was asked for {', '.join(wanted)}, and it {origin}"
+                asked = ", ".join(wanted)
+                reason = f"get_source_partitions was asked for {asked}, and this node {origin}"
             self.source_miss = reason, own_line({})
         return found
 
 
 def _sources_of(node: fx.Node) -> list[str]:
-    """The parts of `meta` that `get_source_partitions` goes by."""
+    """Return the node's sources, from the `meta` keys that `get_source_partitions` reads."""
     meta = read_meta(node)
     if stack := meta.get("source_fn_stack"):
         return [str(shown(stack[-1][1], 1))]

@@ -1,1 +1,1 @@
-"""Follows Inductor's pattern matcher, to say why no pattern rewrote a node."""
+"""Traces Inductor's pattern matcher, to explain why no pattern rewrote a node."""

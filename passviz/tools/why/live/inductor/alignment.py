@@ -1,6 +1,7 @@
-"""How much of a pattern a graph has, past the first difference, at which the real matcher stops.
+"""Estimates how much of a pattern a graph contains, looking past the first difference.
 
-This only ranks patterns and tells which attempts concern a node. Reasons come from the matcher.
+The real matcher stops at that difference. The estimate is used only to rank patterns and to decide
+which attempts involve a node. The reasons shown always come from the real matcher.
 """
 
 from __future__ import annotations
@@ -15,19 +16,19 @@ from torch._inductor import pattern_matcher as pm
 Op = Any  # a part of a pattern that stands for one node, such as a `CallFunction`
 Pairs = dict[Op, fx.Node]
 
-_DIFFERENCES = 2  # ops that may be extra, missing or other on the way to one input
+_DIFFERENCES = 2  # how many ops may be extra, missing or different on the path to one input
 
 
 def is_op(part: Any) -> bool:
     return isinstance(part, pm._TargetExpr)
 
 
-def is_like(op: Op, node: Any) -> bool:
+def same_op(op: Op, node: Any) -> bool:
     return bool(op._match_fns(node))
 
 
 def ops_in(part: Any) -> list[Op]:
-    """The ops that a pattern, or an argument in one, directly stands for."""
+    """Return the top-level ops of a pattern, or of one argument in a pattern."""
     if isinstance(part, list | tuple):
         return [op for each in part for op in ops_in(each)]
     if isinstance(part, pm.MultiOutputPattern):
@@ -42,7 +43,7 @@ def inputs_of(op: Op) -> list[Op]:
 
 
 class PatternShape:
-    """The ops of one pattern, and how they are wired."""
+    """The ops of one pattern, and the edges between them."""
 
     def __init__(self, pattern: Any) -> None:
         self.outputs = ops_in(pattern)
@@ -50,31 +51,35 @@ class PatternShape:
 
     @cached_property
     def first_ops(self) -> list[Op]:
-        """Those behind the first output. The rest of a training pattern computes gradients."""
+        """The ops that compute the first output. The rest of a training pattern is gradients."""
         return _reachable(self.outputs[:1])
 
     @cached_property
-    def readers(self) -> dict[Op, list[Op]]:
-        readers: dict[Op, list[Op]] = {op: [] for op in self.ops}
+    def users_of(self) -> dict[Op, list[Op]]:
+        users_of: dict[Op, list[Op]] = {op: [] for op in self.ops}
         for op in self.ops:
             for each in dict.fromkeys(inputs_of(op)):
-                readers[each].append(op)
-        return readers
+                users_of[each].append(op)
+        return users_of
 
-    def nearness(self, pairs: Pairs) -> int:
-        """One for each op that the graph has, less one for each that it lacks or shares."""
+    def closeness(self, pairs: Pairs) -> int:
+        """Score a partial match: +1 per matched op, -1 per op that is missing or shared."""
         lacking = sum(op not in pairs for op in self.first_ops)
         inner = ((op, node) for op, node in pairs.items() if op not in self.outputs)
         shared = sum(op.users not in (pm.MULTIPLE, len(node.users)) for op, node in inner)
         return len(pairs) - lacking - shared
 
     def ends(self, node: fx.Node) -> Iterator[tuple[Op, fx.Node]]:
-        """From each op like the node, as far as the graph's readers follow the pattern's."""
-        pending = [(op, node) for op in self.ops if is_like(op, node)]
+        """Yield where a match through the node would end.
+
+        Start at each pattern op that equals the node's, and follow users for as long as the graph
+        agrees with the pattern.
+        """
+        pending = [(op, node) for op in self.ops if same_op(op, node)]
         seen = set(pending)
         while pending:
             op, current = pending.pop()
-            onward = [(r, u) for r in self.readers[op] for u in current.users if is_like(r, u)]
+            onward = [(r, u) for r in self.users_of[op] for u in current.users if same_op(r, u)]
             if op in self.outputs or not onward:
                 yield op, current
             pending += [each for each in onward if each not in seen]
@@ -82,7 +87,10 @@ class PatternShape:
 
 
 class Aligner:
-    """Pairs a pattern's ops with a graph's nodes. Make a new one once the graph has changed."""
+    """Pairs a pattern's ops with a graph's nodes.
+
+    It caches, so replace it when the graph changes.
+    """
 
     def __init__(self) -> None:
         self._known: dict[tuple[Op, fx.Node, int], Pairs] = {}
@@ -91,7 +99,7 @@ class Aligner:
         key = op, node, slack
         if key not in self._known:
             options: list[Pairs] = [{}]
-            if is_like(op, node):
+            if same_op(op, node):
                 options.append(self._of_arguments(op, node, slack) | {op: node})
             elif slack:
                 options.append(self._of_arguments(op, node, slack - 1))

@@ -1,4 +1,4 @@
-"""Watches one entry of a matcher at work: its match, its `extra_check` and its handler."""
+"""Traces one pattern entry: its match, its `extra_check` and its handler."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 from torch import fx
 from torch._inductor import pattern_matcher as pm
 
-from passviz.capture.conditions.causes import explained, refusing_tests, verdict_of
+from passviz.capture.conditions.causes import cause_chain, deciding_statement, rejecting_tests
 from passviz.capture.conditions.describe import conditions
 from passviz.capture.conditions.scopes import Scope
 from passviz.capture.conditions.sites import OUTSIDE
@@ -28,11 +28,12 @@ class MatchLog:
     """What the matcher did on one graph, within one call."""
 
     graph: fx.Graph
-    pairs: Pairs = field(default_factory=dict)  # the ops that it came to, and found alike
-    failure: Failure | None = None  # the one that the last whole match ended on
-    trace_error: str = ""  # of a pattern that could not be traced with the graph's own inputs
+    pairs: Pairs = field(default_factory=dict)  # the ops that it reached and matched
+    failure: Failure | None = None  # why the latest top-level match failed
+    trace_error: str = ""  # why the pattern could not be retraced with the real inputs
     path: list[tuple[Any, Any]] = field(default_factory=list)
-    failures: dict[int, Failure] = field(default_factory=dict)  # by their FailedMatch
+    # Keyed by the id of their FailedMatch.
+    failures: dict[int, Failure] = field(default_factory=dict)
 
 
 class MatchLogger:
@@ -71,7 +72,7 @@ class MatchLogger:
         finally:
             failure = None
             if isinstance(result, pm.FailedMatch):
-                # A list hands on the failure of its item inside one of its own.
+                # A list pattern wraps its item's failure in a failure of its own.
                 inner = (log.failures.get(id(each)) for each in (result, *result.args))
                 failure = next(filter(None, inner), Failure(result, (*log.path,), bound, raised))
                 log.failures[id(result)] = failure
@@ -86,7 +87,7 @@ class MatchLogger:
 
 
 class WatchedPattern:
-    """Stands in for an entry's pattern, since several entries may share one."""
+    """A proxy for one entry's pattern. Entries can share a pattern, so it cannot be patched."""
 
     def __init__(self, pattern: Any, match: Callable[[fx.Node], Any]) -> None:
         self.pattern_itself, self.match = pattern, match
@@ -99,7 +100,7 @@ class CallTracer:
     """Traces the conditions of one call of a pattern's check or handler."""
 
     def __init__(self) -> None:
-        self._tracer = ConditionTracer(lambda node: True, _is_authors)
+        self._tracer = ConditionTracer(lambda node: True, _is_user_code)
 
     def start(self, function: Any, match: Any) -> None:
         self._tracer.start()
@@ -118,21 +119,21 @@ class CallTracer:
         return bool(self._scope.calls())
 
     def refusal(self) -> tuple[Condition, ...]:
-        """What made a check return false."""
-        verdict = verdict_of(self._scope.calls()[-1]) if self.was_called else None
+        """Return the conditions that made the check return false."""
+        verdict = deciding_statement(self._scope.calls()[-1]) if self.was_called else None
         return _chain(verdict)
 
-    def giving_up(self) -> tuple[Condition, ...]:
-        """The last test that kept a handler from its work."""
-        tests = list(refusing_tests(self._scope, everywhere=False))
+    def early_exit(self) -> tuple[Condition, ...]:
+        """Return the last condition that made the handler skip its work, with its causes."""
+        tests = list(rejecting_tests(self._scope, everywhere=False))
         return _chain(tests[-1] if tests else None)
 
 
 def _chain(statement: Scope | None) -> tuple[Condition, ...]:
-    return conditions(explained(statement)) if statement else ()
+    return conditions(cause_chain(statement)) if statement else ()
 
 
-def _is_authors(callee: FunctionType | type) -> bool:
+def _is_user_code(callee: FunctionType | type) -> bool:
     if isinstance(callee, type):
         return False
     is_flag = callee.__qualname__.startswith("config_flag.")  # a check that Inductor builds

@@ -1,4 +1,4 @@
-"""Puts in words, and lays out for drawing, the place where a graph differs from a pattern."""
+"""Describes where a graph differs from a pattern, as a sentence and as rows for the drawing."""
 
 from __future__ import annotations
 
@@ -10,36 +10,38 @@ from torch._inductor import pattern_matcher as pm
 
 from passviz.capture.conditions.values import shown
 from passviz.capture.snapshots.calls import target_name
-from passviz.tools.why.live.inductor.alignment import Op, inputs_of, is_like, is_op, ops_in
+from passviz.tools.why.live.inductor.alignment import Op, inputs_of, is_op, ops_in, same_op
 from passviz.tools.why.result import DrawnOp
 
 _INPUTS_DRAWN = 2
 
 
 class Failure(NamedTuple):
-    """Where Inductor's matcher gave up."""
+    """The point at which Inductor's matcher failed."""
 
     result: Any  # its FailedMatch
-    path: tuple[tuple[Any, Any], ...]  # parts of the pattern and their nodes, from its output up
-    bound: Any  # the node that the last part already stood for, or None
-    raised: bool  # so the matcher says that one of the pattern's inputs has two values
+    # (pattern part, node) pairs, from the output back to the failure.
+    path: tuple[tuple[Any, Any], ...]
+    bound: Any  # the node that the last part was already bound to, or None
+    # The failure was raised, which means that one pattern input was bound to two values.
+    raised: bool
 
 
 class Difference(NamedTuple):
-    """The first place where a graph is not as a pattern has it."""
+    """The first place where a graph differs from a pattern."""
 
     reason: str
     drawing: tuple[DrawnOp, ...]
 
 
 def difference(failure: Failure, inside: Container[fx.Node]) -> Difference:
-    """`inside` are the nodes that have their like in the pattern."""
+    """Describe a failure. `inside` holds the nodes that correspond to ops of the pattern."""
     *onward, (part, value) = failure.path
     onward = [(op, node) for op, node in onward if is_op(op)]
-    is_other = is_op(part) and not is_like(part, value)
+    is_other = is_op(part) and not same_op(part, value)
     outside: tuple[str, ...] = ()
     if failure.bound is not None:
-        reason = f"the pattern reads {_value(failure.bound)} again, and the graph reads "
+        reason = f"the pattern uses {_value(failure.bound)} again where the graph uses "
         reason += _value(value)
     elif is_other:
         reason = _other_op(part, value, onward[-1] if onward else None)
@@ -50,8 +52,8 @@ def difference(failure: Failure, inside: Container[fx.Node]) -> Difference:
     elif len(value.args) == len(getattr(part, "args", value.args)) and _is_shared(failure):
         outside = tuple(user.name for user in value.users if user not in inside)
         reason = (
-            f"{value.name} is read by {', '.join(user.name for user in value.users) or 'nothing'}, "
-            f"where the pattern has {part.users} {'reader' if part.users == 1 else 'readers'}"
+            f"{value.name} is used by {', '.join(user.name for user in value.users) or 'nothing'}, "
+            f"where the pattern has {part.users} {'user' if part.users == 1 else 'users'}"
         )
     elif "pattern" in failure.result.kwargs:
         given, wanted = failure.result.args[1], failure.result.kwargs["pattern"]
@@ -69,18 +71,21 @@ def difference(failure: Failure, inside: Container[fx.Node]) -> Difference:
     return Difference(reason, tuple(rows))
 
 
-def dead_end(op: Op, node: fx.Node, reader: Op) -> Difference:
-    """The matcher starts at a pattern's output, so it never comes to such a node."""
+def user_mismatch(op: Op, node: fx.Node, user: Op) -> Difference:
+    """Describe a node whose users differ from the pattern's.
+
+    The matcher starts at a pattern's output, so it never reaches such a node itself.
+    """
     users = list(node.users)
     listed = ", ".join(f"{each.name} ({op_name(each)})" for each in users) or "nothing"
-    reason = f"{node.name} goes on to {listed}, where the pattern goes on to {op_name(reader)}"
+    reason = f"{node.name} is used by {listed}, where the pattern has {op_name(user)}"
     others = tuple(each.name for each in users[1:])
     first = DrawnOp(_part(op), _node(node), "same", others)
-    return Difference(reason, (first, DrawnOp(_part(reader), _node(users[0]) if users else "")))
+    return Difference(reason, (first, DrawnOp(_part(user), _node(users[0]) if users else "")))
 
 
 def op_name(thing: Any) -> str:
-    """Of a node, or of an op in a pattern."""
+    """Return the op's name, for either a node or an op of a pattern."""
     if not isinstance(thing, fx.Node):
         return target_name(thing.fns[0])[0]
     if thing.op.startswith("call_"):
@@ -89,7 +94,7 @@ def op_name(thing: Any) -> str:
 
 
 def _argument_name(node: fx.Node, given: Any) -> str:
-    """`eps=`, where only one of the node's arguments has that value."""
+    """Return a prefix such as `eps=`, if exactly one of the node's arguments has that value."""
     schema = getattr(node.target, "_schema", None)
     names = (argument.name for argument in schema.arguments) if schema else ()
     named = dict(zip(names, node.args, strict=False)) | node.kwargs
@@ -102,36 +107,36 @@ def _is_shared(failure: Failure) -> bool:
     return part not in ops_in(whole) and part.users not in (pm.MULTIPLE, len(node.users))
 
 
-def _other_op(op: Op, value: Any, reader: tuple[Op, fx.Node] | None) -> str:
+def _other_op(op: Op, value: Any, user: tuple[Op, fx.Node] | None) -> str:
     what = f"{value.name} is {op_name(value)}" if isinstance(value, fx.Node) else ""
     reason = f"{what or f'the graph has {_value(value)}'} where the pattern has {op_name(op)}"
-    wanted, given = (getattr(each, "args", ()) for each in reader or (None, None))
-    if reader and len(wanted) == len(given) == 2:
+    wanted, given = (getattr(each, "args", ()) for each in user or (None, None))
+    if user and len(wanted) == len(given) == 2:
         swapped = zip(wanted, reversed(given), strict=True)
-        if all(is_like(part, node) for part, node in swapped if is_op(part)):
-            return f"{reason}. The operands of {reader[1].name} are in the other order"
-    if like := next((n for n in getattr(value, "all_input_nodes", ()) if is_like(op, n)), None):
-        return f"{reason}. It stands in the way of {like.name}, which is that op"
-    if any(is_like(each, value) for each in inputs_of(op)):
-        return f"{reason}. The graph lacks that op, and has its input there"
+        if all(same_op(part, node) for part, node in swapped if is_op(part)):
+            return f"{reason}. The operands of {user[1].name} are in the other order"
+    if like := next((n for n in getattr(value, "all_input_nodes", ()) if same_op(op, n)), None):
+        return f"{reason}. The expected op, {like.name}, comes just before it"
+    if any(same_op(each, value) for each in inputs_of(op)):
+        return f"{reason}. The graph skips that op, and uses its input directly"
     return reason
 
 
 def _two_values(name: str, op: Op, node: Any) -> str:
-    where = f"behind {node.name}" if is_op(op) else "among its outputs"
-    return f"the pattern reads its input `{name}` twice, and {where} the graph has two values"
+    where = f"in the inputs of {node.name}" if is_op(op) else "in its outputs"
+    return f"the pattern uses its input `{name}` twice, but the graph has two values {where}"
 
 
 def _other_part(part: Any, value: Any) -> str:
     if isinstance(part, pm.MultiOutputPattern):
-        return "its first output agrees, but the graph has nothing like its other outputs"
+        return "its first output matches, but its other outputs do not"
     if isinstance(part, pm.ExclusiveKeywordArg):
-        return f"its input `{part.name}` must be a node of its own, and {_value(value)} is another"
+        return f"its input `{part.name}` must be a distinct node, but {_value(value)} is not"
     return f"the graph has {_value(value)} where the pattern has {_part(part)}"
 
 
 def _inputs(op: Op, value: Any) -> Iterator[DrawnOp]:
-    """What leads to each side, from which an extra or a missing op can be seen."""
+    """Yield rows for the ops that lead up to each side, which reveal an extra or missing op."""
     ops, nodes = [op], [value]
     for _ in range(_INPUTS_DRAWN):
         ops.append(next(iter(inputs_of(ops[-1])), None))
@@ -160,7 +165,7 @@ def _call(node: fx.Node) -> str:
 
 
 def _called(name: str, args: Sequence[Any], kwargs: Any) -> str:
-    if name.startswith("auto_functionalized") and args:  # a mutating op is known by its own name
+    if name.startswith("auto_functionalized") and args:  # show the wrapped mutating op
         name, args = _value(args[0]).removesuffix(".default"), args[1:]
     named = (f"{key}={_value(value)}" for key, value in kwargs.items())
     return f"{name}({', '.join([*map(_value, args), *named])})"
@@ -172,13 +177,13 @@ def _short(thing: Any) -> str:
 
 
 def _value(value: Any) -> str:
-    """An argument, in a pattern or in a graph."""
+    """Format an argument of a pattern's op or of a node."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_value, value))}]"
     if isinstance(value, pm.ListOf):
         return f"[{_value(value.pattern)}, …]"
     if isinstance(value, pm.GetAttr):
-        return f"one particular {shown(value.value, 1)}"
+        return f"a specific {shown(value.value, 1)}"
     if isinstance(value, pm.PatternExpr):
         return _short(ops[0]) if (ops := ops_in(value)) else getattr(value, "name", "*")
     return str(shown(value, 1))

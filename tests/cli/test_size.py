@@ -17,4 +17,4 @@ def test_all_lists_every_part_of_the_json(cli, sample_path, sample_trace):
 
 
 def test_a_trace_cannot_be_kept_again(cli, story):
-    assert "is a trace already" in cli("size", story, "-o", "again.passviz", code=2).stderr
+    assert "is already a trace" in cli("size", story, "-o", "again.passviz", code=2).stderr

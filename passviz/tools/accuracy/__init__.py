@@ -1,1 +1,1 @@
-"""`passviz accuracy`: the layers in which quantization loses the accuracy, and a tried fix."""
+"""`passviz accuracy`: finds the layers that lose accuracy to quantization, and tests a fix."""

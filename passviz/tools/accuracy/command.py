@@ -1,4 +1,4 @@
-"""`passviz accuracy`: which layers lose the accuracy, why, and a setting that wins it back."""
+"""The `passviz accuracy` command."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from passviz.cli.output import note, print_json, print_lines, tell
 from passviz.cli.recording_options import RecordingOptions, recording_options, samples_path
 from passviz.cli.source import exit_if_failed, obtain, resolve
 from passviz.errors import InputError
-from passviz.files import check_writable
+from passviz.outputs import TRACE, check_output
 from passviz.protocol.request import Request
 from passviz.render.ink import line
 from passviz.session.sources import is_script_name, source_kind
@@ -41,13 +41,13 @@ Examples:
     "--against",
     type=FILE,
     metavar="FLOAT.pt2",
-    help="The float model, where SOURCE was quantized elsewhere.",
+    help="The float model to compare with, if SOURCE is already quantized.",
 )
 @click.option(
     "--inputs",
     type=FILE,
     metavar="FILE",
-    help="A list of samples, saved with torch.save, to measure on. Default: the calibration's.",
+    help="Samples to measure on, saved with torch.save. Default: the calibration samples.",
 )
 @click.option(
     "--trials",
@@ -56,7 +56,7 @@ Examples:
     help="Try at most this many quantizer settings. Default: 24, within 30 s.",
 )
 @click.option("--all", "everything", is_flag=True, help=f"List every layer, not only {_LISTED}.")
-@click.option("-o", "--output", type=FILE, metavar="TRACE", help="Keep the trace, with the answer.")
+@click.option("-o", "--output", type=FILE, metavar="TRACE", help="Save the trace and the results.")
 @yes_option
 @json_option
 @recording_options
@@ -71,17 +71,19 @@ def command(
     as_json: bool,
     options: RecordingOptions,
 ) -> None:
-    """Find the layers where quantization loses the accuracy, and try leaving them in float.
+    """Find the layers that lose accuracy to quantization, and try leaving them in float.
 
     Exits with 1 if the lowering failed, or a quantized method could not be measured.
     """
     if against and options.quantize:
-        raise InputError("--against is for a model that is quantized already. Drop --quantize.")
+        raise InputError("--against is for a model that is already quantized. Omit --quantize.")
     if against and source_kind(against) != "model":
-        raise InputError(f"--against {against} is not a .pt2 model. Name the float model.")
+        raise InputError(f"--against {against} is not a .pt2 model. Give it the float model.")
     calibrates_itself = against or options.is_module or is_script_name(str(source))
     if calibrates_itself and options.calibration and not inputs:
-        note(f"{source} has its own calibration, so {options.calibration} is only measured on.")
+        note(
+            f"{source} does its own calibration, so {options.calibration} is only used to measure."
+        )
         inputs, options = options.calibration, dataclasses.replace(options, calibration=None)
     task = AccuracyTask(
         str(against.absolute()) if against else None,
@@ -90,15 +92,15 @@ def command(
     )
     subject = _subject(source, options, task, yes)
     if output and isinstance(subject, Trace):
-        raise InputError(f"{source} is already a trace with the answer. Drop -o.")
+        raise InputError(f"{source} is already a trace with these results. Omit -o.")
     if output:
-        check_writable(output, source, against, inputs)
+        check_output(output, TRACE, source, against, inputs, force=options.force)
     trace = obtain(subject, options, output)
     methods = methods_of(trace)
     if as_json:
         print_json(accuracy_document(trace, methods or []))
     elif methods is None:
-        print_lines([line("The lowering did not get to its end, so nothing was measured.")])
+        print_lines([line("The lowering did not finish, so nothing was measured.")])
     else:
         width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
         rows = section(trace, width, None if everything else _LISTED).rows
@@ -115,7 +117,7 @@ def _subject(
     if isinstance(subject, Trace):
         if task == AccuracyTask() and methods_of(subject) is not None:
             return subject
-        tell("A trace holds no weights, so the accuracy can come only from recording again.")
+        tell("A trace contains no weights, so measuring accuracy needs another run.")
         recipe = replace(agreed_recipe(subject.recipe, yes), versions={})
         subject = Request(recipe, method=options.method)
     return subject.with_task(task)

@@ -1,4 +1,4 @@
-"""What `passviz accuracy --json` prints."""
+"""The JSON that `passviz accuracy --json` prints."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""What `accuracy` asks of a worker, and what it stores in the trace. Ratios are in decibels."""
+"""The task that `accuracy` gives to the worker, and the results that the worker stores.
+
+Every SQNR (signal-to-quantization-noise ratio) is in decibels. No result holds a weight's value.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +14,13 @@ from passviz.trace import GraphInfo, Trace
 from passviz.trace.node import Data, Origin
 from passviz.trace.tool_result import ToolResult
 
-EXACT = 150.0  # stands for no noise at all, and its negative for no signal, since JSON has no inf
+# JSON has no infinity, so this SQNR means no noise at all, and its negative means no signal.
+EXACT = 150.0
 
 CauseKind = Literal[
     "mask", "shared-scale", "outlier-channel", "clipping", "weight-outlier", "weight-rounding"
 ]
-# `no-reference` is a method that was quantized before the recording saw it.
+# `no-reference` means that the method was already quantized when the recording first saw it.
 MethodState = Literal["measured", "float", "no-reference", "unconverted", "failed"]
 SampleSource = Literal["file", "calibration", "example", "random"]
 NoFixReason = Literal[
@@ -25,27 +29,32 @@ NoFixReason = Literal[
 
 
 class AccuracyTask(Task, frozen=True):
-    """Measure each quantized method against its float self."""
+    """Asks the worker to compare each quantized method with its float version."""
 
     tool: ClassVar[str] = "accuracy"
-    against: str | None = None  # the float model, for one that was quantized elsewhere
-    inputs: str | None = None  # samples to measure on, in place of those of the calibration
-    trials: int | None = None  # how many settings to try at most; None leaves it to their cost
+    against: str | None = None  # the float model, for a model that is already quantized
+    inputs: str | None = None  # samples to measure on, instead of the calibration samples
+    # The most settings to try, or None for the default count and time limit.
+    trials: int | None = None
 
 
 class LossCause(Data, frozen=True):
-    """A reason for a layer's loss that its values show."""
+    """A cause of a layer's loss, as found in its values."""
 
     kind: CauseKind
-    tensor: str  # the name of the node that gives the tensor; empty for the layer's own result
-    sqnr: float  # of the values that suffer
-    extreme: float | None = None  # sets the range, or is farthest outside it; None for -inf
-    usual: float | None = None  # the largest of the values that suffer, or the end of the range
+    tensor: str  # the node that produces the tensor, or empty for the layer's own output
+    sqnr: float  # of the affected values
+    # The value that sets the range, or the one farthest outside it. It is None for -inf, and where
+    # it would be a weight's value.
+    extreme: float | None = None
+    usual: float | None = None  # the largest affected value, or the end of the range
     scale: float | None = None
-    needed_scale: float | None = None  # what the values that suffer would get by themselves
+    needed_scale: float | None = None  # the scale that the affected values would have on their own
     channel: int | None = None
     dim: int | None = None
-    share: float | None = None  # of the values that are clipped, or of the noise that weights make
+    # The fraction of values clipped, or of the noise that comes from weights.
+    share: float | None = None
+    ratio: float | None = None  # `extreme` over `usual`, stored instead of them for weights
 
 
 class LayerAccuracy(Data, frozen=True):
@@ -54,17 +63,18 @@ class LayerAccuracy(Data, frozen=True):
     node: int | None
     name: str
     target: str
-    sqnr: float  # of its result against float, with the loss of all layers before it
-    local_sqnr: float  # its own loss, on float inputs
-    output_sqnr: float | None = None  # of the outputs' worst part, were only this layer quantized
-    scale: float | None = None  # of its result, or else of its input; None where that is dynamic
+    sqnr: float  # of its output against float, including the error of all earlier layers
+    local_sqnr: float  # of its output when its inputs come from the float model
+    # The model's worst output SQNR if only this layer is quantized.
+    output_sqnr: float | None = None
+    scale: float | None = None  # of its output, or else of its input; None if it is dynamic
     causes: tuple[LossCause, ...] = ()
-    gain: float | None = None  # of the outputs' worst part, with `gain_layers` left in float
+    gain: float | None = None  # in the worst output SQNR, with `gain_layers` left in float
     gain_layers: tuple[str, ...] = ()
 
 
 class LostSlice(Data, frozen=True):
-    """A part of an output that keeps far less than the whole does."""
+    """A slice of an output whose SQNR is far below that of the whole output."""
 
     output: int
     dim: int
@@ -74,30 +84,31 @@ class LostSlice(Data, frozen=True):
 
 
 class TriedFix(Data, frozen=True):
-    """A quantizer setting, and what quantizing again with it gave."""
+    """A quantizer setting, and the result of quantizing again with it."""
 
-    layers: tuple[str, ...]  # those that it leaves in float
-    setting: str  # the very code that was run on `quantizer`
-    quantizer: str  # its class
-    gain: float  # of the outputs' worst part
+    layers: tuple[str, ...]  # the layers that it leaves in float
+    setting: str  # the exact code that was run on `quantizer`
+    quantizer: str  # the quantizer's class name
+    gain: float  # the improvement in `worst_sqnr`
     sqnr: float  # of the worst whole output
     worst_sqnr: float  # of the worst output or lost slice
-    calibrated_on: int  # how many samples
+    calibrated_on: int  # the number of samples
 
 
 class MethodAccuracy(Data, frozen=True):
-    """What quantization does to one method."""
+    """The effect of quantization on one method."""
 
     graph: int
     state: MethodState
-    step: int | None = None  # after which the graph has the layers' nodes
+    step: int | None = None  # the step after which the graph contains the layers' nodes
     error: str = ""  # why it could not be measured, or quantized again
     outputs: tuple[float, ...] = ()
-    measured_at: tuple[str, ...] = ()  # where no output is a float: the last nodes that are
+    # If no output is a float, the last float nodes before the outputs.
+    measured_at: tuple[str, ...] = ()
     lost_slices: tuple[LostSlice, ...] = ()
     layers: tuple[LayerAccuracy, ...] = ()  # the worst first
     unpaired: int = 0  # layers that have no counterpart in the float model
-    samples: int = 0  # measured on
+    samples: int = 0  # how many samples were measured
     samples_given: int = 0
     samples_from: SampleSource = "example"
     calibrations: int = 0  # how many samples it was calibrated on
@@ -116,19 +127,19 @@ class MethodAccuracy(Data, frozen=True):
 
 
 class Accuracy(ToolResult, frozen=True):
-    """The methods of one lowering."""
+    """The results for all the methods of one lowering."""
 
     tool: ClassVar[str] = "accuracy"
     methods: tuple[MethodAccuracy, ...] = ()
 
 
 def is_method(graph: GraphInfo) -> bool:
-    """The graphs of torch.compile are stages of a function, and come after any quantizing."""
+    """Return whether the graph is a model's method, and not a stage of torch.compile."""
     return graph.kind == "method" and not graph.role
 
 
 def methods_of(trace: Trace) -> list[MethodAccuracy] | None:
-    """Those in focus, the worst first. None where only recording again can tell."""
+    """Return the results for the methods in focus, worst first, or None if a re-run is needed."""
     stored = trace.results(Accuracy)
     if not stored and (_shows_quantization(trace) or not _is_done(trace)):
         return None
@@ -150,7 +161,7 @@ def _shows_quantization(trace: Trace) -> bool:
 
 
 def origins_of(trace: Trace, method: MethodAccuracy) -> Mapping[int | None, Origin]:
-    """Each layer's module and line in the model, by its node."""
+    """Map each layer's node id to its module and its line in the model."""
     graph = trace.histories[method.graph].first
     if method.step and 0 < method.step <= len(trace.steps):
         graph = trace.after(trace.step(method.step), method.graph)

@@ -1,4 +1,4 @@
-"""The answer of `accuracy` as rows, for the terminal, the TUI, the report and `compare`."""
+"""The results of `accuracy` as rows, for the terminal, the TUI, the report and `compare`."""
 
 from __future__ import annotations
 
@@ -24,20 +24,23 @@ from passviz.trace import Trace
 
 _TITLE = "Accuracy"
 _POOR = 20.0
-_EXPLAINED, _MATTERS = 3, 10.0  # how many layers get their causes told, and how near the worst
-_COLUMNS = ("layer", "op", "module", "outputs", "so far", "own", "scale", "gain")
+_EXPLAINED = 3  # causes are shown for at most this many layers
+_NEAR_WORST = 10.0  # and only for layers within this many decibels of the worst
+_COLUMNS = ("layer", "op", "module", "at output", "cumulative", "local", "scale", "gain")
 _LEGEND = (
-    "In dB. outputs: were only this layer quantized. so far: its result against float. own: its "
-    "loss on float inputs. gain: with it in float, and its readers where they round it again."
+    "at output: the model's SQNR in dB if only this layer is quantized (higher is better)",
+    "cumulative: the layer's SQNR, including the error of earlier layers",
+    "local: the layer's SQNR on float inputs",
+    "gain: dB gained by leaving the layer in float, with any users that would requantize it",
 )
 _BLANK = SectionRow(line())
 
 
 def section(trace: Trace, width: int, most: int | None = None) -> Section:
-    """`most` is how many layers to list for each method."""
+    """Build the section, listing at most `most` layers for each method."""
     methods = methods_of(trace)
     if methods is None:
-        unknown = "This trace holds no weights, and its accuracy was not measured."
+        unknown = "Accuracy was not measured in this run, and a trace contains no weights."
         return Section(_TITLE, list(_wrapped(unknown, width)), needs_rerun=True)
     rows: list[SectionRow] = []
     for method in methods:
@@ -107,7 +110,7 @@ class _MethodRows:
 
     def _causes(self) -> Iterator[SectionRow]:
         layers = [each for each in self._method.layers if each.output_sqnr is not None]
-        limit = (layers[0].output_sqnr or 0) + _MATTERS if layers else 0
+        limit = (layers[0].output_sqnr or 0) + _NEAR_WORST if layers else 0
         explained = [each for each in layers if each.causes and (each.output_sqnr or 0) <= limit]
         for layer in explained[:_EXPLAINED]:
             origin, place = self._origins[layer.node], self._place(layer)
@@ -125,7 +128,7 @@ class _MethodRows:
             return
         yield from _wrapped(text.fix_text(method.fix, method), self._width)
         yield _BLANK
-        # Flush left and unwrapped, so that it can be pasted.
+        # The code is not indented or wrapped, so that it can be pasted.
         yield from (
             SectionRow(line((each, "added"))) for each in printable_lines(method.fix.setting)
         )
@@ -142,8 +145,11 @@ class _MethodRows:
         for row, layer in zip(rows, layers, strict=True):
             yield SectionRow(row, **self._place(layer))
         if rest := len(self._method.layers) - len(layers):
-            yield SectionRow(line((f"… and {counted(rest, 'layer')}. --all lists them.", "muted")))
-        yield from _wrapped(_LEGEND, self._width, "muted")
+            yield SectionRow(
+                line((f"… and {counted(rest, 'more layer')}. --all lists them.", "muted"))
+            )
+        for entry in _LEGEND:
+            yield from _wrapped(entry, self._width, "muted")
 
     def _cells(self, layer: LayerAccuracy) -> list[Text]:
         module = self._origins[layer.node].module

@@ -1,1 +1,1 @@
-"""`size`: where the bytes of a program and of its memory go."""
+"""`passviz size`: breaks down a program's file size and its planned memory."""

@@ -1,4 +1,4 @@
-"""The sentences that `size` leads with."""
+"""The summary that `passviz size` prints first."""
 
 from __future__ import annotations
 
@@ -18,19 +18,19 @@ _ENDINGS = {
 
 
 def answer(trace: Trace, summary: SizeSummary) -> list[str]:
-    """Its sentences."""
+    """Return the summary, one sentence per finding."""
     where = f" in {step_text(summary.failed_in)}" if summary.failed_in else ""
     ending = summary.status != "done" and _ENDINGS[summary.status] + where
     if summary.absence == "not-recorded":
         return [
             f"The program is {bytes_text(summary.program_bytes or 0)}.",
-            "This trace lacks its parts and its memory plan: older versions did not record them.",
+            "This trace has no breakdown or memory plan, because an older passviz recorded it.",
             "Record the model or script again to see them.",
         ]
     if summary.absence:
         reason = {
             "compiled": "This is a run of torch.compile, which makes no .pte",
-            "method-not-in-program": f"No finished program holds {trace.focus}",
+            "method-not-in-program": f"No finished program contains {trace.focus}",
             "no-program": f"{ending or 'The run ended'} before to_executorch made a program",
         }[summary.absence]
         return [f"{reason}, so there is nothing to report."]
@@ -38,7 +38,7 @@ def answer(trace: Trace, summary: SizeSummary) -> list[str]:
         sentences = [*program_answer(summary.programs[0], "The program")]
     else:
         total = bytes_text(sum(program.bytes for program in summary.programs))
-        sentences = [f"{len(summary.programs):,} programs were made, of {total} in all."]
+        sentences = [f"{len(summary.programs):,} programs were made, {total} in total."]
     return [*sentences, f"{ending} after that."] if ending else sentences
 
 
@@ -52,7 +52,7 @@ def program_answer(program: ProgramSize, subject: str) -> Iterator[str]:
         yield f"Storing {names} more than once costs {about}{bytes_text(copies)}."
     if grown := sum(each.wasted for each in program.widened):
         names = first_of([each.part.names[0] for each in program.widened])
-        yield f"Widening {names} costs {bytes_text(grown)}."
+        yield f"Storing {names} in a larger dtype or shape costs {bytes_text(grown)}."
     needs: Counter[str] = Counter()
     for arena in program.arenas:
         needs[arena.method] += arena.bytes

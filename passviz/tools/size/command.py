@@ -1,4 +1,4 @@
-"""`passviz size`: where the bytes of a program and of its memory go."""
+"""The `passviz size` command."""
 
 from __future__ import annotations
 
@@ -30,22 +30,21 @@ Examples:
 
 @click.command("size", epilog=_EXAMPLES)
 @source_argument
-@click.option(
-    "--all", "everything", is_flag=True, help="List every part, copy and tensor at a peak."
-)
-@click.option("-o", "--output", type=FILE, metavar="TRACE", help="Keep the trace.")
+@click.option("--all", "everything", is_flag=True, help="Do not shorten the lists.")
+@click.option("-o", "--output", type=FILE, metavar="TRACE", help="Save the trace.")
 @json_option
 @recording_options
 def command(
     source: Path, everything: bool, output: Path | None, as_json: bool, options: RecordingOptions
 ) -> None:
-    """Account for each byte of the .pte and its .ptd files, and for each method's memory.
+    """Break down the .pte and its .ptd files, and each method's planned memory.
 
-    It finds weights that are stored twice or widened, and names the step that did it.
+    This also finds weights that are stored twice, or in a larger dtype or shape than in the model,
+    and names the step responsible.
     """
     subject = resolve(source, options)
     if output and isinstance(subject, Trace):
-        raise InputError(f"{source} is a trace already, so -o has nothing to keep. Leave -o out.")
+        raise InputError(f"{source} is already a trace, so there is nothing to save. Omit -o.")
     with opened(subject, options, output) as trace:
         summary = summarize(trace)
         if as_json:

@@ -14,7 +14,7 @@ from passviz.trace import Step, Trace
 
 
 def size_document(trace: Trace, summary: SizeSummary) -> Document:
-    """Where a script made several programs, each list runs through them all."""
+    """Build the JSON. If a script made several programs, each list covers all of them."""
     lists: dict[str, list[Document]] = {
         key: [] for key in ("parts", "duplicates", "arenas", "widened", "files")
     }

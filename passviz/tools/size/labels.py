@@ -1,4 +1,4 @@
-"""The words for sizes, parts and tensors that the text, the JSON and the pictures share."""
+"""Formats sizes, parts and tensors for the text, the JSON and the pictures."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _UNITS = ("kB", "MB", "GB", "TB")
 
 
 def bytes_text(count: int) -> str:
-    """To three figures, in powers of 1000."""
+    """Format a size to three significant figures, in powers of 1000."""
     if count < 1000:
         return f"{count} B"
     size = float(count)
@@ -35,7 +35,7 @@ def first_of(names: Sequence[str]) -> str:
 
 
 def part_where(trace: Trace, part: FilePart) -> str:
-    """`forward/partition 0`, and its file if that is a .ptd."""
+    """Return where a part belongs, such as `forward/partition 0`, with its .ptd file if any."""
     graphs = first_of([graph_path(trace, graph) for graph in part.graphs])
     return ", ".join(filter(None, (graphs, part.file))) or ".pte"
 

@@ -1,4 +1,4 @@
-"""What sets the size of an arena: the tensors alive at its peak, and their dynamic bounds."""
+"""Explains an arena's size by the tensors that are live at its peak, and their dynamic bounds."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from passviz.trace.node import Origin
 
 @dataclass(frozen=True)
 class LiveTensor:
-    """A planned tensor, with its node's facts."""
+    """A planned tensor, with details from the node that produces it."""
 
     planned: PlannedTensor
     name: str
     module: str
-    source: str  # the model's line
+    source: str  # its line in the model
     symbols: tuple[str, ...]  # the dynamic sizes in its shape
     place: NodePlace
 
@@ -31,11 +31,12 @@ class DynamicBound:
     """A dynamic size that a tensor at the peak grows with."""
 
     symbol: str
-    of: str  # the input that has it, or the op whose data decides it
-    dimension: int | None  # None where it is not simply one of that tensor's
-    upper: int | None  # None where it has none, and the example's size was planned for
-    exported_upper: int | None  # a guard that the lowering adds can lower it
-    bytes: int  # of the peak's tensors that depend on it
+    of: str  # the input that has this size, or the op whose data determines it
+    dimension: int | None  # None if the symbol is not by itself a dimension of that tensor
+    # None if it is unbounded, in which case memory is planned for the example's size.
+    upper: int | None
+    exported_upper: int | None  # the bound at export, which guards added in lowering can reduce
+    bytes: int  # the total size of the tensors at the peak that depend on it
     place: NodePlace
 
 
@@ -49,7 +50,7 @@ class ArenaUse:
     tensors: tuple[LiveTensor, ...]
     peak_time: int
     peak: tuple[LiveTensor, ...]  # the largest first
-    lower_bound: int  # no plan for this order of ops needs less
+    lower_bound: int  # no plan can use less, given this order of ops
     bounds: tuple[DynamicBound, ...]
 
     @property
@@ -59,7 +60,7 @@ class ArenaUse:
 
 def arena_use(index: NodeIndex, arena: PlannedArena, method: int | None) -> ArenaUse:
     tensors = tuple(_live_tensor(index, each) for each in arena.tensors if each.bytes > 0)
-    time = _fullest_time([tensor.planned for tensor in tensors])
+    time = _peak_time([tensor.planned for tensor in tensors])
     alive = (tensor for tensor in tensors if tensor.planned.first <= time <= tensor.planned.last)
     peak = tuple(sorted(alive, key=lambda tensor: -tensor.planned.bytes))
     least = _covered_bytes([tensor.planned for tensor in peak])
@@ -69,7 +70,7 @@ def arena_use(index: NodeIndex, arena: PlannedArena, method: int | None) -> Aren
     )
 
 
-def _fullest_time(tensors: Sequence[PlannedTensor]) -> int:
+def _peak_time(tensors: Sequence[PlannedTensor]) -> int:
     changes: Counter[int] = Counter()
     for tensor in tensors:
         changes[tensor.first] += tensor.bytes
@@ -80,7 +81,7 @@ def _fullest_time(tensors: Sequence[PlannedTensor]) -> int:
 
 
 def _covered_bytes(tensors: Sequence[PlannedTensor]) -> int:
-    """Their sum, unless the planner let some lie within others."""
+    """Return the bytes that the tensors occupy, counting any overlap once."""
     total = reached = 0
     for start, end in sorted((tensor.offset, tensor.offset + tensor.bytes) for tensor in tensors):
         total += max(end - max(start, reached), 0)
@@ -103,7 +104,7 @@ def _live_tensor(index: NodeIndex, planned: PlannedTensor) -> LiveTensor:
 
 
 def _result_origin(index: NodeIndex, partition: int) -> Origin:
-    """That of the op which gives a partition's result. The call's own is of no op in particular."""
+    """Return the origin of the op that produces a partition's output, if there is just one."""
     graph = index.trace.histories[partition].first
     results = (i for node in graph if node.op == "output" for i in node.inputs if i in graph.nodes)
     origins = {graph.nodes[result].origin for result in results}
@@ -111,7 +112,10 @@ def _result_origin(index: NodeIndex, partition: int) -> Origin:
 
 
 def _ranges(value: Value | None, planned: PlannedTensor | None = None) -> Iterator[tuple[str, str]]:
-    """Each symbol with its range. Of an op's several results, only those that `planned` may be."""
+    """Yield each symbol with its range.
+
+    For an op with several outputs, yield only from those whose shape is compatible with `planned`.
+    """
     if value is None:
         return
     for item in value.items or ():
@@ -134,10 +138,11 @@ def _bounds(
     graph = list(index.trace.final(method)) if method and method in index.trace.graphs else []
     nodes = [*graph, *(index.nodes[t.place.node] for t in peak if t.place.node)]
     for symbol in {symbol for tensor in peak for symbol in tensor.symbols}:
-        having = [node for node in nodes if symbol in dict(_ranges(node.val))]
-        # An input is the best name for it. An alloc, which reads nothing, is the worst.
+        with_symbol = [node for node in nodes if symbol in dict(_ranges(node.val))]
+        # Name the symbol after a model input if possible, and after an `alloc` only as a last
+        # resort.
         first = min(
-            having,
+            with_symbol,
             key=lambda n: (n.op != "placeholder", not n.inputs, _dimension(n, symbol) is None),
         )
         exported = index.trace.histories[index.graphs[first.id]].first.nodes.get(first.id, first)

@@ -1,4 +1,4 @@
-"""The nodes that a layout names: where to show each, and which of the model's weights it holds."""
+"""Traces the nodes in a program's layout back to the weights of the exported model."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import NamedTuple
 from passviz.analysis.lineage import Event, events
 from passviz.trace import Node, Step, Trace
 
-_MOST_FOLDED_NODES = 200  # how far back a folded constant is followed
+_MOST_FOLDED_NODES = 200  # the limit on nodes searched behind a folded constant
 
 
 class NodePlace(NamedTuple):
-    """Where a viewer finds a node as it ended up."""
+    """The step and the graph in which a viewer can show a node's final version."""
 
     step: int | None = None
     graph: int | None = None
@@ -28,12 +28,16 @@ def element_count(node: Node) -> int | None:
 
 
 def weight_bytes(node: Node) -> int:
-    """0 where the recorder could not read it."""
+    """Return a weight's size, or 0 if the recorder could not read it."""
     return node.binding.constant.size if node.binding and node.binding.constant else 0
 
 
 def weight_identity(node: Node) -> tuple[str, int]:
-    """Equal for tied weights. Those of one value throughout, as all zeros, only look alike."""
+    """Return a key that is equal for tied weights.
+
+    Weights that are filled with one value, such as all zeros, are often equal without being tied,
+    so those are keyed by name instead of by checksum.
+    """
     constant = node.binding.constant if node.binding else None
     if constant and (constant.low != constant.high or not constant.low):
         return constant.digest, constant.size
@@ -53,7 +57,7 @@ class NodeIndex:
         self.graphs: dict[int, int] = {}
         self._exported: dict[int, Node] = {}
         self._tied: dict[tuple[str, int], list[Node]] = defaultdict(list)
-        self._replaced: dict[int, int] = {}  # by an operand, the one whose place it first took
+        self._replaced: dict[int, int] = {}  # maps a node to the operand that it first replaced
         self._last_steps = {s.graph: s.id for s in trace.steps if s.kind != "stage"}
         for graph, history in trace.histories.items():
             for node in (*history.first, *(put for delta in history.deltas for put in delta.put)):
@@ -75,12 +79,12 @@ class NodeIndex:
         history = events(self.trace, node_id)
         return NodePlace(history[-1].step.id if history else None, graph, node_id)
 
-    def readers(self, node: Node) -> list[Node]:
+    def users(self, node: Node) -> list[Node]:
         graph = self.trace.final(self.graphs[node.id])
         return [graph.nodes[user] for user in graph.users.get(node.id, ())]
 
-    def descent(self, node: Node) -> list[Node]:
-        """The weights from which this one was made, the earliest first, and itself."""
+    def lineage(self, node: Node) -> list[Node]:
+        """Return the weights that this one was derived from, earliest first, ending with itself."""
         line = [node]
         while line[0].id not in self._exported:
             earlier = self._made_from(line[0])
@@ -90,25 +94,25 @@ class NodeIndex:
         return line
 
     def original(self, node: Node) -> Node | None:
-        """The model's own weight that it was made from, as that was exported."""
-        return self._exported.get(self.descent(node)[0].id)
+        """Return the exported model's weight that this one was derived from."""
+        return self._exported.get(self.lineage(node)[0].id)
 
     def model_name(self, node: Node) -> str:
-        """Of the names of a tied weight, the one in the module that reads it here."""
+        """Return the weight's name in the model. For a tied one, prefer the module that uses it."""
         original = self.original(node)
         if original is None:
             return _key(node)
-        modules = {reader.origin.module for reader in self.readers(node)}
+        modules = {user.origin.module for user in self.users(node)}
         names = map(_key, (original, *self._tied[weight_identity(original)]))
         return next((n for n in names if n.rpartition(".")[0] in modules), _key(original))
 
     def history(self, node: Node) -> Iterator[Event]:
-        """What made or changed it and the weights before it, oldest first."""
-        for each in self.descent(node):
+        """Yield the events that created or changed the weight's lineage, oldest first."""
+        for each in self.lineage(node):
             yield from (e for e in events(self.trace, each.id) if e.event in ("made", "changed"))
 
     def partitioning(self, graph: int) -> Step | None:
-        """The step that cut a partition out."""
+        """Return the step that created a partition."""
         first = self.trace.histories[graph].first
         moves = (e for node in first if node.is_call for e in events(self.trace, node.id))
         return next((move.step for move in moves if move.event == "delegated"), None)
@@ -122,17 +126,18 @@ class NodeIndex:
     def _made_from(self, node: Node) -> Node | None:
         if node.id in self._replaced and (found := self._largest_weight(self._replaced[node.id])):
             return found
-        # A partition's own copy of a weight has the same value, and at times no parent.
+        # A partition's copy of a weight has the same value, but sometimes has no parent.
         if copied := self._tied.get(weight_identity(node)):
             return next((each for each in copied if _key(each) == _key(node)), copied[0])
-        # Parents are all that a rewrite removed, so only a single one that fits will do.
+        # A node's parents include everything that its rewrite removed, so accept only a unique
+        # match.
         parents = (self.nodes[i] for i in node.parents if i in self.nodes)
         alike = (p for p in parents if element_count(p) in (None, element_count(node)))
         weights = {w.id: w for parent in alike if (w := self._largest_weight(parent.id))}
         return next(iter(weights.values())) if len(weights) == 1 else None
 
     def _largest_weight(self, node_id: int) -> Node | None:
-        """Of those that a node is computed from. None unless it is computed from weights alone."""
+        """Return the largest weight that a node is computed from, or None if it needs any input."""
         pending, seen, weights = [node_id], {node_id}, []
         while pending:
             node = self.nodes.get(pending.pop(0))

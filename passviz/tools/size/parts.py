@@ -1,4 +1,4 @@
-"""The parts of a program's files under the model's names, and the weights that waste room."""
+"""Names the parts of a program's files after the model's weights, and finds wasted space."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ from passviz.tools.size.nodes import (
 from passviz.tools.size.result import PartKind, ProgramLayout, StoredPart
 from passviz.trace import Node, Step
 
-LEAST_WASTE = 256  # bytes; alignment costs as much
+LEAST_WASTE = 256  # in bytes; smaller waste is ignored, since alignment alone costs as much
 
 
 @dataclass(frozen=True)
 class FilePart:
-    """A run of bytes in a file, with all that the trace knows of it."""
+    """A range of bytes in a file, with what the trace knows about it."""
 
     kind: PartKind
     bytes: int
     file: str  # a .ptd; empty for the .pte
-    names: tuple[str, ...]  # several where equal weights share it
+    names: tuple[str, ...]  # several if equal weights share it
     graphs: tuple[int, ...]  # the methods or partitions that it belongs to
     weights: tuple[Node, ...]
     place: NodePlace
@@ -39,8 +39,9 @@ class WeightCopy:
     """One place that a weight is stored in."""
 
     part: FilePart
-    step: Step | None  # that made this copy; None for the model's own
-    in_blob: bool = False  # the delegate was given it, and its blob cannot be read
+    step: Step | None  # the step that made this copy, or None for the original
+    # It is presumed to be inside a delegate's blob, which passviz cannot read.
+    in_blob: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Duplicate:
     """A weight that the files hold more than once."""
 
     copies: tuple[WeightCopy, ...]
-    identical: bool  # else some are transposed, quantized or otherwise made from it
+    identical: bool  # if not, some copies are transposed, quantized or otherwise derived
 
     @property
     def names(self) -> list[str]:
@@ -56,7 +57,7 @@ class Duplicate:
 
     @property
     def bytes(self) -> int:
-        """Of the largest copy."""
+        """The size of the largest copy."""
         return max(copy.part.bytes for copy in self.copies)
 
     @property
@@ -70,11 +71,11 @@ class Duplicate:
 
 @dataclass(frozen=True)
 class WidenedWeight:
-    """A weight that takes more room in the file than in the model."""
+    """A weight that takes more space in the file than in the model."""
 
     part: FilePart
     original: Node
-    step: Step | None  # None where a delegate did it as it stored the weight
+    step: Step | None  # None if a delegate widened it during serialization
 
     @property
     def wasted(self) -> int:
@@ -82,14 +83,14 @@ class WidenedWeight:
 
 
 def named_parts(index: NodeIndex, layout: ProgramLayout) -> list[FilePart]:
-    """In the order of the layout."""
+    """Return the layout's parts in order, with their names."""
     return [_named(index, part) for part in layout.parts]
 
 
 def duplicates(index: NodeIndex, layout: ProgramLayout, parts: list[FilePart]) -> list[Duplicate]:
-    """The most wasteful first."""
+    """Return the weights that are stored more than once, the most wasteful first."""
     groups: dict[object, list[tuple[FilePart, int | None]]] = defaultdict(list)
-    keys: dict[int, object] = {}  # by the first part that has the same bytes
+    keys: dict[int, object] = {}  # keyed by the first part with the same bytes
     for position, (stored, part) in enumerate(zip(layout.parts, parts, strict=True)):
         content = position if stored.same_as is None else stored.same_as
         key = keys.setdefault(content, _whole_original(index, part) or content)
@@ -108,7 +109,7 @@ def duplicates(index: NodeIndex, layout: ProgramLayout, parts: list[FilePart]) -
 
 
 def widened_weights(index: NodeIndex, parts: Sequence[FilePart]) -> list[WidenedWeight]:
-    """The most wasteful first."""
+    """Return the weights that grew during lowering, the most wasteful first."""
     found = []
     for part in (part for part in parts if part.weights):
         original = index.original(part.weights[0])
@@ -120,8 +121,12 @@ def widened_weights(index: NodeIndex, parts: Sequence[FilePart]) -> list[Widened
 
 
 def _widening_step(index: NodeIndex, weight: Node, before: int) -> Step | None:
-    """A pass may add a weight before it stores the value, whose size then shows only later."""
-    step, sizes = None, {each.id: weight_bytes(each) for each in index.descent(weight)}
+    """Return the first step that made the weight larger than `before`.
+
+    The search goes backwards, because a pass may add a weight's node before it stores the value,
+    and the size is then only known from a later event.
+    """
+    step, sizes = None, {each.id: weight_bytes(each) for each in index.lineage(weight)}
     for event in reversed([*index.history(weight)]):
         sizes[event.node.id] = weight_bytes(event.node) or sizes[event.node.id]
         if sizes[event.node.id] > before:
@@ -134,7 +139,8 @@ def _named(index: NodeIndex, part: StoredPart) -> FilePart:
         return [index.nodes[i] for i in ids if i in index.nodes]
 
     partitions = [node.subgraph for node in known(part.delegates) if node.subgraph]
-    # A key outlives a program, so it may also name nodes of one that a script made earlier.
+    # Named-data keys persist across programs, so they may also name nodes of a script's earlier
+    # program.
     weights, served = (
         [node for node in known(ids) if _is_within(index, node, partitions)] or known(ids)
         for ids in (part.weights, part.serves)
@@ -159,7 +165,7 @@ def _named(index: NodeIndex, part: StoredPart) -> FilePart:
         tuple(dict.fromkeys(graphs)),
         tuple(weights),
         index.place(nodes[0].id if nodes else None),
-        unread=part.kind == "constant" and bool(weights) and not any(map(index.readers, weights)),
+        unread=part.kind == "constant" and bool(weights) and not any(map(index.users, weights)),
     )
 
 
@@ -169,7 +175,7 @@ def _is_within(index: NodeIndex, node: Node, partitions: Sequence[int]) -> bool:
 
 
 def _whole_original(index: NodeIndex, part: FilePart) -> tuple[str, int] | None:
-    """Tells the model's weight that a part holds all of. Slices of one are no copies of it."""
+    """Return the identity of the model's weight that a part holds in full, not just a slice of."""
     original = index.original(part.weights[0]) if part.weights else None
     if original and element_count(original) == element_count(part.weights[0]):
         return weight_identity(original)
@@ -177,11 +183,11 @@ def _whole_original(index: NodeIndex, part: FilePart) -> tuple[str, int] | None:
 
 
 def _inside_blobs(index: NodeIndex, parts: Sequence[FilePart]) -> Iterator[FilePart]:
-    """The weights given to delegates that stored none beside their blob, and so hold them in it."""
+    """Yield the weights of delegates that store no named data, and so keep them in their blobs."""
     beside = {graph for part in parts if part.kind != "delegate" for graph in part.graphs}
     for blob in (part for part in parts if part.kind == "delegate"):
         for graph in set(blob.graphs[:1]) - beside:
-            used = (n for n in index.trace.final(graph) if n.is_weight and index.readers(n))
+            used = (n for n in index.trace.final(graph) if n.is_weight and index.users(n))
             for node in {weight_identity(node): node for node in used}.values():
                 size, names = min(weight_bytes(node), blob.bytes), (index.model_name(node),)
                 place = index.place(node.id)
@@ -189,8 +195,8 @@ def _inside_blobs(index: NodeIndex, parts: Sequence[FilePart]) -> Iterator[FileP
 
 
 def _copying_steps(index: NodeIndex, copies: Sequence[FilePart]) -> Iterator[Step | None]:
-    """For each, the first step that made a weight of it alone, else what gave it to a delegate."""
-    lines = [index.descent(copy.weights[0]) if copy.weights else [] for copy in copies]
+    """Yield for each copy the first step that created it, or else the step that delegated it."""
+    lines = [index.lineage(copy.weights[0]) if copy.weights else [] for copy in copies]
     shared = set.intersection(*({node.id for node in line} for line in lines))
     for copy in copies:
         history = index.history(copy.weights[0]) if copy.weights else ()

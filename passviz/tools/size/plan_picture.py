@@ -1,4 +1,4 @@
-"""Draws a memory plan, with time across and offsets up: in characters, and as SVG."""
+"""Draws a memory plan as text and as SVG, with time on the x axis and offset on the y axis."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from passviz.render.labels import printable
 from passviz.tools.size.labels import bytes_text, tensor_value
 from passviz.tools.size.memory import ArenaUse, LiveTensor
 
-LETTERED = 6  # so many of the peak's tensors have a letter
+LETTERED = 6  # this many of the tensors at the peak are labelled with a letter
 
 _ROWS = 10
-_MARGIN = 11  # columns, for the offsets
+_MARGIN = 11  # columns reserved for the offset labels
 _WIDEST_TICK = 12
-_SHADES = "░▒"  # by turns, so that neighbours can be told apart
+_SHADES = "░▒"  # alternated, so that neighbours can be told apart
 _SVG_LEFT, _SVG_TOP, _SVG_WIDTH, _SVG_HEIGHT = 70, 20, 720, 260
 _MOST_RECTANGLES = 3000
 
@@ -28,7 +28,7 @@ def letters(arena: ArenaUse) -> dict[LiveTensor, str]:
 
 
 def plan_lines(arena: ArenaUse, width: int) -> list[Text]:
-    """A cell that several tensors share shows a lettered one, or else the largest."""
+    """Draw the plan as text. Where tensors share a cell, tall, lettered and large ones win."""
     columns = max(min(width - _MARGIN, arena.duration * _WIDEST_TICK), 10)
     cells: list[list[Part]] = [[(" ", "")] * columns for _ in range(_ROWS)]
     named, top = letters(arena), _top(arena)
@@ -72,7 +72,7 @@ def _rank(tensor: LiveTensor, named: dict[LiveTensor, str], top: int) -> tuple[b
 
 
 def _cells(start: int, end: int, whole: int, count: int) -> range:
-    """Those of `count` cells that a span covers: at least one."""
+    """Return which of `count` cells a span covers. There is always at least one."""
     first, last = (max(round(edge * count / whole), 0) for edge in (start, end))
     if first >= last:
         first = max((start + end) * count // (2 * whole), 0)
@@ -81,7 +81,7 @@ def _cells(start: int, end: int, whole: int, count: int) -> range:
 
 
 def plan_svg(arena: ArenaUse) -> str:
-    """A rectangle for each tensor, which names it on hover and leads to its node."""
+    """Draw the plan as SVG. Each tensor's rectangle has a tooltip, and links to its node."""
     named, top, bottom = letters(arena), _top(arena), _SVG_TOP + _SVG_HEIGHT
 
     def x(time: float) -> float:

@@ -1,4 +1,4 @@
-"""What a recording stores of each finished program: sizes and places, and never a weight."""
+"""What a recording stores about each finished program: sizes and locations, but no weights."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from passviz.trace.tool_result import ToolResult
 
 PartKind = Literal[
     "constant",  # a tensor that ops on the CPU read
-    "initial_state",  # the first value of a buffer that a method changes
-    "delegate_constant",  # what a delegate stores beside its blob
-    "delegate",  # its blob
+    "initial_state",  # the initial value of a mutable buffer
+    "delegate_constant",  # data that a delegate stores outside its blob
+    "delegate",  # a delegate's compiled blob
     "program",  # headers, instructions and tables
     "padding",
     "unknown",
@@ -19,27 +19,27 @@ PartKind = Literal[
 
 
 class StoredPart(Data, frozen=True):
-    """A run of bytes in a file. All of a file's padding is one."""
+    """A range of bytes in a file. All of a file's padding counts as one part."""
 
     kind: PartKind
     bytes: int
     file: str = ""  # a .ptd; empty for the .pte
-    label: str = ""  # ExecuTorch's name for it, for want of a node
+    label: str = ""  # ExecuTorch's name for it, if it belongs to no node
     weights: tuple[int, ...] = ()  # the nodes whose value it is
-    serves: tuple[int, ...] = ()  # or those that it was stored for, as scales are for a weight
-    delegates: tuple[int, ...] = ()  # the nodes that hold the delegates which read it
-    same_as: int | None = None  # the index of an earlier part with the very same bytes
+    serves: tuple[int, ...] = ()  # or the nodes that it belongs to, as scales belong to a weight
+    delegates: tuple[int, ...] = ()  # the nodes of the delegates that use it
+    same_as: int | None = None  # the index of an earlier part with identical bytes
 
 
 class PlannedTensor(Data, frozen=True, array_like=True):
-    """A tensor's place in an arena. Time 0 is the inputs, and each op takes one tick."""
+    """A tensor's offset and lifetime in an arena. Inputs are at time 0, and each op adds one."""
 
     node: int | None
     name: str
     dtype: str
     shape: tuple[int, ...]  # at the upper bound of each dynamic size
     offset: int
-    bytes: int  # with its alignment
+    bytes: int  # including alignment padding
     first: int
     last: int
 
@@ -54,10 +54,10 @@ class PlannedArena(Data, frozen=True):
 
 
 class ProgramLayout(ToolResult, frozen=True):
-    """One finished program."""
+    """The file layout and the memory plans of one finished program."""
 
     tool = "size"
 
-    methods: dict[str, int]  # the graph of each that was recorded
+    methods: dict[str, int]  # the graph id of each recorded method, by name
     parts: tuple[StoredPart, ...]
     arenas: tuple[PlannedArena, ...]

@@ -1,4 +1,4 @@
-"""`size` in the TUI, the HTML report and `compare`."""
+"""The results of `size` for the TUI, the HTML report and `compare`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def section(trace: Trace, width: int) -> Section:
 
 
 def totals(trace: Trace) -> dict[str, float]:
-    """`compare` has the size of the .pte from the outcome."""
+    """Return the figures for `compare`, which gets the .pte's size from the outcome instead."""
     summary = summarize(trace)
     programs = summary.programs
     if not programs:
@@ -37,5 +37,5 @@ def totals(trace: Trace) -> dict[str, float]:
 
 
 def asking(request: Request) -> Request:
-    """Every recording holds what `size` needs."""
+    """Return the request unchanged, since every recording has what `size` needs."""
     return request

@@ -1,4 +1,4 @@
-"""All that a trace says of its programs' sizes, or why it says nothing."""
+"""Collects what a trace says about the sizes of its programs."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from passviz.tools.size.parts import (
 from passviz.tools.size.result import ProgramLayout
 from passviz.trace import Step, Trace
 
-# Why there is no program to account for.
+# Why a trace has no program to report on.
 Absence = Literal["not-recorded", "compiled", "no-program", "method-not-in-program"]
 
 
@@ -37,7 +37,7 @@ class ProgramSize:
 
     @property
     def files(self) -> dict[str, int]:
-        """The bytes of each. The .pte is first, and has no name."""
+        """The size of each file. The .pte comes first, under an empty name."""
         sizes = {"": 0}
         for part in self.parts:
             sizes[part.file] = sizes.get(part.file, 0) + part.bytes
@@ -50,13 +50,14 @@ class ProgramSize:
 
 @dataclass(frozen=True)
 class SizeSummary:
-    """The answer of `size`."""
+    """Everything that `size` reports for one trace."""
 
     programs: tuple[ProgramSize, ...]
     status: Literal["done", "failed", "stopped", "unfinished"]
     failed_in: Step | None
     absence: Absence | None
-    program_bytes: int | None  # of the .pte files; even a trace with no layout has it
+    # The total of the .pte files, known even for a trace without a layout.
+    program_bytes: int | None
 
     @property
     def data_bytes(self) -> int:

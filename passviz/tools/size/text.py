@@ -1,4 +1,4 @@
-"""The rows that `size` prints: its answer, then the files, then the arenas."""
+"""The rows that `passviz size` prints: the summary, then the files, then the arenas."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ from passviz.trace import Trace
 
 _KINDS: dict[PartKind, tuple[str, str]] = {
     "constant": ("constant on the CPU", "constants on the CPU"),
-    "initial_state": ("buffer's first value", "buffers' first values"),
+    "initial_state": ("initial buffer value", "initial buffer values"),
     "delegate_constant": ("constant in a delegate", "constants in delegates"),
-    "delegate": ("delegate's blob", "delegates' blobs"),
+    "delegate": ("delegate blob", "delegate blobs"),
 }
 _UNCOUNTED_KINDS: dict[PartKind, str] = {
-    "program": "the program: headers, instructions and tables",
+    "program": "program headers, instructions and tables",
     "padding": "padding",
-    "unknown": "bytes that passviz does not know",
+    "unknown": "unidentified bytes",
 }
 _BAR = 12
 _BLANK = SectionRow(line())
@@ -44,7 +44,7 @@ _Cells = Sequence[str | Part | Text]
 
 
 def size_rows(trace: Trace, summary: SizeSummary, width: int, most: int | None) -> list[SectionRow]:
-    """`most` bounds the length of each list."""
+    """Return all the rows. `most` limits the length of each list."""
     failed = summary.failed_in.id if summary.failed_in else None
     rows = [SectionRow(line((each, "title")), failed) for each in answer(trace, summary)]
     for program in summary.programs:
@@ -59,7 +59,7 @@ def size_rows(trace: Trace, summary: SizeSummary, width: int, most: int | None) 
         for arena in program.arenas:
             rows += _arena_rows(arena, _arena_name(program, arena), width, most)
     if any(part.kind == "delegate" for program in summary.programs for part in program.parts):
-        text = "What a delegate allocates for itself is in no arena, and is not counted."
+        text = "Memory that a delegate allocates for itself is outside the arenas, and not counted."
         rows += _heading(text, "muted")
     return rows
 
@@ -117,7 +117,7 @@ def _duplicate_rows(
                 "≤ " * copy.in_blob + bytes_text(copy.part.bytes),
                 _part_value(copy.part),
                 ("inside the blob of " * copy.in_blob + part_where(trace, copy.part), "muted"),
-                f"copied by {step_text(copy.step)}" if copy.step else "as in the model",
+                f"copied by {step_text(copy.step)}" if copy.step else "the original",
             )
             for copy in copies
         ]
@@ -136,7 +136,7 @@ def _widened_rows(found: Sequence[WidenedWeight], most: int | None) -> Iterator[
             f"{bytes_text(weight_bytes(each.original))} → {bytes_text(each.part.bytes)}",
             (first_of(each.part.names), "matched"),
             value_text(each.original.val) + (f" → {_part_value(each.part)}" if each.step else ""),
-            f"by {step_text(each.step)}" if each.step else "by the delegate, as it stored it",
+            f"by {step_text(each.step)}" if each.step else "by the delegate, during serialization",
         )
         for each in found[:most]
     ]
@@ -149,7 +149,8 @@ def _widened_rows(found: Sequence[WidenedWeight], most: int | None) -> Iterator[
 
 def _arena_name(program: ProgramSize, arena: ArenaUse) -> str:
     several = sum(each.method == arena.method for each in program.arenas) > 1
-    return f"Arena {arena.memory_id} of {arena.method}" if several else f"Arena of {arena.method}"
+    number = f" {arena.memory_id}" if several else ""
+    return f"Memory arena{number} of {arena.method}"
 
 
 def _arena_rows(arena: ArenaUse, name: str, width: int, most: int | None) -> Iterator[SectionRow]:
@@ -158,11 +159,11 @@ def _arena_rows(arena: ArenaUse, name: str, width: int, most: int | None) -> Ite
         yield from _wrapped("No tensor is planned in it.", "", width)
         return
     spare = arena.bytes - arena.lower_bound
-    fit = f"This plan takes {bytes_text(spare)} more." if spare > 0 else "This plan meets it."
+    fit = f"{bytes_text(spare)} more" if spare > 0 else "exactly that"
     yield from _wrapped(
-        f"Its peak holds {counted(len(arena.peak), 'tensor')}, which "
-        f"{'sets' if len(arena.peak) == 1 else 'set'} a lower bound of "
-        f"{bytes_text(arena.lower_bound)}. {fit}",
+        f"At the peak, {counted(len(arena.peak), 'tensor')} "
+        f"{'is' if len(arena.peak) == 1 else 'are'} live, so any plan needs at least "
+        f"{bytes_text(arena.lower_bound)}. This plan uses {fit}.",
         "",
         width,
     )
@@ -193,10 +194,10 @@ def _bound_text(bound: DynamicBound) -> str:
     if bound.dimension is None:
         size = f"the size {bound.symbol} of {bound.of}"
     if bound.upper is None:
-        return f"{size}, which has no upper bound, so only the example's size is planned for"
+        return f"{size}, which has no upper bound, so memory is planned for the example's size"
     text = f"{size}, planned at its upper bound of {bound.upper:,}"
     if (bound.exported_upper or 0) > bound.upper:
-        text += f". It was exported with {bound.exported_upper:,}, and the lowering narrowed that"
+        text += f". It was exported with {bound.exported_upper:,}, and the lowering reduced that"
     return text
 
 
@@ -214,7 +215,7 @@ def _table(cells: Sequence[_Cells], align: str, places: Sequence[NodePlace]) -> 
 
 
 def _rest(sizes: Sequence[int], what: str = "") -> list[SectionRow]:
-    text = f"  and {len(sizes):,} more{what and f' {what}'}, of {bytes_text(sum(sizes))}"
+    text = f"  and {len(sizes):,} more{what and f' {what}'}, {bytes_text(sum(sizes))} in total"
     return [SectionRow(line((f"{text}. `size --all` lists them.", "muted")))] if sizes else []
 
 

@@ -82,7 +82,10 @@ def test_a_model_quantized_elsewhere_needs_its_float_one(passviz, files):
     assert "The worst layer is linear_1" in said and "channel 5" in said
     assert "Only one example input" in said and "No fix was tried" in said
 
-    for wrong, reason in (("other.pt2", "where that has"), ("int8.pt2", "quantized itself")):
+    for wrong, reason in (
+        ("other.pt2", "where the quantized model has"),
+        ("int8.pt2", "also quantized"),
+    ):
         assert reason in passviz(*command, "--against", files / wrong, code=2).stderr
 
 

@@ -75,6 +75,20 @@ def test_a_dead_slice_is_found_behind_a_good_total():
 def test_one_scale_for_uneven_weights_is_named():
     layer = q.measured(q.uneven_weights(), q.xnnpack(is_per_channel=False), trials=0).layers[0]
     assert (kinds(layer), layer.causes[0].channel) == (["weight-outlier"], 3)
+    [cause] = layer.causes
+    assert (cause.extreme, cause.usual) == (None, None)  # these would be weight values
+    assert "larger than most" in text.cause_text(cause)
+
+
+def test_a_constant_that_shares_a_scale_is_named_without_its_values():
+    def forward(self, x):
+        return torch.cat([self.token, x.relu()], 1)
+
+    torch.manual_seed(0)
+    model = models.Function(forward, token=nn.Parameter(torch.full((4, 2), 731.0)))
+    [cause] = q.measured(models.exported(model, 4, 8), trials=0).layers[0].causes
+    assert (cause.kind, cause.extreme, cause.usual) == ("shared-scale", None, None)
+    assert cause.ratio > 100 and "731" not in text.cause_text(cause)
 
 
 def test_inputs_beyond_the_calibration_are_clipped(tmp_path):

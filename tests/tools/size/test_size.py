@@ -115,7 +115,7 @@ def test_a_weight_that_the_cpu_and_a_delegate_share_is_stored_once():
 def test_a_delegate_that_stores_half_precision_as_float32_is_named():
     [wide] = size_of("half_convolution")["widened"]
     assert (wide["name"], wide["original_bytes"], wide["bytes"]) == ("conv.weight", 1152, 2304)
-    assert "by the delegate, as it stored it" in text(lowered("half_convolution")[0])
+    assert "by the delegate, during serialization" in text(lowered("half_convolution")[0])
 
 
 def test_a_copy_inside_a_blob_is_only_an_upper_bound():
@@ -245,7 +245,7 @@ def test_an_older_trace_gives_the_total_and_says_what_it_lacks():
     older = dataclasses.replace(trace, stored_results=())
     size = document(older)
     assert (size["program_bytes"], size["missing"]) == (len(manager.buffer), "not-recorded")
-    assert "lacks its parts and its memory plan" in text(older)
+    assert "has no breakdown or memory plan" in text(older)
     assert section(older, 80).needs_rerun
 
 

@@ -1,1 +1,1 @@
-"""The half of `accuracy` that runs the float and the quantized graphs, and quantizes again."""
+"""The part of `accuracy` that runs in the worker."""

@@ -1,7 +1,8 @@
-"""Caches the two slow parts of quantizing that come out the same in one trial after another.
+"""Caches two slow parts of quantization that give the same result in every trial.
 
-XNNPACK's quantizer exports a dozen patterns each time, and `convert_pt2e` many more if a batch
-norm is left. A histogram's range depends on it alone, and calibration, being in float, repeats it.
+XNNPACK's quantizer exports a dozen patterns each time, and `convert_pt2e` exports many more if a
+batch norm remains. A histogram observer's range search depends only on its histogram, which is the
+same in every trial because calibration runs in float.
 """
 
 from __future__ import annotations
@@ -50,11 +51,11 @@ def _cached_pattern(export: Any, /, *args: Any, **kwargs: Any) -> Any:
         return export(*args, **kwargs)
     if key not in _patterns:
         _patterns[key] = export(*args, **kwargs)
-    return deepcopy(_patterns[key])  # matchers edit it
+    return deepcopy(_patterns[key])  # matchers mutate the pattern
 
 
 def _key_of(value: Any) -> Hashable:
-    """Each pattern is a new closure, so it is known by its code and by what it holds."""
+    """Return a cache key. A pattern is a new closure each time, so use its code and its cells."""
     if isinstance(value, tuple):
         return tuple(map(_key_of, value))
     if isinstance(value, WrapperModule):

@@ -1,6 +1,7 @@
-"""Divides a quantized graph into layers, and runs one of them by itself on float inputs.
+"""Divides a quantized graph into layers, and runs a single layer on float inputs.
 
-Each quantized tensor is charged to one layer: to the one that gives it, or else to its readers.
+The rounding error of each quantized tensor is attributed to the layer that produces it. If there is
+no such layer, as for a model input, it is attributed to the layers that use it.
 """
 
 from __future__ import annotations
@@ -19,30 +20,30 @@ from passviz.tools.accuracy.live.pairing import (
     Dataflow,
     is_dequantize,
     is_quantize,
-    kind_of,
+    op_kind,
     paired,
     source_of,
 )
 from passviz.tools.accuracy.live.settings import specs_of
 
-_JOINS = ("cat", "concat", "concatenate")
+_CAT_OPS = ("cat", "concat", "concatenate")
 _CLAMPS = ("relu", "relu6", "hardtanh", "clamp")
 
 
 @dataclass(eq=False)
 class QuantizedLayer:
-    """An op of the quantized graph, with the activation fused into it and its share of the loss."""
+    """An op of the quantized graph, with its fused activation and the rounding attributed to it."""
 
     head: Op
     tail: Op  # the activation, or the head itself
     result: Op  # the dequantize after the tail, or the tail itself
     weights: list[Op]  # the dequantize of each constant that it reads
-    rounds_result: bool = False  # the rounding of its result is charged to it
-    rounded_inputs: list[Op] = field(default_factory=list)  # the dequantizes charged to it
+    rounds_result: bool = False  # the rounding of its output is attributed to it
+    rounded_inputs: list[Op] = field(default_factory=list)  # the input dequantizes attributed to it
 
     @property
-    def is_join(self) -> bool:
-        return kind_of(self.head) in _JOINS
+    def is_cat(self) -> bool:
+        return op_kind(self.head) in _CAT_OPS
 
     @property
     def scale(self) -> float | None:
@@ -51,7 +52,7 @@ class QuantizedLayer:
 
 
 def static_scale(op: Op) -> float | None:
-    is_per_tensor = kind_of(op) == "dequantize_per_tensor"
+    is_per_tensor = op_kind(op) == "dequantize_per_tensor"
     return op.args[1] if is_per_tensor and isinstance(op.args[1], float) else None
 
 
@@ -63,7 +64,8 @@ class LayerMap:
         self.pairs = paired(quantized, reference)
         self._is_annotated = any(specs_of(op.meta) for op in reference.plan.ops)
         found = list(self._find())
-        self.charged = self._charge(found)  # the quantize ops whose loss their readers do not bear
+        # The quantize ops that are attributed to their producers.
+        self.attributed = self._attribute_rounding(found)
         self.layers = [
             layer
             for layer in found
@@ -72,17 +74,17 @@ class LayerMap:
         self.unpaired = sum(layer.tail not in self.pairs for layer in found)
         self._by_head = {layer.head: layer for layer in self.layers}
 
-    def readers(
+    def user_layers(
         self, layer: QuantizedLayer, through: Collection[QuantizedLayer]
     ) -> list[QuantizedLayer]:
-        """The layers that read its result, also by way of the layers in `through`."""
+        """Return the layers that use this one's output, directly or via the layers in `through`."""
         found: dict[QuantizedLayer, None] = {}
         waiting = [layer]
         while waiting:
             for user in self._consumers(waiting.pop().tail):
-                if (reader := self._by_head.get(user)) and reader not in found:
-                    found[reader] = None
-                    waiting += [reader] * (reader in through)
+                if (user_layer := self._by_head.get(user)) and user_layer not in found:
+                    found[user_layer] = None
+                    waiting += [user_layer] * (user_layer in through)
         return list(found)
 
     def _consumers(self, op: Op) -> Iterator[Op]:
@@ -91,34 +93,34 @@ class LayerMap:
 
     def _find(self) -> Iterator[QuantizedLayer]:
         flow, fused = self.flow, set()
-        constants: dict[Op, Op] = {}  # the dequantize that each constant stems from
+        constants: dict[Op, Op] = {}  # the dequantize that each constant is computed from
         for op in flow.plan.ops:
-            stem = (
+            source = (
                 op if is_dequantize(op) else next(filter(None, map(constants.get, op.inputs)), None)
             )
-            if stem and op not in flow.varying:
-                constants[op] = stem
+            if source and op not in flow.varying:
+                constants[op] = source
         for head in flow.computing:
             if head in fused:
                 continue
             weights = [constants[op] for op in head.inputs if op in constants]
             reads_rounded = any(map(is_dequantize, head.inputs))
             tail = head
-            if not self._rounding(head) and len(users := flow.users[head]) == 1:
+            if not self._dequantize_after(head) and len(users := flow.users[head]) == 1:
                 is_activation = [op for op in users[0].inputs if op in flow.varying] == [head]
-                tail = users[0] if is_activation and self._rounding(users[0]) else head
-            result = self._rounding(tail)
+                tail = users[0] if is_activation and self._dequantize_after(users[0]) else head
+            result = self._dequantize_after(tail)
             if self._is_annotated and head in self.pairs:
                 is_layer = bool(specs_of(self.pairs[head].meta) and (reads_rounded or result))
-            else:  # a float op between two quantized ones looks just the same
-                is_fused = tail is head or kind_of(tail) in _CLAMPS
+            else:  # without annotations, a float op between two quantized ones looks quantized too
+                is_fused = tail is head or op_kind(tail) in _CLAMPS
                 is_layer = bool(reads_rounded and result and is_fused)
             if weights or is_layer:
                 fused.add(tail)
                 yield QuantizedLayer(head, tail, result or tail, weights)
 
-    def _rounding(self, op: Op) -> Op | None:
-        """The dequantize, where all readers get the op's result rounded by a fixed scale."""
+    def _dequantize_after(self, op: Op) -> Op | None:
+        """Return the next dequantize, if all users get the op's output statically quantized."""
         users = self.flow.users[op]
         if is_quantize(op) or not users or not all(map(is_quantize, users)):
             return None
@@ -126,27 +128,27 @@ class LayerMap:
             return None
         return next(filter(is_dequantize, self.flow.users[users[0]]), None)
 
-    def _charge(self, layers: list[QuantizedLayer]) -> set[Op]:
-        charged: set[Op] = set()
-        joined: set[Any] = set()  # a join forces its scale on the layers before it
+    def _attribute_rounding(self, layers: list[QuantizedLayer]) -> set[Op]:
+        attributed: set[Op] = set()
+        cat_qparams: set[Any] = set()  # a `cat` imposes its scale on the layers before it
         for layer in reversed(layers):
             if layer.result is not layer.tail:
-                charged.update(self.flow.users[layer.tail])
-                grid = static_scale(layer.result) and layer.result.args[1:]
-                layer.rounds_result = layer.is_join or grid not in joined
-                if layer.is_join and grid:
-                    joined.add(grid)
+                attributed.update(self.flow.users[layer.tail])
+                qparams = static_scale(layer.result) and layer.result.args[1:]
+                layer.rounds_result = layer.is_cat or qparams not in cat_qparams
+                if layer.is_cat and qparams:
+                    cat_qparams.add(qparams)
         for layer in layers:
             layer.rounded_inputs = [
                 op
                 for op in dict.fromkeys(layer.head.inputs)
-                if is_dequantize(op) and op in self.flow.varying and op.inputs[0] not in charged
+                if is_dequantize(op) and op in self.flow.varying and op.inputs[0] not in attributed
             ]
-        return charged
+        return attributed
 
 
 class LocalRun:
-    """The values in one layer when all that it reads comes from the float graph."""
+    """Evaluates one quantized layer with all of its inputs taken from the float graph."""
 
     def __init__(
         self,
@@ -168,8 +170,12 @@ class LocalRun:
     def result(self) -> torch.Tensor:
         return self.value(self.layer.result if self.layer.rounds_result else self.layer.tail)
 
+    @property
+    def reads_constant(self) -> bool:
+        return any(op not in self._map.flow.varying for op in self.layer.head.inputs)
+
     def with_weights_alone(self) -> torch.Tensor:
-        """The result if nothing but its weights were quantized."""
+        """Return the layer's output with only its weights quantized."""
         run = LocalRun(self._map, self.layer, *self._runs, rounds_inputs=False)
         return run.value(self.layer.tail)
 
@@ -185,7 +191,9 @@ class LocalRun:
         if op not in (layer.head, layer.tail, layer.result):
             if op in pairs:
                 return self._runs[1].values[pairs[op]]
-            if is_dequantize(op) and (op.inputs[0] in self._map.charged or not self._rounds_inputs):
+            if is_dequantize(op) and (
+                op.inputs[0] in self._map.attributed or not self._rounds_inputs
+            ):
                 return self.value(source_of(op))
         operands = op.arguments(self.value)
         if op.overload and op.overload._schema.is_mutable:
@@ -193,9 +201,9 @@ class LocalRun:
         return call_op(op, *operands)
 
 
-def join_seams(op: Op, values: Mapping[Op, Any]) -> tuple[int, list[int]] | None:
-    """For a `cat`, its dimension and its operands' sizes there."""
-    if kind_of(op) not in _JOINS:
+def cat_segments(op: Op, values: Mapping[Op, Any]) -> tuple[int, list[int]] | None:
+    """Return a `cat`'s dimension and its inputs' sizes along it, or None for another op."""
+    if op_kind(op) not in _CAT_OPS:
         return None
     rank = values[op].ndim
     dim = (op.args[1] if len(op.args) > 1 else op.kwargs.get("dim", 0)) % rank

@@ -1,4 +1,4 @@
-"""Turns what was seen of one quantized method into its result."""
+"""Measures one quantized method, searches for a fix, and builds the stored result."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from passviz.tools.accuracy.live.quantization import Call, Quantization, flatten
 from passviz.tools.accuracy.result import MethodAccuracy, SampleSource, TriedFix
 
 _MOST_SAMPLES = 16
-_SAME = 0.5  # decibels, within which quantizing again has repeated the user's result
+_SAME = 0.5  # quantizing again must reproduce the user's SQNR to within this many decibels
 
 
 @dataclass(frozen=True)
 class QuantizedMethod:
-    """A method's quantized graph and its float one, as private copies."""
+    """Private copies of a method's quantized graph and its float graph."""
 
     graph: int
     step: int | None
@@ -31,7 +31,7 @@ class QuantizedMethod:
     reference: fx.GraphModule | None
     ids: dict[str, int | None] = field(default_factory=dict)
     example: Call | None = None
-    quantization: Quantization | None = None  # None where it was quantized elsewhere
+    quantization: Quantization | None = None  # None if the model was already quantized
 
 
 def accuracy_of(
@@ -94,7 +94,7 @@ def _with_fix(
     prepared: FrozenGraph,
     trials: int | None,
 ) -> MethodAccuracy:
-    # These import torchao, which a program that does not quantize must be spared.
+    # These import torchao, which is slow and is only needed for a quantized model.
     from passviz.tools.accuracy.live.caching import cached_quantization
     from passviz.tools.accuracy.live.search import LEAST_GAIN, FixSearch
     from passviz.tools.accuracy.live.trials import Requantizer

@@ -1,4 +1,7 @@
-"""Watches a lowering for `passviz accuracy`. It measures at the end, to change nothing."""
+"""Watches a lowering for `passviz accuracy`.
+
+It measures only after the lowering has ended, so that measuring cannot affect it.
+"""
 
 from __future__ import annotations
 
@@ -34,15 +37,16 @@ from passviz.worker.samples_file import SamplesFile
 
 
 class AccuracyMonitor(Monitor):
-    """Keeps each method's float and quantized graphs, and stores what they differ by."""
+    """Keeps each method's float and quantized graphs, and stores the results of comparing them."""
 
     def __init__(self, context: MonitorContext) -> None:
         self._context = context
         self._task = context.request.task(AccuracyTask) or AccuracyTask()
         self._infos: dict[int, GraphInfo] = {}
-        self._results: dict[int, MethodAccuracy] = {}  # as they stand without measuring
+        self._results: dict[int, MethodAccuracy] = {}  # provisional until the methods are measured
         self._quantized: dict[int, QuantizedMethod] = {}
-        self._latest: tuple[LiveGraph, int | None] | None = None  # the graph at work, and its step
+        # The current graph and its latest step.
+        self._latest: tuple[LiveGraph, int | None] | None = None
         self._watcher = QuantizationWatcher(self._converted)
 
     def graph_appears(self, graph: LiveGraph) -> None:
@@ -94,7 +98,7 @@ class AccuracyMonitor(Monitor):
     def recording_ends(self, error: BaseException | None) -> None:
         self._watcher.is_watching = False
         if error is not None and not isinstance(error, Exception | SystemExit):
-            return  # whoever stopped the lowering does not want to wait for this
+            return  # the user interrupted the lowering, and does not want to wait for measuring
         focus = self._context.request.method
         wanted = [m for m in self._quantized.values() if focus in (None, self._name(m))]
         try:
@@ -123,39 +127,39 @@ class AccuracyMonitor(Monitor):
             return MethodAccuracy(method.graph, "failed", method.step, error_text(error))
 
     def _with_references(self, methods: list[QuantizedMethod]) -> list[QuantizedMethod]:
-        """Those that were quantized elsewhere get theirs from --against, where it has one."""
+        """Give each method that was already quantized its float model from --against, if any."""
         lacking = [method for method in methods if method.reference is None]
         path = self._task.against
         if not (path and lacking):
             return methods
         programs = load_file(path)
-        found, misfits = [m for m in methods if m.reference is not None], []
+        found, mismatches = [m for m in methods if m.reference is not None], []
         for method in lacking:
             only = next(iter(programs.values())) if len(programs) == 1 else None
             program = programs.get(self._name(method), only)
-            if misfit := _why_no_reference(program, method):
-                misfits.append(
-                    f"{path} cannot be the float model of {self._name(method)}: {misfit}."
+            if mismatch := _why_no_reference(program, method):
+                mismatches.append(
+                    f"{path} cannot be the float model of {self._name(method)}: {mismatch}."
                 )
             elif program:
                 found.append(replace(method, reference=program.module(check_guards=False)))
-        if len(misfits) == len(lacking):
-            raise InputError(f"{misfits[0]} Save the model from just before it is quantized.")
+        if len(mismatches) == len(lacking):
+            raise InputError(f"{mismatches[0]} Save the model from just before it is quantized.")
         return found
 
     def _samples_for(self, methods: list[QuantizedMethod]) -> dict[int, list[Any]]:
         if not (self._task.inputs and methods):
             return {}
-        file, samples, misfits = SamplesFile(self._task.inputs), {}, []
+        file, samples, mismatches = SamplesFile(self._task.inputs), {}, []
         for method in methods:
             placeholders = method.quantized.graph.find_nodes(op="placeholder")
             inputs = {node.target: node.meta.get("val") for node in placeholders}
             try:
                 samples[method.graph] = file.samples(self._name(method), inputs)
-            except InputError as misfit:  # it may be meant for another method
-                misfits.append(misfit)
+            except InputError as mismatch:  # it may be meant for another method
+                mismatches.append(mismatch)
         if not samples:
-            raise misfits[0]
+            raise mismatches[0]
         return samples
 
 
@@ -169,16 +173,16 @@ def _why_no_reference(program: ExportedProgram | None, method: QuantizedMethod) 
     if program is None:
         return "it has no method of that name"
     if _is_quantized(program.graph_module):
-        return "it is quantized itself"
+        return "it is also quantized"
     ours, theirs = frozen(method.quantized), frozen(program.module(check_guards=False))
     if len(ours.inputs) != len(theirs.inputs) or len(ours.outputs) != len(theirs.outputs):
-        return "it has another number of inputs or outputs"
+        return "it has a different number of inputs or outputs"
     ends = zip((*ours.inputs, *ours.outputs), (*theirs.inputs, *theirs.outputs), strict=True)
     for mine, other in ends:
         a, b = (getattr(op, "meta", {}).get("val") for op in (mine, other))
         if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor) and not _alike(a, b):
             has, wanted = tensor_text(b.dtype, b.shape), tensor_text(a.dtype, a.shape)
-            return f"it has {has} where that has {wanted}"
+            return f"it has {has} where the quantized model has {wanted}"
     return ""
 
 

@@ -1,4 +1,4 @@
-"""Signal-to-noise ratios: of a tensor over several samples, and of the parts of the outputs."""
+"""Computes signal-to-noise ratios over several samples, for tensors and for slices of outputs."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from torch import Tensor
 from passviz.tools.accuracy.result import EXACT, LostSlice
 
 Outputs = Mapping[int, Sequence[Tensor]]  # by sample
-Seams = tuple[int, Sequence[int]]  # of a `cat`: its dimension, and its operands' sizes there
+CatSegments = tuple[int, Sequence[int]]  # a `cat`'s dimension, and its inputs' sizes along it
 
-# A slice is lost where it keeps less than the first, and lies the second below its output.
+# A slice counts as lost if its SQNR is under _LOST, and is _BELOW decibels under its output's.
 _LOST, _BELOW = 15.0, 20.0
-# Without these, a few near-zero values of any output would count.
+# Without these limits, a few near-zero values in any output would count as a lost slice.
 _FEWEST_VALUES, _MOST_RUNS, _LEAST_SHARE = 8, 4, 0.01
 
 
 @dataclass
 class Noise:
-    """The power of a signal and of its error, summed. Where float is not finite, neither counts."""
+    """The summed power of a signal and of its error, ignoring non-finite reference values."""
 
     signal: float = 0.0
     error: float = 0.0
@@ -46,7 +46,7 @@ class Noise:
 
 
 def _powers(reference: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-    if reference.shape != value.shape:  # a size that depends on the data has come out otherwise
+    if reference.shape != value.shape:  # a data-dependent size differs
         value = torch.full_like(reference, math.nan)
     reference, finite = reference.double(), reference.isfinite()
     signal, error = reference.square(), (value - reference).square_()
@@ -54,17 +54,19 @@ def _powers(reference: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class OutputMeter:
-    """Compares outputs with the float ones, whole and in the slices that quantization loses."""
+    """Compares outputs with the float model's, both whole and in the slices that were lost."""
 
-    def __init__(self, reference: Outputs, quantized: Outputs, seams: Mapping[int, Seams]) -> None:
+    def __init__(
+        self, reference: Outputs, quantized: Outputs, segments: Mapping[int, CatSegments]
+    ) -> None:
         self._reference = reference
         self.lost = [
             lost
-            for index, whole in enumerate(self.wholes(quantized))
-            for lost in self._lost_slices(index, quantized, whole, seams.get(index))
+            for index, whole in enumerate(self.output_sqnrs(quantized))
+            for lost in self._lost_slices(index, quantized, whole, segments.get(index))
         ]
 
-    def wholes(self, outputs: Outputs) -> list[float]:
+    def output_sqnrs(self, outputs: Outputs) -> list[float]:
         count = len(next(iter(self._reference.values())))
         return [
             sum((Noise.of(*pair) for pair in self._pairs(index, outputs)), Noise()).sqnr
@@ -72,8 +74,9 @@ class OutputMeter:
         ]
 
     def worst(self, outputs: Outputs) -> float:
+        """Return the lowest SQNR of any output or lost slice."""
         parts = [self._part(s.output, outputs, s.dim, s.start, s.stop).sqnr for s in self.lost]
-        return min([*self.wholes(outputs), *parts])
+        return min([*self.output_sqnrs(outputs), *parts])
 
     def _pairs(self, index: int, outputs: Outputs) -> Iterator[tuple[Tensor, Tensor]]:
         return ((self._reference[sample][index], each[index]) for sample, each in outputs.items())
@@ -83,7 +86,7 @@ class OutputMeter:
         return sum((Noise.of(a[cut], b[cut]) for a, b in self._pairs(index, outputs)), Noise())
 
     def _lost_slices(
-        self, index: int, outputs: Outputs, whole: float, seams: Seams | None
+        self, index: int, outputs: Outputs, whole: float, segments: CatSegments | None
     ) -> list[LostSlice]:
         limit = min(_LOST, whole - _BELOW)
         shapes = [tensor.shape for pair in self._pairs(index, outputs) for tensor in pair]
@@ -97,9 +100,9 @@ class OutputMeter:
                 if noise.signal and noise.sqnr < limit
             ]
 
-        if seams and seams[0] in fixed:
-            ends = list(accumulate(seams[1]))
-            if found := lost(seams[0], list(zip([0, *ends], ends, strict=False))):
+        if segments and segments[0] in fixed:
+            ends = list(accumulate(segments[1]))
+            if found := lost(segments[0], list(zip([0, *ends], ends, strict=False))):
                 return found
         by_dim = [lost(dim, self._poor_runs(index, outputs, dim, limit)) for dim in fixed]
         return max(
@@ -111,7 +114,7 @@ class OutputMeter:
     def _poor_runs(
         self, index: int, outputs: Outputs, dim: int, limit: float
     ) -> list[tuple[int, int]]:
-        """The runs of positions along a dimension that each keep less than `limit`."""
+        """Return the ranges of indices along `dim` whose SQNRs are all below `limit`."""
         pairs = [pair for pair in self._pairs(index, outputs) if pair[0].numel()]
         size = pairs[0][0].shape[dim] if pairs else 0
         if size < 2 or (values := sum(a.numel() for a, _ in pairs) // size) < _FEWEST_VALUES:

@@ -1,4 +1,4 @@
-"""Finds, for the ops of a quantized graph, the ops of its float graph that give the same tensor."""
+"""Pairs the ops of a quantized graph with the corresponding ops of its float graph."""
 
 from __future__ import annotations
 
@@ -13,43 +13,43 @@ import torch
 from passviz.interpret.frozen import FrozenGraph, Op
 from passviz.interpret.replay import Replay
 
-_FOLDS_A_NORM = ("conv", "linear")
-# What stands between a convolution and its norm in quantization-aware training.
-_SCALES_A_FOLD = ("div", "add")
+_NORM_FOLD_TARGETS = ("conv", "linear")
+# Quantization-aware training inserts these ops between a convolution and its batch norm.
+_QAT_SCALING_OPS = ("div", "add")
 
 
-def kind_of(op: Op) -> str:
-    """Such as `add`, in any dialect, and whether it is in place or copies."""
+def op_kind(op: Op) -> str:
+    """Return the op's base name, such as `add`, ignoring dialect and in-place or copy variants."""
     if op.target is operator.getitem:
         return "getitem"
     return op.operator.partition("::")[2].strip("_").removesuffix("_copy")
 
 
 def is_quantize(op: Op) -> bool:
-    return kind_of(op).startswith("quantize_")
+    return op_kind(op).startswith("quantize_")
 
 
 def is_dequantize(op: Op) -> bool:
-    return kind_of(op).startswith("dequantize_")
+    return op_kind(op).startswith("dequantize_")
 
 
-def serves_quantization(op: Op) -> bool:
-    """An observer, a quantize or dequantize op, or one that chooses their scales."""
+def is_quantization_op(op: Op) -> bool:
+    """Return whether the op is an observer, a quantize, a dequantize or a `choose_qparams`."""
     if op.target is operator.getitem:
-        return serves_quantization(op.inputs[0])
-    is_choice = kind_of(op).startswith("choose_qparams")
+        return is_quantization_op(op.inputs[0])
+    is_choice = op_kind(op).startswith("choose_qparams")
     return op.kind == "call_module" or is_choice or is_quantize(op) or is_dequantize(op)
 
 
 def source_of(op: Op) -> Op:
-    """The op whose tensor this is, before it was quantized or observed."""
-    while op.inputs and serves_quantization(op):
+    """Return the op that produced this tensor before it was quantized or observed."""
+    while op.inputs and is_quantization_op(op):
         op = op.inputs[0]
     return op
 
 
 class Dataflow:
-    """Who reads what in a frozen graph, and which of its ops depend on the inputs."""
+    """The users of each op in a frozen graph, and the ops that depend on the graph's inputs."""
 
     def __init__(self, plan: FrozenGraph) -> None:
         self.plan = plan
@@ -57,20 +57,23 @@ class Dataflow:
         self.varying = set(plan.inputs)
         for op in plan.ops:
             for operand in dict.fromkeys(op.inputs):
-                if not kind_of(op).startswith(("sym_", "assert")):
+                if not op_kind(op).startswith(("sym_", "assert")):
                     self.users[operand].append(op)
             if not self.varying.isdisjoint(op.inputs):
                 self.varying.add(op)
 
     @cached_property
     def computing(self) -> list[Op]:
-        """The model's own ops on its inputs, in order."""
+        """The input-dependent ops in order, excluding those that quantization inserted."""
         calls = (op for op in self.plan.ops if op.kind == "call_function" and op in self.varying)
-        return [op for op in calls if not serves_quantization(op)]
+        return [op for op in calls if not is_quantization_op(op)]
 
 
 def paired(quantized: Replay, reference: Replay) -> dict[Op, Op]:
-    """Quantizing keeps the ops in their order, so the two sequences are aligned as a diff is."""
+    """Map quantized ops to float ops.
+
+    Quantization preserves the order of ops, so the two sequences are aligned as in a text diff.
+    """
     ours, theirs = Dataflow(quantized.plan), Dataflow(reference.plan)
     folds = {} if _norms_to_fold(ours) else _norms_to_fold(theirs)
     gone = {op for chain in folds.values() for op in chain}
@@ -79,9 +82,9 @@ def paired(quantized: Replay, reference: Replay) -> dict[Op, Op]:
     right = [op for op in right if op not in gone]
 
     def keys(ops: Sequence[Op], run: Replay, by_module: bool) -> list[Hashable]:
-        return [(kind_of(op), run.values[op].shape, by_module and _module_of(op)) for op in ops]
+        return [(op_kind(op), run.values[op].shape, by_module and _module_of(op)) for op in ops]
 
-    # Module paths tell like layers apart, unless one of the models was wrapped or renamed.
+    # Module paths distinguish similar layers, unless one of the models was wrapped or renamed.
     alignments = (
         _aligned(keys(left, quantized, by), keys(right, reference, by)) for by in (True, False)
     )
@@ -104,18 +107,21 @@ def _module_of(op: Op) -> str:
 
 
 def _norms_to_fold(flow: Dataflow) -> dict[Op, list[Op]]:
-    """For each op that a batch norm follows, the ops up to the norm's result."""
+    """Map each op that feeds a batch norm to the chain of ops up to the norm's output."""
     folds = {}
     for op in flow.computing:
-        if not kind_of(op).startswith(_FOLDS_A_NORM):
+        if not op_kind(op).startswith(_NORM_FOLD_TARGETS):
             continue
         chain: list[Op] = []
         while len(users := flow.users[chain[-1] if chain else op]) == 1:
             chain.append(user := users[0])
-            if "batch_norm" in kind_of(user):
-                firsts = [u for u in flow.users[user] if kind_of(u) == "getitem" and u.args[1] == 0]
+            if "batch_norm" in op_kind(user):
+                firsts = [u for u in flow.users[user] if op_kind(u) == "getitem" and u.args[1] == 0]
                 folds[op] = chain + firsts[:1]
                 break
-            if len(chain) > len(_SCALES_A_FOLD) or kind_of(user) != _SCALES_A_FOLD[len(chain) - 1]:
+            if (
+                len(chain) > len(_QAT_SCALING_OPS)
+                or op_kind(user) != _QAT_SCALING_OPS[len(chain) - 1]
+            ):
                 break
     return folds

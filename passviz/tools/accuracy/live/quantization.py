@@ -1,4 +1,4 @@
-"""Watches PT2E quantization, and keeps what it takes to measure it and to do it again."""
+"""Watches PT2E quantization, and keeps what is needed to measure it and to repeat it."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _CALLS_KEPT = 32
 
 
 class ModuleCopier:
-    """Copies modules. The copies share each weight that has not changed in between."""
+    """Deep-copies modules. Successive copies share the weights that have not changed."""
 
     def __init__(self) -> None:
         self._clones: dict[tuple[int, int], tuple[torch.Tensor, torch.Tensor]] = {}
@@ -54,16 +54,17 @@ class ModuleCopier:
 
 @dataclass(eq=False)
 class Quantization:
-    """One model's way from `prepare_pt2e` to `convert_pt2e`. Its modules are private copies."""
+    """One model's quantization, from `prepare_pt2e` to `convert_pt2e`, as private copies."""
 
     copier: ModuleCopier = field(default_factory=ModuleCopier)
     original: fx.GraphModule | None = None
-    quantizer: Any = None  # as it was before it saw the model
+    quantizer: Any = None  # a copy from before it annotated the model
     is_trained: bool = False
     example: Call | None = None
-    calls: list[Call] = field(default_factory=list)  # the first of the calibration
+    calls: list[Call] = field(default_factory=list)  # the first calibration calls
     call_count: int = 0
-    prepared: fx.GraphModule | None = None  # its observers stand for their operands
+    # Serves as the float model, since replay ignores observers.
+    prepared: fx.GraphModule | None = None
     converted: fx.GraphModule | None = None
     convert_options: Call = ((), {})
     error: str = ""  # why a part of it could not be copied
@@ -71,9 +72,10 @@ class Quantization:
 
 
 class QuantizationWatcher:
-    """Hooks torchao's three entry points, and tells of each model that goes through them.
+    """Hooks torchao's three entry points, and reports each model once it is converted.
 
-    The hooks are never removed: the recorder's lie on the same functions, and outlast any observer.
+    The hooks are never removed, because the recorder patches the same functions and its patches
+    outlive every observer.
     """
 
     def __init__(self, on_converted: Callable[[Quantization, fx.GraphModule], None]) -> None:
@@ -103,7 +105,7 @@ class QuantizationWatcher:
         return module
 
     def _outermost(self, hook: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Each of the three calls itself for the bodies of loops."""
+        """Run the hook only for the outermost call. These functions recurse into loops."""
         model = args[0] if args else kwargs.get("model")
         if not self.is_watching or not isinstance(model, fx.GraphModule):
             return original(*args, **kwargs)
@@ -119,8 +121,8 @@ class QuantizationWatcher:
     ) -> Any:
         each = Quantization(is_trained=is_trained, example=self.example_of(model))
         if not is_trained:
-            each.original = _attempt(each, each.copier.copy, model)
-            each.quantizer = _attempt(
+            each.original = _try_copy(each, each.copier.copy, model)
+            each.quantizer = _try_copy(
                 each, deepcopy, rest[0][0] if rest[0] else rest[1].get("quantizer")
             )
         prepared = prepare()
@@ -132,28 +134,28 @@ class QuantizationWatcher:
     def _convert(self, convert: Callable[[], Any], model: fx.GraphModule, rest: Call) -> Any:
         each = self._quantization_of(model)
         each.convert_options = rest
-        each.prepared = _attempt(each, each.copier.copy, model)
+        each.prepared = _try_copy(each, each.copier.copy, model)
         converted = convert()
-        each.converted = _attempt(each, each.copier.copy, converted)
-        each.copier = ModuleCopier()  # lets go of the user's own weights
+        each.converted = _try_copy(each, each.copier.copy, converted)
+        each.copier = ModuleCopier()  # releases the user's weights
         self._on_converted(each, converted)
         return converted
 
     def _quantization_of(self, model: fx.GraphModule) -> Quantization:
-        """A script may convert a copy of what it prepared."""
+        """Find the model's `prepare_pt2e` call. A script may convert a copy of what it prepared."""
         names = [node.name for node in model.graph.nodes]
         same = [entry for entry in self._open if entry[0] is model]
         alike = [e for e in self._open if [node.name for node in e[0].graph.nodes] == names]
         if not (same or alike):
-            return Quantization(error="its prepare_pt2e was not seen")
+            return Quantization(error="passviz did not see its prepare_pt2e call")
         entry = (same or alike)[-1]
         self._open.remove(entry)
         entry[1].stop_watching()
         return entry[1]
 
 
-def _attempt(each: Quantization, copy: Callable[[Any], Any], thing: Any) -> Any:
-    """What cannot be copied must not stop the user's quantization."""
+def _try_copy(each: Quantization, copy: Callable[[Any], Any], thing: Any) -> Any:
+    """Return a copy, or note the error. A failed copy must not stop the user's quantization."""
     try:
         return copy(thing)
     except Exception as error:
@@ -164,7 +166,7 @@ def _attempt(each: Quantization, copy: Callable[[Any], Any], thing: Any) -> Any:
 def _remember(each: Quantization, module: Any, args: tuple[Any, ...], kwargs: Any) -> None:
     tensors = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if torch.is_tensor(leaf)]
     if torch.compiler.is_compiling() or not all(map(is_real, tensors)):
-        return  # it is being traced
+        return  # the module is being traced, not calibrated
     each.call_count += 1
     if len(each.calls) < _CALLS_KEPT:
         each.calls.append(cloned((args, kwargs)))
@@ -175,13 +177,13 @@ def cloned(call: Call) -> Call:
 
 
 def flattened(module: fx.GraphModule, call: Call) -> list[Any]:
-    """A call's inputs in the order of the module's placeholders."""
+    """Return a call's inputs in the order of the module's placeholders."""
     bound = inspect.signature(module.forward).bind(*call[0], **call[1])
     bound.apply_defaults()
     return list(module.graph.process_inputs(*bound.arguments.values()))
 
 
 def frozen(module: fx.GraphModule, ids: Mapping[str, int | None] | None = None) -> FrozenGraph:
-    """`ids` are the identities in the trace of the nodes that it was copied from, by name."""
+    """Freeze a module for replay. `ids` maps its node names to their ids in the trace."""
     id_of = (ids or {}).get
     return freeze(LiveGraph(GraphInfo(0, ""), module, None, {}, lambda node: id_of(node.name)))

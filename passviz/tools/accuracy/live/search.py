@@ -1,4 +1,4 @@
-"""Looks for the fewest layers that win the accuracy back when they are left in float."""
+"""Searches for the fewest layers that recover the accuracy when they are left in float."""
 
 from __future__ import annotations
 
@@ -12,20 +12,22 @@ from passviz.tools.accuracy.live.trials import Requantized, Requantizer
 
 LayerSet = frozenset[QuantizedLayer]
 
-LEAST_GAIN = 1.0  # less is no fix
-_PRICE = 1.5  # the decibels that one more layer in float has to win
-# A smaller set is preferred if it wins this share of the best gain, or half and leaves these dB.
+LEAST_GAIN = 1.0  # a smaller gain, in decibels, does not count as a fix
+_COST_PER_LAYER = 1.5  # the decibels that each additional float layer must gain
+# A smaller set is preferred if it achieves _NEARLY_ALL of the best gain, or if it achieves half of
+# it and reaches an SQNR of _HEALTHY.
 _NEARLY_ALL, _HEALTHY = 0.8, 30.0
-# More than this is not worth a layer, or leaving the whole model in float would always win.
+# Gains are capped at an SQNR of _AMPLE, or at _AMPLE_GAIN if that is more. Otherwise leaving the
+# whole model in float would always win.
 _AMPLE, _AMPLE_GAIN = 45.0, 10.0
-_GAINS_WANTED = 3  # of how many layers, beside those of the fix
+_GAINS_WANTED = 3  # at least this many of the worst layers get their own gain measured
 _MOST_TRIALS, _MOST_SECONDS = 24, 30.0
 
 
 class FixSearch:
-    """Tries the worst layers with their readers, then puts back all that makes no difference.
+    """Leaves the worst layers and their users in float, then requantizes those that do not help.
 
-    A layer alone often wins nothing, since its readers quantize its result all the same.
+    A layer alone often gains nothing, because its users still quantize its output.
     """
 
     def __init__(
@@ -42,17 +44,17 @@ class FixSearch:
         return result.worst - self._before
 
     def run(self) -> Requantized | None:
-        """The smallest set that wins most of what can be won. None if none could be tried."""
-        suspects = self._suspects()
-        self._smallest(suspects)
-        for loss in self._measured.losses[: max(_GAINS_WANTED, len(suspects))]:
+        """Return the smallest set with most of the possible gain, or None if no trial ran."""
+        candidates = self._worst_layers()
+        self._smallest(candidates)
+        for loss in self._measured.losses[: max(_GAINS_WANTED, len(candidates))]:
             if result := self._smallest([loss.layer]):
                 self.by_layer[loss.layer] = result
         results = [each for each in self.tried.values() if each]
         useful = [each for each in results if self.gain(each) >= LEAST_GAIN]
         if not useful:
             return max(results, key=self.gain, default=None)
-        most = self._useful_gain(max(useful, key=self._worth))
+        most = self._useful_gain(max(useful, key=self._net_gain))
         enough = min(most * _NEARLY_ALL, max(most / 2, _HEALTHY - self._before))
         good = [each for each in useful if self.gain(each) >= enough]
         return min(good, key=lambda each: (len(each.in_float), -self.gain(each)))
@@ -60,36 +62,40 @@ class FixSearch:
     def _useful_gain(self, result: Requantized) -> float:
         return min(self.gain(result), max(_AMPLE - self._before, _AMPLE_GAIN))
 
-    def _worth(self, result: Requantized) -> float:
-        return self._useful_gain(result) - _PRICE * len(result.in_float)
+    def _net_gain(self, result: Requantized) -> float:
+        return self._useful_gain(result) - _COST_PER_LAYER * len(result.in_float)
 
-    def _suspects(self) -> list[QuantizedLayer]:
-        """The worst layers, as many as would pay their price if noises simply added up."""
-        losses = [loss for loss in self._measured.losses if loss.harm is not None]
-        noises = [10 ** (-(loss.harm or 0) / 10) for loss in losses]
+    def _worst_layers(self) -> list[QuantizedLayer]:
+        """Return the worst layers, as many as would be worth their cost if noises added up."""
+        losses = [loss for loss in self._measured.losses if loss.output_sqnr is not None]
+        noises = [10 ** (-(loss.output_sqnr or 0) / 10) for loss in losses]
         counts = range(1, max(2, len(losses) * 2 // 3 + 1))
-        count = max(counts, key=lambda n: -10 * math.log10(sum(noises[n:]) or 1) - _PRICE * n)
+        count = max(
+            counts, key=lambda n: -10 * math.log10(sum(noises[n:]) or 1) - _COST_PER_LAYER * n
+        )
         return [loss.layer for loss in losses[:count]]
 
     def _smallest(self, layers: list[QuantizedLayer]) -> Requantized | None:
-        readers = [each for each in self._readers(layers) if each not in layers]
-        kept = frozenset((*layers, *readers))
+        users = [each for each in self._users(layers) if each not in layers]
+        kept = frozenset((*layers, *users))
         best = self._try(kept)
         if best and self.gain(best) < LEAST_GAIN:
             return best
-        # All the readers at once, then one by one, then the suspects from the mildest.
-        for spared in (readers, *([each] for each in (*readers, *reversed(layers[1:])))):
-            fewer = kept - set(spared)
+        # Restore all the users at once, then one by one, then the layers from the least harmful.
+        for restored in (users, *([each] for each in (*users, *reversed(layers[1:])))):
+            fewer = kept - set(restored)
             result = self._try(fewer) if fewer != kept else None
-            if result and (best is None or self._worth(result) >= self._worth(best)):
+            if result and (best is None or self._net_gain(result) >= self._net_gain(best)):
                 kept, best = fewer, result
         return best
 
-    def _readers(self, layers: Iterable[QuantizedLayer]) -> list[QuantizedLayer]:
-        passing_on = self._measured.passing_on
+    def _users(self, layers: Iterable[QuantizedLayer]) -> list[QuantizedLayer]:
+        pass_through = self._measured.pass_through
         rounding = (layer for layer in layers if layer.rounds_result)
-        found = (r for layer in rounding for r in self._measured.map.readers(layer, passing_on))
-        return [reader for reader in dict.fromkeys(found) if reader not in passing_on]
+        found = (
+            r for layer in rounding for r in self._measured.map.user_layers(layer, pass_through)
+        )
+        return [user for user in dict.fromkeys(found) if user not in pass_through]
 
     def _try(self, layers: LayerSet) -> Requantized | None:
         if layers not in self.tried:

@@ -1,15 +1,21 @@
-"""Writes the code that makes a quantizer leave some nodes in float. What is printed is what ran."""
+"""Generates the code that makes a quantizer leave some nodes in float.
+
+The same code is run in the trial and printed to the user.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+import networkx
+
 from passviz.interpret.frozen import FrozenGraph
 
 _ANNOTATION = "quantization_annotation"
 
-# XNNPACK's filter does not reach `cat`, and some quantizers have no setting of the kind at all.
+# This is the last resort. XNNPACK's filter does not apply to `cat`, and some quantizers have no
+# setting for excluding nodes.
 _DROP_ANNOTATIONS = """\
 def annotate(model, annotate=quantizer.annotate):
     annotate(model)
@@ -21,7 +27,7 @@ quantizer.annotate = annotate"""
 
 
 def specs_of(meta: Mapping[str, Any]) -> list[Any]:
-    """How a quantizer wants a node's inputs and result quantized."""
+    """Return the quantization specs of a node's inputs and output."""
     annotation = meta.get(_ANNOTATION)
     specs = [*annotation.input_qspec_map.values(), annotation.output_qspec] if annotation else []
     return [spec for spec in specs if spec is not None]
@@ -30,7 +36,10 @@ def specs_of(meta: Mapping[str, Any]) -> list[Any]:
 def settings(
     quantizer: Any, heads: Sequence[str], members: Sequence[str], prepared: FrozenGraph
 ) -> Iterator[str]:
-    """The ways to say it, the quantizer's own first. `members` are the layers' every node."""
+    """Yield alternative settings, those that use the quantizer's own API first.
+
+    `heads` names each layer's main op, and `members` names all of the layers' nodes.
+    """
     if hasattr(quantizer, "set_filter_function"):
         wanted = f"node.name not in {_literal(heads)}"
         if getattr(quantizer, "filter_fn", None):
@@ -46,17 +55,19 @@ def settings(
 
 
 def _literal(names: Sequence[str]) -> str:
-    """The names of fx nodes are identifiers, so they need no escaping."""
+    """Format names as a set literal. Node names are identifiers, so they need no escaping."""
     return "{" + ", ".join(f'"{name}"' for name in names) + "}"
 
 
 def _with_dependents(names: Collection[str], prepared: FrozenGraph) -> list[str]:
-    """Also the nodes that take their scales from these, and could not do without."""
-    sources = {op.name: set(_scale_sources(op.meta)) for op in prepared.ops}
-    found = set(names)
-    while more := {name for name, each in sources.items() if each & found} - found:
-        found |= more
-    return [name for name in sources if name in found]
+    """Return the names, plus the nodes whose scales are shared with or derived from theirs."""
+    sharing = networkx.DiGraph()
+    sharing.add_nodes_from(names)
+    sharing.add_edges_from(
+        (source, op.name) for op in prepared.ops for source in _scale_sources(op.meta)
+    )
+    found = set(names).union(*(networkx.descendants(sharing, name) for name in names))
+    return [op.name for op in prepared.ops if op.name in found]
 
 
 def _scale_sources(meta: Mapping[str, Any]) -> Iterator[str]:

@@ -21,12 +21,12 @@ from passviz.tools.accuracy.live.settings import settings, specs_of
 
 @dataclass(frozen=True)
 class Requantized:
-    """What one quantizer setting gave."""
+    """The result of quantizing with one setting."""
 
     setting: str
-    in_float: tuple[QuantizedLayer, ...]  # which may be more than were asked for
+    in_float: tuple[QuantizedLayer, ...]  # may include more layers than were asked for
     sqnr: float  # of the worst whole output
-    worst: float  # of the worst part
+    worst: float  # of the worst output or lost slice
 
 
 class Requantizer:
@@ -42,7 +42,7 @@ class Requantizer:
         return self._attempt("", ())
 
     def without(self, layers: Collection[QuantizedLayer]) -> Requantized | None:
-        """By the first setting that does leave these layers in float."""
+        """Quantize with the first setting that succeeds in leaving these layers in float."""
         ordered = [layer for layer in self._measured.map.layers if layer in layers]
         pairs = self._measured.map.pairs
         heads = [pairs.get(layer.head, layer.head).name for layer in ordered]
@@ -53,9 +53,9 @@ class Requantizer:
         return None
 
     def _members(self, layer: QuantizedLayer) -> Iterator[str]:
-        """The annotated nodes that would keep its inputs or its result quantized."""
-        layers, passing_on = self._measured.map, self._measured.passing_on
-        after = [each for each in layers.readers(layer, passing_on) if each in passing_on]
+        """Yield the annotated nodes that would keep the layer's inputs or output quantized."""
+        layers, pass_through = self._measured.map, self._measured.pass_through
+        after = [each for each in layers.user_layers(layer, pass_through) if each in pass_through]
         own = [op for each in (layer, *after) for op in (each.head, each.tail)]
         ops = [layers.pairs[op] for op in own if op in layers.pairs]
         before = [source_of(op) for op in ops[0].inputs] if ops else []
@@ -83,7 +83,7 @@ class Requantizer:
             return None
         for args, kwargs in map(cloned, source.calls):
             prepared(*args, **kwargs)
-        # The model's own state is to be as it was measured.
+        # Restore the model's mutable buffers to the values that they had when it was measured.
         own, state = dict(source.original.named_buffers()), dict(source.prepared.named_buffers())
         for name, buffer in prepared.named_buffers():
             if name in own and name in state:

@@ -1,1 +1,1 @@
-"""The half of `size` that reads each finished program while it is recorded."""
+"""The part of `size` that runs in the worker, and reads each finished program."""

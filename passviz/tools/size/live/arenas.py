@@ -16,13 +16,13 @@ from passviz.tools.size.result import PlannedArena, PlannedTensor
 
 
 def planned_arenas(manager: Any, id_of: IdOf) -> Iterator[PlannedArena]:
-    """Those that hold anything. A method that needs no memory has one of no bytes."""
+    """Yield each method's non-empty arenas, or one empty arena if the method needs no memory."""
     for plan in manager.executorch_program.execution_plan:
         if plan.name not in manager.methods:
             continue
         timeline = _Timeline(id_of)
         timeline.add(manager.exported_program(plan.name).graph_module)
-        # Memory 0 stands for the constants.
+        # Memory id 0 is reserved for constants.
         sizes = [(i, size) for i, size in enumerate(plan.non_const_buffer_sizes) if i and size]
         for memory_id, size in sizes or [(1, 0)]:
             yield PlannedArena(plan.name, memory_id, size, tuple(timeline.tensors[memory_id]))
@@ -38,11 +38,11 @@ class _Timeline:
         self._seen: set[int] = set()
 
     def add(self, module: fx.GraphModule) -> None:
-        # A lifetime counts nodes, and `free` nodes were put in after it was set.
+        # Lifetimes are node indices from before the `free` nodes were inserted.
         nodes = [node for node in module.graph.nodes if node.target is not memory.free]
-        makers = self._makers(nodes)
+        producers = self._producers(nodes)
         spans = [self._span(module, node) for node in nodes]
-        for spec, node in makers:
+        for spec, node in producers:
             first, last = spec.lifetime
             first = spans[0 if first is None else min(first, len(spans) - 1)][0]
             last = spans[-1 if last is None else min(last, len(spans) - 1)][1]
@@ -51,8 +51,8 @@ class _Timeline:
             tensor = PlannedTensor(self._id_of(node), node.name, dtype, shape, *place)
             self.tensors[spec.mem_id].append(tensor)
 
-    def _makers(self, nodes: list[fx.Node]) -> list[tuple[Any, fx.Node]]:
-        """Each spec that has room of its own, with the first op or input that has it."""
+    def _producers(self, nodes: list[fx.Node]) -> list[tuple[Any, fx.Node]]:
+        """Return each spec that has its own storage, with the first op or input that has it."""
         found = []
         for node in sorted(nodes, key=lambda node: node.target is memory.alloc):
             for spec in () if node.target is memory.view else _specs(node.meta.get("spec")):
@@ -64,7 +64,10 @@ class _Timeline:
         return found
 
     def _span(self, module: fx.GraphModule, node: fx.Node) -> tuple[int, int]:
-        """The ticks at which a node begins and ends. One that computes nothing takes none."""
+        """Return the times at which a node begins and ends.
+
+        One that computes nothing takes no time.
+        """
         if node.target is memory.alloc:
             return self._now + 1, self._now + 1
         if node.op in ("placeholder", "get_attr") or node.target in (operator.getitem, memory.view):
@@ -79,7 +82,7 @@ class _Timeline:
 
 
 def _specs(held: Any) -> Iterator[Any]:
-    if type(held) is TensorSpec:  # a view's spec is of a subclass, and lies in its base
+    if type(held) is TensorSpec:  # a view's spec is a subclass, and shares its base's storage
         yield held
     elif isinstance(held, (list, tuple)):
         for each in held:

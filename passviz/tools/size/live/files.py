@@ -1,7 +1,8 @@
-"""Tells apart the bytes of a program's .pte and .ptd files, without copying any.
+"""Attributes the bytes of a program's .pte and .ptd files, without copying them.
 
-ExecuTorch holds each file as a `Cord`: a list of the very `bytes` objects that the emitter and the
-delegates made, with a flatbuffer first and padding between. So each piece is known by identity.
+ExecuTorch holds each file as a `Cord`: a flatbuffer, followed by the same `bytes` objects that the
+emitter and the delegates made, with padding between them. So each piece can be recognized by its
+identity.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from torch import fx
 from passviz.capture.observer import IdOf
 from passviz.tools.size.result import PartKind, StoredPart
 
-# For each key of named data, the nodes that it was stored for, and whether it is their value.
+# Maps each named-data key to the nodes that it was stored for, and whether it is their value.
 DataOwners = dict[str, dict[int, bool]]
 
 _SAMPLE_BYTES = 64
@@ -24,7 +25,7 @@ _SAMPLE_BYTES = 64
 
 @dataclass
 class _Buffer:
-    """Bytes that the program stores, and whose they are."""
+    """Bytes that the program stores, and the nodes that they belong to."""
 
     data: Any  # bytes, or a FileBackedData
     kind: PartKind
@@ -35,7 +36,10 @@ class _Buffer:
 
 
 class _Contents:
-    """Numbers buffers so that equal ones share a number. It compares only those that look alike."""
+    """Gives equal buffers the same number.
+
+    It fully compares only those with equal size and ends.
+    """
 
     def __init__(self) -> None:
         self._alike: dict[tuple[int, bytes], list[Any]] = {}
@@ -52,7 +56,7 @@ class _Contents:
 
 
 def stored_parts(manager: Any, id_of: IdOf, owners: DataOwners) -> list[StoredPart]:
-    """The parts of each file, which add up to its size."""
+    """Return the parts of each file. They add up to the file's size."""
     contents = _Contents()
     buffers = [*_constants(manager, id_of), *_delegate_data(manager, id_of, owners, contents)]
     buffers = [buffer for buffer in buffers if len(buffer.data)]
@@ -71,7 +75,7 @@ def stored_parts(manager: Any, id_of: IdOf, owners: DataOwners) -> list[StoredPa
 
     def add(buffer: _Buffer, file: str) -> None:
         number = contents.number(buffer.data)
-        # A .ptd keeps one copy of what the CPU and a delegate both read.
+        # A .ptd stores one copy of data that both the CPU and a delegate use.
         sharers = [buffer, *([merged[number]] if file and number in merged else [])]
         weights, serves, delegates = (
             tuple(dict.fromkeys(filter(None, (n for each in sharers for n in getattr(each, name)))))
@@ -124,7 +128,8 @@ def _constants(manager: Any, id_of: IdOf) -> list[_Buffer]:
 
     for plan in emitted.program.execution_plan:
         tensors = (value.val for value in plan.values if isinstance(value.val, Tensor))
-        # Placeholders are emitted first and in order. The rest are views of them, or have no node.
+        # Placeholders are emitted first and in order. Other tensors are views of them or have no
+        # node.
         placeholders = iter(_constant_placeholders(manager, plan.name))
         for buffer in filter(None, map(buffer_of, tensors)):
             node = next(placeholders, None)

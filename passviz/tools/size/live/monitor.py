@@ -1,4 +1,7 @@
-"""Stores the layout of each finished program. It runs in every recording, so it only reads."""
+"""Stores the layout of each finished program.
+
+This monitor runs in every recording, so it must be cheap and must change nothing.
+"""
 
 from __future__ import annotations
 
@@ -52,15 +55,20 @@ class SizeMonitor(Monitor):
         @wraps(original)
         def add_named_data(store: Any, key: str, *args: Any, **kwargs: Any) -> Any:
             caller = sys._getframe(1)
-            if caller.f_globals is not vars(module):  # else one store is merged into another
+            # Otherwise this is one store being merged into another.
+            if caller.f_globals is not vars(module):
                 self._note_owner(key, caller)
             return original(store, key, *args, **kwargs)
 
         self._patches.set(module.NamedDataStore, "add_named_data", add_named_data)
 
     def _note_owner(self, key: str, frame: FrameType | None) -> None:
-        """A key is a hash of bytes that the backend has rearranged, so only the call says whose
-        they are. A function that is given a node stores its value; one further in, its scales."""
+        """Find the node that named data belongs to, by looking for a node argument up the stack.
+
+        The key is a hash of bytes that the backend has rearranged, so it does not identify the
+        node. If the direct caller was given the node, the data is the node's value. If only an
+        outer caller was, it is related data such as scales.
+        """
         for depth in range(_CALLERS_SEARCHED):
             if frame is None:
                 return

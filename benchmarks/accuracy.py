@@ -17,6 +17,7 @@ from pathlib import Path
 from benchmarks.measure import Cost, Table, at_once, run_python
 from benchmarks.models import model_path
 from benchmarks.pretrained import GPT2, RESNET, pretrained_path, samples_path
+from passviz.tools.accuracy.result import EXACT
 
 _MODELS = {"resnet18": RESNET, "distilgpt2": GPT2}
 _MOST_COST, _MOST_DECIBELS = 2.0, 0.05
@@ -59,7 +60,7 @@ def _verify(name: str, model: Path, samples: Path, output: str) -> tuple[list[st
     plain = run_python("-c", _PLAIN, model, samples, *stated).output.split()
     lines, agrees = [f"\n{name}: {method['text']} Settings tried: {method['trials']}."], True
     for (setting, ours), theirs in zip(stated.items(), map(float, plain), strict=True):
-        agrees &= abs(ours - theirs) <= _MOST_DECIBELS
+        agrees &= abs(ours - min(theirs, EXACT)) <= _MOST_DECIBELS
         lines.append(f"{ours:.2f} dB, by a plain script {theirs:.2f}: {setting or 'unchanged'}")
     return lines, agrees
 

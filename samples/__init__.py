@@ -1,6 +1,6 @@
-"""Small models and passes, one story each. `passviz demo NAME` records one.
+"""Small models and passes that each demonstrate one thing. `passviz demo NAME` records one.
 
-This table imports no torch. Each sample's module has `program()`, which exports its model.
+This module does not import torch. Each sample's module has `program()`, which exports its model.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ SAMPLES = {
     "tour": Sample(
         "A fixpoint, an inserted node and a shape change, then XNNPACK", "xnnpack", dialect="aten"
     ),
-    "fixpoint": Sample("A NeutronEdgePass merges a chain of reshapes, one a turn"),
+    "fixpoint": Sample("A NeutronEdgePass merges a chain of reshapes, one per iteration"),
     "broadcast": Sample(
         "Arm's BroadcastArgsPass inserts a repeat (needs passviz[arm])",
         "ethos-u55",
@@ -34,7 +34,7 @@ SAMPLES = {
         has_passes=False,
     ),
     "scalar": Sample(
-        "Arm's UnsqueezeScalarPlaceholdersPass changes a shape and no edge (needs passviz[arm])",
+        "Arm's UnsqueezeScalarPlaceholdersPass changes only a shape (needs passviz[arm])",
         "ethos-u55",
         quantize=True,
         has_passes=False,
@@ -43,15 +43,15 @@ SAMPLES = {
         "XNNPACK fuses batch norms and activations into convolutions", "xnnpack", has_passes=False
     ),
     "upsample": Sample("XNNPACK's pattern matcher turns two decomposed resizes into two nodes"),
-    "upsample-dynamic": Sample("The same pass refuses a resize whose size is dynamic"),
+    "upsample-dynamic": Sample("XNNPACK's pattern matcher fails on a resize with a dynamic size"),
     "subgraphs": Sample("A pass rewrites inside both branches of a cond", "portable"),
-    "crash": Sample("A pass trips over a node that an earlier one made"),
-    "wrong-numbers": Sample("One of three tidy passes changes the result", "portable"),
-    "stale-shape": Sample("A pass changes what a node gives, but not its meta['val']"),
-    "never-converges": Sample("Two rules of a fixpoint undo each other until its limit"),
-    "missed-fusion": Sample(
-        "XNNPACK fuses one relu and leaves its twin alone", "xnnpack", has_passes=False
+    "crash": Sample("A pass crashes on a node that an earlier pass created"),
+    "wrong-numbers": Sample("One of three clean-up passes changes the result", "portable"),
+    "stale-shape": Sample("A pass changes a node's shape, but not its meta['val']"),
+    "never-converges": Sample(
+        "Two rules in a fixpoint loop undo each other until the iteration limit"
     ),
+    "missed-fusion": Sample("XNNPACK fuses one of two similar relus", "xnnpack", has_passes=False),
     "delegation": Sample(
         "A few ops stay on the CPU and split a model", "xnnpack", has_passes=False
     ),
@@ -59,7 +59,7 @@ SAMPLES = {
         "One layer ruins a quantized model", "xnnpack", quantize=True, has_passes=False
     ),
     "compile": Sample(
-        "torch.compile fuses one attention and leaves its twin alone (needs a C++ compiler)",
+        "torch.compile fuses one of two attention blocks (needs a C++ compiler)",
         "inductor",
         has_passes=False,
     ),
@@ -83,6 +83,6 @@ def module_name(name: str) -> str:
     if name not in SAMPLES:
         raise InputError(
             f"There is no sample {name!r}.{did_you_mean(name, SAMPLES)} "
-            "`passviz demo --list` names them all."
+            "`passviz demo --list` lists them."
         )
     return f"{__name__}.{name.replace('-', '_')}"

@@ -1,4 +1,4 @@
-"""A padding mask is added to the attention scores, and int8 must span both with one scale."""
+"""A padding mask is added to the attention scores, so one int8 scale has to cover both."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,7 @@ from torch.export import ExportedProgram, export
 
 
 class AttentionPool(nn.Module):
-    """Sums a sequence up by attending to it with a few learned queries."""
+    """Summarizes a sequence by attending to it with a few learned queries."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Inductor fuses one attention into a single op, and leaves its twin alone for a tanh."""
+"""Inductor fuses one attention block into a single op. A tanh prevents that in the other."""
 
 import torch
 from torch import Tensor, nn

@@ -15,7 +15,7 @@ class Difference(nn.Module):
 
 
 class SubtractByAdding(PassBase):
-    """a - b becomes a + -b."""
+    """Rewrites a - b as a + -b."""
 
     def call(self, graph_module: fx.GraphModule) -> PassResult:
         graph = graph_module.graph
@@ -43,7 +43,7 @@ class DropRepeatedRelu(PassBase):
 
 
 class TagElementwiseAdds(PassBase):
-    """Marks the adds whose operands have one shape, and so need no broadcast."""
+    """Marks the adds whose operands have the same shape, and so need no broadcast."""
 
     def call(self, graph_module: fx.GraphModule) -> PassResult:
         adds = graph_module.graph.find_nodes(op="call_function", target=aten.add.Tensor)

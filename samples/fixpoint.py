@@ -1,4 +1,4 @@
-"""A NeutronEdgePass makes one change a turn, and its base class loops until there is none."""
+"""A NeutronEdgePass makes one change per call, and its base class repeats it until none is left."""
 
 import torch
 from executorch.backends.nxp.edge_passes.neutron_edge_pass import NeutronEdgePass
@@ -17,7 +17,7 @@ class Reshapes(nn.Module):
 
 
 class MergeReshapes(NeutronEdgePass):
-    """Of two reshapes in a row, only the second matters."""
+    """Removes the first of two consecutive reshapes."""
 
     def run(self, graph_module: fx.GraphModule) -> PassResult:
         graph = graph_module.graph

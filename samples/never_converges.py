@@ -1,4 +1,4 @@
-"""Two rules of one fixpoint undo each other, so it ends only at NeutronEdgePass's limit."""
+"""Two rules in a fixpoint loop undo each other, so it ends only at NeutronEdgePass's limit."""
 
 import torch
 from executorch.backends.nxp.edge_passes.neutron_edge_pass import NeutronEdgePass
@@ -20,7 +20,7 @@ class Scale(nn.Module):
 
 
 class OrderOperands(NeutronEdgePass):
-    """Puts the operands of each product in one order, so later patterns need only one form."""
+    """Puts each product's operands in a canonical order, so later patterns need only one form."""
 
     def run(self, graph_module: fx.GraphModule) -> PassResult:
         for mul in graph_module.graph.find_nodes(op="call_function", target=aten.mul.Tensor):

@@ -1,4 +1,4 @@
-"""Arm's UnsqueezeScalarPlaceholdersPass turns a 0-d buffer into shape (1,), and moves no edge."""
+"""Arm's UnsqueezeScalarPlaceholdersPass reshapes a 0-d buffer to (1,), and changes no edges."""
 
 import torch
 from torch import Tensor, nn

@@ -1,4 +1,4 @@
-"""A tied weight is stored twice: the CPU looks tokens up in it, and XNNPACK multiplies by it."""
+"""A tied weight is stored twice: for the embedding on the CPU, and for XNNPACK's linear layer."""
 
 import torch
 from torch import Tensor, nn

@@ -23,7 +23,7 @@ class ChannelsLast(nn.Module):
 
 
 class HoistReluAbovePermute(PassBase):
-    """Brings the relu next to the convolution, where a backend can fuse it."""
+    """Moves the relu next to the convolution, where a backend can fuse it."""
 
     def call(self, graph_module: fx.GraphModule) -> PassResult:
         modified = False
@@ -31,7 +31,7 @@ class HoistReluAbovePermute(PassBase):
             permute = relu.args[0]
             if permute.target == aten.permute_copy.default and len(permute.users) == 1:
                 relu.replace_all_uses_with(permute)
-                # The fault: relu now gives the unpermuted shape, and its meta is not told.
+                # The fault: relu now has the unpermuted shape, but its meta is not updated.
                 relu.update_arg(0, permute.args[0])
                 permute.update_arg(0, relu)
                 permute.prepend(relu)
@@ -40,7 +40,7 @@ class HoistReluAbovePermute(PassBase):
 
 
 class Retrace(ExportPass):
-    """Works every node's meta out afresh, as most passes do when they end."""
+    """Recomputes every node's meta, as most passes do when they end."""
 
 
 PASSES = [HoistReluAbovePermute, Retrace]

@@ -27,7 +27,7 @@ class StripPooling(nn.Module):
 
 
 class MergePermutes(NeutronEdgePass):
-    """Merges one pair of permutes a turn. The base class calls it until nothing is left."""
+    """Merges one pair of permutes per call. The base class calls it until none is left."""
 
     def run(self, graph_module: fx.GraphModule) -> PassResult:
         graph = graph_module.graph
@@ -62,7 +62,7 @@ class MakeBroadcastExplicit(PassBase):
 
 
 class GiveScalarsOneDim(PassBase):
-    """Turns each 0-d buffer into a vector of one. Its shape changes, and no edge does."""
+    """Reshapes each 0-d buffer to (1,). Only its shape changes, not the graph's edges."""
 
     def __init__(self, exported_program: ExportedProgram) -> None:
         self.program = exported_program

@@ -1,7 +1,7 @@
 """XNNPACK's ConvertToUpsampleBilinear2d matches a decomposed resize and makes it one node again.
 
-Current releases leave that operator whole, so the pass has nothing to do. This sample decomposes
-its model as older ones did, and adds a pattern decomposed alike to those that the pass looks for.
+Current ExecuTorch releases do not decompose that operator, so the pass has nothing to do. This
+sample decomposes its model as older releases did, and registers a matching pattern with the pass.
 """
 
 from functools import cache
@@ -48,7 +48,7 @@ def decomposed(times: int, dynamic: bool) -> ExportedProgram:
 def add_pattern(dynamic: bool) -> None:
     edge = to_edge(decomposed(1, dynamic), compile_config=get_xnnpack_edge_compile_config())
     pattern = edge.exported_program().graph_module
-    bilinear_2d.get_graphs_dict()[pattern] = True  # its align_corners
+    bilinear_2d.get_graphs_dict()[pattern] = True  # the value is align_corners
 
 
 def program() -> ExportedProgram:

@@ -1,4 +1,4 @@
-"""ConvertToUpsampleBilinear2d matches a resize of any size, and then refuses it."""
+"""ConvertToUpsampleBilinear2d matches a resize with a dynamic size, and then raises on it."""
 
 from torch.export import ExportedProgram
 

@@ -1,4 +1,4 @@
-"""Every graph is valid and every shape right, but one rewrite of one pass changes the result."""
+"""Every graph is valid and every shape is right, but one rewrite changes the result."""
 
 import torch
 from executorch.exir.dialects._ops import ops
@@ -27,7 +27,7 @@ class DropClones(PassBase):
 
 
 class FoldNegationIntoAdd(PassBase):
-    """a + -b becomes a - b."""
+    """Rewrites a + -b as a - b."""
 
     def call(self, graph_module: fx.GraphModule) -> PassResult:
         graph, modified = graph_module.graph, False

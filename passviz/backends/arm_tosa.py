@@ -1,4 +1,4 @@
-"""Arm's TOSA flow: the integer profile for a quantized model, else the float one."""
+"""Arm's TOSA flow, with the integer profile for a quantized model and the float one otherwise."""
 
 from typing import Any
 
@@ -14,11 +14,11 @@ _INTEGER, _FLOAT = "TOSA-1.0+INT", "TOSA-1.0+FP"
 
 
 def lower_with(partitioner: Any, program: Programs, passes: Any) -> Any:
-    """The flow that all of Arm's targets share."""
+    """Lower with an Arm partitioner. All of Arm's targets share this flow."""
     quantized = is_quantized(program)
     config = EdgeCompileConfig(_check_ir_validity=not quantized)
     edge = to_edge_transform_and_lower(program, passes, [partitioner], compile_config=config)
-    if quantized:  # the Cortex-M beside the NPU quantizes its inputs, with kernels of its own
+    if quantized:  # the NPU's host Cortex-M quantizes the inputs, using its own kernels
         edge = edge.transform([ReplaceQuantNodesPass()])
     return edge.to_executorch(ExecutorchBackendConfig(extract_delegate_segments=False))
 

@@ -1,4 +1,4 @@
-"""What passviz needs to know of a backend, and what the flows ask of a program."""
+"""The `Backend` interface, and helpers that the flows use to inspect a program."""
 
 from __future__ import annotations
 
@@ -16,15 +16,15 @@ Programs: TypeAlias = ExportedProgram | dict[str, ExportedProgram]  # or several
 class Backend:
     """A built-in or registered lowering flow, with its quantizer."""
 
-    # Takes the program and the user's `transform_passes` (None without any), and gives what
-    # `to_executorch` returns, or None where the flow makes no program.
+    # Takes the program and the user's `transform_passes` (None if there are none). Returns the
+    # result of `to_executorch`, or None if the flow makes no program.
     lower: Callable[[ExportedProgram, Any], Any]
     quantizer: Callable[[], Any] | None = None  # makes a configured PT2E quantizer
-    needs_quantized: bool = False  # it leaves float operators alone
-    warm_up: Callable[[], object] | None = None  # fills caches that no model affects
-    forks: bool = True  # False where a vendor's library may not survive a fork in mid-flow
+    needs_quantized: bool = False  # the backend only handles quantized operators
+    warm_up: Callable[[], object] | None = None  # fills caches that do not depend on the model
+    forks: bool = True  # False if a vendor's library may not survive a fork during the flow
     takes_methods: bool = False  # `lower` also takes a dict of programs, by method name
-    # Brings a program into the form that the quantizer matches.
+    # Converts a program to the form that the quantizer's patterns expect.
     before_quantizing: Callable[[ExportedProgram], ExportedProgram] | None = None
 
 
@@ -33,12 +33,15 @@ def as_methods(programs: Programs) -> dict[str, ExportedProgram]:
 
 
 def is_quantized(programs: Programs) -> bool:
-    """Whether it holds quantize or dequantize operators, be it from --quantize or as saved."""
+    """Return whether any method contains quantize or dequantize operators."""
     return not {"quantized_decomposed", "torchao"}.isdisjoint(_namespaces(programs))
 
 
 def has_torchao_operators(programs: Programs) -> bool:
-    """Those of `quantize_`. They have no kernels, so what no delegate takes must be fused."""
+    """Return whether any method contains the operators that torchao's `quantize_` inserts.
+
+    They have no kernels, so any that are not delegated must be fused.
+    """
     return "torchao" in _namespaces(programs)
 
 

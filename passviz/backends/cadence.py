@@ -1,4 +1,4 @@
-"""Cadence's Xtensa DSPs: no delegate, but passes that swap operators for Cadence's own."""
+"""Cadence's Xtensa DSPs. There is no delegate: passes replace operators with Cadence's own."""
 
 from typing import Any
 
@@ -13,9 +13,9 @@ from passviz.backends.dynamic import export_again
 
 
 def decomposed(program: ExportedProgram) -> ExportedProgram:
-    """As `compiler.trace` does: all but what the quantizer's patterns match whole."""
+    """Decompose everything except the ops that the quantizer matches, as `compiler.trace` does."""
     if program.example_inputs is not None:
-        # The patterns are found by `source_fn_stack`, which takes a strict export.
+        # The patterns are found by `source_fn_stack`, which only a strict export records.
         module = program.module(check_guards=False)
         program = export_again(module, program, program.example_inputs, strict=True)
     kept = CadenceDefaultQuantizer().get_ops_to_preserve_from_decomposition()
@@ -27,7 +27,7 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
 
 
 def lower(program: ExportedProgram, passes: Any) -> Any:
-    """The steps of `export_model`, whose last call leaves no room for the user's passes."""
+    """Follow the steps of `export_model`, which itself has no way to add the user's passes."""
     if is_quantized(program):
         program = compiler.apply_pre_edge_transform_passes(program, CadenceDefaultQuantizer())
     edge = compiler._lower_ep_to_edge(program)

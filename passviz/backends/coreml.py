@@ -1,4 +1,4 @@
-"""Apple's Core ML, as ExecuTorch's FP16 and static int8 recipes have it. Lowering needs no Mac."""
+"""Apple's Core ML, following ExecuTorch's FP16 and static int8 recipes. Lowering needs no Mac."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def lower(program: Programs, passes: Any) -> Any:
         oldest = ct.target.iOS18
     partitioner = CoreMLPartitioner(
         compile_specs=CoreMLBackend.generate_compile_specs(minimum_deployment_target=oldest),
-        take_over_mutable_buffer=oldest != ct.target.iOS17,  # state came with iOS 18
+        take_over_mutable_buffer=oldest != ct.target.iOS17,  # mutable state needs iOS 18
     )
     config = EdgeCompileConfig(_check_ir_validity=False)
     edge = to_edge_transform_and_lower(program, passes, [partitioner], compile_config=config)

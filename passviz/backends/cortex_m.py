@@ -1,4 +1,4 @@
-"""Cortex-M55: no delegate, but passes that swap quantized operators for CMSIS-NN kernels."""
+"""Cortex-M55. There is no delegate: passes replace quantized operators with CMSIS-NN kernels."""
 
 from typing import Any
 
@@ -18,14 +18,17 @@ try:
 except ModuleNotFoundError:
 
     def cortex_m_edge_compile_config() -> EdgeCompileConfig:
-        """Before 1.5, each script spelt this out."""
+        """Return the config for ExecuTorch 1.4, which has no function for it."""
         names = ("linear", "hardsigmoid", "hardsigmoid_", "hardswish", "hardswish_", "silu")
         kept = [getattr(torch.ops.aten, name).default for name in names]
         return EdgeCompileConfig(preserve_ops=kept, _check_ir_validity=False)
 
 
 def channels_last(program: ExportedProgram) -> ExportedProgram:
-    """CMSIS-NN's convolutions are NHWC, so the quantizer passes over any that is not."""
+    """Convert 4-D inputs and weights to channels-last.
+
+    CMSIS-NN's convolutions are NHWC, so the quantizer skips any convolution that is not.
+    """
 
     def converted(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor

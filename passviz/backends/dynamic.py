@@ -1,4 +1,4 @@
-"""The sizes of a program's inputs that were exported as dynamic, and exports that keep them."""
+"""Finds the dynamic dimensions of a program's inputs, and preserves them when exporting again."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ def input_values(program: ExportedProgram) -> list[Any]:
 def export_again(
     module: torch.nn.Module, program: ExportedProgram, inputs: Any, strict: bool = False
 ) -> ExportedProgram:
-    """Export a module that stems from `program`, as dynamic as that. `inputs` is (args, kwargs)."""
+    """Export a module derived from `program`, with the same dynamic shapes.
+
+    `inputs` is (args, kwargs).
+    """
     shapes = ShapesCollection()
     for example, value in zip(pytree.tree_leaves(inputs), input_values(program), strict=True):
         if dims := dynamic_dims(value, program):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-# ExecuTorch itself misses Vela only once every pass has run.
+# Import Vela now to fail early. ExecuTorch would only notice its absence after all the passes.
 import ethosu.vela  # type: ignore[import-untyped]  # noqa: F401
 from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
 from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config

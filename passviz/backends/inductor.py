@@ -14,7 +14,7 @@ from passviz.backends.backend import Backend
 
 
 def compile_and_call(program: ExportedProgram, inputs: Sequence[Any]) -> None:
-    """`inputs` are flat. A size that the program leaves dynamic is compiled so."""
+    """Compile the program and call it on flat `inputs`, keeping its dynamic sizes dynamic."""
     names = program.graph_signature.user_inputs
     vals = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
     for name, value in zip(names, inputs, strict=False):
@@ -23,7 +23,7 @@ def compile_and_call(program: ExportedProgram, inputs: Sequence[Any]) -> None:
                 torch._dynamo.maybe_mark_dynamic(value, dim)
     args, kwargs = pytree.tree_unflatten(list(inputs), program.call_spec.in_spec)
     module = program.module(check_guards=False)
-    # Its hooks only check the inputs, and each would be a frame of its own.
+    # These hooks only validate the inputs, and Dynamo would compile each as a separate frame.
     module._forward_pre_hooks.clear()
     with torch.no_grad():
         torch.compile(module)(*args, **kwargs)
@@ -35,7 +35,7 @@ def lower(program: ExportedProgram, passes: Any) -> None:
 
 @cache
 def warm_up() -> None:
-    """Importing Inductor and registering its patterns take seconds."""
+    """Compile a trivial function, since importing Inductor and its patterns takes seconds."""
     options: dict[str, Any] = {"fallback_by_default": True, "fx_graph_cache": False}
     torch.compile(lambda x: x.sin(), options=options)(torch.ones(2))
     torch._dynamo.reset()

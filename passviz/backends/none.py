@@ -1,4 +1,4 @@
-"""No lowering: only the user's passes, on the edge graph."""
+"""No backend: converts to the edge dialect, and runs only the user's passes."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from passviz.backends.backend import Backend, Programs
 
 
 def lower(program: Programs, passes: Any) -> None:
-    # No runtime will see the result, so operators outside the core set are welcome.
+    # The result is never run, so operators outside the core set are allowed.
     edge = to_edge(program, compile_config=EdgeCompileConfig(_check_ir_validity=False))
     if passes is not None:
         edge.transform(passes)

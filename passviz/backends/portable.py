@@ -8,7 +8,7 @@ from passviz.backends.backend import Backend, Programs, has_torchao_operators
 
 
 def lower_to(partitioners: list[Any] | None, program: Programs, passes: Any) -> Any:
-    """The plain flow, which several delegates share."""
+    """Lower with the standard flow, which several delegates share."""
     config = ExecutorchBackendConfig(do_quant_fusion_and_const_prop=has_torchao_operators(program))
     return to_edge_transform_and_lower(program, passes, partitioners).to_executorch(config)
 

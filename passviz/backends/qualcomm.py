@@ -4,7 +4,7 @@ import os
 from functools import partial
 from typing import Any
 
-# Without this ExecuTorch downloads the SDK, on import or on first use as the release has it.
+# Without this, ExecuTorch downloads the SDK, on import or on first use depending on the release.
 os.environ["EXECUTORCH_BUILDING_WHEEL"] = "1"
 
 from executorch.backends.qualcomm._passes.qnn_pass_manager import get_qnn_pass_manager_cls
@@ -25,9 +25,10 @@ _HAS_SDK = bool(os.environ.get("QNN_SDK_ROOT"))
 
 
 def lower(program: ExportedProgram, passes: Any) -> Any:
-    """The steps of `to_edge_transform_and_lower_to_qnn`, which itself takes no exported program."""
+    """Follow the steps of `to_edge_transform_and_lower_to_qnn`, which takes no ExportedProgram."""
     if program.example_inputs is not None and program.dialect != "EDGE":
-        # Passes such as AnnotateAvgPool1D match on `source_fn_stack`, which takes a strict export.
+        # Passes such as AnnotateAvgPool1D match on `source_fn_stack`, which only a strict export
+        # records.
         module = program.module(check_guards=False)
         program = export_again(module, program, program.example_inputs, strict=True)
     options = utils.generate_htp_compiler_spec(use_fp16=not is_quantized(program))
@@ -49,7 +50,7 @@ def lower(program: ExportedProgram, passes: Any) -> Any:
 
 
 class _WithoutSdk(QnnPartitioner):
-    """Keeps the same operators whole, and stops where the SDK would first be asked."""
+    """Preserves the same operators as QnnPartitioner, and stops where the SDK is first needed."""
 
     def partition(self, edge_program: ExportedProgram) -> Any:
         raise SdkMissing(

@@ -1,4 +1,4 @@
-"""Lets passes that are built from the edge program run as a flow's `transform_passes`."""
+"""Runs passes that need the edge program at construction as a flow's `transform_passes`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from torch.export import ExportedProgram
 
 
 class InSequence(ExportedProgramPassManager):
-    """`to_edge_transform_and_lower` shows its edge program to a manager, and to nothing else."""
+    """Applies functions to the edge program in turn.
+
+    It is a pass manager because `to_edge_transform_and_lower` gives the whole program only to one.
+    """
 
     def __init__(self, parts: Sequence[Callable[[ExportedProgram], ExportedProgram]]) -> None:
         super().__init__()
@@ -33,5 +36,5 @@ def run_passes(passes: Any, program: ExportedProgram) -> ExportedProgram:
 
 
 def followed_by(users: Any, own: Callable[[ExportedProgram], ExportedProgram]) -> InSequence:
-    """The user's `transform_passes`, if any, and then a backend's own."""
+    """Combine the user's `transform_passes`, if any, with a backend's own passes after them."""
     return InSequence([own] if users is None else [partial(run_passes, users), own])

@@ -22,7 +22,7 @@ def quantizer() -> XNNPACKQuantizer:
 
 
 def lower_patterns() -> None:
-    """Two passes export and lower their patterns on first use, which takes seconds."""
+    """Build the patterns that two passes export and lower on first use, which takes seconds."""
     bilinear_2d.get_graphs()
     sdpa.get_graphs()
 

@@ -102,10 +102,7 @@ def _changed(step: Step, event: Event) -> Answer:
         f" the node's {', '.join(event.edit.fields)}" if event.event == "changed" else " the node"
     )
     who = event.step.pattern or "it"
-    reason = (
-        f"{step.name} did not reject this node: {who} {event.event}{fields} "
-        f"in step {event.step.id}."
-    )
+    reason = f"{step.name} did not reject it: {who} {event.event}{fields} in step {event.step.id}."
     if step.discarded:
         reason += " But the pass reported no change, so the pass manager discarded its result."
     return Answer("changed", reason, event.at)

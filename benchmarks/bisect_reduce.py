@@ -79,7 +79,7 @@ class Scores:
             verdict = "no error; warns of it"
         self.missed += verdict.startswith("WRONG") or found.runs > most
         self.missed += found.fault is not None and verdict != "right"
-        switch = "cures" if found.cure else "required" if found.required else ""
+        switch = "cures" if found.workaround else "required" if found.why_required else ""
         smaller = self._reduced(found.trace.recipe) if reduces and found.fault else ""
         cells = (title, verdict, found.runs, most, found.step.kind if found.step else "", switch)
         print(f"| {' | '.join(map(str, cells))} | {smaller} |", flush=True)

@@ -1,4 +1,4 @@
-"""Runs the user's test, or a script, with no shell in between."""
+"""Runs the user's --test command, or a generated script, without a shell."""
 
 from __future__ import annotations
 
@@ -9,34 +9,33 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from passviz.errors import InputError
 from passviz.files import tail
-from passviz.session.trial_runner import TrialListener
+from passviz.session.trial_runner import POLL_SECONDS, TrialListener
 
-_POLL_SECONDS = 0.02
 _SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
-_PLACE = "{}"
+_PLACEHOLDER = "{}"
 
 
 class Exit(NamedTuple):
     """How an external command ended."""
 
-    code: int | None  # None where it ran out of time; negative for a signal
-    output: str  # its end
+    code: int | None  # None if it timed out, and negative if a signal killed it
+    output: str  # the end of what it printed
 
     def __str__(self) -> str:
         if self.code is None:
             return "does not finish in time"
-        return f"exits with {self.code}" if self.code >= 0 else f"dies of signal {-self.code}"
+        return f"exits with {self.code}" if self.code >= 0 else f"is killed by signal {-self.code}"
 
 
 def parse_test(command: str) -> list[str]:
-    """The words of `--test`. A path with spaces in it needs no further quotes."""
+    """Split the value of `--test` into words. A path with spaces needs no extra quotes."""
     try:
         words = [command] if os.path.isfile(command) else shlex.split(command)
     except ValueError as error:
@@ -45,7 +44,7 @@ def parse_test(command: str) -> list[str]:
         raise InputError("--test is empty. Give a command, such as --test 'python check.py'.")
     if operator := next((word for word in words if word in _SHELL_WORDS), None):
         raise InputError(
-            f"--test runs no shell, so {operator} means nothing to it. Put the commands in a "
+            f"--test does not use a shell, so {operator} would not work. Put the commands in a "
             "script, which gets the .pte as $1."
         )
     named = os.path.expanduser(words[0])
@@ -60,21 +59,34 @@ def parse_test(command: str) -> list[str]:
     return [program, *words[1:]]
 
 
-def given(words: Sequence[str], path: Path) -> list[str]:
-    """The path goes where a word is or ends in `={}`, else last. It never becomes shell code."""
-    places = [word == _PLACE or word.endswith(f"={_PLACE}") for word in words]
+def with_path(words: Sequence[str], path: Path) -> list[str]:
+    """Put the path in place of each `{}` or `--flag={}` in a command, or else at its end."""
+    places = [word == _PLACEHOLDER or word.endswith(f"={_PLACEHOLDER}") for word in words]
     if not any(places):
         return [*words, str(path)]
     pairs = zip(words, places, strict=True)
-    return [f"{word.removesuffix(_PLACE)}{path}" if here else word for word, here in pairs]
+    return [f"{word.removesuffix(_PLACEHOLDER)}{path}" if here else word for word, here in pairs]
 
 
-def run_command(words: Sequence[str], watcher: TrialListener, seconds: float | None) -> Exit:
+def run_command(
+    words: Sequence[str],
+    watcher: TrialListener,
+    seconds: float | None,
+    directory: str | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> Exit:
+    """Run a command, and kill it and its children after `seconds` or on Ctrl-C."""
     began = time.monotonic()
     with tempfile.TemporaryFile() as log:
         try:
             process = subprocess.Popen(
-                words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                words,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                cwd=directory,
+                env=environment,
             )
         except OSError as error:
             raise InputError(
@@ -83,7 +95,7 @@ def run_command(words: Sequence[str], watcher: TrialListener, seconds: float | N
         try:
             while process.poll() is None and not (seconds and time.monotonic() - began > seconds):
                 watcher.waiting(None)
-                time.sleep(_POLL_SECONDS)
+                time.sleep(POLL_SECONDS)
         finally:
             if (code := process.poll()) is None:
                 with suppress(ProcessLookupError):

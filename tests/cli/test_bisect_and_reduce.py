@@ -19,7 +19,7 @@ def model(cli):
 
 
 def test_bisect_takes_a_samples_trace_and_keeps_progress_off_stdout(cli, sample_path):
-    result = cli("bisect", sample_path("wrong-numbers"))
+    result = cli("bisect", sample_path("wrong-numbers"), code=1)
     assert "FoldNegationIntoAdd#1/rewrite 2" in result.stdout
     assert "without FoldNegationIntoAdd: the fault is gone" in result.stderr
     assert "the fault is gone" not in result.stdout

@@ -1,4 +1,4 @@
-"""`bisect`: the first pass, and then the first rewrite, that brings a fault."""
+"""`passviz bisect`, which finds the first pass, and then the rewrite, that causes a fault."""
 
 from passviz.tools.bisect.search import PassSearch
 from passviz.tools.bisect.trials import Trials

@@ -1,4 +1,4 @@
-"""Binary searches in which a trial may fail in another way, and so tell nothing."""
+"""Binary searches in which a trial may fail in another way, and so prove nothing."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from passviz.tools.check import TrialVerdict
 Names = tuple[str, ...]
 
 
-def first_guilty(
+def first_faulty_pass(
     passes: Names, without: Callable[[Names], TrialVerdict], later: Names = ()
 ) -> tuple[str, Names] | None:
-    """The first pass with which the fault is there, and the passes without which it was gone.
+    """Return the first pass that causes the fault, and the passes without which it was gone.
 
-    The fault is known to be there without `later`. `without` should remember its answers.
+    `later` are passes that are already known not to matter, and stay off. `without` runs a trial
+    with the given passes off, and should cache its results.
     """
     if len(passes) < 2:
         off = (*passes, *later)
@@ -22,16 +23,17 @@ def first_guilty(
     first, second = passes[: len(passes) // 2], passes[len(passes) // 2 :]
     verdict = without((*second, *later))
     if verdict == "kept":
-        return first_guilty(first, without, (*second, *later))
-    found = first_guilty(second, without, later)
+        return first_faulty_pass(first, without, (*second, *later))
+    found = first_faulty_pass(second, without, later)
     # The second half holds a pass that the lowering needs, so it stays on.
-    return found or (first_guilty(first, without, later) if verdict == "other" else None)
+    return found or (first_faulty_pass(first, without, later) if verdict == "other" else None)
 
 
-def first_harmful(count: int, with_first: Callable[[int], TrialVerdict]) -> int | None:
-    """The index of the item that brings the fault, which is there with all `count` of them.
+def first_faulty_index(count: int, with_first: Callable[[int], TrialVerdict]) -> int | None:
+    """Return the index of the item that causes a fault which shows with all `count` items.
 
-    None where a trial tells nothing, or the fault is there with none of them.
+    `with_first(n)` runs a trial with only the first n items. The result is None if a trial proves
+    nothing, or if the fault shows with no items at all.
     """
     gone, kept = -1, count
     while kept - gone > 1:

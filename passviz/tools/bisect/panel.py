@@ -1,4 +1,4 @@
-"""The TUI's key for `passviz bisect`."""
+"""Binds a key in the TUI to `passviz bisect`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `bisect` has found, and the rewrites that it asks a worker to leave out."""
+"""The result of `bisect`, and the task that makes a worker skip rewrites."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Literal
 
 from passviz.protocol.request import Task
 from passviz.switches import option_text
-from passviz.tools.check import Fault
+from passviz.tools.check import Fault, Verdict
 from passviz.trace import Step, Trace
 
 Conclusion = Literal["found", "absent", "no-pass", "comes-and-goes", "cannot-tell"]
@@ -15,34 +15,42 @@ Conclusion = Literal["found", "absent", "no-pass", "comes-and-goes", "cannot-tel
 
 @dataclass(frozen=True)
 class Bisection:
-    """What `bisect` knows so far. It is filled in as the search goes, to outlast a Ctrl-C."""
+    """What `bisect` knows so far. It is updated during the search, so Ctrl-C loses nothing."""
 
-    trace: Trace  # of the lowering as it was asked for; the steps below are its own
+    trace: Trace  # the first run, which the steps below belong to
     fault: Fault | None = None
     answer: Conclusion = "cannot-tell"
     culprit: str | None = None
     step: Step | None = None  # the culprit's run, or a single rewrite in it
-    cure: tuple[str, ...] = ()  # with these off, a run was seen to be free of the fault
-    no_cure: str = ""  # why those switches are not offered, although the fault is gone with them
-    unchecked: tuple[str, ...] = ()  # in the run with them off, as in the first
-    required: str = ""  # what goes wrong without the culprit
+    workaround: tuple[str, ...] = ()  # a run with these switches off did not have the fault
+    why_unsafe: str = ""  # why those switches are not recommended, although they avoid the fault
+    unchecked: tuple[str, ...] = ()  # what was not checked in the run with the workaround
+    gaps: tuple[str, ...] = ()  # what was not checked in a first run that showed no fault
+    why_required: str = ""  # what goes wrong without the culprit
     notes: tuple[str, ...] = ()
-    runs: int = 1  # lowerings, to find the pass and try its switch
-    rewrite_runs: int = 0  # further ones, to find the rewrite
+    runs: int = 1  # the lowerings that it took to find the pass and try its switch
+    rewrite_runs: int = 0  # the further lowerings that it took to find the rewrite
     stopped: bool = False
 
     @property
     def switch(self) -> str:
-        """The cure, as `--switch` takes it. Empty unless its run passed every check."""
-        return "" if self.no_cure else option_text(dict.fromkeys(self.cure, False))
+        """The workaround as a value for `--switch`, or "" unless its run passed every check."""
+        return "" if self.why_unsafe else option_text(dict.fromkeys(self.workaround, False))
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.fault:
+            return "error"
+        return "clean" if self.answer == "absent" and not self.gaps else "inconclusive"
 
 
 class Skip(Task, frozen=True):
-    """Leave out the rewrites of one run of a pass, from the one at `tick` on."""
+    """Asks a worker to skip the rewrites of one run of a pass, starting at `tick`."""
 
     tool = "bisect"
+    alters_program = True
 
     name: str
     run: int
     tick: int
-    alone: bool = False  # only those of the current node at `tick`
+    alone: bool = False  # skip only the rewrites of the node that is current at `tick`

@@ -1,4 +1,4 @@
-"""The passes whose switches are worth trying, each group in the order to try it in."""
+"""Lists the passes whose switches are worth trying, in the order to try them."""
 
 from __future__ import annotations
 
@@ -16,18 +16,18 @@ from passviz.trace.step import CODE_GENERATION
 
 @dataclass(frozen=True)
 class Suspects:
-    """The passes that may have brought a fault, in groups."""
+    """The passes that may have caused a fault, in groups."""
 
-    raiser: str | None  # of a crash; it is in none of the groups
-    raiser_is_required: bool  # then its switch may only be silencing a check
-    users: Names  # the user's own, which are in one of the next two as well
-    changing: Names
-    idle: Names  # they changed nothing that a trace shows
-    required: Names  # those that changed something, the ones that added or removed nodes first
+    raiser: str | None  # the pass that raised, if any; it is in none of the groups
+    raiser_is_required: bool  # if so, switching it off may only silence a verifier
+    users: Names  # the user's own passes, which are also in one of the next two groups
+    changing: Names  # optional passes that changed a graph
+    idle: Names  # optional passes that changed nothing that a trace shows
+    required: Names  # required passes that changed a graph; those that add or remove nodes first
 
 
 def is_outside_passes(trace: Trace, fault: Fault) -> bool:
-    """Whether the checks have cleared every pass of the `torch.compile` that has the fault."""
+    """Return whether the fault is under `torch.compile`, and the checks cleared every pass."""
     if fault.culprit or not any(info.role for info in trace.graphs.values()):
         return False
     if crash := diagnose(trace) if fault.kind == "crash" else None:
@@ -40,7 +40,7 @@ def suspects(trace: Trace, fault: Fault) -> Suspects:
     raiser = outermost_pass(trace, failed) if failed else None
     steps = trace.focused_steps
     if fault.kind == "runtime" and fault.step:
-        # A delegate is wrong by itself. Other switches could only keep ops out of it.
+        # One delegate is wrong, and other switches could only keep ops out of it.
         steps = trace.descendants(trace.step(fault.step))
     runs: dict[str, list[Step]] = {}
     for step in steps:
@@ -48,20 +48,20 @@ def suspects(trace: Trace, fault: Fault) -> Suspects:
             runs.setdefault(step.name, []).append(step)
     runs.pop(raiser.name if raiser else "", None)
 
-    def those(test: Callable[[Step], object]) -> Names:
+    def passes_where(test: Callable[[Step], object]) -> Names:
         return tuple(name for name, each in runs.items() if any(map(test, each)))
 
     def is_structural(step: Step) -> bool:
         counts = total_counts(trace, step)
         return bool(counts.added or counts.removed)
 
-    changing = those(lambda step: step.status == "changed" and not step.required)
-    required = those(lambda step: step.status == "changed" and step.required)
+    changing = passes_where(lambda step: step.status == "changed" and not step.required)
+    required = passes_where(lambda step: step.status == "changed" and step.required)
     return Suspects(
         raiser.name if raiser else None,
         bool(raiser and raiser.required),
-        those(lambda step: step.users),
+        passes_where(lambda step: step.users),
         changing,
-        those(lambda step: not step.required and step.name not in changing),
+        passes_where(lambda step: not step.required and step.name not in changing),
         tuple(sorted(required, key=lambda name: not any(map(is_structural, runs[name])))),
     )

@@ -1,4 +1,4 @@
-"""What `passviz bisect` prints, as text and as JSON."""
+"""Formats the result of `passviz bisect` as text and as JSON."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ from passviz.tools.check import Fault, fault_document
 from passviz.trace import Step, Trace
 
 _ANSWERS = {
-    "absent": "The fault is absent.",
-    "no-pass": "The fault is there with every pass off that might bring it and can be spared.",
-    "comes-and-goes": "The fault comes and goes, so it cannot be bisected.",
-    "cannot-tell": "It cannot be told which pass brings the fault.",
+    "absent": "No fault was found.",
+    "no-pass": "The fault stays with every optional pass that might cause it switched off.",
+    "comes-and-goes": "The result differs between identical runs, so it cannot be bisected.",
+    "cannot-tell": "The trials could not show which pass, if any, is at fault.",
 }
 
 
@@ -35,8 +35,10 @@ def bisection_lines(found: Bisection) -> list[Text]:
             lines += field_lines("Pattern", line((pattern, "failed")))
     else:
         fault = found.fault if found.answer == "no-pass" else None
-        is_sure = fault and (fault.is_models or is_outside_passes(found.trace, fault))
-        answer = "No pass brings the fault." if is_sure else _ANSWERS[found.answer]
+        is_sure = fault and (fault.is_in_model or is_outside_passes(found.trace, fault))
+        answer = "No pass causes the fault." if is_sure else _ANSWERS[found.answer]
+        if found.gaps:
+            answer += " Inconclusive: not everything was checked."
         lines.append(line((answer, "title")))
     if found.step:
         if method := method_label(found.trace, found.step):
@@ -44,18 +46,18 @@ def bisection_lines(found: Bisection) -> list[Text]:
         lines += _step_lines(found.trace, found.step, found.fault)
     if found.switch:
         tried = f"--switch {shlex.quote(found.switch)} was tried, and avoids it."
-        gaps = [f"Not checked, with it or without: {gap}" for gap in found.unchecked]
+        gaps = [f"Not checked, with or without the switch: {gap}" for gap in found.unchecked]
         passed = "The lowering then passes every check" + (" that can be made." if gaps else ".")
         lines += field_lines("Switch", "\n".join([tried, passed, *gaps]))
-    elif found.cure:
-        lines += field_lines("Switch", _no_cure(found))
-    elif found.required:
+    elif found.workaround:
+        lines += field_lines("Switch", _unsafe_workaround(found))
+    elif found.why_required:
         lines += field_lines(
-            "Switch", f"{found.culprit} is required. Without it:\n{found.required}"
+            "Switch", f"{found.culprit} is required. Without it:\n{found.why_required}"
         )
     lines += [row for note in found.notes for row in field_lines("Note", note)]
     further = f", and {found.rewrite_runs} more for the rewrite" if found.rewrite_runs else ""
-    stopped = " It was stopped before it had finished." * found.stopped
+    stopped = " The search was interrupted." * found.stopped
     return [*lines, line((f"{counted(found.runs, 'run')}{further}.{stopped}", "muted"))]
 
 
@@ -65,10 +67,9 @@ def _pattern(found: Bisection) -> str | None:
     return found.fault.pattern if found.fault and found.culprit == found.fault.culprit else None
 
 
-def _no_cure(found: Bisection) -> str:
-    return (
-        f"None is offered. Without {', '.join(found.cure)} the fault is gone, but {found.no_cure}"
-    )
+def _unsafe_workaround(found: Bisection) -> str:
+    off = ", ".join(found.workaround)
+    return f"None is recommended. The fault is gone without {off}, but {found.why_unsafe}"
 
 
 def _step_lines(trace: Trace, step: Step, fault: Fault | None) -> list[Text]:
@@ -80,7 +81,9 @@ def _step_lines(trace: Trace, step: Step, fault: Fault | None) -> list[Text]:
         rows = diff_lines(trace.before(step), trace.after(step), diff(trace, step))
         lines += [line(INDENT, row) for row in rows[:NODES_LISTED]]
         if rows[NODES_LISTED:]:
-            lines.append(line(INDENT, (f"… `passviz diff --step {step.id}` has it all", "muted")))
+            lines.append(
+                line(INDENT, (f"… `passviz diff --step {step.id}` shows the rest", "muted"))
+            )
     elif fault and fault.node and (node := node_at(trace, fault.node, step)):
         lines += field_lines("Node", f"{node.name} ({node.target})")
     return lines
@@ -89,6 +92,7 @@ def _step_lines(trace: Trace, step: Step, fault: Fault | None) -> list[Text]:
 def bisection_document(found: Bisection) -> Document:
     step = found.step
     return {
+        "verdict": found.verdict,
         "pass": found.culprit,
         "pattern": _pattern(found) if found.culprit else None,
         "step": step.id if step else None,
@@ -100,7 +104,7 @@ def bisection_document(found: Bisection) -> Document:
         "rewrite": bool(step and step.kind == "rewrite"),
         "rewrite_runs": found.rewrite_runs,
         "switch": found.switch or None,
-        "required": bool(found.required and not found.cure),
-        "notes": [*found.notes, *[_no_cure(found)] * bool(found.no_cure)],
+        "required": bool(found.why_required and not found.workaround),
+        "notes": [*found.notes, *[_unsafe_workaround(found)] * bool(found.why_unsafe)],
         "stopped": found.stopped,
     }

@@ -1,24 +1,27 @@
-"""A fault in a form that other runs can be held against: is it the same one, gone, or another?"""
+"""Decides whether a fault is still there in another run, for `check`, `bisect` and `reduce`."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from passviz.analysis.pass_runs import outermost_pass
 from passviz.analysis.select import failure, node_at
 from passviz.tools.check.result import findings, runtime_agrees
+from passviz.tools.check.verdict import open_gaps
 from passviz.trace import Finding, Trace
 from passviz.trace.coverage import Check, Coverage
-from passviz.trace.finding import FindingKind
+from passviz.trace.finding import FindingKind, Symptom
 
+# `kept`: the run has the same fault. `gone`: the checks would have seen the fault, and did not.
+# `other`: the run failed in another way or could not be checked, so it proves nothing.
 TrialVerdict = Literal["kept", "gone", "other"]
 
-_FIRST = ("crash", "numerics", "runtime")
-_OF_THE_MODEL = ("fake-kernel", "unshared-state", "dynamic-size")
-_SEEN_BY: dict[str, Check] = {
+_MOST_SERIOUS = ("crash", "numerics", "runtime")
+_MODEL_FAULTS = ("fake-kernel", "unshared-state", "dynamic-size")
+_DETECTED_BY: dict[str, Check] = {
     "numerics": "values",
     "invalid-graph": "graphs",
     "stale-meta": "graphs",
@@ -28,142 +31,185 @@ _SEEN_BY: dict[str, Check] = {
 }
 _PATH = re.compile(r"\S*/\S*")
 _WORD = re.compile(r"\b[A-Za-z_]\w*(?:\.\w+)*")
-_NUMBERED = re.compile(r".*_\d+|[su]\d+")  # generated names, and symbolic sizes
+_GENERATED_NAME = re.compile(r".*_\d+|[su]\d+")  # a numbered node, or a symbolic size
+
+
+class Signature(NamedTuple):
+    """The facts that must be equal for two runs to have the same fault."""
+
+    pass_name: str | None = None  # the pass that raised, or the one that introduced the fault
+    pattern: str | None = None
+    error_type: str = ""
+    raised_at: str | None = None
+    symptom: Symptom | None = None
 
 
 @dataclass(frozen=True)
 class Fault:
-    """An error finding, reduced to what must be equal for another run to have the same one."""
+    """An error finding, in a form that can be compared between runs."""
 
     kind: FindingKind | Literal["test"]
     summary: str
     detail: str = ""
-    place: tuple[str | None, ...] = ()  # what must be equal in the same fault
-    words: frozenset[str] = frozenset()  # of its error message
-    names: frozenset[str] = frozenset()  # the words that are names of nodes, and so may change
+    signature: Signature = field(default_factory=Signature)
+    words: frozenset[str] = frozenset()  # the words of its error message
+    node_names: frozenset[str] = frozenset()  # the words that name nodes, and so vary between runs
+    op: str | None = None  # the op that a wrong program was traced to
     culprit: str | None = None
     step: int | None = None
     node: int | None = None
-    is_models: bool = False  # it lies in the model or in how it is exported, and in no pass
-    pattern: str | None = None
+    graph: int | None = None  # set where no step says which graph has the fault
+    is_in_model: bool = False  # the model or its export is at fault, and no pass is
+
+    @property
+    def pattern(self) -> str | None:
+        return self.signature.pattern
 
     def is_same(self, other: Fault) -> bool:
-        if (self.kind, self.place) != (other.kind, other.place):
+        if (self.kind, self.signature) != (other.kind, other.signature):
             return False
-        return self.words ^ other.words <= self.names | other.names
+        # Tracing a wrong program to an op takes more lowerings, so some trials skip it.
+        if self.op and other.op and self.op != other.op:
+            return False
+        return self.words ^ other.words <= self.node_names | other.node_names
 
 
 class Trial(NamedTuple):
-    """A re-run, and what became of the fault in it."""
+    """A repeated lowering, and what became of the fault in it."""
 
     verdict: TrialVerdict
     trace: Trace
-    trouble: str = ""  # what went wrong instead
+    trouble: str = ""  # why the verdict is `other`
 
 
 def faults(trace: Trace) -> list[Fault]:
-    """A crash first, then wrong numbers, then the other errors that `check` reports."""
-    found = [_fault(trace, each) for each in findings(trace) if each.severity == "error"]
-    return sorted(found, key=lambda f: _FIRST.index(f.kind) if f.kind in _FIRST else len(_FIRST))
+    """Return the errors that `check` reports: a crash first, then wrong results, then the rest."""
+
+    def rank(fault: Fault) -> int:
+        return (*_MOST_SERIOUS, fault.kind).index(fault.kind)
+
+    errors = (each for each in findings(trace) if each.severity == "error")
+    return sorted((fault_of(trace, each) for each in errors), key=rank)
 
 
 def judge(trace: Trace, fault: Fault, baseline: Trace, known: Sequence[Fault]) -> Trial:
-    """`known` are the baseline's faults. A run that has a new one says nothing of `fault`."""
+    """Decide what became of `fault` in a trial. `known` are all the faults of the baseline run."""
     found = faults(trace)
     if any(map(fault.is_same, found)):
         return Trial("kept", trace)
-    for each in found:
-        if not any(map(each.is_same, known)):
-            return Trial("other", trace, each.summary)
-    ending = trace.outcome
-    # Without a vendor's SDK every run stops, and at the same place.
-    if ending and ending.status == "stopped" and not _ends_alike(trace, baseline):
-        return Trial("other", trace, "The lowering does not finish in time.")
-    if gap := _unchecked(trace, fault, baseline):
-        return Trial("other", trace, gap)
+    new = [each for each in found if not any(map(each.is_same, known))]
+    if new and not _disproves(trace, fault):
+        return Trial("other", trace, new[0].summary)
+    if trace.outcome and trace.outcome.status == "stopped" and not _both_lack_sdk(trace, baseline):
+        return Trial("other", trace, f"The lowering does not finish. {trace.outcome.message}")
+    if reason := _why_undetectable(trace, fault, baseline):
+        return Trial("other", trace, reason)
     return Trial("gone", trace)
 
 
 def why_no_cure(trial: Trace, baseline: Trace) -> str:
-    """Why a run that lacks the fault does not show its switches to be a cure, or an empty string.
+    """Return why the switches of a trial without the fault are not a safe workaround, or "".
 
-    It must pass every check, and leave out nothing that the baseline did not.
+    The trial must pass every check, and must be checked as fully as the baseline was.
     """
     if errors := faults(trial):
         return f"`passviz check` still finds an error. {errors[0].summary}"
-    finished = trial.outcome and trial.outcome.status == "done"
-    if not (finished or _ends_alike(trial, baseline)):
+    if not (_finished(trial) or _both_lack_sdk(trial, baseline)):
         return "it is unknown whether the program is right: the lowering does not finish."
     if not trial.ran("values"):
         return "it is unknown whether the program is right: its values were not checked."
-    before = {part for each in baseline.coverage for part in _left_out(each)}
-    for each in trial.coverage:
-        is_news = each.check in ("values", "runtime", "code", "memory") and _left_out(each) - before
-        if each.state == "crashed" or is_news:
-            return f"it is unknown whether the program is right. Not checked: {each.gap}"
+    if gap := _new_gap(trial, baseline, ("values", "runtime", "code", "memory")):
+        return f"it is unknown whether the program is right. Not checked: {gap}"
     return ""
-
-
-def _unchecked(trace: Trace, fault: Fault, baseline: Trace) -> str:
-    """Why the checks could not have seen the fault in this run, or an empty string."""
-    if fault.kind == "runtime" and not runtime_agrees(trace):
-        return "The finished program cannot be held against eager."
-    if fault.kind in ("memory-plan", "unshared-state") and not _has_program(trace):
-        return "It makes no program."
-    needed = _SEEN_BY.get(fault.kind)
-    if needed and not trace.ran(needed):
-        return f"Its {needed} were not checked."
-    before = {part for each in baseline.coverage for part in _left_out(each)}
-    for each in trace.coverage:
-        if each.state == "crashed" or (needed and _left_out(each) - before):
-            return f"Not checked: {each.gap}"
-    return ""
-
-
-def _has_program(trace: Trace) -> bool:
-    return trace.outcome is not None and trace.outcome.program_size is not None
-
-
-def _left_out(coverage: Coverage) -> set[tuple[str, str, str]]:
-    steps = () if coverage.state == "ran" else coverage.steps or ("",)
-    return {(coverage.check, coverage.graph, step) for step in steps}
-
-
-def _ends_alike(a: Trace, b: Trace) -> bool:
-    return all(each.outcome and each.outcome.stopped_by == "missing-sdk" for each in (a, b))
-
-
-def _fault(trace: Trace, finding: Finding) -> Fault:
-    summary, _, detail = finding.message.partition("\n")
-    place: tuple[str | None, ...] = (finding.culprit,)
-    message, names = "", set[str]()
-    if finding.kind == "crash":
-        place, message, names = _crash(trace)
-    elif finding.kind == "runtime":
-        step = trace.step(finding.step or len(trace.steps))
-        node = node_at(trace, finding.node, step) if finding.node else None
-        message = finding.error
-        place = (finding.symptom, node.target if node else None)
-    words = frozenset(_WORD.findall(_PATH.sub("", message.strip().partition("\n")[0])))
-    varying = frozenset(word for word in words if word in names or _NUMBERED.fullmatch(word))
-    where = (finding.culprit, finding.step, finding.node)
-    is_models = finding.symptom == "refused" or (
-        finding.kind in _OF_THE_MODEL and not finding.culprit
-    )
-    place += (finding.pattern,) if finding.pattern else ()
-    facts = (place, words, varying, *where, is_models, finding.pattern)
-    return Fault(finding.kind, summary, detail, *facts)
-
-
-def _crash(trace: Trace) -> tuple[tuple[str | None, ...], str, set[str]]:
-    failed = failure(trace)
-    if failed is None or failed.error is None:
-        return (), trace.outcome.message if trace.outcome else "", set()
-    raiser, error = outermost_pass(trace, failed), failed.error
-    graphs = (*map(trace.final, trace.graphs), trace.before(raiser or failed))
-    names = {node.name for graph in graphs for node in graph}
-    return (raiser.name if raiser else None, error.type, error.at), error.message, names
 
 
 def fault_document(fault: Fault | None) -> dict[str, str] | None:
     return {"kind": fault.kind, "message": fault.summary} if fault else None
+
+
+def _disproves(trace: Trace, fault: Fault) -> bool:
+    """Return whether the end of a trial shows that the fault is gone, whatever else went wrong.
+
+    With a required pass off, a new error is expected and may be the old one in another form.
+    """
+    if any(step.skip_reason and step.required for step in trace.steps) or not _finished(trace):
+        return False
+    return fault.kind == "crash" or (fault.kind == "runtime" and runtime_agrees(trace))
+
+
+def _why_undetectable(trace: Trace, fault: Fault, baseline: Trace) -> str:
+    """Return why the checks could not have seen the fault in this trial, or ""."""
+    if fault.kind == "runtime" and not runtime_agrees(trace):
+        return "The finished program could not be compared with the eager model."
+    has_program = trace.outcome is not None and trace.outcome.program_size is not None
+    if fault.kind in ("memory-plan", "unshared-state") and not has_program:
+        return "The lowering makes no program."
+    check = _DETECTED_BY.get(fault.kind)
+    if check and not trace.ran(check):
+        return f"Its {check} were not checked."
+    gap = _new_gap(trace, baseline, [each.check for each in trace.coverage] if check else ())
+    return gap and f"Not checked: {gap}"
+
+
+def _new_gap(trace: Trace, baseline: Trace, checks: Sequence[Check]) -> str:
+    """Describe a check that crashed, or something that `checks` skipped only in this trial."""
+    if not (gaps := open_gaps(trace)):
+        return ""
+    before = {part for each in baseline.coverage for part in _skipped(each)}
+    for each in trace.coverage:
+        if each.state == "crashed" or (each.check in checks and _skipped(each) - before):
+            return each.gap
+    return gaps[0] if checks and not open_gaps(baseline) else ""
+
+
+def _skipped(coverage: Coverage) -> set[tuple[str, str, str]]:
+    steps = () if coverage.state == "ran" else coverage.steps or ("",)
+    return {(coverage.check, coverage.graph, step) for step in steps}
+
+
+def _finished(trace: Trace) -> bool:
+    return trace.outcome is not None and trace.outcome.status == "done"
+
+
+def _both_lack_sdk(a: Trace, b: Trace) -> bool:
+    """Without a vendor's SDK, every run stops at the same place."""
+    return all(each.outcome and each.outcome.stopped_by == "missing-sdk" for each in (a, b))
+
+
+def fault_of(trace: Trace, finding: Finding) -> Fault:
+    summary, _, detail = finding.message.partition("\n")
+    signature, message, names, op = Signature(finding.culprit), "", set[str](), None
+    if finding.kind == "crash":
+        signature, message, names = _crash(trace)
+    elif finding.kind == "runtime":
+        step = trace.step(finding.step or len(trace.steps))
+        node = node_at(trace, finding.node, step) if finding.node else None
+        signature, message = Signature(symptom=finding.symptom), finding.error
+        op = node.target if node else None
+    words = frozenset(_WORD.findall(_PATH.sub("", message.strip().partition("\n")[0])))
+    is_model_fault = finding.kind in _MODEL_FAULTS and not finding.culprit
+    return Fault(
+        finding.kind,
+        summary,
+        detail,
+        signature._replace(pattern=finding.pattern),
+        words,
+        frozenset(word for word in words if word in names or _GENERATED_NAME.fullmatch(word)),
+        op,
+        finding.culprit,
+        finding.step,
+        finding.node,
+        finding.graph,
+        is_in_model=is_model_fault or finding.symptom == "refused",
+    )
+
+
+def _crash(trace: Trace) -> tuple[Signature, str, set[str]]:
+    """Return a crash's signature, its error message, and the node names that it may mention."""
+    failed = failure(trace)
+    if failed is None or failed.error is None:
+        return Signature(), trace.outcome.message if trace.outcome else "", set()
+    raiser, error = outermost_pass(trace, failed), failed.error
+    graphs = (*map(trace.final, trace.graphs), trace.before(raiser or failed))
+    signature = Signature(raiser.name if raiser else None, None, error.type, error.at)
+    return signature, error.message, {node.name for graph in graphs for node in graph}

@@ -175,5 +175,4 @@ def _by_source(trace: Trace, fault: Fault) -> Fault:
     """A pass that is copied out of a script raises at the same source, in another file."""
     failed, line = failure(trace), raising_line(trace)
     at = failed.error.at if failed and failed.error else None
-    place = tuple(line if line and each == at else each for each in fault.place)
-    return dataclasses.replace(fault, place=place)
+    return dataclasses.replace(fault, signature=fault.signature._replace(raised_at=line or at))

@@ -109,8 +109,8 @@ class _Reducer:
         if fault.kind == "runtime" and fault.node is None:
             # Only a switch ties such a fault to its pass.
             search = PassSearch(self._runner, self._trials)
-            search.settle()
-            self._cure, self.culprit = search.result.cure, search.result.culprit
+            search.find_pass()
+            self._cure, self.culprit = search.result.workaround, search.result.culprit
         while self._round() or self._cut_into_a_branch():
             pass
         if self.best is not self.first:

@@ -8,7 +8,7 @@ from passviz.analysis.diff import diff, rewrites
 from passviz.analysis.select import find_step
 from passviz.errors import InputError
 from passviz.protocol.request import Request
-from passviz.session.external_command import given, parse_test
+from passviz.session.external_command import parse_test, with_path
 from passviz.tools.bisect.result import Skip
 from passviz.tools.bisect.search import bisect
 from passviz.tools.bisect.text import bisection_document, bisection_lines
@@ -44,7 +44,7 @@ def test_wrong_numbers_are_laid_to_one_rewrite_and_the_switch_is_tried(trial_run
 
 def test_a_crash_is_laid_to_the_pass_that_made_the_node_not_the_one_that_raised(trial_runner):
     found = bisect(trial_runner, Request(samples.recipe("crash")))
-    assert (found.culprit, found.cure) == ("SubtractByAdding", ("SubtractByAdding",))
+    assert (found.culprit, found.workaround) == ("SubtractByAdding", ("SubtractByAdding",))
     assert within_budget(found)
 
 
@@ -65,7 +65,7 @@ def test_a_pass_whose_switch_crashes_a_later_one_is_still_named_and_is_required(
     trial_runner, lowering
 ):
     found = bisect(trial_runner, lowering("TanhIsSigmoid", "RefusesTanh"))
-    assert (found.culprit, found.cure) == ("TanhIsSigmoid", ())
+    assert (found.culprit, found.workaround) == ("TanhIsSigmoid", ())
     assert "TanhIsSigmoid is required" in text(found)
     assert "tanh must be gone" in text(found)
 
@@ -74,7 +74,7 @@ def test_a_test_finds_a_rewrite_that_no_check_objects_to(trial_runner, lowering)
     guilty = "ByIdentities"
     names = ["Harmless0", guilty, "Harmless1"]
     found = bisect(trial_runner, lowering(*names, backend="portable"), NEEDS_NO_COS)
-    assert (found.culprit, found.cure) == (guilty, (guilty,))
+    assert (found.culprit, found.workaround) == (guilty, (guilty,))
     assert "aten.cos.default" in made(found)
     assert within_budget(found)
 
@@ -92,7 +92,8 @@ def test_a_retraced_node_is_left_out_by_handing_it_to_the_base_class(trial_runne
 def test_a_healthy_lowering_has_no_fault(trial_runner, lowering):
     found = bisect(trial_runner, lowering("Harmless"))
     assert (found.answer, found.culprit) == ("absent", None)
-    assert "The fault is absent." in text(found)
+    assert "No fault was found." in text(found)
+    assert found.verdict == "clean"
 
 
 def test_a_test_that_always_fails_accuses_no_pass_and_shows_what_it_said(trial_runner, lowering):
@@ -116,10 +117,13 @@ def test_a_test_that_changes_its_mind_is_not_bisected(trial_runner, lowering):
     assert (found.answer, found.culprit, found.runs) == ("comes-and-goes", None, 1)
 
 
-def test_a_crash_that_does_not_come_again_accuses_no_pass(trial_runner, lowering, tmp_path):
+def test_a_crash_that_does_not_come_again_accuses_no_pass(
+    trial_runner, lowering, tmp_path, shared_folder
+):
+    log = repr(str(shared_folder / "runs"))
     (tmp_path / "moody.py").write_text(
-        "def moody(graph_module):\n    open(__file__ + '.ran', 'a').write('x')\n"
-        "    assert open(__file__ + '.ran').read() != 'x'\n"
+        f"def moody(graph_module):\n    open({log}, 'a').write('x')\n"
+        f"    assert open({log}).read() != 'x'\n"
     )
     found = bisect(trial_runner, lowering(f"{tmp_path}/moody.py:moody"))
     assert (found.answer, found.culprit) == ("comes-and-goes", None)
@@ -128,16 +132,16 @@ def test_a_crash_that_does_not_come_again_accuses_no_pass(trial_runner, lowering
 def test_ctrl_c_keeps_the_pass_that_was_found(trial_runner, lowering, ctrl_c_after):
     ctrl_c_after("run 1")
     found = bisect(trial_runner, lowering("TanhIsSigmoid"))
-    assert (found.stopped, found.culprit, found.cure) == (True, "TanhIsSigmoid", ())
+    assert (found.stopped, found.culprit, found.workaround) == (True, "TanhIsSigmoid", ())
 
 
 def test_a_tests_words_and_the_path_stay_text(tmp_path):
     script = tmp_path / "my test $(true).sh"
     script.touch(mode=0o755)
     pte = tmp_path / "a b; {}.pte"
-    assert given(parse_test(str(script)), pte) == [str(script), str(pte)]
+    assert with_path(parse_test(str(script)), pte) == [str(script), str(pte)]
     words = parse_test(f"{sys.executable} -c 'print({{}})' --model={{}} -q")
-    assert given(words, pte)[1:] == ["-c", "print({})", f"--model={pte}", "-q"]
+    assert with_path(words, pte)[1:] == ["-c", "print({})", f"--model={pte}", "-q"]
 
 
 @pytest.mark.parametrize(

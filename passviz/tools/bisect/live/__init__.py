@@ -1,1 +1,1 @@
-"""The half of `bisect` that runs in the worker."""
+"""The part of `bisect` that runs in the worker."""

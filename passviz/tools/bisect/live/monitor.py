@@ -1,4 +1,4 @@
-"""Leaves out some of a pass's rewrites, so that `bisect` can find the one that brings a fault."""
+"""Skips some of a pass's rewrites, so that `bisect` can find the one that causes a fault."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from passviz.tools.bisect.result import Skip
 
 
 class RewriteSkipper(Monitor):
-    """Skips the rewrites of one run of a pass, from a given one on."""
+    """Skips the rewrites of one run of a pass, starting at a given one."""
 
     def __init__(self, context: MonitorContext) -> None:
         skip = context.request.task(Skip)
@@ -25,13 +25,13 @@ class RewriteSkipper(Monitor):
         self._first: fx.Node | None = None
         self._patches = Patches()
 
-    def turn(self, step: LiveStep, tick: int, frame: FrameType, hand: fx.Node | None) -> bool:
+    def turn(self, step: LiveStep, tick: int, frame: FrameType, node: fx.Node | None) -> bool:
         skip = self._skip
         if (step.name, step.run) != (skip.name, skip.run) or tick < skip.tick:
             return False
         if tick == skip.tick:
-            self._first = hand
-        skipped = hand is not None and (hand is self._first or not skip.alone)
+            self._first = node
+        skipped = node is not None and (node is self._first or not skip.alone)
         self._bypass(step.subject, skipped)
         return skipped
 
@@ -41,7 +41,7 @@ class RewriteSkipper(Monitor):
         self._bypass(step.subject, False)
 
     def _bypass(self, subject: Any, wanted: bool) -> None:
-        """A retrace cannot skip a node, but its base class can copy the node as it is."""
+        """Make an ExportPass copy nodes unchanged, since a retrace cannot skip a node."""
         self._patches.remove()
         base = getattr(sys.modules.get("executorch.exir.pass_base"), "ExportPass", None)
         if wanted and base and isinstance(subject, base):

@@ -146,7 +146,12 @@ def test_a_tests_words_and_the_path_stay_text(tmp_path):
 
 @pytest.mark.parametrize(
     ("command", "says"),
-    [("", "empty"), ("a 'b", "quotes"), ("true && true", "no shell"), ("no-such", "no program")],
+    [
+        ("", "empty"),
+        ("a 'b", "quotes"),
+        ("true && true", "not use a shell"),
+        ("no-such", "no program"),
+    ],
 )
 def test_a_test_that_cannot_run_is_refused_before_any_lowering(command, says):
     with pytest.raises(InputError, match=says):

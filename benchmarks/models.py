@@ -34,8 +34,12 @@ def trace_path(name: str, few_passes: bool = False) -> Path:
     path = CACHE / f"{name}{'-few' if few_passes else ''}.passviz"
     if not path.exists():
         partial = path.with_name(f"partial-{path.name}")
-        command = [sys.executable, "-m", "passviz", "record", model_path(name), "-o", partial]
-        subprocess.run([*command, *(FEW_PASSES if few_passes else ())], cwd=ROOT, check=True)
+        command = [sys.executable, "-m", "passviz", "record", str(model_path(name))]
+        subprocess.run(
+            [*command, "-o", str(partial), *(FEW_PASSES if few_passes else ())],
+            cwd=ROOT,
+            check=True,
+        )
         partial.replace(path)
     return path
 

@@ -100,7 +100,7 @@ def scaling(table: Table) -> None:
             command = ("-m", "passviz", "export", *options)
             return lambda path: run_python(*command, path, "-o", output / f"{path.stem}-{name}")
 
-        jobs = {
+        jobs: dict[str, Callable[[Path], Cost]] = {
             "opening": first_frame,
             "export to SVG": export("step.svg", "--step", "DecomposeSilu"),
             "export to HTML": export("report.html"),

@@ -130,7 +130,7 @@ def cause_text(cause: LossCause) -> str:
                 f"of {cause.tensor}, whose SQNR is {sqnr}."
             )
         case "shared-scale":
-            need = f" {scale} it needs {needed}." if scale else ""
+            need = f" {scale} {cause.tensor} needs {needed}." if scale else ""
             return (
                 f"Its inputs share one scale. They reach {extreme}, while {cause.tensor} only "
                 f"reaches {usual}.{need} Its SQNR is {sqnr}."

@@ -25,7 +25,7 @@ from tests import models
 
 
 def xnnpack(histograms=False, **options):
-    """Its own histogram observers take seconds on small tensors."""
+    """XNNPACK's default histogram observers take seconds on small tensors."""
     config = get_symmetric_quantization_config(**{"is_per_channel": True, **options})
     if not (histograms or config.is_qat or config.input_activation.is_dynamic):
         spec = replace(config.input_activation, observer_or_fake_quant_ctr=MinMaxObserver)
@@ -47,7 +47,7 @@ def quantized(program, quantizer, calls=()):
 
 @contextmanager
 def recording(**task):
-    """Records in this process, from which the tool's hooks are then taken off."""
+    """Record in this process, and remove the tool's hooks afterwards."""
     patches = Patches()
     request = Request(Recipe(backend="")).with_task(AccuracyTask(**task))
     try:
@@ -112,7 +112,7 @@ def pixels_beside_odds():
 
 @seeded
 def outlier_channel():
-    """Channel 5 is huge, and the next layer makes next to nothing of it."""
+    """Channel 5 is huge, and the next layer almost ignores it."""
     layers = [nn.Linear(8, 8), nn.Linear(8, 16), nn.Linear(16, 8), nn.Linear(8, 8)]
     with torch.no_grad():
         layers[1].weight[5] *= 300

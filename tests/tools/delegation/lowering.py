@@ -12,7 +12,7 @@ from tests.capture.watching import watching
 
 
 def lowered(program, *partitioners, passes=None):
-    """The trace, and what ExecuTorch made."""
+    """Return the trace and the EdgeProgramManager."""
     with watching() as seen:
         context = MonitorContext(Request(Recipe()), seen.recorder.writer, None, None)
         seen.recorder.observers.append(DelegationMonitor(context))

@@ -1,4 +1,4 @@
-"""What XNNPACK's own partitioner leaves of small models."""
+"""`delegation` on small models, with XNNPACK's own partitioner."""
 
 import copy
 import linecache

@@ -1,4 +1,4 @@
-"""Passes that leave the looking to one of torch's matchers."""
+"""`why` on passes that use one of torch's matchers to find their nodes."""
 
 import copy
 
@@ -58,6 +58,11 @@ def leaking(x):
             lambda x, y: torch.mul(torch.sigmoid(torch.add(x, 1)), y),
             "mul",
             "the pattern uses x a second time where the graph has y",
+        ),
+        (
+            lambda x: torch.mul(torch.add(x, 1).sigmoid(), x),
+            "mul",
+            "sigmoid is a call_method of sigmoid where the pattern has a call_function of sigmoid",
         ),
         (leaking, "add", "sigmoid is also used by output, outside the match"),
         (lambda x: torch.cos(gated(x)), "cos", "it contains no cos"),

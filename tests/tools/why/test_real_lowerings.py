@@ -59,7 +59,7 @@ def test_a_pass_gives_the_same_graph_while_it_is_traced():
 
 
 def why_not_delegated(program, node, partitioner):
-    """Drops the tags once they are made, since the backend's passes take seconds."""
+    """Ask why, and drop the tags before lowering, since the backend's passes take seconds."""
 
     def partition():
         judge = partitioner()

@@ -165,7 +165,10 @@ def _nodes_differ(wanted: fx.Node, node: fx.Node, bound: Any, match: Any) -> str
         return f"the pattern uses {shown(bound, 1)} a second time where the graph has {node.name}"
     if any(node is each for each in match.nodes_map.values()):
         return f"the graph uses {node.name} twice where the pattern has two different nodes"
-    return f"{node.name} is {_op(node)} where the pattern has {_op(wanted)}"
+    given, expected = _op(node), _op(wanted)
+    if given == expected:  # as for x.sigmoid() and torch.sigmoid(x)
+        given, expected = f"a {node.op} of {given}", f"a {wanted.op} of {expected}"
+    return f"{node.name} is {given} where the pattern has {expected}"
 
 
 def _why_dropped(matcher: Any, attempt: _Attempt, found: list[list[fx.Node]]) -> str:

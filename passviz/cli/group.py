@@ -35,7 +35,7 @@ COMMANDS = {
     "diff": "Print what a step changed.",
     "export": "Draw steps with Graphviz, or write an HTML report.",
     "switches": "List each pass as on or off, or write a switch file.",
-    "compare": "Find where two runs part, and how they end.",
+    "compare": "Find where two runs first differ, and compare their results.",
     "blame": "Trace a node back to the model's source line.",
     **{name: tool.summary for name, tool in TOOLS.items()},
 }

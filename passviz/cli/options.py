@@ -36,7 +36,8 @@ def numerics_options(command: Command) -> Command:
         "--inputs",
         type=FILE,
         metavar="FILE",
-        help="Tensors saved with torch.save, to run on instead of the model's example inputs.",
+        help="Run on these inputs instead of the model's examples: one sample or a list of "
+        "samples, in a .pt, .npy or .npz file.",
     )
     @click.option("--atol", type=float, help="The absolute error to allow. Default: by dtype.")
     @click.option("--rtol", type=float, help="The relative error to allow. Default: by dtype.")

@@ -74,6 +74,11 @@ class Job(Struct, frozen=True):
         return Path(self.folder, "trace.passviz")
 
     @property
+    def program(self) -> Path:
+        """The file in which the worker leaves the .pte, if the request asks for it."""
+        return Path(self.folder, "program.pte")
+
+    @property
     def log(self) -> Path:
         """All that the lowering prints."""
         return Path(self.folder, "output.txt")

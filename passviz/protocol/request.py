@@ -36,6 +36,14 @@ class Task(Struct, frozen=True, omit_defaults=True):
 _Task = TypeVar("_Task", bound=Task)
 
 
+class Extent(Struct, frozen=True):
+    """How far an earlier run of a script lowered, which tells a trial when it may end."""
+
+    last_pass: tuple[str, int]  # its name, and the K of Name#K
+    programs: int  # how many programs a trial must have built by then
+    ends_with_program: bool  # the script lowers nothing after the last of those
+
+
 class Request(Struct, frozen=True, omit_defaults=True):
     """One run of a worker: what to lower, and what to do besides recording it."""
 
@@ -49,6 +57,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     afresh: bool = False  # it shares no checkpoint in mid-lowering with another run
     tasks: dict[str, Raw] = {}  # by tool, which alone knows the type
     job: str | None = None  # the tool whose task takes the place of the lowering
+    alters_program: bool = False  # one of its tasks does, whatever the switches say
+    extent: Extent | None = None
 
     @property
     def is_one_off(self) -> bool:
@@ -59,7 +69,9 @@ class Request(Struct, frozen=True, omit_defaults=True):
         if task is None:
             return self
         tasks = self.tasks | {task.tool: Raw(json.encode(task))}
-        return replace(self, tasks=tasks, job=task.tool if task.is_job else self.job)
+        job = task.tool if task.is_job else self.job
+        alters = self.alters_program or task.alters_program
+        return replace(self, tasks=tasks, job=job, alters_program=alters)
 
     def task(self, kind: type[_Task]) -> _Task | None:
         return json.decode(self.tasks[kind.tool], type=kind) if kind.tool in self.tasks else None

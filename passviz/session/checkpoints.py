@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import socket
-import tempfile
 import threading
 import time
 from collections import Counter
@@ -22,6 +21,7 @@ from passviz.platforms import anonymous_memory, connect
 from passviz.protocol.imports import framework_of
 from passviz.protocol.messages import Checkpoint, MemoryAccount, Parking, stamp_of
 from passviz.protocol.request import Request, switches_of
+from passviz.scratch import scratch_folder
 
 _POLL_SECONDS = 0.25
 _TRIM_SECONDS = 2.0
@@ -36,7 +36,7 @@ class Checkpoints:
 
     def __init__(self, budget: int) -> None:
         self.budget = budget
-        self._folder = tempfile.TemporaryDirectory(prefix="passviz-", ignore_cleanup_errors=True)
+        self._folder = scratch_folder()
         self._lifeline, self._their_end = socket.socketpair()
         self.parking = Parking(self._folder.name, self._their_end.fileno(), budget)
         self._parked: dict[Path, Checkpoint] = {}
@@ -176,7 +176,7 @@ def _apart_from_switches(request: Request) -> Request:
     recipe = replace(
         request.recipe, switch_file=None, file_switches={}, option_switches={}, versions={}
     )
-    return replace(request, recipe=recipe, program=None, timeout=None, method=None)
+    return replace(request, recipe=recipe, program=None, timeout=None, method=None, extent=None)
 
 
 def _hang_up_and_wait(connection: socket.socket) -> None:

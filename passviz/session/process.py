@@ -18,11 +18,12 @@ from passviz.diagnostics import log
 from passviz.files import tail
 from passviz.platforms import connect
 from passviz.protocol.messages import AnyReport, BadInput, Broke, Exited, Forked, Job, encoded
+from passviz.scratch import REMOVE_FOLDER
 from passviz.trace import Trace
 
 # Its input ends when this process does, however that comes. A worker looks out for that too, but
 # cannot while a native call holds its interpreter.
-_WATCHDOG = 'read -r _; kill -s KILL -- "-$1"; rm -rf -- "$2"'
+_WATCHDOG = f'read -r _; kill -s KILL -- "-$2"; {REMOVE_FOLDER}'
 _REPORTS = msgspec.json.Decoder(AnyReport)
 
 # What faulthandler prints as the process dies.
@@ -130,7 +131,7 @@ class WorkerProcess:
     def _take_charge_of(self, pid: int) -> None:
         self._pid = pid
         self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHDOG, "passviz-watchdog", str(pid), self._job.folder],
+            ["/bin/sh", "-c", _WATCHDOG, "passviz-watchdog", self._job.folder, str(pid)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import os
 import signal
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from passviz import signals
 from passviz.analysis.divergence import starts_apart
 from passviz.errors import InputError
+from passviz.files import copy_whole
 from passviz.protocol.messages import BadInput, Job, Parking
 from passviz.protocol.request import Request
+from passviz.scratch import scratch_folder
 from passviz.session.process import WorkerProcess, death_notice
 from passviz.trace import Outcome, Trace, TraceReader, records
 from passviz.trace.writer import line_of
@@ -47,6 +49,7 @@ class Recording:
         remark: str = "",  # for its trace
     ) -> None:
         self.request = request
+        self.started_at = time.time_ns()
         self.trace: Trace | None = None
         self.done = False
         self.problem: str | None = None  # set where bad input kept the lowering from starting
@@ -59,13 +62,9 @@ class Recording:
         self._stopped_at: float | None = None
         try:
             # Checkpoints outlive the run, and clear their folder even if this process is killed.
-            self._folder = tempfile.TemporaryDirectory(
-                prefix="passviz-",
-                dir=parking.folder if parking else None,
-                ignore_cleanup_errors=True,
-            )
+            self._folder = scratch_folder(parking.folder if parking else None)
             job = Job(request, self._folder.name, os.getcwd(), parking)
-            self.path, self.log_path = job.trace, job.log
+            self.path, self.log_path, self._program = job.trace, job.log, job.program
             self.log_path.touch()
             self._file = self.path.open("w+b", buffering=0)
             self._process = WorkerProcess(job, checkpoints)
@@ -178,12 +177,21 @@ class Recording:
         elif self.trace.outcome is None and not self.problem:
             self.died = True
             self._append(records.End(self._outcome()))
+        self._deliver_program()
         if self.trace and self._earlier and starts_apart(self._earlier, self.trace):
             self.differs = True
             self._append(records.Note(DIFFERS))
         if self.trace and self._remark:
             self._append(records.Note(self._remark))
         self.done = True
+
+    def _deliver_program(self) -> None:
+        if self.request.program and self.trace and self.trace.outcome and self._program.exists():
+            try:
+                copy_whole(self._program, Path(self.request.program))
+            except InputError as error:  # the trace is still worth having
+                failed = replace(self.trace.outcome, status="failed", message=str(error))
+                self._append(records.End(replace(failed, program_size=None, program_sha256=None)))
 
     def _append(self, record: records.AnyRecord) -> None:
         line = line_of(record, self._reader.record_count + 1)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
+
+from msgspec.structs import replace
 
 from passviz.platforms import forks_safely
 from passviz.protocol.request import Request
 from passviz.session.checkpoints import Checkpoints, default_budget
+from passviz.session.extents import KnownExtents
 from passviz.session.recording import Recording
 from passviz.trace import Trace
 
@@ -24,6 +28,7 @@ class Runner:
         self._budget = default_budget() if budget is None else budget
         self._recordings: list[Recording] = []
         self._last: Trace | None = None
+        self._extents = KnownExtents()
         self.checkpoints: Checkpoints | None = None
 
     def __enter__(self) -> Runner:
@@ -38,6 +43,10 @@ class Runner:
             with suppress(OSError):  # the recording will say what is wrong with the disk
                 self.checkpoints = Checkpoints(self._budget)
         earlier = self._earlier(request)
+        for each in self._recordings:
+            if each.trace and each.done:
+                self._extents.learn(each.trace, each.started_at)
+        request = replace(request, extent=self._extents.of(request.recipe))
         if self.checkpoints:
             fitting = self.checkpoints.addresses_for(request)
             recording = Recording(request, self.checkpoints.parking, fitting, earlier)
@@ -50,6 +59,7 @@ class Runner:
     def expect(self, trace: Trace) -> None:
         """The next run of that trace's script is held against it."""
         self._last = trace
+        self._extents.learn(trace, time.time_ns())
 
     def _earlier(self, request: Request) -> Trace | None:
         ended = (each.trace for each in reversed(self._recordings) if each.trace and each.done)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 import signal
 import socket
-import tempfile
 import termios
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -17,6 +16,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from passviz import signals
 from passviz.errors import InputError
 from passviz.platforms import listening_socket
+from passviz.scratch import scratch_folder
 
 
 class Terminal:
@@ -28,7 +28,7 @@ class Terminal:
     def __init__(self, descriptors: Sequence[int] = (0, 1, 2)) -> None:
         self.was_lent = False
         self._descriptors = descriptors
-        self._folder = tempfile.TemporaryDirectory(prefix="passviz-")
+        self._folder = scratch_folder()
         self.address = os.path.join(self._folder.name, "terminal")
         try:
             self._inbox = listening_socket(self.address)

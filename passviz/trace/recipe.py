@@ -28,6 +28,7 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     versions: dict[str, str] = {}
     calibration: str | None = None  # the absolute path of the samples for `quantize`
     calibration_sha256: str | None = None
+    seed: int = 0  # the state from which a script's random generators start
 
     @property
     def title(self) -> str:
@@ -46,3 +47,4 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     program_sha256: str | None = None
     stopped_by: StopCause | None = None
     user_files: tuple[str, ...] = ()  # the user's own modules that a script had loaded
+    programs: int = 0  # how many ExecuTorch programs were built

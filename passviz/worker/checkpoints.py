@@ -17,12 +17,15 @@ import msgspec
 
 from passviz.capture.observer import Observer
 from passviz.diagnostics import log
+from passviz.isolation import View
+from passviz.isolation.snapshot import Snapshot, TooLarge
 from passviz.platforms import anonymous_memory, listening_socket
 from passviz.protocol.messages import Asked, Checkpoint, Forked, Holds, Parking
 from passviz.trace.writer import header_line
+from passviz.worker.containment import Containment
 from passviz.worker.exit_reports import ExitReporter
-from passviz.worker.forking import fork, why_not_forkable
-from passviz.worker.link import ViewerConnection, end_with, receive_job, send
+from passviz.worker.forking import appended_files, fork, reopen, why_not_forkable
+from passviz.worker.link import ViewerConnection, receive_job, send
 from passviz.worker.loaded_files import LoadedFiles
 from passviz.worker.run import Run
 
@@ -39,6 +42,7 @@ class CheckpointMaker:
         self._link, self._files = link, files
         self._parking = link.job.parking
         self._parked_at = self._tried_at = 0.0
+        self._snapshot: Snapshot | None = None
         self._inherited_work = 0.0  # a fork's CPU clock starts again at zero
         if self._parking:
             os.set_inheritable(self._parking.lifeline, False)
@@ -54,7 +58,10 @@ class CheckpointMaker:
         work = self._work()
         if work - self._tried_at < work * _SPACING:
             return
-        if reason := why_not_forkable() or run.target.why_not_forkable() or self._why_too_large():
+        assert Containment.active
+        view = Containment.active.view
+        reason = why_not_forkable() or run.target.why_not_forkable() or self._why_too_large()
+        if reason := reason or self._update_snapshot(view):
             self._tried_at = work
             if run.recorder:
                 run.recorder.note(
@@ -63,15 +70,19 @@ class CheckpointMaker:
             return
         run.writer.flush()
         trace = run.writer.file.fileno()
-        began, folder, restore = time.monotonic(), os.getcwd(), run.target.parking()
+        began, folder, logs = time.monotonic(), os.getcwd(), appended_files()
         numerics = run.request.numerics
-        read = [*run.target.files_read(), numerics.inputs if numerics else None]
+        read = [
+            *run.target.files_read(),
+            *view.copied_paths(),
+            numerics.inputs if numerics else None,
+        ]
         # The run's files are deleted when its recording is closed, but these stay readable.
         with _SoFar(self._link.job.trace) as steps, _SoFar(self._link.job.log) as output:
-            if not self._park("lowering", run.switches_asked, read=list(filter(None, read))):
+            if not self._park("lowering", run.switches_asked, None, list(filter(None, read)), view):
                 return
             os.chdir(folder)
-            restore(Path(self._link.job.folder))
+            reopen(logs)
             run.resume(self._link.job.request, time.monotonic() - began)
             with open(self._link.job.trace, "r+b") as new:
                 new.write(header_line(run.header()) + steps.content().partition(b"\n")[2])
@@ -79,12 +90,24 @@ class CheckpointMaker:
                 os.dup2(new.fileno(), trace, inheritable=False)
             os.write(_STDOUT, output.content())
 
+    def _update_snapshot(self, view: View) -> str:
+        """Save the run's private files if they have changed. Return why not, if that fails."""
+        try:
+            if not (self._snapshot and self._snapshot.is_current(view.changes)):
+                self._snapshot = Snapshot(view.changes)
+        except TooLarge as error:
+            return str(error)
+        except OSError as error:
+            return f"the files that it has written cannot be copied ({error.strerror or error})"
+        return ""
+
     def _park(
         self,
         holds: Holds,
         asked: list[Asked],
         warm_up: Callable[[], object] | None = None,
         read: Sequence[str] = (),
+        view: View | None = None,
     ) -> bool:
         """Returns False in the process that called it, and True once in each resumed run."""
         if self._parking is None or why_not_forkable():
@@ -103,11 +126,15 @@ class CheckpointMaker:
         try:
             request = self._link.job.request
             self._link.disconnect()
-            files = msgspec.Raw(msgspec.json.encode(self._files.stamps(read)))
+            if view:
+                view.park()
+            files = msgspec.Raw(
+                msgspec.json.encode(self._files.stamps(read, view.real_path if view else str))
+            )
             listing = Checkpoint(os.getpid(), request, holds, asked, work, since, size, files)
             log.debug("parked, holding %s, after %.1f s of work", holds, work)
             inbox = self._open(self._parking, listing)
-            self._serve(inbox, warm_up)
+            self._serve(inbox, warm_up, view)
         except BaseException:
             # Without this checkpoint, runs start from an earlier one.
             log.exception("a checkpoint is given up")
@@ -117,14 +144,16 @@ class CheckpointMaker:
 
     def _open(self, parking: Parking, listing: Checkpoint) -> socket.socket:
         self._lifeline = socket.socket(fileno=os.dup(parking.lifeline))
-        end_with(self._lifeline, parking.folder)
+        self._link.end_with(self._lifeline, parking.folder)
         stem = Path(parking.folder, str(listing.pid))
         inbox = listening_socket(f"{stem}.sock")
         stem.write_bytes(msgspec.json.encode(listing))
         stem.rename(f"{stem}.json")
         return inbox
 
-    def _serve(self, inbox: socket.socket, warm_up: Callable[[], object] | None) -> None:
+    def _serve(
+        self, inbox: socket.socket, warm_up: Callable[[], object] | None, view: View | None
+    ) -> None:
         """Returns only in a fork, which has then taken a job."""
         exits = ExitReporter()
         while True:
@@ -142,6 +171,8 @@ class CheckpointMaker:
         for inherited in (inbox, self._lifeline, *exits.connections.values()):
             inherited.close()
         self._files.loading_resumes()
+        if view and self._snapshot:
+            view.resume(self._snapshot, Path(job.folder))
         output = os.open(job.log, os.O_WRONLY | os.O_APPEND)
         os.dup2(output, _STDOUT)
         os.dup2(output, _STDERR)

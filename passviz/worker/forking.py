@@ -51,6 +51,30 @@ def shared_descriptors() -> dict[int, str]:
     return found
 
 
+def appended_files() -> dict[int, str]:
+    """Return the paths of the logs that the script has open, by descriptor."""
+    found = {}
+    for link in Path("/proc/self/fd").glob("*"):
+        with suppress(OSError):
+            descriptor, path = int(link.name), os.readlink(link)
+            is_log = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND and os.path.isfile(path)
+            if is_log and descriptor > 2:
+                found[descriptor] = path
+    return found
+
+
+def reopen(logs: dict[int, str]) -> None:
+    """In a resumed run, point the script's logs at this run's own copies of them."""
+    for descriptor, path in logs.items():
+        with suppress(OSError):
+            own = os.open(
+                path,
+                fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_RDWR | os.O_WRONLY | os.O_APPEND),
+            )
+            os.dup2(own, descriptor, os.get_inheritable(descriptor))
+            os.close(own)
+
+
 def fork() -> int:
     """The child leads a process group of its own, and draws the random numbers its parent will."""
     # Collecting garbage writes to every object, which would unshare their pages.

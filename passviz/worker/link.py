@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import io
 import os
-import shutil
 import signal
 import socket
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from pathlib import Path
 from typing import Any, BinaryIO, NoReturn
 
 import msgspec
+from msgspec.structs import replace
 
+from passviz.isolation import Isolation
 from passviz.protocol.messages import Broke, Job, Report
+from passviz.scratch import remove_folder
 
 THREAD_NAME = "passviz"  # of threads that only wait, and so do not make a fork unsafe
 
@@ -26,7 +28,28 @@ class ViewerConnection:
 
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
-        self.attach(connection, receive_job(connection))
+        self.job = receive_job(connection)
+        self.isolation: Isolation | None = None
+
+    def isolate(self) -> None:
+        """Prepare the isolation, which needs a process without threads, and take up the job."""
+        os.chdir(self.job.directory)
+        self.isolation = Isolation(Path(self.job.folder))
+        self.attach(self.connection, self.job)
+
+    def end_with(self, connection: socket.socket, scratch: str) -> None:
+        """Once the viewer is gone, remove its scratch folder and end all that this run started."""
+
+        def wait_and_end() -> None:
+            with suppress(OSError):
+                connection.recv(1)
+            with suppress(OSError):
+                if self.isolation:
+                    self.isolation.leave()  # inside the view, the folder is a mount point
+                remove_folder(scratch)
+            os.killpg(0, signal.SIGKILL)
+
+        in_background(wait_and_end)
 
     def disconnect(self) -> None:
         """In a checkpoint. The descriptor stays taken, so it is never mistaken for a script's."""
@@ -37,10 +60,11 @@ class ViewerConnection:
         if connection is not self.connection:
             with connection:
                 os.dup2(connection.fileno(), self.connection.fileno())
-        self.job = job
+        # A worker cannot write the user's files, so the viewer copies the program to its place.
+        program = job.request.program and str(job.program)
+        self.job = replace(job, request=replace(job.request, program=program))
         self.connection.set_inheritable(False)
-        os.chdir(job.directory)
-        end_with(self.connection, job.folder)
+        self.end_with(self.connection, job.folder)
 
     def open_trace(self) -> BinaryIO:
         return io.BufferedWriter(_TraceFile(self))
@@ -81,17 +105,5 @@ def send(connection: socket.socket, report: Report) -> None:
         connection.sendall(msgspec.json.encode(report) + b"\n")
 
 
-def end_with(connection: socket.socket, scratch: str) -> None:
-    """Once the viewer is gone, remove its scratch folder and end all that this process started."""
-    in_background(partial(_wait_and_end, connection, scratch))
-
-
 def in_background(wait: Callable[[], None]) -> None:
     threading.Thread(target=wait, name=THREAD_NAME, daemon=True).start()
-
-
-def _wait_and_end(connection: socket.socket, scratch: str) -> None:
-    with suppress(OSError):
-        connection.recv(1)
-    shutil.rmtree(scratch, ignore_errors=True)
-    os.killpg(os.getpid(), signal.SIGKILL)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from passviz.protocol.messages import stamp_of
 
@@ -21,15 +21,15 @@ class LoadedFiles:
         """Files that are not stamped yet are read after this moment."""
         self._since = time.time_ns()
 
-    def stamps(self, read: Sequence[str] = ()) -> dict[str, int]:
+    def stamps(self, read: Sequence[str], real_path: Callable[[str], str]) -> dict[str, int]:
         """The stamp of each module's file and of the others `read`, the newest import first.
 
         Raises where one may have changed since it was read.
         """
         # Asking a lazy module for an attribute could import more.
         paths = [getattr(each, "__dict__", {}).get("__file__") for each in [*sys.modules.values()]]
-        for path in (*paths, *read):
-            if isinstance(path, str) and os.path.isabs(path) and path not in self._stamps:
+        for path in (real_path(each) for each in (*paths, *read) if isinstance(each, str)):
+            if os.path.isabs(path) and path not in self._stamps:
                 stamp = self._stamps[path] = stamp_of(path)
                 if stamp >= self._since:
                     raise OSError(f"{path} changed while it was being loaded")

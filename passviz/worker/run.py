@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from passviz import signals
 from passviz.capture.monitor import Monitor, MonitorContext
-from passviz.capture.observer import LiveGraph, LiveStep, Observer
+from passviz.capture.observer import LiveGraph, LiveProgram, LiveStep, Observer
 from passviz.capture.patches import Patches
 from passviz.capture.tracebacks import causes
 from passviz.errors import InputError, RunStopped, SdkMissing
@@ -28,6 +28,7 @@ from passviz.trace import Outcome, Recipe
 from passviz.trace.recipe import StopCause
 from passviz.trace.writer import TraceWriter
 from passviz.versions import installed_versions, mismatch
+from passviz.worker.containment import Containment
 from passviz.worker.target import Target
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 
 # Ends the process, with the user's bad input if that is why.
 Leave = Callable[[InputError | None], NoReturn]
+
+_TRIAL_ENDS = "A pass is switched off, so the script was not run beyond its last lowering."
 
 
 class Run:
@@ -63,6 +66,7 @@ class Run:
         self._exits = ExitStack()
         self._stopping: Outcome | None = None
         self._ending = False
+        self._passes_seen: set[tuple[str, int]] = set()
         self._pid = os.getpid()
         self._began = self._clock_start = time.monotonic()
 
@@ -80,7 +84,8 @@ class Run:
                 raise bad_input from None
         else:
             outcome = self.end(None)
-        if outcome.status != "stopped" and not (self.recorder and self.recorder.has_graphs):
+        is_interrupted = outcome.status == "stopped" and outcome.stopped_by != "isolation"
+        if not is_interrupted and not (self.recorder and self.recorder.has_graphs):
             raise InputError(self.target.why_nothing_was_recorded(outcome))
         return outcome
 
@@ -97,14 +102,17 @@ class Run:
     def end(self, error: BaseException | None) -> Outcome:
         Run.active, self._ending = None, True
         outcome = replace(self._outcome(error), seconds=time.monotonic() - self._began)
-        if outcome.stopped_by == "missing-sdk":
-            error = None  # the flow did all that it can do here
+        if outcome.stopped_by in ("missing-sdk", "isolation"):
+            error = None  # the lowering did all that it can do here
         try:
             self._exits.__exit__(type(error) if error else None, error, None)
         finally:
             outcome = self.target.completed(outcome, self.request)
             # A full disk ends the trace, which then says that it is cut short, not the program.
             with suppress(OSError):
+                if Containment.active and outcome.stopped_by != "isolation":
+                    for text in Containment.active.notes():
+                        self.writer.note(text)
                 self.writer.end(outcome)
         return outcome
 
@@ -124,6 +132,35 @@ class Run:
             raise RunStopped
         self.end(RunStopped())
         self._leave(None)
+
+    def pass_due(self, name: str, run: int) -> None:
+        self._passes_seen.add((name, run))
+        if self.request.alters_program:
+            self._begin_trial()
+
+    def program_finished(self) -> None:
+        extent = self.request.extent
+        if extent and extent.ends_with_program and self.target.programs >= extent.programs:
+            self._end_trial()
+
+    def _begin_trial(self) -> None:
+        if Containment.active and self.request.recipe.script:
+            Containment.active.begin_trial(self._end_trial_if_complete)
+
+    def _end_trial_if_complete(self) -> None:
+        """The script is reaching outside, which it need not do once all its graphs are known."""
+        extent = self.request.extent
+        if extent is None or self.target.programs < extent.programs:
+            return
+        if extent.last_pass in self._passes_seen and not (self.recorder and self.recorder.in_pass):
+            self._end_trial()
+
+    def _end_trial(self) -> None:
+        is_trial = Containment.active and Containment.active.is_trial
+        if is_trial and self._leave and not self._ending and os.getpid() == self._pid:
+            self.writer.note(_TRIAL_ENDS)
+            self.end(None)
+            self._leave(None)
 
     def _refuse(self, message: str) -> NoReturn:
         if self._leave:
@@ -146,6 +183,9 @@ class Run:
         recorder = Recorder(self.writer, self._switches(), everyone, self.target.injected)
         self.recorder = self._exits.enter_context(recorder)
         self.target.attach(recorder)
+        if self.request.recipe.script and Containment.active:
+            # It comes after the target's observer, which counts the programs.
+            recorder.observers.append(_TrialProgress(self))
 
     def _monitors(self) -> list[Monitor]:
         request = self.request
@@ -166,7 +206,7 @@ class Run:
     def _switches(self) -> Switches:
         recipe = self.request.recipe
         given = (recipe.file_switches, recipe.option_switches, recipe.switch_file)
-        return _LoggedSwitches(*given, self.switches_asked)
+        return _LoggedSwitches(*given, self.switches_asked, self._begin_trial)
 
     def _outcome(self, error: BaseException | None) -> Outcome:
         if self._stopping:
@@ -180,6 +220,8 @@ class Run:
         ):
             return self._interrupted()
         message = self.target.failure_text(error)
+        if message and Containment.active and (why := Containment.active.why_stopped(error)):
+            return Outcome("stopped", message=why, stopped_by="isolation")
         return Outcome("failed", message=message) if message else Outcome("done")
 
     def _interrupted(self) -> Outcome:
@@ -196,15 +238,30 @@ class _AfterPass(Observer):
         self._call()
 
 
+class _TrialProgress(Observer):
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def pass_due(self, name: str, run: int) -> None:
+        self._run.pass_due(name, run)
+
+    def program_finished(self, program: LiveProgram) -> None:
+        self._run.program_finished()
+
+
 @dataclass(frozen=True)
 class _LoggedSwitches(Switches):
     """Switches that keep the questions put to them, which are all that a lowering knows of them."""
 
     asked: list[Asked] = field(default_factory=list)
+    on_skip: Callable[[], None] = field(default=lambda: None)
 
     def decide(self, name: str, run: int, required: bool) -> Decision:
         self.asked.append((name, run, required))
-        return super().decide(name, run, required)
+        decision = super().decide(name, run, required)
+        if not decision.enabled:
+            self.on_skip()
+        return decision
 
 
 def _leave_the_trace_to_the_parent() -> None:

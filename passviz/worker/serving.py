@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import os
 import signal
 import socket
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from passviz.capture.patches import Patches
+from passviz.diagnostics import log
 from passviz.errors import InputError, RunStopped
 from passviz.protocol.imports import framework_of
 from passviz.protocol.messages import BadInput, Broke
@@ -21,11 +23,12 @@ from passviz.signals import STOP
 from passviz.tools import tool_module
 from passviz.versions import explained_imports
 from passviz.worker.checkpoints import CheckpointMaker
+from passviz.worker.containment import Containment
 from passviz.worker.forking import do_without_threads, reseed
+from passviz.worker.isolated_script import IsolatedScript
 from passviz.worker.link import ViewerConnection
 from passviz.worker.loaded_files import LoadedFiles
 from passviz.worker.run import Run
-from passviz.worker.script_target import RehearsedScript
 from passviz.worker.target import Target
 from passviz.worker.tuning import collect_less, with_stack_room
 
@@ -49,6 +52,8 @@ def main() -> None:
 
 
 def _serve(link: ViewerConnection) -> None:
+    log.debug("worker starts")  # the log must be open before writes become private
+    link.isolate()
     files = LoadedFiles()
     checkpoints = CheckpointMaker(link, files)
     Patches().after_import("torch", do_without_threads)
@@ -69,18 +74,36 @@ def _serve(link: ViewerConnection) -> None:
         checkpoints.park_warm("backend", backend.warm_up)
         reseed()
     request = link.job.request
+    _enter_view(link)
     collect_less()
     with link.open_trace() as file:
         if request.job:
             tool_module(request.job, "live.job").run_job(request, file)
         else:
-            run = Run(request, file, _target(request, Path(link.job.folder)), partial(_leave, link))
+            run = Run(request, file, _target(request), partial(_leave, link))
             run.record(() if request.is_one_off else checkpoints.observers(run))
 
 
-def _target(request: Request, scratch: Path) -> Target:
+def _enter_view(link: ViewerConnection) -> None:
+    """Make all further writes private. No code of the user's may be loaded before this."""
+    assert link.isolation
+    job, recipe = link.job, link.job.request.recipe
+    directory = (recipe.script and recipe.directory) or job.directory
+    try:
+        os.chdir(directory)
+    except OSError as error:
+        raise InputError(f"Cannot run in {directory}: {error.strerror}.") from error
+    code_folders = [Path(directory)] if recipe.script or recipe.passes or recipe.imports else []
+    if recipe.script and recipe.script[0] != "-m":
+        code_folders.append(Path(directory, recipe.script[0]).parent)
+    session = Path(job.parking.folder) if job.parking else None
+    view = link.isolation.enter(Path(job.folder), code_folders, session)
+    Containment(view, lambda: link.job.log)
+
+
+def _target(request: Request) -> Target:
     if request.recipe.script:
-        return RehearsedScript(request.recipe, scratch)
+        return IsolatedScript(request.recipe)
     if request.recipe.backend == "inductor":
         from passviz.worker.compile_target import CompileTarget
 

@@ -28,6 +28,7 @@ class Target:
 
     def __init__(self) -> None:
         self.look_for_functions: Callable[[], None] = lambda: None
+        self.programs = 0
         self._size: int | None = None
         self._digest = hashlib.sha256()
         self._last_program: bytes | LiveProgram | None = None
@@ -47,6 +48,7 @@ class Target:
         self._digest.update(piece)
 
     def add_program(self, program: bytes | LiveProgram) -> None:
+        self.programs += 1
         if isinstance(program, bytes):
             self.write(program)
         else:
@@ -62,7 +64,10 @@ class Target:
                 write_whole(Path(request.program), last if isinstance(last, bytes) else last.pte)
             except InputError as error:  # the trace is still worth having
                 return replace(outcome, status="failed", message=str(error))
-        return replace(outcome, program_size=self._size, program_sha256=self._digest.hexdigest())
+        digest = self._digest.hexdigest()
+        return replace(
+            outcome, program_size=self._size, program_sha256=digest, programs=self.programs
+        )
 
     def failure_text(self, error: BaseException) -> str:
         """The outcome's message, or an empty string where the exception is a good end."""
@@ -80,10 +85,6 @@ class Target:
     def files_read(self) -> list[str]:
         """Besides its modules, the files whose change makes a checkpoint of this run stale."""
         return []
-
-    def parking(self) -> Callable[[Path], None]:
-        """Called before a fork. Gives what a resumed run calls with its own scratch folder."""
-        return lambda scratch: None
 
 
 class _Programs(Observer):

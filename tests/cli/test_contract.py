@@ -15,7 +15,7 @@ from passviz.tools.reduce.result import Reduction
 from passviz.tools.reduce.text import reduction_document
 from tests.stories import lowering
 
-SWITCHING = "--fusion-switch-file --switch --fusion-result --timeout"
+SWITCHING = "--fusion-switch-file --switch --fusion-result --timeout --force"
 RECORDING = f"-m --method --backend --quantize --pass --dialect --import -v --verbose {SWITCHING}"
 RECORDING += " --calibration"
 NUMERICS = "--inputs --atol --rtol -y --yes --json"
@@ -31,7 +31,7 @@ FLAGS = {
     "--context --clusters --no-clusters --rewrites --json --unfolded --section",
     "switches": "-o --output --json",
     "compare": "--all --json",
-    "check": f"--numerics -o --output --all --time {NUMERICS}",
+    "check": f"--numerics -o --output --all --time --allow-unchecked {NUMERICS}",
     "blame": "--step --json",
     "why": "--by -y --yes --json",
     "bisect": f"--test {NUMERICS}",

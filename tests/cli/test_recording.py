@@ -108,8 +108,8 @@ def test_blame_follows_a_convolution_from_the_model_into_its_delegate(cli, sampl
 
 def test_a_loop_that_never_converges_shows_its_cycle(cli, sample_path):
     path = sample_path("never-converges")
-    assert "hit its limit  cycles every 2 turns" in cli("steps", path).stdout
-    told = "iteration 2 leaves the graph as iteration 1 found it"
+    assert "hit its limit  cycles every 2 iterations" in cli("steps", path).stdout
+    told = "the graph after iteration 2 is the same as before iteration 1"
     assert told in cli("diff", path, "--step", "OrderOperands").stdout
 
 

@@ -65,8 +65,11 @@ def test_check_and_bisect_name_the_pass_and_its_method_and_leave_the_program(cli
     assert Path("mine.bin").read_text() == "the user's own"
 
 
-def test_a_switch_resumes_from_a_checkpoint_and_gives_a_fresh_runs_program(cli, runner):
-    counted = "\nopen('starts.txt', 'a').write('x')\nexamples ="
+def test_a_switch_resumes_from_a_checkpoint_and_gives_a_fresh_runs_program(
+    cli, runner, shared_folder
+):
+    starts = shared_folder / "starts.txt"
+    counted = f"\nopen({str(starts)!r}, 'a').write('x')\nexamples ="
     plain = request(script(TWO_METHODS.replace("\nexamples =", counted)))
     off = plain.without(["FuseActivationPass", "SubToAdd"])
     traces = []
@@ -74,7 +77,7 @@ def test_a_switch_resumes_from_a_checkpoint_and_gives_a_fresh_runs_program(cli, 
         with runner.start(each) as recording:
             traces.append(recording.wait())
         assert not recording.differs
-    assert Path("starts.txt").read_text() == "xx"
+    assert starts.read_text() == "xx"
     first, resumed, fresh = (trace.outcome.program_sha256 for trace in traces)
     assert first != resumed == fresh
 
@@ -99,7 +102,7 @@ def test_a_graph_that_is_never_called_is_not_checked_unless_it_gets_inputs(cli):
     import torch
 
     name = script(PLAIN_FX, "prune(module)")
-    assert "never called" in cli.json("check", name, "--numerics")["unchecked"][0]
+    assert "never called" in cli.json("check", name, "--numerics", code=3)["unchecked"][0]
     torch.save((torch.ones(2),), "good.pt")
     torch.save((torch.ones(2), 3), "bad.pt")
     assert errors(cli.json("check", name, "--inputs", "good.pt", code=1))[0][1] == "prune"
@@ -143,47 +146,17 @@ def test_options_that_are_not_for_a_script_say_where_its_own_go(cli):
     assert arguments(recipe) == ["-m", "pkg", "--switch", "A:off", "--", "-k", "x"]
 
 
-def test_a_scripts_trace_runs_again_only_after_a_yes(cli, monkeypatch):
-    name = script(PLAIN_FX, "prune(module)(torch.ones(2)); open('ran.txt', 'a').write('x')")
+def test_a_scripts_trace_runs_again_only_after_a_yes(cli, monkeypatch, shared_folder):
+    ran = shared_folder / "ran.txt"
+    name = script(PLAIN_FX, f"prune(module)(torch.ones(2)); open({str(ran)!r}, 'a').write('x')")
     cli("record", name)
     os.mkdir("elsewhere")
-    ran = Path("ran.txt").absolute()
     monkeypatch.chdir("elsewhere")
     for words in (["check", "--numerics"], ["bisect"], ["reduce", "-o", "r.pt2"], ["debug"]):
         refusal = cli(*words, "../export.passviz", code=2).stderr
         assert "export.py" in refusal and "--yes" in refusal
     assert ran.read_text() == "x"
     assert errors(cli.json("check", "../export.passviz", "--numerics", "--yes", code=1))
-
-
-SAVES = """
-    import os, shutil, subprocess, sys, tempfile
-    from pathlib import Path
-    prune(module)
-    {save}
-    assert Path({name!r}).read_bytes() == b"new" and os.path.getsize({name!r}) == 3
-    assert subprocess.check_output(["cat", {name!r}]) == b"new"
-"""
-
-
-@pytest.mark.parametrize(
-    ("name", "save"),
-    [
-        ("m.pte", "Path('m.pte').write_bytes(b'new')"),
-        ("m.blob", "f = open('m.blob', 'wb'); f.write(b'new'); f.close()"),
-        ("m.pte", "os.remove('m.pte'); Path('m.pte').open('xb', buffering=0).write(b'new')"),
-        ("m.pte", "Path('m.tmp').write_bytes(b'new'); os.replace('m.tmp', 'm.pte')"),
-        ("m.pte", "f, p = tempfile.mkstemp(); os.write(f, b'new'); shutil.move(p, 'm.pte')"),
-        ("m.ptd", "Path('a').write_bytes(b'new'); shutil.copy2('a', 'm.ptd')"),
-        ("m.pte", "os.write(os.open('m.pte', os.O_WRONLY | os.O_TRUNC), b'new')"),
-    ],
-)
-def test_a_script_reads_back_what_it_saved_and_the_users_file_stays(cli, name, save):
-    Path(name).write_bytes(b"the old one")
-    stamp = os.stat(name).st_ctime_ns
-    cli("steps", script(PLAIN_FX, SAVES.format(name=name, save=save)))
-    assert (Path(name).read_bytes(), os.stat(name).st_ctime_ns) == (b"the old one", stamp)
-    assert sorted(os.listdir()) == ["export.py", name]
 
 
 STUBBORN = """
@@ -197,7 +170,7 @@ STUBBORN = """
             spin(module)
             time.sleep(60)
         except BaseException:
-            open("caught.txt", "w")
+            print("caught it")
 """
 
 
@@ -206,9 +179,9 @@ def test_a_script_that_catches_everything_is_still_stopped(cli, runner, in_pass)
     name = script(PLAIN_FX, STUBBORN.format(in_pass=in_pass))
     with runner.start(request(name)) as recording:
         trace = recording.wait(lambda so_far: so_far and so_far.steps and recording.stop())
+        assert "caught it" not in recording.log_path.read_text()
     assert (trace.outcome.stopped_by, recording.died) == ("user", False)
     assert trace.step("spin").finished
-    assert not Path("caught.txt").exists()
 
 
 @pytest.mark.parametrize(("draw", "differs"), [("torch.rand(1).item()", 0), ("time.time()", 1)])

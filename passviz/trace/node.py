@@ -66,8 +66,10 @@ class Constant(Data, frozen=True):
 
     digest: str
     size: int  # bytes
+    # Traces of formats 1 and 2 have the lowest and highest value, which give a small weight away.
     low: str = ""
     high: str = ""
+    uniform: bool = False  # all its elements are equal
 
 
 Role = Literal["input", "parameter", "buffer", "constant", "graph"]

@@ -21,7 +21,7 @@ _NATIVE_READERS = {"torch.export": "load", "safetensors.torch": "load_file"}
 
 
 class FilesRead:
-    """The files that existed before this run, and that it has opened."""
+    """The files that existed before this run, and that it has opened for reading."""
 
     def __init__(self) -> None:
         self.paths: set[str] = set()
@@ -48,7 +48,8 @@ class FilesRead:
         @wraps(original)
         def opening(*args: Any, **kwargs: Any) -> Any:
             opened = original(*args, **kwargs)
-            self._note(next(iter((*args, *kwargs.values())), None))
+            if not (isinstance(opened, io.IOBase) and opened.writable()):
+                self._note(next(iter((*args, *kwargs.values())), None))
             return opened
 
         # A partial object, like the builtin, does not become a method when a class holds it.

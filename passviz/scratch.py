@@ -22,7 +22,7 @@ class ScratchFolder:
 
     def __init__(self, inside: str | None = None) -> None:
         self.name = tempfile.mkdtemp(SUFFIX, "passviz-", inside)
-        self.cleanup = weakref.finalize(self, remove_folder, self.name)
+        self.cleanup = weakref.finalize(self, _remove_if_own, self.name, os.getpid())
 
     def __enter__(self) -> str:
         return self.name
@@ -34,6 +34,11 @@ class ScratchFolder:
 def scratch_folder(inside: str | None = None) -> ScratchFolder:
     """Make a scratch folder. A worker can write to those that existed when its run began."""
     return ScratchFolder(inside)
+
+
+def _remove_if_own(folder: str, pid: int) -> None:
+    if os.getpid() == pid:  # a forked child runs its parent's finalizers as it exits
+        remove_folder(folder)
 
 
 def remove_folder(folder: str | os.PathLike[str]) -> None:

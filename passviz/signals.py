@@ -34,5 +34,17 @@ def exit_code(number: int) -> int:
 
 
 def unwind(number: int, frame: object) -> NoReturn:
-    """A handler that ends the program by way of its `finally` blocks."""
+    """Handle a signal by exiting through the program's `finally` blocks."""
     sys.exit(exit_code(number))
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal such as SIGTERM, which passviz treats as it does Ctrl-C."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def interrupt(number: int, frame: object) -> NoReturn:
+    """Handle a signal by raising Interrupted."""
+    raise Interrupted(number)

@@ -1,19 +1,27 @@
-"""Names the lines that a trace refers to, and embeds the source around them."""
+"""Names the lines that a trace refers to, and embeds the source around them.
+
+Traces get attached to bug reports, so of the user's own files only the named functions go in.
+"""
 
 from __future__ import annotations
 
+import ast
 import linecache
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import PurePath
 
+from passviz import samples
 from passviz.capture.locations import SourceLine
-from passviz.ownership import is_installed
 from passviz.trace import Source
-from passviz.trace.writer import TraceWriter
+from passviz.trace.writer import TraceWriter, encodable
 
+_FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef
 _MAX_CHARS = 1 << 20
-_WHOLE_FILE_LINES = 200  # of a longer installed file, only the definitions named are embedded
+_PUBLIC_PACKAGES = re.compile(r"-packages/(torch|torchao|executorch)/")
+_WHOLE_FILE_LINES = 200  # of a longer public file, only the top-level definitions are embedded
 
 
 class Sources:
@@ -35,23 +43,64 @@ class Sources:
 
     def _embed(self, label: str, path: str, number: int) -> None:
         lines = linecache.getlines(path)
-        start, end = 0, len(lines)
-        if is_installed(path) and len(lines) > _WHOLE_FILE_LINES:
-            start, end = _definition_around(lines, number - 1)
-        self._embedded[path].update(range(start + 1, end + 1), [number])
-        text = "\n" * start + "".join(lines[start:end])
+        if not _is_public(path):
+            shown = set(_function_around("".join(lines), number))
+        elif len(lines) > _WHOLE_FILE_LINES:
+            shown = set(_definition_around(lines, number))
+        else:
+            shown = set(range(1, len(lines) + 1))
+        self._embedded[path].update(shown, [number])
+        kept = (
+            line if at in shown else "\n"
+            for at, line in enumerate(lines[: max(shown, default=0)], 1)
+        )
+        text = "".join(kept)
         if lines and len(text) <= _MAX_CHARS:
-            self._writer.source(Source(label, path, text))
+            self._writer.source(Source(label, encodable(path), text))
 
     def _new_label(self, path: str) -> str:
-        parts = PurePath(path).parts
+        parts = PurePath(encodable(path)).parts
         taken = set(self._labels.values())
         tails = ("/".join(parts[-length:]) for length in range(1, len(parts)))
-        label = self._labels[path] = next((tail for tail in tails if tail not in taken), path)
+        label = self._labels[path] = next(
+            (tail for tail in tails if tail not in taken), encodable(path)
+        )
         return label
 
 
-def _definition_around(lines: Sequence[str], index: int) -> tuple[int, int]:
-    starts = [i for i, line in enumerate(lines) if line.startswith(("def ", "class "))]
-    start = max((i for i in starts if i <= index), default=0)
-    return start, min((i for i in starts if i > index), default=len(lines))
+def _is_public(path: str) -> bool:
+    return bool(_PUBLIC_PACKAGES.search(path)) or path.startswith(tuple(samples.__path__))
+
+
+def _definition_around(lines: Sequence[str], number: int) -> range:
+    """Return the numbers of the lines of the top-level function or class around a line."""
+    starts = [at for at, line in enumerate(lines, 1) if line.startswith(("def ", "class "))]
+    start = max((at for at in starts if at <= number), default=1)
+    return range(start, min((at for at in starts if at > number), default=len(lines) + 1))
+
+
+def _function_around(text: str, number: int) -> Iterator[int]:
+    """Yield the numbers of the lines of the innermost function around a line, and of the headers
+    of the classes around that. Outside any function, it is the loop or the statement."""
+    around = [node for node in _statements(text) if number in _span(node)]
+    functions = (each for each in around[::-1] if isinstance(each, _FUNCTIONS))
+    loops = (each for each in around if isinstance(each, ast.For | ast.While))
+    chosen = next(functions, None) or next(loops, None)
+    if chosen is None and around and not hasattr(around[-1], "body"):
+        chosen = around[-1]
+    yield from _span(chosen) if chosen else [number]
+    yield from (each.lineno for each in around if isinstance(each, ast.ClassDef))
+
+
+@lru_cache(maxsize=8)
+def _statements(text: str) -> list[ast.stmt]:
+    """Return the statements of a file, outer ones first."""
+    try:
+        return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.stmt)]
+    except (SyntaxError, ValueError):  # the file has been edited since it was loaded
+        return []
+
+
+def _span(node: ast.stmt) -> range:
+    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+    return range(first, (node.end_lineno or first) + 1)

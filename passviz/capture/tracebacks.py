@@ -9,6 +9,8 @@ import os
 import traceback
 from collections.abc import Iterator
 
+from passviz.trace.writer import encodable
+
 _PASSVIZ = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -33,7 +35,7 @@ def real_cause(error: BaseException) -> BaseException:
 
 def message_of(error: BaseException) -> str:
     """Without the node and the long advertisement that fx's interpreter appends."""
-    return f"\n\n{error}".partition("\n\nWhile executing ")[0].removeprefix("\n\n")
+    return encodable(f"\n\n{error}".partition("\n\nWhile executing ")[0].removeprefix("\n\n"))
 
 
 def failure_text(raised: BaseException, who: str) -> str:
@@ -58,4 +60,4 @@ def format_without_us(error: BaseException) -> str:
         link = pending.pop()
         link.stack[:] = [frame for frame in link.stack if not is_ours(frame.filename)]
         pending += [inner for inner in (link.__cause__, link.__context__) if inner]
-    return "".join(summary.format())
+    return encodable("".join(summary.format()))

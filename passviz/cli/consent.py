@@ -12,7 +12,7 @@ from passviz.errors import InputError
 from passviz.render.text.consent import consent_text
 from passviz.samples import SAMPLES
 from passviz.samples import recipe as sample_recipe
-from passviz.session.recipes import names_code, why_not_rerunnable
+from passviz.session.recipes import is_from_elsewhere, names_code, why_not_rerunnable
 from passviz.trace import Recipe
 
 yes_option = click.option(
@@ -24,7 +24,7 @@ def agreed_recipe(recipe: Recipe, yes: bool) -> Recipe:
     """Raises InputError unless it can run again, and may."""
     if bundled := _as_bundled(recipe):
         return bundled
-    if not yes and names_code(recipe):
+    if not yes and names_code(recipe) and not is_from_elsewhere(recipe):
         _ask(recipe)
     if reason := why_not_rerunnable(recipe):
         raise InputError(reason)

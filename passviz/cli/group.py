@@ -120,6 +120,8 @@ class _Commands(click.Group):
                 message = f"{error.format_message()} {_SCRIPT_ARGUMENTS}"
                 raise click.UsageError(message, error.ctx) from error
             raise
+        except signals.Interrupted as interruption:
+            ctx.exit(signals.exit_code(interruption.number))
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
         except BrokenPipeError:
@@ -135,7 +137,7 @@ def _drop_stdout() -> None:
 def _unwinding_on_signals() -> AbstractContextManager[None]:
     """By default these end Python on the spot, with the cursor hidden and files half written."""
     fatal = (number for number in signals.ENDINGS if signal.getsignal(number) is signal.SIG_DFL)
-    return signals.handling(dict.fromkeys(fatal, signals.unwind))
+    return signals.handling(dict.fromkeys(fatal, signals.interrupt))
 
 
 def _command(name: str) -> click.Command:

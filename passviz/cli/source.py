@@ -11,7 +11,7 @@ import click
 from msgspec.structs import replace
 
 from passviz.analysis.passes import fusion_result
-from passviz.cli.output import tell
+from passviz.cli.output import note, tell
 from passviz.cli.progress import terminal_if_any, wait_for
 from passviz.cli.recording_options import RecordingOptions
 from passviz.cli.report import report_printed, report_trace
@@ -24,7 +24,7 @@ from passviz.session.recording import Recording
 from passviz.session.runner import Runner
 from passviz.session.sources import check_module_exists, fingerprinted, source_kind
 from passviz.trace import Recipe, Trace, load
-from passviz.trace.saving import save_copy
+from passviz.trace.saving import shareable
 
 _LOWERING_FAILED = 1
 
@@ -121,6 +121,15 @@ def _record(
         finally:
             report_printed(recording, recipe, options.verbose)
         if save_to:
-            save_copy(recording.path, save_to)
-            tell(f"Wrote {len(trace.steps):,} steps to {save_to}")
+            save_trace(trace, recording.path.read_bytes(), save_to)
     return trace
+
+
+def save_trace(trace: Trace, trace_file: bytes, path: Path, shown_as: Path | None = None) -> None:
+    """Write a trace that was just recorded, unless it was stopped before its first step."""
+    name = shown_as or path
+    if not trace.steps and trace.outcome and trace.outcome.status == "stopped":
+        note(f"No step was recorded, so {name} was not written.")
+        return
+    write_whole(path, shareable(trace_file))
+    tell(f"Wrote {len(trace.steps):,} steps to {name}")

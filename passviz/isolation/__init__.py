@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -41,7 +42,7 @@ class Isolation:
         self._why_unguarded = ""
         if not self._mounts and wanted != "unguarded":
             try:
-                self._guard = write_guard.install()
+                self._guard = write_guard.install(scratch)
             except OSError as error:
                 self._why_unguarded = error.strerror or str(error)
 
@@ -53,11 +54,15 @@ class Isolation:
         `code_folders` hold the user's code, and are empty if none will run. `scratch` lasts for
         this run, and `session` for all the runs that may resume from it.
         """
-        if self._mounts:
-            return overlay.Overlay(self._mounts, scratch)
         if self._why_unguarded and code_folders:
             raise InputError(_NO_GUARD.format(reason=self._why_unguarded))
-        return PrivateCopy(session or scratch, code_folders, self._guard)
+        view: View
+        if self._mounts:
+            view = overlay.Overlay(self._mounts, scratch)
+        else:
+            view = PrivateCopy(session or scratch, code_folders, self._guard)
+        tempfile.tempdir = None  # Python has remembered it, but the script may yet set TMPDIR
+        return view
 
     def leave(self) -> None:
         """Let the calling thread see the real files again, where the system allows that."""

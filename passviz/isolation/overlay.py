@@ -87,7 +87,6 @@ class Overlay(View):
     def __init__(self, mounts: Mounts, scratch: Path) -> None:
         self._mounts = mounts
         self._shared_caches = cache_folders()
-        self._temporary = Path(tempfile.gettempdir()).resolve()
         self._disconnected = False
         self._start(scratch, os.getcwd(), None)
 
@@ -117,13 +116,13 @@ class Overlay(View):
         if snapshot:
             snapshot.restore(self.changes)
         # A resumed run has these folders in its snapshot, unless the script has deleted them.
-        self._anchors = [Path(directory), Path.home(), self._temporary] if directory else []
+        self._anchors = [Path(directory), Path.home(), Path(tempfile.gettempdir())] if directory else []
         call("unshare", _NEW_MOUNTS)
         call("mount", None, _ROOT, None, _RECURSIVE | _PRIVATE, None)
         self._mount_points = _mount_points()
         self._place(_ROOT)
         self._sockets = self._share(_listening_sockets())
-        self._share([*self._shared_caches, *scratch_folders(self._temporary)])
+        self._share([*self._shared_caches, *scratch_folders(scratch)])
         os.chroot(self._root)
         os.chdir(directory or "/")
 

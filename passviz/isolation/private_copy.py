@@ -60,7 +60,7 @@ class PrivateCopy(View):
         make_private(self.private_path(str(directory)))
         self._copy_nearest([directory, *code_folders] if code_folders else [])
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(inductor_cache()))
-        tempfile.tempdir = os.environ["TMPDIR"] = str(temporary)
+        os.environ["TMPDIR"] = str(temporary)
         os.environ["PWD"] = self.private_path(str(directory))
         os.chdir(os.environ["PWD"])
 

@@ -14,8 +14,14 @@ import platformdirs
 from passviz.scratch import SUFFIX
 
 
-def scratch_folders(temporary: Path) -> list[Path]:
-    return list(temporary.glob(f"passviz-*{SUFFIX}"))
+def scratch_folders(own: Path) -> list[Path]:
+    """Return all the scratch folders, given a path in one of them."""
+    return list(_scratch_parent(own).glob(f"passviz-*{SUFFIX}"))
+
+
+def _scratch_parent(own: Path) -> Path:
+    chain = (*own.resolve().parents[::-1], own.resolve())
+    return next(folder for folder in chain if folder.name.endswith(SUFFIX)).parent
 
 
 def cache_folders() -> list[Path]:
@@ -55,10 +61,10 @@ def inductor_cache() -> Path:
     return Path(tempfile.gettempdir(), f"torchinductor_{user}")
 
 
-def writable_pattern() -> str:
+def writable_pattern(scratch: Path) -> str:
     """Return a POSIX regular expression for the paths at which a write guard allows writes."""
     folders = [re.escape(str(folder)) for folder in cache_folders()]
-    temporary = re.escape(os.path.realpath(tempfile.gettempdir()))
+    temporary = re.escape(str(_scratch_parent(scratch)))
     folders += [f"{temporary}/passviz-[^/]*{re.escape(SUFFIX)}", ".*/__pycache__"]
     # Semaphores and shared memory, as multiprocessing, torch and OpenMP name them.
     shared_memory = "/dev/shm/(sem[.]|psm_|pym-|torch_|nccl-|cuda[.]|__KMP_)"

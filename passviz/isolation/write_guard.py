@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 from passviz.isolation import seccomp
 from passviz.isolation.libc import call
@@ -24,15 +25,15 @@ class WriteGuard:
         return [] if self.log is None else seccomp.refused_paths(self.log)
 
 
-def install() -> WriteGuard:
+def install(scratch: Path) -> WriteGuard:
     """Guard this process and all that it starts. Raises OSError where that is not possible."""
     outside = os.path.join(tempfile.gettempdir(), f"passviz-guard-test-{os.getpid()}")
     if sys.platform == "darwin":
-        profile = sandbox_profile(writable_pattern())
+        profile = sandbox_profile(writable_pattern(scratch))
         call("sandbox_init", profile, 0, ctypes.byref(ctypes.c_char_p()))
         guard = WriteGuard()
     elif sys.platform == "linux":
-        guard = WriteGuard(seccomp.install(writable_pattern()))
+        guard = WriteGuard(seccomp.install(writable_pattern(scratch)))
     else:
         raise OSError(errno.ENOSYS, f"there is no write guard for {sys.platform}")
     try:

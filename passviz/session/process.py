@@ -21,8 +21,7 @@ from passviz.protocol.messages import AnyReport, BadInput, Broke, Exited, Forked
 from passviz.scratch import REMOVE_FOLDER
 from passviz.trace import Trace
 
-# Its input ends when this process does, however that comes. A worker looks out for that too, but
-# cannot while a native call holds its interpreter.
+# A worker ends itself when the viewer goes, but cannot while a native call holds its interpreter.
 _WATCHDOG = f'read -r _; kill -s KILL -- "-$2"; {REMOVE_FOLDER}'
 _REPORTS = msgspec.json.Decoder(AnyReport)
 
@@ -34,6 +33,17 @@ def starter(module: str) -> str:
     """For `python -c`. Python looks in the current folder first, where a stray file could stand in
     for a real module."""
     return f"import sys; sys.path[:] = filter(None, sys.path); from {module} import main; main()"
+
+
+def watchdog(script: str, *arguments: str) -> subprocess.Popen[bytes]:
+    """Start a shell script whose input ends when this process does, however that happens."""
+    return subprocess.Popen(
+        ["/bin/sh", "-c", script, "passviz-watchdog", *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 class WorkerProcess:
@@ -82,8 +92,8 @@ class WorkerProcess:
             self._child.wait()
         self._pid, self.ended = None, True
         if self._watchdog:
-            with self._watchdog as watchdog:
-                watchdog.kill()
+            with self._watchdog:
+                self._watchdog.kill()
             self._watchdog = None
 
     def _start(self) -> None:
@@ -130,13 +140,7 @@ class WorkerProcess:
 
     def _take_charge_of(self, pid: int) -> None:
         self._pid = pid
-        self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHDOG, "passviz-watchdog", self._job.folder, str(pid)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._watchdog = watchdog(_WATCHDOG, self._job.folder, str(pid))
 
     def _send_job(self, connection: socket.socket) -> None:
         connection.sendall(self._job_line)

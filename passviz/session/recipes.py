@@ -47,8 +47,8 @@ def arguments(recipe: Recipe, options: Sequence[str] = ()) -> list[str]:
     if recipe.option_switches:
         switches += ["--switch", option_text(recipe.option_switches)]
     if recipe.script:
-        named = 2 if recipe.script[0] == "-m" else 1
-        own = ["--", *recipe.script[named:]] if recipe.script[named:] else []
+        named = len(recipe.script) - len(recipe.arguments)
+        own = ["--", *recipe.arguments] if recipe.arguments else []
         return [*recipe.script[:named], *switches, *options, *own]
     words = [recipe.model] if recipe.model else ["demo", recipe.sample] if recipe.sample else []
     base = sample_recipe(recipe.sample) if recipe.sample in SAMPLES else Recipe()
@@ -71,11 +71,22 @@ def names_code(recipe: Recipe) -> bool:
     return bool(recipe.model or recipe.sample or recipe.script)
 
 
+def is_from_elsewhere(recipe: Recipe) -> bool:
+    """Return whether the recipe names files whose paths are not known on this machine."""
+    files = (recipe.model, recipe.script, recipe.calibration, recipe.imports, pass_files(recipe))
+    return recipe.private_key is not None and any(files)
+
+
 def why_not_rerunnable(recipe: Recipe) -> str | None:
     """None if it can run again. Reads the model, so call it only once the user has asked."""
     if not names_code(recipe):
         return (
             "This trace was recorded from Python and names no model or script. Run that code again."
+        )
+    if is_from_elsewhere(recipe):
+        return (
+            "This trace was recorded on another machine or by another user, and a saved trace "
+            "holds no paths or arguments. Name the model or the script itself."
         )
     try:
         return _changed_input(recipe)

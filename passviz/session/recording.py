@@ -105,7 +105,7 @@ class Recording:
         with _deferred_interrupts() as interrupts:
             while not self.done:
                 if interrupts and (self.trace is None or len(interrupts) > 1):
-                    raise KeyboardInterrupt
+                    raise signals.Interrupted(interrupts[-1])
                 if interrupts:
                     self.stop()
                 if self.poll():
@@ -217,8 +217,8 @@ class Recording:
 
 
 def _deferred_interrupts() -> AbstractContextManager[list[int]]:
-    """Collects each Ctrl-C, which raised in mid-read would leave the reader half updated."""
-    ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if ours and threading.current_thread() is threading.main_thread():
-        return signals.collecting(signal.SIGINT)
-    return signals.collecting()
+    """Collect each Ctrl-C and SIGTERM, which would leave the reader half updated if raised."""
+    if threading.current_thread() is not threading.main_thread():
+        return signals.collecting()
+    raising = (signal.default_int_handler, signals.interrupt)
+    return signals.collecting(*(n for n in signals.ENDINGS if signal.getsignal(n) in raising))

@@ -29,12 +29,22 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     calibration: str | None = None  # the absolute path of the samples for `quantize`
     calibration_sha256: str | None = None
     seed: int = 0  # the state from which a script's random generators start
+    # Set where the paths and arguments were taken out, and are not on this machine.
+    private_key: str | None = None
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """The script's own arguments."""
+        return self.script[2 if self.script[:1] == ("-m",) else 1 :]
 
     @property
     def title(self) -> str:
-        if self.model:
-            return self.model.replace("\\", "/").rpartition("/")[2]
-        return f"demo {self.sample}" if self.sample else " ".join(self.script) or "recording"
+        """The name of the model, sample or script, without folders or arguments."""
+        if self.script[:1] == ("-m",):
+            return " ".join(self.script[:2])
+        if path := self.model or next(iter(self.script), None):
+            return path.replace("\\", "/").rstrip("/").rpartition("/")[2]
+        return f"demo {self.sample}" if self.sample else "recording"
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):

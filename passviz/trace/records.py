@@ -11,7 +11,7 @@ from passviz.trace.node import Binding, Call, Origin, Value
 from passviz.trace.recipe import Outcome, Recipe
 from passviz.trace.step import Source, Step
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAGIC = b'{"passviz":'
 
 

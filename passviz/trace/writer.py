@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
@@ -18,30 +17,23 @@ from passviz.trace.finding import Finding
 from passviz.trace.graph import Delta, GraphInfo
 from passviz.trace.node import Node
 from passviz.trace.recipe import Outcome, Recipe
+from passviz.trace.saving import with_findings as with_findings
 from passviz.trace.step import Source, Step
 from passviz.trace.tool_result import ToolResult
 
 
 def line_of(record: records.AnyRecord | records.Header, number: int) -> bytes:
     """The record as that line of a file, counted from 1."""
-    try:
-        line = msgspec.json.encode(record)
-    except UnicodeEncodeError:  # a file name that is not UTF-8, in a message or a location
-        text = json.dumps(msgspec.to_builtins(record), ensure_ascii=False, separators=(",", ":"))
-        line = text.encode(errors="replace")
-    return with_checksum(line, number)
+    return with_checksum(msgspec.json.encode(record), number)
+
+
+def encodable(text: str) -> str:
+    """Replace what JSON cannot hold, such as the bytes of a file name that is not UTF-8."""
+    return text.encode(errors="replace").decode()
 
 
 def header_line(recipe: Recipe) -> bytes:
     return line_of(records.Header(records.FORMAT_VERSION, recipe), 1)
-
-
-def with_findings(trace_file: bytes, findings: Iterable[Finding]) -> bytes:
-    """The bytes of a trace that was just recorded, with more findings ahead of its last line."""
-    *lines, end = trace_file.splitlines(keepends=True)
-    for finding in findings:
-        lines.append(line_of(records.NewFinding(finding), len(lines) + 1))
-    return b"".join([*lines, with_checksum(without_checksum(end.rstrip()), len(lines) + 1)])
 
 
 class TraceWriter:
@@ -103,10 +95,10 @@ class TraceWriter:
         self._write(records.Result(result.tool, msgspec.Raw(msgspec.json.encode(result))))
 
     def note(self, text: str) -> None:
-        self._write(records.Note(text))
+        self._write(records.Note(encodable(text)))
 
     def end(self, outcome: Outcome) -> None:
-        self._write(records.End(outcome))
+        self._write(records.End(replace(outcome, message=encodable(outcome.message))))
         self.flush()
 
     def flush(self) -> None:

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import atexit
 import os
-import shutil
+import signal
 import sys
 import tempfile
-import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
+from passviz import signals
 from passviz.capture.tracebacks import format_without_us
 from passviz.errors import InputError
+from passviz.outputs import TRACE, ForeignFile, check_output
 from passviz.protocol.messages import encoded
 from passviz.protocol.request import Numerics, Request
+from passviz.scratch import scratch_folder
 from passviz.switches import parse_option, read_switch_file
 from passviz.trace import Recipe, Trace, load
+from passviz.trace.saving import save_copy
 from passviz.worker.run import Run
 from passviz.worker.script_target import ScriptTarget
 from passviz.worker.target import Target
@@ -32,10 +35,9 @@ class BlockRecording:
     """What `with passviz.record() as recording` gives."""
 
     def __init__(self, path: PathLike | None) -> None:
-        if path is None:
-            self._scratch = tempfile.mkdtemp(prefix="passviz-")
-            weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
-        self.path = Path(self._scratch, "block.passviz") if path is None else Path(path).absolute()
+        self._scratch = scratch_folder()
+        self._live = Path(self._scratch.name, "block.passviz")
+        self.path = self._live if path is None else Path(path).absolute()
         self._trace: Trace | None = None
         self._ended = False
 
@@ -44,7 +46,7 @@ class BlockRecording:
         """The trace. Inside the block it has the steps so far, and lacks most findings."""
         if self._trace:
             return self._trace
-        trace = load(self.path)
+        trace = load(self._live)
         self._trace = trace if self._ended else None
         return trace
 
@@ -65,19 +67,34 @@ def block_request(
 
 @contextmanager
 def recording_block(path: PathLike | None, request: Request) -> Iterator[BlockRecording]:
+    if Run.active:
+        raise InputError("A recording is already under way in this process. End it first.")
     recording = BlockRecording(path)
     try:
-        with _recording(recording.path, request, Target()):
+        check_output(recording.path, TRACE)
+    except ForeignFile:
+        raise InputError(
+            f"{path} already exists and is not {TRACE.name}. Choose another name."
+        ) from None
+    try:
+        with _recording(recording._live, request, Target()):
             yield recording
     finally:
         recording._ended = True
+        if path is not None:
+            recording.path.parent.mkdir(
+                parents=True, exist_ok=True
+            )  # the block may have removed it
+            save_copy(recording._live, recording.path)
 
 
 def main() -> None:
-    """The process of `passviz run`. Its arguments are the trace's path and the request."""
-    request = msgspec.json.decode(sys.argv[2], type=Request)
+    """Run the script of `passviz run`, given the trace's descriptor and the request."""
+    descriptor, request = int(sys.argv[1]), msgspec.json.decode(sys.argv[2], type=Request)
+    os.set_inheritable(descriptor, False)
+    _treat_termination_as_interrupt()
     target, exits = ScriptTarget(request.recipe), ExitStack()
-    exits.enter_context(_recording(sys.argv[1], request, target))
+    exits.enter_context(_recording(descriptor, request, target))
     raised: BaseException | None = None
     # Registered first, so it runs after the program's own handlers and threads.
     atexit.register(lambda: exits.__exit__(type(raised) if raised else None, raised, None))
@@ -87,18 +104,32 @@ def main() -> None:
         raised = error
         if sys.excepthook is sys.__excepthook__:
             sys.excepthook = lambda kind, raised, _: sys.stderr.write(format_without_us(raised))
+        if isinstance(error, signals.Interrupted):
+            sys.exit(signals.exit_code(error.number))
         raise
 
 
+def _treat_termination_as_interrupt() -> None:
+    """Have SIGTERM end the trace properly, unless the script sets a handler of its own."""
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, signals.interrupt)
+
+    def reset_in_child() -> None:
+        if signal.getsignal(signal.SIGTERM) is signals.interrupt:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    os.register_at_fork(after_in_child=reset_in_child)
+
+
 @contextmanager
-def _recording(path: PathLike, request: Request, target: Target) -> Iterator[None]:
-    if Run.active:
-        raise InputError("A recording is already under way in this process. End it first.")
+def _recording(path: Path | int, request: Request, target: Target) -> Iterator[None]:
     try:
         file = open(path, "wb")  # noqa: SIM115 (closing it must not raise on a full disk)
         run = Run(request, file, target)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+        raise InputError(
+            f"Cannot write the trace in {tempfile.gettempdir()}: {error.strerror}."
+        ) from error
     try:
         run.begin()
         yield

@@ -71,7 +71,7 @@ class Run:
         self._began = self._clock_start = time.monotonic()
 
     def header(self) -> Recipe:
-        return replace(self.request.recipe, versions=self._versions)
+        return replace(self.request.recipe, versions=self._versions, private_key=None)
 
     def record(self, observers: Sequence[Observer] = ()) -> Outcome:
         try:

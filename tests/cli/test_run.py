@@ -78,12 +78,12 @@ def test_pytest_runs_and_a_pass_that_it_rewrote_keeps_its_edits(tmp_path):
 
 def test_a_traceback_is_the_scripts_own_and_an_earlier_trace_survives(tmp_path):
     (tmp_path / "bad.py").write_text("def fail():\n    raise ValueError('no')\nfail()\n")
-    (tmp_path / "bad.passviz").write_text("earlier")
+    (tmp_path / "bad.passviz").write_text('{"passviz":2}')
     code, _, errors = passviz_run(tmp_path, "bad.py")
     plain_code, _, traceback = finish(start(tmp_path, "bad.py"))
     assert (code, errors[: len(traceback)]) == (plain_code, traceback)
     assert "No pass ran" in errors
-    assert (tmp_path / "bad.passviz").read_text() == "earlier"
+    assert (tmp_path / "bad.passviz").read_text() == '{"passviz":2}'
 
 
 def test_a_missing_program_is_bad_input(tmp_path):

@@ -55,7 +55,7 @@ def test_check_and_bisect_name_the_pass_and_its_method_and_leave_the_program(cli
     }
     assert methods == {"score", None}
 
-    found = json.loads(cli("bisect", *given).stdout)
+    found = json.loads(cli("bisect", *given, code=1).stdout)
     assert (found["pass"], found["method"], found["switch"]) == (
         "SubToAdd",
         "score",

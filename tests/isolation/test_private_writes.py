@@ -163,7 +163,7 @@ def test_a_system_that_cannot_isolate_runs_nothing_unless_told_to(project, share
 
 
 def test_the_macos_profile_allows_scratch_folders_and_no_project(project, shared_folder):
-    profile = sandbox_profile(writable_pattern())
+    profile = sandbox_profile(writable_pattern(shared_folder))
     assert profile.index("(deny file-write*)") < profile.index("(allow file-write*")
     allowed = re.compile(re.sub(r"\\(.)", r"\1", re.search(r'\(regex "(.*)"\)', profile)[1]))
     assert allowed.match(f"{shared_folder}/copy/model.pte")

@@ -58,6 +58,12 @@ def runner():
 
 
 @pytest.fixture
+def tmp_path(shared_folder):
+    """These passes and scripts talk to the test through files, so their writes must be real."""
+    return shared_folder
+
+
+@pytest.fixture
 def logged(tmp_path):
     """A recipe whose passes log that they ran."""
     (tmp_path / "logged.py").write_text(PASSES)
@@ -175,8 +181,8 @@ def test_checkpoints_of_a_heavy_run_never_pass_the_budget_and_are_not_all_lost(t
         assert any("900 MiB that checkpoints may" in text for text in trace.remarks) == (kept == 8)
 
 
-def test_a_long_tmpdir_has_checkpoints_too(tmp_path, monkeypatch):
-    deep = tmp_path / ("d" * 150)
+def test_a_long_tmpdir_has_checkpoints_too(tmp_path, tmp_path_factory, monkeypatch):
+    deep = tmp_path_factory.mktemp("long") / ("d" * 150)
     deep.mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(deep))
     (tmp_path / "short.py").write_text(GROWS.format(kept=1).replace("range(8)", "range(1)"))

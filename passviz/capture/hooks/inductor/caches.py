@@ -1,27 +1,46 @@
-"""Keeps Inductor's graph caches out of a recording: a hit runs no pass, and an entry made with a
-pass switched off would be served to later, unrecorded runs. Built kernels stay cached, since
-their key is their source.
+"""Gives a recording its own graph caches, in which no compile ever finds an entry.
+
+A hit would run no pass, and a graph that was compiled with a pass off must not be served to a
+later run. The caches stay switched on, because `save_cache_artifacts`, `standalone_compile` and
+`aot_compile` build on their entries. Built kernels stay shared, since their key is their source.
 """
 
 from __future__ import annotations
 
+import os
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
 from passviz.capture.hooks.installer import HookInstaller
+from passviz.scratch import ScratchFolder
 
 _LOSS = "a compile that a cache serves is not recorded"
 _AUTOGRAD = "torch._functorch._aot_autograd.autograd_cache"
+_CODE = "torch._inductor.codecache"
 _COMPILE_FX = "torch._inductor.compile_fx"
 
 
 def install(places: HookInstaller) -> None:
-    for cache in ("local", "remote"):
-        places.hook(f"{_AUTOGRAD}:should_use_{cache}_autograd_cache", _LOSS, _answer(False))
+    caches = _PrivateCaches()
+    for cache, look_up in (
+        (f"{_CODE}:FxGraphCache", "load_with_key"),
+        (f"{_AUTOGRAD}:AOTAutogradCache", "try_load"),
+    ):
+        places.hook(f"{cache}.{look_up}", _LOSS, caches.looking_up)
+        places.hook(f"{cache}._get_tmp_dir", _LOSS, caches.folder)
+        places.hook(f"{cache}.get_remote_cache", _LOSS, _answer_none)
+    places.hook(f"{_CODE}:GuardedCache.iterate_over_candidates", _LOSS, caches.candidates)
+    places.hook(
+        "torch._inductor.runtime.cache_dir_utils:temporary_cache_dir", None, caches.elsewhere
+    )
     # With `caching_precompile`, Dynamo keeps whole compiled frames.
     for method in ("load", "save"):
-        places.hook(f"torch._dynamo.package:DiskDynamoCache.{method}", None, _answer(None))
-    places.hook(f"{_COMPILE_FX}:_compile_fx_inner", _LOSS, _without_graph_cache)
+        places.hook(f"torch._dynamo.package:DiskDynamoCache.{method}", None, _answer_none)
 
     def stay_in_process(modes: Any) -> None:
         module = import_module(_COMPILE_FX)
@@ -32,12 +51,43 @@ def install(places: HookInstaller) -> None:
     places.find(f"{_COMPILE_FX}:FxCompileMode", None, stay_in_process)
 
 
-def _answer(value: object) -> Any:
-    return lambda original, /, *args, **kwargs: value
+class _PrivateCaches:
+    """The hooks on both graph caches. Loading a saved artifact is no compile, and still hits."""
+
+    def __init__(self) -> None:
+        self._looking_up: Counter[int] = Counter()  # by thread
+        self._elsewhere = 0
+
+    @cached_property
+    def _scratch(self) -> ScratchFolder:
+        return ScratchFolder()
+
+    def looking_up(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._looking_up[threading.get_ident()] += 1
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._looking_up[threading.get_ident()] -= 1
+
+    def candidates(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return iter(()) if self._looking_up[threading.get_ident()] else original(*args, **kwargs)
+
+    def folder(self, original: Any, /, *args: Any) -> str:
+        usual: str = original(*args)
+        return (
+            usual if self._elsewhere else os.path.join(self._scratch.name, os.path.basename(usual))
+        )
+
+    @contextmanager
+    def elsewhere(self, original: Any, /, *args: Any, **kwargs: Any) -> Iterator[None]:
+        """An unpacked artifact is saved and loaded by making its folder the cache for a while."""
+        self._elsewhere += 1
+        try:
+            with original(*args, **kwargs):
+                yield
+        finally:
+            self._elsewhere -= 1
 
 
-def _without_graph_cache(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    # Set here, it outranks the options that the program gave to `torch.compile`.
-    config = import_module("torch._inductor.config")
-    with config.patch(fx_graph_cache=False, fx_graph_remote_cache=False):
-        return original(*args, **kwargs)
+def _answer_none(original: Any, /, *args: Any, **kwargs: Any) -> None:
+    return None

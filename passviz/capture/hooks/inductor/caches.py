@@ -33,7 +33,8 @@ def install(places: HookInstaller) -> None:
     ):
         places.hook(f"{cache}.{look_up}", _LOSS, caches.looking_up)
         places.hook(f"{cache}._get_tmp_dir", _LOSS, caches.folder)
-        places.hook(f"{cache}.get_remote_cache", _LOSS, _answer_none)
+    places.hook(f"{_CODE}:FxGraphCache.get_remote_cache", _LOSS, _answer_none)
+    places.hook(f"{_AUTOGRAD}:should_use_remote_autograd_cache", _LOSS, _answer_none)
     places.hook(f"{_CODE}:GuardedCache.iterate_over_candidates", _LOSS, caches.candidates)
     places.hook(
         "torch._inductor.runtime.cache_dir_utils:temporary_cache_dir", None, caches.elsewhere

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from passviz.analysis.lineage import Event, events
 from passviz.trace import Node, Step, Trace
 
+_TINY_BYTES = 8  # the checksum of so small a weight is too short to identify it
 _MOST_FOLDED_NODES = 200  # the limit on nodes searched behind a folded constant
 
 
@@ -39,9 +40,11 @@ def weight_identity(node: Node) -> tuple[str, int]:
     so those are keyed by name instead of by checksum.
     """
     constant = node.binding.constant if node.binding else None
-    if constant and (constant.low != constant.high or not constant.low):
-        return constant.digest, constant.size
-    return _key(node), -1
+    if constant is None or constant.size <= _TINY_BYTES:
+        return _key(node), -1
+    # Traces of formats 1 and 2 store the lowest and highest value instead of `uniform`.
+    is_uniform = constant.uniform or (constant.low and constant.low == constant.high)
+    return (_key(node), -1) if is_uniform else (constant.digest, constant.size)
 
 
 def _key(node: Node) -> str:

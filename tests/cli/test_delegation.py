@@ -1,5 +1,6 @@
 """`delegation`, and `why` and `blame` on a script of two methods."""
 
+import sysconfig
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -42,6 +43,8 @@ def test_a_script_with_two_methods(cli):
     found = cli.json("delegation", "export.py", "-o", "t.passviz")
     [left] = found["undelegated"]
     assert (found["partitions"], left["method"], left["target"]) == (2, "score", "aten.erf.default")
+    stored = Path("t.passviz").read_text()
+    assert "config_partitioner.py" in stored and sysconfig.get_path("purelib") not in stored
     assert "Fully delegated" in cli("delegation", "t.passviz", "--method", "embed").stdout
 
     answer = cli.json("why", "t.passviz", "op:erf")

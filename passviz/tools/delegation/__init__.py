@@ -3,13 +3,14 @@
 from passviz.tools.delegation.decisions import Decisions, NodeRefusal, asking, is_traced
 from passviz.tools.delegation.origins import earlier_step
 from passviz.tools.delegation.stages import partition_stages, with_branches
-from passviz.tools.delegation.text import earlier_text, refusal_text
+from passviz.tools.delegation.text import attributed, earlier_text, refusal_text
 from passviz.tools.delegation.work import estimated_work, is_heavy, op_name
 
 __all__ = [
     "Decisions",
     "NodeRefusal",
     "asking",
+    "attributed",
     "earlier_step",
     "earlier_text",
     "estimated_work",

@@ -51,6 +51,11 @@ def refusal_text(name: str, refusal: Refusal, target: str = "") -> str:
     return f"{checker} {did}: {sentence(refusal.conditions[-1:])}.{words}"
 
 
+def attributed(partitioner: str, text: str) -> str:
+    """Prefix a reason with its partitioner's name, unless it starts with that name already."""
+    return text if text.startswith(f"{partitioner} ") else f"{partitioner}: {text}"
+
+
 def earlier_text(earlier: EarlierStep, it: str = "it") -> str:
     before, after = earlier.before, earlier.after
     at = f", {earlier.at}" if earlier.at else ""
@@ -215,7 +220,7 @@ def _reasons(group: OpGroup) -> list[tuple[str, str | None]]:
         texts.setdefault((refusal_text(name, refusal), refusal.at), []).append(label)
     if len(texts) == 1:
         return list(texts)
-    return [(f"{', '.join(labels)}: {text}", at) for (text, at), labels in texts.items()]
+    return [(attributed(", ".join(labels), text), at) for (text, at), labels in texts.items()]
 
 
 def _group_refusals(group: OpGroup) -> list[NodeRefusal]:

@@ -10,6 +10,7 @@ from passviz.analysis.subgraphs import graph_path
 from passviz.tools.delegation import (
     Decisions,
     NodeRefusal,
+    attributed,
     earlier_step,
     earlier_text,
     is_traced,
@@ -91,7 +92,7 @@ class PartitionerAnswers:
             return Answer("unknown", "passviz did not see any partitioner reject it.")
         earlier = earlier_step(trace, node, self._method.id, stage.span[0], decisions)
         best = max(reversed(answers), key=lambda each: (each.verdict == "declined", bool(each.at)))
-        reason = "\n".join(f"{each.label}: {each.reason}" for each in answers)
+        reason = "\n".join(attributed(each.label, each.reason) for each in answers)
         return replace(
             best,
             reason=reason if len(answers) > 1 else best.reason,

@@ -24,6 +24,7 @@ from passviz.protocol.messages import Asked, Checkpoint, Forked, Holds, Parking
 from passviz.trace.writer import header_line
 from passviz.worker.containment import Containment
 from passviz.worker.exit_reports import ExitReporter
+from passviz.worker.files_read import FilesRead
 from passviz.worker.forking import appended_files, fork, reopen, why_not_forkable
 from passviz.worker.link import ViewerConnection, receive_job, send
 from passviz.worker.loaded_files import LoadedFiles
@@ -51,10 +52,10 @@ class CheckpointMaker:
         """Before any model or code of the user's is loaded. The job may be another afterwards."""
         self._park(holds, [], warm_up)
 
-    def observers(self, run: Run) -> list[Observer]:
-        return [_BeforePasses(partial(self._park_if_due, run))] if self._parking else []
+    def observers(self, run: Run, opened: FilesRead) -> list[Observer]:
+        return [_BeforePasses(partial(self._park_if_due, run, opened))] if self._parking else []
 
-    def _park_if_due(self, run: Run) -> None:
+    def _park_if_due(self, run: Run, opened: FilesRead) -> None:
         work = self._work()
         if work - self._tried_at < work * _SPACING:
             return
@@ -74,6 +75,7 @@ class CheckpointMaker:
         numerics = run.request.numerics
         read = [
             *run.target.files_read(),
+            *opened.paths,
             *view.copied_paths(),
             numerics.inputs if numerics else None,
         ]

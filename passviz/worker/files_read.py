@@ -1,4 +1,4 @@
-"""Notes the files that a script reads, so that a checkpoint is dropped when one is edited."""
+"""Notes the files that a script or a pass reads, so that a checkpoint is dropped when one is edited."""
 
 from __future__ import annotations
 

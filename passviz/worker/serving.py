@@ -24,6 +24,7 @@ from passviz.tools import tool_module
 from passviz.versions import explained_imports
 from passviz.worker.checkpoints import CheckpointMaker
 from passviz.worker.containment import Containment
+from passviz.worker.files_read import FilesRead
 from passviz.worker.forking import do_without_threads, reseed
 from passviz.worker.isolated_script import IsolatedScript
 from passviz.worker.link import ViewerConnection
@@ -76,12 +77,13 @@ def _serve(link: ViewerConnection) -> None:
     request = link.job.request
     _enter_view(link)
     collect_less()
-    with link.open_trace() as file:
+    read = FilesRead()
+    with link.open_trace() as file, read.noting():
         if request.job:
             tool_module(request.job, "live.job").run_job(request, file)
         else:
             run = Run(request, file, _target(request), partial(_leave, link))
-            run.record(() if request.is_one_off else checkpoints.observers(run))
+            run.record(() if request.is_one_off else checkpoints.observers(run, read))
 
 
 def _enter_view(link: ViewerConnection) -> None:

@@ -108,6 +108,14 @@ def test_an_edited_pass_or_model_is_never_stale(runner, logged, tmp_path):
     assert passes_run(runner, Request(logged), tmp_path) == ["fixed", "second"]
 
 
+def test_an_edited_data_file_of_a_pass_is_never_stale(runner, logged, tmp_path):
+    reading = PASSES.replace('log("first")', f"log(open('{tmp_path}/name.txt').read())")
+    (tmp_path / "logged.py").write_text(reading)
+    for name in ("old", "new"):
+        (tmp_path / "name.txt").write_text(name)
+        assert passes_run(runner, Request(logged), tmp_path) == [name, "second"]
+
+
 def test_other_probes_start_from_the_beginning(runner, logged, tmp_path):
     passes_run(runner, Request(logged), tmp_path)
     assert passes_run(runner, Request(logged, check=True), tmp_path) == ["first", "second"]

@@ -27,11 +27,9 @@ _COMPILE_FX = "torch._inductor.compile_fx"
 
 def install(places: HookInstaller) -> None:
     caches = _PrivateCaches()
-    for cache, look_up in (
-        (f"{_CODE}:FxGraphCache", "load_with_key"),
-        (f"{_AUTOGRAD}:AOTAutogradCache", "try_load"),
-    ):
-        places.hook(f"{cache}.{look_up}", _LOSS, caches.looking_up)
+    for compiling in (f"{_COMPILE_FX}:_compile_fx_inner", f"{_AUTOGRAD}:AOTAutogradCache.try_load"):
+        places.hook(compiling, _LOSS, caches.compiling)
+    for cache in (f"{_CODE}:FxGraphCache", f"{_AUTOGRAD}:AOTAutogradCache"):
         places.hook(f"{cache}._get_tmp_dir", _LOSS, caches.folder)
     places.hook(f"{_CODE}:FxGraphCache.get_remote_cache", _LOSS, _answer_none)
     places.hook(f"{_AUTOGRAD}:should_use_remote_autograd_cache", _LOSS, _answer_none)
@@ -56,22 +54,22 @@ class _PrivateCaches:
     """The hooks on both graph caches. Loading a saved artifact is no compile, and still hits."""
 
     def __init__(self) -> None:
-        self._looking_up: Counter[int] = Counter()  # by thread
+        self._compiling: Counter[int] = Counter()  # by thread
         self._elsewhere = 0
 
     @cached_property
     def _scratch(self) -> ScratchFolder:
         return ScratchFolder()
 
-    def looking_up(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self._looking_up[threading.get_ident()] += 1
+    def compiling(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._compiling[threading.get_ident()] += 1
         try:
             return original(*args, **kwargs)
         finally:
-            self._looking_up[threading.get_ident()] -= 1
+            self._compiling[threading.get_ident()] -= 1
 
     def candidates(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return iter(()) if self._looking_up[threading.get_ident()] else original(*args, **kwargs)
+        return iter(()) if self._compiling[threading.get_ident()] else original(*args, **kwargs)
 
     def folder(self, original: Any, /, *args: Any) -> str:
         usual: str = original(*args)

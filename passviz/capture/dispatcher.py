@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import fx
 
-from passviz.capture.guard import RecorderGuard
+from passviz.capture.guard import RECORDING_LOCK, RecorderGuard
 from passviz.capture.loops.journal import TurnWatcher
 from passviz.capture.observer import LiveCompile, LivePattern, LiveProgram, LiveStep, Observer
 from passviz.capture.snapshots.constants import outside_modes
@@ -35,6 +35,14 @@ class ObserverDispatcher:
             self._notes.add(text)
             self._writer.note(text)
             self._writer.flush()
+
+    def not_recorded(self, reason: str) -> None:
+        """Say, once for each reason, that a part of the lowering is missing from the trace."""
+        with RECORDING_LOCK:
+            if reason not in self._notes:
+                self._notes.add(reason)
+                self._writer.coverage(Coverage("recording", "skipped", reason))
+                self._writer.flush()
 
     def pass_due(self, name: str, run: int) -> None:
         self._tell(Observer.pass_due, lambda: (name, run))
@@ -83,6 +91,9 @@ class ObserverDispatcher:
 
     def graph_compiled(self, tracks: GraphTracker, track: TrackedGraph, compiled: object) -> None:
         self._tell(Observer.graph_compiled, lambda: (tracks.live(track), compiled))
+
+    def backend_returned(self, tracks: GraphTracker, track: TrackedGraph, compiled: object) -> None:
+        self._tell(Observer.backend_returned, lambda: (tracks.live(track), compiled))
 
     def program_finished(self, program: LiveProgram) -> None:
         self._tell(Observer.program_finished, lambda: (program,))

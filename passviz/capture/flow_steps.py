@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,6 +20,7 @@ from passviz.capture.snapshots.recorded_graph import Change, unknown_origins
 from passviz.capture.snapshots.tracked_graph import TrackedGraph
 from passviz.capture.snapshots.tracker import CompilePlace, GraphTracker
 from passviz.capture.sources import Sources
+from passviz.capture.step_lock import StepLock
 from passviz.capture.switching import PassSwitcher
 from passviz.capture.tracebacks import causes
 from passviz.switches import Switches
@@ -31,6 +31,11 @@ from passviz.trace.writer import TraceWriter
 DEFERS_INTERRUPTS = True  # read by `guard`
 
 _STRAY = "between passes"
+_EDITORS_NAMED = 3
+_THREAD_MISSED = (
+    "A lowering in a second thread was not recorded, because the first thread seemed to be waiting "
+    "for it in the middle of a step."
+)
 
 
 @dataclass
@@ -40,6 +45,7 @@ class OpenStep:
     step: Step
     start: float
     nested: NestedStep | None = None  # where it lies inside a pass
+    runs_users_code: bool = False  # it is a stage of a backend that is not Inductor
     fields: dict[str, Any] = field(default_factory=dict)  # for the step, known only at its end
 
 
@@ -63,30 +69,41 @@ class FlowSteps:
         self.managers = 0  # how many are running
         self.settled = False  # since the last look at the weights, only a manager's code has run
         self.on_use: Callable[[TrackedGraph], None] | None = None  # told of each located graph
-        self._turnstile = threading.RLock()
+        self.lowerings = 0  # how many functions are running that lower through several stages
+        self.before_step: Callable[[], None] = lambda: None  # ends a detected function's step
+        self.before_stage: Callable[[GraphHandle], None] = lambda held: None
+        self.lock = StepLock(lambda: (self.guard.overhead, self.journal.tick))
         self._reported: tuple[BaseException, Error] | None = None
 
     @property
     def stage(self) -> str:
         return next((s.step.name for s in reversed(self.scopes) if s.step.kind == "stage"), "")
 
+    @property
+    def in_lowering(self) -> bool:
+        """Whether a framework's own lowering is running, so that unknown graphs are its scratch."""
+        return self.lowerings > 0 or any(not scope.runs_users_code for scope in self.scopes)
+
     @contextmanager
     def listening(self) -> Iterator[bool]:
-        """Yields whether what this thread does now can be recorded."""
+        """Wait until no other thread is in a step, and yield whether this one can be recorded."""
         thread = self.guard.thread
-        if thread.muted or thread.busy or self.guard.fault:
+        if thread.muted or thread.busy or self.guard.fault or not self.take_turn():
             yield False
-        elif self._turnstile.acquire(blocking=False):
-            try:
-                yield True
-            finally:
-                self._turnstile.release()
-                self.guard.deliver_interrupt()
-        else:
-            self.dispatcher.note_once(
-                "Passes that ran in a second thread at once are not recorded."
-            )
-            yield False
+            return
+        try:
+            self.before_step()
+            yield True
+        finally:
+            self.lock.release()
+            self.guard.deliver_interrupt()
+
+    def take_turn(self) -> bool:
+        """Acquire `lock`, or say in the trace that this thread's work goes unrecorded."""
+        if self.lock.acquire():
+            return True
+        self.dispatcher.not_recorded(_THREAD_MISSED)
+        return False
 
     @guarded
     def locate(
@@ -108,7 +125,8 @@ class FlowSteps:
             self._write_between(label, self.latest, tracks.flush())
         descent = tracks.descent(held.graph)
         if descent is None or not tracks.is_whole(held.graph):
-            return None if self.scopes or self.exclusive else self.adopt(name, held)
+            is_scratch = self.exclusive or any(not each.runs_users_code for each in self.scopes)
+            return None if is_scratch else self.adopt(name, held)
         track: TrackedGraph = descent.track
         reverts = None
         if descent.epoch < track.epoch:
@@ -242,9 +260,9 @@ class FlowSteps:
         notes = unknown_origins(real)
         step = Step("between", name, track.info.id, seconds=seconds, notes=notes, reverts=reverts)
         if editors and name == _STRAY:
-            (name, line), *others = editors.items()
-            name += " and others" if others else ""
-            step = replace(step, name=name, at=self.sources.name(line))
+            name = ", ".join([*editors][:_EDITORS_NAMED])
+            name += " and others" if len(editors) > _EDITORS_NAMED else ""
+            step = replace(step, name=name, at=self.sources.name(next(iter(editors.values()))))
         step_id = self.writer.leaf(step, deltas)
         self.writer.flush()
         live = LiveStep(step_id, "between", name, 0, self.stage, None)

@@ -32,6 +32,7 @@ os.register_at_fork(
 class _Thread(threading.local):
     muted = False  # the flow is at work on a graph that is not the model
     in_pass = False  # inside a recorded pass, and neither muted nor in the recorder's own code
+    in_detected = False  # the innermost pass is a function that was noticed while it ran
     busy = False
 
 

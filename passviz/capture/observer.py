@@ -18,6 +18,8 @@ if TYPE_CHECKING:  # a worker has observers before the program that it runs has 
 
 IdOf = Callable[["fx.Node"], int | None]  # a node's identity in the trace
 
+INDUCTOR = "inductor"
+
 
 @dataclass(eq=False)
 class LiveCompile:
@@ -27,6 +29,7 @@ class LiveCompile:
     # The program's own values, weights included: clone before use. Empty once the call is over.
     inputs: Sequence[Any]
     ahead_of_time: bool = False
+    backend: str = INDUCTOR  # or the name of another backend of `torch.compile`
     partitioner: LiveStep | None = None  # the step that split its joint graph, once it has run
 
 
@@ -153,6 +156,9 @@ class Observer:
 
     def graph_compiled(self, graph: LiveGraph, compiled: Any) -> None:
         """Inductor has generated the code of a forward or a backward graph."""
+
+    def backend_returned(self, graph: LiveGraph, compiled: Any) -> None:
+        """A backend other than Inductor has returned the function that runs in a graph's place."""
 
     def program_finished(self, program: LiveProgram) -> None:
         """The flow has made a program. A script may make several."""

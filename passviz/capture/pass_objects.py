@@ -70,9 +70,13 @@ def unwrapped_pass(runnable: Any) -> Any:
         runnable = inner
 
 
+def is_pass_class(kind: type) -> bool:
+    """Return whether this is a class of passes or of pass managers, which is hooked as a class."""
+    return any(base.__name__ in _HOOKED_BASES for base in kind.__mro__)
+
+
 def has_class_hook(subject: Any) -> bool:
-    """True where a hook on its class sees it run: a pass object, or a manager of others."""
-    return any(kind.__name__ in _HOOKED_BASES for kind in type(subject).__mro__)
+    return is_pass_class(type(subject))
 
 
 def unmodified(given: Any) -> Any:

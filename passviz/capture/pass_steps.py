@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ from passviz.capture.loops.events import NestedStep
 from passviz.capture.loops.loop_probes import LoopProbes
 from passviz.capture.loops.previews import Previews
 from passviz.capture.loops.step_builder import StepBuilder
+from passviz.capture.loops.turns import Turns
 from passviz.capture.observer import LiveStep
 from passviz.capture.pass_code import PassCode, code_of
 from passviz.capture.pass_objects import (
@@ -41,40 +42,58 @@ DEFERS_INTERRUPTS = True  # read by `guard`
 Skip = Callable[[], Any] | None
 
 
+def unknown_loops(functions: Sequence[str]) -> str:
+    return (
+        f"The loops of {', '.join(functions)} are unknown: the source is missing or is not what "
+        "was loaded, or a debugger is attached. Edits are still recorded, but not one by one."
+    )
+
+
 class PassFacts(NamedTuple):
-    """What a hook knows of a pass, where the pass's own object does not tell."""
+    """What a hook knows about a pass that the pass's own object does not tell."""
 
     name: str
     required: bool = False
-    code: PassCode | None = None  # where given, its loops are not probed
+    code: PassCode | None = None  # if given, the pass's loops are not probed
+    notes: tuple[str, ...] = ()
+    users: bool | None = None  # whether the user wrote it, if its subject cannot tell
+    is_function: bool = False  # it is a pass only because its code may edit a graph
+    detected: bool = False  # it was noticed while it ran, and is followed by its line events
 
 
-@dataclass
-class _RunningPass:
+@dataclass(eq=False)
+class RunningPass:
+    """A pass whose step has begun."""
+
     nested: NestedStep
+    facts: PassFacts
     track: TrackedGraph
+    given: GraphHandle
     live: LiveStep | None  # only for an outermost pass
     epoch: int
     number: int  # the K of Name#K
     start: float = 0.0
+    outer_state: tuple[bool, bool] = (False, False)  # the thread's `in_pass` and `in_detected`
 
 
 class PassSteps:
     """Runs or skips each pass, and writes it as a step."""
 
-    def __init__(self, flow: FlowSteps, probes: LoopProbes, extras: Sequence[InjectedPass]) -> None:
+    def __init__(
+        self, flow: FlowSteps, probes: LoopProbes, turns: Turns, extras: Sequence[InjectedPass]
+    ) -> None:
         self.guard = flow.guard
         self.claims = 0  # how many passes did not deny having modified their graph
+        self.latest: LiveStep | None = None  # the outermost pass that began last
         self._flow = flow
         self._journal = flow.journal
-        self._probes = probes
+        self._probes, self._turns = probes, turns
         self._previews = Previews(flow.journal, flow.sources, flow.writer)
         self._extras = extras
         self._anchored: set[InjectedPass] = set()
         self._switcher = flow.switcher
         self._codes: dict[object, tuple[PassCode, list[str]]] = {}
-        self._running: list[Any] = []
-        self.latest: LiveStep | None = None  # the outermost pass that began last
+        self._running: list[RunningPass] = []
 
     def run(
         self,
@@ -84,7 +103,7 @@ class PassSteps:
         skip: Skip,
         facts: PassFacts | None = None,
     ) -> Any:
-        """`subject` is the pass as its author wrote it, and `given` what it is run on."""
+        """Run or skip a pass. `subject` is the pass as its author wrote it, `given` its input."""
         if self.current is subject:
             return proceed()
         with self._flow.listening() as heard:
@@ -103,6 +122,38 @@ class PassSteps:
             changed |= self._run_extras(extras, "after", track, handle_of(result) or held)
             return as_modified(result) if changed else result
 
+    def begin(self, subject: Any, held: GraphHandle, facts: PassFacts) -> RunningPass | None:
+        """Begin the step of a function that is already running, and so cannot be skipped."""
+        track = self._flow.locate(held)
+        if track is None:
+            return None
+        run = self._open(subject, facts, self._decide(subject, facts, held, False), track, held)
+        if run:
+            self._enter(run)
+        return run
+
+    def end(self, run: RunningPass, result: Any, raised: BaseException | None) -> None:
+        """End a pass's step, unless it has ended already."""
+        if run not in self._running:
+            return
+        try:
+            self._close(run, result, raised)
+        finally:
+            self._running.remove(run)
+            thread = self.guard.thread
+            was_in_pass, thread.in_detected = run.outer_state
+            thread.in_pass = was_in_pass and not self.guard.fault
+
+    def end_functions(self, held: GraphHandle) -> None:
+        """End the steps of functions that go on to lower their graph. A step of theirs would
+        otherwise hide every stage of that lowering."""
+        running, descent = self._running, self._flow.tracks.descent(held.graph)
+        is_theirs = descent and descent.track in self.tracks and self.guard.thread.in_pass
+        if is_theirs and all(run.facts.is_function for run in running):
+            self._turns.leave_all()
+            for run in running[::-1]:
+                self.end(run, None, None)
+
     def call(self, runnable: Any, given: Any, legacy: bool = False) -> Any:
         """Run what a manager holds. A `legacy` one expects the graph back, not a PassResult."""
         subject = unwrapped_pass(runnable)
@@ -113,8 +164,30 @@ class PassSteps:
 
     @property
     def current(self) -> Any:
-        """The innermost pass that is running."""
-        return self._running[-1] if self._running else None
+        """The innermost pass that is running in this thread."""
+        return self._running[-1].nested.subject if self.is_running else None
+
+    @property
+    def is_running(self) -> bool:
+        """Whether this thread is inside a pass's step."""
+        return bool(self._running) and not self._flow.lock.is_held_by_another()
+
+    @property
+    def tracks(self) -> list[TrackedGraph]:
+        """The graphs of the passes that are running."""
+        return [run.track for run in self._running]
+
+    @property
+    def takes_helpers(self) -> bool:
+        """Whether a graph-editing function that is called now is only a part of the running pass.
+
+        It is so inside a pass object, and in the middle of any rewrite.
+        """
+        if not self.is_running:
+            return False
+        run = self._running[-1]
+        is_function = run.facts.is_function or isinstance(run.nested.subject, FunctionType)
+        return not (is_function or run.facts.detected) or self._journal.hand is not None
 
     def report_idle_extras(self) -> None:
         for extra in self._extras:
@@ -141,56 +214,62 @@ class PassSteps:
         proceed: Callable[[], Any],
         skip: Skip,
     ) -> Any:
-        name = facts.name
-        if not self._journal.passes:
-            self._flow.dispatcher.pass_due(name, self._switcher.next_run(name))
-        switch = self._switcher.on(name, subject, skip is not None, facts.required, held.module)
-        run = self._begin(subject, facts.code, switch, track)
+        switch = self._decide(subject, facts, held, skip is not None)
+        run = self._open(subject, facts, switch, track, held)
         if skip and switch.skips:
             if run:
-                self._end(run, held, None, None)
+                self._close(run, None, None)
             return skip()
         if run is None:
             return self._unrecorded(subject, proceed, None)
-        thread = self.guard.thread
-        was_in_pass = thread.in_pass
-        self._running.append(subject)
         try:
-            if run.live:
-                self._flow.dispatcher.pass_begins(run.live, self._flow.tracks, track)
-                self._journal.on_turn = self._flow.dispatcher.turn_watcher(run.live)
-            else:
-                self._flow.dispatcher.inner_pass_begins(name, run.number, subject)
-            run.start = self.guard.clock()
-            thread.in_pass = True
+            self._enter(run)
             self.guard.deliver_interrupt()
             result = proceed()
         except BaseException as error:
-            self._end(run, held, None, error)
+            self.end(run, None, error)
             raise
+        self.end(run, result, None)
+        return result
+
+    def _decide(
+        self, subject: Any, facts: PassFacts, held: GraphHandle, switchable: bool
+    ) -> SwitchDecision:
+        if not self._journal.passes:
+            self._flow.dispatcher.pass_due(facts.name, self._switcher.next_run(facts.name))
+        return self._switcher.on(facts.name, subject, switchable, facts.required, held.module)
+
+    def _enter(self, run: RunningPass) -> None:
+        thread, dispatcher = self.guard.thread, self._flow.dispatcher
+        run.outer_state = thread.in_pass, thread.in_detected
+        self._running.append(run)
+        if run.live:
+            dispatcher.pass_begins(run.live, self._flow.tracks, run.track)
+            self._journal.on_turn = dispatcher.turn_watcher(run.live)
         else:
-            self._end(run, held, result, None)
-            return result
-        finally:
-            self._running.pop()
-            thread.in_pass = was_in_pass and not self.guard.fault
+            dispatcher.inner_pass_begins(run.facts.name, run.number, run.nested.subject)
+        run.start = self.guard.clock()
+        thread.in_pass, thread.in_detected = True, run.facts.detected
 
     @guarded
-    def _begin(
-        self, subject: Any, known: PassCode | None, switch: SwitchDecision, track: TrackedGraph
-    ) -> _RunningPass:
+    def _open(
+        self,
+        subject: Any,
+        facts: PassFacts,
+        switch: SwitchDecision,
+        track: TrackedGraph,
+        held: GraphHandle,
+    ) -> RunningPass:
         flow = self._flow
-        code, unseen = (known, []) if known else self._code(subject)
+        code, unseen = (facts.code, []) if facts.code else self._code(subject)
         notes = list(self._switcher.warnings(switch, subject))
         for warning in notes:
             flow.dispatcher.note_once(warning)
         if unseen and not switch.skips:
-            notes.append(
-                f"The loops of {', '.join(unseen)} are unknown: the source is missing, or is not "
-                "what was loaded. Edits are still recorded, but not turn by turn."
-            )
-        step = switch.step(track.info.id, flow.sources.name(code.at, embed=False), tuple(notes))
-        step = replace(step, users=is_users_pass(subject))
+            notes.append(unknown_loops(unseen))
+        at = flow.sources.name(code.at, embed=False)
+        step = switch.step(track.info.id, at, (*notes, *facts.notes))
+        step = replace(step, users=is_users_pass(subject) if facts.users is None else facts.users)
         live = None
         if not self._journal.passes:
             step_id = flow.writer.open(step)
@@ -201,19 +280,17 @@ class PassSteps:
         self._journal.begin(nested)
         if live:
             self._previews.pass_begins()
-        return _RunningPass(nested, track, live, track.epoch, switch.run)
+        return RunningPass(nested, facts, track, held, live, track.epoch, switch.run)
 
     @guarded
-    def _end(
-        self, run: _RunningPass, given: GraphHandle, result: Any, raised: BaseException | None
-    ) -> None:
+    def _close(self, run: RunningPass, result: Any, raised: BaseException | None) -> None:
         flow, nested, track = self._flow, run.nested, run.track
         ran = not nested.step.skip_reason
         if ran:
             seconds = self.guard.clock() - run.start
             claim = claim_of(result)
             self.claims += claim is not False
-            self._read_result(run, given, result, raised)
+            self._read_result(run, result, raised)
             failed = raised is not None and not is_stop(raised)
             ranks = nested.code.ranks if nested.code else {}
             error = flow.describe(raised, ranks) if raised and failed else None
@@ -242,10 +319,8 @@ class PassSteps:
             live = dataclasses.replace(run.live, parts=parts)
             flow.dispatcher.step_ends(live, flow.tracks, track, changed, raised)
 
-    def _read_result(
-        self, run: _RunningPass, given: GraphHandle, result: Any, raised: object
-    ) -> None:
-        track, code = run.track, run.nested.code
+    def _read_result(self, run: RunningPass, result: Any, raised: object) -> None:
+        track, code, given = run.track, run.nested.code, run.given
         held = handle_of(result)
         if held is None:
             # After a crash, the last graph that the pass worked on. Else it edited its input.
@@ -262,6 +337,8 @@ class PassSteps:
     def _code(self, subject: Any) -> tuple[PassCode, list[str]]:
         key = subject if isinstance(subject, MethodType) or hasattr(subject, "__code__") else None
         key = key or type(subject)
+        if isinstance(subject, MethodType):  # Its object must not be kept alive.
+            key = type(subject.__self__), subject.__func__
         if key not in self._codes:
             code = code_of(subject)
             self._codes[key] = code, self._probes.install(code.functions)

@@ -8,8 +8,9 @@ from typing import Any
 
 from passviz.capture.dispatcher import ObserverDispatcher
 from passviz.capture.flow_steps import FlowSteps
+from passviz.capture.functions import intercepted
+from passviz.capture.functions.detected import DetectedFunctions
 from passviz.capture.hooks.attach import attach
-from passviz.capture.hooks.fx import functions
 from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.injected import InjectedPass
 from passviz.capture.loops.loop_probes import LoopProbes
@@ -44,8 +45,12 @@ class Recorder:
             writer, Switches() if switches is None else switches, self._dispatcher
         )
         self._patches = Patches()
-        self._probes = LoopProbes(self._patches, Turns(self._flow.journal))
-        self.passes = PassSteps(self._flow, self._probes, extras)
+        turns = Turns(self._flow.journal)
+        self._probes = LoopProbes(self._patches, turns)
+        self.passes = PassSteps(self._flow, self._probes, turns, extras)
+        self._detected = DetectedFunctions(self._flow, self.passes, turns)
+        self._flow.before_step = self._detected.before_step
+        self._flow.before_stage = self.passes.end_functions
         self.places = HookInstaller(self._patches, self.note)
         self._exits = ExitStack()
 
@@ -87,12 +92,13 @@ class Recorder:
             exits.callback(setattr, Recorder, "_entered", False)
             exits.callback(self._patches.remove)
             exits.enter_context(self._flow.guard.deferring_interrupts())
-            attach(self.places, self._flow, self.passes, self._probes)
+            attach(self.places, self._flow, self.passes, self._probes, self._detected)
             self._exits = exits.pop_all()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._exits:
+            self._detected.interrupt(error)
             self._flow.finish(error)
             if error is None:
                 self._flow.guard.run(self.passes.report_idle_extras)
@@ -110,7 +116,7 @@ class Recorder:
 
     def look_for_functions(self) -> Callable[[], None]:
         """Take the program's own graph-editing functions for passes. Returns the search."""
-        return functions.install(self.places, self.passes)
+        return intercepted.install(self.places, self.passes)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -120,6 +126,10 @@ class Recorder:
             yield
             if flow.latest and flow.latest.graph:
                 flow.catch_up(flow.latest, GraphHandle(flow.latest.graph), f"end of {name}")
+
+    def not_recorded(self, reason: str) -> None:
+        """Say that a part of the program's lowering is missing from the trace, and why."""
+        self._dispatcher.not_recorded(reason)
 
     def note(self, text: str) -> None:
         self._dispatcher.note_once(text)

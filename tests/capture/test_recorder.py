@@ -178,7 +178,7 @@ def test_a_fault_in_the_recorder_ends_the_trace_but_not_the_lowering_or_its_swit
     assert not any(step.finished for step in seen.trace.steps)
 
 
-@pytest.mark.parametrize(("count", "name"), [(1, "tag"), (2, "tag and others")])
+@pytest.mark.parametrize(("count", "name"), [(1, "tag"), (2, "tag, mark")])
 def test_edits_between_passes_are_not_all_laid_to_the_first_function(count, name):
     def tag(node):
         node.meta["tag"] = 1
@@ -203,7 +203,7 @@ def test_a_hooked_function_that_has_moved_is_reported(monkeypatch):
     assert "no executorch.exir.program._program._gen_edge_manager_for_partitioners" in note
 
 
-def test_passes_in_a_second_thread_run_unharmed_and_the_trace_says_so():
+def test_a_thread_that_a_pass_waits_for_runs_unrecorded_and_the_trace_says_so():
     other = exported(lambda x: x.tanh())
 
     class StartsAThread(PassBase):
@@ -214,4 +214,5 @@ def test_passes_in_a_second_thread_run_unharmed_and_the_trace_says_so():
 
     trace, _, _ = watch(StartsAThread(), exported(lambda x: x.relu()).graph_module)
     assert targets(other) == [aten.sin.default]
-    assert (len(trace.steps), "second thread" in trace.notes[0]) == (1, True)
+    (gap,) = trace.coverage
+    assert (len(trace.steps), gap.check, gap.state) == (1, "recording", "skipped")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from passviz.capture.flow_steps import FlowSteps
+from passviz.capture.functions.detected import DetectedFunctions
 from passviz.capture.hooks.executorch import partitions, stages
 from passviz.capture.hooks.executorch import passes as executorch_passes
 from passviz.capture.hooks.fx import export, graphs, managers
@@ -10,6 +11,7 @@ from passviz.capture.hooks.fx import passes as fx_passes
 from passviz.capture.hooks.fx.meta import MetaHook
 from passviz.capture.hooks.fx.rewriting import RewritingHooks
 from passviz.capture.hooks.inductor import caches
+from passviz.capture.hooks.inductor.backends import OtherBackends
 from passviz.capture.hooks.inductor.compiles import Compiles
 from passviz.capture.hooks.inductor.passes import InductorPasses
 from passviz.capture.hooks.installer import HookInstaller
@@ -17,14 +19,20 @@ from passviz.capture.loops.loop_probes import LoopProbes
 from passviz.capture.pass_steps import PassSteps
 
 
-def attach(places: HookInstaller, flow: FlowSteps, passes: PassSteps, probes: LoopProbes) -> None:
-    graphs.install(places.patches, flow.journal)
+def attach(
+    places: HookInstaller,
+    flow: FlowSteps,
+    passes: PassSteps,
+    probes: LoopProbes,
+    detected: DetectedFunctions,
+) -> None:
+    graphs.install(places.patches, flow.journal, detected)
     meta = MetaHook(places, flow.journal)
     rewriting = RewritingHooks(meta, flow, passes, probes)
     rewriting.install(places)
     fx_passes.install(places, passes)
     managers.install(places, flow, passes)
-    export.install(places, flow, meta)
+    export.install(places, flow, meta, passes, detected)
 
     executorch_passes.install(places, flow, passes, rewriting)
     stages.install(places, flow)
@@ -32,5 +40,7 @@ def attach(places: HookInstaller, flow: FlowSteps, passes: PassSteps, probes: Lo
 
     compiles = Compiles(flow)
     compiles.install(places)
-    InductorPasses(flow, passes, compiles).install(places)
+    inductor_passes = InductorPasses(flow, passes, compiles, detected)
+    inductor_passes.install(places)
+    OtherBackends(flow, compiles, inductor_passes).install(places)
     caches.install(places)

@@ -45,6 +45,7 @@ class Loop(Struct, eq=False):
     kept: int = 0
     exhausted: bool = False
     aborted: bool = False
+    closed: bool = False  # its pass's step has ended, so any further turns are ignored
     running: bool = False  # it is a copy for a preview, whose last turn is under way
     pending: int = 0  # a worklist's length when the last turn began
     grew_idle: bool = False  # a worklist that grows without an edit is only a walk

@@ -62,7 +62,7 @@ class LoopProbes:
         level = [function for function in own if function not in self._known]
         for depth in range(_HELPER_DEPTH + 1):
             for function in level:
-                wanted = depth == 0 or _may_edit(function)
+                wanted = depth == 0 or may_edit(function.__code__)
                 if wanted and function not in self._known:
                     self._known[function] = self._swap(function)
             helpers = (helper for function in level for helper in _helpers(function))
@@ -71,7 +71,8 @@ class LoopProbes:
 
     def _swap(self, function: FunctionType) -> bool:
         code = function.__code__
-        if not any(_has_loop(each) for each in nested(code)):
+        is_probed = any(each is self._probe for part in nested(code) for each in part.co_consts)
+        if is_probed or not any(_has_loop(each) for each in nested(code)):
             return True
         plain, probed = self._code.of(function)
         if plain != code:
@@ -89,10 +90,14 @@ def _has_loop(code: CodeType) -> bool:
     return not code.co_name.startswith("<") and not _LOOP_OPCODES.isdisjoint(code.co_code[::2])
 
 
-def _may_edit(helper: FunctionType) -> bool:
-    """Compiling every utility of a library would cost more than the passes that use them."""
-    code = helper.__code__
-    return not is_installed(code.co_filename) or bool(names_in(code) & {*EDITING_NAMES, "nodes"})
+def may_edit(code: CodeType) -> bool:
+    """Return whether a helper's loops are worth following. Following every utility of a library
+    would cost more than the passes that use them."""
+    if not is_installed(code.co_filename):
+        return True
+    return any(
+        "nodes" in each.co_names or EDITING_NAMES & {*each.co_names} for each in nested(code)
+    )
 
 
 def _helpers(function: FunctionType) -> Iterator[FunctionType]:

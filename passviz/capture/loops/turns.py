@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from operator import length_hint
+from types import FrameType
 from typing import Any
 
 from torch import fx
@@ -37,14 +38,8 @@ class Turns:
         self._loops = _Loops()
 
     def enter(self, facts: tuple[Any, ...]) -> None:
-        # Inside a retrace, the node being run is the unit of work.
-        heard = self._thread.in_pass and not self._journal.rebuilding
-        journal = self._journal
-        loop = Loop(facts, journal.held) if heard else None
-        self._loops.open.append(loop)
-        if loop and facts[_RETRIES] and journal.hand:
-            # Each try on the current node is a rewrite of its own.
-            loop.hand, journal.held = journal.hand.hand, None
+        # The loops of a detected function are followed by their line events.
+        self._loops.open.append(None if self._thread.in_detected else self.open_loop(facts))
 
     def over(self, items: Iterable[Any]) -> Iterable[Any]:
         loop = self._loops.open[-1]
@@ -58,20 +53,8 @@ class Turns:
     def again(self, in_test: bool, pending: Any = None) -> bool:
         """A `while` loop is about to test. `in_test` says that the test does the work."""
         loop = self._loops.open[-1]
-        if loop is None:
-            return True
-        item = loop.hand
-        if isinstance(pending, (list, deque, set, dict)):
-            grew = loop.turn is not None and len(pending) >= loop.pending
-            kept = loop.kept
-            self._close(loop)
-            loop.grew_idle |= grew and loop.kept == kept
-            loop.pending, loop.exhausted = len(pending), not pending
-            if pending and isinstance(pending, (list, deque)):
-                item = pending[loop.facts[_TAKES]]
-        self._begin(loop, item)
-        if loop.turn and loop.facts[_RETRIES]:
-            loop.turn.tried = in_test
+        if loop is not None:
+            self.begin_test(loop, in_test, pending, sys._getframe(1))
         return True
 
     def body(self) -> None:
@@ -90,13 +73,48 @@ class Turns:
             loop.aborted = True
 
     def leave(self) -> None:
-        loop = self._loops.open.pop()
-        if loop is None:
-            return
+        if loop := self._loops.open.pop():
+            self.close_loop(loop)
+
+    def leave_all(self) -> None:
+        """Close this thread's probed loops, because their pass's step ends before they do."""
+        opened = self._loops.open
+        for loop in filter(None, opened[::-1]):
+            self.close_loop(loop)
+        opened[:] = [None] * len(opened)
+
+    def open_loop(self, facts: tuple[Any, ...]) -> Loop | None:
+        journal = self._journal
+        # Inside a retrace, the node being run is the unit of work.
+        if not self._thread.in_pass or journal.rebuilding:
+            return None
+        loop = Loop(facts, journal.held)
+        if facts[_RETRIES] and journal.hand:
+            # Each try on the current node is a rewrite of its own.
+            loop.hand, journal.held = journal.hand.hand, None
+        return loop
+
+    def begin_test(self, loop: Loop, in_test: bool, pending: Any, frame: FrameType) -> None:
+        """Begin a turn of a `while` loop, ahead of its test. `pending` is its worklist, if any."""
+        item = loop.hand
+        if isinstance(pending, (list, deque, set, dict)):
+            grew = loop.turn is not None and len(pending) >= loop.pending
+            kept = loop.kept
+            self.end_turn(loop)
+            loop.grew_idle |= grew and loop.kept == kept
+            loop.pending, loop.exhausted = len(pending), not pending
+            if pending and isinstance(pending, (list, deque)):
+                item = pending[loop.facts[_TAKES]]
+        self.begin_turn(loop, item, frame)
+        if loop.turn and loop.facts[_RETRIES]:
+            loop.turn.tried = in_test
+
+    def close_loop(self, loop: Loop) -> None:
+        loop.closed = True
         if loop.surplus is not None:
             self._thread.muted, self._thread.in_pass = False, not self._guard.fault
             self._journal.flush(into=loop.surplus)
-        self._close(loop)
+        self.end_turn(loop)
         # A set's order differs from run to run, and a tick must mean the same turn in each.
         self._journal.tick += length_hint(loop.unordered)
         self._journal.held = loop.held
@@ -104,16 +122,16 @@ class Turns:
 
     def _each(self, loop: Loop, items: Iterable[Any]) -> Iterator[Any]:
         for item in items:
-            if not self._begin(loop, item):
+            if loop.closed or not self.begin_turn(loop, item):
                 yield item
-        self._close(loop)
+        self.end_turn(loop)
         loop.exhausted = True
 
-    def _begin(self, loop: Loop, item: Any) -> bool:
-        """True if an observer wants this turn skipped."""
+    def begin_turn(self, loop: Loop, item: Any, frame: FrameType | None = None) -> bool:
+        """Begin a turn on `item`, and return whether an observer wants it skipped."""
         journal = self._journal
         if loop.turn is not None:
-            self._close(loop)
+            self.end_turn(loop)
         elif loop.surplus is None and journal.has_news():
             journal.flush()
         self._guard.deliver_interrupt()
@@ -129,9 +147,10 @@ class Turns:
                 journal.held, journal.hand, turn.outer = hand.graph, turn, journal.hand
             else:
                 turn.hand = None
-        return bool(journal.on_turn and journal.on_turn(turn.tick, sys._getframe(2), turn.hand))
+        watch = journal.on_turn
+        return bool(watch and watch(turn.tick, frame or sys._getframe(2), turn.hand))
 
-    def _close(self, loop: Loop) -> None:
+    def end_turn(self, loop: Loop) -> None:
         turn, journal = loop.turn, self._journal
         if turn is None:
             return

@@ -57,6 +57,8 @@ def rewrites(
         ):
             continue  # it reads a node that only the rebuilding explains
         result = handling.result or _stand_in(node_id, users[node_id], recorded, final)
+        if not (result or new) and added:  # Its users were replaced too, so they cannot tell.
+            result = added[-1].id
         if result != node_id and (result in recorded.nodes or final.get(result or 0) in added):
             put += [_rewired(recorded.nodes[user], node_id, result) for user in users[node_id]]
         placed = _places(added, node_id, recorded, before_in_final)

@@ -29,11 +29,24 @@ _STAGES = {
 def install(places: HookInstaller, flow: FlowSteps) -> None:
     for path, name in _STAGES.items():
         places.hook(path, f"passes are not grouped under {name}", partial(run_stage, flow, name))
+    places.hook(f"{_PROGRAM}:to_edge_transform_and_lower", None, partial(_lower, flow))
+
+
+def _lower(flow: FlowSteps, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """This function is no stage, but what it does between its stages is the lowering's work."""
+    with flow.listening() as heard:
+        flow.lowerings += heard
+        try:
+            return original(*args, **kwargs)
+        finally:
+            flow.lowerings -= heard
 
 
 def run_stage(flow: FlowSteps, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     methods = _first_methods(args, kwargs)
     with flow.listening() as heard, ExitStack() as stack:
+        for held in methods.values() if heard else ():
+            flow.before_stage(held)
         found = [flow.locate(held, method) for method, held in methods.items() if heard]
         tracks = [track for track in found if track]
         if tracks:

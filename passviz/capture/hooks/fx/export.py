@@ -2,24 +2,57 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from passviz.capture.flow_steps import FlowSteps
+from passviz.capture.functions.detected import DetectedFunctions
 from passviz.capture.hooks.fx.meta import MetaHook
 from passviz.capture.hooks.installer import HookInstaller
+from passviz.capture.locations import definition
+from passviz.capture.pass_code import PassCode
 from passviz.capture.pass_objects import first_argument, handle_of
+from passviz.capture.pass_steps import PassFacts, PassSteps
 
-# torch runs passes of its own inside these, on graphs that are only half made.
-_REBUILDS = {
-    "torch.export.exported_program:ExportedProgram.run_decompositions": "decompose",
-    "torch.export._trace:_export": "export",
-}
+_DECOMPOSE = "torch.export.exported_program:ExportedProgram.run_decompositions"
 
 
-def install(places: HookInstaller, flow: FlowSteps, meta: MetaHook) -> None:
-    for path, name in _REBUILDS.items():
-        places.hook(path, f"the step {name} is not recorded", partial(_rebuild, flow, meta, name))
+def install(
+    places: HookInstaller,
+    flow: FlowSteps,
+    meta: MetaHook,
+    passes: PassSteps,
+    detected: DetectedFunctions,
+) -> None:
+    def decompose(original: Any, program: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A call by the script is a pass. Inside a lowering it is a change between passes."""
+        with flow.listening() as heard:
+            is_own = heard and not (flow.in_lowering or flow.journal.passes)
+            if not (is_own and detected.is_model(program.graph)):
+                return _rebuild(flow, meta, "decompose", original, program, *args, **kwargs)
+            subject = inspect.unwrap(original)
+            at = definition(subject)
+            facts = PassFacts(subject.__name__, True, PassCode((), {}, at, at))
+            proceed = partial(meta.unheard, original, program, *args, **kwargs)
+            return passes.run(subject, program, partial(_retraced, flow, proceed), None, facts)
+
+    places.hook(_DECOMPOSE, "decompositions are not recorded", decompose)
+    export = partial(_rebuild, flow, meta, "export")
+    places.hook("torch.export._trace:_export", "the step export is not recorded", export)
+
+
+def _retraced(flow: FlowSteps, proceed: Callable[[], Any]) -> Any:
+    """Note what each node becomes, but leave out the passes that torch runs on the way."""
+    thread, journal = flow.guard.thread, flow.journal
+    was_muted, thread.muted = thread.muted, True
+    journal.rebuilding += 1
+    try:
+        return proceed()
+    finally:
+        journal.rebuilding -= 1
+        thread.muted = was_muted
 
 
 def _rebuild(
@@ -34,6 +67,7 @@ def _rebuild(
             proceed = partial(meta.unheard, proceed)
         start = flow.guard.clock()
         try:
+            # torch runs passes of its own in here, on graphs that are only half made.
             with flow.guard.muted():
                 result = proceed()
         except Exception as error:

@@ -12,20 +12,27 @@ from typing import Any
 from torch import fx
 
 from passviz.capture.frameworks import unwrapped_proxy
-from passviz.capture.locations import editing_function, is_framework
+from passviz.capture.functions.callers import role_of
+from passviz.capture.functions.detected import DetectedFunctions
+from passviz.capture.locations import editing_function
 from passviz.capture.loops.journal import Journal
 from passviz.capture.pass_objects import GraphHandle
 from passviz.capture.patches import Patches
 from passviz.capture.snapshots.identity import Visit
 
-_EDITED_FIELDS = frozenset({"args", "kwargs", "_args", "_kwargs", "target", "op", "name", "meta"})
+_CALL_FIELDS = frozenset({"args", "kwargs", "_args", "_kwargs", "target", "op"})
+_EDITED_FIELDS = _CALL_FIELDS | {"name", "meta"}
 
 
-def install(patches: Patches, journal: Journal) -> None:
+def install(patches: Patches, journal: Journal, detected: DetectedFunctions) -> None:
     touch = _toucher(journal)
-    _hook_creation(patches, journal, touch)
-    _hook_edits(patches, journal, touch)
-    _hook_searches(patches, journal)
+    _hook_creation(patches, journal, touch, detected)
+    _hook_edits(patches, journal, touch, detected)
+    _hook_searches(patches, journal, detected)
+
+
+def _may_start_step(thread: Any) -> bool:
+    return (thread.in_detected or not thread.in_pass) and not (thread.muted or thread.busy)
 
 
 def _toucher(journal: Journal) -> Callable[[fx.Graph], bool]:
@@ -49,16 +56,25 @@ def _toucher(journal: Journal) -> Callable[[fx.Graph], bool]:
 def _is_direct() -> bool:
     """False where torch edits a copy for its own purposes, as `ExportedProgram.module` does."""
     editor = editing_function(sys._getframe(1))
-    return editor is not None and not is_framework(editor[1][0])
+    return editor is not None and role_of(editor[1][0]) != "builder"
 
 
-def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph], bool]) -> None:
+def _hook_creation(
+    patches: Patches,
+    journal: Journal,
+    touch: Callable[[fx.Graph], bool],
+    detected: DetectedFunctions,
+) -> None:
     tracks, thread = journal.tracks, journal.guard.thread
     ancestry, stale, watched = tracks.ancestry, tracks.stale, tracks.watched
     visits = ancestry.visits
     create, copy, run = fx.Graph.create_node, fx.Graph.node_copy, fx.Interpreter.run_node
 
     def create_node(graph: fx.Graph, op: str, *args: Any, **kwargs: Any) -> fx.Node:
+        if _may_start_step(thread):
+            detected.before_edit(graph)
+            if op == "output" and thread.in_detected:
+                detected.graph_built(graph)
         in_pass, visiting = thread.in_pass, visits.open
         edit = graph in watched or (in_pass and not journal.rebuilding and touch(graph))
         if op == "output":
@@ -104,8 +120,8 @@ def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph
             if isinstance(proxy := unwrapped_proxy(result), fx.Proxy):
                 # Asking for `.node` would make the node of an attribute that is not yet used.
                 visit.returned = proxy.node if type(proxy) is fx.Proxy else vars(proxy).get("node")
-                if in_pass and visit.returned:
-                    journal.visits.append(visit)
+            if in_pass and (visit.returned or (visit.created and journal.rebuilding)):
+                journal.visits.append(visit)
             return result
         finally:
             visiting.pop()
@@ -117,12 +133,22 @@ def _hook_creation(patches: Patches, journal: Journal, touch: Callable[[fx.Graph
     patches.set(fx.Interpreter, "run_node", run_node)
 
 
-def _hook_edits(patches: Patches, journal: Journal, touch: Callable[[fx.Graph], bool]) -> None:
-    tracks = journal.tracks
+def _hook_edits(
+    patches: Patches,
+    journal: Journal,
+    touch: Callable[[fx.Graph], bool],
+    detected: DetectedFunctions,
+) -> None:
+    tracks, thread = journal.tracks, journal.guard.thread
 
-    def editing(node: fx.Node) -> bool:
+    def editing(node: fx.Node, starts_step: bool = True) -> bool:
         graph = getattr(node, "graph", None)  # unset while a node is being unpickled
-        if graph is None or not touch(graph):
+        if graph is None:
+            return False
+        if starts_step and _may_start_step(thread):
+            detected.before_edit(graph)
+        # Copying a graph's output node sets its `meta`, which is no edit of the copy.
+        if not (touch(graph) if starts_step else graph in tracks.watched):
             return False
         tracks.stale[graph][node] = None
         journal.note_edit()
@@ -137,7 +163,7 @@ def _hook_edits(patches: Patches, journal: Journal, touch: Callable[[fx.Graph], 
 
     def set_attribute(node: fx.Node, name: str, value: Any) -> None:
         if name in _EDITED_FIELDS:
-            editing(node)
+            editing(node, name in _CALL_FIELDS)
         assign(node, name, value)
 
     def replace_input(node: fx.Node, old: fx.Node, new: fx.Node) -> None:
@@ -156,14 +182,16 @@ def _hook_edits(patches: Patches, journal: Journal, touch: Callable[[fx.Graph], 
     patches.set(fx.Node, "_prepend", put_before)
 
 
-def _hook_searches(patches: Patches, journal: Journal) -> None:
+def _hook_searches(patches: Patches, journal: Journal, detected: DetectedFunctions) -> None:
     thread = journal.guard.thread
 
     def searching(original: Callable[..., Any]) -> Callable[..., Any]:
-        def search(*args: Any, **kwargs: Any) -> Any:
+        def search(searched: Any, *args: Any, **kwargs: Any) -> Any:
+            if _may_start_step(thread):
+                detected.before_search(getattr(searched, "graph", searched), sys._getframe(1))
             if thread.in_pass:
                 journal.spans[-1].searched = True
-            return original(*args, **kwargs)
+            return original(searched, *args, **kwargs)
 
         return search
 

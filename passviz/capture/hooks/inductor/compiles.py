@@ -6,12 +6,12 @@ many helper graphs, and `passes` lets it hear only what is run on the stage's gr
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import torch
@@ -22,8 +22,8 @@ from passviz.capture.guard import guarded
 from passviz.capture.hooks.inductor import lineage
 from passviz.capture.hooks.inductor.entries import lowering_pattern_in
 from passviz.capture.hooks.installer import HookInstaller
-from passviz.capture.observer import LiveCompile
-from passviz.capture.pass_objects import GraphHandle, first_argument
+from passviz.capture.observer import INDUCTOR, LiveCompile
+from passviz.capture.pass_objects import GraphHandle, first_argument, handle_of
 from passviz.capture.snapshots.tracked_graph import TrackedGraph
 from passviz.capture.snapshots.tracker import CompilePlace
 from passviz.trace.graph import GraphRole
@@ -101,12 +101,79 @@ class Compiles:
         if current and not (current.stage and current.stage.track.info.role == "joint"):
             self._begin(current, "joint", module)
 
+    def end_stage(self) -> None:
+        if current := self._current.compile:
+            self._end(current)
+
+    @property
+    def backend_stage(self) -> TrackedGraph | None:
+        """The graph that a backend other than Inductor is at work on, if one is."""
+        current = self._current.compile
+        if not (current and current.stage) or current.live.backend == INDUCTOR:
+            return None
+        return None if self.guard.thread.muted else current.stage.track
+
+    def run_backend(
+        self,
+        live: Callable[[], LiveCompile],
+        role: GraphRole,
+        module: Any,
+        proceed: Callable[[], Any],
+    ) -> Any:
+        """Call a backend other than Inductor, or one of its compilers, as a stage."""
+        current = self._current.compile
+        if current and role != "pre-grad" and current.live is live():
+            return self._backend_stage(current, role, module, proceed)
+        with self._hearing(live) as current:
+            if current is None:
+                return proceed()
+            try:
+                if role == "pre-grad":
+                    self._flow.dispatcher.compile_begins(current.live)
+                return self._backend_stage(current, role, module, proceed)
+            finally:
+                current.live.inputs = ()
+
+    def leave_backend(self, module: Any) -> bool:
+        """End a backend's stage as it gives `module` to AOTAutograd or Inductor. Return False if
+        that happens inside a pass, which then contains all that follows."""
+        flow, held = self._flow, handle_of(module)
+        flow.before_step()
+        if held:
+            flow.before_stage(held)
+        if flow.journal.passes:
+            return False
+        if held and flow.tracks.is_whole(held.graph):
+            flow.locate(held)
+        self.end_stage()
+        return True
+
+    def _backend_stage(
+        self, current: _Compile, role: GraphRole, module: Any, proceed: Callable[[], Any]
+    ) -> Any:
+        self._begin(current, role, module)
+        stage = current.stage
+        if stage:
+            self._flow.scopes[-1].runs_users_code = True
+        with self.guard.unmuted():
+            compiled = proceed()
+            self._flow.before_step()
+        if stage and current.stage is stage:
+            self._end(current)
+            if not self.guard.fault:
+                self._flow.dispatcher.backend_returned(self._flow.tracks, stage.track, compiled)
+        return compiled
+
     def _compile(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         outer = self._current.compile
+        if held := handle_of(first_argument(args, kwargs)):
+            self._flow.before_stage(held)
+        if self.backend_stage and self.leave_backend(first_argument(args, kwargs)):
+            return self._aside(partial(self._compile, original, *args, **kwargs))
         if outer and not outer.staged:  # it calls itself, once it has applied its options
             return original(*args, **kwargs)
         inputs = args[1] if len(args) > 1 else kwargs.get("example_inputs_", ())
-        with self._hearing(partial(self._new_compile, inputs)) as current:
+        with self._hearing(partial(self.new_compile, inputs)) as current:
             if current is None:
                 return original(*args, **kwargs)
             try:
@@ -115,8 +182,9 @@ class Compiles:
             finally:
                 current.live.inputs = ()  # the program's memory is its own to free
 
-    def _new_compile(self, inputs: Any) -> LiveCompile:
-        ahead = bool(import_module("torch._inductor.virtualized").V.aot_compilation is True)
+    def new_compile(self, inputs: Any, backend: str = INDUCTOR) -> LiveCompile:
+        state = sys.modules.get("torch._inductor.virtualized")
+        ahead = state is not None and state.V.aot_compilation is True
         known = torch._guards.CompileContext.current_compile_id()
         if known is None or ahead:
             # Dynamo numbers only what it hands to a compiler itself.
@@ -124,7 +192,7 @@ class Compiles:
             self._unnamed += 1
         else:
             name = str(known)
-        return LiveCompile(name, tuple(inputs), ahead)
+        return LiveCompile(name, tuple(inputs), ahead, backend)
 
     @contextmanager
     def _hearing(self, live: Callable[[], LiveCompile]) -> Iterator[_Compile | None]:
@@ -183,6 +251,8 @@ class Compiles:
         """The post-grad passes, and then lowering and code generation."""
         module, proceed = first_argument(args, kwargs), partial(original, *args, **kwargs)
         role: GraphRole = "backward" if kwargs.get("is_backward") else "forward"
+        if self.backend_stage and self.leave_backend(module):
+            return self._aside(partial(self._lower, original, *args, **kwargs))
         current = self._current.compile
         if current:
             nested = current.stage and current.stage.track.info.role != "joint"
@@ -190,7 +260,7 @@ class Compiles:
         # A backward graph waits for the first `backward()`.
         descent = self._flow.tracks.descent(module.graph)
         known = descent.track.compile if descent else None
-        with self._hearing(lambda: known or self._new_compile(())) as late:
+        with self._hearing(lambda: known or self.new_compile(())) as late:
             return self._lowered(late, role, module, proceed) if late else proceed()
 
     def _lowered(

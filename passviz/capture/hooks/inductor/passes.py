@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from passviz.capture.flow_steps import FlowSteps
+from passviz.capture.functions.detected import DetectedFunctions
 from passviz.capture.hooks.inductor.compiles import Compiles
 from passviz.capture.hooks.inductor.entries import function_name, is_matcher
 from passviz.capture.hooks.inductor.patterns import PatternSteps
@@ -92,7 +93,10 @@ _UNPROBED = (_SORT, "stable_sort", "reorder_for_locality", "fx_graph_cse")
 class InductorPasses:
     """Makes a step of each pass that is run on a compile's own graph."""
 
-    def __init__(self, flow: FlowSteps, passes: PassSteps, compiles: Compiles) -> None:
+    def __init__(
+        self, flow: FlowSteps, passes: PassSteps, compiles: Compiles, detected: DetectedFunctions
+    ) -> None:
+        self._detected = detected
         self._flow, self._passes, self._compiles = flow, passes, compiles
         self._patterns = PatternSteps(flow)
         self._partitioner: Any = None  # the one that is running
@@ -172,7 +176,8 @@ class InductorPasses:
                 return original(matcher, gm)
             return self._patterns.apply(matcher, held.graph, partial(original, matcher, gm))
 
-        if self._flow.journal.passes:
+        self._detected.before_step()
+        if self._passes.is_running:
             return proceed()
         return self._run(_matcher_name(matcher), matcher, gm, proceed, lambda: 0)
 
@@ -221,10 +226,19 @@ class InductorPasses:
     ) -> Any:
         """`nests` is false for a function that other passes also use as their helper."""
         flow, held = self._flow, handle_of(given)
-        if held is None or self._compiles.track_of(held.graph) is None:
+        if held is None:
+            return proceed()
+        if not flow.guard.thread.muted:
+            # Scripts, other backends and torchao run these passes outside Inductor.
+            self._detected.before_step()
+            if not (flow.guard.thread.in_pass or self._detected.is_model(held.graph)):
+                return proceed()
+        elif self._compiles.track_of(held.graph) is None:
             return proceed()
         in_partitioner = self._partitioner is not None and self._passes.current is self._partitioner
-        if flow.journal.passes and not (in_partitioner or (nests and flow.guard.thread.in_pass)):
+        if self._passes.is_running and not (
+            in_partitioner or (nests and flow.guard.thread.in_pass)
+        ):
             return proceed()
         facts = PassFacts(
             name, name in REQUIRED and not is_users_pass(subject), _code(name, subject)

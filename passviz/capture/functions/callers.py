@@ -1,0 +1,173 @@
+"""Decides which function on the stack is responsible for what is being done to a graph."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sysconfig
+from functools import cache
+from pathlib import PurePath
+from types import CellType, FrameType, FunctionType, MethodType
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import fx
+
+from passviz.capture.locations import FX_CORE, frames_from, is_framework
+from passviz.capture.loops.line_events import loops_around
+from passviz.capture.pass_objects import handle_of
+from passviz.capture.tracebacks import is_ours
+from passviz.ownership import is_installed, is_users_module
+
+Role = Literal["plumbing", "builder", "utility", "author"]
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_CAPTURE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+# The parts of torch that trace, copy, load or run a model. The graphs that they edit are still
+# under construction. Any other part of torch that edits a graph is transforming it.
+_BUILDERS = tuple(
+    _TORCH + name.replace("/", os.sep)
+    for name in (
+        *("_dynamo/", "_export/", "_functorch/", "_higher_order_ops/", "_inductor/"),
+        *("_subclasses/", "export/", "jit/", "nn/", "onnx/"),
+        *("fx/_symbolic_trace.py", "fx/graph_module.py", "fx/experimental/proxy_tensor.py"),
+    )
+)
+
+
+class Caller(NamedTuple):
+    """The function that a step is named after, and the frames that it has called."""
+
+    frames: list[FrameType]  # the outermost, which is the function's own, comes first
+    is_utility: bool  # it is one of torch's, such as `split_module`
+
+    @property
+    def frame(self) -> FrameType:
+        return self.frames[0]
+
+
+@cache
+def role_of(path: str) -> Role:
+    """Classify a source file. Plumbing only passes an edit on, and an author writes passes."""
+    if path in (*FX_CORE, fx.interpreter.__file__) or path.startswith((_CAPTURE, _TORCH + "utils", "<frozen")):
+        return "plumbing"
+    if is_ours(path):
+        return "builder"
+    if path.startswith(_TORCH) and is_framework(path):
+        builds = path.startswith(_BUILDERS) and "passes" not in PurePath(path).parts
+        return "builder" if builds else "utility"
+    return "plumbing" if path.startswith(_STDLIB) and not is_installed(path) else "author"
+
+
+def responsible_caller(frame: FrameType) -> Caller | None:
+    """Return the function that is at work on a graph, or None if the graph is only being built.
+
+    It is the innermost function outside torch, or else the utility of torch's that this called. A
+    helper that was given a node yields to the function that loops over the nodes.
+    """
+    frames: list[FrameType] = []
+    chosen, is_helper = 0, False
+    for each in frames_from(frame):
+        role = role_of(each.f_code.co_filename)
+        if role == "plumbing":
+            continue
+        if role == "builder" or (role == "utility" and is_helper):
+            if not is_helper:
+                return None
+            break
+        if role == "author" and frames and not _is_helper(frames[-1]):
+            break
+        frames.append(each)
+        is_anonymous = chosen and frames[chosen - 1].f_code.co_name.startswith("<")
+        if role == "utility" or not chosen or is_anonymous or loops_around(each):
+            chosen = len(frames)
+        is_helper = role == "author"
+    if not chosen:
+        return None
+    owner = frames[chosen - 1]
+    return Caller(frames[:chosen][::-1], role_of(owner.f_code.co_filename) == "utility")
+
+
+def _is_helper(frame: FrameType) -> bool:
+    code = frame.f_code
+    is_anonymous = code.co_name.startswith("<") and code.co_name != "<module>"
+    return is_anonymous or any(isinstance(each, fx.Node) for each in _arguments(frame))
+
+
+def _arguments(frame: FrameType) -> list[Any]:
+    code, variables = frame.f_code, frame.f_locals
+    return [*map(variables.get, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])]
+
+
+def is_upstream_work(frame: FrameType) -> bool:
+    """Return whether the innermost author on the stack is torch, torchao or ExecuTorch."""
+    for each in frames_from(frame):
+        if role_of(each.f_code.co_filename) == "author":
+            return _is_upstream(each)
+    return False
+
+
+def was_handed_in(caller: Caller, graph: fx.Graph) -> bool:
+    """Return whether upstream's code was given this graph, as opposed to making it for its own
+    use, as it does with patterns."""
+    entry = None
+    for frame in frames_from(caller.frame):
+        if role_of(frame.f_code.co_filename) != "plumbing":
+            if not _is_upstream(frame):
+                break
+            entry = frame
+    given = _arguments(entry) if entry else []
+    given += [part for each in given[:1] for part in getattr(each, "__dict__", {}).values()]
+    return any(held and held.graph is graph for held in map(handle_of, given))
+
+
+def _is_upstream(frame: FrameType) -> bool:
+    return not is_users_module(str(frame.f_globals.get("__name__")))
+
+
+def module_for(graph: fx.Graph, frame: FrameType) -> fx.GraphModule | None:
+    """Return the module that has a graph's weights. A copy of a graph belongs to no module until
+    its pass is done, so the module is looked for among the pass's variables."""
+    if graph.owning_module is not None:
+        return graph.owning_module
+    names = [node.name for node in graph.nodes]
+    modules = (each for each in frame.f_locals.values() if isinstance(each, fx.GraphModule))
+    return next((each for each in modules if [n.name for n in each.graph.nodes] == names), None)
+
+
+def running_function(frame: FrameType) -> FunctionType | MethodType | None:
+    """Return the function or bound method that a frame runs, or None for a module's top level."""
+    code = frame.f_code
+    if code.co_name == "<module>":
+        return None
+    first = next(iter(_arguments(frame)), None)
+    method = inspect.getattr_static(type(first), code.co_name, None)
+    for found in (method, frame.f_globals.get(code.co_name)):
+        if isinstance(found, FunctionType) and inspect.unwrap(found).__code__ is code:
+            function = inspect.unwrap(found)
+            return MethodType(function, first) if found is method else function
+    # A frame does not know its function, and a closure cannot be looked up by name.
+    cells = tuple(CellType(frame.f_locals.get(name)) for name in code.co_freevars)
+    return FunctionType(code, frame.f_globals, None, None, cells)
+
+
+def step_name(subject: Any) -> str:
+    """Name a step after a function. A single word such as `run` says too little, so it is
+    qualified by its class, or by its module if that is upstream's."""
+    if not inspect.isroutine(subject):
+        return type(subject).__name__
+    name = subject.__name__
+    if name == "<lambda>":
+        return line_name(subject.__code__.co_filename, subject.__code__.co_firstlineno)
+    if "_" in name.strip("_"):
+        return name
+    if isinstance(subject, MethodType):
+        return f"{type(subject.__self__).__name__}.{name}".removesuffix(".__call__")
+    module = str(subject.__module__)
+    return name if is_users_module(module) else f"{module.rpartition('.')[2]}.{name}"
+
+
+def line_name(path: str, line: int) -> str:
+    """Name code that is in no named function, without the characters that switches use."""
+    return f"{PurePath(path).stem.strip('<>')}.line_{line}"

@@ -50,7 +50,9 @@ class Caller(NamedTuple):
 @cache
 def role_of(path: str) -> Role:
     """Classify a source file. Plumbing only passes an edit on, and an author writes passes."""
-    if path in (*FX_CORE, fx.interpreter.__file__) or path.startswith((_CAPTURE, _TORCH + "utils", "<frozen")):
+    if path in (*FX_CORE, fx.interpreter.__file__) or path.startswith(
+        (_CAPTURE, _TORCH + "utils", "<frozen")
+    ):
         return "plumbing"
     if is_ours(path):
         return "builder"

@@ -27,8 +27,6 @@ from passviz.capture.loops.loop_sites import (
 )
 from passviz.capture.loops.turns import Turns
 
-DEFERS_INTERRUPTS = True  # read by `guard`
-
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 

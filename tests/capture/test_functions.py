@@ -26,7 +26,8 @@ from tests.capture.watching import assert_same_graph, children, inside, watching
 
 
 def traced():
-    return fx.symbolic_trace(lambda x: torch.relu(torch.relu(-(-(-(-x))))) + x)
+    neg = operator.neg
+    return fx.symbolic_trace(lambda x: torch.relu(torch.relu(neg(neg(neg(neg(x)))))) + x)
 
 
 def outline(trace):

@@ -157,7 +157,7 @@ def running_function(frame: FrameType) -> FunctionType | MethodType | None:
 def step_name(subject: Any) -> str:
     """Name a step after a function. A single word such as `run` says too little, so it is
     qualified by its class, or by its module if that is upstream's."""
-    if not inspect.isroutine(subject):
+    if not isinstance(subject, FunctionType | MethodType):
         return type(subject).__name__
     name = subject.__name__
     if name == "<lambda>":

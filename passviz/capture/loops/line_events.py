@@ -176,5 +176,5 @@ def _scopes(source: str) -> dict[tuple[str, int], ast.AST]:
     scopes: dict[tuple[str, int], ast.AST] = {("<module>", 1): tree} if source else {}
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef):
-            scopes[node.name, min(each.lineno for each in [node, *node.decorator_list])] = node
+            scopes[node.name, min([node.lineno, *(d.lineno for d in node.decorator_list)])] = node
     return scopes

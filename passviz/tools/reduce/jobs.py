@@ -1,122 +1,136 @@
-"""What `reduce` asks of a worker, beyond a recipe."""
+"""The tasks that `reduce` gives to workers, and their answers.
+
+An answer may hold paths and private values, so it is written to a scratch file, not to the trace.
+"""
 
 from __future__ import annotations
-
-from typing import Literal
 
 from msgspec import Struct
 
 from passviz.protocol.request import Task
-from passviz.tools.reduce.flow import ModelKind, ScriptFlow
+from passviz.tools.reduce.flow import Definition, ModelKind
 
-TEST_MARK = "A regression test. It fails for as long as this fault is there:"
-
-# How a script sees a fault. `crash` only lowers. `results`, `runtime` and `compiled` hold the end
-# against eager. `sizes` looks at its inputs. The others check passes as they run.
-CheckKind = Literal[
-    "crash",
-    "results",
-    "runtime",
-    "compiled",
-    "sizes",
-    "numerics",
-    "stale-meta",
-    "invalid-graph",
-    "postcondition",
-    "unreported-change",
-    "loop",
-    "rounds",
-]
+# Every .pt2 that `reduce` writes has an extra file of this name, by which it is recognised later.
+MODEL_MARK = "reduced-model"
 
 
 class Extract(Task, frozen=True):
-    """Take a method out of a script's run, with the calls that lower it."""
+    """Takes one method out of a script's run. The answer is an `Extraction`."""
 
     tool = "reduce"
 
     graph: int
     method: str
     step: int | None  # the outermost step that has the fault; None for the finished program
-    folder: str  # for the saved model
+    answer: str  # the file for the answer; the model is saved in the same folder
     inputs: str | None = None
-    is_compiled: bool = False  # the graph is the first of a frame of `torch.compile`
+    is_compiled: bool = False  # the graph is the first one of a `torch.compile` frame
 
 
 class Selection(Struct, frozen=True, omit_defaults=True):
-    """A part of a model, by node names. Operands that it does not compute become inputs."""
+    """A part of a model, given by node names. Operands that it does not compute become inputs."""
 
     keep: tuple[str, ...]
     outputs: tuple[str, ...]
-    bridges: tuple[tuple[str, str], ...] = ()  # a dropped operand, and the node to read instead
+    substitutes: tuple[tuple[str, str], ...] = ()  # a dropped operand, and the node to read instead
 
 
 class BranchEdit(Struct, frozen=True, omit_defaults=True):
-    """Drops ops from a branch or a loop's body. With none, the branch takes its cond's place."""
+    """Drops ops from a branch or a loop body. With no ops to drop, the branch replaces its cond."""
 
-    path: tuple[str, ...]  # the attributes that lead to it from the model
+    path: tuple[str, ...]  # the attributes that lead from the model to the branch
     dropped: tuple[str, ...] = ()
 
 
 class Cut(Struct, frozen=True, omit_defaults=True, tag=True):
-    """Save the model, or a part of it, with the request's inputs as its examples."""
+    """Saves the model, or a part of it. The answer lists the saved model's tensors."""
 
     selection: Selection | None = None
     branch: BranchEdit | None = None
-    random_weights: bool = False
-    random_inputs: bool = False
-    exported: bool = False  # a model that is not exported is saved as a .pt2
+    seed: int | None = None  # if set, all tensors but those in `real` get random values
+    real: tuple[str, ...] = ()
+    exported: bool = False  # export a plain module, and save it as a .pt2
     path: str = ""
 
 
-class ScriptCheck(Struct, frozen=True, omit_defaults=True):
-    """How a script looks for the fault."""
+class ModelTensors(Struct, frozen=True):
+    """The names of a model's weights and of its example inputs."""
 
-    kind: CheckKind
-    signs: tuple[str, ...]  # what it prints if it fails by this fault, and not by another
-    passes: tuple[str, ...] = ()  # those that it watches
-    loop: tuple[str, ...] = ()  # the function that holds a fixpoint loop, and its first line
-    apart: bool = False  # the fault ends the process, so a test lowers in one of its own
+    weights: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
 
 
-class WriteScript(Struct, frozen=True, omit_defaults=True, tag=True):
-    """Write a script or a test that lowers as the request does, without passviz."""
+class DescribeModel(Struct, frozen=True, omit_defaults=True, tag=True):
+    """Writes the model as source, and runs it once. The answer is a `ModelDescription`."""
 
-    path: str  # of the draft
+    class_name: str
+
+
+class ModelCode(Struct, frozen=True):
+    """A model as source. `statements` define `args`, and either `program` or `module`."""
+
+    definition: str
+    statements: tuple[str, ...]
+    imports: tuple[Definition, ...]
+
+
+class ModelDescription(Struct, frozen=True):
+    """What a script or a test must know about a model in order to build it and compare results."""
+
+    code: tuple[ModelCode, ...] = ()  # with random tensors, and then with its own
+    problem: str = ""  # why there is no code
+    outputs: int = 1
+    returns_tensor: bool = False  # it returns one tensor, and not a tuple or a dict
+    is_flat: bool = True  # it has no keyword arguments, and no nested inputs or outputs
+    mutates: bool = False  # it writes to its inputs or buffers
+    is_random: bool = False
+    requires_grad: bool = False
+    is_quantized: bool = False
+    has_nan: bool = False
+    rtol: float = 1e-4  # the relative error that the dtypes of its outputs allow
+    scale: float = 1.0  # the largest magnitude among its outputs
+
+
+class DescribeFlows(Struct, frozen=True, omit_defaults=True, tag=True):
+    """Writes the request's built-in flow as source. The answer lists flows, shortest first."""
+
+    culprit: str | None
+
+
+class Draft(Struct, frozen=True, omit_defaults=True, tag=True):
+    """Runs a script or a test as if at its destination. The answer is whether the fault shows."""
+
+    path: str
     destination: str
-    summary: str
-    check: ScriptCheck
-    model: str = ""  # the name of the .pt2 that will lie beside it; else it holds the source
-    off: dict[str, tuple[int, ...]] = {}  # the runs of each pass that are off; () for all
-    flow: ScriptFlow | None = None
-    test: str = ""  # the name of its test function, if it is a test
-    exact: bool = True  # the model's source has the real tensors, and not random ones
-    linked: bool = False  # it takes definitions from the user's script, and does not copy them
-
-
-class RunDraft(Struct, frozen=True, omit_defaults=True, tag=True):
-    """Run a draft as if it lay at its destination. The job fails unless it shows the fault."""
-
-    script: WriteScript
+    signs: tuple[str, ...]  # what it prints when it fails because of the fault
+    test: str = ""  # the function to call; if empty, the file is run as a script
+    aborts: bool = False  # the fault kills the process
+    folders: tuple[str, ...] = ()  # what it needs on sys.path, and cannot add itself
+    environment: dict[str, str] = {}  # variables that it needs, and does not set itself
 
 
 class RunTrial(Struct, frozen=True, omit_defaults=True, tag=True):
-    """Record the trial script in a worker that has warmed up for the recipe's backend."""
+    """Records the trial script in a worker that has already warmed up the recipe's backend."""
 
 
 class ScriptModel(Struct, frozen=True, omit_defaults=True):
-    """A model that was taken out of a script. It stands in place of the recipe's."""
+    """A model that was taken out of a script. A job uses it instead of the recipe's model."""
 
     file: str
-    trial_script: str  # which lowers it, and defines its operators
+    trial_script: str  # lowers the model, and defines the operators that it uses
     kind: ModelKind = "exported"
 
 
+Work = Cut | DescribeModel | DescribeFlows | Draft | RunTrial
+
+
 class ReduceJob(Task, frozen=True):
-    """Work for a worker, in place of the recipe's lowering."""
+    """Work that a worker does instead of the recipe's lowering."""
 
     tool = "reduce"
     is_job = True
 
-    work: Cut | WriteScript | RunDraft | RunTrial
+    work: Work
     model: ScriptModel | None = None
-    method: str | None = None  # of a file that has several
+    method: str | None = None  # set if the model's file has several
+    answer: str = ""  # the file for the answer

@@ -1,7 +1,8 @@
-"""The TUI's key for `passviz reduce`."""
+"""Binds a key in the TUI to `passviz reduce`."""
 
 from __future__ import annotations
 
+from passviz.tools.reduce.repro.files import check_model_output
 from passviz.tui.handlers.questions import ask_for_a_path, unused
 from passviz.tui.handlers.terminal import hand_over, may_hand_over
 from passviz.tui.keymap import Action
@@ -10,8 +11,8 @@ from passviz.tui.screen import MainScreen, ToolPanel
 
 async def reduce(ui: MainScreen) -> None:
     if await may_hand_over(ui):
-        suggestion = unused("reduced", ".pt2")
-        if path := await ask_for_a_path(ui, "Write the reduced model to", suggestion):
+        question, suggestion = "Write the reduced model to", unused("reduced", ".pt2")
+        if path := await ask_for_a_path(ui, question, suggestion, check=check_model_output):
             hand_over(ui, "reduce", "-o", str(path))
 
 

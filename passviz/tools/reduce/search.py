@@ -1,12 +1,13 @@
-"""Shrinks a model while the same fault, in the same pass, remains.
+"""Shrinks a model for as long as it has the same fault, in the same pass.
 
-Each candidate is saved, and then lowered as any other model is. So the file that is kept is the
-very one that was seen to have the fault.
+Each candidate is saved and then lowered like any other model, so the file that is kept is exactly
+the one that was seen to have the fault.
 """
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection
 from itertools import count
 from pathlib import Path
 
@@ -16,76 +17,82 @@ from passviz.errors import InputError
 from passviz.protocol.request import Request
 from passviz.session.trial_runner import TrialRunner
 from passviz.tools.bisect import PassSearch, Trials
-from passviz.tools.check import Fault, TrialVerdict, faults, judge
-from passviz.tools.reduce.cases import Case, Lowering, faulty_method, out_of_script
-from passviz.tools.reduce.jobs import BranchEdit, Cut
-from passviz.tools.reduce.repro import ReproFiles
-from passviz.tools.reduce.result import Reduction, Weights, node_count
-from passviz.tools.reduce.shrinking import Part, Shrinker, branch_edits
+from passviz.tools.check import TrialVerdict, faults, judge, open_gaps
+from passviz.tools.reduce.cases import Case, Lowering, faulty_method
+from passviz.tools.reduce.from_script import case_from_script
+from passviz.tools.reduce.jobs import BranchEdit, Cut, ModelTensors
+from passviz.tools.reduce.repro.files import ReproFiles
+from passviz.tools.reduce.result import Reduction, node_count
+from passviz.tools.reduce.shrinking import Part, Shrinker, branch_edits, fewest_needed
 from passviz.trace import Trace
 
-_SMALL = 10  # nodes; a larger result gets another round, from its own export
-_CHEAP = 60  # ops; cutting from a model with no more is as quick as from a smaller one
+_SMALL_NODES = 10  # a larger result gets another round, starting from its own export
+_CHEAP_OPS = 60  # below this, cutting from a smaller model saves no time
+_SEEDS = (20, 21)  # not 0, which is likely to have produced the user's untrained weights
+_PROGRESS = {"kept": "the same fault", "gone": "no fault", "other": "another fault"}
 
 
 def reduce(
     runner: TrialRunner,
     request: Request,
     output: Path | None,
-    random_weights: bool = False,
-    verify: bool = True,
     test: Path | None = None,
+    keep_values: bool = False,
+    verify: bool = True,
 ) -> Reduction:
-    """Writes `output` and its script, and `test`. After a KeyboardInterrupt, of the best so far."""
+    """Reduce the model, and write `output` with its script, and `test`.
+
+    Ctrl-C stops the shrinking, and the smallest model so far is written.
+    """
     trials = Trials(runner, request)
     if trials.fault is None:
         raise InputError(_why_nothing_to_reduce(trials.baseline))
-    # A script may end by an assertion of its own, over a fault that a pass has brought.
     fault = trials.fault
+    # A script may end in a failed assertion of its own, about a fault that a pass introduced.
     if request.recipe.script and fault.kind == "crash" and not fault.culprit:
         fault = next((each for each in trials.known if each.culprit), fault)
     method = faulty_method(trials.baseline, fault)
     if request.recipe.script or (method and method.role):
-        first, trials = out_of_script(runner, trials, fault)
+        first, trials = case_from_script(runner, trials, fault, keep_values)
     else:
         several = sum(info.kind == "method" for info in trials.baseline.graphs.values()) > 1
         lowering = Lowering(trials.request, method=method.name if method and several else None)
         first = Case(lowering, trials.baseline, fault)
-    reducer = _Reducer(runner, trials, first)
-    stopped = False
-    for work in (reducer.shrink, reducer.hide_weights) if random_weights else (reducer.shrink,):
-        try:
-            work()
-        except KeyboardInterrupt:
-            if reducer.best is first:
-                runner.watcher.say(
-                    "Stopped before any smaller model was found. Nothing is written."
-                )
-                raise
-            stopped = True
-            runner.watcher.say("Stopped. Keeping the smallest model so far.")
-    best = _as_the_user_has_it(reducer.best, fault)
+
+    reducer, stopped = _Reducer(runner, trials, first), False
+    try:
+        reducer.shrink()
+    except KeyboardInterrupt:
+        if reducer.best is first:
+            runner.watcher.say("Stopped before a smaller model was found. Nothing was written.")
+            raise
+        stopped = True
+        runner.watcher.say("Stopped. Keeping the smallest model so far.")
+    # Ctrl-C is not caught here, so that it cannot cause the real weights to be written.
+    real = reducer.tensors if keep_values else reducer.randomize()
+
+    best = reducer.best
     culprit = reducer.culprit or best.fault.culprit
-    files = ReproFiles(runner, best, culprit)
+    files = ReproFiles(runner, best, culprit, keep_values)
     try:
         files.write(output, test)
         if verify and not stopped:
             files.verify()
     except KeyboardInterrupt:
         stopped = True
-    notes = [*reducer.notes, *files.notes]
-    if random_weights and reducer.weights == "own":
-        notes.append("The fault was not seen with random weights, so your own are written.")
+    # A pass that was copied out of a script raises in a scratch file, which the user cannot open.
+    is_copied_crash = best.lowering.flow and fault.kind == "crash"
     return Reduction(
-        best.fault,
+        dataclasses.replace(best.fault, summary=fault.summary) if is_copied_crash else best.fault,
         culprit,
         best.trace,
         node_count(first.trace, first.graph),
         files.model,
         files.script,
         files.test,
-        reducer.weights,
-        tuple(notes),
+        real,
+        keep_values,
+        (*reducer.notes, *files.notes),
         runner.runs,
         stopped,
         method.name if method else None,
@@ -93,44 +100,51 @@ def reduce(
 
 
 class _Reducer:
+    """Tries smaller models, and keeps the latest one that has the fault as `best`."""
+
     def __init__(self, runner: TrialRunner, trials: Trials, first: Case) -> None:
-        self._runner, self._trials = runner, trials
+        self._runner, self._trials, self._first = runner, trials, first
         self._numbers = count(1)
-        self._cure: tuple[str, ...] = ()
-        self._uncut = ""  # why the latest cut could not be made
-        self.first = self.best = first
+        self._workaround: tuple[str, ...] = ()  # a candidate must lose the fault with these off
+        self._cut_problem = ""  # why the latest cut could not be made
+        self.best = first
+        self.tensors = ModelTensors()  # those of `best`
         self.culprit = first.fault.culprit
         self.notes: list[str] = []
-        self.weights: Weights = "own"
 
     def shrink(self) -> None:
-        fault = self.first.fault
-        self._runner.watcher.say(f"{_size(self.first):,} nodes: {fault.summary}")
+        fault = self._first.fault
+        self._runner.watcher.say(f"{_size(self._first):,} nodes: {fault.summary}")
         if fault.kind == "runtime" and fault.node is None:
-            # Only a switch ties such a fault to its pass.
+            # Only a switch can tie such a fault to its pass.
             search = PassSearch(self._runner, self._trials)
             search.find_pass()
-            self._cure, self.culprit = search.result.workaround, search.result.culprit
-        while self._round() or self._cut_into_a_branch():
+            self._workaround, self.culprit = search.result.workaround, search.result.culprit
+        while self._drop_ops() or self._edit_branches():
             pass
-        if self.best is not self.first:
+        if self.best is not self._first:
             return
-        if self._try(self.first, Cut()) != "kept":
+        if self._try(self._first, Cut()) != "kept":
             raise InputError(
-                self._uncut
-                or "The fault comes and goes: the same model, lowered again, does not have it."
+                self._cut_problem or "The fault is not there when the same model is lowered again."
             )
-        self.notes.append(f"No smaller model has the same fault. {self._uncut}".strip())
+        self.notes.append(f"No smaller model has the same fault. {self._cut_problem}".strip())
 
-    def hide_weights(self) -> None:
-        # Inputs that were inner values come from the weights, so they go too if they can.
-        if self._try(self.best, Cut(random_weights=True, random_inputs=True)) == "kept":
-            self.weights = "random"
-        elif self._try(self.best, Cut(random_weights=True)) == "kept":
-            self.weights = "random-with-real-inputs"
+    def randomize(self) -> ModelTensors:
+        """Give random values to all the tensors that the fault allows, and return the others."""
+        base, tensors = self.best, self.tensors
 
-    def _round(self) -> bool:
-        """Cuts from one model. True if its result is worth another round."""
+        def has_fault(real: Collection[str], seed: int = _SEEDS[0]) -> bool:
+            return self._try(base, Cut(seed=seed, real=tuple(real))) == "kept"
+
+        if not (tensors.weights or tensors.inputs) or any(has_fault((), seed) for seed in _SEEDS):
+            return ModelTensors()
+        real = fewest_needed([tensors.weights, tensors.inputs], has_fault)
+        weights = tuple(name for name in real if name in tensors.weights)
+        return ModelTensors(weights, tuple(name for name in real if name in tensors.inputs))
+
+    def _drop_ops(self) -> bool:
+        """Cut ever smaller parts from one model. Return whether the result needs another round."""
         base = self.best
         if not base.trace.histories:
             return False
@@ -151,12 +165,12 @@ class _Reducer:
 
         while smaller := next(filter(has_fault, shrinker.smaller(part)), None):
             part = smaller
-            if len(shrinker.whole.ops) > max(_CHEAP, 2 * len(part.ops)):
+            if len(shrinker.whole.ops) > max(_CHEAP_OPS, 2 * len(part.ops)):
                 return _size(self.best) < _size(base)
-        return _SMALL < _size(self.best) < _size(base)
+        return _SMALL_NODES < _size(self.best) < _size(base)
 
-    def _cut_into_a_branch(self) -> bool:
-        """True if that has brought ops out of a branch, which are then worth a round."""
+    def _edit_branches(self) -> bool:
+        """Shrink the control flow. Return whether a branch was inlined, so more ops can be cut."""
         failed: set[BranchEdit] = set()
         while True:
             base = self.best
@@ -169,57 +183,54 @@ class _Reducer:
                 return True
 
     def _try(self, base: Case, cut: Cut, below: int | None = None) -> TrialVerdict:
-        """Makes it the best so far if it has the fault, and fewer nodes than `below`."""
+        """Make a cut. It becomes `best` if it has the fault, and has fewer nodes than `below`."""
         path = self._runner.folder / f"{next(self._numbers)}.pt2"
-        if problem := base.lowering.run(self._runner, replace(cut, path=str(path))):
-            self._uncut = f"A part of it could not be exported: {problem}"
+        try:
+            tensors = base.lowering.ask(self._runner, replace(cut, path=str(path)), ModelTensors)
+        except InputError as error:
+            self._cut_problem = f"A part of it could not be exported: {error}"
             return "other"
         try:
             verdict, case = self._judge(base.lowering.of(path))
-        except InputError:  # such as a quantizer that is given a quantized part
+        except InputError:  # such as a quantizer that is given an already quantized part
             verdict, case = "other", None
         if case and below and _size(case) >= below:
             verdict, case = "other", None
+        values = " with random values" if cut.seed else ""
+        size = f", {_size(case):,} nodes" if case else ""
+        self._runner.watcher.say(f"run {self._runner.runs}{size}{values}: {_PROGRESS[verdict]}")
         if case:
-            self.best = case
+            self.best, self.tensors = case, tensors
         else:
             path.unlink()
         return verdict
 
     def _judge(self, lowering: Lowering) -> tuple[TrialVerdict, Case | None]:
-        trace, wanted = self._runner.lower(lowering.request), self.first.fault
-        verdict = self._verdict(trace)
-        same = next(filter(wanted.is_same, faults(trace)), None)
-        if same and wanted.culprit not in (None, same.culprit):
-            verdict = "other"
-        if verdict == "kept" and self._cure:
-            cured = lowering.request.without(self._cure)
-            verdict = "kept" if self._verdict(self._runner.lower(cured)) == "gone" else "other"
-        said = {"kept": "the same fault", "gone": "no fault"}.get(verdict, "another fault")
-        self._runner.watcher.say(f"run {self._runner.runs}, {node_count(trace):,} nodes: {said}")
-        return verdict, Case(lowering, trace, same) if same and verdict == "kept" else None
+        trace, wanted = self._runner.lower(lowering.request), self._first.fault
+        if (verdict := self._verdict(trace)) != "kept":
+            return verdict, None
+        same = next(filter(wanted.is_same, faults(trace)))
+        if wanted.culprit not in (None, same.culprit) or wanted.op != same.op:
+            return "other", None
+        if self._workaround:
+            avoided = self._runner.lower(lowering.request.without(self._workaround))
+            if self._verdict(avoided) != "gone":
+                return "other", None
+        return "kept", Case(lowering, trace, same)
 
     def _verdict(self, trace: Trace) -> TrialVerdict:
-        return judge(trace, self.first.fault, self.first.trace, self._trials.known).verdict
+        return judge(trace, self._first.fault, self._first.trace, self._trials.known).verdict
 
 
 def _size(case: Case) -> int:
     return node_count(case.trace, case.graph)
 
 
-def _as_the_user_has_it(case: Case, original: Fault) -> Case:
-    """A pass that was copied out of a script fails in a scratch file, which nobody can look at."""
-    model = case.lowering.model
-    if model and Path(model.trial_script).name in case.fault.summary:
-        fault = dataclasses.replace(case.fault, summary=original.summary)
-        return dataclasses.replace(case, fault=fault)
-    return case
-
-
 def _why_nothing_to_reduce(trace: Trace) -> str:
     if trace.outcome and trace.outcome.status == "stopped":
         return f"No fault showed before the lowering stopped. {trace.outcome.message}"
+    gaps = "".join(f"\nNot checked: {gap}" for gap in open_gaps(trace))
     return (
-        "There is no fault to keep: the lowering finishes, and `passviz check --numerics` finds "
-        "no error. Give the options that bring the fault, or try --inputs, --atol or --rtol."
+        "There is no fault to keep: the lowering finishes, and `passviz check --numerics` finds no "
+        f"error. Give the options that cause the fault, or try --inputs, --atol or --rtol.{gaps}"
     )

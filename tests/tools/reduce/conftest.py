@@ -13,14 +13,15 @@ from passviz.trace import Recipe
 
 @pytest.fixture
 def shrink_script(trial_runner, tmp_path):
-    def shrink_script(source, *arguments, model=True):
+    def shrink_script(source, *arguments, model=True, **options):
         (tmp_path / "export.py").write_text(source)
-        (tmp_path / "tests").mkdir()
+        (tmp_path / "tests").mkdir(exist_ok=True)
         recipe = Recipe(script=("export.py", *arguments), backend="", directory=str(tmp_path))
         output, test = tmp_path / "small.pt2", tmp_path / "tests" / "test_it.py"
-        reduced = reduce(trial_runner, Request(recipe), model and output, verify=False, test=test)
+        request = Request(recipe)
+        reduced = reduce(trial_runner, request, model and output, test, verify=False, **options)
         text = test.read_text()
-        assert str(tmp_path) not in text and "passviz" not in text and ".pt2" not in text
+        assert str(tmp_path) not in text and ".pt2" not in text
         return reduced
 
     return shrink_script
@@ -28,13 +29,15 @@ def shrink_script(trial_runner, tmp_path):
 
 @pytest.fixture(scope="session")
 def outcome_of():
-    """`outcome_of(repro)` runs a script or a test in a fork, which saves the imports, and in which
-    passviz cannot be imported. It gives `fault`, `assertion`, `passes`, or else the traceback."""
+    """`outcome_of(repro)` runs a script or a test, and returns `fault`, `assertion`, `passes`, or
+    else the traceback. It runs in a fork to save the imports, and without passviz by default."""
     import_module("executorch.exir")
 
-    def outcome_of(repro):
+    def outcome_of(repro, with_passviz=False):
         def run():
-            sys.modules.update({name: None for name in sys.modules if name.startswith("passviz")})
+            if not with_passviz:
+                sys.modules.update({name: None for name in sys.modules if "passviz" in name})
+            sys.path += [str(repro.path.parent), *repro.draft.folders]
             try:
                 is_test = repro.path.name.startswith("test_")
                 names = runpy.run_path(str(repro.path), run_name="test" if is_test else "__main__")
@@ -42,7 +45,7 @@ def outcome_of():
                     names[name]()
             except Exception as error:
                 said = traceback.format_exc()
-                if not all(sign in said for sign in repro.signs):
+                if not all(sign in said for sign in repro.draft.signs):
                     return said
                 return "assertion" if is_test and isinstance(error, AssertionError) else "fault"
             return "passes"

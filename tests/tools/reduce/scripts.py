@@ -1,11 +1,20 @@
-"""Scripts that each have a fault. `# fix: A -> B` says what puts it right."""
+"""Scripts that each have a fault. `# fix: A -> B` says how to fix it."""
 
 import re
+import zipfile
 
 
 def fix(path):
     line, wrong, right = re.search(r"(.*)  # fix: (.*) -> (.*)", path.read_text()).groups()
     path.write_text(path.read_text().replace(line, line.replace(wrong, right, 1)))
+
+
+def published(reduced):
+    """Return the bytes of everything that a user would attach to a bug report."""
+    with zipfile.ZipFile(reduced.model) as archive:
+        parts = [archive.read(name) for name in archive.namelist()]
+    repros = filter(None, (reduced.script, reduced.test))
+    return b"".join([*parts, *(each.path.read_bytes() for each in repros)])
 
 
 EXPORT = """
@@ -188,4 +197,41 @@ def swap(module):
 traced = fx.symbolic_trace(lambda x: torch.sin(x + 1))
 swap(traced)
 traced(torch.ones(2))
+"""
+
+PRIVATE = """
+import argparse
+import os
+
+import torch
+from torch import nn
+
+os.environ["HUB_TOKEN"] = "SECRET-in-the-environment"
+os.environ["OMP_NUM_THREADS"] = "1"
+UNUSED = "SECRET-constant"  # SECRET-comment
+parser = argparse.ArgumentParser()
+parser.add_argument("--token")
+parser.add_argument("--mode")
+parser.add_argument("--pin", type=int)
+args = parser.parse_args()
+
+
+class Net(nn.Module):
+    def forward(self, x):
+        return x.exp().sin()  # SECRET-model-line
+
+
+class Swap:
+    def __init__(self, cache, key, table):
+        self.cache, self.key, self.table = cache, key, table
+
+    def __call__(self, module):
+        for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.sin.default):
+            if len(args.mode) == 11:
+                node.target = torch.ops.aten.cos.default
+        module.recompile()
+
+
+swap = Swap(os.path.abspath("cache"), os.environ["HUB_TOKEN"], torch.tensor([1234.5, 6789.25]))
+swap(torch.export.export(Net(), (torch.full((2,), 1.2345),)).module())
 """

@@ -1,4 +1,4 @@
-"""Scripts that call torch.compile. `# fix: A -> B` says what puts each right."""
+"""Scripts that call torch.compile. `# fix: A -> B` says how to fix each."""
 
 import inspect
 from importlib import import_module

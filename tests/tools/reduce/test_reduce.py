@@ -1,24 +1,27 @@
-import zipfile
 from pathlib import Path
 
 import pytest
 import torch
+from executorch.exir import to_edge_transform_and_lower
 from msgspec.structs import replace
 from torch import nn
 from torch.export import Dim
 
 from benchmarks import planting
 from passviz import samples
+from passviz.backends import load_backend
 from passviz.errors import InputError
 from passviz.protocol.request import Numerics, Request
 from passviz.tools.reduce.result import exported_graphs, node_count
 from passviz.tools.reduce.search import reduce
 from passviz.tools.reduce.text import reduction_lines
+from passviz.worker.quantize import quantize
 from tests.models import Function, exported
 from tests.tools.bisect import passes as bisected
 from tests.tools.check import cases
 from tests.tools.check.cases import differs_from_eager
 from tests.tools.reduce import passes
+from tests.tools.reduce.scripts import published
 
 
 def deep():
@@ -54,7 +57,7 @@ def test_the_current_node_leads_straight_to_its_op_with_its_real_input(
     shrink, script_shows_it, lowering
 ):
     request = lowering("TanhIsSigmoid", model=deep)
-    reduced = shrink(request)
+    reduced = shrink(request, keep_values=True)
     assert (ops(reduced), reduced.culprit) == (["tanh"], "TanhIsSigmoid")
     assert reduced.runs <= 3
     whole = torch.export.load(request.recipe.model)
@@ -85,19 +88,50 @@ def test_dynamic_sizes_stay_dynamic(shrink, lowering):
     assert ops(shrink(lowering("RefusesDynamicSin", model=dynamic_wave))) == ["sin"]
 
 
-def test_the_script_keeps_switches_and_placed_passes(shrink, script_shows_it, lowering):
-    names = ("RefusesTanh", "TanhIsSigmoid@after:RefusesTanh#1")
-    off = {"RefusesTanh": False, "remove_unused_parameters_pass": False}
-    reduced = shrink(lowering(*names, backend="portable", option_switches=off))
-    assert "run_on_runtime" in reduced.script.path.read_text()
-    assert script_shows_it(reduced)
+def test_the_test_is_the_model_the_one_faulty_pass_and_an_assertion(
+    shrink, outcome_of, lowering, tmp_path
+):
+    names = ("Harmless", "RefusesTanh", "TanhIsSigmoid@after:RefusesTanh#1")
+    request = lowering(*names, backend="portable", option_switches={"RefusesTanh": False})
+    reduced = shrink(request, test=tmp_path / "test_it.py")
+    text = reduced.test.path.read_text()
+    assert "edge.transform([TanhIsSigmoid()])" in text and "Harmless" not in text
+    assert text.count("assert") == 1 and len(text.splitlines()) <= 30
+    assert (outcome_of(reduced.script), outcome_of(reduced.test)) == ("fault", "assertion")
+
+
+def test_a_fault_that_needs_a_switch_keeps_it(shrink, outcome_of, lowering):
+    names = (f"{passes.__file__}:SinToTanh", "ByIdentities", f"{passes.__file__}:RefusesAnyCos")
+    reduced = shrink(lowering(*names, option_switches={"SinToTanh": False}))
+    assert 'passviz.record(switches="SinToTanh:off")' in reduced.script.path.read_text()
+    assert outcome_of(reduced.script, with_passviz=True) == "fault"
+
+
+def test_a_pass_that_fails_only_where_it_is_placed_is_run_by_the_command(shrink, lowering):
+    request = lowering(f"{passes.__file__}:RefusesSpecs@after:SpecPropPass", backend="portable")
+    script = shrink(request).script
+    assert ":RefusesSpecs@after:SpecPropPass" in script.path.read_text()
+    assert "--backend=portable" in script.path.read_text()
+
+
+def test_a_quantized_xnnpack_flow_is_written_as_its_few_calls(
+    shrink, outcome_of, lowering, tmp_path
+):
+    request = lowering(model=cases.shifted_lookup, backend="xnnpack", quantize=True)
+    with pytest.raises((IndexError, RuntimeError)):  # upstream's fault, without passviz
+        quantize(cases.shifted_lookup(), load_backend("xnnpack").quantizer())
+    reduced = shrink(request, test=tmp_path / "test_it.py")
+    text = reduced.test.path.read_text()
+    assert "quantizer = XNNPACKQuantizer().set_global(" in text and "def lower" not in text
+    assert (outcome_of(reduced.script), outcome_of(reduced.test)) == ("fault", "assertion")
 
 
 def test_a_fault_in_state_keeps_its_buffer_and_its_pass(
-    shrink, script_shows_it, lowering, trial_runner, tmp_path
+    shrink, script_shows_it, lowering, tmp_path
 ):
     request, pte = lowering(model=cases.previous_total, backend="portable"), tmp_path / "plain.pte"
-    trial_runner.lower(replace(request, program=str(pte)))
+    plain = to_edge_transform_and_lower(torch.export.load(request.recipe.model))
+    pte.write_bytes(plain.to_executorch().buffer)
     if not differs_from_eager(pte, torch.export.load(request.recipe.model)):
         pytest.skip("this release of ExecuTorch does not have the fault")
     reduced = shrink(request)
@@ -111,12 +145,13 @@ def test_a_fault_in_state_keeps_its_buffer_and_its_pass(
     ("plant", "kind"),
     [("StaleShape", "stale-meta"), ("BreaksEnsures", "postcondition")],
 )
-def test_the_script_looks_for_a_fault_that_stops_no_lowering(
-    shrink, script_shows_it, lowering, plant, kind
+def test_a_fault_that_only_the_checker_sees_is_left_to_the_checker(
+    shrink, outcome_of, lowering, plant, kind
 ):
     reduced = shrink(lowering(f"{planting.__file__}:{plant}_0"))
     assert (reduced.fault.kind, len(ops(reduced))) == (kind, 1)
-    assert script_shows_it(reduced)
+    assert outcome_of(reduced.script, with_passviz=True) == "fault"
+    assert any("needs passviz" in note for note in reduced.notes)
 
 
 def scaled():
@@ -124,20 +159,33 @@ def scaled():
     return exported(Function(lambda self, x: (x.relu() * self.scale).sin(), scale=scale), 3)
 
 
-def test_random_weights_leave_the_users_out_of_the_file(shrink, lowering):
-    reduced = shrink(lowering("RefusesShortChains", model=scaled), random_weights=True)
+def values(*numbers):
+    return torch.tensor(numbers).numpy().tobytes()
+
+
+def test_weights_and_inputs_are_random_by_default(shrink, lowering):
+    request = lowering("RefusesShortChains", model=scaled)
+    reduced = shrink(request)
     assert (reduced.weights, ops(reduced)) == ("random", ["mul", "sin"])
-    own = torch.tensor([42.0, -1.5, 3.25]).numpy().tobytes()
-    with zipfile.ZipFile(reduced.model) as archive:
-        assert not any(own in archive.read(name) for name in archive.namelist())
+    assert values(42.0, -1.5, 3.25) not in published(reduced)
+    assert values(42.0, -1.5, 3.25) in published(shrink(request, keep_values=True))
 
 
-def test_weights_that_the_fault_needs_are_kept_and_the_user_is_told(
+def scaled_and_shifted():
+    scale = nn.Parameter(torch.tensor([42.0, -1.5, 3.25]))
+    shift = nn.Parameter(torch.tensor([0.123, 4.56, -7.89]))
+    model = Function(lambda self, x: x.addcmul(self.scale, self.shift), scale=scale, shift=shift)
+    return torch.export.export(model, (torch.tensor([9.87, 6.54, 3.21]),))
+
+
+def test_only_the_weight_that_the_fault_needs_is_kept_and_the_user_is_told(
     shrink, script_shows_it, lowering
 ):
-    reduced = shrink(lowering("RefusesTheAnswer", model=scaled), random_weights=True)
-    assert (reduced.weights, ops(reduced)) == ("own", ["mul"])
-    assert any("your own are written" in line.plain for line in reduction_lines(reduced))
+    reduced = shrink(lowering("RefusesTheAnswer", model=scaled_and_shifted))
+    assert (reduced.weights, reduced.real.weights, reduced.real.inputs) == ("own", ("scale",), ())
+    assert values(0.123, 4.56, -7.89) not in published(reduced)
+    assert values(9.87, 6.54, 3.21) not in published(reduced)
+    assert any("real values for scale" in line.plain for line in reduction_lines(reduced))
     assert script_shows_it(reduced)
 
 
@@ -147,7 +195,9 @@ def test_a_model_that_cannot_shrink_is_saved_with_the_given_inputs(shrink, lower
 
     torch.save((torch.ones(3),), tmp_path / "inputs.pt")
     request = lowering("TanhIsSigmoid", model=one_tanh)
-    reduced = shrink(replace(request, numerics=Numerics(str(tmp_path / "inputs.pt"))))
+    reduced = shrink(
+        replace(request, numerics=Numerics(str(tmp_path / "inputs.pt"))), keep_values=True
+    )
     assert torch.export.load(reduced.model).example_inputs[0][0].tolist() == [1, 1, 1]
     assert "No smaller model" in reduced.notes[0]
 
@@ -163,6 +213,7 @@ def test_ctrl_c_keeps_the_smallest_model_so_far(shrink, lowering, ctrl_c_after):
     assert len(torch.export.load(reduced.model).graph.nodes) == node_count(reduced.trace)
     assert node_count(reduced.trace) < reduced.nodes_before
     assert reduced.script.path.is_file()
+    assert reduced.weights == "random"
 
 
 def branching():
@@ -192,10 +243,11 @@ def test_a_cond_that_the_fault_needs_loses_the_other_ops_of_its_branches(
 
 def test_a_fixpoint_fault_has_a_script_and_a_test(shrink, outcome_of, tmp_path):
     reduced = shrink(Request(samples.recipe("never-converges")), test=tmp_path / "test_it.py")
-    assert (outcome_of(reduced.script), outcome_of(reduced.test)) == ("fault", "assertion")
+    assert outcome_of(reduced.script, with_passviz=True) == "fault"
+    assert outcome_of(reduced.test, with_passviz=True) == "assertion"
     text = reduced.test.path.read_text()
     reduced.test.path.write_text(text.replace(" or larger_is_first:", ":"))
-    assert outcome_of(reduced.test) == "passes"
+    assert outcome_of(reduced.test, with_passviz=True) == "passes"
 
 
 def test_a_test_of_a_model_imports_the_pass_from_where_it_lies(

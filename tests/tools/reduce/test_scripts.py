@@ -1,10 +1,13 @@
+import re
+import sys
+
 import pytest
 import torch
 
 from passviz.errors import InputError
 from passviz.tools.reduce.result import node_count
 from tests.tools.reduce import scripts
-from tests.tools.reduce.scripts import fix
+from tests.tools.reduce.scripts import fix, published
 
 
 def test_a_scripts_faulty_method_is_reduced_under_its_own_pass(shrink_script, tmp_path, outcome_of):
@@ -30,6 +33,7 @@ def test_an_imported_pass_is_set_up_as_the_script_did_it(shrink_script, tmp_path
         3,
     )
     assert (reduced.model, reduced.script) == (None, None)
+    assert 'refuse.add("sigmoid")' in reduced.test.path.read_text()
     assert outcome_of(reduced.test) == "assertion"
     fix(tmp_path / "rules.py")
     assert outcome_of(reduced.test) == "passes"
@@ -54,6 +58,29 @@ def test_a_script_that_needs_only_torch(
     assert (outcome_of(reduced.script), outcome_of(reduced.test)) == ("fault", "assertion")
     fix(tmp_path / "export.py")
     assert outcome_of(reduced.test) == "passes"
+
+
+def test_a_script_with_a_main_guard_is_simply_imported(shrink_script, tmp_path, outcome_of):
+    guarded = scripts.WITH_A_MAIN.replace("import rules", scripts.RULES).replace("rules.", "")
+    reduced = shrink_script(guarded, "sigmoid", model=None)
+    assert "from export import Refuse" in reduced.test.path.read_text()
+    assert outcome_of(reduced.test) == "assertion"
+    fix(tmp_path / "export.py")
+    assert outcome_of(reduced.test) == "passes"
+
+
+def test_nothing_private_is_published(shrink_script, tmp_path, outcome_of, monkeypatch):
+    arguments = ("--token", "SECRET-argument", "--mode=SECRET-mode", "--pin", "975318")
+    reduced = shrink_script(scripts.PRIVATE, *arguments)
+    files = published(reduced)
+    for private in ("SECRET", "975318", "1234.5", "1.2345", str(tmp_path), sys.prefix):
+        assert private.encode() not in files
+    assert torch.tensor(1.2345).exp().numpy().tobytes() not in files
+    assert b'os.environ["OMP_NUM_THREADS"] = "1"' in files
+    # The fault needs --mode, so the files read it from the environment.
+    (note,) = [note for note in reduced.notes if "script argument 3" in note]
+    monkeypatch.setenv(re.search(r"SCRIPT_VALUE_\d+", note)[0], "SECRET-mode")
+    assert (outcome_of(reduced.script), outcome_of(reduced.test)) == ("fault", "assertion")
 
 
 def test_a_fault_that_needs_the_rest_of_the_script_is_refused_with_the_reason(

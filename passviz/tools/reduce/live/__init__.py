@@ -1,1 +1,1 @@
-"""The half of `reduce` that runs in a worker: `monitor` during a script, and `job` afterwards."""
+"""The part of `reduce` that runs in a worker: `monitor` during a script, and `job` afterwards."""

@@ -1,8 +1,8 @@
-"""The jobs of `reduce`: a file that is made from a model, or a run of one that it has made."""
+"""Runs the jobs of `reduce` in a worker. `passviz.tools.reduce.jobs` describes each of them."""
 
 from __future__ import annotations
 
-import gc
+import os
 import sys
 import tempfile
 import traceback
@@ -11,20 +11,27 @@ from types import ModuleType
 from typing import Any, BinaryIO
 
 import torch
+from msgspec import json
 from msgspec.structs import replace
 
-from passviz.errors import InputError
 from passviz.interpret.inputs import model_inputs
 from passviz.interpret.text import error_text
 from passviz.protocol.request import Request
-from passviz.tools.reduce.flow_source import COMPILE_RUN
-from passviz.tools.reduce.jobs import Cut, ReduceJob, RunDraft, RunTrial, ScriptModel, WriteScript
+from passviz.tools.reduce.flow_source import TRIAL_FUNCTION
+from passviz.tools.reduce.jobs import (
+    Cut,
+    DescribeFlows,
+    DescribeModel,
+    Draft,
+    ReduceJob,
+    RunTrial,
+    ScriptModel,
+)
 from passviz.tools.reduce.live.compiled.models import RunFunction, traced_model
 from passviz.tools.reduce.live.cutting.exported import save_cut
 from passviz.tools.reduce.live.cutting.plain import save_plain_cut
 from passviz.tools.reduce.live.extraction.saved_models import load_plain
-from passviz.tools.reduce.live.repro.writer import ReproWriter
-from passviz.tools.reduce.live.source.literals import Unspellable
+from passviz.tools.reduce.live.source.description import describe_model
 from passviz.trace import Outcome
 from passviz.trace.writer import TraceWriter
 from passviz.worker.run import Run
@@ -32,7 +39,7 @@ from passviz.worker.script_target import RehearsedScript
 
 
 def run_job(request: Request, file: BinaryIO) -> None:
-    """But for a trial, its trace has no steps, only an outcome."""
+    """Do the request's job. Unless it is a trial, its trace has only an outcome."""
     job = request.task(ReduceJob)
     assert job
     if isinstance(job.work, RunTrial):
@@ -41,13 +48,7 @@ def run_job(request: Request, file: BinaryIO) -> None:
         return
     writer = TraceWriter(file, request.recipe)
     try:
-        if isinstance(job.work, RunDraft):
-            _run_draft(job.work.script)
-        else:
-            _make_file(request, job, job.work)
-    except Unspellable as error:
-        advice = "Try --random-weights, or -o for a .pt2."
-        writer.end(Outcome("failed", message=f"The model holds {error}. {advice}"))
+        Path(job.answer).write_bytes(json.encode(_answer(request, job)))
     except Exception as error:
         traceback.print_exc()
         writer.end(Outcome("failed", message=error_text(error)))
@@ -55,61 +56,65 @@ def run_job(request: Request, file: BinaryIO) -> None:
         writer.end(Outcome("done"))
 
 
-def _make_file(request: Request, job: ReduceJob, work: Cut | WriteScript) -> None:
-    inputs_file = request.numerics.inputs if request.numerics else None
-    model, inputs = _loaded(request, job)
-    if isinstance(work, WriteScript):
+def _answer(request: Request, job: ReduceJob) -> object:
+    work, inputs_file = job.work, request.numerics.inputs if request.numerics else None
+    if isinstance(work, Draft):
+        return _shows_fault(work, request.recipe.directory)
+    model, inputs, run = _load_model(request, job)
+    if isinstance(work, DescribeFlows):
+        # This imports ExecuTorch, which a script of plain fx passes does not need.
+        from passviz.tools.reduce.live.extraction.built_in import built_in_flows
+
+        return built_in_flows(request.recipe, model, work.culprit)
+    if isinstance(work, DescribeModel):
         inputs = model_inputs(model, inputs_file) if inputs is None else inputs
-        text = ReproWriter(request, work, model, inputs).text()
-        Path(work.path).write_text(text, encoding="utf-8")
-    elif inputs is None:
-        save_cut(model, inputs_file, work)
-    else:
-        save_plain_cut(model, inputs, work, _compile_run())
+        return describe_model(model, inputs, work.class_name, run)
+    assert isinstance(work, Cut)
+    if inputs is None:
+        return save_cut(model, inputs_file, work)
+    return save_plain_cut(model, inputs, work, run)
 
 
-def _loaded(request: Request, job: ReduceJob) -> tuple[Any, Any]:
-    """An exported program and None, or a plain fx module and its inputs."""
+def _load_model(request: Request, job: ReduceJob) -> tuple[Any, Any, RunFunction | None]:
+    """Return the model, its inputs unless it is exported, and its `torch.compile` call if any."""
     if job.model is None:
-        from passviz.worker.model import load_program  # which may import ExecuTorch
+        from passviz.worker.model import load_program  # this may import ExecuTorch
 
-        return load_program(request.recipe, job.method), None
-    sys.argv = [job.model.trial_script]  # with no model, it only defines what a model may need
-    _run(job.model.trial_script, "__main__", job.model.trial_script)
-    if run := _compile_run():
-        return traced_model(run, job.model.file)
+        return load_program(request.recipe, job.method), None, None
+    script = job.model.trial_script
+    sys.argv = [script]  # given no model, it only defines what a model may need
+    run = _run_file(script, "__main__", script)[TRIAL_FUNCTION]
+    if job.model.kind == "compiled":
+        return *traced_model(run, job.model.file), run
     if job.model.kind == "fx":
-        return load_plain(job.model.file)
+        return *load_plain(job.model.file), None
     with open(job.model.file, "rb") as file:
-        return torch.export.load(file), None
+        return torch.export.load(file), None, None
 
 
-def _compile_run() -> RunFunction | None:
-    """What a trial script for `torch.compile` defines."""
-    return vars(sys.modules["__main__"]).get(COMPILE_RUN)
-
-
-def _run(path: str, name: str, known_as: str) -> dict[str, Any]:
+def _run_file(path: str, name: str, known_as: str) -> dict[str, Any]:
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = known_as
     exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return vars(module)
 
 
-def _run_draft(script: WriteScript) -> None:
-    gc.unfreeze()  # a script looks for its passes among all objects
+def _shows_fault(draft: Draft, directory: str | None) -> bool:
+    os.chdir(directory or ".")
+    os.environ.update(draft.environment)
+    sys.argv = [draft.destination]
+    sys.path += draft.folders
     try:
-        if script.test and not script.check.apart:
-            _run(script.path, "draft", script.destination)[script.test]()
+        if draft.test and not draft.aborts:
+            _run_file(draft.path, "draft", draft.destination)[draft.test]()
         else:
-            _run(script.path, "__main__", script.destination)
+            sys.path.insert(0, os.path.dirname(draft.destination))
+            _run_file(draft.path, "__main__", draft.destination)
     except Exception as error:
-        said = traceback.format_exc()
-        is_fit = isinstance(error, AssertionError) or not script.test
-        if is_fit and all(sign in said for sign in script.check.signs):
-            return
-        raise
-    raise InputError("It does not fail.")
+        output = traceback.format_exc()
+        is_expected_type = isinstance(error, AssertionError) or not draft.test
+        return is_expected_type and all(sign in output for sign in draft.signs)
+    return False
 
 
 def _record_trial(request: Request, model: ScriptModel, file: BinaryIO) -> None:

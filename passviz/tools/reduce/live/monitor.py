@@ -1,4 +1,4 @@
-"""Chooses what takes the faulty graph out of a run."""
+"""Chooses the monitor that takes the faulty graph out of a script's run."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""What `reduce` needs for `torch.compile`, whose model is the graph that Dynamo has traced."""
+"""Supports `torch.compile`, where the model to reduce is the graph that Dynamo has traced."""

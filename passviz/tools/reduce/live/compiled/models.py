@@ -1,6 +1,6 @@
 """Turns Dynamo's graph into a model, and keeps that in a file as source and tensors.
 
-A pickled fx module is traced anew as it loads, which would fold `torch.full` into a constant.
+A pickled fx module is traced again as it loads, which would fold `torch.full` into a constant.
 """
 
 from __future__ import annotations
@@ -16,19 +16,22 @@ from unittest.mock import patch
 
 import torch
 from torch import fx, nn
+from torch.utils import _pytree as pytree
 
 from passviz.tools.reduce.flow_source import needed, unused_name
-from passviz.tools.reduce.live.repro.stock_compile import effects
 from passviz.tools.reduce.live.source.model import ModelSource
 
-RunFunction = Callable[[Any, Any, bool], Any]  # `run`, as `flow_source` writes it
+# A trial script's function. It takes the module, its inputs, and whether to compile it.
+RunFunction = Callable[[Any, Any, bool], Any]
 
-_NOISE = re.compile(r"^[lg]_(self_)?|(?<![a-z0-9])(modules|parameters|buffers)_|_+$")
+_DYNAMO_AFFIXES = re.compile(r"^[lg]_(self_)?|(?<![a-z0-9])(modules|parameters|buffers)_|_+$")
 
 
 def as_model(traced: fx.GraphModule, given: Sequence[Any]) -> tuple[fx.GraphModule, list[Any]]:
-    """Dynamo makes inputs of weights and of dynamic sizes too. Here they are attributes and calls
-    of `size` again, and every op keeps its name."""
+    """Return Dynamo's graph as an ordinary module, with its inputs. Every op keeps its name.
+
+    Dynamo turns weights and dynamic sizes into inputs. They become attributes and calls of `size`.
+    """
     graph, inputs = fx.Graph(), []
     values = dict(zip(traced.graph.find_nodes(op="placeholder"), given, strict=True))
     taken = {node.name for node in traced.graph.nodes} | {*dir(nn.Module), "args"}
@@ -37,7 +40,7 @@ def as_model(traced: fx.GraphModule, given: Sequence[Any]) -> tuple[fx.GraphModu
     sizes: dict[str, tuple[fx.Node, int]] = {}
     for node in sorted(values, key=lambda each: _rank(values[each])):
         value = values[node]
-        name = unused_name(re.sub(r"^(?=\d|$)", "x", _NOISE.sub("", node.name)), taken)
+        name = unused_name(re.sub(r"^(?=\d|$)", "x", _DYNAMO_AFFIXES.sub("", node.name)), taken)
         taken.add(name)
         if isinstance(value, nn.Parameter):
             held[name], made[node] = value, graph.create_node("get_attr", name)
@@ -70,16 +73,15 @@ def save_compiled(module: fx.GraphModule, inputs: Sequence[Any], path: Path | st
         tensors.append(tensor.detach())
         return f"_tensors[{len(tensors) - 1}]"
 
-    source = ModelSource("ReducedModel", stored)
-    source.of_compiled(module, inputs)
-    text = "\n".join([source.definition, *source.lines])
-    imports = (each.text for each in needed(source.speller.names.definitions, text))
+    code = ModelSource("ReducedModel", stored).of_compiled(module, inputs)
+    text = "\n".join([code.definition, *code.statements])
+    imports = (each.text for each in needed(code.imports, text))
     with open(path, "wb") as file:
         torch.save(("\n".join([*imports, text]), tensors), file)
 
 
 def load_compiled(path: str) -> tuple[nn.Module, tuple[Any, ...]]:
-    """Of a file that this very search has written. It may use what the trial script defines."""
+    """Load a model that this search saved. Its source may use the trial script's definitions."""
     with open(path, "rb") as file:
         text, tensors = torch.load(file, weights_only=False)
     home = sys.modules["reduced_model"] = ModuleType("reduced_model")
@@ -90,15 +92,18 @@ def load_compiled(path: str) -> tuple[nn.Module, tuple[Any, ...]]:
 
 
 def run_trial(run: RunFunction, path: str) -> None:
-    effects(run, *load_compiled(path), compiled=True)
+    """Compile and call the model, and run its backward pass so that this is compiled too."""
+    results = pytree.tree_leaves(run(*load_compiled(path), True))
+    if outputs := [each for each in results if torch.is_tensor(each) and each.requires_grad]:
+        torch.autograd.backward(outputs, [torch.randn_like(each) for each in outputs])
 
 
 class _Traced(BaseException):
-    """Carries Dynamo's graph out of the call, which need not go on."""
+    """Carries Dynamo's graph out of the call, which then need not continue."""
 
 
 def traced_model(run: RunFunction, path: str) -> tuple[fx.GraphModule, list[Any]]:
-    """Traced as a trial traces it, so its nodes have the names that the trial's trace has."""
+    """Trace the model as a trial does, so that its nodes have the names in the trial's trace."""
 
     def backend(traced: fx.GraphModule, given: Sequence[Any]) -> Any:
         raise _Traced(as_model(traced, given))

@@ -1,4 +1,4 @@
-"""Writes the registration of the user's own Inductor patterns, which no matcher can give back."""
+"""Writes the calls that register the user's Inductor patterns, which a matcher does not keep."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.locations import frames_from
 from passviz.capture.tracebacks import is_ours
 from passviz.tools.reduce.live.extraction.user_calls import UserCalls, is_users_code
+from passviz.tools.reduce.live.source.expressions import Expressions
 from passviz.tools.reduce.live.source.names import users_modules
-from passviz.tools.reduce.live.source.spelling import Speller
 
 MATCHER = "torch._inductor.pattern_matcher"
 FUNCTIONS = ("register_replacement", "gen_register_replacement")
@@ -25,7 +25,7 @@ _UPSTREAM_PASSES = "torch._inductor.fx_passes."
 
 @dataclass
 class _Registration:
-    """One call from the user's code."""
+    """One call from the user's code that registers a pattern."""
 
     name: str
     args: tuple[Any, ...]
@@ -35,46 +35,49 @@ class _Registration:
 
 
 class UsersPatterns:
-    """Hears the user's code register patterns, and has generated source do the same."""
+    """Records how the user's code registers patterns, so that generated source can do the same."""
 
-    def __init__(self, places: HookInstaller, calls: UserCalls) -> None:
+    def __init__(self, hooks: HookInstaller, calls: UserCalls) -> None:
         self._calls = calls
         self._made: list[_Registration] = []
         self._matchers: dict[int, str] = {}
         self._is_defining = False
         for name in (*FUNCTIONS, *DECORATORS):
-            places.hook(f"{MATCHER}:{name}", None, partial(self._register, name))
+            hooks.hook(f"{MATCHER}:{name}", None, partial(self._register, name))
 
-    def define(self, speller: Speller) -> None:
-        names = speller.names
+    def define(self, expressions: Expressions) -> None:
+        names = expressions.names
         self._is_defining = True
         for made in self._made:
             if made.importing:
                 names.add_import_for_effect(made.importing)
             elif not (made.handler and names.add_decorated(made.handler)):
                 text = f"{names.imported(MATCHER, made.name)}"
-                text += f"({speller.arguments(made.args, made.kwargs)})"
-                text += f"({speller.spell(made.handler)})" if made.handler else ""
-                names.add_statement("\n".join([*speller.take_statements(), text]))
+                text += f"({expressions.arguments(made.args, made.kwargs)})"
+                text += f"({expressions.of(made.handler)})" if made.handler else ""
+                names.add_statement("\n".join([*expressions.take_statements(), text]))
         self._is_defining = False
 
-    def spell(self, value: Any, speller: Speller) -> str | None:
-        """One name for each matcher, since its patterns and its pass must mean the same one."""
+    def expression(self, value: Any, expressions: Expressions) -> str | None:
+        """Return the expression for a matcher or a pattern's example input, or else None.
+
+        Each matcher gets one name, because its patterns and its pass must refer to the same object.
+        """
         if isinstance(value, torch.Tensor) and self._is_defining and value.dim():
             # The values of a pattern's example inputs are never read.
             rest = {"dtype": value.dtype} | ({"requires_grad": True} if value.requires_grad else {})
-            return f"torch.empty({speller.arguments([tuple(value.shape)], rest)})"
+            return f"torch.empty({expressions.arguments([tuple(value.shape)], rest)})"
         if type(value) is not getattr(sys.modules.get(MATCHER), "PatternMatcherPass", None):
             return None
         if id(value) not in self._matchers:
-            self._matchers[id(value)] = _matcher_name(value, speller)
+            self._matchers[id(value)] = _matcher_name(value, expressions)
         return self._matchers[id(value)]
 
     def _register(self, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         frames = [f for f in frames_from(sys._getframe()) if not is_ours(f.f_code.co_filename)]
         with self._calls.paused():
             result = original(*args, **kwargs)
-        # What a constructor registers comes again when its object is built.
+        # What a constructor registers is registered again when its object is built.
         in_constructor = any(call.name == "__init__" for call in self._calls.running)
         if in_constructor or not is_users_code(frames[0].f_code, frames[0].f_globals):
             return result
@@ -91,22 +94,20 @@ class UsersPatterns:
         return decorate if name in DECORATORS else result
 
 
-def _matcher_name(matcher: Any, speller: Speller) -> str:
-    names = speller.names
+def _matcher_name(matcher: Any, expressions: Expressions) -> str:
+    names = expressions.names
     holders = list(_holders(matcher))
     for module, name, index in holders:
         if module != "__main__":
             return names.imported(module, name) + index
-    given = speller.arguments([matcher.pass_name] if matcher.pass_name else [], {})
-    text = f"{speller.spell(type(matcher))}({given})"
+    given = expressions.arguments([matcher.pass_name] if matcher.pass_name else [], {})
+    text = f"{expressions.of(type(matcher))}({given})"
     own = next((name for _, name, index in holders if not index), None)
-    return (
-        names.add_global(own, matcher, text) if own else names.add_value("patterns", matcher, text)
-    )
+    return names.add_global(own or names.variable("patterns"), matcher, text)
 
 
 def _holders(matcher: Any) -> Iterator[tuple[str, str, str]]:
-    """The globals that hold it: module, name, and its place where that is a list."""
+    """Yield the module and name of each global that holds the matcher, and its index in a list."""
     upstream = [
         vars(m) for name, m in list(sys.modules.items()) if name.startswith(_UPSTREAM_PASSES)
     ]

@@ -1,10 +1,10 @@
-"""Edits the control flow of a program in place: a branch for its cond, or fewer ops in a body."""
+"""Edits a program's control flow in place, by inlining a branch or dropping ops from a body."""
 
 from __future__ import annotations
 
-from collections import deque
 from typing import Any
 
+import networkx as nx
 import torch
 from torch import fx
 from torch.export import ExportedProgram
@@ -40,27 +40,21 @@ def _inline(parent: fx.GraphModule, name: str) -> None:
 
 
 def _drop(body: fx.GraphModule, names: set[str]) -> None:
-    """The readers of each take an earlier value of its type. One that has none stays."""
+    """Replace each named node with an earlier value of the same type, if there is one."""
     graph = body.graph
     for node in [node for node in graph.nodes if node.name in names]:
-        if (twin := _twin(node)) is None:
+        if (substitute := _substitute(node)) is None:
             continue
         output = graph.output_node()
-        if output in node.users and (twin.op == "placeholder" or output in twin.users):
+        if output in node.users and (substitute.op == "placeholder" or output in substitute.users):
             continue  # a body may return neither an operand, nor one value twice
-        node.replace_all_uses_with(twin)
+        node.replace_all_uses_with(substitute)
         _erase_with_operands(node)
 
 
-def _twin(node: fx.Node) -> fx.Node | None:
-    pending, seen = deque(node.all_input_nodes), set[fx.Node]()
-    while pending:
-        each = pending.popleft()
-        if _type_of(each) == _type_of(node):
-            return each
-        pending += [source for source in each.all_input_nodes if source not in seen]
-        seen.update(each.all_input_nodes)
-    return None
+def _substitute(node: fx.Node) -> fx.Node | None:
+    edges = nx.generic_bfs_edges(node.graph.nodes, node, lambda each: iter(each.all_input_nodes))
+    return next((source for _, source in edges if _type_of(source) == _type_of(node)), None)
 
 
 def _type_of(node: fx.Node) -> Any:

@@ -1,10 +1,10 @@
-"""Exports a part of a program as a program of its own, fed with the values that it really saw."""
+"""Exports a part of a program as a program of its own, with the inputs that it had in the whole."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -18,15 +18,15 @@ from passviz.interpret.frozen import FrozenGraph, freeze_program
 from passviz.interpret.inputs import inputs_for, model_inputs
 from passviz.interpret.replay import OpFailed, replay
 from passviz.interpret.semantics.base import NotComparable
-from passviz.tools.reduce.jobs import Cut, Selection
+from passviz.tools.reduce.jobs import MODEL_MARK, Cut, ModelTensors, Selection
 from passviz.tools.reduce.live.cutting.branches import edit_branch
+from passviz.tools.reduce.live.cutting.random_values import randomize
 
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_FRAME = re.compile(r'File "(?:[^"\n]*/)?([^"/\n]*", line \d+, in \S+)')  # without its folder
 
-SEED = 20  # not 0, from which a user's untrained weights and inputs tend to come
 
-
-def save_cut(program: ExportedProgram, inputs_file: str | None, cut: Cut) -> None:
+def save_cut(program: ExportedProgram, inputs_file: str | None, cut: Cut) -> ModelTensors:
     inputs, selection = model_inputs(program, inputs_file), cut.selection
     if cut.branch:
         edit_branch(program, cut.branch)
@@ -35,10 +35,10 @@ def save_cut(program: ExportedProgram, inputs_file: str | None, cut: Cut) -> Non
         program = _Part(program, _values(program, inputs), selection).export()
     else:
         program.example_inputs = pytree.tree_unflatten(inputs, program.call_spec.in_spec)
-    if cut.random_weights:
-        scramble(program, inputs_too=cut.random_inputs)
-    with open(cut.path, "wb") as file:
-        torch.export.save(program, file)
+    weights = {**program.constants, **program.state_dict}
+    program.example_inputs, tensors = randomize(weights, program.example_inputs, cut)
+    save_reduced(program, cut.path)
+    return tensors
 
 
 def _everything(program: ExportedProgram) -> Selection:
@@ -64,6 +64,8 @@ def _values(program: ExportedProgram, inputs: Sequence[Any]) -> Callable[[str], 
 
 
 class _Part:
+    """Builds the module for a selection of a program's nodes."""
+
     def __init__(
         self, program: ExportedProgram, value_of: Callable[[str], Any], selection: Selection
     ) -> None:
@@ -71,12 +73,12 @@ class _Part:
         self._root, self._graph = nn.Module(), fx.Graph()
         self._nodes = {node.name: node for node in program.graph.nodes}
         self._specs = {spec.arg.name: spec for spec in program.graph_signature.input_specs}
-        self._bridges = dict(selection.bridges)
+        self._substitutes = dict(selection.substitutes)
         self._made: dict[str, Any] = {}
-        self._weights: dict[int, fx.Node] = {}  # tied ones stay tied
+        self._weights: dict[int, fx.Node] = {}  # by the id of the tensor, so tied ones stay tied
         self._examples: list[torch.Tensor] = []
         self._shapes = ShapesCollection()
-        # What `program.module()` adds, a script's trace has seen, and the program has not.
+        # A script's trace may have nodes that `program.module()` added, which the program lacks.
         for name in filter(self._nodes.__contains__, selection.keep):
             self._made[name] = self._graph.node_copy(self._nodes[name], self._operand)
         self._write_back(set(selection.keep))
@@ -92,7 +94,7 @@ class _Part:
         return torch.export.export(module, tuple(self._examples), dynamic_shapes=shapes)
 
     def _operand(self, node: fx.Node) -> Any:
-        name = self._bridges.get(node.name, node.name)
+        name = self._substitutes.get(node.name, node.name)
         if name not in self._made:
             self._made[name] = self._source(self._nodes[name])
         return self._made[name]
@@ -117,7 +119,7 @@ class _Part:
     def _weight(self, spec: InputSpec) -> fx.Node:
         stored = {**self._program.constants, **self._program.state_dict}[spec.target]
         if id(stored) not in self._weights:
-            # A copy, or a view would bring all of its base along into the file.
+            # It is copied, so that weights which share storage do not make the export alias.
             tensor = stored.detach().clone()
             name = spec.target.replace(".", "_")
             name = name if name.isidentifier() and not hasattr(self._root, name) else spec.arg.name
@@ -129,7 +131,7 @@ class _Part:
         return self._weights[id(stored)]
 
     def _write_back(self, kept: set[str]) -> None:
-        """A functional program returns the new values of what it mutates."""
+        """Turn the mutations that a functional program returns as outputs back into writes."""
         holders = {spec.target or name: name for name, spec in self._specs.items()}
         for spec in self._program.graph_signature.output_specs:
             mutates = spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.USER_INPUT_MUTATION)
@@ -138,32 +140,12 @@ class _Part:
                 self._graph.call_function(torch.ops.aten.copy_.default, operands)
 
 
-def scramble(program: ExportedProgram, inputs_too: bool) -> None:
-    like = partial(random_like, generator=torch.Generator().manual_seed(SEED))
-    drawn: dict[int, torch.Tensor] = {}  # tied weights stay tied
-    for store in (program.state_dict, program.constants):
-        for key, old in list(store.items()):
-            if isinstance(old, torch.Tensor):
-                new = drawn.setdefault(id(old), like(old))
-                is_parameter = isinstance(old, nn.Parameter)
-                store[key] = nn.Parameter(new, old.requires_grad) if is_parameter else new
-    if inputs_too:
-        program.example_inputs = pytree.tree_map_only(torch.Tensor, like, program.example_inputs)
-
-
-def random_like(old: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    """Only its magnitude, and whether it has negative values, carry over. So variances and
-    scales stay positive, zeros stay zeros, and indices stay in range."""
-    new = torch.empty_like(old, requires_grad=False)
-    if old.numel() == 0:
-        return new
-    if old.dtype == torch.bool:
-        return new.copy_(torch.rand(old.shape, generator=generator) < 0.5)
-    if not (old.is_floating_point() or old.is_complex()):
-        low, high = int(old.min()), int(old.max())
-        bounds = (min(low, 0), max(high, 0) + 1)
-        return new.copy_(torch.randint(*bounds, old.shape, generator=generator))
-    values = (old.real if old.is_complex() else old).detach().double().nan_to_num(0.0, 0.0, 0.0)
-    scale = values.abs().max().log2().ceil().exp2()
-    draws = torch.rand(old.shape, generator=generator, dtype=torch.float64)
-    return new.copy_(scale * (2 * draws - 1 if (values < 0).any() else (1 + draws) / 2))
+def save_reduced(program: ExportedProgram, path: str) -> None:
+    """Save a program with the mark of `reduce`, and with no folders or source in its metadata."""
+    modules = (each for each in program.graph_module.modules() if isinstance(each, fx.GraphModule))
+    for node in (node for module in modules for node in module.graph.nodes):
+        if stack := node.meta.get("stack_trace"):
+            frames = _FRAME.findall(stack)
+            node.meta["stack_trace"] = "".join(f'  File "{frame}\n' for frame in frames)
+    with open(path, "wb") as file:
+        torch.export.save(program, file, extra_files={MODEL_MARK: ""})

@@ -1,4 +1,4 @@
-"""Saves a part of a plain fx module, whose own ops must stay as they are, with its real inputs."""
+"""Saves a part of a plain fx module. It is not exported, because that would change its ops."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ import torch
 from torch import fx, nn
 from torch.utils import _pytree as pytree
 
-from passviz.tools.reduce.jobs import Cut, Selection
+from passviz.tools.reduce.jobs import Cut, ModelTensors, Selection
 from passviz.tools.reduce.live.compiled.models import RunFunction, save_compiled
-from passviz.tools.reduce.live.cutting.exported import SEED, random_like
+from passviz.tools.reduce.live.cutting.exported import save_reduced
+from passviz.tools.reduce.live.cutting.random_values import randomize
 from passviz.tools.reduce.live.extraction.saved_models import save_plain
 
 # These set the modes that the ops between them run under, so they stay whatever is cut.
@@ -23,46 +24,40 @@ _MODES = (torch.amp._enter_autocast, torch.amp._exit_autocast, torch._C._set_gra
 
 def save_plain_cut(
     module: fx.GraphModule, inputs: Sequence[Any], cut: Cut, run: RunFunction | None
-) -> None:
-    """`run` is that of a model for `torch.compile`."""
+) -> ModelTensors:
+    """Make the cut. `run` is set if the model is for `torch.compile`."""
     if cut.selection:
         module, inputs = _part(module, _values(module, inputs, run), cut.selection)
-    like = partial(random_like, generator=torch.Generator().manual_seed(SEED))
-    if cut.random_weights:
-        for tensor in (*module.parameters(), *module.buffers()):
-            tensor.data = like(tensor)
-    if cut.random_inputs:
-        inputs = pytree.tree_map_only(
-            torch.Tensor, lambda old: like(old).requires_grad_(old.requires_grad), inputs
-        )
+    weights = dict([*module.named_parameters(), *module.named_buffers()])
+    inputs, tensors = randomize(weights, inputs, cut)
     if cut.exported:
-        with open(cut.path, "wb") as file:
-            torch.export.save(torch.export.export(module, tuple(inputs)), file)
+        save_reduced(torch.export.export(module, tuple(inputs)), cut.path)
     else:
         (save_compiled if run else save_plain)(module, inputs, cut.path)
+    return tensors
 
 
 def _values(
     module: fx.GraphModule, inputs: Sequence[Any], run: RunFunction | None
 ) -> dict[str, Any]:
-    """Each as it was made, since a later op may write to it."""
+    """Return each node's value as it was computed, before any later op wrote to it."""
     values: dict[str, Any] = {}
 
-    class Keeping(fx.Interpreter):
+    class Recording(fx.Interpreter):
         def run_node(self, node: fx.Node) -> Any:
             value = super().run_node(node)
             values[node.name] = pytree.tree_map_only(torch.Tensor, _as_an_input, value)
             return value
 
-    keeping, args = (
-        Keeping(copy.deepcopy(module)).run,
+    interpret, args = (
+        Recording(copy.deepcopy(module)).run,
         pytree.tree_map_only(torch.Tensor, torch.clone, inputs),
     )
     if run:
-        run(keeping, args, False)
+        run(interpret, args, False)
     else:
         with torch.no_grad():
-            keeping(*args)
+            interpret(*args)
     return values
 
 
@@ -74,7 +69,7 @@ def _part(
     module: fx.GraphModule, values: dict[str, Any], selection: Selection
 ) -> tuple[fx.GraphModule, list[Any]]:
     nodes = {node.name: node for node in module.graph.nodes}
-    root, graph, bridges = nn.Module(), fx.Graph(), dict(selection.bridges)
+    root, graph, substitutes = nn.Module(), fx.Graph(), dict(selection.substitutes)
     made: dict[str, Any] = {}
     inputs: list[Any] = []
 
@@ -88,10 +83,10 @@ def _part(
         return new
 
     def operand(node: fx.Node) -> Any:
-        node = nodes[bridges.get(node.name, node.name)]
+        node = nodes[substitutes.get(node.name, node.name)]
         if node.name not in made:
             value = values[node.name]
-            # A size that is still there to be read stays dynamic.
+            # A size stays dynamic if the tensor that it is read from is kept.
             if node.op == "get_attr" or (node.target == "size" and str(node.args[0]) in made):
                 made[node.name] = copied(node)
             elif any(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(value)):

@@ -11,40 +11,47 @@ from torch.fx.passes.shape_prop import ShapeProp
 
 from passviz.capture.observer import LiveStep
 from passviz.capture.pass_objects import handle_of, name_of, unwrapped_pass
-from passviz.tools.reduce.flow import Argument, FlowCall, Form, Item
+from passviz.tools.reduce.flow import Argument, FlowCall, Form, ListedPass
 from passviz.tools.reduce.live.extraction import executorch_calls
 from passviz.tools.reduce.live.extraction.saved_models import Origins
 from passviz.tools.reduce.live.extraction.user_calls import UserCall, UserCalls
-from passviz.tools.reduce.live.source.spelling import Speller
+from passviz.tools.reduce.live.source.expressions import Expressions
+from passviz.tools.reduce.live.source.private_values import PrivateValues
 
 
 class CallWriter:
-    """Writes calls for one method, which becomes the only one, `forward`."""
+    """Writes the calls for one method, which the generated source calls `forward`."""
 
-    def __init__(self, calls: UserCalls, origins: Origins, method: str) -> None:
+    def __init__(
+        self,
+        calls: UserCalls,
+        origins: Origins | None,
+        method: str,
+        private: PrivateValues | None = None,
+    ) -> None:
         self._calls, self._origins, self._method = calls, origins, method
-        self._speller = Speller(calls.construction_of, self._special)
-        self.names = self._speller.names
+        self.expressions = Expressions(calls.construction_of, self._special, private)
+        self._names = self.expressions.names
         self._takes: list[Form] = []
-        self._module_form: Form = "module"  # that of the latest module, which passes replace
+        self._module_form: Form = "module"  # the form of the latest module that a pass was given
 
     def stage_call(
         self, stage: executorch_calls.Stage, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Any, FlowCall]:
-        """The model that it is given, and the call."""
+        """Write a call of one of ExecuTorch's entry points. Return its model too."""
         self._begin(stage.takes)
         first, *names = stage.parameters.split()
         named = dict(zip([first, *names], args, strict=False)) | kwargs
-        given = self._own_part(named.pop(first))
+        given = self._for_method(named.pop(first))
         pairs = [*(("", each) for each in args[1 + len(names) :]), *named.items()]
         arguments = [
             self._argument(keyword, own)
             for keyword, value in pairs
             if keyword not in executorch_calls.LEFT_OUT
-            if (own := self._own_part(value)) is not None or not keyword
+            if (own := self._for_method(value)) is not None or not keyword
         ]
-        if stage.home:
-            callee = self.names.imported(stage.home, stage.name)
+        if stage.public_module:
+            callee = self._names.imported(stage.public_module, stage.name)
             arguments.insert(0, Argument(text=stage.takes))
         else:
             callee = f"{stage.takes}.{stage.name}"
@@ -52,8 +59,11 @@ class CallWriter:
         return given, replace(call, starts=stage.starts)
 
     def model_given(self, call: UserCall, subject: Any) -> Any:
-        """The model that a call takes, if it is the pass's own or upstream's. Else None: any
-        other function of the user's may do what must not be done twice, such as saving."""
+        """Return the model that a call takes, if the call can be repeated, or else None.
+
+        It can if it calls the pass itself or a library. Any other function of the user's may do
+        something that must not happen twice, such as saving a file.
+        """
         is_the_pass = subject is call.receiver or subject is unwrapped_pass(call.function)
         if call.is_users and not is_the_pass:
             return None
@@ -66,17 +76,17 @@ class CallWriter:
         self._begin()
         pairs = [*(("", each) for each in made.args), *made.kwargs.items()]
         arguments = [self._argument(keyword, value) for keyword, value in pairs]
-        call = self._call(self._speller.callee(made), arguments)
+        call = self._call(self.expressions.callee(made), arguments)
         is_the_pass = step.subject in (made.receiver, unwrapped_pass(made.function))
         return replace(call, pass_name=step.name if is_the_pass else "")
 
     def pass_call(self, step: LiveStep, module: Any) -> FlowCall:
         self._begin()
         given = [self._argument("", module)]
-        return replace(self._call(self._speller.spell(step.subject), given), pass_name=step.name)
+        return replace(self._call(self.expressions.of(step.subject), given), pass_name=step.name)
 
     def finished(self, call: FlowCall, made: UserCall | None) -> FlowCall:
-        """With what the call turned out to return."""
+        """Complete a call with what it turned out to return."""
         if made is None:
             return call
         result, attribute = made.result, ""
@@ -90,31 +100,32 @@ class CallWriter:
         return replace(call, gives=form, attribute=attribute if form else "")
 
     def with_shapes(self, calls: tuple[FlowCall, ...], module: Any) -> tuple[FlowCall, ...]:
-        """A saved fx module has lost the shapes that the script had worked out for its passes."""
+        """Start with ShapeProp if the script ran it, since saving an fx module drops shapes."""
         if not any("tensor_meta" in node.meta for node in module.graph.nodes):
             return calls
-        before = (f"{self._speller.spell(ShapeProp)}(module).propagate(*args)", *calls[0].before)
+        before = (f"{self.expressions.of(ShapeProp)}(module).propagate(*args)", *calls[0].before)
         return (replace(calls[0], before=before), *calls[1:])
 
     def _begin(self, *takes: Form) -> None:
         self._takes = list(takes)
-        self._speller.take_statements()
+        self.expressions.take_statements()
 
     def _call(self, callee: str, arguments: list[Argument]) -> FlowCall:
         takes = tuple(dict.fromkeys(self._takes))
-        return FlowCall(callee, tuple(arguments), takes, before=self._speller.take_statements())
+        return FlowCall(callee, tuple(arguments), takes, before=self.expressions.take_statements())
 
     def _argument(self, keyword: str, value: Any) -> Argument:
         later = keyword in executorch_calls.AFTER_PASSES
         if type(value) in (list, tuple) and value and all(map(callable, value)):
             items = (
-                Item(name_of(unwrapped_pass(each)), self._speller.spell(each)) for each in value
+                ListedPass(name_of(unwrapped_pass(each)), self.expressions.of(each))
+                for each in value
             )
-            return Argument(keyword, items=tuple(items), after_passes=later)
-        return Argument(keyword, self._speller.spell(value), after_passes=later)
+            return Argument(keyword, passes=tuple(items), after_passes=later)
+        return Argument(keyword, self.expressions.of(value), after_passes=later)
 
-    def _own_part(self, value: Any) -> Any:
-        """ExecuTorch takes most arguments either for all methods, or by method."""
+    def _for_method(self, value: Any) -> Any:
+        """Return this method's part of an argument, which may be a dict by method name."""
         return value.get(self._method) if type(value) is dict else value
 
     def _special(self, value: Any) -> str | None:
@@ -124,8 +135,8 @@ class CallWriter:
                 self._module_form = form
             return f"{form}.graph" if isinstance(value, fx.Graph) else form
         if type(value) is dict and self._method != "forward" and self._method in value:
-            return f'{{"forward": {self._speller.spell(value[self._method])}}}'
-        return executorch_calls.edge_operator(value, self.names)
+            return f'{{"forward": {self.expressions.of(value[self._method])}}}'
+        return executorch_calls.edge_operator(value, self._names)
 
     def _form_of(self, value: Any) -> Form | None:
         if isinstance(value, ExportedProgram):
@@ -133,6 +144,6 @@ class CallWriter:
         if isinstance(value, fx.Graph):
             value = value.owning_module
         if isinstance(value, fx.GraphModule):
-            origin = self._origins.of(value)
+            origin = self._origins.of(value) if self._origins else None
             return origin[1] if origin else self._module_form
         return executorch_calls.MANAGERS.get(type(value).__name__)

@@ -1,4 +1,4 @@
-"""The calls of ExecuTorch and torchao that a script's method may go through. It imports neither."""
+"""Lists the entry points of ExecuTorch and torchao that a flow may call, without importing them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from passviz.tools.reduce.flow import Form
 from passviz.tools.reduce.live.source.names import Names
 
 _PROGRAM = "executorch.exir.program._program"
-_QUANTIZE = "torchao.quantization.pt2e.quantize_pt2e"
+QUANTIZE = "torchao.quantization.pt2e.quantize_pt2e"
 _CALIBRATE = "module(*args, **kwargs)"
 
 
@@ -18,10 +18,10 @@ class Stage:
     """A function, or a method of the edge manager, whose first parameter is the model."""
 
     path: str  # module:name
-    parameters: str  # their names in order, since upstream's wrappers hide them
+    parameters: str  # their names in order, which upstream's wrappers hide
     takes: Form
     gives: Form
-    home: str = ""  # where users import it from; empty for a method
+    public_module: str = ""  # where users import it from; empty for a method
     starts: bool = False  # a model that is saved here needs none of the calls before
     after: tuple[str, ...] = ()
 
@@ -34,17 +34,17 @@ _LOWERING = "programs transform_passes partitioner constant_methods compile_conf
 STAGES = (
     *(
         Stage(
-            f"{_QUANTIZE}:{name}",
+            f"{QUANTIZE}:{name}",
             "model quantizer",
             "module",
             "module",
-            _QUANTIZE,
+            QUANTIZE,
             True,
             (_CALIBRATE,),
         )
         for name in ("prepare_pt2e", "prepare_qat_pt2e")
     ),
-    Stage(f"{_QUANTIZE}:convert_pt2e", "model", "module", "module", _QUANTIZE),
+    Stage(f"{QUANTIZE}:convert_pt2e", "model", "module", "module", QUANTIZE),
     Stage(
         f"{_PROGRAM}:to_edge",
         "programs constant_methods compile_config",
@@ -71,7 +71,7 @@ MANAGERS: dict[str, Form] = {"EdgeProgramManager": "edge", "ExecutorchProgramMan
 
 
 def edge_operator(value: Any, names: Names) -> str | None:
-    """The expression for an operator of the edge or backend dialect, or None for anything else."""
+    """Return the expression for an edge or backend operator, or None for anything else."""
     dialect = type(value).__module__.removeprefix("executorch.exir.dialects.").partition("._ops")[0]
     if dialect not in ("edge", "backend"):
         return None

@@ -1,12 +1,14 @@
-"""What it takes to write any `ScriptFlow`, be it of a lowering or of `torch.compile`."""
+"""The base of the two monitors that take a model and its flow out of a script's run."""
 
 from __future__ import annotations
 
 import inspect
 import sys
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
+from msgspec import json
 from msgspec.structs import replace
 from torch import fx
 
@@ -16,59 +18,66 @@ from passviz.capture.patches import Patches
 from passviz.diagnostics import log
 from passviz.interpret.text import error_text
 from passviz.ownership import is_users_pass
-from passviz.tools.reduce.flow import ScriptFlow
+from passviz.tools.reduce.flow import Extraction, Flow, Script
 from passviz.tools.reduce.jobs import Extract
 from passviz.tools.reduce.live.extraction.user_calls import UserCalls
-from passviz.tools.reduce.live.source.literals import Unspellable
+from passviz.tools.reduce.live.source.literals import NotExpressible
 from passviz.tools.reduce.live.source.names import Names, users_modules
+from passviz.tools.reduce.live.source.private_values import PrivateValues
 
 _TRACERS = ("torch.export._trace:_export", "torch._dynamo.convert_frame:_compile")
 
 
 class Extractor(Monitor):
-    """Watches the calls that a script makes, and writes a flow as the run's result."""
+    """Watches the calls that a script makes, and writes an `Extraction` as its task's answer."""
 
     def __init__(self, context: MonitorContext, task: Extract) -> None:
-        self._task, self._writer = task, context.writer
+        self._task, self._folder = task, Path(task.answer).parent
         self._patches, self._calls = Patches(), UserCalls()
-        self._places = HookInstaller(self._patches, self._writer.note)
-        self._script: dict[str, Any] = {}  # its globals, which `runpy` takes away at the end
+        self._hooks = HookInstaller(self._patches, context.writer.note)
+        self._is_script = bool(context.request.recipe.script)
+        self._private = PrivateValues(context.request.recipe.script)
+        self._script: dict[str, Any] = {}  # its globals, which `runpy` removes at the end
         for path in _TRACERS:
-            self._places.hook(path, None, self._untraced)
+            self._hooks.hook(path, None, self._unwatched)
 
-    def _untraced(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _unwatched(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         with self._calls.paused():
             return original(*args, **kwargs)
 
     def _keep_script(self) -> None:
-        self._script = vars(sys.modules["__main__"])
+        self._script = vars(sys.modules["__main__"]) if self._is_script else {}
 
-    def _write(self, make: Callable[[], ScriptFlow]) -> None:
+    def _write(self, make: Callable[[], Extraction]) -> None:
         try:
-            flow = make()
+            extraction = make()
         except Exception as error:
-            flow = ScriptFlow(problem=problem_text(error))
-        self._writer.result(flow)
-        self._writer.flush()
+            extraction = Extraction(problem=problem_text(error))
+        Path(self._task.answer).write_bytes(json.encode(extraction))
 
-    def _defined(self, flow: ScriptFlow, names: Names, operators: Iterable[str]) -> ScriptFlow:
-        """With the definitions that it needs, those of its custom operators included."""
-        custom = set(operators)
-        for namespace in users_modules():
-            if namespace is self._script or custom:
-                names.add_effects(namespace, custom)
+    def _completed(self, flow: Flow, names: Names, operators: Iterable[str]) -> Flow:
+        """Add the definitions that the flow needs, including those of custom operators."""
+        operators = set(operators)
+        custom = {each for each in operators if not each.startswith(("aten::", "prims::"))}
+        custom = {each for each in custom if "::" in each}
+        for namespace in users_modules() if custom else ():
+            names.add_effects(namespace, custom)
         names.add_effects(self._script, set())
-        script = names.file_of(self._script)
+        file = names.file_of(self._script)
+        public = [*operators, *(each.text for each in names.definitions)]
         return replace(
             flow,
             definitions=names.definitions,
-            script=script.path,
-            is_importable=script.is_importable,
+            environment=names.environment,
+            private=self._private.collected(" ".join(public)),
+            script=Script(file.path, file.is_importable, names.import_folders(file))
+            if file.path
+            else None,
         )
 
 
 def name_users_parts(module: fx.GraphModule, names: Names) -> None:
-    """A graph that is not exported may call the user's own functions and modules."""
+    """Define the user's own functions and modules, which a graph that is not exported may call."""
     for node in module.graph.nodes:
         part = type(module.get_submodule(node.target)) if node.op == "call_module" else node.target
         if (inspect.isclass(part) or inspect.isfunction(part)) and is_users_pass(part):
@@ -76,11 +85,11 @@ def name_users_parts(module: fx.GraphModule, names: Names) -> None:
 
 
 def problem_text(error: Exception) -> str:
-    """What cannot be written or saved must not stop the script."""
-    if isinstance(error, Unspellable):
+    """Explain why a call or a model could not be kept. Such an error must not stop the script."""
+    if isinstance(error, NotExpressible):
         return (
             f"Its lowering uses {error}, which cannot be written as source. Have the pass build "
-            "that for itself, or take it from a module that can be imported."
+            "that itself, or take it from a module that can be imported."
         )
     log.exception("a call of the script could not be kept")
     return f"It could not be saved: {error_text(error)}"

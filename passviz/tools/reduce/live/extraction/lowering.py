@@ -19,21 +19,21 @@ from passviz.capture.pass_objects import handle_of
 from passviz.capture.snapshots.constants import outside_modes
 from passviz.interpret.frozen import BrokenGraph, FrozenGraph, freeze
 from passviz.interpret.method_inputs import MethodInputs
-from passviz.tools.reduce.flow import FlowCall, ScriptFlow
+from passviz.tools.reduce.flow import Extraction, Flow, FlowCall
 from passviz.tools.reduce.jobs import Extract
 from passviz.tools.reduce.live.extraction import executorch_calls
 from passviz.tools.reduce.live.extraction.call_writer import CallWriter
 from passviz.tools.reduce.live.extraction.extractor import Extractor, name_users_parts, problem_text
 from passviz.tools.reduce.live.extraction.saved_models import (
     Origins,
-    custom_operators,
+    operator_names,
     save_module,
     save_program,
 )
 from passviz.tools.reduce.live.extraction.user_calls import UserCall
 
 _OUTSIDE_CALLS = (
-    "The fault comes from no pass, quantizer or lowering call that could be made again. If the "
+    "The fault does not come from a pass or a lowering call that can be repeated. If the "
     "script edits the graph itself, put that in a function that takes the graph module."
 )
 _NO_INPUTS = "The graph has no example inputs, and the script never calls it. Call it once."
@@ -45,29 +45,29 @@ class _SeenCall:
 
     call: FlowCall | None = None
     problem: str = ""
-    direct: UserCall | None = None  # where the script calls a pass or a manager by itself
+    direct: UserCall | None = None  # set if the script calls a pass or a manager directly
     file: Path | None = None  # the exported model that it was given
-    module: fx.GraphModule | None = None  # a copy of one that has yet to be saved
+    module: fx.GraphModule | None = None  # a copy of the plain module that it was given
     operators: frozenset[str] = frozenset()
 
 
 class LoweringExtractor(Extractor):
-    """Writes a `ScriptFlow` for the method and the step that its `Extract` task names."""
+    """Extracts the method and the step that its task names, from an ExecuTorch or fx script."""
 
     def __init__(self, context: MonitorContext, task: Extract) -> None:
         super().__init__(context, task)
         self._inputs, self._origins = MethodInputs(task.inputs), Origins(self._patches)
-        self._source = CallWriter(self._calls, self._origins, task.method)
+        self._source = CallWriter(self._calls, self._origins, task.method, self._private)
         self._graphs = {task.graph}  # the method, and its partitions
         self._chain: list[_SeenCall] = []
         self._current: _SeenCall | None = None
         self._faulty: _SeenCall | None = None
         self._is_past_fault = False
         self._first: tuple[LiveGraph, FrozenGraph] | None = None
-        self._modules: list[Any] = []  # all that have embodied the method
+        self._modules: list[Any] = []  # every module that has held the method so far
         self._saved = 0
         for stage in executorch_calls.STAGES:
-            self._places.hook(stage.path, None, partial(self._run_stage, stage))
+            self._hooks.hook(stage.path, None, partial(self._run_stage, stage))
         self._calls.start()
 
     def graph_appears(self, graph: LiveGraph) -> None:
@@ -84,9 +84,9 @@ class LoweringExtractor(Extractor):
         if self._current and self._current.direct and self._current.direct.is_over:
             self._current = None
         seen = self._current or self._direct_call(step, graph)
-        self._note(seen, step, graph)
+        self._add_to_chain(seen, step, graph)
         if step.id == self._task.step:
-            self._write(self._flow)  # the pass may end the process
+            self._write(self._extraction)  # the pass may end the process
 
     def step_ends(
         self, step: LiveStep, graph: LiveGraph, changed: bool, error: BaseException | None
@@ -96,14 +96,16 @@ class LoweringExtractor(Extractor):
         seen = self._current
         if seen and seen.direct and seen.direct.is_over:
             seen = None
-        self._note(seen or (self._chain[-1] if error and self._chain else None), step, graph)
+        self._add_to_chain(
+            seen or (self._chain[-1] if error and self._chain else None), step, graph
+        )
 
     def recording_ends(self, error: BaseException | None) -> None:
         self._calls.stop()
-        self._write(self._flow)
+        self._write(self._extraction)
         self._inputs.close()
 
-    def _note(self, seen: _SeenCall | None, step: LiveStep, graph: LiveGraph) -> None:
+    def _add_to_chain(self, seen: _SeenCall | None, step: LiveStep, graph: LiveGraph) -> None:
         if graph.info.id == self._task.graph and graph.module not in self._modules:
             self._modules.append(graph.module)
         if seen and seen not in self._chain:
@@ -119,7 +121,7 @@ class LoweringExtractor(Extractor):
             return original(*args, **kwargs)
         with self._calls.paused():
             seen = self._current = _SeenCall()
-            with _trying(seen), outside_modes():
+            with _noting_problems(seen), outside_modes():
                 given, seen.call = self._source.stage_call(stage, args, kwargs)
                 if stage.starts and not self._is_past_fault:
                     self._keep_model(seen, given)
@@ -134,7 +136,7 @@ class LoweringExtractor(Extractor):
         seen = _SeenCall()
         made = self._calls.running[-1] if self._calls.running else None
         given = self._source.model_given(made, step.subject) if made else None
-        with _trying(seen):
+        with _noting_problems(seen):
             if made and given is not None:
                 seen.direct, self._current, self._calls.ignored_within = made, seen, made
                 seen.call = self._source.direct_call(made, step)
@@ -151,20 +153,20 @@ class LoweringExtractor(Extractor):
             return
         origin = self._origins.of(held.module)
         program = given if isinstance(given, ExportedProgram) else origin and origin[0]
-        seen.operators = frozenset(custom_operators(held.module))
+        seen.operators = frozenset(operator_names(held.module))
         if program:
             self._saved += 1
-            path = Path(self._task.folder, f"method-{self._saved}")
+            path = self._folder / f"method-{self._saved}"
             save_program(program, path, self._task.inputs)
             seen.file = path
         else:
             seen.module = copy.deepcopy(held.module)
 
-    def _flow(self) -> ScriptFlow:
+    def _extraction(self) -> Extraction:
         chain = self._chain
         faulty = self._faulty if self._task.step else next(reversed(chain), None)
         if faulty is None:
-            return ScriptFlow(problem=_OUTSIDE_CALLS)
+            return Extraction(problem=_OUTSIDE_CALLS)
         so_far = chain[: chain.index(faulty) + 1]
         first = next(
             (each for each in reversed(so_far) if each.call and each.call.starts), chain[0]
@@ -173,23 +175,22 @@ class LoweringExtractor(Extractor):
         # The calls after the faulty one are needed only if the fault does not show without them.
         broken = next((each for each in chain if each.problem), None)
         if broken and chain.index(broken) <= chain.index(faulty):
-            return ScriptFlow(problem=broken.problem)
+            return Extraction(problem=broken.problem)
         chain = chain[: chain.index(broken)] if broken else chain
         is_exported, file = True, first.file
         if file is None:
             inputs = self._first_inputs()
             if inputs is None or first.module is None:
-                return ScriptFlow(problem=_NO_INPUTS)
-            file = Path(self._task.folder, "method")
+                return Extraction(problem=_NO_INPUTS)
+            file = self._folder / "method"
             is_exported = save_module(first.module, inputs, file)
-            name_users_parts(first.module, self._source.names)
+            name_users_parts(first.module, self._source.expressions.names)
         calls = tuple(self._source.finished(e.call, e.direct) for e in chain if e.call)
         if first.module and not is_exported:
             calls = self._source.with_shapes(calls, first.module)
-        flow = ScriptFlow(
-            str(file), "exported" if is_exported else "fx", calls, chain.index(faulty)
-        )
-        return self._defined(flow, self._source.names, first.operators)
+        flow = Flow("exported" if is_exported else "fx", calls)
+        flow = self._completed(flow, self._source.expressions.names, first.operators)
+        return Extraction(str(file), flow, chain.index(faulty))
 
     def _first_inputs(self) -> Any:
         if self._first is None:
@@ -199,7 +200,7 @@ class LoweringExtractor(Extractor):
 
 
 @contextmanager
-def _trying(seen: _SeenCall) -> Iterator[None]:
+def _noting_problems(seen: _SeenCall) -> Iterator[None]:
     try:
         yield
     except Exception as error:

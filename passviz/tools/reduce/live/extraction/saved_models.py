@@ -1,4 +1,4 @@
-"""Saves a script's model as it enters a call: exported where it can be, else as plain fx."""
+"""Saves a script's model as it enters a call, as an exported program or as a plain fx module."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _REMEMBERED = 64
 
 
 class Origins:
-    """Knows which exported program each of the latest graph modules came from."""
+    """Remembers which exported program each recent graph module came from."""
 
     def __init__(self, patches: Patches) -> None:
         self._known: deque[tuple[Any, ExportedProgram, Form]] = deque(maxlen=_REMEMBERED)
@@ -47,7 +47,7 @@ class Origins:
 
 
 def save_program(program: ExportedProgram, path: Path, inputs: str | None) -> None:
-    """With the user's inputs as its examples, where they are meant for it."""
+    """Save a program, with the inputs from --inputs as its examples if they fit it."""
     saved = copy.copy(program)
     for source in dict.fromkeys((None, inputs)):
         with suppress(InputError):
@@ -58,7 +58,10 @@ def save_program(program: ExportedProgram, path: Path, inputs: str | None) -> No
 
 
 def save_module(module: fx.GraphModule, inputs: Sequence[Any], path: Path) -> bool:
-    """True if it is exported. That would change any graph that is not of ATen operators yet."""
+    """Save a module, and return whether it was exported.
+
+    Only a graph of ATen operators is exported, because exporting would change any other.
+    """
     spec = getattr(module, "_in_spec", None)
     args, kwargs = pytree.tree_unflatten(inputs, spec) if spec else (tuple(inputs), {})
     if any(isinstance(node.target, torch._ops.OpOverload) for node in module.graph.nodes):
@@ -69,27 +72,26 @@ def save_module(module: fx.GraphModule, inputs: Sequence[Any], path: Path) -> bo
 
 
 def save_plain(module: fx.GraphModule, inputs: Sequence[Any], path: Path | str) -> None:
-    graph = fx.Graph()  # which names no tracer of the user's, and takes its inputs flat
+    graph = fx.Graph()  # a new graph has flat inputs, and does not refer to the user's tracer
     graph.output(graph.graph_copy(module.graph, {}))
     with open(path, "wb") as file:
         torch.save((fx.GraphModule(module, graph), tuple(inputs)), file)
 
 
 def load_plain(path: str) -> tuple[fx.GraphModule, tuple[Any, ...]]:
-    """Of a file that this very search has written."""
+    """Load a module and its inputs. Unpickling is safe, since this search wrote the file."""
     with open(path, "rb") as file:
         return torch.load(file, weights_only=False)
 
 
-def custom_operators(program: ExportedProgram | fx.GraphModule) -> set[str]:
-    module = getattr(program, "graph_module", program)
+def operator_names(module: fx.GraphModule) -> set[str]:
+    """Return what a module calls. A registered operator is named as in `aten::add`."""
     graphs = (each.graph for each in module.modules() if isinstance(each, fx.GraphModule))
-    targets = {
-        node.target for graph in graphs for node in graph.nodes if node.op == "call_function"
-    }
-    names = (getattr(each, "_qualified_op_name", None) or _schema_name(each) for each in targets)
-    return {name for name in names if name and not name.startswith(("aten::", "prims::"))}
+    calls = (node for graph in graphs for node in graph.nodes if node.op.startswith("call_"))
+    return {_operator_name(node.target) for node in calls}
 
 
-def _schema_name(target: Any) -> str:
-    return target._schema.name if isinstance(target, torch._ops.OpOverload) else ""
+def _operator_name(target: Any) -> str:
+    if isinstance(target, torch._ops.OpOverload):
+        return target._schema.name
+    return getattr(target, "_qualified_op_name", None) or getattr(target, "__name__", str(target))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType, ModuleType
@@ -18,8 +18,8 @@ from torch import fx, nn
 
 from passviz.ownership import is_users_file
 
-_KEPT = 20_000  # objects; a script may train for a while before it lowers
-_NO_FUNCTION = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_MAX_OBJECTS = 20_000  # a script may train for a while before it lowers
+_GENERATOR_FLAGS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NOT_BUILT = (torch.Tensor, nn.Module, fx.Node, fx.Graph, ModuleType)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, list, tuple, dict, set)
 
@@ -51,19 +51,22 @@ class Construction:
     thing: Any
     call: UserCall
     later: list[UserCall] = field(default_factory=list)
-    attributes: dict[str, Any] = field(default_factory=dict)  # as the last of these left them
+    attributes: dict[str, Any] = field(default_factory=dict)  # as the last call left them
 
 
 class UserCalls:
-    """Traces this thread from `start` to `stop`."""
+    """Records the calls that watched code makes in this thread, between `start` and `stop`."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, is_watched: Callable[[CodeType, dict[str, Any]], bool] | None = None
+    ) -> None:
+        self._is_watched = is_watched or is_users_code
         self.running: list[UserCall] = []  # the outermost first
-        self.ignored_within: UserCall | None = None  # a pass, whose own calls build nothing of note
+        self.ignored_within: UserCall | None = None  # a running pass, whose calls do not matter
         self._built: dict[int, Construction] = {}
-        self._users: dict[CodeType, bool] = {}
+        self._watched: dict[CodeType, bool] = {}
         self._earlier = sys.gettrace()
-        # Dynamo would try to compile these, were they to run inside a strict export.
+        # Dynamo would otherwise try to compile these during a strict export.
         frames = torch._C._dynamo.eval_frame
         never = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
         for method in (self._on_call, self._on_return):
@@ -76,8 +79,16 @@ class UserCalls:
         sys.settrace(self._earlier)
 
     @contextmanager
+    def watching(self) -> Iterator[None]:
+        self.start()
+        try:
+            yield
+        finally:
+            self.stop()
+
+    @contextmanager
     def paused(self) -> Iterator[None]:
-        """Tracing slows all code, so upstream's long calls go without."""
+        """Stop tracing during a long call into a library, which tracing would slow down."""
         tracing = sys.gettrace()
         sys.settrace(None)
         try:
@@ -92,10 +103,12 @@ class UserCalls:
         caller = frame.f_back
         if caller is None or self.ignored_within:
             return None
-        is_users = self._users.get(caller.f_code)
-        if is_users is None:
-            is_users = self._users[caller.f_code] = is_users_code(caller.f_code, caller.f_globals)
-        if not is_users or (call := _call_in(frame, caller)) is None:
+        is_watched = self._watched.get(caller.f_code)
+        if is_watched is None:
+            is_watched = self._watched[caller.f_code] = self._is_watched(
+                caller.f_code, caller.f_globals
+            )
+        if not is_watched or (call := _call_in(frame, caller)) is None:
             return None
         self.running.append(call)
         frame.f_trace_lines = False
@@ -131,7 +144,7 @@ class UserCalls:
         if type(thing) in _PLAIN or isinstance(thing, _NOT_BUILT):
             return
         self._built[id(thing)] = Construction(thing, call, attributes=_attributes(thing))
-        if len(self._built) > _KEPT:
+        if len(self._built) > _MAX_OBJECTS:
             del self._built[next(iter(self._built))]
 
 
@@ -149,7 +162,7 @@ def _qualified_name(thing: Any) -> str:
 
 def _call_in(frame: FrameType, caller: FrameType) -> UserCall | None:
     code, values = frame.f_code, frame.f_locals
-    if code.co_flags & _NO_FUNCTION or code.co_name.startswith("<"):
+    if code.co_flags & _GENERATOR_FLAGS or code.co_name.startswith("<"):
         return None
     if not code.co_flags & inspect.CO_OPTIMIZED:  # the body of a class
         return None
@@ -175,7 +188,7 @@ def _call_in(frame: FrameType, caller: FrameType) -> UserCall | None:
     }
     kwargs |= values[double_star] if double_star else {}
     receiver = args.pop(0) if name and args else None
-    # A list of passes that is filled later was not full when the object took it.
+    # Lists are copied, because the script may add passes to one after this call.
     args = [list(each) if type(each) is list else each for each in args]
     kwargs = {key: list(each) if type(each) is list else each for key, each in kwargs.items()}
     return UserCall(function, receiver, name or function.__name__, args, kwargs)
@@ -206,7 +219,7 @@ def _function(frame: FrameType, caller: FrameType) -> FunctionType | None:
 
 
 def _is_running(function: Any, frame: FrameType) -> TypeGuard[FunctionType]:
-    """The wrappers that one decorator makes share their code, and differ in their closures."""
+    """Return whether the frame runs this function. A decorator's wrappers differ by closure."""
     if type(function) is not FunctionType or function.__code__ is not frame.f_code:
         return False
     cells = zip(frame.f_code.co_freevars, function.__closure__ or (), strict=True)

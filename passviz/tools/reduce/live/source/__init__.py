@@ -1,1 +1,1 @@
-"""Writes live objects and models as Python source."""
+"""Writes objects and models as Python source."""

@@ -1,4 +1,4 @@
-"""Writes a model as the source of a module class, with the lines that build its graph."""
+"""Writes a model as the source of a module class, with the statements that build it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import inspect
 import keyword
 import operator
 import re
-import textwrap
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
@@ -18,13 +17,20 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.graph import magic_methods
 
 from passviz.backends.dynamic import dynamic_dims
-from passviz.ownership import is_users_pass
-from passviz.tools.reduce.flow_source import INDENT, LINE_WIDTH, call_text, unused_name
-from passviz.tools.reduce.live.source.literals import (
-    Unspellable,
-    string,
+from passviz.ownership import is_upstream
+from passviz.tools.reduce.flow_source import (
+    INDENT,
+    LINE_WIDTH,
+    block,
+    call_text,
+    quoted,
+    unused_name,
 )
-from passviz.tools.reduce.live.source.spelling import Speller
+from passviz.tools.reduce.jobs import ModelCode
+from passviz.tools.reduce.live.source.expressions import Expressions
+from passviz.tools.reduce.live.source.literals import (
+    NotExpressible,
+)
 
 _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.USER_INPUT_MUTATION)
 _ROOM = LINE_WIDTH - 2 * len(INDENT)
@@ -43,20 +49,20 @@ _TRACER = '''class {name}(torch.fx.Tracer):
 
 
 class ModelSource:
-    """`definition` is the class. `lines` then leave a `program`, or a `module`, and `args`."""
+    """Writes one model. `tensor` returns the expression for a weight or an input."""
 
     def __init__(self, name: str, tensor: Callable[[torch.Tensor], str]) -> None:
         self._name, self._tensor = name, tensor
-        self.speller = Speller(special=self._special)
-        self.speller.names.modules("base64", "zlib")
-        self._nodes: dict[fx.Node, str] = {}  # where it is not the node's own name
+        self._expressions = Expressions(special=self._special)
+        self._expressions.names.modules("base64", "zlib")
+        self._nodes: dict[fx.Node, str] = {}  # the expressions that are not the node's name
         self._fields: dict[int, str] = {}  # by the id of a weight or a submodule
         self._init: list[str] = []
-        self._keeps_grad = False  # inputs that require it say so
-        self.definition = ""
-        self.lines: list[str] = []
+        self._keeps_grad = False  # whether inputs keep their `requires_grad`
+        self._definition = ""
+        self._lines: list[str] = []
 
-    def of_program(self, program: ExportedProgram, inputs: Sequence[Any]) -> None:
+    def of_program(self, program: ExportedProgram, inputs: Sequence[Any]) -> ModelCode:
         stored, signature = {**program.constants, **program.state_dict}, program.graph_signature
         placeholders = program.graph.find_nodes(op="placeholder")
         parameters, holders = [], {}
@@ -70,64 +76,74 @@ class ModelSource:
             zip(program.graph.output_node().args[0], signature.output_specs, strict=True)
         )
         ending = [
-            f"{self._spell(holders[spec.target])}.copy_({self._spell(value)})"
+            f"{self._expression(holders[spec.target])}.copy_({self._expression(value)})"
             for value, spec in results
             if spec.kind in _MUTATIONS
         ]
-        outputs = [self._spell(v) for v, spec in results if spec.kind is OutputKind.USER_OUTPUT]
+        outputs = [
+            self._expression(v) for v, spec in results if spec.kind is OutputKind.USER_OUTPUT
+        ]
         body = [*self._body(program.graph_module), *ending, f"return {', '.join(outputs)}"]
         self._finish(parameters, body, inputs)
         words = [f"{self._name}()", "args"]
         dims = [dynamic_dims(node.meta.get("val"), program) for node in parameters]
         if any(dims):
-            self.lines.append(f"sizes = {_tuple([_dims_text(each) for each in dims])}")
+            self._lines.append(f"sizes = {_tuple([_dims_text(each) for each in dims])}")
             words.append("dynamic_shapes=sizes")
-        self.lines.append(f"program = torch.export.export({', '.join(words)})")
+        self._lines.append(f"program = torch.export.export({', '.join(words)})")
+        return self._code()
 
-    def of_module(self, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
+    def of_module(self, module: fx.GraphModule, inputs: Sequence[Any]) -> ModelCode:
         self._of_graph(module, inputs)
         parts = [each for each in module.modules() if not isinstance(each, fx.GraphModule)]
         reads_buffers = any("register_buffer" in line for line in self._init)
-        if reads_buffers or any(is_users_pass(type(each)) for each in parts):
+        if reads_buffers or any(not is_upstream(type(each)) for each in parts):
             tracer = f"{self._name}Tracer"
-            self.definition += "\n\n\n" + _TRACER.format(name=tracer).rstrip()
-            self.lines.append(f"model = {self._name}()")
-            self.lines.append(f"module = torch.fx.GraphModule(model, {tracer}().trace(model))")
+            self._definition += "\n\n\n" + _TRACER.format(name=tracer).rstrip()
+            self._lines.append(f"model = {self._name}()")
+            self._lines.append(f"module = torch.fx.GraphModule(model, {tracer}().trace(model))")
         else:
-            self.lines.append(f"module = torch.fx.symbolic_trace({self._name}())")
+            self._lines.append(f"module = torch.fx.symbolic_trace({self._name}())")
+        return self._code()
 
-    def of_compiled(self, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
-        """Dynamo will trace it."""
+    def of_compiled(self, module: fx.GraphModule, inputs: Sequence[Any]) -> ModelCode:
+        """Write a model that is not traced, because Dynamo will do that."""
         self._keeps_grad = True
         self._of_graph(module, inputs)
-        self.lines.append(f"module = {self._name}()")
+        self._lines.append(f"module = {self._name}()")
+        return self._code()
+
+    def _code(self) -> ModelCode:
+        return ModelCode(self._definition, tuple(self._lines), self._expressions.names.definitions)
 
     def _of_graph(self, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
         body = list(self._body(module))
-        body.append(f"return {self._spell(module.graph.output_node().args[0])}")
+        body.append(f"return {self._expression(module.graph.output_node().args[0])}")
         self._finish(module.graph.find_nodes(op="placeholder"), body, inputs)
 
     def _finish(
         self, parameters: Sequence[fx.Node], body: list[str], inputs: Sequence[Any]
     ) -> None:
         head = ", ".join(["self", *(node.name for node in parameters)])
-        methods = [_block(f"def forward({head}):", body)]
+        methods = [block(f"def forward({head}):", body)]
         if self._init:
-            methods.insert(0, _block("def __init__(self):", ["super().__init__()", *self._init]))
-        self.definition = _block(f"class {self._name}(torch.nn.Module):", ["\n\n".join(methods)])
-        self.lines.append(f"args = {_tuple([self._spell(each) for each in inputs])}")
-        if re.search(r"\.uniform_\(|torch\.rand", "\n".join([*self._init, *self.lines])):
-            self.lines.insert(0, "torch.manual_seed(0)")
+            methods.insert(0, block("def __init__(self):", ["super().__init__()", *self._init]))
+        self._definition = block(f"class {self._name}(torch.nn.Module):", ["\n\n".join(methods)])
+        self._lines.append(f"args = {_tuple([self._expression(each) for each in inputs])}")
+        if any("torch.rand" in line for line in (*self._init, *self._lines)):
+            self._lines.insert(0, "torch.manual_seed(0)")
 
     def _body(self, module: fx.GraphModule) -> list[str]:
-        blocks: list[list[str]] = [[]]  # each `with` that is open
+        blocks: list[list[str]] = [[]]  # the lines of each open `with` block
         for node in module.graph.nodes:
-            # Dynamo writes these calls, but can only read the statement.
+            # Dynamo emits these calls, but can trace only the `with` statement.
             if node.target is torch.amp._enter_autocast:
-                blocks.append([f"with torch.autocast({self.speller.arguments(node.args, {})}):"])
+                blocks.append(
+                    [f"with torch.autocast({self._expressions.arguments(node.args, {})}):"]
+                )
             elif node.target is torch.amp._exit_autocast:
                 head, *lines = blocks.pop()
-                blocks[-1] += [_block(head, lines)] if lines else []
+                blocks[-1] += [block(head, lines)] if lines else []
             elif node.op == "get_attr":
                 held = attrgetter(node.target)(module)
                 if isinstance(held, fx.GraphModule):
@@ -143,12 +159,12 @@ class ModelSource:
         parameters = ", ".join(node.name for node in body.graph.find_nodes(op="placeholder"))
         returned = body.graph.output_node().args[0]
         returned = tuple(returned) if isinstance(returned, list) else returned
-        lines = [*self._body(body), f"return {self._spell(returned)}"]
-        return _block(f"def {name}({parameters}):", lines) + "\n"
+        lines = [*self._body(body), f"return {self._expression(returned)}"]
+        return block(f"def {name}({parameters}):", lines) + "\n"
 
     def _call(self, module: fx.GraphModule, node: fx.Node, room: int) -> str:
-        target, args = node.target, [self._spell(each) for each in node.args]
-        named = [f"{key}={self._spell(value)}" for key, value in node.kwargs.items()]
+        target, args = node.target, [self._expression(each) for each in node.args]
+        named = [f"{key}={self._expression(value)}" for key, value in node.kwargs.items()]
         if node.op == "call_method":
             return call_text(f"{args[0]}.{target}", [*args[1:], *named], room)
         if node.op == "call_module":
@@ -161,7 +177,7 @@ class ModelSource:
         elif target is getattr and len(args) == 2:
             return f"{args[0]}.{node.args[1]}"
         else:
-            callee = _PUBLIC.get(target) or self._spell(target)
+            callee = _PUBLIC.get(target) or self._expression(target)
         return call_text(callee, [*args, *named], room)
 
     def _field(self, path: str, held: Any) -> str:
@@ -170,25 +186,25 @@ class ModelSource:
             name = self._fields[id(held)] = unused_name(
                 name, [*self._fields.values(), *dir(nn.Module), *keyword.kwlist]
             )
-            self._init += self._built(name, held)
+            self._init += self._init_lines(name, held)
         return f"self.{self._fields[id(held)]}"
 
-    def _built(self, name: str, held: Any) -> list[str]:
+    def _init_lines(self, name: str, held: Any) -> list[str]:
         if isinstance(held, nn.Parameter):
             frozen = [] if held.requires_grad else ["requires_grad=False"]
             made = call_text("torch.nn.Parameter", [self._tensor(held), *frozen], _ROOM - len(name))
             return [f"self.{name} = {made}"]
         if isinstance(held, torch.Tensor):
-            return [call_text("self.register_buffer", [string(name), self._tensor(held)], _ROOM)]
+            return [call_text("self.register_buffer", [quoted(name), self._tensor(held)], _ROOM)]
         if not isinstance(held, nn.Module):
-            raise Unspellable(f"{name}, a {type(held).__name__}")
-        made = f"{self._spell(type(held))}({self.speller.arguments((), _settings(held))})"
+            raise NotExpressible(f"{name}, a {type(held).__name__}")
+        made = f"{self._expression(type(held))}({self._expressions.arguments((), _settings(held))})"
         lines = [f"self.{name} = {made}{'' if held.training else '.eval()'}"]
         tensors = held.state_dict().items()
         return lines + [f"self.{name}.{key}.data = {self._tensor(each)}" for key, each in tensors]
 
-    def _spell(self, value: Any) -> str:
-        return self.speller.spell(value)
+    def _expression(self, value: Any) -> str:
+        return self._expressions.of(value)
 
     def _special(self, value: Any) -> str | None:
         if isinstance(value, fx.Node):
@@ -197,13 +213,13 @@ class ModelSource:
             return self._tensor(value) + ".requires_grad_()" * (
                 self._keeps_grad and value.requires_grad
             )
-        # The flow has the definitions of the user's script.
+        # What the user's script defines is already among the flow's definitions.
         is_defined = inspect.isclass(value) or inspect.isfunction(value)
         return value.__name__ if is_defined and value.__module__ == "__main__" else None
 
 
 def _settings(module: nn.Module) -> dict[str, Any]:
-    """Modules keep their constructor's arguments under the same names, but for `bias`."""
+    """Return a module's constructor arguments, which torch's modules keep as attributes."""
     settings = {}
     for name, parameter in inspect.signature(type(module)).parameters.items():
         if not hasattr(module, name):
@@ -211,10 +227,10 @@ def _settings(module: nn.Module) -> dict[str, Any]:
                 parameter.default is parameter.empty
                 and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
             ):
-                raise Unspellable(f"a {type(module).__name__}, which does not keep its {name}")
+                raise NotExpressible(f"a {type(module).__name__}, which does not keep its {name}")
             continue
         value = getattr(module, name)
-        if isinstance(parameter.default, bool) and not isinstance(value, bool):
+        if isinstance(parameter.default, bool) and not isinstance(value, bool):  # such as `bias`
             value = value is not None
         same = {parameter.default, *((parameter.default,) * count for count in (1, 2, 3))}
         if isinstance(value, list | torch.Tensor) or value not in same:
@@ -230,7 +246,3 @@ def _dims_text(dims: dict[int, Any]) -> str:
 def _tuple(items: list[str]) -> str:
     text = call_text("", items, _ROOM - 8)
     return f"{text[:-1]},)" if len(items) == 1 and "\n" not in text else text
-
-
-def _block(head: str, lines: Sequence[str]) -> str:
-    return "\n".join([head, textwrap.indent("\n".join(lines), INDENT)])

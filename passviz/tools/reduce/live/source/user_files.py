@@ -6,6 +6,7 @@ import ast
 import dis
 import inspect
 import linecache
+import re
 import sys
 import textwrap
 from collections.abc import Iterator
@@ -18,37 +19,36 @@ from typing import Any
 
 _DEFINITIONS = ast.FunctionDef | ast.ClassDef
 _IMPORTS = ast.Import | ast.ImportFrom
+_SETS_VARIABLE = re.compile(r"os\.environ(?:\[|\.setdefault\()'(\w+)'")
 
 
 class SourceFile:
-    """The source of one of the user's modules."""
+    """The parsed source of a module that definitions are copied from."""
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.namespace = namespace
         self.path: str = namespace.get("__file__") or ""
+        self.module: str = namespace.get("__name__") or ""
         self._lines = linecache.getlines(self.path)
         self.tree = ast.parse("".join(self._lines))
 
     @property
     def is_script(self) -> bool:
-        return self.namespace.get("__name__") == "__main__"
+        return self.module == "__main__"
 
     @cached_property
     def is_importable(self) -> bool:
-        """Whether importing it only defines things."""
-        idle = (
-            isinstance(each, _DEFINITIONS | _IMPORTS)
-            or (isinstance(each, ast.If) and "__name__" in ast.unparse(each.test))
-            or not _calls(each)
-            for each in self.tree.body
-        )
-        return all(idle) and Path(self.path).stem.isidentifier()
+        """Whether the file has a `__main__` guard, or else only defines things."""
+        body = self.tree.body
+        has_guard = any(isinstance(s, ast.If) and "__name__" in ast.unparse(s.test) for s in body)
+        only_defines = all(isinstance(s, _DEFINITIONS) or not _calls(s) for s in body)
+        return (has_guard or only_defines) and Path(self.path).stem.isidentifier()
 
     def text(self, node: ast.stmt | ast.expr) -> str:
         if isinstance(node, ast.expr):
             return ast.unparse(node)
         return textwrap.dedent(
-            "".join(self._lines[first_line(node) - 1 : node.end_lineno])
+            "".join(self._lines[_first_line(node) - 1 : node.end_lineno])
         ).rstrip()
 
     def definition_of(self, thing: Any) -> ast.FunctionDef | ast.ClassDef | ast.Lambda | None:
@@ -59,19 +59,19 @@ class SourceFile:
                 node
                 for node in nodes
                 if isinstance(node, ast.FunctionDef | ast.Lambda)
-                and first_line(node) == code.co_firstlineno
+                and _first_line(node) == code.co_firstlineno
                 and getattr(node, "name", "<lambda>") == code.co_name
             ]
             if len(found) > 1:  # lambdas on one line
                 found = [node for node in found if _compiles_to(node, code)]
             return next(iter(found), None)
-        lines = [function.__code__.co_firstlineno for function in functions_of(thing)]
+        lines = [function.__code__.co_firstlineno for function in _functions_of(thing)]
         named = [n for n in nodes if isinstance(n, ast.ClassDef) and n.name == thing.__name__]
         around = (n for n in named if any(n.lineno <= at <= (n.end_lineno or 0) for at in lines))
         return next(around, named[-1] if named else None)
 
     def import_of(self, name: str) -> tuple[str, str] | None:
-        """The module, and a statement that imports from it nothing but this name."""
+        """Return the module that a name is imported from, and a statement for just that name."""
         for node in ast.walk(self.tree):
             for alias in node.names if isinstance(node, _IMPORTS) else ():
                 if (alias.asname or alias.name.partition(".")[0]) == name:
@@ -79,7 +79,7 @@ class SourceFile:
         return None
 
     def imports_for_effect(self) -> Iterator[tuple[str, str]]:
-        """Dotted imports, and those whose name is never read: they may register operators."""
+        """Yield the dotted and the unused imports, which may be there to register operators."""
         read = {node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name)}
         for node in ast.walk(self.tree):
             for alias in node.names if isinstance(node, _IMPORTS) else ():
@@ -87,15 +87,19 @@ class SourceFile:
                 if is_dotted or (alias.asname or alias.name) not in {*read, "*"}:
                     yield self._import(node, alias)
 
-    def environment(self) -> Iterator[str]:
-        """The statements that set an environment variable to a constant."""
+    def imported_modules(self) -> Iterator[str]:
         for node in self.tree.body:
-            names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
-            if names == {"os"} and ast.unparse(node).startswith("os.environ"):
-                yield ast.unparse(node)
+            for alias in node.names if isinstance(node, _IMPORTS) else ():
+                yield self._import(node, alias)[0]
+
+    def variables_set(self) -> Iterator[str]:
+        """Yield the names of the environment variables that top-level statements set."""
+        for node in self.tree.body:
+            if found := _SETS_VARIABLE.match(ast.unparse(node)):
+                yield found[1]
 
     def registrations(self, operator: str) -> Iterator[ast.stmt]:
-        """The statements that define a custom operator, such as `shop::gate`, and its kernels."""
+        """Yield the statements that define a custom operator, such as `shop::gate`."""
         namespace, _, name = operator.partition("::")
         bound: set[str] = set()
         for statement in self.tree.body:
@@ -110,11 +114,13 @@ class SourceFile:
                 bound.update(bound_by(statement))
                 yield statement
 
-    def is_constant(self, name: str) -> bool:
-        """Whether a global comes from one assignment that calls nothing, and is left at that."""
+    def constant(self, name: str) -> ast.expr | None:
+        """Return a global's expression, if it is assigned once, without a call, and not changed."""
         code = [each for each in self.tree.body if not isinstance(each, _DEFINITIONS)]
         writes = [each for each in code if name in bound_by(each) or _changes(each, name)]
-        return len(writes) == 1 and isinstance(writes[0], ast.Assign) and not _calls(writes[0])
+        if len(writes) != 1 or not isinstance(writes[0], ast.Assign) or _calls(writes[0]):
+            return None
+        return writes[0].value if ast.unparse(writes[0]).startswith(f"{name} = ") else None
 
     def _import(self, node: Any, alias: ast.alias) -> tuple[str, str]:
         if isinstance(node, ast.Import):
@@ -125,7 +131,7 @@ class SourceFile:
         return module, f"from {module} import {ast.unparse(alias)}"
 
 
-def first_line(node: Any) -> int:
+def _first_line(node: Any) -> int:
     return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
 
 
@@ -136,8 +142,8 @@ def bound_by(statement: ast.stmt) -> list[str]:
     return [node.id for node in names if isinstance(node.ctx, ast.Store)]
 
 
-def functions_of(thing: Any) -> list[FunctionType]:
-    """A function itself, or the methods of a class, without their wrappers."""
+def _functions_of(thing: Any) -> list[FunctionType]:
+    """Return a function itself, or the methods of a class, without their wrappers."""
     members = [thing] if isinstance(thing, FunctionType) else vars(thing).values()
     inner = (getattr(each, "__func__", getattr(each, "fget", each)) for each in members)
     unwrapped = (inspect.unwrap(each) for each in inner if isinstance(each, FunctionType))
@@ -145,7 +151,7 @@ def functions_of(thing: Any) -> list[FunctionType]:
 
 
 def globals_read(source: str) -> list[str]:
-    """The names that source would look up outside itself. Raises SyntaxError."""
+    """Return the global names that source reads. Raises SyntaxError."""
     found: dict[str, None] = {}
     pending = [compile(source, "<definition>", "exec", dont_inherit=True)]
     for code in pending:
@@ -161,7 +167,7 @@ def globals_read(source: str) -> list[str]:
 
 
 def enclosing_values(thing: Any, namespace: dict[str, Any]) -> dict[str, Any]:
-    """The variables of the functions around a local definition, as far as they can be known."""
+    """Return the known variables of the functions that enclose a local definition."""
     values: dict[str, Any] = {}
     frame: Any = sys._getframe()
     while frame := frame.f_back:
@@ -170,7 +176,7 @@ def enclosing_values(thing: Any, namespace: dict[str, Any]) -> dict[str, Any]:
             and f"{frame.f_code.co_name}.<locals>" in thing.__qualname__
         ):
             values = frame.f_locals | values
-    for function in functions_of(thing):
+    for function in _functions_of(thing):
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):

@@ -1,97 +1,128 @@
-"""Writes live objects as Python source: passes, partitioners, configs, and what those refer to."""
+"""Writes objects as Python expressions: passes, partitioners, configs, and what they refer to."""
 
 from __future__ import annotations
 
+import argparse
 import dataclasses
 import enum
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 
 from passviz.tools.reduce.live.extraction.user_calls import Construction, UserCall
-from passviz.tools.reduce.live.source.literals import Unspellable, exact_tensor, literal
+from passviz.tools.reduce.live.source.literals import NotExpressible, exact_tensor, literal
 from passviz.tools.reduce.live.source.names import Names
+from passviz.tools.reduce.live.source.private_values import PrivateValues
 
-_DEPTH = 30
+_MAX_DEPTH = 30
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}"}
 
 
-class Speller:
-    """Gives an expression for a value. `statements` must run before it, and `names` before those.
+@dataclasses.dataclass(frozen=True)
+class Verbatim:
+    """Stands for a value whose expression is already known."""
 
-    An object is built as the user's code built it where that is known, else from its fields.
+    text: str
+
+
+class Expressions:
+    """Writes an expression for a value. `statements` must run before it, and `names` before those.
+
+    An object is built the way the user's code built it if that is known, or else from its fields.
+    `special` may supply the expression for any value.
     """
 
     def __init__(
         self,
         construction_of: Callable[[Any], Construction | None] = lambda thing: None,
         special: Callable[[Any], str | None] = lambda value: None,
+        private: PrivateValues | None = None,
     ) -> None:
-        self.names = Names(self._alone)
+        self.names = Names(self._for_global)
         self.statements: list[str] = []
         self._construction_of, self._special = construction_of, special
+        self._private = private
         self._depth = 0
 
     def take_statements(self) -> tuple[str, ...]:
         taken, self.statements = tuple(self.statements), []
         return taken
 
-    def spell(self, value: Any) -> str:
-        """Raises Unspellable."""
-        if self._depth > _DEPTH:
-            raise Unspellable(f"a {type(value).__name__} that refers to itself")
+    def of(self, value: Any) -> str:
+        """Return the expression for a value. Raises NotExpressible if there is none."""
+        if self._depth > _MAX_DEPTH:
+            raise NotExpressible(f"a {type(value).__name__} that refers to itself")
         self._depth += 1
         try:
-            return self._special(value) or literal(value) or self._compound(value)
+            text = self._special(value) or self._marker(value) or literal(value)
+            return text or self._compound(value)
         finally:
             self._depth -= 1
 
     def arguments(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> str:
-        named = (f"{key}={self.spell(value)}" for key, value in kwargs.items())
-        return ", ".join([*map(self.spell, args), *named])
+        named = (f"{key}={self.of(value)}" for key, value in kwargs.items())
+        return ", ".join([*map(self.of, args), *named])
 
     def callee(self, call: UserCall) -> str:
         if call.receiver is None:
-            return self.spell(call.function)
+            return self.of(call.function)
         if call.name == "__init__":
-            return self.spell(type(call.receiver))
-        return self.spell(call.receiver) + ("" if call.name == "__call__" else f".{call.name}")
+            return self.of(type(call.receiver))
+        return self.of(call.receiver) + ("" if call.name == "__call__" else f".{call.name}")
 
-    def _alone(self, value: Any) -> tuple[tuple[str, ...], str]:
-        """For a global of the user's, whose statements are no part of the call being written."""
+    def _for_global(self, value: Any) -> tuple[tuple[str, ...], str]:
+        """Write one of the user's globals, keeping its statements apart from the call's."""
         outer, self.statements = self.statements, []
         try:
-            text = self.spell(value)
+            text = self.of(value)
             return tuple(self.statements), text
         finally:
             self.statements = outer
 
+    def _marker(self, value: Any) -> str | None:
+        if isinstance(value, torch.Tensor):
+            self.names.modules("base64", "zlib")
+        marker = self._private.marker(value) if self._private else None
+        is_parameter = marker and isinstance(value, torch.nn.Parameter)
+        return f"torch.nn.Parameter({marker})" if is_parameter else marker
+
+    def _options(self, options: argparse.Namespace) -> str:
+        """Write parsed arguments. A pass reads few of them, so each one is private."""
+        fields = []
+        for name, value in vars(options).items():
+            text = self.of(value)
+            if self._private and isinstance(value, int | float | list | tuple):
+                text = self._private.add(text, "None", f"the script's option {name}")
+            fields.append(f"{name}={text}")
+        return f"{self.of(argparse.Namespace)}({', '.join(fields)})"
+
     def _compound(self, value: Any) -> str:
         kind = type(value)
+        if kind is Verbatim:
+            return value.text
+        if kind is argparse.Namespace:
+            return self._options(value)
         if isinstance(value, list | tuple | dict) and kind.__module__.startswith("torch.fx"):
             kind = list if isinstance(value, list) else dict  # a node's immutable arguments
         if kind in _BRACKETS and (value or kind is not set):
             comma = "," * (kind is tuple and len(value) == 1)
-            return (", ".join(map(self.spell, value)) + comma).join(_BRACKETS[kind])
+            return (", ".join(map(self.of, value)) + comma).join(_BRACKETS[kind])
         if kind is dict:
-            return ", ".join(f"{self.spell(k)}: {self.spell(v)}" for k, v in value.items()).join(
-                "{}"
-            )
+            return ", ".join(f"{self.of(k)}: {self.of(v)}" for k, v in value.items()).join("{}")
         if kind is slice:
             return f"slice({self.arguments((value.start, value.stop, value.step), {})})"
         if isinstance(value, torch.Tensor):
-            self.names.modules("base64", "zlib")
             text = exact_tensor(value)
             return f"torch.nn.Parameter({text})" if isinstance(value, torch.nn.Parameter) else text
         if isinstance(value, enum.Enum) and str(value.name).isidentifier():
-            return f"{self.spell(kind)}.{value.name}"
+            return f"{self.of(kind)}.{value.name}"
         if isinstance(value, MethodType):
-            return f"{self.spell(value.__self__)}.{value.__name__}"
+            return f"{self.of(value.__self__)}.{value.__name__}"
         if made := self._construction_of(value):
             if self.names.is_imported(value):
                 return self.names.reference(value)
@@ -100,62 +131,62 @@ class Speller:
             return self.names.reference(value)
         if isinstance(value, partial):
             given = self.arguments((value.func, *value.args), value.keywords)
-            return f"{self.spell(partial)}({given})"
+            return f"{self.of(partial)}({given})"
         if isinstance(value, PurePath):
-            return f"{self.spell(kind)}({self.spell(str(value))})"
+            return f"{self.of(Path)}({self.of(str(value))})"
         if isinstance(value, SimpleNamespace):
-            return f"{self.spell(kind)}({self.arguments((), vars(value))})"
+            return f"{self.of(kind)}({self.arguments((), vars(value))})"
         if self.names.is_imported(value):
             return self.names.reference(value)
         if dataclasses.is_dataclass(value):
-            return f"{self.spell(kind)}({self.arguments((), _own_fields(value))})"
+            return f"{self.of(kind)}({self.arguments((), changed_fields(value))})"
         return self._from_state(value)
 
     def _rebuilt(self, made: Construction) -> str:
         thing, call = made.thing, made.call
         if dataclasses.is_dataclass(thing) and call.name == "__init__" and not made.later:
-            # Its fields may have been set since, and those are also its arguments.
-            return f"{self.spell(type(thing))}({self.arguments((), _own_fields(thing))})"
+            # Its fields are also its arguments, and may have been changed since it was built.
+            return f"{self.of(type(thing))}({self.arguments((), changed_fields(thing))})"
         text = f"{self.callee(call)}({self.arguments(call.args, call.kwargs)})"
         calls = [f".{each.name}({self.arguments(each.args, each.kwargs)})" for each in made.later]
         settings = [
-            f".{key} = {spelt}"
+            f".{key} = {written}"
             for key, value in getattr(thing, "__dict__", {}).items()
             if value is not made.attributes.get(key) and not key.startswith("_")
-            if (spelt := literal(value))
+            if (written := literal(value))
         ]
         if not settings and all(each.result is thing for each in made.later):
             return text + "".join(calls)
         return self._in_a_variable(thing, text, [f"{{}}{each}" for each in (*calls, *settings)])
 
     def _from_state(self, value: Any) -> str:
-        """As pickle would rebuild it."""
+        """Rebuild an object the way pickle would."""
         try:
             recipe: list[Any] = [*value.__reduce_ex__(2), None, None, None]
         except Exception as error:
-            raise Unspellable(f"a {type(value).__name__} ({error})") from error
+            raise NotExpressible(f"a {type(value).__name__} ({error})") from error
         function, args, state, items, pairs = recipe[:5]
         if getattr(function, "__name__", "") == "__newobj__":
-            text = f"{self.spell(args[0])}.__new__({self.arguments(args, {})})"
+            text = f"{self.of(args[0])}.__new__({self.arguments(args, {})})"
         else:
-            text = f"{self.spell(function)}({self.arguments(args, {})})"
-        steps = [f"{{}}.extend({self.spell(list(items))})"] if items else []
-        steps += [f"{{}}.update({self.spell(dict(pairs))})"] if pairs else []
+            text = f"{self.of(function)}({self.arguments(args, {})})"
+        steps = [f"{{}}.extend({self.of(list(items))})"] if items else []
+        steps += [f"{{}}.update({self.of(dict(pairs))})"] if pairs else []
         if state:
             setter = "{}.__setstate__" if hasattr(value, "__setstate__") else "vars({}).update"
-            steps.append(f"{setter}({self.spell(state)})")
+            steps.append(f"{setter}({self.of(state)})")
         return self._in_a_variable(value, text, steps) if steps else text
 
     def _in_a_variable(self, thing: Any, text: str, steps: list[str]) -> str:
-        """In each step, the first `{}` stands for the variable."""
+        """Assign `text` to a new variable and run `steps`, in which `{}` stands for it."""
         words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(thing).__name__).lower().strip("_")
         variable = self.names.variable(words)
         self.statements += [f"{variable} = {text}", *(s.replace("{}", variable, 1) for s in steps)]
         return variable
 
 
-def _own_fields(value: Any) -> dict[str, Any]:
-    """The fields of a dataclass that are not as it would set them."""
+def changed_fields(value: Any) -> dict[str, Any]:
+    """Return the fields of a dataclass that differ from their defaults."""
     fields = {f: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
     return {field.name: held for field, held in fields.items() if not _is_default(field, held)}
 

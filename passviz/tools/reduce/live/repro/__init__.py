@@ -1,1 +1,0 @@
-"""Writes the script and the test that show a fault without passviz."""

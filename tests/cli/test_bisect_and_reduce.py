@@ -7,6 +7,18 @@ import pytest
 from tests.models import saved
 from tests.tools.bisect import passes
 
+NEVER_CALLED = """
+import torch
+
+
+def swap(module):
+    for node in module.graph.find_nodes(op="call_function", target=torch.sin):
+        node.target = torch.cos
+
+
+swap(torch.fx.symbolic_trace(lambda x: torch.sin(x)))
+"""
+
 
 @pytest.fixture(autouse=True)
 def warm(runner, monkeypatch):
@@ -48,12 +60,33 @@ def test_the_test_of_a_pass_that_kills_the_process_fails_by_assertion(cli, model
     )
 
 
+def test_reduce_replaces_only_its_own_unedited_files(cli, model):
+    words = ("reduce", model, "--no-verify", "--backend", "none")
+    words += ("--pass", f"{passes.__file__}:TanhIsSigmoid")
+    outputs = ("-o", "small.pt2", "--pytest", "test_it.py")
+    shutil.copy(model, "small.pt2")
+    assert "add --force" in cli(*words, *outputs, code=2).stderr
+    assert Path("small.pt2").read_bytes() == Path(model).read_bytes()
+    cli(*words, *outputs, "--force")
+    cli(*words, *outputs)
+    for name in ("test_it.py", "small_repro.py"):
+        with open(name, "a") as file:
+            file.write("# a line of the user's\n")
+        assert f"{name} already exists" in cli(*words, *outputs, code=2).stderr
+
+
+def test_bisect_exits_with_3_if_it_finds_no_fault_but_could_not_check(cli):
+    Path("no_inputs.py").write_text(NEVER_CALLED)
+    assert cli.json("bisect", "no_inputs.py", code=3)["verdict"] == "inconclusive"
+    assert "Not checked" in cli("bisect", "no_inputs.py", "--allow-unchecked").stdout
+
+
 @pytest.mark.parametrize(
     ("words", "says"),
     [
         (("reduce", "-o", "wave.pt2"), "also another of this command's files"),
         (("reduce",), "-o OUT.pt2, --pytest FILE.py"),
-        (("reduce", "--pytest", __file__), "would be lost"),
+        (("reduce", "--pytest", __file__), "add --force"),
         (("reduce", "-o", "small"), "-o small.pt2"),
         (("reduce", "-o", "nowhere/small.pt2"), "no folder"),
         (("bisect", "--test", "true", "--backend", "none"), "makes no .pte"),

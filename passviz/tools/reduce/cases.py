@@ -40,7 +40,7 @@ class Lowering:
         names = {each.name for each in flow.definitions}
         backend = next((warm for name, warm in _WARM_BACKENDS.items() if name in names), "")
         backend = "inductor" if flow.compile else backend
-        if flow.environment:  # it must be set before the imports that a warm worker has done
+        if flow.sets_environment_first:
             backend = ""
         script = () if backend else (model.trial_script, model.file)
         recipe = replace(request.recipe, script=script, backend=backend)

@@ -109,7 +109,9 @@ class Flow(Struct, frozen=True):
     compile: CompileCall | None = None  # replaces `calls`
     quantization: tuple[str, ...] = ()  # statements for --quantize, which precede the calls
     definitions: tuple[Definition, ...] = ()
-    environment: dict[str, str] = {}  # variables that must be set before any import
+    environment: dict[str, str] = {}  # the variables that the script sets
+    # Trials set them before they import torch. That costs seconds, since no warm worker can help.
+    sets_environment_first: bool = False
     private: tuple[PrivateValue, ...] = ()
     script: Script | None = None
     is_one_pass: bool = False  # it runs only the faulty pass, so the user's switches do not matter
@@ -144,12 +146,18 @@ def candidate_flows(extraction: Extraction, culprit: str | None) -> Iterator[Flo
     Configs are never dropped, because the pass may need them once it is fixed.
     """
     flow = extraction.flow
+    yield from _parts(flow, extraction.faulty, culprit)
+    if flow.environment:
+        yield from _parts(replace(flow, sets_environment_first=True), extraction.faulty, culprit)
+
+
+def _parts(flow: Flow, faulty_index: int, culprit: str | None) -> Iterator[Flow]:
     if flow.compile:
         for kernels in (False, True) if culprit else (True,):
             for dynamic in dict.fromkeys((False, flow.compile.dynamic)):
                 yield replace(flow, compile=replace(flow.compile, dynamic=dynamic, kernels=kernels))
         return
-    earlier, faulty = flow.calls[: extraction.faulty], flow.calls[extraction.faulty]
+    earlier, faulty = flow.calls[:faulty_index], flow.calls[faulty_index]
     if faulty.pass_name == culprit or any(each.has_pass(culprit) for each in faulty.arguments):
         arguments = tuple(
             replace(each, passes=tuple(p for p in each.passes if p.name == culprit))
@@ -162,7 +170,7 @@ def candidate_flows(extraction: Extraction, culprit: str | None) -> Iterator[Flo
         alone = (*stages, replace(faulty, arguments=arguments))
         if alone != flow.calls:
             yield replace(flow, calls=alone)
-    later = range(extraction.faulty + 1, len(flow.calls))
+    later = range(faulty_index + 1, len(flow.calls))
     if next_phase := next((index for index in later if flow.calls[index].starts), None):
         yield replace(flow, calls=flow.calls[:next_phase])
     yield flow

@@ -58,10 +58,11 @@ def trial_script(flow: Flow) -> str:
         return [each.text for each in used if each.kind == kind]
 
     # A warm worker can take over a script only if the script starts with the same imports.
+    warm = ["import torch"]
+    warm += ["import executorch.exir"] * any("executorch" in text for text in texts("import"))
+    settings = [f"os.environ[{name!r}] = {value!r}" for name, value in flow.environment.items()]
     head = ["import copy", "import os", "import sys"]
-    head += [f"os.environ[{name!r}] = {value!r}" for name, value in flow.environment.items()]
-    head += ["import torch"]
-    head += ["import executorch.exir"] * any("executorch" in text for text in texts("import"))
+    head += [*settings, *warm] if flow.sets_environment_first else [*warm, *settings]
     folders = dict.fromkeys(each.folder for each in used if each.folder)
     paths = [f"sys.path.append({folder!r})" for folder in folders]
     run = block("if sys.argv[1:]:", [_RUN_MODEL[flow.kind]])

@@ -88,9 +88,8 @@ class _FlowSearch:
         self.other_fault = trials.fault.summary if trials.fault else ""
         for each in trials.known:
             # A pass that is copied out of the script raises from another file.
-            if _anywhere(each).is_same(_anywhere(self._fault)):
-                if each.culprit != self._fault.culprit:
-                    continue
+            is_same = _anywhere(each).is_same(_anywhere(self._fault))
+            if is_same and each.culprit == self._fault.culprit:
                 trials.fault = each
                 self._found = Case(lowering, trials.baseline, each), trials
                 return True

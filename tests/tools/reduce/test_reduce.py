@@ -122,7 +122,8 @@ def test_a_quantized_xnnpack_flow_is_written_as_its_few_calls(
         quantize(cases.shifted_lookup(), load_backend("xnnpack").quantizer())
     reduced = shrink(request, test=tmp_path / "test_it.py")
     text = reduced.test.path.read_text()
-    assert "quantizer = XNNPACKQuantizer().set_global(" in text and "def lower" not in text
+    assert "XNNPACKQuantizer().set_global(get_symmetric_quantization_config(" in text
+    assert "def lower" not in text
     assert (outcome_of(reduced.script), outcome_of(reduced.test)) == ("fault", "assertion")
 
 

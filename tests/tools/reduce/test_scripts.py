@@ -1,4 +1,3 @@
-import re
 import sys
 
 import pytest
@@ -78,8 +77,8 @@ def test_nothing_private_is_published(shrink_script, tmp_path, outcome_of, monke
     assert torch.tensor(1.2345).exp().numpy().tobytes() not in files
     assert b'os.environ["OMP_NUM_THREADS"] = "1"' in files
     # The fault needs --mode, so the files read it from the environment.
-    (note,) = [note for note in reduced.notes if "script argument 3" in note]
-    monkeypatch.setenv(re.search(r"SCRIPT_VALUE_\d+", note)[0], "SECRET-mode")
+    assert any("SCRIPT_ARGUMENT_3" in note for note in reduced.notes)
+    monkeypatch.setenv("SCRIPT_ARGUMENT_3", "SECRET-mode")
     assert (outcome_of(reduced.script), outcome_of(reduced.test)) == ("fault", "assertion")
 
 

@@ -156,7 +156,7 @@ class BodyWriter:
         # The runtime returns mutated inputs ahead of the outputs.
         calls = [
             "expected = eager(*copy.deepcopy(args), **kwargs)",
-            f"actual = method.execute(copy.deepcopy({inputs}))[-{model.outputs} :]",
+            f"actual = method.execute(copy.deepcopy({inputs}))[-{model.outputs}:]",
             compare,
         ]
         twice = block("for _ in range(2):  # the second call reads what the first one wrote", calls)

@@ -82,7 +82,11 @@ class ReproWriter:
         wrong, right = _WORDING.get(kind, (f"has a fault ({kind}) on", "is_clean"))
         self._subject = re.sub(r"[^\w.<> -]", "", culprit or "the lowering")
         self._claim = f"{self._subject} {wrong} this model."
-        words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W", "_", self._subject).lower().strip("_")
+        words = (
+            re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|\W", "_", self._subject)
+            .lower()
+            .strip("_")
+        )
         self.test_name = f"test_{words}_{right}" if is_test else ""
         self.folders: list[str] = []  # what must be on PYTHONPATH
         self.environment: dict[str, str] = {}  # the variables that must be set

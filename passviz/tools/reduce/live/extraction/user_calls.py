@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, TypeGuard
 
@@ -21,6 +22,7 @@ from passviz.ownership import is_users_file
 _MAX_OBJECTS = 20_000  # a script may train for a while before it lowers
 _GENERATOR_FLAGS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NOT_BUILT = (torch.Tensor, nn.Module, fx.Node, fx.Graph, ModuleType)
+_CACHED = type(lru_cache(abs))
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, list, tuple, dict, set)
 
 
@@ -152,6 +154,11 @@ def is_users_code(code: CodeType, namespace: dict[str, Any]) -> bool:
     return is_users_file(str(namespace.get("__name__")), code.co_filename)
 
 
+def without_cache(thing: Any) -> Any:
+    """Return the function inside `functools.lru_cache`, which is used on quantization configs."""
+    return thing.__wrapped__ if isinstance(thing, _CACHED) else thing
+
+
 def _attributes(thing: Any) -> dict[str, Any]:
     return dict(getattr(thing, "__dict__", {}))
 
@@ -207,8 +214,10 @@ def _method(first: Any, frame: FrameType) -> tuple[str, FunctionType] | None:
 
 
 def _function(frame: FrameType, caller: FrameType) -> FunctionType | None:
-    if _is_running(own := frame.f_globals.get(frame.f_code.co_name), frame):
-        return own
+    own = frame.f_globals.get(frame.f_code.co_name)
+    for function in (own, without_cache(own)):
+        if _is_running(function, frame):
+            return function
     scope = caller.f_globals | caller.f_locals
     names = (*caller.f_code.co_names, *caller.f_code.co_varnames)
     seen = [scope[name] for name in names if name in scope]

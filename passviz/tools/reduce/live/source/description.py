@@ -55,6 +55,7 @@ def _with_behaviour(
     result = run(module, args, False) if run else module(*args, **kwargs)
     outputs = [each.detach() for each in _tensors(result)]
     floats = [each for each in outputs if each.is_floating_point() and each.numel()]
+    magnitudes = (float(each.double().nan_to_num(0, 0, 0).abs().max()) for each in floats)
     returns_tensor = isinstance(result, torch.Tensor)
     has_flat_outputs = returns_tensor or (isinstance(result, list | tuple) and _is_flat(result))
     return replace(
@@ -67,7 +68,7 @@ def _with_behaviour(
         requires_grad=any(each.requires_grad for each in _tensors(result)),
         has_nan=any(bool(each.isnan().any()) for each in floats),
         rtol=max((RTOL.get(each.dtype, 0.1) for each in floats), default=0.0),
-        scale=max((float(t.double().nan_to_num(0, 0, 0).abs().max()) for t in floats), default=0.0),
+        scale=max(magnitudes, default=0.0) or 1.0,
     )
 
 

@@ -124,6 +124,9 @@ class ModelSource:
     def _finish(
         self, parameters: Sequence[fx.Node], body: list[str], inputs: Sequence[Any]
     ) -> None:
+        last_target, _, last_call = "".join(body[-2:-1]).partition(" = ")
+        if body[-1] == f"return {last_target}":
+            body[-2:] = [f"return {last_call}"]
         head = ", ".join(["self", *(node.name for node in parameters)])
         methods = [block(f"def forward({head}):", body)]
         if self._init:
@@ -150,7 +153,7 @@ class ModelSource:
                     blocks[-1].append(self._function(node.name, held))
                 else:
                     self._nodes[node] = self._field(node.target, held)
-            elif node.op.startswith("call_"):
+            elif node.op.startswith("call_") and (node.users or node.target != "size"):
                 target = f"{node.name} = " if node.users else ""
                 blocks[-1].append(target + self._call(module, node, _ROOM - len(target)))
         return blocks[0]

@@ -21,6 +21,7 @@ from msgspec.structs import replace
 from passviz.ownership import is_users_file
 from passviz.tools.reduce.flow import Definition, Form
 from passviz.tools.reduce.flow_source import quoted, unused_name
+from passviz.tools.reduce.live.extraction.user_calls import without_cache
 from passviz.tools.reduce.live.source.literals import NotExpressible
 from passviz.tools.reduce.live.source.user_files import (
     SourceFile,
@@ -244,6 +245,7 @@ def _is_dotted_name(module: str) -> bool:
 
 
 def _unwrapped(thing: Any) -> Any:
+    thing = without_cache(thing)
     return inspect.unwrap(thing) if isinstance(thing, FunctionType) else thing
 
 

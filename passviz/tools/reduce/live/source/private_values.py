@@ -16,7 +16,7 @@ import torch
 from msgspec.structs import replace
 
 from passviz.tools.reduce.flow import PrivateValue
-from passviz.tools.reduce.flow_source import quoted
+from passviz.tools.reduce.flow_source import quoted, unused_name
 from passviz.tools.reduce.live.cutting.random_values import random_like
 from passviz.tools.reduce.live.source.literals import NotExpressible, exact_tensor, random_tensor
 
@@ -31,13 +31,13 @@ class PrivateValues:
     def __init__(self, command: Sequence[str]) -> None:
         """`command` is the script, or `-m` and a module, followed by its arguments."""
         self._values: list[PrivateValue] = []
-        self._arguments: dict[str, str] = {}
+        self._arguments: dict[str, int] = {}
         words = command[2:] if command[:1] and command[0] == "-m" else command[1:]
         for number, word in enumerate(words, 1):
             value = word.partition("=")[2] if word.startswith("-") else word
             # A script may split a word such as `token=abc` or `a,b` itself.
             for part in filter(None, (value, *re.split(r"[=,]", value))):
-                self._arguments.setdefault(part, f"script argument {number}")
+                self._arguments.setdefault(part, number)
 
     def marker(self, value: Any) -> str | None:
         """Return the marker for a value, or None if it is not private."""
@@ -48,18 +48,19 @@ class PrivateValues:
             return self.add(real, stand_in, f"a tensor of shape {list(value.shape)} in the script")
         if type(value) is not str:
             return None
-        variable = f"SCRIPT_VALUE_{len(self._values) + 1}"
         variables = {text: name for name, text in os.environ.items()}
         long_values = [each for each in variables if len(each) >= _MIN_SECRET_LENGTH]
         if argument := next((each for each in self._arguments if _contains(value, each)), None):
-            origin = self._arguments[argument]
+            number = self._arguments[argument]
+            origin, variable = f"script argument {number}", f"SCRIPT_ARGUMENT_{number}"
         elif _ABSOLUTE_PATH.search(value):
-            origin = "an absolute path"
+            origin, variable = "an absolute path", "SCRIPT_PATH"
         elif found := next((each for each in long_values if each in value), None):
             origin = f"the value of ${variables[found]}"
-            variable = variables.get(value, variable)
+            variable = variables.get(value, f"WITH_{variables[found]}")
         else:
             return None
+        variable = unused_name(variable, (each.variable for each in self._values))
         return self.add(quoted(value), '"removed"', origin, value, variable)
 
     def add(self, real: str, stand_in: str, origin: str, secret: str = "", name: str = "") -> str:

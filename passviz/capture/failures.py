@@ -15,6 +15,7 @@ from passviz.capture.sources import Sources
 from passviz.capture.tracebacks import format_without_us, is_ours, message_of, real_cause
 from passviz.errors import RunStopped, SdkMissing
 from passviz.trace import Error
+from passviz.trace.writer import encodable
 
 _MAX_MESSAGE_CHARS = 4_000
 _MAX_TRACEBACK_CHARS = 40_000
@@ -36,10 +37,12 @@ def describe_error(
     frame = _telling_frame(frames, ranks)
     return Error(
         type(error).__name__,
-        message_of(error)[:_MAX_MESSAGE_CHARS],
-        sources.name((frame.f_code.co_filename, lines[frame])) if frame else None,
+        encodable(message_of(error)[:_MAX_MESSAGE_CHARS]),
+        sources.name((frame.f_code.co_filename, lines[frame]), embed=bool(ranks))
+        if frame
+        else None,
         _current_node(frames, ranks, ancestry),
-        format_without_us(error)[-_MAX_TRACEBACK_CHARS:],
+        encodable(format_without_us(error)[-_MAX_TRACEBACK_CHARS:]),
     )
 
 

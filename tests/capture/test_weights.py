@@ -19,7 +19,22 @@ def test_a_weight_read_in_pieces_has_the_checksum_of_its_elements_in_order(order
     weight = torch.arange(-5.0, 100).reshape(3, 5, 7).permute(order)
     constant = Fingerprints().of(weight)
     assert constant.digest == f"{zlib.crc32(weight.contiguous().numpy()):08x}"
-    assert (constant.low, constant.high) == ("-5", "99")
+    assert not constant.uniform
+    assert Fingerprints().of(torch.full((3, 5, 7), 2.0).permute(order)).uniform
+
+
+def test_a_trace_holds_neither_the_value_of_a_small_weight_nor_its_whole_checksum():
+    module = Scales()
+    module.scale = torch.nn.Parameter(torch.tensor(0.731234))
+    graph_module = torch.export.export(module, (torch.ones(4),)).module()
+    for node in graph_module.graph.nodes:
+        node.meta["kept"] = module.scale.detach(), module.scale.detach().reshape(1).numpy() * [1, 1]
+    with passviz.record() as recording:
+        Idle()(graph_module)
+    text = recording.path.read_text()
+    assert "0.7312" not in text
+    assert f"{zlib.crc32(module.scale.detach().numpy().tobytes()):08x}" not in text
+    assert any(node.binding.constant for node in recording.trace.final(1) if node.binding)
 
 
 def test_one_element_edited_behind_torchs_back_is_seen():

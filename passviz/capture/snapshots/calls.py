@@ -15,6 +15,7 @@ from torch import fx
 
 from passviz.capture.frameworks import SOURCE_FOLDERS, dialect_op
 from passviz.trace import Call, Origin
+from passviz.trace.writer import encodable
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _PLAIN = frozenset({int, bool, str, type(None)})
@@ -128,4 +129,4 @@ def _model_line(stack_trace: str) -> str:
         return ""
     frame = (own or layers)[-1]
     name = re.split(r"[/\\]", frame["path"])[-1]
-    return f"{name}:{frame['line']}: {frame['code'].strip()}".removesuffix(": ")
+    return encodable(f"{name}:{frame['line']}: {frame['code'].strip()}".removesuffix(": "))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from operator import attrgetter
 from weakref import WeakKeyDictionary, ref
 
@@ -18,6 +18,7 @@ from passviz.trace import Constant
 
 _VERSION = attrgetter("_version")
 _PIECE_BYTES = 16 << 20  # the most of a weight that is copied at once
+_SCALAR_BYTES = 8
 
 
 def is_real(tensor: object) -> bool:
@@ -105,14 +106,21 @@ class Fingerprints:
 
 
 def _constant(values: torch.Tensor) -> Constant:
-    checksum, extremes = 0, []
+    checksum, is_uniform, first = 0, True, b""
     for piece in _pieces(values):
-        checksum = zlib.crc32(_bytes_of(piece), checksum)
-        # Complex, float8 and the wider unsigned types have no such kernel.
-        with suppress(RuntimeError):
-            extremes += torch.aminmax(piece)
-    low_and_high = torch.aminmax(torch.stack(extremes)) if extremes else ()
-    return Constant(f"{checksum:08x}", values.nbytes, *(f"{x.item():.6g}" for x in low_and_high))
+        data = _bytes_of(piece).cast("B")
+        checksum = zlib.crc32(data, checksum)
+        first = first or bytes(data[: values.element_size()])
+        is_uniform = is_uniform and _repeats(data, first)
+    # A whole CRC-32 of a scalar can be inverted, which would give its value away.
+    digest = f"{checksum:08x}"[4 if values.nbytes <= _SCALAR_BYTES else 0 :]
+    return Constant(digest, values.nbytes, uniform=is_uniform)
+
+
+def _repeats(data: memoryview, element: bytes) -> bool:
+    """Return whether `data` is `element` over and over. Most weights fail at the second one."""
+    size = len(element)
+    return data[:size] == element and data[size:] == data[:-size]
 
 
 def _pieces(values: torch.Tensor) -> Iterator[torch.Tensor]:

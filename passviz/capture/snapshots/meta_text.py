@@ -20,6 +20,7 @@ from torch import fx
 from passviz.capture.frameworks import SCRATCH_META, dialect_op, special_text
 from passviz.capture.snapshots.constants import Fingerprints, is_real
 from passviz.capture.snapshots.values import SYMBOLIC, describe_value
+from passviz.trace.writer import encodable
 
 _FEW = 8
 
@@ -48,7 +49,7 @@ BOOKKEEPING = SCRATCH_META | frozenset(
 _is_bookkeeping = BOOKKEEPING.__contains__
 _BORDER = (object(),)
 _EMPTY_CUSTOM = ("custom", "{}")  # export leaves it on some nodes and not on others
-_SCALARS = frozenset({int, float, bool, str, type(None), complex, bytes})
+_SCALARS = frozenset({int, float, bool, str, type(None), complex})
 _NAMED = (type, FunctionType, BuiltinFunctionType, MethodType, torch._ops.OpOverload)
 _PLAIN = {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.qscheme, slice}
 _OPAQUE = (torch.nn.Module, fx.Graph, torch.export.ExportedProgram)
@@ -128,7 +129,7 @@ class MetaDescriber:
 
     def text(self, thing: Any) -> str:
         self._mutations = MutationCheck()
-        text = self._text(thing, _MAX_DEPTH)
+        text = encodable(self._text(thing, _MAX_DEPTH))
         return text if len(text) <= _MAX_CHARS else f"{text[:_MAX_CHARS]}… {_checksum(text)}"
 
     def _remember(self, thing: Any) -> tuple[object, str, MutationCheck | None]:
@@ -143,6 +144,8 @@ class MetaDescriber:
         kind: type = type(thing)
         if kind in _SCALARS:
             return repr(thing)
+        if kind is bytes:  # They may be serialized weights.
+            return f"{len(thing)} bytes {zlib.crc32(thing):08x}"
         if kind in _PLAIN:
             return str(thing)
         if kind is dict and depth:
@@ -172,7 +175,7 @@ class MetaDescriber:
         if plain:
             if len(items) <= _MAX_ITEMS:
                 return repr(list(items))
-            numbers = not isinstance(items[0], (str, bytes, type(None)))
+            numbers = not isinstance(items[0], (str, type(None)))
             digest = f"{hash(tuple(items)) & 0xFFFFFFFF:08x}" if numbers else _checksum(repr(items))
             return f"{repr(list(items[:3]))[:-1]}, … {len(items)} in all, {digest}]"
         return f"[{', '.join(self._text(item, depth - 1) for item in items)}]" if depth else "[…]"
@@ -190,6 +193,8 @@ class MetaDescriber:
             return f"partial({inner(thing.func)}, {inner(thing.keywords)})"
         if type(thing).__module__ == "numpy":
             mutations.certain = False
+            if getattr(thing, "ndim", 0):  # An array may be a weight.
+                return f"{thing.dtype}{list(thing.shape)} {zlib.crc32(thing.tobytes()):08x}"
             return inner(thing.tolist()) if hasattr(thing, "tolist") else type(thing).__name__
         if isinstance(thing, tuple):
             fields = dict(zip(thing._fields, thing, strict=True))  # type: ignore[attr-defined]
@@ -207,7 +212,7 @@ class MetaDescriber:
         value = describe_value(tensor)
         text = f"{value.dtype}{list(value.shape or ())}" if value else "tensor"
         constant = self._fingerprints.of(tensor) if is_real(tensor) else None
-        return f"{text} {constant.low}..{constant.high} {constant.digest}" if constant else text
+        return f"{text} {constant.digest}" if constant else text
 
 
 def _checksum(text: str) -> str:

@@ -35,13 +35,13 @@ class Redactor:
         self, directory: str | None, folders: Iterable[str], values: Iterable[str]
     ) -> None:
         self._directory = directory and os.path.join(directory, "")
-        roots = (f"/{name}" for name in {*_USUAL_ROOTS.split(), *os.listdir("/")})
-        # Known folders come first, since only for those is it known that a space is part of them.
-        start = _any_of(each for each in (*folders, *roots) if len(each) > 1)
+        known = _any_of(folder for folder in folders if folder.count("/") > 1)
+        roots = _any_of(f"/{name}" for name in {*_USUAL_ROOTS.split(), *os.listdir("/")})
+        start, part = f"{known}|{roots}", r"""/[^\s"'`/:,;()\[\]\\]+"""
+        # A space belongs to a path only between quotes, or inside a folder that is known.
         self._path = re.compile(
             rf"""(?<=["'])(?:{start})/[^"'\n]*(?=["'])"""
-            rf"""|(?:file://|(?<![\w/.~]))(?:{start})(?:/[^\s"'`/:,;()\[\]\\]+)+"""
-            rf"""|(?<![\w/.~])(?:{_any_of(each for each in folders if each.count("/") > 1)})\b"""
+            rf"|(?:file://|(?<![\w/.~]))(?:(?:{known})\b(?:{part})*|(?:{roots})(?:{part})+)"
         )
         values = set(values)
         self._value = re.compile(rf"(?<![^\W_])(?:{_any_of(values)})(?![^\W_])")

@@ -56,7 +56,7 @@ def step_once(way: str) -> dict[str, Any]:
     ):
         result = step()
     seconds = time.process_time() - start
-    if way == "checked":
+    if kept and way == "checked":
         passviz.assert_clean(kept.trace)
     return {"seconds": seconds, "result": result}
 
@@ -131,6 +131,11 @@ def faults(names: list[str]) -> int:
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
         wrong += "WRONG" in sides[0]["answer"]
     return int(wrong > 0)
+
+
+def smoke() -> None:
+    answer = by_check("crash-in-handler")["answer"]
+    assert "WRONG" not in answer, answer
 
 
 def main(words: list[str]) -> int:

@@ -1,9 +1,10 @@
 """How often `passviz check --numerics` names the right pass, and what it costs.
 
-    python -m benchmarks.faults [--faults 24] [--seed N] [--only planted|clean|speed]
+    python -m benchmarks.faults [--faults 24] [--seed N] [--only planted|clean|scripts|speed]
 
 It plants faults at random places in real pipelines, half in passes of their own and half inside
-ExecuTorch's, then checks clean lowerings for false alarms. Each run draws a new seed and prints it.
+ExecuTorch's. Then it checks healthy models, and whole healthy scripts, for false alarms.
+Each run draws a new seed and prints it.
 Seeds below 100 are for development, and their results are not to be reported.
 """
 
@@ -14,7 +15,7 @@ import random
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
@@ -23,6 +24,7 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
+from benchmarks import healthy_scripts
 from benchmarks.measure import Table, at_once, run_python
 from benchmarks.models import model_path
 from benchmarks.plain import plain_cost
@@ -31,8 +33,8 @@ from passviz.analysis.compare import compare
 from passviz.analysis.pass_runs import outermost_pass
 from passviz.protocol.request import Numerics, Request
 from passviz.session.runner import Runner
+from passviz.tools.check import findings, verdict
 from passviz.tools.check.culprits import add_findings, confirm_culprits
-from passviz.tools.check.result import findings
 from passviz.trace import Finding, Recipe, Trace
 from tests import models
 from tests.tools.check import healthy
@@ -95,7 +97,7 @@ def recipe_for(pipeline: tuple, folder: Path) -> Recipe:
 
 
 def checked(runner: Runner, recipe: Recipe) -> Trace:
-    """What the command does."""
+    """Check a lowering as the command does, re-runs included."""
 
     def record(request: Request) -> Trace:
         with runner.start(request) as recording:
@@ -107,7 +109,7 @@ def checked(runner: Runner, recipe: Recipe) -> Trace:
 
 
 def plantings(runner: Runner, folder: Path, seed: int, inside: bool = False) -> Iterator[Planted]:
-    """Endless. The kinds take turns; the pipeline, the place and the node are drawn."""
+    """Yield faults endlessly. The kinds take turns, and the pipeline and place are random."""
     draw = random.Random(f"{seed} {inside}")
     clean: dict[int, Trace] = {}
     kinds = [kind for kind, plant in PLANTS.items() if plant.fits_inside or not inside]
@@ -133,7 +135,7 @@ def plantings(runner: Runner, folder: Path, seed: int, inside: bool = False) -> 
 
 
 def took_root(trace: Trace, name: str) -> bool:
-    """False where the graph had no node that the fault fits."""
+    """Return whether the fault was planted, which needs a node that it fits."""
     runs = [step for step in trace.steps if step.kind == "pass" and step.name == name]
     return any(step.status != "unchanged" or trace.children(step) for step in runs)
 
@@ -161,7 +163,7 @@ def _accusations(trace: Trace) -> list[Finding]:
     return [f for f in findings(trace) if f.culprit and f.kind not in _ASIDES]
 
 
-def _verdict(planted: Planted, trace: Trace) -> str:
+def _grade(planted: Planted, trace: Trace) -> str:
     known = {(f.kind, f.culprit, f.severity) for f in _accusations(planted.clean)}
     new = [f for f in _accusations(trace) if (f.kind, f.culprit, f.severity) not in known]
     if others := sorted({f"{f.culprit} ({f.kind})" for f in new if f.culprit != planted.culprit}):
@@ -180,14 +182,14 @@ def measure_planted(runner: Runner, folder: Path, count: int, seed: int) -> bool
             trace = checked(runner, planted.recipe)
             if not _is_in_the_model(planted, trace):
                 continue
-            found.append(_verdict(planted, trace))
+            found.append(_grade(planted, trace))
             recipe, where = planted.recipe, f"{'inside' if inside else 'after'} {planted.anchor}"
             backend = recipe.backend + ", quantized" * recipe.quantize
             row = (planted.name, recipe.title, backend, where, found[-1])
             print(f"| {' | '.join(row)} |", flush=True)
     print(f"\nSeed {seed}" + ", which is for development only" * (seed < _DEVELOPMENT_SEEDS))
     for inside, found in verdicts.items():
-        tally = Counter(verdict.partition(":")[0] for verdict in found)
+        tally = Counter(grade.partition(":")[0] for grade in found)
         told = ", ".join(f"{tally[v]} {v.lower()}" for v in _VERDICTS)
         print(f"Of {len(found)} faults in {'upstream' if inside else 'user'} passes: {told}.")
     every = [*verdicts[False], *verdicts[True]]
@@ -195,18 +197,29 @@ def measure_planted(runner: Runner, folder: Path, count: int, seed: int) -> bool
     return named >= _RIGHT_SHARE * count and not any(v.startswith("WRONG") for v in every)
 
 
-def measure_clean(runner: Runner, folder: Path) -> bool:
-    print("| model | backend | errors |\n|---|---|---|")
+def measure_clean(runner: Runner, recipes: Sequence[Recipe]) -> bool:
+    print("| model or script | backend | verdict | errors |\n|---|---|---|---|")
     alarms = 0
-    for pipeline in CLEAN:
-        recipe = recipe_for(pipeline, folder)
-        errors = [f for f in findings(checked(runner, recipe)) if f.severity == "error"]
+    for recipe in recipes:
+        trace = checked(runner, recipe)
+        errors = [f for f in findings(trace) if f.severity == "error"]
         alarms += len(errors)
         listed = "; ".join(f.message.splitlines()[0] for f in errors) or "none"
+        name = recipe.script[-1] if recipe.script else recipe.title
         backend = recipe.backend + ", quantized" * recipe.quantize
-        print(f"| {recipe.title} | {backend} | {listed} |", flush=True)
-    print(f"\n{alarms} errors in {len(CLEAN)} clean lowerings.\n")
+        print(f"| {name} | {backend} | {verdict(trace)} | {listed} |", flush=True)
+    print(f"\n{alarms} errors in {len(recipes)} healthy lowerings.\n")
     return not alarms
+
+
+def script_recipe(name: str) -> Recipe:
+    return Recipe(script=(healthy_scripts.__file__, name), backend="")
+
+
+def smoke() -> None:
+    with tempfile.TemporaryDirectory() as folder, Runner() as runner:
+        assert measure_planted(runner, Path(folder), 1, seed=1)
+        assert measure_clean(runner, [script_recipe("training_between_fx_passes")])
 
 
 def measure_speed() -> bool:
@@ -225,15 +238,21 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--faults", type=int, default=24)
     parser.add_argument("--seed", type=int, default=random.randrange(_DEVELOPMENT_SEEDS, 10**6))
-    parser.add_argument("--only", choices=("planted", "clean", "speed"))
+    parser.add_argument("--only", choices=("planted", "clean", "scripts", "speed"))
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Runner() as runner:
         parts = {
             "planted": lambda: measure_planted(runner, Path(folder), given.faults, given.seed),
-            "clean": lambda: measure_clean(runner, Path(folder)),
+            "clean": lambda: measure_clean(runner, [recipe_for(p, Path(folder)) for p in CLEAN]),
+            "scripts": lambda: measure_clean(
+                runner, [*map(script_recipe, healthy_scripts.SCRIPTS)]
+            ),
             "speed": measure_speed,
         }
-        met = [parts[name]() for name in ([given.only] if given.only else ["planted", "clean"])]
+        met = [
+            parts[name]()
+            for name in ([given.only] if given.only else ["planted", "clean", "scripts"])
+        ]
     return 0 if all(met) else 1
 
 

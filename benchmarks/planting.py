@@ -171,7 +171,7 @@ class Silent(Plant):
     fits_inside = False
 
     def fits(self, node: fx.Node) -> bool:
-        return Oscillates.fits(self, node)  # type: ignore[arg-type]
+        return Oscillates.fits(self, node)
 
     def plant(self, graph_module: fx.GraphModule, node: fx.Node) -> PassResult:
         node.args = node.args[::-1]

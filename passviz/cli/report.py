@@ -22,11 +22,11 @@ _TORCH_CHATTER = re.compile(r"[IW]\d{4} [\d:.]+ +\d+ \S*torch/")
 def report_trace(trace: Trace, ran_here: bool) -> None:
     # The recorder repeats a step's warning as a note of the whole trace.
     warnings = {text for step in trace.steps for text in step.notes}
-    for text in trace.remarks:
+    for text in trace.notes:
         (warn if text in warnings else note)(text)
     for each in trace.coverage:
         if each.check == "recording":
-            warn(each.note)
+            warn(each.gap)
     if ran_here:
         report_step_notes(trace)
         report_unknown_switches(trace)

@@ -1,1 +1,1 @@
-"""Runs a graph from the middle of a pipeline in eager mode, as its backend means it."""
+"""Runs a graph from the middle of any pipeline in eager mode, and compares two such runs."""

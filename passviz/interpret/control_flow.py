@@ -1,4 +1,4 @@
-"""Control flow as plain Python. torch's own would trace the bodies, which here are closures."""
+"""Runs control-flow ops in plain Python. The versions in torch would try to trace the bodies."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from passviz.interpret.semantics.base import NotComparable
 
 Body = Callable[..., Any]
 
-MAX_TURNS = 10_000
+MAX_ITERATIONS = 10_000
 
 
 def _cond(taken: Any, if_true: Body, if_false: Body, operands: Sequence[Any]) -> Any:
@@ -20,11 +20,11 @@ def _cond(taken: Any, if_true: Body, if_false: Body, operands: Sequence[Any]) ->
 
 
 def _while_loop(test: Body, body: Body, carried: Sequence[Any], fixed: Sequence[Any]) -> Any:
-    for _ in range(MAX_TURNS):
+    for _ in range(MAX_ITERATIONS):
         if not pytree.tree_leaves(test(*carried, *fixed))[0]:
             return tuple(carried)
         carried = body(*carried, *fixed)
-    raise NotComparable(f"a while_loop is still going after {MAX_TURNS:,} turns")
+    raise NotComparable(f"a while_loop has not ended after {MAX_ITERATIONS:,} iterations")
 
 
 def _map(body: Body, mapped: Sequence[Any], fixed: Sequence[Any]) -> Any:

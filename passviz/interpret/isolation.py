@@ -34,7 +34,7 @@ _SPAWNED = (
 
 
 class ChildFailed(Exception):
-    """The child raised or died. The message says how, with the last that it printed."""
+    """The child raised or died. The message says how, and includes the runtime's log."""
 
 
 class ChildTimedOut(ChildFailed):
@@ -42,14 +42,17 @@ class ChildTimedOut(ChildFailed):
 
 
 def can_fork() -> bool:
-    """Other threads do not survive a fork, and whatever they had locked stays locked."""
+    """Return whether it is safe to fork. Locks that other threads hold would stay locked."""
     busy = [thread for thread in threading.enumerate() if thread.name != _IDLE_THREAD]
     return forks_safely() and len(busy) == 1 and torch.get_num_threads() == 1
 
 
 def isolated(work: Callable[[], T], seconds: int) -> T:
-    """Only work that can be pickled can go to a new interpreter. A closure is always forked, so
-    ask `can_fork` before passing one."""
+    """Run a function in a child process, and return its result. Raises ChildFailed.
+
+    Only work that can be pickled can go to a new interpreter. A closure is always forked, so ask
+    `can_fork` before passing one.
+    """
     pickled = None if can_fork() else _pickled(work)
     with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as log:
         start = partial(_forked, work) if pickled is None else partial(_spawned, pickled)
@@ -58,7 +61,7 @@ def isolated(work: Callable[[], T], seconds: int) -> T:
             raise ChildTimedOut(f"it was still running after {seconds} s")
         if code == 0:
             answer.seek(0)
-            failure, value = pickle.load(answer)  # written by this very process's child
+            failure, value = pickle.load(answer)  # written by our own child, so it is trusted
             if failure is None:
                 return value
         else:

@@ -2,36 +2,108 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import fx
 from torch.utils import _pytree as pytree
 
 from passviz.interpret.control_flow import CONTROL_FLOW
-from passviz.interpret.frozen import Op
+from passviz.interpret.frozen import FrozenGraph, Op
 from passviz.interpret.semantics.base import NotComparable, is_tosa
+from passviz.interpret.tensors import is_plain
+
+_EMPTY = re.compile(r"_?(new_)?empty(_like|_strided|_permuted|_dim_order)?")
+_ROUNDS = re.compile(
+    r"(add|sub|rsub|mul|div|truediv|pow|mean|sum|cumsum|prod|var|std|exp|log|sqrt|rsqrt|erf|sin|cos"
+    r"|tan|reciprocal|linear|matmul|einsum|conv|gelu|silu|sigmoid|fma)|.*(mm|norm|softmax|attention)"
+)
+_MODULES_WITH_MODES = (torch.nn.modules.batchnorm._NormBase, torch.nn.modules.dropout._DropoutNd)
 
 
 def call_op(op: Op, args: Any, kwargs: Any) -> Any:
+    """Call an op on real values. Memory that it leaves uninitialized is filled with zeros."""
     if op.kind == "call_module":
         return _call_module(op, args, kwargs)
-    if op.kind == "call_method":
-        return getattr(args[0], op.target)(*args[1:], **kwargs)
     if is_tosa(op):
         raise NotComparable(f"{op.label} is a TOSA operator, which eager does not run")
+    if "c10d" in (op.operator or str(getattr(op.target, "__module__", ""))):
+        raise NotComparable(f"{op.label} would wait for other processes")
     if isinstance(op.target, torch._ops.HigherOrderOperator):
-        return CONTROL_FLOW.get(op.target.name(), op.target)(*args, **kwargs)
+        if in_python := CONTROL_FLOW.get(op.target.name()):
+            return in_python(*args, **kwargs)
+        return op.target(*map(_as_module, op.args, args), **kwargs)
     memory = sys.modules.get("executorch.exir.memory")  # no graph holds its ops unless it is loaded
     if memory and op.target is memory.alloc:
         return _empty(args[0])
     if memory and op.target is memory.view:
         return args[0].reshape(args[1])
-    if op.outs:
-        return _call_out_variant(op, args, kwargs)
-    value = op.target(*args, **kwargs)
-    return value.zero_() if "empty" in op.operator and isinstance(value, torch.Tensor) else value
+    if op.outs and op.outs[0] in kwargs:
+        value = _call_out_variant(op, args, kwargs)
+    elif op.kind == "call_method":
+        value = getattr(args[0], op.target)(*args[1:], **kwargs)
+    else:
+        value = op.target(*args, **kwargs)
+    return value.detach().zero_() if allocates(op) and is_plain(value) else value
+
+
+def allocates(op: Op) -> bool:
+    """Return whether an op returns uninitialized memory, as `torch.empty` does."""
+    return op.kind in ("call_function", "call_method") and bool(_EMPTY.fullmatch(op.function))
+
+
+def rounds(op: Op) -> bool:
+    """Return whether an op rounds its result, as opposed to only selecting or moving values."""
+    return op.kind.startswith("call_") and bool(_ROUNDS.match(op.function.lstrip("_")))
+
+
+def training_flag(op: Op) -> bool | None:
+    """Return whether an op is in training mode, or None if it works the same in both modes."""
+    if op.kind == "call_module":
+        return op.held.training if isinstance(op.held, _MODULES_WITH_MODES) else None
+    place = _flag_place(op)
+    flag = op.args[place] if isinstance(place, int) else op.kwargs[place] if place else None
+    return flag if isinstance(flag, bool) else None
+
+
+def in_evaluation_mode(op: Op) -> Op:
+    """Return an op that does what this one would do after `model.eval()`."""
+    if not training_flag(op):
+        return op
+    if op.kind == "call_module":
+        return replace(op, held=deepcopy(op.held).eval())
+    place = _flag_place(op)
+    if isinstance(place, int):
+        return replace(op, args=(*op.args[:place], False, *op.args[place + 1 :]))
+    return replace(op, kwargs={**op.kwargs, str(place): False})
+
+
+def _flag_place(op: Op) -> int | str | None:
+    names = [each.name for each in op.overload._schema.arguments] if op.overload else []
+    for flag in ("training", "train"):
+        if flag in op.kwargs:
+            return flag
+        if flag in names[: len(op.args)]:
+            return names.index(flag)
+    return None
+
+
+def _as_module(source: Any, body: Any) -> Any:
+    """Wrap a subgraph's function in a GraphModule, which most higher-order ops require."""
+    if not (isinstance(source, Op) and isinstance(source.held, FrozenGraph)):
+        return body
+    graph = fx.Graph()
+    inputs = tuple(graph.placeholder(f"input_{i}") for i in range(len(source.held.inputs)))
+
+    def subgraph(*inputs: Any) -> Any:
+        return body(*inputs)
+
+    graph.output(graph.call_function(subgraph, inputs))
+    return fx.GraphModule({}, graph)
 
 
 def _call_module(op: Op, args: Any, kwargs: Any) -> Any:
@@ -44,12 +116,12 @@ def _call_module(op: Op, args: Any, kwargs: Any) -> Any:
 
 
 def _empty(spec: Any) -> Any:
-    """Only the dtype matters: planned sizes are upper bounds."""
+    """Allocate for an out variant. Only the dtype matters, as planned sizes are upper bounds."""
     return list(map(_empty, spec)) if isinstance(spec, list) else torch.empty(0, dtype=spec[1])
 
 
 def _call_out_variant(op: Op, args: Any, kwargs: Any) -> Any:
-    """By its functional twin: some out kernels are ExecuTorch's own, which abort on an error."""
+    """Call the functional variant instead, since ExecuTorch's out kernels abort on an error."""
     assert op.overload is not None
     outs = pytree.tree_leaves([kwargs[name] for name in op.outs])
     given = {name: value for name, value in kwargs.items() if name not in op.outs}
@@ -66,6 +138,6 @@ def _call_out_variant(op: Op, args: Any, kwargs: Any) -> Any:
             # Where the op returns nothing, its users read the allocations.
             for out, result in zip(outs, pytree.tree_leaves(value), strict=True):
                 if out is not None:
-                    out.set_(result.zero_() if "empty" in op.operator else result.to(out.dtype))
+                    out.set_(result.to(out.dtype))
             return value
-    raise NotComparable(f"{op.label} has no functional twin to run")
+    raise NotComparable(f"{op.label} has no functional variant to run")

@@ -18,20 +18,22 @@ from passviz.capture.patches import Patches
 from passviz.capture.snapshots.constants import is_real, outside_modes
 from passviz.errors import InputError
 from passviz.interpret.frozen import FrozenGraph
-from passviz.interpret.inputs import file_inputs, fits, inputs_for, model_inputs
+from passviz.interpret.inputs import file_samples, fits, inputs_for, model_inputs
 
 _PLAIN = (int, float, complex, str, type(None))
 
 
 class MethodInputs:
-    """The sources of inputs, the best first: the user's file, the exported program's examples, a
-    call that the script has made, and seeded values of the graph's shapes. Call `close` at the end.
+    """Finds a method's inputs. It patches torch to see calls, so call `close` at the end.
+
+    It prefers the user's file, then the exported program's examples, then a call that the script
+    has made, and last random values of the graph's shapes.
     """
 
     def __init__(self, path: str | None) -> None:
         self._path = path
-        self._misfits: list[str] = []
-        self._file_fitted = False
+        self.samples: dict[int, list[Any]] = {}  # by graph id, all the samples in the user's file
+        self.misfits: dict[int, str] = {}  # by graph id, why that file does not fit
         self._programs: WeakKeyDictionary[Any, ExportedProgram] = WeakKeyDictionary()  # by module
         self._calls: WeakKeyDictionary[Any, list[Any]] = WeakKeyDictionary()  # the first of each
         self._patches = Patches()
@@ -55,7 +57,7 @@ class MethodInputs:
         self._patches.set(ExportedProgram, "module", module)
         self._patches.set(fx.graph_module._WrappedCall, "__call__", called)
         self._patches.set(fx.Interpreter, "run", run)
-        # Dynamo passes over the frames of fx, so it must over those that stand in for them.
+        # Dynamo skips the frames of fx, so it must also skip the functions that replace them.
         frames = torch._C._dynamo.eval_frame
         skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
         never = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
@@ -67,9 +69,9 @@ class MethodInputs:
         self._patches.remove()
 
     def of(self, graph: LiveGraph, plan: FrozenGraph) -> list[Any] | None:
-        """Flat, in the order of the placeholders. None where nothing is known of them yet."""
+        """Return inputs in the order of the placeholders, or None if none are known yet."""
         program = graph.program or self._programs.get(graph.module)
-        if (given := self._from_file(program, plan)) is not None:
+        if (given := self._from_file(graph, program, plan)) is not None:
             return given
         if program is not None and program.example_inputs is not None:
             examples = model_inputs(program, None)
@@ -84,20 +86,15 @@ class MethodInputs:
         calls = (self._calls[module] for module in modules if module in self._calls)
         return next((inputs for inputs in calls if _all_fit(inputs, plan)), None)
 
-    def misfit(self) -> str:
-        """Why the user's file served for no method, or an empty string."""
-        return "" if self._file_fitted or not self._misfits else self._misfits[0]
-
-    def _from_file(self, program: Any, plan: FrozenGraph) -> list[Any] | None:
+    def _from_file(self, graph: LiveGraph, program: Any, plan: FrozenGraph) -> list[Any] | None:
         if self._path is None:
             return None
         try:
-            inputs = model_inputs(program, self._path) if program else file_inputs(self._path, plan)
+            self.samples[graph.info.id] = file_samples(self._path, graph.info.name, plan, program)
         except InputError as error:  # it may be meant for another method
-            self._misfits.append(str(error))
+            self.misfits[graph.info.id] = str(error)
             return None
-        self._file_fitted = True
-        return inputs
+        return self.samples[graph.info.id][0]
 
     def _remember(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not isinstance(module, fx.GraphModule) or module in self._calls:
@@ -105,7 +102,7 @@ class MethodInputs:
         leaves = pytree.tree_leaves((args, kwargs))
         if not all(is_real(leaf) or isinstance(leaf, _PLAIN) for leaf in leaves):
             return  # it is being traced
-        with suppress(TypeError), outside_modes():  # a call that fails will say so itself
+        with suppress(TypeError), outside_modes():  # a call with wrong arguments raises by itself
             bound = inspect.signature(module.forward).bind(*args, **kwargs)
             bound.apply_defaults()
             flat = list(module.graph.process_inputs(*bound.arguments.values()))

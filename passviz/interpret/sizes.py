@@ -23,7 +23,7 @@ _AFFORDABLE_ELEMENTS, _AFFORDABLE_GROWTH = 4_000_000, 2
 
 
 def concrete(size: Any, sizes: Sizes) -> Any:
-    """A plain number, or None where it depends on data."""
+    """Return a size as a plain number, or None if it depends on data."""
     if not isinstance(size, SYMBOLIC):
         return size
     expression = size.node.expr
@@ -32,8 +32,13 @@ def concrete(size: Any, sizes: Sizes) -> Any:
     return size.node.pytype(_evaluated(expression, sizes))
 
 
+def hint_of(value: Any) -> Any:
+    """Return a symbolic size's value in the traced call, or None. Other values are unchanged."""
+    return value.node.hint if isinstance(value, SYMBOLIC) else value
+
+
 def trial_sizes(plan: FrozenGraph) -> list[Sizes]:
-    """The sizes that the model was exported with; if any is dynamic, then another allowed set.
+    """Return the sizes that the model was exported with and, if any is dynamic, a second set.
 
     The second tells a dynamic size from a fixed one that happens to equal its example.
     """
@@ -48,7 +53,7 @@ def trial_sizes(plan: FrozenGraph) -> list[Sizes]:
 
 
 def size_range(size: Any) -> tuple[int, float]:
-    """The least and the most that a size can be now. Torch reasons as if 0 and 1 were 2."""
+    """Return the current range of a size. Torch treats a lower bound of 0 or 1 as 2."""
     if not isinstance(size, torch.SymInt):
         return size, size
     expression = size.node.expr
@@ -60,10 +65,10 @@ def size_range(size: Any) -> tuple[int, float]:
 
 
 def end_sizes(plan: FrozenGraph, declared: Mapping[Any, Any]) -> list[list[Sizes]]:
-    """For each end of the dynamic sizes' range, the sets to try, the outermost first.
+    """Return the sets of sizes to try at each end of the dynamic range, the outermost first.
 
     `declared` is the program's `range_constraints`, which alone tell that 1 is allowed. The upper
-    end is drawn in until running the graph there is affordable.
+    end is capped so that running the graph there is affordable.
     """
     hints, environment = _hints(plan)
     if not hints:
@@ -99,7 +104,7 @@ def symbolic_sizes(val: Any) -> list[Any]:
 
 
 def memory_format(val: Any) -> torch.memory_format | None:
-    """Contiguous, channels-last or neither, as `is_contiguous` would tell but for its guards."""
+    """Return the memory format of a tensor, without adding guards as `is_contiguous` would."""
     if not isinstance(val, torch.Tensor):
         return None
     sizes, strides = ([_hint(n) for n in numbers] for numbers in (val.shape, val.stride()))

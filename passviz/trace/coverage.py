@@ -21,13 +21,6 @@ Check = Literal[
 # For `runtime` and `code`, "ran" means that the results were right. Anything else is a finding.
 State = Literal["ran", "skipped", "crashed"]
 
-_RAN: dict[Check, str] = {
-    "graphs": 'Each step was checked: its graph, meta["val"] and conditions.',
-    "values": "The graphs were run after each changing step.",
-    "runtime": "On ExecuTorch's runtime, the finished program agrees with eager.",
-    "code": "Inductor's generated code agrees with its graph.",
-}
-
 
 class Coverage(Data, frozen=True):
     """What one check did: it ran, it left something out, or it crashed.
@@ -65,10 +58,3 @@ class Coverage(Data, frozen=True):
             return f"the generated code of {self.graph}: {self.reason}"
         where = steps and f", not comparable at {steps}"
         return f"{self.check} of {self.graph}{where}: {self.reason}"
-
-    @property
-    def note(self) -> str:
-        """As `Trace.notes` has it."""
-        if self.state == "ran":
-            return _RAN.get(self.check, "")
-        return self.reason if self.check == "recording" else f"Not checked: {self.gap}"

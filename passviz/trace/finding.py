@@ -1,4 +1,4 @@
-"""Something wrong with a lowering, or worth knowing about it."""
+"""A finding is something that is wrong with a lowering, or worth knowing about it."""
 
 from typing import Literal
 
@@ -27,8 +27,10 @@ Symptom = Literal[
     "missing-val",  # stale-meta: the node has no meta["val"] at all
     "fails",  # runtime: the program gave no values
     "differs",  # runtime: it gave wrong ones
-    "undefined-start",  # runtime: its results hang on a buffer's start, which it does not hold
+    "undefined-start",  # runtime: its results need a buffer's initial value, which it lacks
     "large-loss",  # numerics: quantization itself costs much of the accuracy
+    "alias",  # numerics: a result has come to share memory with an input or another result
+    "uninitialized",  # numerics: a result has come to depend on uninitialized memory
     "refused",  # crash, postcondition: the model was rightly rejected
 ]
 
@@ -40,12 +42,16 @@ class Finding(Data, frozen=True):
     severity: Severity
     message: str
     step: int | None = None
-    culprit: str | None = None  # the pass that brought the fault; None where none can be shown to
+    culprit: str | None = None  # the pass that introduced the fault, if one was shown to
     node: int | None = None
-    graph: int | None = None  # where no step tells
+    graph: int | None = None  # for a finding without a step
     pattern: str | None = None  # the pattern or handler within the pass
     symptom: Symptom | None = None
     error: str = ""  # what the runtime said as it failed
     unrepaired: bool = False  # the fault was still in the graph when the lowering broke off
-    confirmed: bool = False  # a second run put its culprit to the test
-    replaces: int | None = None  # the index of an earlier finding, which this one settles
+    confirmed: bool = False  # a second run has tested its culprit
+    replaces: int | None = None  # the index of an earlier finding, which this one replaces
+    # `step` is the rewrite after which the graph was run and first went wrong.
+    proven: bool = False
+    # If the graphs before that rewrite could not be run, the fault lies in `first_step` to `step`.
+    first_step: int | None = None

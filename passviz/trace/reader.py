@@ -144,9 +144,8 @@ class TraceReader:
             list(ahead._delta_graphs),
             dict(self._sources),
             tuple(self._findings),
-            tuple(each if isinstance(each, str) else each.note for each in self._notes),
-            self._outcome,
             tuple(each for each in self._notes if isinstance(each, str)),
+            self._outcome,
             tuple(each for each in self._notes if isinstance(each, Coverage)),
             tuple(self._results),
         )

@@ -34,15 +34,18 @@ class Trace:
     delta_graphs: Sequence[int]  # for each delta in the trace, the graph that it applies to
     sources: Mapping[str, Source]
     findings: Sequence[Finding]  # those made while recording
-    notes: Sequence[str]  # the remarks, and the coverage in words
+    notes: Sequence[str]  # what the recorder had to tell the user
     outcome: Outcome | None  # None while it is being written, or where it was cut short
-    remarks: Sequence[str] = ()  # what the recorder had to tell the user
     coverage: Sequence[Coverage] = ()
     stored_results: Sequence[Result] = ()
     focus: str | None = None  # the method that --method names
 
     def __repr__(self) -> str:
         return f"<Trace of {self.recipe.title}: {len(self.steps)} steps>"
+
+    @property
+    def remarks(self) -> Sequence[str]:
+        return self.notes
 
     @cached_property
     def graphs(self) -> Mapping[int, GraphInfo]:

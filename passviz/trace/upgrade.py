@@ -1,6 +1,6 @@
 """Reads the records of an older format as those of the current one.
 
-Format 1 told facts in fixed sentences. This is the only code that knows their wording.
+Format 1 stored facts as fixed sentences. This is the only code that knows their wording.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ _RUNTIME = re.compile(r"On ExecuTorch's runtime, the finished program (?:fails: 
 
 
 def upgraded(record: records.AnyRecord, findings: Sequence[Finding]) -> records.AnyRecord:
-    """A record of format 1. `findings` are those before it."""
+    """Convert a record of format 1. `findings` are the findings that came before it."""
     match record:
         case records.Note() if coverage := _coverage(record.text):
             return records.NewCoverage(coverage)
@@ -82,6 +82,6 @@ def _stop_cause(outcome: Outcome) -> StopCause:
 
 
 def upgraded_step(step: Step, sources: Mapping[str, Source]) -> Step:
-    """A step of format 1, where only its file's path tells whose pass it is."""
+    """Convert a step of format 1, in which only a pass's path tells whether it is the user's."""
     source = sources.get(split_location(step.at or "")[0]) if step.kind == "pass" else None
     return replace(step, users=True) if source and not _UPSTREAM_PATH.search(source.path) else step

@@ -11,9 +11,9 @@ from passviz.backends import load_backend
 from passviz.backends.backend import Programs, as_methods, is_quantized
 from passviz.backends.dynamic import has_unbounded_input
 from passviz.errors import InputError
+from passviz.interpret.samples_file import SamplesFile
 from passviz.trace import Recipe
 from passviz.worker.quantize import check_can_quantize, quantize, quantizer_warnings
-from passviz.worker.samples_file import SamplesFile
 from passviz.worker.user_passes import UserPass, load_pass, transform_passes
 
 if TYPE_CHECKING:

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from passviz.trace import load
-from tests.tools.check import cases
+from tests.models import Function, exported
+from tests.tools.check.test_checks import mine
 
 
 @pytest.fixture(autouse=True)
@@ -48,10 +49,12 @@ def test_numerics_on_a_trace_record_it_again(cli, sample_path):
 
 
 def test_what_the_reruns_settle_is_kept_in_the_trace(cli, tmp_path):
-    torch.export.save(cases.previous_total(), tmp_path / "total.pt2")
-    words = ("check", "total.pt2", "--backend", "portable", "--numerics", "-o", "kept.passviz")
+    model = Function(lambda self, x: x.cos().mean(0))
+    torch.export.save(exported(model, 4, 3), tmp_path / "mean.pt2")
+    passes = [f"--pass={each}" for each in mine("says_one_row", "MeanBySum", "Retrace")]
+    words = ("check", "mean.pt2", "--backend", "none", *passes, "--numerics", "-o", "kept.passviz")
     found = cli.json(*words, code=1)["findings"]
-    assert (found[0]["kind"], found[0]["pass"]) == ("runtime", "RemoveToCopyPass")
+    assert (found[0]["kind"], found[0]["pass"]) == ("numerics", "says_one_row")
     assert cli.json("check", "kept.passviz", "--numerics", code=1)["findings"] == found
     assert load(tmp_path / "kept.passviz").outcome.status == "done"
 

@@ -2,7 +2,9 @@
 
 import pytest
 import torch
+from functorch.compile import min_cut_rematerialization_partition, nop
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
 from torch._inductor import pattern_matcher as pm
 
 import passviz
@@ -24,6 +26,7 @@ def test_a_live_fault_is_named_in_one_run(name):
     with kernels, passviz.record(numerics=True) as recording:
         is_mended = fault.agrees()
     if is_mended:
+        assert fault.agrees(), "Recording has changed the program."
         pytest.skip("This release of torch has no such fault.")
     (found,) = errors(recording.trace)
     assert (found.culprit, found.pattern) == (fault.culprit, fault.pattern)
@@ -78,7 +81,7 @@ def test_a_write_to_an_input_is_a_fault_though_the_output_is_right(compiled_trac
     trace, _ = compiled_trace(chain, torch.randn(4), config=config, numerics=True)
     (found,) = errors(trace)
     assert found.pattern == "sin_in_place"
-    assert "write to its input l_x_" in found.message
+    assert "write to its input x" in found.message
 
 
 def test_a_fault_in_the_backward_graph_names_the_gradient(compiled_trace):
@@ -87,7 +90,7 @@ def test_a_fault_in_the_backward_graph_names_the_gradient(compiled_trace):
     trace, _ = compiled_trace(lambda x: x.sin(), x, config=config, numerics=True)
     (found,) = errors(trace)
     assert (trace.method_of(found), found.pattern) == ("0/0 backward", "cos_wrong")
-    assert "the gradient of l_x_" in found.message
+    assert "the gradient of x" in found.message
 
 
 def test_merging_two_draws_is_a_fault(compiled_trace):
@@ -193,9 +196,6 @@ HEALTHY = {
 }
 
 
-EXPECTED_GAPS = {"dropout": "random", "graph breaks": "a branch that these inputs do not take"}
-
-
 @pytest.mark.parametrize("name", HEALTHY)
 def test_a_healthy_model_is_clean_and_checking_it_changes_nothing(compiled_trace, name):
     runs = []
@@ -206,10 +206,10 @@ def test_a_healthy_model_is_clean_and_checking_it_changes_nothing(compiled_trace
         trace, result = compiled_trace(function, *inputs, **options)
         runs.append((trace, (result, inputs, torch.get_rng_state())))
     (trace, checked), (_, plain) = runs
-    passviz.assert_clean(trace)
+    # These compiles fall back to eager kernels, whose random numbers cannot be reproduced.
+    passviz.assert_clean(trace, allow_unchecked=name == "dropout")
     assert trace.ran("code")
-    gaps = [each.reason for each in trace.coverage if each.state != "ran"]
-    assert all(EXPECTED_GAPS.get(name, "none") in gap for gap in gaps), gaps
+    assert all("random numbers" in gap for gap in unchecked(trace)), unchecked(trace)
     torch.testing.assert_close(checked, plain, rtol=0, atol=0)
 
 
@@ -217,4 +217,61 @@ def test_generated_dropout_is_held_against_the_very_same_draws(compiled_trace):
     x = torch.ones(40)
     trace, _ = compiled_trace(nn.Dropout(0.5), x, kernels=True, numerics=True)
     assert [each.state for each in trace.coverage if each.check == "code"] == ["ran"]
-    assert not findings(trace)
+    assert not findings(trace) and not unchecked(trace)
+
+
+def test_a_gradient_is_compared_across_the_partitioner(compiled_trace):
+    def recompute_wrongly(*args, **kwargs):
+        forward, backward = min_cut_rematerialization_partition(*args, **kwargs)
+        (cosine,) = backward.graph.find_nodes(op="call_function", target=aten.cos.default)
+        cosine.target = aten.cosh.default
+        backward.recompile()
+        return forward, backward
+
+    class Wave(nn.Sequential):
+        def forward(self, x):
+            return self[0](x).sin()
+
+    backend = aot_autograd(fw_compiler=nop, partition_fn=recompute_wrongly)
+    with passviz.record(numerics=True) as recording:
+        torch.compile(Wave(nn.Linear(3, 2)), backend=backend)(torch.randn(4, 3)).sum().backward()
+    (found,) = errors(recording.trace)
+    assert found.culprit == "recompute_wrongly"
+    assert "the gradient of 0.weight" in found.message
+
+
+def test_a_pre_grad_pass_that_changes_only_a_gradient(compiled_trace):
+    def drop_detach(graph):
+        (node,) = graph.find_nodes(op="call_method", target="detach")
+        node.replace_all_uses_with(node.args[0])
+        graph.erase_node(node)
+
+    config, x = {"pre_grad_custom_pass": drop_detach}, torch.randn(4, requires_grad=True)
+    trace, _ = compiled_trace(lambda x: x * x.detach(), x, config=config, numerics=True)
+    (found,) = errors(trace)
+    assert found.culprit == "drop_detach" and "the gradient of x" in found.message
+
+
+def test_a_wrong_decomposition_is_named_with_the_models_line():
+    def model(x):
+        y = x.exp().tanh()
+        return y.neg() + 1
+
+    backend = aot_autograd(fw_compiler=nop, decompositions={aten.tanh.default: torch.sigmoid})
+    with passviz.record(numerics=True) as recording:
+        torch.compile(model, backend=backend)(torch.randn(4))
+    (found,) = errors(recording.trace)
+    assert found.message.startswith("The decomposition of tanh changes output 0")
+    assert found.message.endswith("y = x.exp().tanh()")
+
+
+def test_stale_meta_in_a_graph_of_inductors_is_found(compiled_trace):
+    def claims_doubles(graph):
+        (node,) = graph.find_nodes(op="call_function", target=aten.exp.default)
+        node.meta["val"] = node.meta["val"].double()
+
+    config = {"joint_custom_post_pass": claims_doubles}
+    trace, _ = compiled_trace(chain, torch.randn(4), config=config, check=True)
+    assert [(each.kind, each.culprit) for each in findings(trace)] == [
+        ("stale-meta", "claims_doubles")
+    ]

@@ -168,7 +168,7 @@ def test_no_damage_goes_unsaid_and_all_before_it_opens(opening):
         except InputError:
             assert at == 0
             continue
-        assert damage_in(trace) in trace.notes
+        assert damage_in(trace) in [each.reason for each in trace.coverage]
         assert trace.outcome is None
         sound = b"".join(DATA.splitlines(keepends=True)[: max(at, 1)])
         assert trace.steps == opening(sound).steps

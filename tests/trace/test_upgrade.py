@@ -27,6 +27,7 @@ def test_the_steps_findings_and_verdict_are_the_same(name):
     result = run("check", name, "--json", "--allow-unchecked")
     checked, steps = json.loads(result.stdout), json.loads(run("steps", name, "--json").stdout)
     assert (checked["verdict"] == "inconclusive") == (name == "not-comparable")
+    assert not steps["notes"]  # its sentences about coverage have become Coverage records
     assert ANSWERS[name] == {
         "exit": result.exit_code,
         "agrees": "agrees with eager" in run("check", name).stdout,
@@ -35,7 +36,6 @@ def test_the_steps_findings_and_verdict_are_the_same(name):
             for finding in checked["findings"]
         ],
         "unchecked": len(checked["unchecked"]),
-        "notes": steps["notes"],
         "steps": [
             "{key} {status} +{added} -{removed} ~{changed}".format(**step)
             for step in steps["steps"]
@@ -46,7 +46,7 @@ def test_the_steps_findings_and_verdict_are_the_same(name):
 def test_its_sentences_become_typed_facts():
     assert not load(FOLDER / "unchecked.passviz").coverage
     skipped = load(FOLDER / "not-comparable.passviz")
-    assert not skipped.remarks
+    assert not skipped.notes
     reason, steps = "rand (aten.rand.default) draws random numbers", ("its start", "SpecPropPass")
     assert Coverage("values", "skipped", reason, "forward", steps) in skipped.coverage
     first, second = (f for f in load(FOLDER / "settled.passviz").findings if f.kind == "runtime")

@@ -1,5 +1,8 @@
-"""Arm folds quantize and dequantize nodes into their neighbours' `meta`, and leaves float ops
-that read and write integers. This unfolds them."""
+"""The meaning of Arm's graphs.
+
+Arm folds quantize and dequantize nodes into the `meta` of their neighbours, which leaves float ops
+that read and write integers. Here that quantization is applied again around each op.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from passviz.interpret.frozen import FrozenGraph, Op
 from passviz.interpret.semantics.base import BackendSemantics, OpCall, ValueOf
 
 _INPUTS, _OUTPUTS = "input_qparams", "output_qparams"
-# A quantized elu keeps stand-ins as its arguments, and the real ones in meta.
+# A quantized elu has dummy arguments, and keeps the real ones in meta.
 _ELU_ARGUMENTS = ("alpha", "scale", "input_scale")
 _MOVES_THE_BOUNDARY = "NormalizeDelegateIOLayoutPass"
 
@@ -26,6 +29,7 @@ class ArmSemantics(BackendSemantics):
 
     def __init__(self, plan: FrozenGraph) -> None:
         super().__init__(plan)
+        self.is_valid_between_rewrites = not has_folded_ops(plan)
         # Some ops are annotated and yet keep their quantize nodes.
         self._unfolded = {op.inputs[0] for op in plan.walk() if op.quantizes}
 

@@ -1,9 +1,12 @@
-"""What a graph means where its ops tell the whole story. Backends that keep more in `meta`
-refine this."""
+"""The default meaning of a graph, in which each op computes what eager mode computes.
+
+A backend that keeps more in `meta`, or has ops of its own, overrides parts of it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from passviz.capture.observer import LiveStep
@@ -25,36 +28,50 @@ class NotComparable(Exception):
     """Running the graph would prove nothing. The message says why."""
 
 
-class BackendSemantics:
-    """What the ops of one state of one graph compute."""
+@dataclass(frozen=True)
+class RunOptions:
+    """The ways in which a run can depart from plain eager mode."""
 
-    # Whether a graph that eager cannot run is for that reason wrong.
+    evaluating: bool = False  # batch norm and dropout work as they do after `model.eval()`
+    noisy: bool = False  # each op's rounding error is exaggerated, to see how later ops amplify it
+    poisoned: bool = False  # uninitialized memory holds NaN or 1 instead of 0
+    reseeded: bool = False  # random ops draw other numbers
+    kernel_random: bool = False  # random ops draw the same numbers as the backend's kernels
+
+
+class BackendSemantics:
+    """What the ops of one version of one graph compute."""
+
+    # Whether a graph that eager mode cannot run is therefore wrong.
     is_complete = True
-    # Whether the backend may add unit dims to a result, or narrow its integers.
+    # Whether the backend may add dimensions of size 1 to a result, or narrow its integers.
     adapts_results = False
+    # Whether the graph still has a meaning after only some of a pass's rewrites.
+    is_valid_between_rewrites = True
 
     def __init__(self, plan: FrozenGraph) -> None:
         self.plan = plan
+        self.options = RunOptions()
 
     def follows_its_op(self, op: Op) -> bool:
-        """Whether the op alone decides the node's dtype and shape."""
+        """Return whether the op alone decides the node's dtype and shape."""
         return not is_tosa(op)
 
     def run(self, op: Op, value_of: ValueOf, call: OpCall) -> Any:
         return call(*op.arguments(value_of))
 
     def result(self, op: Op, value: Any, first: Op | None) -> Any:
-        """An output as its caller reads it. `first` gave that output when the graph appeared."""
+        """Return an output as its caller reads it. `first` computed it in the original graph."""
         return value
 
     def excuse(self, step: LiveStep, before: FrozenGraph) -> str | None:
-        """Why values may differ after this step although nothing is wrong."""
+        """Return why values may differ after this step although nothing is wrong, or None."""
         module = f"{getattr(step.subject, '__module__', '')}."
         for package, keys in _READ_WHEN_COMPUTING.items():
             if module.startswith(package):
                 ops = (*before.walk(), *self.plan.walk())
                 if key := next((key for key in keys for op in ops if key in op.meta), None):
-                    return f"its backend computes by meta[{key!r}], which is not modelled"
+                    return f"its backend reads meta[{key!r}], which passviz does not model"
         return None
 
 
@@ -66,5 +83,5 @@ class UnknownSemantics(BackendSemantics):
 
 
 def is_tosa(op: Op) -> bool:
-    """Such an op's kernel is the TOSA reference model, which must never be set off."""
+    """Return whether the op's kernel is the TOSA reference model, which passviz never runs."""
     return (op.operator or getattr(op.target, "_qualified_op_name", "")).startswith("tosa::")

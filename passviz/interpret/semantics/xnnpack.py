@@ -1,7 +1,7 @@
 """XNNPACK keeps fused activations and layouts in `meta`. This reads them as its serializer does.
 
 In eager, channels-last only changes strides. In XNNPACK the data really is permuted, so an op
-that was not told works on other axes. Values here keep their NCHW shape, and are permuted
+that is unaware of it works on other axes. Values here keep their NCHW shape, and are permuted
 around each op that would see them so.
 """
 
@@ -36,6 +36,7 @@ class XnnpackSemantics(BackendSemantics):
     def __init__(self, plan: FrozenGraph) -> None:
         super().__init__(plan)
         self._has_layouts = any(_LAYOUT in op.meta for op in plan.ops)
+        self.is_valid_between_rewrites = not self._has_layouts
         self._nhwc: dict[Op, bool] = {}
         for op in plan.ops if self._has_layouts else ():
             self._nhwc[op] = self._holds_nhwc(op)
@@ -79,12 +80,12 @@ class XnnpackSemantics(BackendSemantics):
             return _permuted(value, stored, _TO_NHWC)
 
         value = call(*op.arguments(as_read))
-        is_told = op.operator in _ALWAYS_NHWC or op.operator in _TRANSLATED
-        return value if is_told else _permuted(value, nhwc, _TO_NCHW)
+        knows_layout = op.operator in _ALWAYS_NHWC or op.operator in _TRANSLATED
+        return value if knows_layout else _permuted(value, nhwc, _TO_NCHW)
 
 
 def _is_transparent(op: Op) -> bool:
-    """Quantize and dequantize nodes only describe their operand, and getitem only picks."""
+    """Return whether an op keeps its operand's layout, as quantize nodes and getitem do."""
     return op.operator.startswith(("quantized_decomposed::", "torchao::", "quant::")) or (
         op.kind == "call_function" and op.overload is None
     )
@@ -96,7 +97,7 @@ def _permuted(value: Any, wanted: bool, order: tuple[int, ...]) -> Any:
 
 
 def _reread(value: Any, stored_nhwc: bool, read_nhwc: bool) -> Any:
-    """The same memory, read in a layout that it may not have been written in."""
+    """Return the same memory, read in a layout that may not be the one it was written in."""
     if stored_nhwc == read_nhwc:
         return value
     shape = getattr(_permuted(value, read_nhwc, _TO_NHWC), "shape", None)

@@ -1,13 +1,15 @@
-"""A failed lowering: the current node, its history, and the pass that brought the fault.
+"""Explains a failed step: the current node, its history, and the pass that introduced the fault.
 
-That is often not the pass that raised. Where the trace leaves it open, no pass is named, and
-`Crash.suspects` says whose switches would settle it.
+That is often not the pass that raised. If the trace does not decide it, no pass is named, and
+`Crash.suspects` lists the passes to try switching off.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from passviz.analysis.lineage import Event
 from passviz.analysis.pass_runs import changing_passes, outermost_pass, owning_step
@@ -16,6 +18,7 @@ from passviz.tools.check.crash_causes import is_material, marks, recorded_cause
 from passviz.tools.check.refusals import refusal
 from passviz.trace import Finding, Node, Step, Trace
 from passviz.trace.finding import Symptom
+from passviz.trace.step import CODE_GENERATION
 
 _INPUTS_SHOWN = 4
 _VERBS = {"made": "made", "changed": "last changed"}
@@ -47,24 +50,66 @@ class Crash:
 
 
 def crashes(trace: Trace) -> Iterator[Finding]:
-    if settled := [finding for finding in trace.findings if finding.kind == "crash"]:
-        yield settled[-1]
-    elif crash := diagnose(trace):
-        yield crash.finding(trace)
-    elif trace.outcome and trace.outcome.status == "failed":
-        # No step failed: the worker died, or the error came from outside the flow.
-        running = next((s for s in trace.steps if s.kind == "pass" and not s.finished), None)
-        place = (running.id, running.name) if running else ()
-        yield Finding("crash", "error", f"The lowering failed: {trace.outcome.message}", *place)
+    """Yield a finding for the failure that ended the lowering, and for each that it survived."""
+    fatal, outcome = _fatal_failure(trace), trace.outcome
+    if outcome and outcome.status == "failed":
+        if settled := [finding for finding in trace.findings if finding.kind == "crash"]:
+            yield settled[-1]
+        elif fatal:
+            yield _diagnosed(trace, fatal).finding(trace)
+        else:  # the worker died, or the error came from outside any step
+            running = next((s for s in trace.steps if s.kind == "pass" and not s.finished), None)
+            place = (running.id, running.name) if running else ()
+            what = (
+                "The script failed outside any pass"
+                if trace.recipe.script and not running
+                else "The lowering failed"
+            )
+            yield Finding("crash", "error", f"{what}: {outcome.message}", *place)
+    seen = set()
+    for failed in _failures(trace):
+        step = outermost_pass(trace, failed) or failed
+        is_caught = failed is not fatal and not (outcome and outcome.stopped_by == "isolation")
+        if is_caught and failed.error and (key := (step.name, failed.error.at)) not in seen:
+            seen.add(key)
+            found = _diagnosed(trace, failed).finding(trace)
+            headline, newline, rest = found.message.partition("\n")
+            # A script may try a flow that rejects its model, and then fall back to another.
+            is_fault = found.symptom != "refused" and (
+                step.kind == "pass" or step.name == CODE_GENERATION
+            )
+            message = (
+                f"{headline}\nThe exception was caught, and the script went on.{newline}{rest}"
+            )
+            yield replace(found, message=message, severity="error" if is_fault else "warning")
 
 
 def diagnose(trace: Trace) -> Crash | None:
+    """Explain the failure that ended the lowering, if a step did."""
+    return _diagnosed(trace, failed) if (failed := _fatal_failure(trace)) else None
+
+
+def _failures(trace: Trace) -> Iterator[Step]:
+    """Yield the innermost step of each failure that left a pass, or happened outside any."""
+    for step in trace.steps:
+        if (
+            step.error
+            and step.kind in ("pass", "between")
+            and outermost_pass(trace, step) in (step, None)
+        ):
+            yield next((each for each in reversed(trace.descendants(step)) if each.error), step)
+
+
+def _fatal_failure(trace: Trace) -> Step | None:
     failed = failure(trace) if trace.outcome and trace.outcome.status == "failed" else None
-    if failed is None or failed.error is None:
-        return None
+    return failed if failed and failed.error and failed.error.type != "SystemExit" else None
+
+
+def _diagnosed(trace: Trace, failed: Step) -> Crash:
+    assert failed.error is not None
     raiser = outermost_pass(trace, failed)
-    hand = failed.error.node or failed.hand
-    node = node_at(trace, hand, failed) if hand else None
+    current = failed.error.node or failed.hand
+    node = node_at(trace, current, failed) if current else None
     start = (raiser or failed).span[0]
     story = (_headline(failed, raiser, node), *(_history(trace, node, failed) if node else ()))
 
@@ -75,9 +120,9 @@ def diagnose(trace: Trace) -> Crash | None:
         if refused.maker:
             maker = owning_step(trace, refused.maker).name
             return verdict(refused.maker, f"{maker} made the node that is refused. {refused.why}")
-        told = (_headline(failed, raiser, None),)
+        headline = (_headline(failed, raiser, None),)
         reason = f"No pass is at fault. {refused.why} {refused.advice}"
-        return Crash(failed, raiser, refused.node or node, told, reason=reason, is_refusal=True)
+        return Crash(failed, raiser, refused.node or node, headline, reason=reason, is_refusal=True)
 
     if found := recorded_cause(trace, failed, raiser, node):
         if found.symptom == "refused":
@@ -97,13 +142,13 @@ def diagnose(trace: Trace) -> Crash | None:
     users = [step for step in earlier if step.users]
     checked = trace.ran("graphs")
 
-    if failed.graph and trace.graphs[failed.graph].role:
+    if _is_compiled(trace, failed):
         # Inductor's passes are cleared by running their graphs. A user's may leave bad meta.
         suspects = [] if raiser and raiser.users else users
         if not (raiser or suspects):
             hint = "" if checked else " `passviz check` can tell whether its graph runs."
             return verdict(
-                None, f"It comes outside the fx passes, and none is shown at fault.{hint}"
+                None, f"It happens outside the fx passes, and none is shown to be at fault.{hint}"
             )
     elif raiser is None:
         made = [event for event in own if event.event == "made" or "target" in event.edit.fields]
@@ -121,11 +166,15 @@ def diagnose(trace: Trace) -> Crash | None:
     if raiser and not suspects:
         return verdict(failed, "No check saw an earlier fault that explains it." * checked)
     hint = "" if checked else " `passviz check` on the model can tell more."
-    return verdict(None, f"No pass can be shown to have brought it.{hint}", tuple(suspects))
+    return verdict(None, f"No pass could be shown to have caused it.{hint}", tuple(suspects))
+
+
+def _is_compiled(trace: Trace, step: Step) -> bool:
+    return bool(step.graph and trace.graphs[step.graph].role)
 
 
 def _passes(trace: Trace, events: list[Event]) -> list[Step]:
-    """The latest first."""
+    """Return the outermost passes in which the events happened, latest first."""
     found = {step.id: step for event in events if (step := outermost_pass(trace, event.step))}
     return [found[key] for key in sorted(found, reverse=True)]
 
@@ -142,11 +191,11 @@ def _headline(failed: Step, raiser: Step | None, node: Node | None) -> str:
 
 def _history(trace: Trace, node: Node, failed: Step) -> Iterator[str]:
     sources = (node_at(trace, i, failed) for i in list(dict.fromkeys(node.inputs))[:_INPUTS_SHOWN])
-    unchanged = "as traced" if trace.graphs[failed.graph or 1].role else "as exported"
+    unchanged = "as traced" if _is_compiled(trace, failed) else "as exported"
     for each in (node, *filter(None, sources)):
         past = [event for event in marks(trace, each.id, failed.span[0]) if is_material(event)]
-        told = [event for event in past if event.event == "made" or event is past[-1]]
-        parts = [f"{_VERBS[event.event]} by {_place(trace, event)}" for event in told]
+        shown = [event for event in past if event.event == "made" or event is past[-1]]
+        parts = [f"{_VERBS[event.event]} by {_place(trace, event)}" for event in shown]
         role = "Current node" if each is node else "Its input"
         yield f"{role}: {each.name}, {', '.join(parts) or unchanged}."
 

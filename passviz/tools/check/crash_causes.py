@@ -1,4 +1,4 @@
-"""What could have brought a crash: edits to the current node, and the live checks' findings."""
+"""Finds what could have caused a crash: edits to the current node, and the checks' findings."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _ABOUT_META = re.compile(r"\bval\b|\bmeta\b|NoneType")
 
 
 def marks(trace: Trace, node: int, end: int) -> list[Event]:
-    """How the node was made and changed before a position in the trace, oldest first."""
+    """Return how a node was made and changed before a position in the trace, oldest first."""
     return [
         event
         for event in events(trace, node)
@@ -35,14 +35,14 @@ def is_material(event: Event) -> bool:
 def recorded_cause(
     trace: Trace, failed: Step, raiser: Step | None, node: Node | None
 ) -> Finding | None:
-    """A fault that a live check saw, that still stood, and that the crash can have come from."""
+    """Return an unrepaired fault that a live check saw, and that can explain the crash."""
     assert failed.error is not None
-    recorded = list(recorded_findings(trace))
+    recorded = [each for each in recorded_findings(trace) if (each.step or 0) <= failed.id]
     if _IN_A_CONDITION.search(failed.error.traceback):
         return next((f for f in reversed(recorded) if f.kind == "postcondition"), None)
     near = {node.id, *node.inputs} if node else set()
-    # A user's pass that raises by its own choice has not tripped over anything.
-    own_will = raiser and raiser.users and _RAISES.search(failed.error.traceback)
+    # A `raise` or `assert` in a user's pass is no sign of an earlier fault.
+    is_deliberate = raiser and raiser.users and _RAISES.search(failed.error.traceback)
 
     def explains(finding: Finding, step: Step) -> bool:
         if finding.kind == "stale-meta":
@@ -50,18 +50,18 @@ def recorded_cause(
                 return False
             if finding.symptom == "missing-val":
                 return _misses_meta(failed) and (node is None or _lacks_val(trace, near, step))
-            return finding.node in near and (finding.severity == "error" or not own_will)
+            return finding.node in near and (finding.severity == "error" or not is_deliberate)
         if finding.kind != "invalid-graph" or finding.severity == "warning":
             return False
         if finding.severity == "note":
             # An op that eager cannot run is a fault after all, if the lowering trips on it too.
-            return node is not None and finding.node == node.id and not own_will
+            return node is not None and finding.node == node.id and not is_deliberate
         # Each graph of a compile is made from the one before, faults and all.
-        graph: int | None = trace.method_of_graph(failed.graph).id if failed.graph else None
-        on_its_graph = step.graph == (raiser or failed).graph
-        while graph and trace.graphs[graph].role and not on_its_graph:
-            on_its_graph, graph = step.graph == graph, trace.graphs[graph].source
-        return finding.node in near or (on_its_graph and not own_will)
+        graphs = [(raiser or failed).graph]
+        while graphs[-1] and (source := trace.method_of_graph(graphs[-1]).source):
+            graphs.append(source)
+        on_its_graph = step.graph in graphs
+        return finding.node in near or (on_its_graph and not is_deliberate)
 
     fitting = [f for f in recorded if f.step and explains(f, trace.step(f.step))]
     return max(fitting, key=lambda f: (f.severity == "error", -(f.step or 0)), default=None)
@@ -77,6 +77,6 @@ def _misses_meta(failed: Step) -> bool:
 
 
 def _lacks_val(trace: Trace, nodes: set[int], step: Step) -> bool:
-    """Whether the step's pass left any of the nodes without its meta["val"]."""
+    """Return whether the step's pass left any of the nodes without its meta["val"]."""
     edits = trace.edits(owning_step(trace, step))
     return any((edit := edits.get(n)) and edit.after and edit.after.val is None for n in nodes)

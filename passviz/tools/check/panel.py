@@ -98,7 +98,7 @@ def findings_listing(trace: Trace, found: Sequence[Finding]) -> Listing:
         rest = f"… and {len(found) - _MOST_SHOWN:,} more, which `passviz check` lists."
         lines.append(line((rest, "muted")))
     lines += map(Line, verdict_lines(trace, found))
-    lines += [line((note, "muted")) for note in trace.remarks[:_MOST_SHOWN]]
+    lines += [line((note, "muted")) for note in trace.notes[:_MOST_SHOWN]]
     lines += [BLANK, *map(Line, timing_lines(timing(trace)))]
     caption = "" if trace.ran("values") else "N also checks the values"
     return Listing(lines, cursor=0 if found else None, caption=caption)

@@ -1,12 +1,14 @@
-"""The findings of the live checks, each moved to the step that shows it best."""
+"""Reads the findings of the live checks from a trace, and relates them to each other."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from msgspec.structs import replace
 
 from passviz.analysis.lineage import events
+from passviz.analysis.pass_runs import outermost_pass
 from passviz.trace import Finding, Step, Trace
 
 _CONSEQUENCES = ("numerics", "invalid-graph", "stale-meta")
@@ -17,32 +19,36 @@ def recorded_findings(trace: Trace) -> Iterator[Finding]:
 
 
 def indexed_findings(trace: Trace) -> Iterator[tuple[int, Finding]]:
-    """Each with its index in `trace.findings`. Those that a later one settles are left out."""
-    seen: set[tuple[int | None, int | None]] = set()
+    """Yield each finding with its index in `trace.findings`, unless a later one replaces it."""
+    seen: set[tuple[str | None, int | None]] = set()
     settled = {finding.replaces for finding in trace.findings}
     for index, finding in enumerate(trace.findings):
         if finding.kind == "crash" or index in settled:
             continue
         # Fake tensors and real ones can both find that an op does not take its operands.
-        place = (finding.step, finding.node)
+        place = (finding.culprit, finding.node)
         if finding.kind == "invalid-graph":
             if place in seen:
                 continue
             seen.add(place)
-        if finding.kind in _CONSEQUENCES and finding.step and _believes_a_fake(trace, finding):
-            doubt = "It may only have believed the wrong fake kernel."
+        if (
+            finding.kind in _CONSEQUENCES
+            and finding.step
+            and _follows_from_a_fake_kernel(trace, finding)
+        ):
+            doubt = "This may only be a consequence of the wrong fake kernel."
             message = f"{finding.message}\n{doubt}"
             yield index, replace(finding, severity="note", culprit=None, message=message)
         elif finding.kind == "runtime" and finding.step is None and finding.node is not None:
             yield index, _at_its_partition(trace, finding)
-        elif misleader := stale_source(trace, finding):
-            doubt = f"It may have been misled by the stale meta that {misleader.culprit} left."
+        elif stale := stale_source(trace, finding):
+            doubt = f"It may have been misled by the stale meta that {stale.culprit} left."
             yield index, replace(finding, culprit=None, message=f"{finding.message}\n{doubt}")
         else:
-            yield index, at_its_rewrite(trace, finding)
+            yield index, _at_its_inner_pass(trace, at_its_rewrite(trace, finding))
 
 
-def _believes_a_fake(trace: Trace, finding: Finding) -> bool:
+def _follows_from_a_fake_kernel(trace: Trace, finding: Finding) -> bool:
     """Every shape below a custom op is wrong if its fake kernel is."""
     fakes = [each for each in trace.findings if each.kind == "fake-kernel"]
     if not fakes or not finding.step or trace.step(finding.step).users:
@@ -51,13 +57,36 @@ def _believes_a_fake(trace: Trace, finding: Finding) -> bool:
 
 
 def at_its_rewrite(trace: Trace, finding: Finding) -> Finding:
+    """Move a finding about one node to the only rewrite that touched that node.
+
+    This never applies to values, since a correct rewrite can change a node's value too.
+    """
     if finding.step is None or finding.node is None or finding.culprit is None:
+        return finding
+    if finding.kind == "numerics" or finding.proven:
         return finding
     start, end = trace.step(finding.step).span
     inside = [event for event in events(trace, finding.node) if start <= event.position < end]
     rewrites = {event.step.id for event in inside if event.step.kind == "rewrite"}
-    # Where several rewrites had a hand in the node, the trace cannot tell which one erred.
-    return replace(finding, step=rewrites.pop()) if len(rewrites) == 1 else finding
+    if len(rewrites) != 1:
+        return finding
+    rewrite = trace.step(rewrites.pop())
+    return replace(finding, step=rewrite.id, pattern=finding.pattern or rewrite.pattern or None)
+
+
+def _at_its_inner_pass(trace: Trace, finding: Finding) -> Finding:
+    """If one of the user's passes only calls others, blame the one that holds the guilty steps."""
+    if finding.step is None or finding.culprit is None:
+        return finding
+    first, last = trace.step(finding.first_step or finding.step), trace.step(finding.step)
+    around = {step.id for step in (first, *trace.ancestors(first))}
+    passes = [s for s in (last, *trace.ancestors(last)) if s.kind == "pass" and s.id in around]
+    # A framework's pass answers for its own helpers.
+    inner = next((each for each, outer in pairwise(passes) if outer.users), None)
+    if inner is None:
+        return finding
+    message = finding.message.replace(finding.culprit, inner.name, 1)
+    return replace(finding, culprit=inner.name, message=message)
 
 
 def _at_its_partition(trace: Trace, finding: Finding) -> Finding:
@@ -70,20 +99,20 @@ def _at_its_partition(trace: Trace, finding: Finding) -> Finding:
 
 
 def stale_source(trace: Trace, finding: Finding) -> Finding | None:
-    """The earlier finding whose stale meta lay next to this one's node when its pass ran.
+    """Return an earlier finding whose stale meta this finding's pass may have read.
 
-    A pass that believes a stale meta["val"] goes wrong through no fault of its own.
+    A pass that trusts a stale meta["val"] goes wrong through no fault of its own.
     """
     if finding.kind not in _CONSEQUENCES or finding.severity != "error":
         return None
     if not (finding.step and finding.culprit) or finding.confirmed:
         return None
-    step = trace.step(finding.step)
+    step = outermost_pass(trace, trace.step(finding.step)) or trace.step(finding.step)
     for stale in trace.findings:
         if stale.kind != "stale-meta" or not stale.step or stale.step >= step.id:
             continue
         source = trace.step(stale.step)
-        # Shipped pipelines leave stale meta as a matter of course, and are built to bear it.
+        # Shipped pipelines leave stale meta routinely, and their passes allow for it.
         if not stale.culprit or (step.users and not source.users):
             continue
         left = trace.after(source).nodes.get(stale.node or 0)
@@ -94,7 +123,7 @@ def stale_source(trace: Trace, finding: Finding) -> Finding | None:
 
 
 def _read(trace: Trace, step: Step) -> set[int]:
-    """The nodes that the step changed or removed, and their operands."""
+    """Return the nodes that the step changed or removed, and their operands."""
     edits = (edit for edit in trace.edits(step).values() if edit.is_real)
     touched = [node for edit in edits for node in (edit.before, edit.after) if node]
     return {i for node in touched for i in (node.id, *node.inputs)}

@@ -87,8 +87,8 @@ def _agreement(trace: Trace, found: Sequence[Finding]) -> str:
     has_error = any(finding.severity == "error" for finding in found)
     if not trace.ran("runtime"):
         if has_error:
-            return "Inductor's code generation adds no further error."
-        return "Inductor's generated code agrees with its graphs."
+            return "Code generation adds no further error."
+        return "The generated code agrees with its graphs."
     calls = sum(len(cases) for _, cases in input_cases(trace, "runtime"))
     over = f" over {calls} calls" if calls > 1 else ""
     warned = {finding.symptom for finding in found if finding.severity == "warning"}

@@ -36,13 +36,14 @@ def open_gaps(trace: Trace) -> list[str]:
             'graph validity, meta["val"] and postconditions: they need the live graphs, '
             "so run `passviz check` on the model or script"
         )
-    elif not any(step.kind == "pass" for step in trace.steps):
+    elif not (trace.ran("code") or any(step.kind == "pass" for step in trace.steps)):
         gaps.append("anything: no pass ran")
     gaps += [each.gap for each in _skipped(trace) if not _is_spanned(each, trace)]
     gaps += _missing_links(trace)
     if trace.outcome is None or trace.outcome.status == "stopped":
         where = f" after {trace.steps[-1].key}" if trace.steps else ""
-        gaps.append(f"the rest of the lowering: the trace ends{where}")
+        why = f". {trace.outcome.message}" if trace.outcome and trace.outcome.message else ""
+        gaps.append(f"the rest of the lowering: the trace ends{where}{why}")
     return gaps
 
 

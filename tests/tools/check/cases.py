@@ -61,6 +61,15 @@ def previous_total():
     return exported(Function(forward, total=nn.Buffer(torch.zeros(3))), 3)
 
 
+def normalized_channels_last():
+    image = torch.randn(2, 3, 4, 6).contiguous(memory_format=torch.channels_last)
+
+    def forward(self, x):
+        return F.layer_norm(x.relu(), (6,)).tanh()
+
+    return on(image, forward)
+
+
 def rounding_of_halves():
     return on(torch.tensor([2.5, -4.5, 1.25]), lambda self, x: x.round())
 

@@ -1,9 +1,12 @@
+import textwrap
+
 import pytest
 import torch
 
 from passviz.protocol.request import Numerics, Request
 from passviz.tools.check.culprits import add_findings, confirm_culprits
-from passviz.tools.check.result import findings
+from passviz.tools.check.result import checker_crashed, findings
+from passviz.tools.check.verdict import unchecked, verdict
 from passviz.trace import Recipe
 from tests.models import saved
 
@@ -13,8 +16,9 @@ class Checked:
         self.trace = trace
         self.findings = findings(trace)
         self.errors = [f for f in self.findings if f.severity == "error"]
+        self.verdict = verdict(trace)
         self.blamed = {f.culprit for f in self.errors}
-        self.notes = "\n".join(trace.notes)
+        self.gaps = "\n".join(unchecked(trace))
 
     def only(self, kind):
         (finding,) = [f for f in self.findings if f.kind == kind]
@@ -52,7 +56,17 @@ def check(runner, model_file):
         recipe = model if is_recipe else Recipe(model_file(model), backend=backend, **fields)
         request = Request(recipe, check=True, numerics=numerics, program=program and str(program))
         trace = record(request)
-        assert "a check raised" not in " ".join(trace.notes)
+        assert not checker_crashed(trace)
         return Checked(add_findings(trace, list(confirm_culprits(trace, request, record))))
 
     return check
+
+
+@pytest.fixture
+def script(tmp_path):
+    def script(source, *arguments):
+        (tmp_path / "lower.py").write_text(textwrap.dedent(source))
+        words = (str(tmp_path / "lower.py"), *arguments)
+        return Recipe(script=words, backend="", directory=str(tmp_path))
+
+    return script

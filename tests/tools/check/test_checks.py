@@ -15,7 +15,6 @@ from passviz.protocol.request import Numerics, Request
 from passviz.tools.check import unchecked
 from passviz.tools.check.result import findings
 from passviz.trace import Recipe
-from passviz.trace.coverage import Coverage
 from passviz.worker.model_target import ModelTarget
 from passviz.worker.run import Run
 from tests import models
@@ -207,8 +206,8 @@ def test_the_users_inputs_decide(check, tmp_path):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (torch.ones(4, 2), "x is float32.4,2., but the model takes"),
-        (torch.ones(9, 3), "not exported for the inputs"),
+        (torch.ones(4, 2), "float32.4,2. for x, but the model takes"),
+        (torch.ones(9, 3), "not exported for sample 1"),
         ((torch.ones(4, 3), 1), "holds 2 inputs"),
         (nn.ReLU(), "does not hold plain tensors"),
     ],
@@ -231,7 +230,7 @@ def test_quantizations_loss_is_reported_as_such(check):
     assert (loss.severity, loss.culprit) == ("note", None)
     assert "Quantization's own loss" in loss.message
     assert not result.errors
-    assert Coverage("runtime").note in result.notes
+    assert result.trace.ran("runtime") and result.verdict == "clean"
 
 
 def test_arms_folded_quantization_is_modelled(check):
@@ -241,8 +240,8 @@ def test_arms_folded_quantization_is_modelled(check):
     planted = mine("QuantizesWrongly@after:FoldAndAnnotateQParamsPass")
     result = check(gate, "arm-tosa", quantize=True, passes=planted)
     assert result.blamed == {"QuantizesWrongly"}
-    assert "not comparable at FoldAndAnnotateQParamsPass" not in result.notes
-    assert "is a TOSA operator" in result.notes
+    assert "not comparable at FoldAndAnnotateQParamsPass" not in result.gaps
+    assert "is a TOSA operator" in result.gaps
 
 
 def test_random_draws_are_held_fixed(check):

@@ -65,7 +65,7 @@ def test_rounds_kept_going_by_a_false_claim_are_no_limit():
 def test_a_stopped_trace_says_that_the_rest_is_unchecked():
     builder = TraceBuilder(RELU)
     builder.step("pass", "AddsNeg", RELU_THEN_NEG)
-    assert open_gaps(builder.finish("stopped"))[-1].endswith("the trace ends after AddsNeg#1")
+    assert open_gaps(builder.finish("stopped"))[-1].endswith("trace ends after AddsNeg#1")
 
 
 def test_time_in_a_nested_pass_counts_once_and_idle_time_is_kept_apart():

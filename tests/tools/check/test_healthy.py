@@ -40,8 +40,10 @@ def test_it_is_clean_and_every_step_is_compared(check, model):
     assert runtime_agrees(result.trace) is (model is not healthy.noisy), unchecked(result.trace)
     for kind in ("values", "runtime") if model in TRIED else ():
         assert TRIED[model] in labels(result, kind)
-    if not any(finding.severity == "warning" for finding in result.findings):
-        assert len(printed(result)) <= 8
+    assert result.verdict == ("inconclusive" if model is healthy.noisy else "clean")
+    warnings = {finding.symptom for finding in result.findings if finding.severity == "warning"}
+    assert warnings == ({"undefined-start"} if model is healthy.streaming_conv else set())
+    assert warnings or len(printed(result)) <= 8
 
 
 def test_a_model_that_torchao_quantized_is_compared(check):

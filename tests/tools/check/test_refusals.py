@@ -89,4 +89,4 @@ def test_a_required_pass_that_crashes_on_a_valid_graph_is_guilty(check, tmp_path
     (error,) = check(models.transformer, "portable", imports=(str(tmp_path / "breaks.py"),)).errors
     assert error.culprit == "NormalizeViewCopyBasePass"
     assert "Switching off ReplaceViewOpsWithViewCopyOpsPass" in error.message
-    assert "cures it" not in error.message
+    assert "avoids it" not in error.message

@@ -1,14 +1,10 @@
 """Faults that one call, at one size and down one branch, does not show."""
 
-import textwrap
-
-import pytest
 import torch
 from torch.export import Dim, export
 
 from passviz.tools.check import unchecked
 from passviz.tools.check.result import runtime_agrees
-from passviz.trace import Recipe
 from tests.models import Function, exported
 from tests.tools.check import cases, healthy
 from tests.tools.check.test_checks import mine, wave_of_any_batch
@@ -59,16 +55,6 @@ THRIFTY = """
     edge = to_edge(torch.export.export(Skip(), (torch.randn(8),)))
     edge.to_executorch(ExecutorchBackendConfig(memory_planning_pass=planner))
 """
-
-
-@pytest.fixture
-def script(tmp_path):
-    def script(source, *arguments):
-        (tmp_path / "lower.py").write_text(textwrap.dedent(source))
-        words = (str(tmp_path / "lower.py"), *arguments)
-        return Recipe(script=words, backend="", directory=str(tmp_path))
-
-    return script
 
 
 def test_a_lost_cache_shows_on_the_second_call(check):

@@ -4,8 +4,8 @@ there, and is skipped on a release that has fixed it."""
 import pytest
 import torch
 
+from passviz.backends import load_backend
 from passviz.protocol.request import Numerics
-from passviz.trace.coverage import Coverage
 from tests.tools.check import cases
 
 
@@ -19,7 +19,12 @@ def check_wrong_program(check, model_file, tmp_path):
     def check_wrong_program(model, backend):
         pte = tmp_path / "model.pte"
         result = check(model, backend, program=pte)
-        needs(cases.differs_from_eager(pte, torch.export.load(model_file(model))))
+        program = torch.export.load(model_file(model))
+        if not cases.differs_from_eager(pte, program):
+            # Skip only if the fault is also absent from a lowering that nothing watched.
+            plain = load_backend(backend).lower(program, None)
+            assert not cases.differs_from_eager(plain.buffer, program)
+            needs(False)
         return result
 
     return check_wrong_program
@@ -73,11 +78,17 @@ def test_stale_meta_that_a_retrace_hides_is_still_found(check_wrong_program):
     assert 'gives int64[4], but its meta["val"] says float32[4]' in stale.message
 
 
-def test_an_alias_that_only_the_runtime_shows_is_found_by_its_switch(check_wrong_program):
-    result = check_wrong_program(cases.previous_total, "portable")
-    (error,) = result.errors
-    assert (error.kind, error.culprit) == ("runtime", "RemoveToCopyPass")
-    assert "--switch RemoveToCopyPass:off" in error.message
+def test_an_output_that_comes_to_alias_a_buffer_is_traced_to_that_pass(check_wrong_program):
+    (error,) = check_wrong_program(cases.previous_total, "portable").errors
+    assert (error.kind, error.culprit) == ("numerics", "RemoveToCopyPass")
+    assert "alias the buffer total" in error.message
+
+
+def test_a_wrong_kernel_is_named_with_the_models_line(check_wrong_program):
+    (error,) = check_wrong_program(cases.normalized_channels_last, "portable").errors
+    assert (error.kind, error.culprit) == ("runtime", None)
+    assert "kernel for aten::native_layer_norm" in error.message
+    assert "F.layer_norm(x.relu()" in error.message
 
 
 def test_ties_are_rounded_the_other_way_on_the_example_inputs(check):
@@ -100,20 +111,20 @@ def test_a_fused_activation_is_no_fault(check):
     result = check(cases.conv_relu, "xnnpack")
     assert next(s for s in result.trace.steps if s.name == "FuseActivationPass").status == "changed"
     assert not result.errors
-    assert Coverage("runtime").note in result.notes
-    assert "Not checked" not in result.notes
+    assert result.trace.ran("runtime") and result.verdict == "clean"
+    assert not result.gaps
 
 
 def test_a_graph_that_only_its_backend_can_run_is_not_comparable(check):
     result = check(cases.conv1d_relu, "vulkan")
     assert not result.errors
-    assert "not comparable at FuseClampPass" in result.notes
+    assert "not comparable at FuseClampPass" in result.gaps
 
 
 def test_meta_that_the_next_pass_repairs_is_no_error(check):
     result = check(cases.running_total, "portable")
     assert {f.severity for f in result.findings} <= {"note"}
-    assert Coverage("runtime").note in result.notes
+    assert result.trace.ran("runtime") and result.verdict == "clean"
 
 
 def test_state_that_the_runtime_does_not_load_is_no_passes_fault(check):

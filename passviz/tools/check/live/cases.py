@@ -1,30 +1,38 @@
-"""The sets of inputs that a method is run on, beyond its example: later calls of a model with
-state, both ends of its dynamic sizes, and whatever leads into its other branches."""
+"""Derives more sets of inputs from a method's example.
+
+They are later calls of a model with state, both ends of its dynamic sizes, inputs that reach its
+other branches, and other values if the example's results prove little.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
 from passviz.capture.snapshots.calls import describe_origin
+from passviz.interpret.closeness import RTOL, Tolerance, gap
+from passviz.interpret.comparison import results
 from passviz.interpret.frozen import FrozenGraph, Op
 from passviz.interpret.replay import OpFailed, Replay, replay
 from passviz.interpret.semantics.base import NotComparable
 from passviz.interpret.sizes import Sizes, concrete, end_sizes, symbolic_sizes
-from passviz.interpret.text import tensor_text
+from passviz.interpret.tensors import is_plain
+from passviz.interpret.text import value_text
 from passviz.tools.check.live.shape_values import described, differ
 from passviz.trace import Origin
 from passviz.trace.coverage import Check
 
 LATER_CALLS = ("second", "third")
+CONSTANT = "its outputs are constant on every input that was tried, so comparing them proves little"
 
 _BRANCH_TRIES, _BRANCH_CASES = 40, 4
 _Change = Callable[[torch.Tensor], torch.Tensor]
-# The mild ones come first. Each is for floats, and then for integers.
+# The mildest come first. Each pair has a function for floats and one for integers.
 _CHANGES: dict[str, tuple[_Change, _Change]] = {
     "negated": (torch.neg, lambda x: 1 - x.clamp(0, 1)),
     "made positive": (lambda x: x.abs() + 1, lambda x: x + 1),
@@ -43,30 +51,70 @@ class InputCase:
 
     inputs: Sequence[Any]
     label: str = ""  # such as "on a second call"; empty for the example
-    state: Mapping[str, torch.Tensor] = field(default_factory=dict)  # else as it was saved
+    state: Mapping[str, torch.Tensor] = field(default_factory=dict)  # if not the saved buffers
     follows: bool = False  # that state is what the case before it left
+    ids: Sequence[int | None] | None = None  # of the placeholders, if passes may drop or move them
+
+    def of(self, plan: FrozenGraph) -> Sequence[Any]:
+        """Return the inputs for one version of the graph. Raises NotComparable."""
+        if self.ids is None:
+            return self.inputs
+        by_id = dict(zip(self.ids, self.inputs, strict=True))
+        if any(op.id not in by_id for op in plan.inputs):
+            raise NotComparable("it has gained an input")
+        return [by_id[op.id] for op in plan.inputs]
 
 
 def more_cases(
-    example: Replay, ranges: Mapping[Any, Any]
+    example: Replay, ranges: Mapping[Any, Any], is_users: bool
 ) -> tuple[list[InputCase], list[tuple[Check, str]]]:
-    """Only inputs that the model itself takes. Also says what none of them reaches."""
-    later, resized = list(_later_calls(example)), list(_other_sizes(example, ranges))
+    """Return more cases that the model accepts, and what none of the cases can show.
+
+    `is_users` says that the user chose the example, so other values are not tried without need.
+    """
+    later, resized = list(later_calls(example)), list(_other_sizes(example, ranges))
     found = [*later, *resized]
     plan = example.plan
     unreached = {op.held for op in plan.bodies} - example.entered
     unreached.difference_update(*(run.entered for _, run in found))
     found += _into_branches(example, unreached)
     gaps: list[tuple[Check, str]] = [
-        ("branches", _never_run(op, plan)) for op in plan.bodies if op.held in unreached
+        ("branches", f"{never_run(op, plan)}. Give --inputs that do")
+        for op in plan.bodies
+        if op.held in unreached
     ]
     if not resized and any(symbolic_sizes(op.meta.get("val")) for op in plan.inputs):
         gaps.append(("sizes", "no inputs of another size could be made that the model takes"))
+    if not found:
+        tried = 0
+        for case in islice(_changed_inputs(example), _BRANCH_TRIES):
+            run = _taken(case, example)
+            if run and _differ(example, run):
+                found += [(case, run)] * (not is_users and (tried > 1 or is_trivial(example)))
+                break
+            tried += run is not None
+        else:
+            gaps += [("inputs", CONSTANT)] * (tried > 0)
     return [case for case, _ in found], gaps
 
 
-def _later_calls(example: Replay) -> Iterator[tuple[InputCase, Replay]]:
-    """Equal inputs would hide a lost cache, since each call would store what the last one did."""
+def is_trivial(run: Replay) -> bool:
+    """Return whether the results hold only zeros and NaNs, which most wrong graphs preserve."""
+    values = [*(result.value for result in results(run).values()), *run.written.values()]
+    floats = [value for value in values if is_plain(value) and value.dtype in RTOL]
+    return len(floats) == len(values) > 0 and not any(each.nan_to_num().any() for each in floats)
+
+
+def _differ(example: Replay, other: Replay) -> bool:
+    was, now = ([run.outputs, list(run.written.values())] for run in (example, other))
+    try:
+        return gap(was, now, Tolerance(0.0, 0.0)) is not None
+    except NotComparable:
+        return True
+
+
+def later_calls(example: Replay) -> Iterator[tuple[InputCase, Replay]]:
+    """Yield further calls with other inputs. Equal inputs would hide a cache that is lost."""
     state = example.new_state
     for turn, word in enumerate(LATER_CALLS if state else (), 1):
         ways = ((turn, turn), (turn, -turn), (turn, 0), (0, turn), (0, 0))
@@ -82,7 +130,7 @@ def _later_calls(example: Replay) -> Iterator[tuple[InputCase, Replay]]:
 
 
 def _varied(value: Any, turn: int, rolls: int, offset: int) -> Any:
-    """Floats stay within their range. Integers, which may be positions, move on."""
+    """Vary an input. Floats stay within their range, and integers advance as positions do."""
     if not isinstance(value, torch.Tensor) or value.dtype == torch.bool or not value.numel():
         return value
     if value.dtype in (torch.int32, torch.int64):
@@ -99,9 +147,9 @@ def _other_sizes(example: Replay, ranges: Mapping[Any, Any]) -> Iterator[tuple[I
             pairs = list(zip(example.inputs, placeholders, strict=True))
             inputs = [_resized(value, op.meta.get("val"), sizes) for value, op in pairs]
             told = [
-                f"{op.name} is {_text(new)}"
+                f"{op.name} is {value_text(new)}"
                 for (old, op), new in zip(pairs, inputs, strict=True)
-                if _text(old) != _text(new)
+                if value_text(old) != value_text(new)
             ]
             if not told:
                 break  # the user's own inputs lie at this end
@@ -113,7 +161,7 @@ def _other_sizes(example: Replay, ranges: Mapping[Any, Any]) -> Iterator[tuple[I
 
 
 def _resized(value: Any, val: Any, sizes: Sizes) -> Any:
-    """It is made of the example's own values, which the model is known to take."""
+    """Resize an input, using only the example's own values, which the model is known to take."""
     if isinstance(val, torch.SymInt):
         return concrete(val, sizes)
     if not (isinstance(val, torch.Tensor) and value.numel()):
@@ -145,9 +193,9 @@ def _keeps_its_shapes(run: Replay, sizes: Sizes) -> bool:
 
 
 def _into_branches(example: Replay, unreached: set[FrozenGraph]) -> list[tuple[InputCase, Replay]]:
-    """Takes what they reach out of `unreached`."""
+    """Return cases that enter other branches, and remove those branches from `unreached`."""
     found: list[tuple[InputCase, Replay]] = []
-    for _, case in zip(range(_BRANCH_TRIES), _changed_inputs(example), strict=False):
+    for case in islice(_changed_inputs(example), _BRANCH_TRIES):
         if not unreached or len(found) == _BRANCH_CASES:
             break
         if (run := _taken(case, example)) and run.entered & unreached:
@@ -158,7 +206,7 @@ def _into_branches(example: Replay, unreached: set[FrozenGraph]) -> list[tuple[I
 
 def _changed_inputs(example: Replay) -> Iterator[InputCase]:
     inputs, names = example.inputs, [op.name for op in example.plan.inputs]
-    tensors = [i for i, value in enumerate(inputs) if isinstance(value, torch.Tensor)]
+    tensors = [i for i, value in enumerate(inputs) if is_plain(value)]
     groups = [[i] for i in tensors] + [tensors] * (len(tensors) > 1)
     for word, changes in _CHANGES.items():
         for group in groups:
@@ -168,12 +216,12 @@ def _changed_inputs(example: Replay) -> Iterator[InputCase]:
 
 def _changed(value: torch.Tensor, floats: _Change, integers: _Change) -> torch.Tensor:
     if value.is_floating_point():
-        return floats(value)
+        return floats(value) if value.dtype in RTOL else value
     return value if value.is_complex() else integers(value.long()).to(value.dtype)
 
 
 def _taken(case: InputCase, example: Replay) -> Replay | None:
-    """Its run, unless the model fails on it, or gives NaN or infinity where the example did not."""
+    """Run a case. Returns None if the model fails, or newly gives NaN or infinity."""
     try:
         run = replay(example.plan, case.inputs, state=case.state)
     except (OpFailed, NotComparable):
@@ -182,12 +230,13 @@ def _taken(case: InputCase, example: Replay) -> Replay | None:
 
 
 def _is_finite(run: Replay) -> bool:
-    results = pytree.tree_leaves([run.outputs, list(run.new_state.values())])
-    floats = (v for v in results if isinstance(v, torch.Tensor) and v.is_floating_point())
-    return all(bool(value.float().isfinite().all()) for value in floats)
+    values = pytree.tree_leaves([run.outputs, list(run.new_state.values())])
+    return all(
+        bool(each.isfinite().all()) for each in values if is_plain(each) and each.dtype in RTOL
+    )
 
 
-def _never_run(body: Op, plan: FrozenGraph) -> str:
+def never_run(body: Op, plan: FrozenGraph) -> str:
     user = next((op for op in plan.walk() if body in op.inputs), body)
     which = f"the body of {user.name}"
     if user.target is torch.ops.higher_order.cond:
@@ -195,9 +244,5 @@ def _never_run(body: Op, plan: FrozenGraph) -> str:
     source = describe_origin(user.meta, Origin(), None).source.partition(": ")[0]
     return (
         f"{which} ({', '.join(filter(None, (str(body.target), source)))}) was never run, "
-        "since no input that was tried leads there. Give --inputs that do"
+        "since no input that was tried leads there"
     )
-
-
-def _text(value: Any) -> str:
-    return tensor_text(value.dtype, value.shape) if isinstance(value, torch.Tensor) else repr(value)

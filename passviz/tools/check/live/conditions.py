@@ -1,12 +1,11 @@
-"""Holds passes to their own `requires` and `ensures`.
+"""Checks the `requires` and `ensures` conditions that passes declare.
 
-torch hands `ensures` the pass's input, which after a retrace is not what the pass returned.
+torch calls `ensures` on the pass's input, which after a retrace is not what the pass returned.
 """
 
 from __future__ import annotations
 
 import traceback
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,16 +15,13 @@ from torch.fx.passes.infra.pass_base import PassBase
 from passviz.capture.observer import LiveGraph, LiveStep
 from passviz.interpret.frozen import FrozenGraph, Op
 from passviz.interpret.text import error_text
+from passviz.tools.check.live.value_faults import GraphHistory
 from passviz.trace import Finding
 from passviz.trace.writer import TraceWriter
 
-GraphHistory = Sequence[
-    tuple[LiveStep | None, FrozenGraph | None]
-]  # a graph as it appeared, then changed
-
 
 def check_result(step: LiveStep, graph: LiveGraph, writer: TraceWriter) -> None:
-    """For a pass that returned another module than it was given."""
+    """Check `ensures` on the result of a pass that returned a new module."""
     ensures = getattr(type(step.subject), "ensures", PassBase.ensures)
     if ensures is PassBase.ensures or not isinstance(step.subject, PassBase):
         return
@@ -40,7 +36,7 @@ def check_result(step: LiveStep, graph: LiveGraph, writer: TraceWriter) -> None:
 def explain_failure(
     step: LiveStep, error: BaseException, past: GraphHistory, writer: TraceWriter
 ) -> None:
-    """Where it was a condition that raised, name the step that broke it."""
+    """If a condition raised the error, name the step that broke it."""
     condition = _condition_raising(step.subject, error)
     if condition == "ensures":
         message = f"{step.name} breaks its own ensures(): {error_text(error)}"

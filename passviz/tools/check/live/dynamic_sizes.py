@@ -54,7 +54,7 @@ class _DynamicSize:
 
 
 class DynamicSizeCheck:
-    """The dynamic sizes of one method, each with the range that is left of it."""
+    """The dynamic sizes of one method, each with its remaining range."""
 
     def __init__(self, graph: int, plan: FrozenGraph) -> None:
         self._graph, self._count = graph, len(plan.inputs)
@@ -78,9 +78,11 @@ class DynamicSizeCheck:
             elif None not in ranks:  # its axes are no longer those that were dynamic
                 self._sizes.remove(each)
 
-    def findings(self, step: LiveStep | None, misleader: LiveStep | None) -> list[Finding]:
-        """What has become of them since this was last asked. `misleader` is an earlier step that
-        left a graph which holds only at the example's sizes."""
+    def findings(self, step: LiveStep | None, cause: LiveStep | None) -> list[Finding]:
+        """Return the findings about the sizes that changed since the last call.
+
+        `cause` is an earlier step that left a graph which is valid only at the example's sizes.
+        """
         frozen, narrowed = [], []
         for each in list(self._sizes):
             was, now = (each.low, each.high), each.range_now()
@@ -94,25 +96,25 @@ class DynamicSizeCheck:
                 narrowed.append((each, f"{each.name} from {_text(*was)} to {_text(*now)}"))
         self.has_frozen |= bool(frozen)
         changes = (("freezes", frozen), ("narrows", narrowed))
-        return [self._finding(verb, sizes, step, misleader) for verb, sizes in changes if sizes]
+        return [self._finding(verb, sizes, step, cause) for verb, sizes in changes if sizes]
 
     def _finding(
         self,
         verb: str,
         sizes: list[tuple[_DynamicSize, str]],
         step: LiveStep | None,
-        misleader: LiveStep | None,
+        cause: LiveStep | None,
     ) -> Finding:
         who = step_text(step) if step else "The flow, between passes,"
         lines = [f"{who} {verb} {'; '.join(text for _, text in sizes)}."]
-        lines.append("The program will not take the sizes that are lost.")
+        lines.append("The program will reject the other sizes.")
         severity: Severity = "error" if verb == "freezes" else "warning"
-        if misleader:
-            step = misleader
-            lines.append(f"The cause: {step.name} left a graph that holds only at some sizes.")
+        if cause:
+            step = cause
+            lines.append(f"The cause: {step.name} left a graph that is valid only at some sizes.")
         elif step and (step.kind, step.name) == ("between", "export"):
             severity = "warning"  # a script may well calibrate at any size, and ship one
-            lines.append("If that is not meant, give this export the same dynamic_shapes.")
+            lines.append("If that is not intended, give this export the same dynamic_shapes.")
         elif step and step.kind == "between":
             lines.append(
                 "No pass is at fault: an op of the model is traced for the example's size. Export "

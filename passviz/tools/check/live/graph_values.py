@@ -1,39 +1,32 @@
-"""The value checks of one graph on all its cases, and what they report together."""
+"""Runs the value checks of one graph on all its sets of inputs, and reports their results."""
 
 from __future__ import annotations
-
-from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from passviz.capture.observer import LiveStep
-from passviz.interpret.closeness import Tolerance
 from passviz.interpret.frozen import FrozenGraph
+from passviz.interpret.rewrites import Rewrites
 from passviz.interpret.semantics.choice import semantics_of
+from passviz.interpret.weights import WeightWatch
 from passviz.tools.check.compared import Compared
-from passviz.tools.check.live.cases import InputCase
-from passviz.tools.check.live.unrunnable import unrunnable_finding
-from passviz.tools.check.live.values import ValueCheck
+from passviz.tools.check.live import intended
+from passviz.tools.check.live.cases import InputCase, later_calls
+from passviz.tools.check.live.value_faults import Lines
+from passviz.tools.check.live.values import Link, ValueCheck
 from passviz.trace import GraphInfo
 from passviz.trace.coverage import Coverage
 from passviz.trace.writer import TraceWriter
 
 
 class GraphValues:
-    """One `ValueCheck` for each case. A step is reported once, by the first case that shows it."""
+    """Has a `ValueCheck` for each case. Only the first case that shows a fault reports it."""
 
-    def __init__(
-        self,
-        info: GraphInfo,
-        first: FrozenGraph,
-        example: InputCase,
-        tolerance: Tolerance,
-        writer: TraceWriter,
-    ) -> None:
-        self.info, self.first = info, first
-        self.example = ValueCheck(first, example, tolerance)
-        self._checks = [self.example]
-        self._tolerance, self._writer = tolerance, writer
+    def __init__(self, info: GraphInfo, example: ValueCheck, writer: TraceWriter) -> None:
+        self.info, self.first, self.example = info, example.first, example
+        self._checks, self._writer = [example], writer
+        self._weights = WeightWatch(self.first)
+        self._modes = intended.modes(self.first)
 
     @property
     def checks(self) -> list[ValueCheck]:
@@ -41,57 +34,104 @@ class GraphValues:
 
     @property
     def is_wrong(self) -> bool:
-        return any(fault.is_error for check in self._checks for fault in check.faults)
+        return any(check.has_error for check in self._checks)
 
-    def add(self, case: InputCase) -> None:
-        """Before the graph has changed."""
-        if (check := ValueCheck(self.first, case, self._tolerance)).last:
+    def add(self, case: InputCase) -> bool:
+        """Also check the graph on another case from now on. Returns False if it fails on it."""
+        example = self.example
+        plan = example.last.plan if example.last else self.first
+        if (check := ValueCheck(plan, case, example.tolerance, example.since)).last:
             self._checks.append(check)
+        return check.last is not None
 
-    def graph_changes(self, step: LiveStep, plan: FrozenGraph | None) -> None:
+    def refresh(self, plan: FrozenGraph | None = None) -> None:
+        """Run the graph again if the script has changed it, as calibration and training do."""
+        if plan or self._weights.has_changed:
+            for check in self.checks:
+                check.refresh(plan)
+            if self.example.last:
+                self._weights = WeightWatch(plan or self.example.last.plan)
+
+    def graph_changes(self, step: LiveStep, plan: FrozenGraph | None, rewrites: Rewrites) -> None:
+        if step.kind == "between":
+            self.refresh()
+        switches = plan is not None and intended.switches_mode(step, self._modes, plan)
         for check in self.checks:
-            check.graph_changes(step, plan)
+            # The state of a later call in training mode means nothing in evaluation mode.
+            check.is_retired = switches and check.case.follows
+            if not check.is_retired:
+                check.graph_changes(step, plan, rewrites)
+            if check.faults and check.faults[-1].step is step:
+                rewrites = Rewrites()  # one search for the wrong rewrite is enough
+        if plan:
+            self._weights, self._modes = WeightWatch(plan), intended.modes(plan)
+        for case, _ in later_calls(self.example.last) if switches and self.example.last else ():
+            self.add(case)
+
+    def excuse_aliases(self, why: str) -> None:
+        """Excuse new aliasing by a framework's own passes, which its runtime makes harmless."""
+        for fault in (fault for check in self._checks for fault in check.faults):
+            if fault.is_alias and fault.step and fault.step.is_shipped:
+                fault.excuse = fault.excuse or why
 
     def blame_for_not_running(self) -> bool:
-        """The program is wrong, which proves a graph that stopped running to be wrong too."""
+        """The lowering went wrong, which shows that a graph that stopped running was wrong too."""
         check = next((check for check in self.checks if check.stuck), None)
         if check is None or not semantics_of(self.first).is_complete:
             return False
-        self._report_stuck(check, proven=True)
+        self._report_stuck(check, did_harm=True)
+        for each in self.checks:
+            each.stuck = None
         return True
 
-    def finish(self, crashed: bool, lines: Mapping[int | None, str]) -> None:
-        told: set[int] = set()
-        left_out: set[int] = set()
+    def finish(self, crashed: bool, lines: Lines) -> None:
+        reported: set[int | None] = set()
+        skipped: set[int] = set()
         for check in self._checks:
+            check.finish()
             is_example = check is self.example
             for finding in check.remarks if is_example else ():
                 self._writer.finding(finding)
             for fault in check.faults:
-                if (is_example or fault.is_error) and fault.steps[-1].id not in told:
-                    told.add(fault.steps[-1].id)
-                    self._writer.finding(fault.finding(check.case, lines))
-            step = check.stuck[0] if check.stuck else None
-            if step and step.id not in told and (not step.is_shipped or (crashed and is_example)):
-                told.add(step.id)
-                self._report_stuck(check, proven=False)
-            check.close_gap()
-            for steps, why in check.gaps:
-                ids = {step.id for step in steps if step}
-                if is_example or ids - left_out:
-                    left_out |= ids
-                    self._report_gap(steps, f"{check.case.label}{check.case.label and ', '}{why}")
-        missed = {step.id for steps, _ in self.example.gaps for step in steps if step}
+                step_id = fault.step.id if fault.step else None
+                if is_example or (fault.is_error and step_id not in reported):
+                    reported.add(step_id)
+                    for finding in fault.findings(self.info.id, check.case.label, lines):
+                        self._writer.finding(finding)
+            step = check.stuck.step if check.stuck else None
+            if (
+                step
+                and step.id not in reported
+                and (not step.is_shipped or (crashed and is_example))
+            ):
+                reported.add(step.id)
+                self._report_stuck(check, did_harm=False)
+            for link in check.links:
+                if is_example or (link.why_not and not skipped.issuperset(_ids(link))):
+                    skipped.update(_ids(link))
+                    self._writer.coverage(self._coverage(link, check.case.label))
+        missed = sorted({step for link in self.example.links for step in _ids(link)})
         labels = tuple(check.case.label for check in self.checks)
-        counts = (self.example.compared, tuple(sorted(missed)))
-        self._writer.result(Compared("values", self.info.id, labels, *counts))
+        tally = Compared("values", self.info.id, labels, self.example.compared, tuple(missed))
+        self._writer.result(tally)
 
-    def _report_stuck(self, check: ValueCheck, proven: bool) -> None:
+    def _report_stuck(self, check: ValueCheck, did_harm: bool) -> None:
         assert check.stuck
-        found = unrunnable_finding(*check.stuck, self.first, proven)
-        where = f"\nThat is {check.case.label}." if check.case.label else ""
+        found = check.stuck.finding(self.first, did_harm)
+        where = f"\nThat happens {check.case.label}." if check.case.label else ""
         self._writer.finding(replace(found, message=found.message + where))
 
-    def _report_gap(self, steps: list[LiveStep | None], why: str) -> None:
-        names = tuple(step.name if step else "its start" for step in steps)
-        self._writer.coverage(Coverage("values", "skipped", why, self.info.name, names))
+    def _coverage(self, link: Link, case: str) -> Coverage:
+        names = tuple(step.name if step else "its start" for step in link.steps)
+        graphs, span = (self.info.id,), (link.first, link.last)
+        if not link.why_not:
+            return Coverage("values", graphs=graphs, span=span, differs=link.differs)
+        # A comparison on the example does not cover what was skipped on another case.
+        why = f"{case}, {link.why_not}" if case else link.why_not
+        return Coverage(
+            "values", "skipped", why, self.info.name, names, graphs, None if case else span
+        )
+
+
+def _ids(link: Link) -> list[int]:
+    return [step.id for step in link.steps if step]

@@ -1,4 +1,4 @@
-"""Watches a lowering for `passviz check`, and hands each graph to the checks that need it live."""
+"""Watches a lowering for `passviz check`, and passes each live graph to the checks."""
 
 from __future__ import annotations
 
@@ -9,19 +9,22 @@ from typing import Any
 
 import torch
 
+from passviz.capture.failures import is_stop
 from passviz.capture.monitor import Monitor, MonitorContext
 from passviz.capture.observer import LiveGraph, LiveProgram, LiveStep, Observer
 from passviz.diagnostics import is_strict, log
-from passviz.interpret.frozen import BrokenGraph, FrozenGraph, freeze
+from passviz.interpret.frozen import BrokenGraph, FrozenGraph
 from passviz.interpret.method_inputs import MethodInputs
+from passviz.interpret.rewrites import EditedNodes
 from passviz.interpret.text import error_text
 from passviz.tools.check.live import conditions
-from passviz.tools.check.live.inductor.monitor import CompileMonitor
+from passviz.tools.check.live.graph_check import GraphCheck
+from passviz.tools.check.live.inductor.compiles import Compiles
 from passviz.tools.check.live.method import MethodCheck
 from passviz.tools.check.live.model_lines import ModelLines
-from passviz.tools.check.live.unrunnable import find_unrunnable
 from passviz.tools.check.live.validity import Ending, ValidityCheck
-from passviz.trace import GraphInfo
+from passviz.tools.check.live.value_faults import GraphHistory, find_stuck
+from passviz.trace import Finding, GraphInfo
 from passviz.trace.coverage import Coverage
 
 _OPS_KEPT = 200_000  # of past graphs, in which to look for the cause of a crash
@@ -29,142 +32,162 @@ _METHODS_KEPT = 16  # a test suite may lower thousands, whose values must be fre
 
 
 class CheckMonitor(Monitor):
-    """Checks the form of every graph after each step and, if asked to, each method's values."""
+    """Checks the structure of every graph after each step and, if asked to, its values."""
 
     def __init__(self, context: MonitorContext) -> None:
         request, self._writer, self._refuse = context.request, context.writer, context.refuse
         self._numerics = request.numerics
-        self._compiles = CompileMonitor(context)
+        self._compiles = Compiles(request, self._writer)
+        self._edits = EditedNodes()
         self._inputs = MethodInputs(self._numerics.inputs if self._numerics else None)
         self._lines = ModelLines()
-        # Without a backend, nothing comes after the last pass to put its graph right.
+        # Without a backend, nothing comes after the last pass to repair its graph.
         self._ending: Ending = "graph" if request.recipe.backend in ("none", "") else "program"
         self._validity = ValidityCheck(self._writer)
         self._past: deque[tuple[int, LiveStep | None, FrozenGraph | None]] = deque()
         self._ops_kept = 0
-        self._methods: dict[int, MethodCheck] = {}
-        self._owners: dict[int, int] = {}  # each graph's method
-        self._failed: int | None = None  # the graph of the latest step to fail
+        self._checks: dict[int, GraphCheck] = {}  # by method
+        self._owners: dict[int, int] = {}  # the method of each method and partition
+        self._stuck: list[Finding] = []  # graphs that no longer ran when a step failed
+        self._has_failed = False  # a step raised an exception
         self._given: Any = None  # the module that the running pass was given
         self._branches: dict[Any, Any] = {}  # by a branch's module, what passes have made of it
         self._broken = False
         self._writer.coverage(Coverage("graphs"))
         if self._numerics:
-            self._writer.coverage(Coverage("values"))
+            self._writer.coverage(Coverage("values", span=(0, 0)))  # says that they were asked for
 
     def observers(self) -> Sequence[Observer]:
-        return [self, self._compiles]
+        return [self, self._compiles, *[self._edits] * bool(self._numerics)]
 
     def graph_appears(self, graph: LiveGraph) -> None:
         info = graph.info
-        if info.role:  # Inductor's graphs have checks of their own
-            return
         with self._harmlessly(info.name):
             self._owners[info.id] = self._owners.get(info.parent or 0, info.id)
-            plan = self._freeze(None, graph)
-            self._validity.graph_appears(graph, plan)
             if info.kind == "method":
-                self._methods[info.id] = MethodCheck(
-                    graph, self._inputs, self._lines.of(graph), self._numerics, self._writer
-                )
-                if len(self._methods) > _METHODS_KEPT:
-                    self._methods.pop(next(iter(self._methods))).finish(crashed=False)
-            if method := self._method_of(info.id):
-                method.graph_appears(graph, plan)
+                self._add(graph)
+            if check := self._check_of(info.id):
+                plan = self._freeze(None, graph, check)
+                self._validity.graph_appears(graph, plan, check.rules)
+                check.graph_appears(graph, plan)
 
     def graph_renamed(self, info: GraphInfo) -> None:
-        if method := self._method_of(info.id):
-            method.rename(info)
+        if check := self._check_of(info.id):
+            check.rename(info)
 
     def pass_begins(self, step: LiveStep, graph: LiveGraph) -> None:
         self._given = graph.module
-        if method := self._method_of(graph.info.id):
+        if not self._broken and (check := self._check_of(graph.info.id)):
             with self._harmlessly(step.name):
-                method.follow_sizes(None, None, None)
+                check.pass_begins(graph)
 
     def step_ends(
         self, step: LiveStep, graph: LiveGraph, changed: bool, error: BaseException | None
     ) -> None:
-        if self._broken or graph.info.role:
+        if self._broken:
             return
         with self._harmlessly(step.name):
             own = graph
             if graph.info.id in self._owners:
                 self._branches.clear()
-            elif whole := self._around(graph):
-                graph = whole
             else:
-                reason = "it was run on a branch whose method is out of reach"
-                gap = Coverage("graphs", "skipped", reason, graph.info.name, (step.name,))
-                self._writer.coverage(gap)
+                graph = self._around(graph) or graph
+            rewrites = self._edits.take(step.parts, dict(self._branches))
+            check = self._check_of(graph.info.id)
+            if check is None:
+                if changed:
+                    reason = "its method is no longer followed, as too many were lowered after it"
+                    gap = Coverage("graphs", "skipped", reason, graph.info.name, (step.name,))
+                    self._writer.coverage(gap)
                 return
             if error is not None:
-                self._failed = graph.info.id
-                conditions.explain_failure(step, error, self._history(graph.info.id), self._writer)
+                self._explain_failure(step, graph, check, error)
                 return
             if step.kind == "pass" and own.module is not self._given:
                 conditions.check_result(step, own, self._writer)
-            plan = self._freeze(step, graph) if changed else None
-            if method := self._method_of(graph.info.id):
-                method.saw(graph)
-                misleader = self._validity.size_misleader(graph.info.id)
-                method.follow_sizes(step, plan if graph.info.kind == "method" else None, misleader)
+            plan = self._freeze(step, graph, check) if changed else None
+            check.saw(graph)
+            cause = self._validity.size_specializer(graph.info.id)
+            check.follow_sizes(step, plan if graph.info.kind == "method" else None, cause)
             if changed:
                 new = [now for was, now in self._branches.items() if now is not was]
                 self._validity.graph_changes(step, graph, plan, new)
-                if method:
-                    method.graph_changes(step, graph, plan, self._branches)
+                check.graph_changes(step, graph, plan, rewrites)
 
     def program_finished(self, program: LiveProgram) -> None:
-        # It imports ExecuTorch, which a script of plain fx passes need not have.
+        # This imports ExecuTorch, which a script of plain fx passes need not have.
         from passviz.tools.check.live.program.finished import check_program
 
         self._ending = "program"
         if self._broken:
             return
         with self._harmlessly("the finished program"):
-            found = {name: self._method_of(info.id) for name, info in program.methods.items()}
-            checks = {name: method for name, method in found.items() if method}
+            found = {name: self._check_of(info.id) for name, info in program.methods.items()}
+            checks = {name: each for name, each in found.items() if isinstance(each, MethodCheck)}
             check_program(program, checks, self._numerics, self._writer)
 
     def recording_ends(self, error: BaseException | None) -> None:
         self._inputs.close()
         self._lines.close()
-        if isinstance(error, SystemExit) and not (error.code and self._failed):
-            error = None  # the script has ended by its own will
-        crashed = isinstance(error, Exception | SystemExit)
+        if isinstance(error, SystemExit) and not (error.code and self._has_failed):
+            error = None  # the script chose to end
         with self._harmlessly("the end"):
             self._validity.finish("early" if error else self._ending)
-            for method in self._methods.values():
-                method.finish(crashed)
-            if crashed and not self._numerics and not self._broken:
-                self._look_for_unrunnable()
-        if misfit := self._inputs.misfit():
-            self._refuse(misfit)
+            for finding in self._stuck:
+                self._writer.finding(finding)
+            for check in self._checks.values():
+                if not check.is_finished:
+                    check.finish(crashed=isinstance(error, Exception | SystemExit))
+        if self._inputs.misfits and not self._inputs.samples:
+            self._refuse(next(iter(self._inputs.misfits.values())))
+
+    def _add(self, graph: LiveGraph) -> None:
+        check: GraphCheck
+        if graph.compile:
+            check = self._compiles.check_of(graph)
+        else:
+            lines = self._lines.of(graph)
+            check = MethodCheck(graph, self._inputs, lines, self._numerics, self._writer)
+        self._checks = {key: each for key, each in self._checks.items() if not each.is_finished}
+        self._checks[graph.info.id] = check
+        if len(self._checks) > _METHODS_KEPT:
+            self._checks.pop(next(iter(self._checks))).finish(crashed=False)
 
     def _around(self, branch: LiveGraph) -> LiveGraph | None:
-        """The method of a branch that a pass was given by itself. The step is checked as a change
-        of that method, with the pass's result in the branch's place."""
+        """Return the method of a branch that a pass was given by itself.
+
+        The step is checked as a change of that method, with the pass's result as the branch.
+        """
         held = next((was for was, now in self._branches.items() if now is self._given), self._given)
-        for method in reversed(self._methods.values()):
-            if held in method.live.module.modules():
+        for check in reversed(self._checks.values()):
+            if held in check.live.module.modules():
                 self._branches[held] = branch.module
-                return method.live
+                return check.live
         return None
 
-    def _look_for_unrunnable(self) -> None:
-        past = self._history(self._failed or 0)
-        method, last = self._method_of(self._failed or 0), past[-1][1] if past else None
-        inputs = method.inputs_of(self._failed or 0, last) if method and last else None
-        if inputs is not None and (found := find_unrunnable(past, inputs)):
-            self._writer.finding(found)
+    def _explain_failure(
+        self, step: LiveStep, graph: LiveGraph, check: GraphCheck, error: BaseException
+    ) -> None:
+        self._has_failed = True
+        conditions.explain_failure(step, error, self._history(graph.info.id), self._writer)
+        # With values, each graph has been run already. A graph inherits its source's faults.
+        suspect = None if self._numerics or is_stop(error) else graph.info.id
+        while suspect and (owner := self._check_of(suspect)):
+            past = self._history(suspect)
+            if stuck := find_stuck(past, owner.inputs_of):
+                assert past[-1][1]
+                self._stuck.append(stuck.finding(past[-1][1]))
+            suspect = None if stuck else owner.info.source
+        check.step_fails(graph)
 
-    def _method_of(self, graph: int) -> MethodCheck | None:
-        return self._methods.get(self._owners.get(graph, 0))
+    def _check_of(self, graph: int) -> GraphCheck | None:
+        return self._checks.get(self._owners.get(graph, 0))
 
-    def _freeze(self, step: LiveStep | None, graph: LiveGraph) -> FrozenGraph | None:
+    def _freeze(
+        self, step: LiveStep | None, graph: LiveGraph, check: GraphCheck
+    ) -> FrozenGraph | None:
         try:
-            plan = freeze(graph, branches=self._branches)
+            plan = check.freeze(graph, self._branches)
         except BrokenGraph:
             plan = None
         self._past.append((graph.info.id, step, plan))
@@ -174,13 +197,15 @@ class CheckMonitor(Monitor):
             self._ops_kept -= len(oldest.ops) if oldest else 0
         return plan
 
-    def _history(self, graph: int) -> conditions.GraphHistory:
+    def _history(self, graph: int) -> GraphHistory:
         return [(step, plan) for each, step, plan in self._past if each == graph]
 
     @contextmanager
     def _harmlessly(self, where: str) -> Iterator[None]:
-        """Neither a check's random draws nor its own faults may reach the lowering. After a
-        fault the checks stop, since they would lay one step's changes to the next."""
+        """Keep a check's random numbers and its exceptions from reaching the lowering.
+
+        After an exception the checks stop, since they would blame one step's changes on the next.
+        """
         try:
             with torch.random.fork_rng(devices=[]):
                 yield

@@ -1,133 +1,280 @@
-"""Runs one graph after each step that changes it, and holds each run against the one before."""
+"""Runs one graph after each step that changes it, and compares each run with the one before."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 
 from passviz.capture.observer import LiveStep
-from passviz.capture.snapshots.calls import describe_origin
-from passviz.interpret.closeness import Difference, Tolerance
-from passviz.interpret.divergence import ValueDivergence, find_divergence, precision
+from passviz.interpret.closeness import Tolerance
+from passviz.interpret.comparison import Alias, Mismatch, aliases, find_mismatch, results
 from passviz.interpret.frozen import FrozenGraph, Op
 from passviz.interpret.inputs import fits, inputs_for, is_in_range
 from passviz.interpret.replay import OpFailed, Replay, replay
+from passviz.interpret.rewrites import Rewrites
 from passviz.interpret.semantics.base import NotComparable
 from passviz.interpret.semantics.choice import semantics_of
 from passviz.interpret.text import step_text
+from passviz.tools.check.live import intended
+from passviz.tools.check.live.blame import Blame, RewriteSearch
 from passviz.tools.check.live.cases import InputCase
-from passviz.tools.check.live.loss import loss_finding
-from passviz.trace import Finding, Origin
+from passviz.tools.check.live.value_faults import Stuck, ValueFault
+from passviz.trace import Finding
 
-_APPROXIMATION_SQNR = 50.0  # in decibels; backends replace some functions by polynomials
+SLACK = 10.0  # widens the default tolerance for a comparison across many steps
+
+_APPROXIMATION_SQNR = 50.0  # in decibels; backends replace some functions with polynomials
 
 
-@dataclass
-class WrongValues:
-    """A step that changed a graph's results."""
+class Link(NamedTuple):
+    """A comparison of the graph before some steps with the graph after them."""
 
-    steps: list[LiveStep]  # several where those before the last could not be run
-    divergence: ValueDivergence
-    good: Replay | None  # the run before it; kept only for the first, which a later step may undo
-    is_slight: bool
-    dropped: Op | None  # an op that the step removed, and that did more than give a value
-    undone_by: LiveStep | None = None
-
-    @property
-    def is_error(self) -> bool:
-        return not (self.undone_by or self.is_slight)
-
-    def finding(self, case: InputCase, lines_of: Mapping[int | None, str]) -> Finding:
-        step, found, dropped = self.steps[-1], self.divergence, self.dropped
-        alone = len(self.steps) == 1
-        who = step_text(step) if alone else f"A step from {self.steps[0].name} to {step.name}"
-        lines = [f"{who} changes {found.result}{case.label and ' '}{case.label}: {found.gap}."]
-        if dropped:
-            source = describe_origin(dropped.meta, Origin(), None).source
-            source = source or lines_of.get(dropped.id, "")
-            effect = "draws random numbers" if dropped.may_draw and dropped.overload else ""
-            effect = effect or f"writes to {dropped.inputs[0].name} in place"
-            lines.append(f"It drops {dropped.name}, which {effect}{source and ': '}{source or '.'}")
-        elif found.op:
-            detail = f": {found.op_gap}" if found.op_gap and found.op_gap != found.gap else ""
-            lines.append(f"The values first part at {found.op.label}{detail}.")
-        if not alone:
-            lines.append("The graphs between them do not run, so it cannot be told which.")
-        if self.is_slight:
-            lines.append("That is little enough to be an approximation. --rtol sets a firm limit.")
-        if self.undone_by:
-            lines.append(f"They are right again after {self.undone_by.name}.")
-        op = dropped or found.op
-        return Finding(
-            "numerics",
-            "note" if self.undone_by else "warning" if self.is_slight else "error",
-            "\n".join(lines),
-            step.id,
-            step.culprit if alone else None,
-            op.id if op else None,
-        )
+    first: int
+    last: int
+    differs: bool = False
+    why_not: str = ""  # why it was not checked
+    steps: tuple[LiveStep | None, ...] = ()  # those not checked; None stands for the graph's start
 
 
 class ValueCheck:
-    """Runs one graph on one case after each step, and keeps the steps that change its results."""
+    """Follows one graph on one set of inputs, and keeps the steps that change its results.
 
-    def __init__(self, first: FrozenGraph, case: InputCase, tolerance: Tolerance) -> None:
+    `eager` is the reference that the final result must match. It is the first run, until the
+    results change on purpose, as they do in quantization or training.
+    """
+
+    def __init__(
+        self,
+        first: FrozenGraph,
+        case: InputCase,
+        tolerance: Tolerance,
+        start: int = 0,  # the id of the first step that can change the graph
+        source: ValueCheck | None = None,  # the check of the graph that this one was made from
+    ) -> None:
         self.first, self.case = first, case
+        self.tolerance = replace(tolerance, adapts=semantics_of(first).adapts_results)
         self.last: Replay | None = None
-        self.eager: Replay | None = None  # the first run, or the first after quantization
-        self.loss: Difference | None = None  # quantization's own
-        self.stuck: tuple[LiveStep, OpFailed] | None = None  # after which it stopped running
-        self.faults: list[WrongValues] = []
-        self.remarks: list[Finding] = []  # on rounding, and on quantization's loss
-        self.gaps: list[tuple[list[LiveStep | None], str]] = []  # None stands for the start
+        self.eager: Replay | None = None
+        self.since = start  # the id of the first step after `eager`
+        self.loss: Mismatch | None = None  # the loss of quantization itself
+        self.stuck: Stuck | None = None
+        self.faults: list[ValueFault] = []
+        self.remarks: list[Finding] = []  # on rounding, and on the loss of quantization
+        self.links: list[Link] = []
         self.compared = 0  # steps
-        self.is_retired = False  # the graph has ceased to take inputs of the case's sizes
-        self._tolerance = replace(tolerance, adapts=semantics_of(first).adapts_results)
-        self._unrun: list[LiveStep] = []  # the changing steps since the last run
+        self.is_retired = False  # the graph no longer takes these inputs
+        self.eager_aliases: set[Alias] = set(source.eager_aliases if source else ())
+        self._inherited = [*source._inherited, *source.faults] if source else []
+        self.next_step = start  # the id of the first step after `last`
+        self._unrun: list[LiveStep | None] = []  # the changing steps since the last run
         self._why_unrun = ""
+        self._refreshed: Replay | None = None
+        self._modes = intended.modes(first)
+        draws = source.last.draws if source and source.last else None
         try:
-            self.last = self.eager = replay(first, case.inputs, first, state=case.state)
+            self.last = self.eager = replay(first, case.of(first), first, None, case.state, draws)
         except (OpFailed, NotComparable) as reason:
-            self._why_unrun = str(reason)
-        self._has_run = self.last is not None
+            self._unrun, self._why_unrun = [None], str(reason)
+        else:
+            self.eager_aliases |= set() if source else aliases(self.last)
 
-    def graph_changes(self, step: LiveStep, plan: FrozenGraph | None) -> None:
-        if plan:
+    @property
+    def has_error(self) -> bool:
+        return any(fault.is_error for fault in (*self._inherited, *self.faults))
+
+    @property
+    def is_current(self) -> bool:
+        """Whether `last` is a run of the graph as it is now."""
+        return self.last is not None and not self._unrun
+
+    def refresh(self, plan: FrozenGraph | None = None) -> None:
+        """Run the graph again, since something other than a finished step has changed it."""
+        if self.last:
+            with suppress(OpFailed, NotComparable):
+                self._refreshed = self._run(plan or self.last.plan)
+                self._modes = intended.modes(self._refreshed.plan)
+
+    def graph_changes(self, step: LiveStep, plan: FrozenGraph | None, rewrites: Rewrites) -> None:
+        if plan and self.case.ids is None:
             self._follow_inputs(step, plan)
         if self.is_retired:
             return
         try:
             if plan is None:
                 raise NotComparable("the graph is invalid")
-            draws = self.last.draws if self.last else None
-            run = replay(plan, self.case.inputs, self.first, None, self.case.state, draws)
+            run = self._run(plan)
         except (OpFailed, NotComparable) as reason:
-            if isinstance(reason, OpFailed) and self.last and not self._unrun:
-                self.stuck = (step, reason)
+            if isinstance(reason, OpFailed) and plan and self.last and not self._unrun:
+                search = RewriteSearch(rewrites, self.last, plan)
+                self.stuck = Stuck(step, reason, search.breaking_rewrite(reason))
             self._unrun.append(step)
             self._why_unrun = self._why_unrun or str(reason)
             return
-        steps, before = [*self._unrun, step], self.last
-        if before is None and self._why_unrun:
-            self._unrun.append(step)  # its result runs, but there is nothing to hold it against
-        self.close_gap()
-        self.last, self.stuck, self._has_run = run, None, True
-        if before is None:
-            return
-        if _quantizes(step, before.plan, plan):
-            self._note_loss(step, before, run)
-        elif found := find_divergence(before, run, self._tolerance, self.first):
-            self._judge(steps, found, before, run)
+        steps = [*filter(None, self._unrun), step]
+        if self.last is None:
+            self._unrun.append(step)  # its result runs, but there is nothing to compare it with
+            self._close_gap()
+            self._restart(run, step.id + 1)
         else:
+            # Between partitioning and delegation the weights are out of reach, and no pass runs.
+            self._close_gap(is_reported=any(each.kind == "pass" for each in steps[:-1]))
+            self._compare(steps, run, rewrites)
+        self.last, self.stuck, self._refreshed = run, None, None
+        self._modes, self.next_step = intended.modes(plan), step.id + 1
+
+    def undo_faults(self, run: Replay, where: str) -> bool:
+        """Excuse the faults that a run no longer has. Returns whether its values were restored."""
+        faults = [fault for fault in (*self._inherited, *self.faults) if not fault.excuse]
+        is_restored = False
+        for fault in faults:
+            first = fault.blames[0].mismatch
+            if fault.is_alias:
+                pairs = {(each.mismatch.result, each.mismatch.other) for each in fault.blames}
+                if first.result in results(run) and pairs.isdisjoint(aliases(run)):
+                    fault.excuse = f"The aliasing is gone {where}."
+                continue
+            with suppress(NotComparable):
+                is_visible = first.result in results(run) or first.result not in results(fault.good)
+                is_restored = is_restored or (is_visible and not self._real(fault.good, run))
+            if is_restored:
+                fault.excuse = f"The results are right again {where}."
+        return is_restored
+
+    def finish(self) -> None:
+        unrun = self._unrun
+        self._close_gap()
+        self._compare_end_to_end()
+        self._unrun = unrun
+
+    def keep_only_results(self) -> None:
+        """Release all but what is needed to compare a later graph with this one."""
+        self.case, self.eager = InputCase(()), None
+        for run in filter(
+            None, (self.last, *(fault.good for fault in (*self._inherited, *self.faults)))
+        ):
+            run.keep_only_results()
+
+    def _run(self, plan: FrozenGraph) -> Replay:
+        draws = self.last.draws if self.last else None
+        return replay(plan, self.case.of(plan), self.first, None, self.case.state, draws)
+
+    def _mismatch(self, before: Replay, after: Replay) -> Mismatch | None:
+        return find_mismatch(before, after, self.tolerance, self.eager_aliases)
+
+    def _real(self, before: Replay, after: Replay) -> Mismatch | None:
+        found = self._mismatch(before, after)
+        return None if found and found.kind == "rounding" else found
+
+    def _compare(self, steps: list[LiveStep], run: Replay, rewrites: Rewrites) -> None:
+        step, link = steps[-1], Link(steps[0].id, steps[-1].id, differs=True)
+        assert self.last
+        before, after = self._refreshed or self.last, run
+        if intended.quantizes(step, before.plan, run.plan):
+            self.loss = intended.note_loss(step, before, run, self.remarks) or self.loss
+            self._restart(run, step.id + 1)
+            self.links.append(link)
+            return
+        try:
+            if intended.switches_mode(step, self._modes, run.plan):
+                self._restart(run, step.id + 1)
+                before, after = (each.again(evaluating=True) for each in (before, run))
+            elif self._refreshed:
+                # The recorder may have seen the pass begin only after it had edited a weight.
+                is_own_edit = self._real(before, run) and not self._real(self.last, run)
+                if is_own_edit:
+                    before = self.last
+                else:
+                    self._restart(before, step.id)
+            found = self._mismatch(before, after)
+            if found and intended.only_assigns_weights(step, before.plan, run.plan):
+                self._restart(run, step.id + 1)
+            elif found:
+                self._judge(steps, found, before, after, rewrites)
+            elif any(fault.is_alias for fault in (*self._inherited, *self.faults)):
+                self.undo_faults(run, f"after {step.name}")
+        except (NotComparable, OpFailed) as reason:
+            self.links.append(link._replace(why_not=str(reason), steps=tuple(steps)))
+        else:
+            self.links.append(link._replace(differs=found is not None))
             self.compared += 1
 
-    def close_gap(self) -> None:
-        # Between partitioning and delegation the weights are out of reach, and no pass runs.
-        harmless = self._has_run and {step.kind for step in self._unrun} == {"between"}
-        if self._why_unrun and not harmless:
-            self.gaps.append(([*[None] * (not self._has_run), *self._unrun], self._why_unrun))
+    def _judge(
+        self, steps: list[LiveStep], found: Mismatch, before: Replay, run: Replay, edits: Rewrites
+    ) -> None:
+        """Record a step's fault. Raises NotComparable if the mismatch proves nothing."""
+        step = steps[-1]
+        if self.undo_faults(run, f"after {step.name}"):
+            return
+        if found.kind == "rounding":
+            message = (
+                f"{step_text(step)} changes only rounding, which later ops amplify: "
+                f"in {found.result}, {found.difference}."
+            )
+            self.remarks.append(Finding("numerics", "note", message, step.id))
+            return
+        if why := semantics_of(run.plan).excuse(step, before.plan) or _redraws(before, run, found):
+            raise NotComparable(why)
+        for fault in self.faults if step.is_shipped and found.kind == "values" else ():
+            if (
+                fault.is_alias
+                and fault.is_error
+                and fault.blames[0].mismatch.result == found.result
+            ):
+                alias = fault.blames[0]
+                fault.blames = [Blame(replace(found, op=None), alias.parts)]
+                fault.details = (
+                    f"It {alias.mismatch.effect}, which is overwritten from {step.name} on.",
+                )
+                return
+        fault = ValueFault(step_text(step), step, [Blame(found)], before, (), _dropped(before, run))
+        fault.is_slight = step.is_shipped and self._is_approximation(found, before)
+        if len(steps) > 1:
+            fault.who, fault.step = (
+                f"A step from {steps[0].name} to {step.name}",
+                replace(step, kind="between"),
+            )
+            fault.details = ("The graphs between them cannot be run, so no one step can be named.",)
+        elif not fault.is_slight:
+            search = RewriteSearch(edits, before, run.plan)
+            with suppress(NotComparable):
+                fault.blames = search.wrong_rewrites(found, run, self._real)
+        self.faults.append(fault)
+
+    def _is_approximation(self, found: Mismatch, before: Replay) -> bool:
+        error = found.difference if found.kind == "values" else None
+        is_close = error is not None and error.is_finite and error.sqnr >= _APPROXIMATION_SQNR
+        return is_close and not self.tolerance.is_explicit and before.precision != torch.float64
+
+    def _restart(self, reference: Replay, since: int) -> None:
+        self._compare_end_to_end()
+        self.eager, self.since = reference, since
+        self.eager_aliases |= aliases(reference)
+
+    def _compare_end_to_end(self) -> None:
+        """Compare the last run with the reference, which also covers steps that were skipped."""
+        eager, last = self.eager, self.last
+        if not (eager and last) or self.next_step <= self.since or self.has_error:
+            return
+        with suppress(NotComparable):
+            found = find_mismatch(eager, last, replace(self.tolerance, slack=SLACK))
+            is_explained = any(
+                each.differs or each.why_not for each in self.links if each.last >= self.since
+            )
+            if found is None or found.kind == "rounding":
+                self.links.append(Link(self.since, self.next_step - 1))
+            elif not (is_explained or intended.is_quantized(last.plan)):
+                detail = "Each step stays within the tolerance, but their errors add up."
+                self.faults.append(
+                    ValueFault("The pipeline", None, [Blame(found)], eager, (detail,))
+                )
+
+    def _close_gap(self, is_reported: bool = True) -> None:
+        if self._unrun and is_reported:
+            ids = [step.id if step else self.since for step in self._unrun]
+            self.links.append(Link(ids[0], ids[-1], False, self._why_unrun, tuple(self._unrun)))
         self._unrun, self._why_unrun = [], ""
 
     def _follow_inputs(self, step: LiveStep, plan: FrozenGraph) -> None:
@@ -138,63 +285,13 @@ class ValueCheck:
         if self.case.label:
             self.is_retired |= not (fitting and all(is_in_range(*pair) for pair in pairs))
         elif not fitting:
-            self.gaps.append(([step], "it changes the dtype or shape of an input"))
+            self._compare_end_to_end()
+            self._why_unrun = self._why_unrun or "it changes the dtype or shape of an input"
             self.case, self.last, self.eager = InputCase(inputs_for(plan, {})), None, None
 
-    def _judge(
-        self, steps: list[LiveStep], found: ValueDivergence, before: Replay, run: Replay
-    ) -> None:
-        step = steps[-1]
-        earlier = next((f for f in self.faults if f.good and f.undone_by is None), None)
-        good = earlier.good if earlier else None
-        if good and not find_divergence(good, run, self._tolerance, self.first):
-            for fault in self.faults:
-                fault.undone_by, fault.good = fault.undone_by or step, None
-        elif found.is_rounding:
-            message = (
-                f"{step_text(step)} changes only rounding, which later ops amplify: "
-                f"in {found.result}, {found.gap}."
-            )
-            self.remarks.append(Finding("numerics", "note", message, step.id))
-        elif why := semantics_of(run.plan).excuse(step, before.plan) or _redraws(
-            before, run, found
-        ):
-            self.gaps.append(([step], why))
-            return
-        else:
-            slight = step.is_shipped and self._is_approximation(found.gap, before)
-            dropped = _dropped(before, run)
-            self.faults.append(WrongValues(steps, found, None if good else before, slight, dropped))
-        self.compared += 1
 
-    def _is_approximation(self, gap: Difference, before: Replay) -> bool:
-        by_dtype = self._tolerance.atol is None and self._tolerance.rtol is None
-        close = gap.is_finite and gap.sqnr >= _APPROXIMATION_SQNR
-        return by_dtype and close and precision(before) != torch.float64
-
-    def _note_loss(self, step: LiveStep, before: Replay, run: Replay) -> None:
-        self.eager = run
-        if found := find_divergence(before, run, Tolerance(), self.first):
-            self.loss = found.gap
-            self.remarks.append(loss_finding(before, run, found.gap, step.id))
-
-
-def is_quantized(plan: FrozenGraph) -> bool:
-    return any(op.dequantizes or op.quantizes for op in plan.walk())
-
-
-def _quantizes(step: LiveStep, before: FrozenGraph, after: FrozenGraph) -> bool:
-    if before.backend or not is_quantized(after):
-        return False
-    if not is_quantized(before):
-        return True
-    # Observers stand for their operands, and may be converted in several steps.
-    observers = [sum(op.kind == "call_module" for op in plan.walk()) for plan in (before, after)]
-    return step.stage == "quantize" and observers[1] < observers[0]
-
-
-def _redraws(before: Replay, after: Replay, found: ValueDivergence) -> str | None:
-    """Another op may turn one seed into other numbers, and be just as right."""
+def _redraws(before: Replay, after: Replay, found: Mismatch) -> str | None:
+    """A different random op may turn the same seed into other numbers, and be just as right."""
     old = {(op.operator or op.target, seed) for op, seed in before.draws.items()}
     for op, seed in after.draws.items():
         is_new = (op.operator or op.target, seed) not in old
@@ -204,7 +301,7 @@ def _redraws(before: Replay, after: Replay, found: ValueDivergence) -> str | Non
 
 
 def _dropped(before: Replay, after: Replay) -> Op | None:
-    """Only where nothing took its place, as a functional twin would."""
+    """Return a random or in-place op that a step removed without putting anything in its place."""
     kept, old = ({op.id for op in run.plan.walk()} for run in (after, before))
     gone = [op for op in before.plan.walk() if op.id not in kept]
     if len(after.draws) < len(before.draws):

@@ -1,1 +1,1 @@
-"""The live checks of `torch.compile`, whose graphs mutate, alias and draw in Inductor's own way."""
+"""What the checks need to know about `torch.compile`: its inputs, stages and generated code."""

@@ -1,4 +1,4 @@
-"""The calls that a finished program is put through, and what its results owe to their start."""
+"""Plans the calls of a finished program, and finds results that need a buffer's initial value."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class PlannedCall:
 
     @staticmethod
     def buffers_of(method: EmittedMethod) -> list[str]:
-        """The buffers that can be held against eager's, since they still have its form."""
+        """Return the buffers that still have eager's dtype and shape, and so can be compared."""
         check = method.check
         eager = check.values.example.eager if check.values else None
         forms = [
@@ -62,14 +62,14 @@ class PlannedCall:
         return [key for key in method.buffers if forms[0].get(key, ()) == forms[1].get(key)]
 
     def eager(self, state: Mapping[str, Any]) -> Replay:
-        """From that state, and from the saved value of any buffer that it lacks."""
+        """Run the call in eager from a state. Buffers that it lacks have their saved values."""
         if not self.follows:
             return self.reference
         return replay(self.reference.plan, self.case.inputs, state=state)
 
 
 def planned_calls(methods: Sequence[EmittedMethod]) -> list[PlannedCall]:
-    """First a sequence in which the methods take turns, and then each other case by itself."""
+    """Return a sequence in which the methods take turns, and then each other case by itself."""
     sequences, others = [], []
     for method in methods:
         if method.check.values is None:
@@ -78,10 +78,10 @@ def planned_calls(methods: Sequence[EmittedMethod]) -> list[PlannedCall]:
             raise Unavailable(f"the buffer {min(method.unplanned)} has no planned memory")
         example, *more = method.check.values.checks
         if example.eager is None:
-            raise NotComparable("there are no values of eager's to hold it against")
+            raise NotComparable("there are no results from eager to compare it with")
         usable = [check for check in more if check.eager and _fits(check.case, method)]
         sequences.append([example, *(check for check in usable if check.case.follows)])
-        # State that a delegate keeps cannot be set back for a case of its own.
+        # State that a delegate keeps cannot be reset for a case of its own.
         if example.eager.new_state.keys() <= set(PlannedCall.buffers_of(method)):
             apart = (check for check in usable if not check.case.follows)
             others += [PlannedCall(method, check, check.case.label, False) for check in apart]
@@ -118,7 +118,7 @@ def _fits(case: InputCase, method: EmittedMethod) -> bool:
 
 
 def start_findings(calls: Sequence[PlannedCall]) -> Iterator[Finding]:
-    """Where results hang on the first value of a buffer, which the program does not hold."""
+    """Yield findings for results that need an initial value which the program does not hold."""
     saved = {
         key: call.reference.starts[key]
         for call in reversed(calls)
@@ -130,7 +130,7 @@ def start_findings(calls: Sequence[PlannedCall]) -> Iterator[Finding]:
         keys = sorted(key for key, value in saved.items() if bool(value.any()) != is_zero)
         other = {key: _other_than(saved[key]) for key in keys}
         examples = (call for call in calls if keys and not call.case.label)
-        if call := next((call for call in examples if _hangs_on(call, other)), None):
+        if call := next((call for call in examples if _depends_on(call, other)), None):
             yield _start_finding(keys, is_zero, call)
 
 
@@ -141,7 +141,7 @@ def _other_than(value: torch.Tensor) -> torch.Tensor:
     return value + noise.to(value.dtype)
 
 
-def _hangs_on(call: PlannedCall, start: Mapping[str, torch.Tensor]) -> bool:
+def _depends_on(call: PlannedCall, start: Mapping[str, torch.Tensor]) -> bool:
     eager, count = call.reference, call.output_count
     try:
         other = replay(eager.plan, eager.inputs, state=start)

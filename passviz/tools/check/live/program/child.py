@@ -1,4 +1,4 @@
-"""Runs calls on ExecuTorch's runtime. This is the child's part, so it imports little."""
+"""Runs calls on ExecuTorch's runtime. This runs in a child process, so it imports little."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class RuntimeProgram:
 def run_calls(
     program: RuntimeProgram, calls: Sequence[RuntimeCall], libraries: Sequence[str]
 ) -> str | list[list[Any]]:
-    """The outputs of each call, or what the runtime lacks. `libraries` may hold kernels."""
+    """Return the outputs of each call, or what the runtime lacks. `libraries` may hold kernels."""
     runtime = import_module("executorch.extension.pybindings.portable_lib")
     import_module("executorch.kernels.quantized")
     for path in libraries:

@@ -1,5 +1,7 @@
-"""Narrows a wrong program to a delegate, by running each alone, and then to an op, by lowering
-ever shorter beginnings of its partition."""
+"""Narrows a wrong program to a delegate, and then to one of its ops.
+
+Each delegate is run alone, and the first wrong one is lowered again with fewer and fewer ops.
+"""
 
 from __future__ import annotations
 
@@ -38,8 +40,10 @@ class BadDelegate:
 
 
 def find_bad_delegate(method: Replay, judge: OutputComparison, fails: bool) -> BadDelegate | None:
-    """Each is fed eager's values, so that it cannot inherit another's fault. Only the whole
-    program's own symptom counts: it `fails`, or else it gives wrong values."""
+    """Return a delegate that has the program's symptom: it `fails`, or else gives wrong values.
+
+    Each is fed eager's values, so that it cannot inherit another delegate's fault.
+    """
     for call in method.values:
         delegate = call.inputs[0].held if call.inputs else None
         if not isinstance(delegate, Delegate):
@@ -76,29 +80,31 @@ def _first_bad_op(
         part = replay(plan, [eager.values[op] for op in plan.inputs])
         return _symptom(_relowered(delegate.module, cut.name), part, judge, fails) is not None
 
-    cuts = _cuts(eager)
     try:
-        bad = next((op for op in eager.plan.outputs if op in cuts and is_bad(op)), None)
-        if bad is None:
-            return None
-        # Narrow the suspects until every cut that the bad one is computed from is good.
-        suspects = [op for op in cuts if op in _cone(bad) - {bad}]
-        while suspects:
-            middle = suspects[len(suspects) // 2]
-            cone = _cone(middle)
-            if is_bad(middle):
-                bad, suspects = middle, [op for op in suspects if op in cone and op is not middle]
-            else:
-                suspects = [op for op in suspects if op not in cone]
+        bad = earliest_bad_op(_cuts(eager), is_bad)
     except ChildFailed:
-        return None  # the backend does not take one of the beginnings
-    while bad.inputs and (not bad.operator or "quantize" in bad.operator):
+        return None  # the backend rejects one of the shortened graphs
+    while bad and bad.inputs and (not bad.operator or "quantize" in bad.operator):
         bad = bad.inputs[0]
-    return bad if bad.operator else None
+    return bad if bad and bad.operator else None
+
+
+def earliest_bad_op(ops: Sequence[Op], is_bad: Callable[[Op], bool]) -> Op | None:
+    """Return a bad op that is computed only from good ones. `ops` are in the graph's order."""
+    suspects, bad = list(ops), None
+    while suspects:
+        # Until a bad op is known, try the last one, which clears the most if it is good.
+        tried = suspects[len(suspects) // 2 if bad else -1]
+        cone = _cone(tried)
+        if is_bad(tried):
+            bad, suspects = tried, [op for op in suspects if op in cone and op is not tried]
+        else:
+            suspects = [op for op in suspects if op not in cone]
+    return bad
 
 
 def _cuts(eager: Replay) -> list[Op]:
-    """The values that a delegate could return: a quantized op ends at its quantize node."""
+    """Return the values that a delegate could output. A quantized op ends at its quantize node."""
     ops = eager.plan.ops[:-1]
     quantized = {op.inputs[0] for op in ops if op.quantizes}
     varying = set(eager.plan.inputs)
@@ -134,7 +140,7 @@ def _alone(lowered: Any) -> bytes:
             lowered.named_data_store_output,
         ).buffer()
 
-    return _aside(work)
+    return _in_a_fork(work)
 
 
 def _relowered(lowered: Any, last: str) -> bytes:
@@ -143,12 +149,14 @@ def _relowered(lowered: Any, last: str) -> bytes:
         _cut(program, [node for node in program.graph.nodes if node.name == last])
         return to_backend(lowered.backend_id, program, lowered.compile_specs).buffer()
 
-    return _aside(work)
+    return _in_a_fork(work)
 
 
-def _aside(work: Callable[[], bytes]) -> bytes:
-    """A graph with fake tensors cannot be sent to a new interpreter. Without a fork the work is
-    done here, on a copy, once the program is finished."""
+def _in_a_fork(work: Callable[[], bytes]) -> bytes:
+    """Do the work in a fork if that is safe, and else here, where it works on a copy.
+
+    A graph with fake tensors cannot be sent to a new interpreter.
+    """
     if can_fork():
         return isolated(work, SECONDS)
     try:
@@ -158,7 +166,7 @@ def _aside(work: Callable[[], bytes]) -> bytes:
 
 
 def _standalone(original: Any) -> Any:
-    """`LoweredBackendModule.buffer` takes a constant for an input, unless it is a buffer."""
+    """Turn constants into buffers, since `LoweredBackendModule.buffer` mistakes them for inputs."""
     program = deepcopy(original)
     for spec in program.graph_signature.input_specs:
         if spec.kind is InputKind.CONSTANT_TENSOR:

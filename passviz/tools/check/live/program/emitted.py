@@ -11,8 +11,6 @@ from executorch.exir import schema
 from passviz.capture.observer import LiveProgram
 from passviz.tools.check.live.method import MethodCheck
 
-_SHARED_ARENA = 2  # where `share_mutable_buffers` puts state, and the runtime looks for it
-
 
 @dataclass(frozen=True)
 class EmittedBuffer:
@@ -20,11 +18,8 @@ class EmittedBuffer:
 
     value: int  # its index among the method's values
     place: tuple[int, int]  # arena and offset
-    is_initialized: bool  # the program holds its first value
-
-    @property
-    def is_shareable(self) -> bool:
-        return self.place[0] == _SHARED_ARENA
+    is_initialized: bool  # the program holds its initial value
+    is_shareable: bool  # its arena holds nothing but buffers, so methods can be given the same one
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +44,7 @@ class EmittedMethod:
 
     @property
     def moves_branch_results(self) -> bool:
-        """Whether a cond's result is its branch's very tensor, and no copy of it."""
+        """Whether a cond's result is its branch's own tensor rather than a copy."""
         calls = (each.instr_args for chain in self.plan.chains for each in chain.instructions)
         return any(isinstance(call, schema.MoveCall) for call in calls)
 
@@ -57,7 +52,7 @@ class EmittedMethod:
         return isinstance(self.plan.values[value].val, schema.String)
 
     def input_sizes(self) -> list[list[int] | None]:
-        """For each tensor input, the most that it can hold."""
+        """Return the largest shape of each input, or None for one that is not a tensor."""
         inputs = (self.plan.values[value].val for value in self.plan.inputs)
         return [each.sizes if isinstance(each, schema.Tensor) else None for each in inputs]
 
@@ -69,11 +64,22 @@ def emitted_method(program: LiveProgram, name: str, check: MethodCheck) -> Emitt
     signature = exported.graph_signature
     buffers = {}
     # The emitter begins with one value for each placeholder.
-    for value, node in enumerate(exported.graph.find_nodes(op="placeholder")):
-        key, tensor = signature.inputs_to_buffers.get(node.target), plans[index].values[value].val
-        if key and (memory := getattr(tensor, "allocation_info", None)):
-            location = getattr(tensor.extra_tensor_info, "location", None)
-            stored = tensor.data_buffer_idx > 0 or location == schema.TensorDataLocation.EXTERNAL
-            buffers[key] = EmittedBuffer(value, (memory.memory_id, memory.memory_offset), stored)
+    placeholders = exported.graph.find_nodes(op="placeholder")
+    keys = dict(enumerate(signature.inputs_to_buffers.get(node.target) for node in placeholders))
+    tensors = {value: each.val for value, each in enumerate(plans[index].values)}
+    places = {
+        value: (memory.memory_id, memory.memory_offset)
+        for value, tensor in tensors.items()
+        if (memory := getattr(tensor, "allocation_info", None))
+    }
+    # A view of a buffer, or the result of an in-place op on it, starts where the buffer does.
+    state = {place for value, place in places.items() if keys.get(value)}
+    mixed_arenas = {place[0] for place in places.values() if place not in state}
+    for value, place in places.items():
+        if key := keys.get(value):
+            location = getattr(tensors[value].extra_tensor_info, "location", None)
+            is_external = location == schema.TensorDataLocation.EXTERNAL
+            stored = tensors[value].data_buffer_idx > 0 or is_external
+            buffers[key] = EmittedBuffer(value, place, stored, place[0] not in mixed_arenas)
     writes = frozenset(signature.buffers_to_mutate.values())
     return EmittedMethod(name, index, plans[index], check, buffers, writes)

@@ -11,26 +11,26 @@ import torch
 from torch.utils import _pytree as pytree
 
 from passviz.interpret.closeness import Difference, Tolerance, gap
-from passviz.interpret.divergence import grid_step, precision
+from passviz.interpret.comparison import grid_step
 from passviz.interpret.frozen import Op
 from passviz.interpret.isolation import isolated
 from passviz.interpret.replay import Replay
 from passviz.interpret.sizes import memory_format
+from passviz.tools.check.live.intended import is_quantized
 from passviz.tools.check.live.program.child import RuntimeCall, RuntimeProgram, run_calls
-from passviz.tools.check.live.values import is_quantized
+from passviz.tools.check.live.values import SLACK
 
 SECONDS = 300
-_SLACK = 10.0  # other kernels sum in other orders, over the whole model
-# Integer kernels round otherwise than their float reference, and layers pile that up.
+# Integer kernels round differently from their float reference, and layers accumulate that.
 _QUANTIZED_STEPS, _QUANTIZED_SQNR = 2.5, 20.0
 
 
 class Unavailable(Exception):
-    """This machine's runtime lacks what the program needs, which says nothing against it."""
+    """This machine's runtime lacks what the program needs, which is no fault of the program."""
 
 
 def execute(program: RuntimeProgram, calls: Sequence[RuntimeCall]) -> list[list[Any]]:
-    """The outputs of each call, from one child process. Raises ChildFailed or Unavailable."""
+    """Make the calls in one child, and return their outputs. Raises ChildFailed or Unavailable."""
     libraries = sorted(torch.ops.loaded_libraries)
     answer = isolated(partial(run_calls, program, calls, libraries), SECONDS)
     if isinstance(answer, str):
@@ -39,16 +39,16 @@ def execute(program: RuntimeProgram, calls: Sequence[RuntimeCall]) -> list[list[
 
 
 def runtime_inputs(eager: Replay) -> list[Any]:
-    """Eager's inputs, laid out as the program expects them."""
+    """Return eager's inputs, laid out as the program expects them."""
     return list(map(_laid_out, eager.inputs, eager.plan.inputs))
 
 
 @dataclass(frozen=True)
 class OutputComparison:
-    """Holds the runtime's outputs against eager's, allowing for other kernels' rounding."""
+    """Compares the runtime's outputs with eager's, allowing for the rounding of other kernels."""
 
     tolerance: Tolerance
-    loss: Difference | None = None  # quantization's own
+    loss: Difference | None = None  # the loss of quantization itself
 
     def difference(
         self,
@@ -57,8 +57,10 @@ class OutputComparison:
         count: int | None = None,
         drawn: Container[object] = (),
     ) -> str | None:
-        """Compares the last `count` outputs: new state comes first, and is not always returned.
-        Of those at the `drawn` positions, only the dtype and shape count."""
+        """Return how the last `count` outputs differ. New state comes first, if it is returned.
+
+        The outputs at the `drawn` positions are random, so only their dtype and shape count.
+        """
         count = len(eager.outputs) if count is None else count
         if len(outputs) < count:
             return f"{len(outputs)} outputs where eager has {count}"
@@ -73,7 +75,7 @@ class OutputComparison:
     def gap(self, eager: Replay, expected: Any, actual: Any, op: Any = None) -> Difference | None:
         if isinstance(expected, int | float) and isinstance(actual, torch.Tensor):
             actual = actual.item()
-        tolerance = replace(self.tolerance, precision=precision(eager), slack=_SLACK)
+        tolerance = replace(self.tolerance, precision=eager.precision, slack=SLACK)
         found = gap(expected, actual, tolerance)
         return None if found and self._is_quantization_noise(found, eager, op) else found
 

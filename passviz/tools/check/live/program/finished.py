@@ -21,13 +21,18 @@ def check_program(
     numerics: Numerics | None,
     writer: TraceWriter,
 ) -> None:
-    """`checks` are by the methods' names in the program."""
+    """Check a finished program. `checks` has the check of each method by its name there."""
     methods = [emitted_method(program, name, check) for name, check in checks.items()]
     badly_planned = {method.name for method in methods if _has_overlap(method, writer)}
     for finding in unshared_findings(methods):
         writer.finding(finding)
     if numerics is None:
         return
+    for check in checks.values():
+        if check.values:
+            check.values.excuse_aliases(
+                "That is harmless on ExecuTorch, which plans the memory of outputs itself."
+            )
     for name in program.methods.keys() - checks.keys():
         reason = "too many other methods were lowered since its first step"
         writer.coverage(Coverage("runtime", "skipped", reason, name))

@@ -1,7 +1,7 @@
 """Finds two live tensors in the same bytes, from the plan alone, in every branch and loop body.
 
-Lifetimes are worked out here from the graph, in the order in which the emitter lays it out. The
-planner's own are what may be wrong.
+Lifetimes are computed here from the graph, in the order in which the emitter lays it out, since
+the planner's own lifetimes may be what is wrong.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ _Value = list[list[_PlannedTensor]]
 
 
 def overlap_finding(plan: FrozenGraph, planner: LiveStep, moves: bool) -> Finding | None:
-    """`moves` says that a cond's result stays where its branch put it."""
+    """Return the first overlap. With `moves`, a cond's result stays where its branch put it."""
     lifetimes = _Lifetimes(moves)
     lifetimes.use(lifetimes.walk(plan, [], "", {}), None, _FOREVER)
     overlaps = sorted(_overlaps(list(lifetimes.tensors.values())), key=lambda p: _is_in_place(*p))
@@ -139,7 +139,7 @@ class _Lifetimes:
             bound = [*carried, *[None] * len(op.args[-2]), *map(value, op.args[-1])]
             self.use([_one(value(each)) for each in op.args[1]] if carried else [], op)
             self.walk(bodies[0], bound, f", in the body of {op.name}", sides)
-            # Every turn reads these again, and writes the result.
+            # Every iteration reads these again, and writes the result.
             operands = pytree.tree_leaves(op.args[-2:])
         else:
             operands = list(op.inputs)
@@ -190,7 +190,7 @@ def _overlaps(tensors: list[_PlannedTensor]) -> Iterator[tuple[_PlannedTensor, _
 
 
 def _is_in_place(old: _PlannedTensor, new: _PlannedTensor) -> bool:
-    """Whether an op's result lies exactly on an operand that nothing reads afterwards."""
+    """Return whether an op's result lies exactly on an operand that nothing reads afterwards."""
     return old.end == new.start and old.span == new.span
 
 

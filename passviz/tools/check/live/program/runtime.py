@@ -1,9 +1,10 @@
-"""The last check: the finished program, on ExecuTorch's runtime, against eager, call after call."""
+"""Runs the finished program on ExecuTorch's runtime, and compares each call with eager mode."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from dataclasses import replace as replace_fields
 from typing import Any
 
 import torch
@@ -25,9 +26,11 @@ from passviz.tools.check.live.program.execution import (
     execute,
     runtime_inputs,
 )
-from passviz.tools.check.live.program.interface import with_interfaces
+from passviz.tools.check.live.program.interface import shortened, with_interfaces
+from passviz.tools.check.live.program.kernels import find_bad_kernel, kernel_text
+from passviz.tools.check.live.value_faults import model_line_text
 from passviz.trace import Finding
-from passviz.trace.coverage import Coverage
+from passviz.trace.coverage import Coverage, State
 from passviz.trace.writer import TraceWriter
 
 _PROGRAM = "On ExecuTorch's runtime, the finished program"
@@ -60,11 +63,15 @@ class RuntimeCheck:
             own = [call for call in calls if call.method is method]
             labels = tuple(call.label for call in own)
             self.writer.result(Compared("runtime", method.check.info.id, labels))
+            check, why = method.check, ""
             if drawn := sorted({name for call in own for name in _drawn(call).values()}):
-                why = f"it runs, but makes random draws of its own for {', '.join(drawn)}"
-                self.writer.coverage(Coverage("runtime", "skipped", why, method.label))
-            else:
-                self.writer.coverage(Coverage("runtime", graph=method.label))
+                why = f"it runs, but draws its own random numbers for {', '.join(drawn)}"
+            span = (own[0].values.since, check.last_step + 1) if own else None
+            state: State = "skipped" if why else "ran"
+            link = Coverage(
+                "runtime", state, why, method.label, (), check.graph_ids, None if why else span
+            )
+            self.writer.coverage(link)
 
     def _symptom(self, calls: list[PlannedCall]) -> tuple[Finding, PlannedCall] | None:
         program, made = self._runnable(), list(_runtime_calls(calls))
@@ -85,11 +92,12 @@ class RuntimeCheck:
             if found := _difference(call, eager, outputs[:count], buffers, state):
                 message = f"{_PROGRAM} differs from eager{call.label and ' '}{call.label}: {found}."
                 return Finding("runtime", "error", message, symptom="differs"), call
-            # Going on from the runtime's own state keeps rounding from piling up.
+            # Continuing from the runtime's own state keeps rounding errors from accumulating.
             state = {**state, **eager.new_state, **buffers}
         return None
 
-    def _runnable(self) -> RuntimeProgram:
+    def _runnable(self, probes: Sequence[int] = ()) -> RuntimeProgram:
+        """Return the program, with its buffers and the values at `probes` as further outputs."""
         data = list(self.program.manager._tensor_data.values())
         if len(data) > 1:
             raise Unavailable(f"its data is in {len(data)} .ptd files, and the bindings take one")
@@ -97,6 +105,7 @@ class RuntimeCheck:
         for method in self.methods:
             inputs = [value for value in method.plan.inputs if not method.is_text(value)]
             shown = [method.buffers[key].value for key in PlannedCall.buffers_of(method)]
+            shown += probes
             if shown or inputs != method.plan.inputs:
                 interfaces[method.index] = (inputs, [*method.plan.outputs, *shown])
         ops = [op for method in self.methods for op in _ops(method)]
@@ -124,6 +133,10 @@ class RuntimeCheck:
         narrows = self.narrows and not self.program.manager._tensor_data
         bad = find_bad_delegate(last, _comparison(call), fails) if last and narrows else None
         if bad is None:
+            kernel = self._bad_kernel(call, fails) if self.narrows else None
+            if kernel:
+                text = kernel_text(kernel, fails) + model_line_text(kernel)
+                symptom = replace(symptom, message=f"{symptom.message}\n{text}", node=kernel.id)
             self.writer.finding(symptom)
             return
         names = [op.name for op in bad.delegate.plan.ops]
@@ -133,19 +146,38 @@ class RuntimeCheck:
         lines = [
             symptom.message,
             f"The {bad.delegate.module.backend_id} delegate{which} is wrong by itself"
-            + (f", first at {bad.op.label}." if bad.op else f": {bad.symptom}."),
+            + (
+                f", first at {bad.op.label}.{model_line_text(bad.op)}"
+                if bad.op
+                else f": {bad.symptom}."
+            ),
         ]
         ids = {op.name: op.id for op in partition.first.ops} if partition else {}
         node = ids.get(bad.op.name) if bad.op else None
         self.writer.finding(replace(symptom, message="\n".join(lines), node=node or bad.call.id))
 
+    def _bad_kernel(self, call: PlannedCall, fails: bool) -> Op | None:
+        method, check = call.method, call.values
+        if not (check.last and check.is_current):
+            return None
+        alone = replace_fields(self, methods=[method])
+        made = list(_runtime_calls([replace_fields(call, follows=False)], reset=True))
 
-def _runtime_calls(calls: Sequence[PlannedCall]) -> Iterator[RuntimeCall]:
-    """The runtime promises nothing of a buffer's start, so each is set as eager has it."""
+        def run_prefix(count: int, values: Sequence[int]) -> Sequence[Any]:
+            program = alone._runnable(values)
+            program = replace_fields(program, pte=shortened(program.pte, method.index, count))
+            (outputs,) = execute(program, made)
+            return outputs[len(outputs) - len(values) :]
+
+        return find_bad_kernel(method.plan, check.last, run_prefix, _comparison(call), fails)
+
+
+def _runtime_calls(calls: Sequence[PlannedCall], reset: bool = False) -> Iterator[RuntimeCall]:
+    """Yield the calls. The runtime does not initialize buffers, so each is set to eager's value."""
     known: set[str] = set()
     for number, call in enumerate(calls):
         method, starts = call.method, call.reference.starts
-        resets = number > 0 and not call.follows
+        resets = (reset or number > 0) and not call.follows
         start = {
             len(method.plan.outputs) + position: starts[key]
             for position, key in enumerate(call.buffers)
@@ -185,7 +217,7 @@ def _difference(
 
 
 def _drawn(call: PlannedCall) -> dict[int | str, str]:
-    """The outputs, by position, and the buffers, by name, that hang on a random draw."""
+    """Return the outputs, by position, and the buffers, by name, that depend on random numbers."""
     last, count = call.values.last, call.output_count
     if not call.reference.draws:
         return {}
@@ -204,7 +236,8 @@ def _drawn(call: PlannedCall) -> dict[int | str, str]:
 
 
 def _comparison(call: PlannedCall) -> OutputComparison:
-    return OutputComparison(call.method.check.tolerance, call.values.loss)
+    loss = call.values.loss
+    return OutputComparison(call.method.check.tolerance, loss.difference if loss else None)
 
 
 def _ops(method: EmittedMethod) -> Iterator[Op]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from passviz.interpret.frozen import FrozenGraph, Op
+from passviz.tools.check.live.method import used_buffers
 from passviz.tools.check.live.program.emitted import EmittedMethod
 from passviz.trace import Finding
 from passviz.trace.finding import Severity
@@ -16,7 +17,7 @@ _SHARE = (
 
 
 def sharing_groups(methods: Sequence[EmittedMethod]) -> list[list[EmittedMethod]]:
-    """The methods, with those together that keep a buffer in the same memory."""
+    """Group the methods that keep a buffer in the same memory."""
     groups: list[list[EmittedMethod]] = []
     for method in methods:
         joined = [g for g in groups if any(_shares(method, m, k) for m in g for k in m.buffers)]
@@ -26,7 +27,7 @@ def sharing_groups(methods: Sequence[EmittedMethod]) -> list[list[EmittedMethod]
 
 
 def unshared_findings(methods: Sequence[EmittedMethod]) -> Iterator[Finding]:
-    """One for each pair of methods of which one cannot see what the other stores."""
+    """Yield a finding for each pair of methods where one cannot see what the other stores."""
     for index, first in enumerate(methods):
         for second in methods[index + 1 :]:
             if found := _unshared(first, second) or _unshared(second, first):
@@ -51,11 +52,21 @@ def _unshared(writer: EmittedMethod, reader: EmittedMethod) -> Finding | None:
         f"What {writer.name} stores in the buffer {key}{more}, {reader.name} never sees: each "
         "method has its own copy."
     ]
+    dropper = reader.check.dropped_buffers.get(other_key)
+    is_shareable = key == other_key and writer.buffers[key].is_shareable
+    if is_shareable and dropper and dropper.culprit:
+        lines.append(
+            f"{dropper.name} treated the buffer as a constant, because {reader.name} only reads "
+            f"it. Do not run that pass on {reader.name}, or have {reader.name} write the buffer "
+            "too, as with `buffer.add_(0)`."
+        )
+        place = (dropper.id, dropper.culprit, other.id)
+        return Finding("unshared-state", "error", "\n".join(lines), *place)
     if key != other_key:
         advice = f"Buffers are shared by name, and {reader.name} calls it {other_key}. {_SHARE}"
-    elif writer.buffers[key].is_shareable:
+    elif is_shareable:
         advice = (
-            f"{reader.name} only reads it, so a delegate or constant folding took it for a "
+            f"{reader.name} only reads it, so a delegate treated it as a "
             f"constant. Have {reader.name} write it too, as with `buffer.add_(0)`."
         )
     else:
@@ -70,16 +81,22 @@ def _unshared(writer: EmittedMethod, reader: EmittedMethod) -> Finding | None:
 
 def _shares(a: EmittedMethod, b: EmittedMethod, key: str) -> bool:
     first, second = a.buffers.get(key), b.buffers.get(key)
-    return bool(first and second and first.is_shareable and first.place == second.place)
+    return bool(
+        first
+        and second
+        and first.is_shareable
+        and second.is_shareable
+        and first.place == second.place
+    )
 
 
 def _used_buffers(method: EmittedMethod) -> dict[str, Op]:
-    """As the method was exported, which keeps even the buffers that it never touches."""
+    """Return the buffers that a method used when exported. Export keeps unused ones too."""
     plan = method.check.first
     if plan is None:
         return {}
-    used = {source for op in plan.ops for source in op.inputs}
-    return {key: op for op, key in plan.buffers.items() if op in used or key in method.writes}
+    used = used_buffers(plan)
+    return {key: op for op, key in plan.buffers.items() if key in used or key in method.writes}
 
 
 def _is_one_tensor(a: Op, b: Op) -> bool:
@@ -91,7 +108,7 @@ def _is_alike(a: Op, b: Op) -> bool:
 
 
 def _keeps_its_own(method: EmittedMethod, key: str) -> bool:
-    """Whether it writes the buffer, and its own results depend on what the buffer held."""
+    """Return whether it writes the buffer, and its own results depend on what the buffer held."""
     plan: FrozenGraph | None = method.check.final
     if plan is None or key not in method.writes:
         return False

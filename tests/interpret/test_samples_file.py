@@ -7,8 +7,8 @@ from torch.export import Dim, export
 
 from passviz.backends import load_backend
 from passviz.errors import InputError
+from passviz.interpret.samples_file import SamplesFile
 from passviz.worker.quantize import quantize
-from passviz.worker.samples_file import SamplesFile
 from tests import models
 
 X, Y = torch.ones(1, 4), torch.zeros(1, 2)

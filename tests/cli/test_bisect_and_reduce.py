@@ -14,6 +14,7 @@ import torch
 def swap(module):
     for node in module.graph.find_nodes(op="call_function", target=torch.sin):
         node.target = torch.cos
+    module.recompile()
 
 
 swap(torch.fx.symbolic_trace(lambda x: torch.sin(x)))

@@ -18,7 +18,7 @@ from passviz.tools.check.crash import Crash, diagnose
 from passviz.tools.check.fault import Fault, Trial, fault_of, faults, judge, why_no_cure
 from passviz.tools.check.recorded import indexed_findings, stale_source
 from passviz.trace import Finding, Step, Trace
-from passviz.trace.writer import with_findings
+from passviz.trace.saving import with_findings
 
 MAX_RERUNS = 24
 

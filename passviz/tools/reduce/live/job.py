@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-import tempfile
 import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any, BinaryIO
 
 import torch
-from msgspec import json
 from msgspec.structs import replace
 
 from passviz.interpret.inputs import model_inputs
@@ -27,6 +25,7 @@ from passviz.tools.reduce.jobs import (
     RunTrial,
     ScriptModel,
 )
+from passviz.tools.reduce.live.answers import write_answer
 from passviz.tools.reduce.live.compiled.models import RunFunction, traced_model
 from passviz.tools.reduce.live.cutting.exported import save_cut
 from passviz.tools.reduce.live.cutting.plain import save_plain_cut
@@ -34,8 +33,8 @@ from passviz.tools.reduce.live.extraction.saved_models import load_plain
 from passviz.tools.reduce.live.source.description import describe_model
 from passviz.trace import Outcome
 from passviz.trace.writer import TraceWriter
+from passviz.worker.isolated_script import IsolatedScript
 from passviz.worker.run import Run
-from passviz.worker.script_target import RehearsedScript
 
 
 def run_job(request: Request, file: BinaryIO) -> None:
@@ -48,7 +47,7 @@ def run_job(request: Request, file: BinaryIO) -> None:
         return
     writer = TraceWriter(file, request.recipe)
     try:
-        Path(job.answer).write_bytes(json.encode(_answer(request, job)))
+        write_answer(job.answer, _answer(request, job))
     except Exception as error:
         traceback.print_exc()
         writer.end(Outcome("failed", message=error_text(error)))
@@ -121,5 +120,4 @@ def _record_trial(request: Request, model: ScriptModel, file: BinaryIO) -> None:
     recipe = replace(request.recipe, script=(model.trial_script, model.file), backend="")
     tasks = {tool: task for tool, task in request.tasks.items() if tool != ReduceJob.tool}
     request = replace(request, recipe=recipe, tasks=tasks, job=None)
-    scratch = Path(tempfile.mkdtemp(dir=Path(model.trial_script).parent))
-    Run(request, file, RehearsedScript(recipe, scratch)).record()
+    Run(request, file, IsolatedScript(recipe)).record()

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from passviz.errors import InputError
 from passviz.files import copy_whole
+from passviz.isolation import isolated_command
 from passviz.outputs import OutputKind, check_output
 from passviz.session.external_command import run_command
 from passviz.session.trial_runner import TrialRunner
@@ -132,7 +133,8 @@ class ReproFiles:
     def _verified(self, repro: Repro, options: list[str], *signs: str) -> Repro:
         runner, draft = self._runner, repro.draft
         runner.watcher.say(f"Running {repro.path.name} in a fresh process.")
-        words = [sys.executable, "-B", *options, draft.destination, draft.test]
+        python = [sys.executable, "-B", *options, draft.destination, draft.test]
+        words = isolated_command(python, runner.folder)
         search_path = filter(None, (os.environ.get("PYTHONPATH"), *draft.folders))
         environment = os.environ | draft.environment | {"PYTHONPATH": os.pathsep.join(search_path)}
         directory = self._case.lowering.request.recipe.directory

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from msgspec import json
 from msgspec.structs import replace
 from torch import fx
 
@@ -20,6 +19,7 @@ from passviz.interpret.text import error_text
 from passviz.ownership import is_users_pass
 from passviz.tools.reduce.flow import Extraction, Flow, Script
 from passviz.tools.reduce.jobs import Extract
+from passviz.tools.reduce.live.answers import write_answer
 from passviz.tools.reduce.live.extraction.user_calls import UserCalls
 from passviz.tools.reduce.live.source.literals import NotExpressible
 from passviz.tools.reduce.live.source.names import Names, users_modules
@@ -36,7 +36,7 @@ class Extractor(Monitor):
         self._patches, self._calls = Patches(), UserCalls()
         self._hooks = HookInstaller(self._patches, context.writer.note)
         self._is_script = bool(context.request.recipe.script)
-        self._private = PrivateValues(context.request.recipe.script)
+        self._private = PrivateValues(context.request.recipe.arguments)
         self._script: dict[str, Any] = {}  # its globals, which `runpy` removes at the end
         for path in _TRACERS:
             self._hooks.hook(path, None, self._unwatched)
@@ -53,7 +53,7 @@ class Extractor(Monitor):
             extraction = make()
         except Exception as error:
             extraction = Extraction(problem=problem_text(error))
-        Path(self._task.answer).write_bytes(json.encode(extraction))
+        write_answer(self._task.answer, extraction)
 
     def _completed(self, flow: Flow, names: Names, operators: Iterable[str]) -> Flow:
         """Add the definitions that the flow needs, including those of custom operators."""

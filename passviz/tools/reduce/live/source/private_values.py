@@ -28,12 +28,10 @@ _ABSOLUTE_PATH = re.compile(r"(?<![\w./-])/[^\s/]")
 class PrivateValues:
     """Collects the private values that are met while a flow is written."""
 
-    def __init__(self, command: Sequence[str]) -> None:
-        """`command` is the script, or `-m` and a module, followed by its arguments."""
+    def __init__(self, arguments: Sequence[str]) -> None:
         self._values: list[PrivateValue] = []
         self._arguments: dict[str, int] = {}
-        words = command[2:] if command[:1] and command[0] == "-m" else command[1:]
-        for number, word in enumerate(words, 1):
+        for number, word in enumerate(arguments, 1):
             value = word.partition("=")[2] if word.startswith("-") else word
             # A script may split a word such as `token=abc` or `a,b` itself.
             for part in filter(None, (value, *re.split(r"[=,]", value))):

@@ -1,11 +1,11 @@
-"""The two environment variables for work on passviz itself: a debug log, and strictness."""
+"""The two environment variables for debugging passviz itself: PASSVIZ_LOG and PASSVIZ_STRICT."""
 
 from __future__ import annotations
 
 import logging
 import os
 
-# It stands outside logging's tree, so a recorded program's handlers never hear from it.
+# This logger is outside logging's hierarchy, so a recorded program's handlers never see it.
 log = logging.Logger("passviz", logging.DEBUG)
 log.addHandler(logging.NullHandler())
 
@@ -18,5 +18,5 @@ if _path := os.environ.get("PASSVIZ_LOG"):
 
 
 def is_strict() -> bool:
-    """Whether a fault in the recorder or in a monitor raises, where users get a note."""
+    """Return whether a bug in the recorder or a monitor should raise instead of becoming a note."""
     return bool(os.environ.get("PASSVIZ_STRICT"))

@@ -1,11 +1,11 @@
-"""The error that users see without a traceback, and the two ways in which a run ends early."""
+"""The error that users see without a traceback, and the exceptions that end a run early."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class InputError(Exception):
-    """Bad usage or input. The message names the cause and the next thing to try."""
+    """The usage or the input is bad. The message names the cause and what to try next."""
 
 
 class SdkMissing(Exception):
@@ -13,14 +13,14 @@ class SdkMissing(Exception):
 
 
 class RunStopped(BaseException):
-    """Unwinds the pass that is running when a worker ends its run early.
+    """Unwinds the running pass when a worker ends its run early.
 
-    The worker leaves as that pass ends, so the program around it never gets to catch this.
+    The worker exits as soon as that pass ends, so the script around it cannot catch this.
     """
 
 
 def nearest(word: str, known: Iterable[str]) -> list[str]:
-    """The known names that a mistyped or shortened one most likely meant."""
+    """Return the known names that a mistyped or shortened name most likely means."""
     by_folded = {name.casefold(): name for name in known}
     folded = word.casefold()
     close = get_close_matches(folded, by_folded, n=3)
@@ -29,6 +29,6 @@ def nearest(word: str, known: Iterable[str]) -> list[str]:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence to append to an error, or nothing where no name is near."""
+    """Return a sentence to append to an error, or an empty string if no name is close."""
     names = nearest(word, known)
     return f" Did you mean {', '.join(names)}?" if names else ""

@@ -1,4 +1,4 @@
-"""Writing a user's file so that it is either whole or untouched, and reading the end of a log."""
+"""Writes files atomically, and reads the end of a log."""
 
 import os
 import shutil
@@ -12,12 +12,12 @@ from passviz.errors import InputError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` once the block succeeds."""
+    """Yield a temporary path that replaces `path` if the block succeeds."""
     target = path.resolve()
     scratch = target.with_name(f".{target.name}.{os.getpid()}.part")
     try:
         if target.exists() and not target.is_file():
-            # A device or pipe cannot be swapped, and a folder gives its own error.
+            # A device or a pipe cannot be replaced by a rename, and a folder raises its own error.
             yield target
             return
         try:
@@ -32,7 +32,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def check_writable(path: Path, *inputs: str | Path | None) -> None:
-    """Refuse an output before any long work starts. It must not be one of the inputs."""
+    """Raise InputError if `path` cannot be written, or is one of the command's `inputs`."""
     target = Path(os.path.realpath(path))
     if any(other and Path(os.path.realpath(other)) == target for other in inputs):
         raise InputError(f"{path} is also another of this command's files. Name a new one.")
@@ -60,6 +60,6 @@ def copy_whole(source: Path | str, path: Path) -> None:
 
 
 def tail(log: BinaryIO, size: int = 1 << 16) -> str:
-    """Its last `size` bytes."""
+    """Return the last `size` bytes of a log as text."""
     log.seek(max(0, log.seek(0, os.SEEK_END) - size))
     return log.read(size).decode(errors="replace")

@@ -1,4 +1,4 @@
-"""What the operating system lets passviz do."""
+"""The system features that passviz depends on: forks, sockets and memory figures."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ from pathlib import Path
 
 
 def forks_safely() -> bool:
-    """Whether a process that has loaded torch may fork and go on without an exec.
+    """Return whether a process that has loaded torch may fork and continue without an exec.
 
-    The system libraries of macOS do not survive that. PASSVIZ_NO_FORK=1 makes any system the same.
+    The system libraries of macOS do not survive that. PASSVIZ_NO_FORK=1 imitates it on any system.
     """
     return sys.platform == "linux" and not os.environ.get("PASSVIZ_NO_FORK")
 
 
 @contextmanager
 def _socket_address(path: str) -> Iterator[str]:
-    """A way to name a Unix socket within the hundred or so bytes that its address may have."""
+    """Yield an address for a Unix socket that fits the limit of about 100 bytes."""
     if sys.platform != "linux":
         yield path
         return
@@ -43,13 +43,13 @@ def connect(connection: socket.socket, path: str) -> None:
 
 
 def anonymous_memory(pid: int) -> tuple[int, int]:
-    """In bytes: its share of the pages that no file backs, and all of those that it maps.
+    """Return a process's proportional share of anonymous memory, and all that it maps, in bytes.
 
-    The shares of several processes add up to what they hold together.
+    The shares of several processes add up to the memory that they hold together.
     """
     try:
         rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
-    except OSError:  # it has gone
+    except OSError:  # the process has exited
         return 0, 0
     sizes = {name: int(size) << 10 for name, size in re.findall(r"(\w+): +(\d+) kB", rollup)}
     return sizes.get("Pss_Anon", sizes.get("Pss", 0)), sizes.get("Anonymous", 0)

@@ -1,4 +1,4 @@
-"""Signal handlers that last for one block."""
+"""Installs signal handlers for the duration of a block."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ def handling(handlers: Mapping[signal.Signals, Callable[[int, object], object]])
 
 @contextmanager
 def collecting(*numbers: signal.Signals) -> Iterator[list[int]]:
-    """Yields the list of those that have come, for the caller to act on when it is safe."""
+    """Yield a list of the signals received, for the caller to act on when that is safe."""
     received: list[int] = []
     with handling(dict.fromkeys(numbers, lambda number, frame: received.append(number))):
         yield received
 
 
 def exit_code(number: int) -> int:
-    """As a shell reports a program that the signal ended."""
+    """Return the exit code that a shell reports for a program that this signal ended."""
     return 128 + number
 
 

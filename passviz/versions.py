@@ -1,4 +1,4 @@
-"""The installed torch and ExecuTorch, and whether they belong together."""
+"""Reads the installed versions of torch and ExecuTorch, and checks that they are compatible."""
 
 from __future__ import annotations
 
@@ -23,29 +23,29 @@ def installed_versions() -> dict[str, str]:
 
 
 def mismatch(versions: dict[str, str]) -> str:
-    """What is wrong with the pair, or an empty string."""
+    """Return a message if torch and ExecuTorch are incompatible, or else an empty string."""
     executorch, torch = versions.get("executorch", ""), versions.get("torch", "")
     wanted = _TORCH_FOR.get(_release(executorch))
     if not torch or wanted in (None, _release(torch)):
         return ""
     return (
         f"executorch {executorch} is built for torch {wanted}, but torch {torch} is installed. "
-        f"`pip install 'torch=={wanted}.*'` makes them a pair."
+        f"To fix that, run `pip install 'torch=={wanted}.*'`."
     )
 
 
 @contextmanager
 def explained_imports() -> Iterator[None]:
-    """A wrong pair fails deep inside an import, with no hint of why."""
+    """Explain a failed import of ExecuTorch, which often comes from the wrong version of torch."""
     try:
         yield
     except Exception as error:
         wrong_pair = mismatch(installed_versions())
         if isinstance(error, InputError):
             raise InputError(f"{error} {wrong_pair}".strip()) from error
-        cure = wrong_pair or "Check that `python -c 'import executorch.exir'` works."
+        advice = wrong_pair or "Check that `python -c 'import executorch.exir'` works."
         cause = f"{type(error).__name__}: {error}"
-        raise InputError(f"ExecuTorch cannot be imported ({cause}). {cure}") from error
+        raise InputError(f"ExecuTorch cannot be imported ({cause}). {advice}") from error
 
 
 def _release(full: str) -> str:

@@ -1,4 +1,4 @@
-"""Lines of pass source: whose code a file is, and which frame of a stack is the pass's own."""
+"""Finds the source line that a pass is running, by telling its frames from the framework's."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ FX_CORE = (torch.fx.graph.__file__, torch.fx.node.__file__, torch.fx.proxy.__fil
 
 @cache
 def is_framework(path: str) -> bool:
-    """True for code that runs passes and edits graphs on their behalf."""
+    """Return whether a file holds code that runs passes or edits graphs on their behalf."""
     return (
         is_ours(path)
         or (path.startswith((_TORCH, "<")) and not path.startswith(_TORCH_PASSES))
@@ -41,14 +41,14 @@ def is_framework(path: str) -> bool:
 
 
 def frames_from(frame: FrameType | None, boundary: object = None) -> Iterator[FrameType]:
-    """From `frame` outwards, up to a frame that runs the code `boundary`."""
+    """Yield frames from `frame` outwards, stopping at one that runs the code `boundary`."""
     while frame is not None and frame.f_code is not boundary:
         yield frame
         frame = frame.f_back
 
 
 def editing_function(frame: FrameType | None) -> tuple[str, SourceLine] | None:
-    """The innermost caller outside fx's own classes."""
+    """Return the name and line of the innermost caller outside fx's own classes."""
     for caller in frames_from(frame):
         code = caller.f_code
         if not is_ours(code.co_filename) and code.co_filename not in FX_CORE:
@@ -57,8 +57,11 @@ def editing_function(frame: FrameType | None) -> tuple[str, SourceLine] | None:
 
 
 def own_frame(frames: Iterable[FrameType], ranks: Mapping[str, int]) -> FrameType | None:
-    """Given innermost first, the innermost frame in the pass's most derived file. The frame that
-    makes a node is often a shared helper or a base class, which says little."""
+    """Return the innermost frame in the file of the pass's most derived class.
+
+    `frames` come innermost first. The frame that creates a node is often in a shared helper or a
+    base class, which says little about the pass.
+    """
     best, best_rank = None, len(ranks) + 1
     for frame in frames:
         path = frame.f_code.co_filename
@@ -75,13 +78,13 @@ def own_frame(frames: Iterable[FrameType], ranks: Mapping[str, int]) -> FrameTyp
 
 
 def own_line(ranks: Mapping[str, int], boundary: object = None) -> SourceLine | None:
-    """Where the pass is now."""
+    """Return the line that the pass is running now."""
     found = own_frame(frames_from(sys._getframe(1), boundary), ranks)
     return (found.f_code.co_filename, found.f_lineno) if found else None
 
 
 class KnownStack(NamedTuple):
-    """Where on a stack the pass's own frame lay, and the boundary."""
+    """The depths at which the pass's frame and the boundary were found on an earlier stack."""
 
     depth: int
     code: CodeType
@@ -93,9 +96,11 @@ class KnownStack(NamedTuple):
 def usual_line(
     ranks: Mapping[str, int], boundary: object, known: list[KnownStack]
 ) -> SourceLine | None:
-    """`own_line` for a retrace, which makes node after node from a few stacks of a dozen frames.
-    A stack is taken for a `known` one if it has the same instruction and boundary at the same
-    depths. Others are added."""
+    """Return `own_line` quickly during a retrace, which creates all its nodes from a few stacks.
+
+    A stack counts as a `known` one if it has the same instruction and boundary at the same depths.
+    Other stacks are added to `known`.
+    """
     for depth, code, instruction, boundary_depth, line in known:
         try:
             frame, outermost = sys._getframe(depth), sys._getframe(boundary_depth)

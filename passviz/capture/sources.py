@@ -25,7 +25,7 @@ _WHOLE_FILE_LINES = 200  # of a longer public file, only the top-level definitio
 
 
 class Sources:
-    """Gives each file a short label that is unique within the trace."""
+    """Gives each file a short label that is unique within the trace, and embeds its source."""
 
     def __init__(self, writer: TraceWriter) -> None:
         self._writer = writer

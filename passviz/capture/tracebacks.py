@@ -1,6 +1,6 @@
-"""Reads exceptions: what was really raised, and which frames are the program's and not passviz's.
+"""Finds the real cause of an exception, and formats tracebacks without passviz's frames.
 
-It needs no torch, which a recorded program may not have loaded.
+It does not import torch, which a recorded program may not have loaded.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def real_cause(error: BaseException) -> BaseException:
-    """Pass managers wrap whatever a pass raises in a bare Exception, and Dynamo in its own."""
+    """Return the exception that a pass raised, which pass managers and Dynamo wrap in their own."""
     while True:
         inner = error.__cause__ if type(error) is Exception else None
         inner = inner or vars(error).get("inner_exception")
@@ -34,12 +34,12 @@ def real_cause(error: BaseException) -> BaseException:
 
 
 def message_of(error: BaseException) -> str:
-    """Without the node and the long advertisement that fx's interpreter appends."""
+    """Return an exception's message without the node and advice that fx's interpreter appends."""
     return encodable(f"\n\n{error}".partition("\n\nWhile executing ")[0].removeprefix("\n\n"))
 
 
 def failure_text(raised: BaseException, who: str) -> str:
-    """The message of a trace's outcome. `who` is the lowering, or the program."""
+    """Return the message for a trace's outcome. `who` is "lowering", "compile" or "program"."""
     cause = real_cause(raised)
     if isinstance(cause, SystemExit):
         code = cause.code  # pytest's is an enum

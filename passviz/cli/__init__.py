@@ -1,7 +1,4 @@
-"""The command line: `commands/` has one file each, and the rest is what they share.
-
-Imports anything of the viewing side.
-"""
+"""The command line. Each command has a file in `commands/`, and the rest is shared by them."""
 
 from passviz.cli.group import COMMANDS, main
 

@@ -1,4 +1,4 @@
-"""Asks whether a trace's recipe may run, unless --yes has said so."""
+"""Asks the user before the code that a trace names is run, unless --yes was given."""
 
 from __future__ import annotations
 
@@ -16,12 +16,15 @@ from passviz.session.recipes import is_from_elsewhere, names_code, why_not_rerun
 from passviz.trace import Recipe
 
 yes_option = click.option(
-    "-y", "--yes", is_flag=True, help="Where SOURCE is a trace, run its recipe without asking."
+    "-y",
+    "--yes",
+    is_flag=True,
+    help="If SOURCE is a trace, run its model or script without asking.",
 )
 
 
 def agreed_recipe(recipe: Recipe, yes: bool) -> Recipe:
-    """Raises InputError unless it can run again, and may."""
+    """Return the recipe to run. Raises InputError if it cannot run, or the user declines."""
     if bundled := _as_bundled(recipe):
         return bundled
     if not yes and names_code(recipe) and not is_from_elsewhere(recipe):
@@ -32,7 +35,7 @@ def agreed_recipe(recipe: Recipe, yes: bool) -> Recipe:
 
 
 def _as_bundled(recipe: Recipe) -> Recipe | None:
-    """A sample with nothing added to it runs only passviz's own files."""
+    """Return the recipe if it is an unmodified sample, which runs only passviz's own code."""
     if (
         recipe.sample not in SAMPLES
         or recipe.model

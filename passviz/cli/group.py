@@ -1,6 +1,6 @@
-"""The `passviz` program: its table of commands, and what ends any of them.
+"""The `passviz` program: its table of commands, and the handling of errors and signals.
 
-A command's file is imported only when it runs, so that `passviz --help` is instant.
+A command's module is imported only when it runs, so that `passviz --help` is instant.
 """
 
 from __future__ import annotations
@@ -130,12 +130,15 @@ class _Commands(click.Group):
 
 
 def _drop_stdout() -> None:
-    """Python flushes it once more as it exits."""
+    """Point stdout at the null device, since Python flushes it once more on exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _unwinding_on_signals() -> AbstractContextManager[None]:
-    """By default these end Python on the spot, with the cursor hidden and files half written."""
+    """Treat SIGTERM and SIGHUP like Ctrl-C.
+
+    By default they end Python at once, which leaves the cursor hidden and files half written.
+    """
     fatal = (number for number in signals.ENDINGS if signal.getsignal(number) is signal.SIG_DFL)
     return signals.handling(dict.fromkeys(fatal, signals.interrupt))
 
@@ -178,7 +181,6 @@ def _print_versions(ctx: click.Context, _: click.Parameter, wanted: bool) -> Non
 def main() -> None:
     """A debugger for torch.fx and ExecuTorch graph passes.
 
-    SOURCE is a .pt2 model or a script (FILE.py, or -m MODULE), whose real lowering gets
-    recorded, or a trace of one.
+    SOURCE is a .pt2 model, a script (FILE.py or -m MODULE), or a trace that was recorded from one.
     `passviz view --help` lists its options.
     """

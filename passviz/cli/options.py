@@ -30,7 +30,7 @@ def step_option(required: bool = False, purpose: str = "The step") -> Callable[[
 
 
 def numerics_options(command: Command) -> Command:
-    """Adds --inputs, --atol and --rtol, and passes them as `tolerances: Numerics`."""
+    """Add --inputs, --atol and --rtol, and pass them to the command as `tolerances`."""
 
     @click.option(
         "--inputs",
@@ -51,7 +51,11 @@ def numerics_options(command: Command) -> Command:
 def _numerics(inputs: Path | None, atol: float | None, rtol: float | None) -> Numerics:
     for flag, bound in (("--atol", atol), ("--rtol", rtol)):
         if bound is not None and not 0 <= bound < math.inf:
-            raise InputError(f"{flag} {bound:g} is no tolerance. Give a number, 0 or more.")
+            raise InputError(
+                f"{flag} {bound:g} is not a valid tolerance. Give a number that is 0 or more."
+            )
     if inputs and not inputs.is_file():
-        raise InputError(f"There is no file {inputs}. Save the inputs with torch.save first.")
+        raise InputError(
+            f"There is no file {inputs}. Save the inputs first, with torch.save or numpy.save."
+        )
     return Numerics(str(inputs.absolute()) if inputs else None, atol, rtol)

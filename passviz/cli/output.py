@@ -1,4 +1,4 @@
-"""Results go to stdout, and messages to stderr. Both are coloured only on a terminal."""
+"""Prints results to stdout and messages to stderr, in colour only on a terminal."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from passviz.render.labels import printable_lines
 
 
 def print_lines(lines: Sequence[Text], err: bool = False) -> None:
-    """Print what `render` made."""
     console = Console(stderr=err, soft_wrap=True)
     if console.is_terminal and not console.no_color:
         with console.capture() as captured:
@@ -32,7 +31,7 @@ def print_json(document: object) -> None:
 
 
 def tell(message: str, label: str = "", role: Role = "muted") -> None:
-    """A message on stderr. It may hold users' text, and several lines."""
+    """Print a message on stderr. It may contain users' text and several lines."""
     first, *rest = printable_lines(message)
     prefix = f"{label}: " if label else ""
     print_lines([line((prefix, role), first), *map(line, rest)], err=True)
@@ -55,11 +54,11 @@ def has_terminal() -> bool:
 
 
 def check_terminal_is_utf8() -> None:
-    """The TUI draws with box characters, which other encodings turn into noise."""
+    """Raise InputError unless the terminal can show the box characters that the TUI draws."""
     encoding = codecs.lookup(sys.stderr.encoding).name
     if encoding != "utf-8":
         raise InputError(
             f"The TUI needs UTF-8, and this locale has {encoding}. If your terminal shows UTF-8, "
             "set LC_ALL=C.UTF-8 or PYTHONUTF8=1. The text commands, such as `passviz steps`, work "
-            "as it is."
+            "in any locale."
         )

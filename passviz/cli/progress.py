@@ -1,4 +1,4 @@
-"""Waits for a recording, with one line on a terminal's stderr that says how far it has got."""
+"""Waits for a recording, and shows its progress in one line on stderr."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _STDIN, _STDERR = 0, 2
 
 @contextmanager
 def progress_line(
-    recipe: Recipe, at_first: str = "loading ExecuTorch"
+    recipe: Recipe, at_first: str = "starting"
 ) -> Iterator[Callable[[Trace | None], None]]:
     console = Console(stderr=True)
     text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
@@ -56,7 +56,7 @@ def progress_line(
 
 
 def terminal_if_any() -> AbstractContextManager[Terminal | None]:
-    """For a `breakpoint()` under a text command, whose stdout is kept for its result."""
+    """Return the terminal to lend to a `breakpoint()`. Stdout is kept for the result."""
     if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
         return Terminal((_STDIN, _STDERR, _STDERR))
     return nullcontext()

@@ -1,4 +1,4 @@
-"""The options for recording a model or a script, and the request that they make."""
+"""Defines the options for recording a model or a script, and turns them into a request."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from passviz.trace import Recipe
 
 @dataclass(frozen=True)
 class RecordingOptions:
-    """As typed. None or empty means that the option was not given."""
+    """The options as they were typed. None or an empty value means that one was not given."""
 
     backend: str | None = None
     quantize: bool = False
@@ -46,7 +46,7 @@ class RecordingOptions:
 
     @property
     def given(self) -> list[str]:
-        """The flags in use that make sense only while recording."""
+        """The flags that were given, and that apply only while recording."""
         unset = RecordingOptions()
         return [
             flag
@@ -60,9 +60,9 @@ class RecordingOptions:
         )
 
     def request(self, base: Recipe) -> Request:
-        """`base` names the model, sample or script; the options add to it or overrule it."""
+        """Return the request for `base`, with these options added to it or overriding it."""
         if self.timeout is not None and not 0 < self.timeout < math.inf:
-            raise InputError(f"--timeout {self.timeout:g} is no time. Give seconds, above 0.")
+            raise InputError(f"--timeout {self.timeout:g} is no time limit. Give seconds, above 0.")
         if base.script and (flags := [flag for flag in self.given if flag in _FLOW_FLAGS]):
             raise InputError(
                 f"A script does its own lowering, so {' and '.join(flags)} cannot apply. If that "
@@ -90,7 +90,7 @@ class RecordingOptions:
 
 
 def samples_path(file: Path) -> str:
-    """The absolute path of a file of samples, which must exist."""
+    """Return the absolute path of a file of samples. Raises InputError if it does not exist."""
     if not file.is_file():
         raise InputError(
             f"There is no file {file}. Save the samples first: torch.save([(x1,), (x2,)], FILE)."
@@ -107,7 +107,7 @@ def _load_switches(file: Path | None, option: tuple[str, ...]) -> Switches:
 
 
 def recording_options(command: Command) -> Command:
-    """Adds the options for recording a model, and passes them as `options: RecordingOptions`."""
+    """Add the options for recording a model or script, and pass them as `options`."""
     options = (
         *_SCRIPT_OPTIONS,
         *_LOWERING_OPTIONS,
@@ -119,7 +119,7 @@ def recording_options(command: Command) -> Command:
 
 
 def program_options(command: Command) -> Command:
-    """The same for a program that does its own lowering: only switches and a time limit."""
+    """Add only the options that apply under `passviz run`, and pass them as `options`."""
     return _with(_gathering(command), *_SWITCH_OPTIONS, *_RUN_OPTIONS)
 
 
@@ -207,7 +207,7 @@ _SWITCH_OPTIONS = (
         "--switch",
         metavar="'A:off;B:on'",
         multiple=True,
-        help="Switches that outrank the file. Repeatable.",
+        help="Turn passes on and off, overriding the switch file. Repeatable.",
     ),
 )
 _RUN_OPTIONS = (
@@ -230,5 +230,5 @@ _RUN_OPTIONS = (
     ),
 )
 _VERBOSE_OPTION = click.option(
-    "-v", "--verbose", is_flag=True, help="Show all that the lowering printed."
+    "-v", "--verbose", is_flag=True, help="Show everything that the lowering printed."
 )

@@ -1,4 +1,4 @@
-"""Parts a command's own words from those after `--`, which are its script's."""
+"""Separates a command's own arguments from those after `--`, which go to the script."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ SCRIPT_ARGS = "passviz.script_args"  # their key in click's `Context.meta`
 
 
 def names_a_script(command: click.Command, words: list[str]) -> bool:
-    """Whether FILE.py or -m is among the words, other than as an option's value."""
+    """Return whether FILE.py or -m is among the words, other than as an option's value."""
     valued = {
         flag
         for parameter in command.params
@@ -22,7 +22,10 @@ def names_a_script(command: click.Command, words: list[str]) -> bool:
 def without_script_arguments(
     ctx: click.Context, command: click.Command, words: list[str]
 ) -> list[str]:
-    """Where no script is named, `--` keeps its usual meaning."""
+    """Return the command's own words, and store the script's in the context.
+
+    If no script is named, `--` keeps its usual meaning.
+    """
     end = words.index("--") if "--" in words else len(words)
     if not names_a_script(command, words[:end]):
         return words

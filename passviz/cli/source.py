@@ -34,7 +34,7 @@ def is_trace(source: Path, options: RecordingOptions) -> bool:
 
 
 def resolve(source: Path, options: RecordingOptions) -> Trace | Request:
-    """The trace in a file, or the request that records the model or script."""
+    """Return the trace in a file, or the request that records the model or script."""
     if not is_trace(source, options):
         return resolve_target(source, options)
     if options.given:
@@ -48,7 +48,7 @@ def resolve(source: Path, options: RecordingOptions) -> Trace | Request:
 
 
 def resolve_target(source: Path, options: RecordingOptions) -> Request:
-    """For commands that have to record."""
+    """Return the request that records a model or script. Raises InputError for a trace."""
     kind = _kind(source, options)
     if kind == "trace":
         raise InputError(
@@ -72,7 +72,7 @@ def _kind(source: Path, options: RecordingOptions) -> str:
 def opened(
     source: Path | Trace | Request, options: RecordingOptions, save_to: Path | None = None
 ) -> Iterator[Trace]:
-    """Yields the trace. If the lowering ran here and failed, exits with 1 after the block."""
+    """Yield the trace. If the lowering ran here and failed, exit with 1 after the block."""
     subject = resolve(source, options) if isinstance(source, Path) else source
     trace = obtain(subject, options, save_to)
     yield trace
@@ -85,7 +85,7 @@ def obtain(
     save_to: Path | None = None,
     runner: Runner | None = None,
 ) -> Trace:
-    """Records if need be, and tells the user on stderr what they should know of the run."""
+    """Return the trace, recording it if necessary, and print its notes and warnings on stderr."""
     trace = subject if isinstance(subject, Trace) else _record(subject, options, save_to, runner)
     report_trace(trace, ran_here=trace is not subject)
     trace = trace.focused_on(options.method)

@@ -1,4 +1,4 @@
-"""`--theme`, for the TUI and the exports."""
+"""The `--theme` option of the TUI and of `export`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ theme_option = click.option(
     "--theme",
     metavar="NAME",
     shell_complete=lambda ctx, _, typed: [n for n in theme_names() if n.startswith(typed)],
-    help=f"{', '.join(theme_names())} or a .toml file. The default is the TUI's last.",
+    help=f"{', '.join(theme_names())} or a .toml file. Default: the one last used in the TUI.",
 )
 
 

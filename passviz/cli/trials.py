@@ -1,4 +1,4 @@
-"""What the commands that lower a model many times share: their runs, and their progress."""
+"""Sets up the trial runs of `bisect` and `reduce`, and shows their progress."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from passviz.trace import Recipe, Trace, load
 
 
 def request_for(source: Path, options: RecordingOptions, yes: bool, numerics: Numerics) -> Request:
-    """A trace stands for its recipe, which the options add to."""
+    """Return the request for SOURCE. For a trace, the options are added to its recipe."""
     if is_trace(source, options):
         request = options.request(agreed_recipe(load(source).recipe, yes))
     else:
@@ -42,14 +42,14 @@ def trial_runner(recipe: Recipe, options: RecordingOptions) -> Iterator[TrialRun
 
 
 def end_search(request: Request, trace: Trace, stopped: bool) -> None:
-    """With the exit code of an interruption, or of the lowering, once the result is printed."""
+    """Exit with the code of an interruption or a failed lowering, after the result is printed."""
     if stopped:
         raise KeyboardInterrupt
     exit_if_failed(request, trace)
 
 
 class _OnStderr(TrialListener):
-    """The progress line gives way to each message, and then comes back under it."""
+    """Prints a search's messages on stderr, with the progress line kept below them."""
 
     def __init__(self, recipe: Recipe, shown: ExitStack, verbose: bool) -> None:
         self._recipe, self._shown, self._verbose = recipe, shown, verbose

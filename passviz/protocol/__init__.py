@@ -1,5 +1,4 @@
-"""What the viewing side and a worker agree on: requests, answers and the names in them.
+"""The requests, reports and names that the viewing side and a worker share.
 
-None of it is stored, so unlike a trace it may change between releases. Imports `trace` and
-`switches`.
+None of this is stored, so unlike a trace it may change between releases.
 """

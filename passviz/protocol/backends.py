@@ -1,4 +1,4 @@
-"""The table of backends, by name only: the command line must know them without importing any."""
+"""Lists the backends by name, so that the command line can know them without importing any."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from passviz.errors import InputError, did_you_mean
 
 _GROUP = "passviz.backends"
 
-# Name: (where in passviz.backends, the passviz extra that it needs).
+# For each name: its module and attribute in passviz.backends, and the pip extra that it needs.
 BUILT_IN = {
     "xnnpack": ("xnnpack:BACKEND", None),
     "portable": ("portable:BACKEND", None),
@@ -32,7 +32,7 @@ def backend_names() -> list[str]:
 
 
 def find_backend(name: str) -> tuple[EntryPoint, str | None]:
-    """Its entry point and its extra. The name may be in any case."""
+    """Return a backend's entry point and the pip extra that it needs. Case is ignored."""
     if name in BUILT_IN:
         place, extra = BUILT_IN[name]
         return EntryPoint(name, f"passviz.backends.{place}", _GROUP), extra

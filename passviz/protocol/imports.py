@@ -1,4 +1,4 @@
-"""What a worker may import ahead of a recipe, and so which warm checkpoint can take it."""
+"""Decides which framework a worker can import in advance, and so which checkpoint it can use."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ _LOADS_EXIR = ("executorch.exir", "executorch.backends.")
 
 
 def framework_of(recipe: Recipe) -> Framework | None:
-    """None for a script that may set the environment first, which torch reads as it loads."""
+    """Return the framework that a recipe loads first.
+
+    This is None for a script that may set environment variables first, which torch reads on import.
+    """
     if not recipe.script:
         return "torch" if recipe.backend == "inductor" else "executorch"
     names = list(_leading_imports(Path(recipe.directory or "", recipe.script[0])))
@@ -27,10 +30,10 @@ def framework_of(recipe: Recipe) -> Framework | None:
 
 
 def _leading_imports(script: Path) -> Iterator[str]:
-    """Those before any code of the user's runs."""
+    """Yield the modules that a script imports before any of the user's code runs."""
     try:
         tree = ast.parse(script.read_bytes())
-    except (OSError, SyntaxError, ValueError):  # a module, or a fault that running it will show
+    except (OSError, SyntaxError, ValueError):  # a module, or an error that the run will report
         return
     for statement in tree.body[ast.get_docstring(tree) is not None :]:
         if isinstance(statement, ast.Import):

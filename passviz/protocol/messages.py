@@ -1,6 +1,6 @@
-"""What the viewing side and a worker say to each other: JSON lines on a socket.
+"""The messages between the viewing side and a worker, which are JSON lines on a socket.
 
-The viewer sends one `Job` and the worker answers with reports. Closing the socket ends the run.
+The viewer sends one `Job`, and the worker answers with reports. Closing the socket ends the run.
 """
 
 from __future__ import annotations
@@ -16,14 +16,14 @@ from passviz.errors import InputError
 from passviz.protocol.request import Request
 from passviz.trace import Recipe
 
-# How far a checkpoint has come: it has imported torch, ExecuTorch too, its request's backend too,
-# or is in mid-lowering.
+# How far a checkpoint has got: it has imported torch, also ExecuTorch, also its request's backend,
+# or it is in the middle of a lowering.
 Holds = Literal["torch", "executorch", "backend", "lowering"]
 Asked = tuple[str, int, bool]  # the arguments of `Switches.decide`
 
 
 def stamp_of(path: str) -> int:
-    """Changes whenever the file is written, replaced or removed."""
+    """Return a number that changes whenever the file is written, replaced or removed."""
     try:
         return os.stat(path).st_ctime_ns
     except OSError:
@@ -31,10 +31,10 @@ def stamp_of(path: str) -> int:
 
 
 class Parking(Struct, frozen=True):
-    """Where a run may leave checkpoints."""
+    """Tells a run where to register its checkpoints, and how much memory they may use."""
 
     folder: str
-    lifeline: int  # an inherited socket; every checkpoint leaves once it closes
+    lifeline: int  # an inherited socket; every checkpoint exits once it closes
     budget: int  # bytes, for all of them together
 
     @property
@@ -43,7 +43,9 @@ class Parking(Struct, frozen=True):
         return Path(self.folder, "account")
 
     def memory_parked(self) -> int:
-        """The viewer's last measure, and the most that the checkpoints since can have added."""
+        """Return the viewer's last measurement, plus the most that newer checkpoints can have
+        added.
+        """
         account, added = MemoryAccount(), 0
         with suppress(FileNotFoundError):
             account = json.decode(self.account.read_bytes(), type=MemoryAccount)
@@ -55,18 +57,18 @@ class Parking(Struct, frozen=True):
 
 
 class MemoryAccount(Struct, frozen=True):
-    """What some checkpoints held together when they were last measured."""
+    """The memory that some checkpoints held together when they were last measured."""
 
     pids: frozenset[int] = frozenset()
     size: int = 0
 
 
 class Job(Struct, frozen=True):
-    """A request, and the places where a worker is to carry it out."""
+    """A request, with the folders in which a worker carries it out."""
 
     request: Request
-    folder: str  # scratch, which the worker deletes if the viewer goes without doing so
-    directory: str  # the viewer's current one
+    folder: str  # a scratch folder, which the worker deletes if the viewer is killed
+    directory: str  # the viewer's current folder
     parking: Parking | None = None
 
     @property
@@ -80,34 +82,34 @@ class Job(Struct, frozen=True):
 
     @property
     def log(self) -> Path:
-        """All that the lowering prints."""
+        """The file that receives everything the lowering prints."""
         return Path(self.folder, "output.txt")
 
 
 class Report(Struct, frozen=True, tag=True):
-    """The base of what a worker sends to the viewer."""
+    """The base class of the messages that a worker sends to the viewer."""
 
 
 class Forked(Report, frozen=True):
-    """A checkpoint has taken the job. The run leads a process group of this id."""
+    """A checkpoint has taken the job. The run leads a process group with this id."""
 
     pid: int
 
 
 class Exited(Report, frozen=True):
-    """The end of a forked run, which the viewer cannot wait for. Negative for a signal."""
+    """A forked run has ended. The code is negative if a signal ended it."""
 
     code: int
 
 
 class BadInput(Report, frozen=True):
-    """The user's input kept the lowering from running. The message says how to mend it."""
+    """The user's input kept the lowering from running. The message says how to fix it."""
 
     message: str
 
 
 class Broke(Report, frozen=True):
-    """Why the worker is about to leave with its trace unfinished."""
+    """The worker is about to exit with its trace unfinished. The message says why."""
 
     message: str
 
@@ -116,15 +118,15 @@ AnyReport = Forked | Exited | BadInput | Broke
 
 
 class Checkpoint(Struct, frozen=True):
-    """A parked copy of a worker, listed as PID.json beside the PID.sock that it listens on.
+    """A paused fork of a worker, registered as PID.json beside the PID.sock that it listens on.
 
-    It leaves when a connection brings no job.
+    It exits when a connection closes without sending a job.
     """
 
     pid: int
     request: Request
     holds: Holds
-    asked: list[Asked]  # all that the lowering so far knows of its switches
+    asked: list[Asked]  # every switch that the lowering has looked up so far
     work: float  # the CPU seconds that it saves
     since: float  # the `work` of the checkpoint before it
     size: int  # the bytes that it adds to what the others hold, at most
@@ -132,7 +134,7 @@ class Checkpoint(Struct, frozen=True):
 
 
 def encoded(message: Job | Request | Recipe) -> bytes:
-    """Raises InputError for a path or an argument that JSON, and so a trace, cannot hold."""
+    """Return a message as JSON. Raises InputError for a path or an argument that is not UTF-8."""
     try:
         return json.encode(message)
     except UnicodeEncodeError as error:

@@ -1,4 +1,4 @@
-"""The value of --pass, which the viewing side checks and a worker loads."""
+"""Parses the value of --pass, which the viewing side validates and a worker loads."""
 
 from __future__ import annotations
 
@@ -37,5 +37,5 @@ def parse_pass(value: str) -> PassOption:
 
 
 def is_file(place: str) -> bool:
-    """Else it is a module's name. This goes for --import too."""
+    """Return whether a --pass or --import value names a file rather than a module."""
     return place.lower().endswith(".py") or PurePath(place).name != place

@@ -1,4 +1,4 @@
-"""What the viewing side asks of a worker."""
+"""Describes what the viewing side asks a worker to do."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ INTERRUPTED = "It was interrupted."
 
 
 class Numerics(Struct, frozen=True, omit_defaults=True):
-    """How to compare values. A tolerance of None goes by dtype."""
+    """The inputs and tolerances for comparing values. A tolerance of None depends on the dtype."""
 
     inputs: str | None = None  # a file of inputs, to use instead of the model's examples
     atol: float | None = None
@@ -24,10 +24,10 @@ class Numerics(Struct, frozen=True, omit_defaults=True):
 
 
 class Task(Struct, frozen=True, omit_defaults=True):
-    """What one tool asks of a worker. Each tool defines its own, and names itself in `tool`."""
+    """The work that one tool asks of a worker. Each tool defines a subclass, and sets `tool`."""
 
     tool: ClassVar[str]
-    # The tool's `live.job.run_job` does it in place of the lowering. Else its monitor watches one.
+    # If true, the tool's `live.job.run_job` runs instead of a lowering that its monitor watches.
     is_job: ClassVar[bool] = False
     # Whether the lowering makes another program because of it, as when rewrites are skipped.
     alters_program: ClassVar[bool] = False
@@ -37,7 +37,7 @@ _Task = TypeVar("_Task", bound=Task)
 
 
 class Extent(Struct, frozen=True):
-    """How far an earlier run of a script lowered, which tells a trial when it may end."""
+    """Says how far an earlier run of a script lowered, and so when a trial of it may end."""
 
     last_pass: tuple[str, int]  # its name, and the K of Name#K
     programs: int  # how many programs a trial must have built by then
@@ -52,17 +52,17 @@ class Request(Struct, frozen=True, omit_defaults=True):
     timeout: float | None = None  # seconds of lowering, after which it is stopped
     check: bool = False  # check each step's graph, meta["val"] and conditions while recording
     numerics: Numerics | None = None  # also run the graphs and the finished program
-    method: str | None = None  # the one that the user asks about
+    method: str | None = None  # the method that the user asks about
     terminal: str | None = None  # the socket at which a debugger can borrow the user's terminal
-    afresh: bool = False  # it shares no checkpoint in mid-lowering with another run
-    tasks: dict[str, Raw] = {}  # by tool, which alone knows the type
+    afresh: bool = False  # if true, it resumes from no other run's lowering
+    tasks: dict[str, Raw] = {}  # encoded by tool, since only the tool knows the type
     job: str | None = None  # the tool whose task takes the place of the lowering
-    alters_program: bool = False  # one of its tasks does, whatever the switches say
+    alters_program: bool = False  # a task changes the program, whatever the switches say
     extent: Extent | None = None
 
     @property
     def is_one_off(self) -> bool:
-        """No later run will want to resume in the middle of it."""
+        """Whether no later run will resume from the middle of this one."""
         return any((self.tasks, self.terminal, self.afresh))
 
     def with_task(self, task: Task | None) -> Request:
@@ -77,12 +77,12 @@ class Request(Struct, frozen=True, omit_defaults=True):
         return json.decode(self.tasks[kind.tool], type=kind) if kind.tool in self.tasks else None
 
     def without(self, names: Iterable[str]) -> Request:
-        """With these passes switched off as well."""
+        """Return this request with these passes switched off as well."""
         switches = self.recipe.option_switches | dict.fromkeys(names, False)
         return replace(self, recipe=replace(self.recipe, option_switches=switches))
 
     def stopped_after(self, seconds: float) -> Outcome:
-        """The outcome of a lowering that was interrupted after so long."""
+        """Return the outcome of a lowering that was interrupted after this many seconds."""
         if self.timeout is not None and seconds >= self.timeout:
             message = f"It ran for longer than --timeout, {self.timeout:g} s."
             return Outcome("stopped", seconds, message, stopped_by="timeout")

@@ -24,7 +24,7 @@ _REST_PER_READ = 4  # reading a large trace must leave most of the interpreter t
 
 @dataclass(frozen=True)
 class RunState:
-    """One recording as it stood at one moment. Number 0 is a trace that was opened."""
+    """A snapshot of one recording. Number 0 stands for a trace that was opened from a file."""
 
     number: int
     trace: Trace | None = None
@@ -35,7 +35,7 @@ class RunState:
 
 
 class Background:
-    """Runs recordings on one thread, whose body is `work`. Other methods are for any thread."""
+    """Runs recordings on the thread that calls `work`. Any thread may call the other methods."""
 
     def __init__(self, report: Callable[[RunState], object]) -> None:
         self._report = report
@@ -45,16 +45,16 @@ class Background:
         self._promised: list[Future[Trace]] = []
         self._number = 0
         self._current: Recording | None = None
-        self._last_good: Recording | None = None  # its files are still on show
+        self._last_good: Recording | None = None  # the TUI still displays its files
         self._asides: dict[Future[Trace], Recording] = {}
 
     def start(self, number: int, request: Request) -> None:
-        """Cancels all that is running."""
+        """Cancel everything that is running, and start this request."""
         self.cancel_asides()
         self._orders.put(partial(self._begin, number, request))
 
     def aside(self, request: Request) -> Future[Trace]:
-        """A run that answers a question, and never goes on show."""
+        """Start a run whose trace answers a question and is never displayed."""
         answer: Future[Trace] = Future()
         self._promised.append(answer)
         if self._closed:
@@ -63,7 +63,7 @@ class Background:
         return answer
 
     def cancel_asides(self) -> bool:
-        """True if there were any."""
+        """Cancel the runs that `aside` started, and return whether there were any."""
         promised, self._promised = self._promised, []
         return sum(answer.cancel() for answer in promised if not answer.done()) > 0
 
@@ -71,7 +71,7 @@ class Background:
         self._orders.put(lambda runner: self._current.stop() if self._current else None)
 
     def close(self) -> None:
-        """Returns once no process is left."""
+        """Stop working, and return once all worker processes have ended."""
         self._closed = True
         self.cancel_asides()
         self._orders.put(lambda runner: None)

@@ -1,4 +1,4 @@
-"""The parked forks that a session's workers have left: which one fits a request, which must go."""
+"""Manages a session's checkpoints: finds those that fit a request, and limits their memory."""
 
 from __future__ import annotations
 
@@ -42,12 +42,14 @@ class Checkpoints:
         self._parked: dict[Path, Checkpoint] = {}
         self._misses: Counter[Path] = Counter()  # how many requests in a row it did not fit
         self._lock = threading.RLock()
-        self._trimming = threading.Lock()  # its own, as a run must not wait for a trim
+        self._trimming = threading.Lock()  # separate, so that a run never waits for a trim
         self._closed = threading.Event()
         threading.Thread(target=self._keep_trimming, daemon=True).start()
 
     def addresses_for(self, request: Request) -> Iterator[str]:
-        """The sockets of those that can take it, the one that saves most work first."""
+        """Yield the sockets of the checkpoints that fit a request, the one that saves most work
+        first.
+        """
         with self._lock:
             fitting = {path: each for path, each in self.parked().items() if fits(each, request)}
             for path in () if request.is_one_off else self._parked:
@@ -73,7 +75,7 @@ class Checkpoints:
         return sum(anonymous_memory(each.pid)[0] for each in self.parked().values())
 
     def trim(self, room: float = 0.0) -> None:
-        """End checkpoints until the rest fit the budget, with that share of it to spare."""
+        """End checkpoints until the rest fit the budget, leaving the fraction `room` of it free."""
         with self._trimming:
             while True:
                 parked = self.parked()
@@ -82,13 +84,13 @@ class Checkpoints:
                 limit = self.budget * (1 - room * (len(parked) > 1))
                 if total <= limit or not (victim := self._victim(parked, sizes, limit)):
                     break
-                # Only once it has gone do the pages that it shared count toward the rest.
+                # The pages that it shared count toward the others only once it has exited.
                 self._end(victim, wait=True)
             account = MemoryAccount(frozenset(each.pid for each in parked.values()), total)
             write_whole(self.parking.account, msgspec.json.encode(account))
 
     def close(self) -> None:
-        """Returns once every checkpoint has gone."""
+        """End all checkpoints, and return once they have exited."""
         with self._lock:
             if self._closed.is_set():
                 return
@@ -101,7 +103,11 @@ class Checkpoints:
     def _victim(
         self, parked: Mapping[Path, Checkpoint], sizes: Mapping[Path, tuple[int, int]], limit: float
     ) -> Path | None:
-        """One that could not stay even alone goes first, or it would take all the others along."""
+        """Choose the next checkpoint to end.
+
+        One that would exceed the budget even alone goes first, or all the others would be ended in
+        vain.
+        """
         shares = {path: share for path, (share, _) in sizes.items()}
         wholes = {path: sizes[path][1] for path, each in parked.items() if each.holds == "lowering"}
         warm = sum(share for path, share in shares.items() if path not in wholes)
@@ -109,7 +115,7 @@ class Checkpoints:
         return largest if largest and warm + wholes[largest] > limit else self._least_useful(shares)
 
     def _least_useful(self, sizes: Mapping[Path, int]) -> Path | None:
-        """By the work that only it saves, for each byte. That counts less with each miss."""
+        """Return the checkpoint that saves the least work per byte, discounted by recent misses."""
         parked = self.parked()
 
         def worth(path: Path) -> float:
@@ -142,7 +148,7 @@ class Checkpoints:
                 # No run leaves a checkpoint while the budget looks full, so that cannot wait.
                 if time.monotonic() < due and not (present - measured and self._is_crowded()):
                     continue
-                # A checkpoint's share grows for a while, as the run that it left goes its own way.
+                # A checkpoint's share grows for a while, as its parent run writes to shared pages.
                 if present != measured or not settled:
                     self.trim(room=_ROOM)
                 settled, measured = present == measured, present
@@ -153,7 +159,7 @@ class Checkpoints:
 
 
 def fits(checkpoint: Checkpoint, request: Request) -> bool:
-    """Whether a fresh run of the request would pass through the state that it is parked in."""
+    """Return whether a fresh run of the request would pass through the checkpoint's state."""
     if checkpoint.holds in ("torch", "executorch"):
         return framework_of(request.recipe) in (checkpoint.holds, "executorch")
     if checkpoint.holds == "backend":
@@ -168,7 +174,7 @@ def fits(checkpoint: Checkpoint, request: Request) -> bool:
 
 
 def default_budget() -> int:
-    """2 GiB, or a quarter of the machine's memory if that is less."""
+    """Return 2 GiB, or a quarter of the machine's memory if that is less."""
     return min(2 << 30, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4)
 
 
@@ -180,7 +186,7 @@ def _apart_from_switches(request: Request) -> Request:
 
 
 def _hang_up_and_wait(connection: socket.socket) -> None:
-    """A checkpoint takes that as its cue to exit, which closes the other end."""
+    """Close our end, which tells a checkpoint to exit, and wait until it has."""
     connection.shutdown(socket.SHUT_WR)
     connection.settimeout(_EXIT_SECONDS)
     connection.recv(1)

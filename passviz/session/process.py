@@ -1,4 +1,4 @@
-"""The process behind a recording: a fresh worker, or a fork of a checkpoint."""
+"""Starts and ends the process behind a recording: a fresh worker, or a fork of a checkpoint."""
 
 from __future__ import annotations
 
@@ -30,8 +30,10 @@ _LAST_FRAME = re.compile(r'Current thread .*\n\s+File "(.*)", line (\d+)')
 
 
 def starter(module: str) -> str:
-    """For `python -c`. Python looks in the current folder first, where a stray file could stand in
-    for a real module."""
+    """Return the `python -c` code that runs a module's `main`.
+
+    It drops the current folder from `sys.path`, where a stray file could shadow a real module.
+    """
     return f"import sys; sys.path[:] = filter(None, sys.path); from {module} import main; main()"
 
 
@@ -47,7 +49,7 @@ def watchdog(script: str, *arguments: str) -> subprocess.Popen[bytes]:
 
 
 class WorkerProcess:
-    """The process of one job: a fork of the first checkpoint to take it, else a fresh worker."""
+    """The process of one job. It is a fork of a checkpoint, or else a new worker."""
 
     def __init__(self, job: Job, checkpoints: Iterable[str] = ()) -> None:
         self.ended = False
@@ -79,7 +81,7 @@ class WorkerProcess:
             self.ended = True
 
     def signal(self, number: int) -> None:
-        """To the worker and all that it started."""
+        """Send a signal to the worker and to every process that it started."""
         if self._pid is not None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._pid, number)
@@ -146,7 +148,7 @@ class WorkerProcess:
         connection.sendall(self._job_line)
 
     def _read_reports(self) -> bool:
-        """False once the other end has closed."""
+        """Read the pending reports. Return False once the other end has closed."""
         try:
             while data := self._connection.recv(1 << 16):
                 *lines, self._unended = (self._unended + data).split(b"\n")

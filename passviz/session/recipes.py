@@ -1,4 +1,4 @@
-"""A recipe as a user would type it, and whether it can run again."""
+"""Turns a recipe back into a command line, and checks whether it can run again."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from passviz.trace import Recipe
 
 
 def absolute_pass(spec: str) -> str:
-    """A checked `--pass` value that means the same from any folder."""
+    """Validate a `--pass` value, and return it with an absolute path."""
     option = parse_pass(spec)
     if not is_file(option.place):
         return str(option)
@@ -31,18 +31,18 @@ def pass_files(recipe: Recipe) -> list[Path]:
 
 
 def script_files(recipe: Recipe) -> list[Path]:
-    """The script, unless it is a module or there is none."""
+    """Return the script's path in a list, which is empty for a module or a model."""
     return [Path(recipe.directory or "", word) for word in recipe.script[:1] if word != "-m"]
 
 
 def input_files(recipe: Recipe) -> list[str | Path]:
-    """All the files that it names, none of which an output may replace."""
+    """Return all the files that a recipe names. No output may replace one of them."""
     named = (recipe.model, recipe.calibration, recipe.switch_file)
     return [path for path in (*named, *pass_files(recipe), *script_files(recipe)) if path]
 
 
 def arguments(recipe: Recipe, options: Sequence[str] = ()) -> list[str]:
-    """What follows `passviz` to record this again. Join it with `shlex.join`."""
+    """Return the words that follow `passviz` to record this again. Join them with `shlex.join`."""
     switches = ["--fusion-switch-file", recipe.switch_file] if recipe.switch_file else []
     if recipe.option_switches:
         switches += ["--switch", option_text(recipe.option_switches)]
@@ -67,7 +67,7 @@ def arguments(recipe: Recipe, options: Sequence[str] = ()) -> list[str]:
 
 
 def names_code(recipe: Recipe) -> bool:
-    """False for a block of Python, which a trace has no way to run again."""
+    """Return False for a `passviz.record` block, which cannot be run again from its trace."""
     return bool(recipe.model or recipe.sample or recipe.script)
 
 
@@ -78,7 +78,10 @@ def is_from_elsewhere(recipe: Recipe) -> bool:
 
 
 def why_not_rerunnable(recipe: Recipe) -> str | None:
-    """None if it can run again. Reads the model, so call it only once the user has asked."""
+    """Return why the recipe cannot run again, or None if it can.
+
+    This reads the model, so call it only after the user has agreed.
+    """
     if not names_code(recipe):
         return (
             "This trace was recorded from Python and names no model or script. Run that code again."

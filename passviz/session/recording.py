@@ -1,4 +1,4 @@
-"""One run of a worker, followed through the trace that it writes."""
+"""Follows one run of a worker by reading the trace as it is written."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ from passviz.trace import Outcome, Trace, TraceReader, records
 from passviz.trace.writer import line_of
 
 DIFFERS = (
-    "This run of the script began from other graphs or weights than the one before, although its "
-    "generators are seeded. Unless it was edited, the two cannot be compared."
+    "This run of the script started from different graphs or weights than the previous run, even "
+    "with the same random seed. Unless you edited the script, the two runs cannot be compared."
 )
 
 _POLL_SECONDS = 0.02
@@ -34,10 +34,10 @@ _MAX_LOG_BYTES = 64 << 20
 
 
 class Recording:
-    """One run of a worker, and its trace so far. Call `close` when done with it.
+    """One run of a worker, and its trace so far. Call `close` when you are done with it.
 
-    It starts at once and never blocks, except in `wait`. However the worker ends, a trace that has
-    begun ends with an outcome that says how.
+    It starts at once, and only `wait` blocks. However the worker ends, a trace that has begun gets
+    an outcome that says how.
     """
 
     def __init__(
@@ -45,8 +45,8 @@ class Recording:
         request: Request,
         parking: Parking | None = None,
         checkpoints: Iterable[str] = (),
-        earlier: Trace | None = None,  # of the same script, which this run should start as
-        remark: str = "",  # for its trace
+        earlier: Trace | None = None,  # an earlier run of the script, to compare the start with
+        remark: str = "",  # a note to add to the trace
     ) -> None:
         self.request = request
         self.started_at = time.time_ns()
@@ -89,7 +89,7 @@ class Recording:
         return self._file.closed
 
     def poll(self) -> bool:
-        """Read what is new into `trace`, `done` and `problem`. True if any of them changed."""
+        """Update `trace`, `done` and `problem`, and return whether any of them changed."""
         if self.done:
             return False
         self._process.poll()
@@ -101,7 +101,7 @@ class Recording:
         return grew or self.done
 
     def wait(self, progress: Callable[[Trace | None], None] = lambda trace: None) -> Trace:
-        """Block until the end. A first Ctrl-C stops the lowering and keeps its trace."""
+        """Block until the run ends. The first Ctrl-C stops the lowering and keeps its trace."""
         with _deferred_interrupts() as interrupts:
             while not self.done:
                 if interrupts and (self.trace is None or len(interrupts) > 1):
@@ -114,7 +114,7 @@ class Recording:
         return self.result()
 
     def result(self) -> Trace:
-        """Once it is done. Raises InputError where there was a `problem`."""
+        """Return the trace of a finished run. Raises InputError if there was a `problem`."""
         if self.trace is None or self.problem:
             raise InputError(self.problem)
         return self.trace
@@ -133,7 +133,9 @@ class Recording:
         self.done = True
 
     def _untimed(self, progress: Callable[[Trace | None], None]) -> None:
-        """It may block for as long as a debugger has the terminal."""
+        """Call `progress` with the timeout paused, since it blocks while a debugger has the
+        terminal.
+        """
         start = time.monotonic()
         progress(self.trace)
         if self._began and self._stopped_at is None:
@@ -203,7 +205,7 @@ class Recording:
             self._whole_bytes += self._file.write(line)
 
     def _outcome(self) -> Outcome:
-        """For a worker that gave none."""
+        """Return the outcome of a worker that did not write one."""
         now = time.monotonic()
         began = self._began or now
         if self._stopped_at is not None:

@@ -14,14 +14,14 @@ from passviz.session.extents import KnownExtents
 from passviz.session.recording import Recording
 from passviz.trace import Trace
 
-_NO_FORKS = "This system cannot fork safely, so each run goes through the lowering from the start."
+_NO_FORKS = "This system cannot fork safely, so each run repeats the lowering from the start."
 
 
 class Runner:
-    """Whoever records the same model more than once starts every run here.
+    """Starts every run of a command that may lower the same model more than once.
 
-    Each run leaves checkpoints, and a later one resumes from the last that its request agrees
-    with. They hold about `budget` bytes at most; with none, every run gets a fresh worker.
+    Each run leaves checkpoints, and a later run resumes from the last one that fits its request.
+    They hold at most about `budget` bytes. With a budget of 0, every run gets a fresh worker.
     """
 
     def __init__(self, budget: int | None = None) -> None:
@@ -38,7 +38,7 @@ class Runner:
         self.close()
 
     def start(self, request: Request) -> Recording:
-        """Never blocks. Close the recording to cancel it."""
+        """Start a run without blocking. Close the recording to cancel it."""
         if self.checkpoints is None and self._budget > 0 and forks_safely():
             with suppress(OSError):  # the recording will say what is wrong with the disk
                 self.checkpoints = Checkpoints(self._budget)
@@ -57,7 +57,7 @@ class Runner:
         return recording
 
     def expect(self, trace: Trace) -> None:
-        """The next run of that trace's script is held against it."""
+        """Take a trace from elsewhere as the baseline for the next run of its script."""
         self._last = trace
         self._extents.learn(trace, time.time_ns())
 

@@ -1,4 +1,4 @@
-"""Tells what a SOURCE file is, without torch."""
+"""Identifies what kind of file a SOURCE argument is, without importing torch."""
 
 from __future__ import annotations
 
@@ -49,7 +49,10 @@ _EXPORTED_PROGRAM = re.compile(r"(^|/)(models/[^/]+|serialized_exported_program)
 
 
 def source_kind(path: Path) -> Literal["trace", "model", "script"]:
-    """A script goes by its name, the others by content. Else an InputError says what it is."""
+    """Return the kind of a file, or raise an InputError that says what the file is instead.
+
+    A script is recognised by its name, and the other kinds by their content.
+    """
     head = _head(path)
     if starts_like_a_trace(head):
         return "trace"
@@ -75,7 +78,7 @@ def is_script_name(word: str) -> bool:
 
 
 def check_module_exists(name: str) -> None:
-    """Without importing anything."""
+    """Raise InputError unless the module's top-level package exists. Nothing is imported."""
     package = name.partition(".")[0]
     if not (package and (PathFinder.find_spec(package, [os.getcwd()]) or find_spec(package))):
         raise InputError(f"There is no module {name!r} here or in this environment.")
@@ -93,7 +96,7 @@ def sha256_of(path: Path) -> str:
 
 
 def fingerprinted(recipe: Recipe) -> Recipe:
-    """The recipe with hashes, by which a later run knows its model and its samples."""
+    """Return the recipe with the hashes by which a later run recognises its model and samples."""
     if recipe.model:
         recipe = replace(recipe, model_sha256=sha256_of(Path(recipe.model)))
     if recipe.calibration:

@@ -1,7 +1,7 @@
 """Lends the user's terminal to a worker that enters a debugger.
 
-A worker prints to a log and reads nothing until it asks. It is then handed these descriptors
-themselves, so that line editing and full-screen debuggers work, whether it is fresh or a fork.
+A worker normally prints to a log and has no input. When it asks, it receives the terminal's own
+descriptors, so line editing and full-screen debuggers work in fresh and forked workers alike.
 """
 
 from __future__ import annotations
@@ -46,7 +46,10 @@ class Terminal:
         self._folder.cleanup()
 
     def lend_if_asked(self, clear: Callable[[], object] = lambda: None) -> None:
-        """Blocks until the worker has left. `clear` takes the viewer's output off the screen."""
+        """If a worker has asked for the terminal, lend it and block until it is given back.
+
+        `clear` is called first, to take the viewer's output off the screen.
+        """
         try:
             connection, _ = self._inbox.accept()
         except BlockingIOError:
@@ -62,7 +65,7 @@ class Terminal:
 
 
 def _relaying_keys(pid: int) -> AbstractContextManager[None]:
-    """The worker has a session of its own, so Ctrl-C and Ctrl-Z come here."""
+    """Forward Ctrl-C, Ctrl-Z and resizes to the worker, which is in another session."""
 
     def relay(number: int, frame: object = None) -> None:
         with suppress(ProcessLookupError):
@@ -79,7 +82,9 @@ def _relaying_keys(pid: int) -> AbstractContextManager[None]:
 
 @contextmanager
 def _keeping_modes(descriptor: int) -> Iterator[None]:
-    """A worker that dies at a prompt leaves echo off."""
+    """Restore the terminal's modes afterwards, since a worker that dies at a prompt leaves echo
+    off.
+    """
     modes = termios.tcgetattr(descriptor) if os.isatty(descriptor) else None
     try:
         yield

@@ -11,7 +11,7 @@ _Stamp = tuple[int, int, int] | None
 
 
 class FileWatch:
-    """The pass files, the script and the switch file of a recipe, as they were last seen."""
+    """Polls the pass files, the script and the switch file of a recipe for changes."""
 
     def __init__(self, recipe: Recipe) -> None:
         others = [Path(path) for path in (recipe.switch_file, recipe.calibration) if path]
@@ -27,7 +27,7 @@ class FileWatch:
         self._seen, self._taken = self._seen + stamps, self._taken + stamps
 
     def saved(self) -> bool:
-        """True once the files have changed and then held still: editors save in several steps."""
+        """Return True once the files have changed and then settled, since editors save in steps."""
         stamps, seen = self._stamps(), self._seen
         self._seen = stamps
         if stamps != seen or stamps == self._taken:

@@ -1,4 +1,4 @@
-"""What counts as a change to a node, and the net effect of several deltas."""
+"""Defines what counts as a change to a node, and computes the net effect of several deltas."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MAY_BE_UNBACKED = re.compile(r"uf?\d").search  # far quicker, since it starts w
 
 
 class Edit(Data, frozen=True):
-    """One node on both sides of a step. None means that it was not in the graph."""
+    """One node before and after a step. None means that it was not in the graph."""
 
     before: Node | None
     after: Node | None
@@ -31,7 +31,7 @@ class Edit(Data, frozen=True):
 
     @property
     def is_real(self) -> bool:
-        """False where only labels and bookkeeping differ."""
+        """Whether anything differs other than names and bookkeeping."""
         return (self.before is None) != (self.after is None) or bool(self.fields)
 
 
@@ -47,8 +47,11 @@ def net_edits(batches: Iterable[dict[int, Edit]]) -> dict[int, Edit]:
 
 
 def changed_fields(before: Node, after: Node) -> tuple[str, ...]:
-    """The names of what differs, out of: op, target, dialect, inputs, args, kwargs, dtype, shape,
-    strides, outputs, val, meta and value (a constant's contents)."""
+    """Return the names of the fields that differ.
+
+    The names are op, target, dialect, inputs, args, kwargs, dtype, shape, strides, outputs, val,
+    meta, and value for a constant's contents.
+    """
     fields = []
     old, new = before.call, after.call
     if old is not new:
@@ -74,7 +77,10 @@ def changed_fields(before: Node, after: Node) -> tuple[str, ...]:
 
 
 def _target_is_a_label(before: Node, after: Node) -> bool:
-    """A retrace renames inputs and attributes; what they hold is compared instead."""
+    """Return whether the target is only a name, which a retrace may change freely.
+
+    That holds for inputs and attributes, whose contents are compared instead.
+    """
     if before.op == "placeholder":
         return True
     was, now = before.binding, after.binding
@@ -110,6 +116,6 @@ def _without_ranges(items: tuple[Value, ...] | None) -> object:
 
 
 def unnumbered(thing: object) -> str:
-    """Each retrace numbers unbacked symbols afresh."""
+    """Return a repr without the numbers of unbacked symbols, which each retrace assigns anew."""
     text = repr(thing)
     return _UNBACKED_SYMBOL.sub(r"\1", text) if _MAY_BE_UNBACKED(text) else text

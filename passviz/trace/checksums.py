@@ -1,7 +1,7 @@
-"""The checksum that ends each line of a trace.
+"""Computes the checksum that ends each line of a trace.
 
-It covers the line and the line's number, so a line that was changed, lost, doubled or moved shows
-at that place. It does not depend on the lines before, so a resumed run can replace the header.
+It covers the line and its number, so a line that was changed, lost, repeated or moved is detected
+at that place. It does not depend on earlier lines, so a resumed run can replace the header.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ _LENGTH = len(_KEY + b'abcdef"}')
 
 
 def with_checksum(line: bytes, number: int) -> bytes:
-    """`line` is a JSON object, and `number` counts from 1. The result ends in a newline."""
+    """Return a JSON object with its checksum and a newline. `number` counts from 1."""
     body = line[:-1]
     return b'%b%b%06x"}\n' % (body, _KEY, zlib.crc32(body, number) >> 8)
 

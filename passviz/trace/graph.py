@@ -75,7 +75,7 @@ class Graph:
 
 
 class Order:
-    """Node ids in a linked ring, so that a delta costs its own size and not the graph's."""
+    """A circular linked list of node ids, so that a delta need not walk the whole graph."""
 
     def __init__(self, ids: Iterable[int]) -> None:
         ring = [FRONT, *ids]

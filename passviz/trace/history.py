@@ -1,4 +1,4 @@
-"""Every state of one graph, rebuilt on demand from its deltas."""
+"""Rebuilds any state of a graph on demand from its deltas."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MILESTONE_GRAPHS = 2  # milestones lie this many graphs' worth of edits apart
 
 
 class History:
-    """Every state of one graph. It only grows, so a trace can share it with its reader."""
+    """Every state of one graph. It is append-only, so a trace can share it with its reader."""
 
     def __init__(self, first: Graph, born: int) -> None:
         self.first = first
@@ -28,13 +28,13 @@ class History:
         self._sizes = [len(first)]
         self._latest = dict(first.nodes)
         self._states: dict[int, Graph] = {}
-        self._milestones = [0]  # versions whose states are kept for good once built
+        self._milestones = [0]  # the versions whose states stay cached once built
         self._milestone_states = [first]
         self._edits_since_milestone = 0
         self._lock = Lock()
 
     def append(self, position: int, delta: Delta) -> None:
-        """Raises KeyError or ValueError if the delta does not fit the graph."""
+        """Add a delta. Raises KeyError or ValueError if it does not fit the graph."""
         latest = self._latest
         edits = {node_id: Edit(latest.pop(node_id), None) for node_id in delta.removed}
         unplaced = set()
@@ -70,7 +70,7 @@ class History:
             self._states, self._milestone_states = {}, [self.first]
 
     def version(self, position: int) -> int:
-        """How many of this graph's deltas come before a position in the trace."""
+        """Return how many of this graph's deltas come before a position in the trace."""
         return bisect_left(self.positions, position)
 
     def size(self, position: int) -> int:
@@ -92,7 +92,7 @@ class History:
         return graph
 
     def _rebuild(self, version: int) -> Graph:
-        """Starts from the last milestone or later, so going back costs no more than going on."""
+        """Build a version from the nearest cached state, so that stepping back is cheap too."""
         milestones, states = self._milestones, self._milestone_states
         index = bisect_right(milestones, version) - 1
         for done in range(len(states) - 1, index):

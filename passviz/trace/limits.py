@@ -1,4 +1,4 @@
-"""The limits that keep a crafted or damaged trace from costing much memory or time."""
+"""The limits that keep a malicious or damaged trace from using much memory or time."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def check_node_count(count: int) -> None:
 
 
 def has_too_many_steps(file: BinaryIO, size: int) -> bool:
-    """Counts them without decoding, which would take a hundred times as long."""
+    """Count the steps without decoding them, which would take a hundred times as long."""
     if size < MAX_STEPS * _SHORTEST_STEP_BYTES:
         return False
     steps = 0
@@ -41,7 +41,7 @@ def has_too_many_steps(file: BinaryIO, size: int) -> bool:
 
 
 def check_nesting(pool: records.Pool) -> None:
-    """Every view walks arguments and values by recursion."""
+    """Raise TooLarge for deeply nested arguments or values, which every view walks by recursion."""
     texts = (text for call in pool.calls for text in (call.args, call.kwargs))
     bracketed = [json.loads(text) for text in texts if sum(map(text.count, "[{")) > MAX_NESTING]
     _check_depth(bracketed, _json_items)

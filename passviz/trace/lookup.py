@@ -9,9 +9,10 @@ from passviz.trace.step import Step
 
 
 def step_named(steps: Sequence[Step], among: Sequence[Step], text: str) -> Step:
-    """An id, a name (its first run that changed the graph, else its first), Name#K, or a key.
+    """Return the step with this id, name, Name#K or key.
 
-    Only an id is looked for outside `among`.
+    A name means its first run that changed the graph, or else its first run. Only an id is looked
+    up outside `among`.
     """
     text = text.strip()
     if text.isdecimal():

@@ -1,4 +1,4 @@
-"""One node of a graph at one moment."""
+"""The data classes that describe one node of a graph at one moment."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from msgspec import Struct
 
 
 class Data(Struct, frozen=True, omit_defaults=True, gc=False):
-    """The base of a trace's data: frozen, free of cycles, and stored without default fields."""
+    """The base class of a trace's data. It is frozen, acyclic, and omits default fields."""
 
 
 class Value(Data, frozen=True):
@@ -51,7 +51,7 @@ class Call(Data, frozen=True):
     kwargs: str = "[]"  # [[name, value], ...]
 
     def operand_count(self) -> int:
-        """How many inputs the arguments take. Raises if they are not well formed."""
+        """Return how many inputs the arguments use. Raises if they are malformed."""
         counter = count()
         self.arguments(counter)
         return next(counter)
@@ -126,7 +126,7 @@ class Node(Data, frozen=True):
         return self.binding is not None and self.binding.role in ("parameter", "buffer", "constant")
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
-        """Args and kwargs as lists, dicts and scalars, with Ref and Symbol for the rest."""
+        """Return args and kwargs as lists, dicts and scalars, with Ref and Symbol for the rest."""
         return self.call.arguments(iter(self.inputs))
 
 

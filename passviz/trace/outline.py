@@ -1,4 +1,4 @@
-"""Builds the step tree from a stream of opens and closes: ids, keys, spans and statuses."""
+"""Builds the step tree from open and close records, and derives ids, keys, spans and statuses."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Outline:
         return len(self._steps)
 
     def branched(self, changes_in: Callable[[tuple[int, int]], bool]) -> Outline:
-        """A copy that can go on differently."""
+        """Return a copy to which other steps can be added."""
         other = Outline(changes_in)
         other._steps, other._levels = copy(self._steps), deepcopy(self._levels)
         other._runs = copy(self._runs)
@@ -91,7 +91,7 @@ class Outline:
             self._steps[step.reverts - 1] = replace(self._steps[step.reverts - 1], discarded=True)
 
     def steps(self, position: int) -> list[Step]:
-        """All steps so far. Those still open reach up to `position`."""
+        """Return all steps so far. Those that are still open extend to `position`."""
         steps = list(self._steps)
         changed = False
         for level in reversed(self._levels):
@@ -105,7 +105,7 @@ class Outline:
         return steps
 
     def _count_turn(self, level: _Level, step: Step) -> None:
-        """For a turn that was written before its loop ended, or without its number."""
+        """Number an iteration that was written before its loop ended, or without its number."""
         if level.turns and (step.turn == 1 or self._steps[level.turns[-1] - 1].at != step.at):
             self._end_loop(level)
         level.turns.append(step.id)
@@ -130,7 +130,10 @@ class Outline:
 
 
 def _label(step: Step, used: dict[str, int]) -> str:
-    """A step's part of its key. It depends only on like siblings, so it holds across runs."""
+    """Return a step's part of its key.
+
+    It depends only on siblings of the same name or kind, so it is stable across runs.
+    """
     stem = step.kind if step.kind in _NUMBERED_KINDS else step.name
     count = used[stem] = used.get(stem, 0) + 1
     if step.kind in _NUMBERED_KINDS:

@@ -1,4 +1,4 @@
-"""How a trace was made, and how its lowering ended."""
+"""Describes how a trace was recorded, and how its lowering ended."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ StopCause = Literal["user", "timeout", "missing-sdk", "tool", "isolation"]
 
 
 class Recipe(Struct, frozen=True, omit_defaults=True):
-    """All that is needed to record again. At most one of model, sample and script is set."""
+    """Everything that is needed to record again. At most one of model, sample and script is set."""
 
     model: str | None = None  # an absolute path
     model_sha256: str | None = None
@@ -48,7 +48,7 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
-    """The last line of a whole trace."""
+    """How a lowering ended. It is the last line of a complete trace."""
 
     status: Literal["done", "failed", "stopped"]
     seconds: float = 0.0

@@ -1,4 +1,4 @@
-"""The lines of a trace file. docs/trace-format.md describes them for other readers."""
+"""The records that make up the lines of a trace file, as described in docs/trace-format.md."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ class Version(Struct):
 
 
 class Header(Version):
-    """The first line."""
+    """The first line of a trace."""
 
     recipe: Recipe
 
 
 class Pool(Struct, omit_defaults=True):
-    """Parts that many nodes share. Each list continues that of the lines before."""
+    """The parts that many nodes share. Each list extends the list of the earlier lines."""
 
     calls: list[Call] = []
     values: list[Value | None] = []
@@ -41,7 +41,8 @@ class Pool(Struct, omit_defaults=True):
 class Row(Struct, array_like=True, gc=False):
     """A node, with its shared parts as indexes into the pool.
 
-    What changes most comes first, since a row ends where the rest is as in the last with its id.
+    Trailing fields are left out when they equal those of the last row with the same id, so the
+    fields that change most often come first.
     """
 
     id: int
@@ -65,7 +66,7 @@ class MatchRow(Struct, array_like=True, gc=False):
 
 
 class StepRow(Struct, array_like=True, gc=False):
-    """A step from the pool, and what sets this one apart from the others like it.
+    """A step, as an index into the pool plus the fields in which it differs from that entry.
 
     A pooled step with an empty name is named after the current node.
     """
@@ -89,11 +90,11 @@ class StoredDelta(Struct, omit_defaults=True):
 
 
 class Record(Struct, tag_field="t", omit_defaults=True):
-    """The base of every line after the first."""
+    """The base class of every line after the first."""
 
 
 class NewGraph(Record, tag="graph"):
-    """A graph as first seen. This is no change."""
+    """Declares a graph as it was first seen. This does not count as a change."""
 
     info: GraphInfo
     nodes: tuple[Row, ...]
@@ -101,14 +102,14 @@ class NewGraph(Record, tag="graph"):
 
 
 class Rename(Record, tag="rename"):
-    """A method's name, which came later than its graph."""
+    """Names a method whose graph was seen before its name was known."""
 
     graph: int
     name: str
 
 
 class Open(Record, tag="open"):
-    """Begins a step. Those that follow are inside it."""
+    """Begins a step. The steps that follow are inside it."""
 
     row: StepRow | None = None
     pool: Pool | None = None
@@ -129,14 +130,14 @@ class Leaf(Close, tag="leaf"):
 
 
 class Relabel(Record, tag="relabel"):
-    """New names and bookkeeping, which are no change and so belong to no step."""
+    """Updates names and bookkeeping, which do not count as changes and so belong to no step."""
 
     deltas: tuple[StoredDelta, ...]
     pool: Pool | None = None
 
 
 class Preview(Record, tag="preview"):
-    """The steps so far of the open pass, which is taking long. The next preview or step voids it.
+    """The steps so far of a slow pass. The next preview or step replaces it.
 
     `records` is a list of open, close, leaf and relabel records, with a pool of their own.
     """
@@ -145,7 +146,7 @@ class Preview(Record, tag="preview"):
 
 
 class NewSource(Record, tag="source"):
-    """A pass's file, or more of one."""
+    """Embeds source code of a pass, or adds more lines of a file that is already embedded."""
 
     source: Source
 
@@ -157,13 +158,13 @@ class NewFinding(Record, tag="finding"):
 
 
 class Note(Record, tag="note"):
-    """A remark for the user. No code reads its words."""
+    """A remark for the user. No code depends on its wording."""
 
     text: str
 
 
 class NewCoverage(Record, tag="coverage"):
-    """What a live check did."""
+    """Says what a live check covered, or had to leave out."""
 
     coverage: Coverage
 

@@ -1,4 +1,4 @@
-"""The base of what a tool's live half stores in a trace for its other half to read."""
+"""The base class of the data that a tool stores in a trace while recording."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from passviz.trace.node import Data
 
 
 class ToolResult(Data, frozen=True):
-    """A tool defines one subclass, names itself in `tool`, and reads it by `Trace.results`.
+    """Data that one tool stores. It defines a subclass, sets `tool`, and calls `Trace.results`.
 
-    Traces outlast releases, so a field that is added later needs a default.
+    Traces outlive releases, so a field that is added later needs a default.
     """
 
     tool: ClassVar[str]

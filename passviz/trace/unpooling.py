@@ -15,7 +15,7 @@ _NO_NODE = Node(FRONT, "", Call(""))
 
 
 class Unpooler:
-    """Turns rows into nodes and steps. Each builds on those before, so give them in order."""
+    """Turns rows into nodes and steps. Each row builds on earlier ones, so pass them in order."""
 
     def __init__(self) -> None:
         self._pool = records.Pool()

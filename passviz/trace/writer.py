@@ -23,7 +23,7 @@ from passviz.trace.tool_result import ToolResult
 
 
 def line_of(record: records.AnyRecord | records.Header, number: int) -> bytes:
-    """The record as that line of a file, counted from 1."""
+    """Return a record as the line with this number, counted from 1."""
     return with_checksum(msgspec.json.encode(record), number)
 
 
@@ -75,7 +75,7 @@ class TraceWriter:
 
     @contextmanager
     def preview(self) -> Iterator[TraceWriter]:
-        """Gives a writer whose steps hold only until this one writes its next."""
+        """Yield a writer for provisional steps, which this writer's next step replaces."""
         scratch = BytesIO()
         yield TraceWriter(scratch, Recipe())
         _, *lines = map(without_checksum, scratch.getvalue().splitlines())
@@ -161,7 +161,7 @@ class TraceWriter:
 
 
 def _shortened(row: tuple[Any, ...], implied: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A row of `records` as a plain tuple, without the last fields where the reader knows them."""
+    """Return a row without the trailing fields that the reader can infer."""
     end = len(row)
     while end > 1 and row[end - 1] == implied[end - 1]:
         end -= 1

@@ -1,7 +1,7 @@
-"""Parks forks of a worker along its run, from which later runs start.
+"""Leaves checkpoints along a worker's run, from which later runs can resume.
 
-A checkpoint listens on a socket. For each job it forks again, and that fork carries on from
-where the checkpoint was parked as though the job had been its own from the start.
+A checkpoint is a paused fork that listens on a socket. For each job it forks again, and that fork
+continues the lowering as though the job had been its own from the start.
 """
 
 from __future__ import annotations
@@ -31,13 +31,13 @@ from passviz.worker.loaded_files import LoadedFiles
 from passviz.worker.run import Run
 
 # A resumed run repeats at most this share of the work, imports included, before it reaches the
-# pass that it is about. So checkpoints grow sparser as a run goes on, and their number slowly.
+# switched pass. Checkpoints therefore get sparser as a run goes on.
 _SPACING = 1 / 25
 _STDOUT, _STDERR = 1, 2
 
 
 class CheckpointMaker:
-    """Parks checkpoints along a worker's run. It does nothing for a job that has no parking."""
+    """Creates the checkpoints of one worker. It does nothing for a job without `parking`."""
 
     def __init__(self, link: ViewerConnection, files: LoadedFiles) -> None:
         self._link, self._files = link, files
@@ -49,7 +49,10 @@ class CheckpointMaker:
             os.set_inheritable(self._parking.lifeline, False)
 
     def park_warm(self, holds: Holds, warm_up: Callable[[], object] | None = None) -> None:
-        """Before any model or code of the user's is loaded. The job may be another afterwards."""
+        """Leave a checkpoint before any model or user code is loaded.
+
+        After this returns, the process may be a fork that has taken a different job.
+        """
         self._park(holds, [], warm_up)
 
     def observers(self, run: Run, opened: FilesRead) -> list[Observer]:
@@ -66,7 +69,7 @@ class CheckpointMaker:
             self._tried_at = work
             if run.recorder:
                 run.recorder.note(
-                    f"A switch may have to run this lowering again from the start, since {reason}."
+                    f"Switching a pass may run this lowering again from the start, since {reason}."
                 )
             return
         run.writer.flush()
@@ -111,7 +114,7 @@ class CheckpointMaker:
         read: Sequence[str] = (),
         view: View | None = None,
     ) -> bool:
-        """Returns False in the process that called it, and True once in each resumed run."""
+        """Leave a checkpoint. Return False in the calling process, and True in each resumed run."""
         if self._parking is None or why_not_forkable():
             return False
         work = self._tried_at = self._work()
@@ -156,7 +159,7 @@ class CheckpointMaker:
     def _serve(
         self, inbox: socket.socket, warm_up: Callable[[], object] | None, view: View | None
     ) -> None:
-        """Returns only in a fork, which has then taken a job."""
+        """Wait for jobs. This returns only in a fork, which has then taken one."""
         exits = ExitReporter()
         while True:
             connection, _ = inbox.accept()
@@ -186,7 +189,7 @@ class CheckpointMaker:
         assert self._parking
         if anonymous_memory(os.getpid())[1] <= self._parking.budget:
             return ""
-        return f"it holds more than the {self._parking.budget >> 20:,} MiB that checkpoints may"
+        return f"it holds more than the {self._parking.budget >> 20:,} MiB that checkpoints may use"
 
     def _work(self) -> float:
         return self._inherited_work + time.process_time()
@@ -201,7 +204,7 @@ class _BeforePasses(Observer):
 
 
 class _SoFar:
-    """What a growing file holds now, to be read later."""
+    """Keeps the current content of a growing file readable, even after the file is deleted."""
 
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_RDONLY)

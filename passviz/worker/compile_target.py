@@ -1,4 +1,4 @@
-"""The target that is a saved model or a sample, under `torch.compile`."""
+"""The target that runs a saved model or a sample under `torch.compile`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from passviz.worker.user_code import passing_breakpoints
 
 
 class CompileTarget(Target):
-    """A model and its inputs, loaded. What cannot work raises InputError at once."""
+    """A loaded model and its inputs. Creating it raises InputError if it cannot be compiled."""
 
     def __init__(self, request: Request) -> None:
         super().__init__()
@@ -33,7 +33,7 @@ class CompileTarget(Target):
         self._inputs = model_inputs(self._program, file)
 
     def attach(self, recorder: Recorder) -> None:
-        """Each of the compile's graphs announces itself."""
+        """Do nothing, since the recorder's hooks find each graph of a compile."""
 
     def execute(self) -> None:
         compile_and_call(self._program, self._inputs)

@@ -39,7 +39,10 @@ class ExitReporter:
         in_background(partial(self._report, pid))
 
     def leave(self) -> NoReturn:
-        """Give up the checkpoint's memory. A bare Python takes its place as the runs' parent."""
+        """Exit, freeing the checkpoint's memory.
+
+        If runs are still going, a minimal Python process takes over as their parent.
+        """
         with self._reporting:
             if not self.connections:
                 os._exit(0)

@@ -1,4 +1,4 @@
-"""Notes the files that a script or a pass reads, so that a checkpoint is dropped when one is edited."""
+"""Notes the files that a script or a pass reads, so that editing one drops the checkpoints."""
 
 from __future__ import annotations
 

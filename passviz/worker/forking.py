@@ -1,4 +1,4 @@
-"""What it takes for a process that runs torch to fork safely."""
+"""Makes it safe to fork a process that runs torch."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ def do_without_threads(torch: ModuleType) -> None:
 
 
 def why_not_forkable() -> str:
-    """Other threads do not survive a fork, and whatever they had locked stays locked."""
+    """Return why forking is unsafe now, or an empty string.
+
+    Other threads do not survive a fork, and any lock that they held stays locked.
+    """
     threads = [thread for thread in threading.enumerate() if thread.name != THREAD_NAME]
     if threads != [threading.main_thread()]:
         return "it has other threads running"
@@ -39,7 +42,7 @@ def why_not_forkable() -> str:
 
 
 def shared_descriptors() -> dict[int, str]:
-    """The open files, pipes and sockets in which two forks would get in each other's way."""
+    """Return the open files, pipes and sockets whose state two forks would share."""
     found = {}
     for link in Path("/proc/self/fd").glob("*"):
         with suppress(OSError):
@@ -76,7 +79,7 @@ def reopen(logs: dict[int, str]) -> None:
 
 
 def fork() -> int:
-    """The child leads a process group of its own, and draws the random numbers its parent will."""
+    """Fork into a new session, in which the child draws the same random numbers as its parent."""
     # Collecting garbage writes to every object, which would unshare their pages.
     gc.freeze()
     state = random.getstate()
@@ -92,7 +95,7 @@ def fork() -> int:
 
 
 def reseed() -> None:
-    """Forks of one warm worker would all roll the same dice, as fresh workers do not."""
+    """Seed the random generators anew, or all forks of a checkpoint would draw the same numbers."""
     random.seed()
     import_module("numpy.random").seed()
     import_module("torch").seed()

@@ -1,4 +1,4 @@
-"""A worker's end of its connection to the viewer."""
+"""The worker's end of its connection to the viewer."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ THREAD_NAME = "passviz"  # of threads that only wait, and so do not make a fork 
 
 
 class ViewerConnection:
-    """A worker's socket and its job. A fork of a checkpoint attaches to another of each."""
+    """A worker's socket and its job. A fork of a checkpoint replaces both with `attach`."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
@@ -52,7 +52,10 @@ class ViewerConnection:
         in_background(wait_and_end)
 
     def disconnect(self) -> None:
-        """In a checkpoint. The descriptor stays taken, so it is never mistaken for a script's."""
+        """Close the connection in a checkpoint.
+
+        Its descriptor stays in use, so that it is never mistaken for one of the script's.
+        """
         with open(os.devnull) as nowhere:
             os.dup2(nowhere.fileno(), self.connection.fileno(), inheritable=False)
 
@@ -70,7 +73,7 @@ class ViewerConnection:
         return io.BufferedWriter(_TraceFile(self))
 
     def leave(self, report: Report | None = None) -> NoReturn:
-        """At once: threads that a pass left running are not waited for."""
+        """Exit at once, without waiting for threads that a pass left running."""
         if report is not None:
             send(self.connection, report)
         for stream in (sys.stdout, sys.stderr):
@@ -80,7 +83,7 @@ class ViewerConnection:
 
 
 class _TraceFile(io.FileIO):
-    """The trace is all that a worker is for, so where it cannot grow the worker leaves."""
+    """The trace file. If it cannot be written, the worker reports that and exits."""
 
     def __init__(self, link: ViewerConnection) -> None:
         super().__init__(link.job.trace, "r+")
@@ -91,8 +94,10 @@ class _TraceFile(io.FileIO):
             return super().write(data)
         except OSError as error:
             folder = self._link.job.folder
-            cure = "Make room there, or set TMPDIR to another folder."
-            self._link.leave(Broke(f"Cannot write the trace in {folder}: {error.strerror}. {cure}"))
+            advice = "Make room there, or set TMPDIR to another folder."
+            self._link.leave(
+                Broke(f"Cannot write the trace in {folder}: {error.strerror}. {advice}")
+            )
 
 
 def receive_job(connection: socket.socket) -> Job:

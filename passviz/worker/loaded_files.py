@@ -1,4 +1,4 @@
-"""The files that a process has loaded, so that a checkpoint is never used once one is edited."""
+"""Tracks the files that a process has loaded, so that an edit invalidates its checkpoints."""
 
 from __future__ import annotations
 
@@ -11,20 +11,20 @@ from passviz.protocol.messages import stamp_of
 
 
 class LoadedFiles:
-    """The stamps of what a process has loaded, installed packages too: people edit those."""
+    """The stamps of the loaded files. Installed packages are included, since people edit those."""
 
     def __init__(self) -> None:
         self._stamps: dict[str, int] = {}
         self.loading_resumes()
 
     def loading_resumes(self) -> None:
-        """Files that are not stamped yet are read after this moment."""
+        """Note the time. Any file that has no stamp yet will be read after it."""
         self._since = time.time_ns()
 
     def stamps(self, read: Sequence[str], real_path: Callable[[str], str]) -> dict[str, int]:
-        """The stamp of each module's file and of the others `read`, the newest import first.
+        """Return the stamps of each module's file and of the files `read`, the newest import first.
 
-        Raises where one may have changed since it was read.
+        Raises OSError if one of them may have changed since it was read.
         """
         # Asking a lazy module for an attribute could import more.
         paths = [getattr(each, "__dict__", {}).get("__file__") for each in [*sys.modules.values()]]

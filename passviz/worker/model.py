@@ -38,7 +38,7 @@ def load_methods(recipe: Recipe) -> dict[str, ExportedProgram]:
 
 
 def load_program(recipe: Recipe, method: str | None = None) -> ExportedProgram:
-    """The only method, or the one that is named."""
+    """Return the named method, or the only one if `method` is None."""
     methods = load_methods(recipe)
     if method is None and len(methods) == 1:
         return next(iter(methods.values()))
@@ -48,7 +48,7 @@ def load_program(recipe: Recipe, method: str | None = None) -> ExportedProgram:
 
 
 def load_file(path: str) -> dict[str, ExportedProgram]:
-    """The methods in what `torch.export.save`, `package_pt2` or `exir.save` has written."""
+    """Return the methods in a file written by `torch.export.save`, `package_pt2` or `exir.save`."""
     try:
         with open(path, "rb") as file:
             methods = _read(file)

@@ -1,4 +1,4 @@
-"""The target that is a saved model or a sample, lowered by one of the built-in flows."""
+"""The target that lowers a saved model or a sample with one of the built-in flows."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from passviz.worker.user_code import passing_breakpoints
 
 
 class ModelTarget(Target):
-    """A model and the user's passes, loaded. What cannot work raises InputError at once."""
+    """A loaded model and the user's passes. Creating it raises InputError for bad input."""
 
     def __init__(self, request: Request) -> None:
         super().__init__()

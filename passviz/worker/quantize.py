@@ -1,4 +1,4 @@
-"""Post-training quantization, and what a user should know of its result."""
+"""Runs post-training quantization for --quantize, and warns about surprising results."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def quantize(
     samples: Sequence[Any] = (),
     on_prepared: Callable[[fx.GraphModule], None] | None = None,
 ) -> ExportedProgram:
-    """Calibrates on `samples`, each an (args, kwargs), or else on the example inputs."""
+    """Quantize a program, calibrating on (args, kwargs) `samples` or on its example inputs."""
     # This takes a second to import, which a float lowering need not pay.
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
@@ -70,7 +70,7 @@ def _calibrate(prepared: torch.nn.Module, program: ExportedProgram, samples: Seq
 
 
 def quantizer_warnings(prepared: fx.GraphModule, was_decomposed: bool) -> Iterator[str]:
-    """What the quantizer has left undone, or done twice, without a word."""
+    """Yield a warning for each thing that the quantizer silently left in float or duplicated."""
     nodes = prepared.graph.nodes
     advice = (
         " The model was saved after run_decompositions(), and quantizers match operators such as "

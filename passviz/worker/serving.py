@@ -1,4 +1,7 @@
-"""A worker's life: take a job from the viewer, record it, leave. Its argument is their socket."""
+"""The worker's entry point, which takes a job from the viewer, records it, and exits.
+
+Its argument is the descriptor of its socket to the viewer.
+"""
 
 from __future__ import annotations
 

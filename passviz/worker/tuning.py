@@ -1,4 +1,4 @@
-"""Speeds up a lowering, recorded or not, in a process that is passviz's own."""
+"""Speeds up a lowering in a process that passviz owns."""
 
 from __future__ import annotations
 
@@ -12,6 +12,6 @@ _YOUNG_OBJECTS = 20_000  # between collections
 
 
 def collect_less() -> None:
-    """Call once imports are done: each full collection would walk their millions of objects."""
+    """Make garbage collection rarer, and skip the millions of objects that imports created."""
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)

@@ -32,8 +32,10 @@ _INSTALLED = {
 
 
 def import_user_code(place: str, directory: str | None) -> ModuleType:
-    """`place` is a Python file or a module's name. The user's folders are searched last, so a
-    stray `random.py` in one cannot stand in for the real module."""
+    """Import a Python file or a module by name.
+
+    The user's folders are searched last, so a stray `random.py` cannot shadow the real module.
+    """
     folder = Path(directory or ".").resolve()
     _forget_if_edited()
     _FINDER.search(folder)
@@ -44,12 +46,14 @@ def import_user_code(place: str, directory: str | None) -> ModuleType:
 
 
 def import_from_source(*folders: Path) -> None:
-    """From now on, modules in these folders are loaded from their source."""
+    """From now on, load the modules in these folders from source and not from bytecode."""
     _FINDER.cover(*folders)
 
 
 class _SourceLoader(SourceFileLoader):
-    """Cached bytecode is trusted by size and whole seconds, which misses a quick edit."""
+    """Loads from source, since bytecode is validated by size and whole seconds and misses quick
+    edits.
+    """
 
     source: bytes | None = None
 
@@ -66,7 +70,7 @@ class _SourceLoader(SourceFileLoader):
 
 
 class _UserFinder:
-    """Finds what Python would, and hands files in the user's folders to `_SourceLoader`."""
+    """Finds modules as Python does, and gives those in the user's folders to `_SourceLoader`."""
 
     def __init__(self) -> None:
         self.folders: set[Path] = set()
@@ -164,7 +168,7 @@ def _explained(place: str) -> Iterator[None]:
 
 
 def describe_failure(error: BaseException) -> str:
-    """The end of a sentence: the user's last line that ran, and what was raised."""
+    """Return the end of a sentence that names the user's last line and the exception."""
     own = {loader.path for loader in _FINDER.loaders}
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in own]
     where = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
@@ -173,12 +177,12 @@ def describe_failure(error: BaseException) -> str:
 
 @contextmanager
 def passing_breakpoints() -> Iterator[None]:
-    """While the user's files are imported, before there is a trace or a terminal."""
+    """Skip any `breakpoint()` that runs on import, when there is no trace or terminal yet."""
 
     def passed(*args: Any, **kwargs: Any) -> None:
         frame = sys._getframe(1)
         at = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-        print(f"The breakpoint() at {at} was passed: it runs on import. Move it into the pass.")
+        print(f"The breakpoint() at {at} was skipped: it runs on import. Move it into the pass.")
 
     patches = Patches()
     patches.set(sys, "breakpointhook", passed)

@@ -25,7 +25,7 @@ _PROGRAM_NAMES = {"exported_program", "edge_program", "exp_program", "program", 
 
 @dataclass(frozen=True)
 class UserPass:
-    """One --pass value. Its members are classes, still to be built, and callables."""
+    """One --pass value. Its members are callables, or classes that are yet to be instantiated."""
 
     members: tuple[Any, ...]
     place: str  # the file or module
@@ -44,13 +44,16 @@ def load_pass(value: str, directory: str | None) -> UserPass:
 
 
 def transform_passes(passes: Sequence[UserPass]) -> InSequence | None:
-    """Each pass is built once the program that its constructor may ask for exists."""
+    """Return a manager that instantiates each pass once the program that it may need exists."""
     batches = in_batches(passes)
     return InSequence([partial(_run_batch, batch) for batch in batches]) if batches else None
 
 
 def in_batches(passes: Sequence[UserPass]) -> list[list[Any]]:
-    """As few as can be: a manager verifies the graph, which one pass may leave to the next."""
+    """Group the passes into as few pass managers as possible.
+
+    Each manager verifies the graph, and one pass may leave it invalid for the next to finish.
+    """
     batches: list[list[Any]] = []
     for member in (member for user_pass in passes for member in user_pass.members):
         stands_first = manages_programs(member) or program_parameter(member)
@@ -66,7 +69,7 @@ def _run_batch(members: list[Any], program: ExportedProgram) -> ExportedProgram:
 
 
 class OfProgram(ExportedProgramPassBase):
-    """A function of an exported program, as many of ExecuTorch's own passes are."""
+    """Wraps a function that takes an exported program, as many of ExecuTorch's own passes do."""
 
     def __init__(self, function: Any) -> None:
         self.__wrapped__ = function
@@ -136,7 +139,7 @@ def manages_programs(member: Any) -> bool:
 
 
 def program_parameter(member: Any) -> inspect.Parameter | None:
-    """Where a class's constructor asks for the exported program."""
+    """Return the constructor parameter in which a pass class asks for the exported program."""
     return next(filter(_is_program, _parameters(member)), None) if inspect.isclass(member) else None
 
 

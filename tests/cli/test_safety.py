@@ -138,7 +138,8 @@ def test_run_lets_a_script_save_and_load_compiled_code(cli):
         torch.compile(double)(x)
         print(len(torch.compiler.save_cache_artifacts()[0]) > 0)
         with torch._dynamo.config.patch(enable_aot_compile=True):
-            torch.compile(double, fullgraph=True).aot_compile(((x,), {})).save_compiled_function("f")
+            ahead = torch.compile(double, fullgraph=True).aot_compile(((x,), {}))
+            ahead.save_compiled_function("f")
             print(torch.compiler.load_compiled_function(open("f", "rb"))(x)[0].tolist())
     """
     output, errors = start("run", script(code)).communicate()

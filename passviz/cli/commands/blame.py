@@ -1,4 +1,4 @@
-"""`passviz blame`: a node's history."""
+"""`passviz blame` prints a node's history."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ Examples:
 @click.command("blame", epilog=_EXAMPLES)
 @source_argument
 @click.argument("node")
-@step_option(purpose="Where NODE has that name")
+@step_option(purpose="The step at which NODE has that name")
 @json_option
 @recording_options
 def command(
@@ -41,8 +41,8 @@ def command(
 ) -> None:
     """List every step that made or changed a node or its ancestors, back to the model's source.
 
-    NODE is an id, a name or a search such as op:softmax: as it stands at --step, or else where it
-    last appears.
+    NODE is an id, a name or a search such as op:softmax. A name is looked up at --step, or else
+    in the last graph that has it.
     """
     with opened(source, options) as trace:
         at = find_step(trace, step) if step is not None else None
@@ -50,7 +50,7 @@ def command(
         if others:
             note(other_nodes_text(chosen, others))
         if ops := aten_ops(trace, *chosen):
-            note(f"{aten_ops_text(ops)} Give one of those ids for what came later.")
+            note(f"{aten_ops_text(ops)} To see the later history, give one of those ids.")
         found = blame(trace, chosen.node)
         if as_json:
             where = {"method": chosen.method.name, "others": other_nodes_document(others)}

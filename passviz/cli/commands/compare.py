@@ -1,4 +1,4 @@
-"""`passviz compare`: two runs."""
+"""`passviz compare` compares two runs."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ Examples:
 @click.command("compare", epilog=_EXAMPLES)
 @click.argument("a", type=FILE)
 @click.argument("b", type=FILE)
-@click.option("--all", "everything", is_flag=True, help="Keep every op count and line of diff.")
+@click.option("--all", "everything", is_flag=True, help="Show every op count and the whole diff.")
 @click.option(
     "--section",
     "asked",
     type=click.Choice(tools_with("section")),
     multiple=True,
-    help="Also record this tool's totals, where that is slow. Repeatable.",
+    help="Also record this tool's totals, which takes longer. Repeatable.",
 )
 @json_option
 @recording_options
@@ -47,13 +47,13 @@ def command(
     as_json: bool,
     options: RecordingOptions,
 ) -> None:
-    """Find the first step at which two runs part, and compare how they end.
+    """Find the first step at which two runs differ, and compare their results.
 
-    A and B are traces, models or scripts. The last two are recorded with the options given.
+    A and B are traces, models or scripts. Models and scripts are recorded with the options given.
     --fusion-result describes B.
     """
     traces = [is_trace(path, options) for path in (a, b)]
-    # With two traces, the recording options stay, to be refused.
+    # With two traces, the recording options are kept so that `resolve` refuses them.
     for_a, for_b = (
         options.for_a_trace() if each and not all(traces) else options for each in traces
     )

@@ -1,4 +1,4 @@
-"""`passviz demo`: a bundled sample."""
+"""`passviz demo` opens a bundled sample."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ Examples:
     default=DEFAULT,
     shell_complete=lambda ctx, _, typed: [n for n in SAMPLES if n.startswith(typed)],
 )
-@click.option("--list", "listing", is_flag=True, help="Name the samples.")
+@click.option("--list", "listing", is_flag=True, help="List the samples.")
 @click.option("-o", "--output", type=FILE, metavar="TRACE", help="Record to this file, with no UI.")
 @view_options
 @recording_options

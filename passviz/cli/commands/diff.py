@@ -1,4 +1,4 @@
-"""`passviz diff`: what one step changed."""
+"""`passviz diff` prints what one step changed."""
 
 from __future__ import annotations
 

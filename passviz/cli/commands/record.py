@@ -1,4 +1,4 @@
-"""`passviz record`: a trace, with no UI."""
+"""`passviz record` records a trace without the TUI."""
 
 from __future__ import annotations
 

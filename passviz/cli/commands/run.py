@@ -1,4 +1,4 @@
-"""`passviz run`: record an unmodified program."""
+"""`passviz run` runs an unmodified program for real, and records it."""
 
 from __future__ import annotations
 

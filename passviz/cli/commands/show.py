@@ -1,4 +1,4 @@
-"""`passviz show`: a graph at one step."""
+"""`passviz show` prints a graph at one step."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ Examples:
 @click.command("show", epilog=_EXAMPLES)
 @source_argument
 @step_option()
-@click.option("--before", is_flag=True, help="The graph as the step found it.")
+@click.option("--before", is_flag=True, help="Print the graph before the step.")
 @graph_option
 @json_option
 @recording_options
@@ -41,10 +41,10 @@ def command(
     as_json: bool,
     options: RecordingOptions,
 ) -> None:
-    """Print the graph after a step, one node a line, with its id, dtype and shape.
+    """Print the graph after a step, one node per line, with its id, dtype and shape.
 
     A tensor that is not contiguous also has its dim order.
-    Without --step, print the graph as the lowering left it, or with --before, as it began.
+    Without --step, print the final graph, or with --before, the initial one.
     """
     with opened(source, options) as trace:
         found = find_step(trace, step) if step is not None else None

@@ -1,4 +1,4 @@
-"""`passviz steps`: the step tree."""
+"""`passviz steps` prints the tree of steps."""
 
 from __future__ import annotations
 
@@ -32,7 +32,9 @@ Examples:
 
 @click.command("steps", epilog=_EXAMPLES)
 @source_argument
-@click.option("--all", "everything", is_flag=True, help="Keep unchanged steps, and every rewrite.")
+@click.option(
+    "--all", "everything", is_flag=True, help="Also list unchanged steps and every rewrite."
+)
 @click.option("--loops", is_flag=True, help="List the fixpoint loops instead.")
 @click.option(
     "--inserted",
@@ -54,7 +56,7 @@ def command(
     Counts are of nodes: + added, - removed, ~ changed. JSON always has every step.
     """
     if loops and inserted is not None:
-        raise click.UsageError("--loops and --inserted are two lists. Give one of them.")
+        raise click.UsageError("Give either --loops or --inserted, not both.")
     with opened(source, options) as trace:
         if loops:
             _print_loops(trace, as_json)
@@ -77,7 +79,7 @@ def _print_loops(trace: Trace, as_json: bool) -> None:
 
 
 def _print_insertions(trace: Trace, op: str, as_json: bool) -> None:
-    """`op` is a kind's short name or, failing that, a search."""
+    """Print the inserted nodes that `op` selects. It is an op's short name, or else a search."""
     kinds = insertions_by_op(trace)
     found = sorted((each for kind in kinds.values() for each in kind), key=lambda i: i.step.id)
     if op in kinds:

@@ -1,4 +1,4 @@
-"""`passviz SOURCE`: the TUI."""
+"""`passviz SOURCE` opens the TUI."""
 
 from __future__ import annotations
 
@@ -53,11 +53,11 @@ class ViewOptions:
     theme: str | None = None
     watch: bool = False
     numerics: Numerics | None = None
-    tool: str | None = None  # whose section to record, and open on
+    tool: str | None = None  # the tool whose panel is recorded and opened first
 
 
 def view_options(command: Command) -> Command:
-    """Adds them, and passes them as `viewing: ViewOptions`."""
+    """Add the TUI's options, and pass them to the command as `viewing`."""
 
     @step_option(purpose="Open at this step")
     @graph_option
@@ -110,7 +110,7 @@ def view(
         if viewing.watch:
             note("--watch needs a terminal, so this runs once.")
         if viewing.numerics:
-            note("Nothing is checked with no terminal. `passviz check --numerics` needs none.")
+            note("--numerics has no effect without a terminal. Use `passviz check --numerics`.")
         with opened(subject, options) as trace:
             _check_place(trace, step, graph)
             print_lines(tree_lines(trace))
@@ -123,7 +123,7 @@ def view(
         check_output(path, FUSION_RESULT, *input_files(subject.recipe), force=options.force)
 
     def write_fusion_result(trace: Trace) -> None:
-        """The file describes one run, and the TUI may make many."""
+        """Write the file once. It describes one run, and the TUI may make many."""
         for path in list(unwritten):
             write_whole(path, json.dumps(fusion_result(trace), indent=4).encode() + b"\n")
             unwritten.remove(path)
@@ -137,12 +137,15 @@ def view(
         runs.first_tab, runs.askings[tool] = tool, tool_module(tool, "section").asking
     code = run(runs, colours, viewing.watch)
     for path in unwritten:
-        note(f"{path} was not written, since no run with the switches given came to its end.")
+        note(f"{path} was not written, because no run with the original switches finished.")
     raise click.exceptions.Exit(code)
 
 
 def _checking(subject: Trace | Request, numerics: Numerics, yes: bool) -> Trace | Request:
-    """A trace holds no weights, so values that it lacks can come only from recording again."""
+    """Return what to open so that values are checked.
+
+    A trace holds no weights, so it must be recorded again if it lacks that check.
+    """
     if isinstance(subject, Trace):
         if subject.ran("values") and numerics == Numerics():
             return subject

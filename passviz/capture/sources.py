@@ -11,9 +11,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from importlib.resources import files
 from pathlib import PurePath
 
-from passviz import samples
 from passviz.capture.locations import SourceLine
 from passviz.trace import Source
 from passviz.trace.writer import TraceWriter, encodable
@@ -30,6 +30,7 @@ class Sources:
     def __init__(self, writer: TraceWriter) -> None:
         self._writer = writer
         self._labels: dict[str, str] = {}
+        self.labels = self._labels  # by path
         self._embedded: dict[str, set[int]] = defaultdict(set)
 
     def name(self, line: SourceLine | None, embed: bool = True) -> str | None:
@@ -69,7 +70,7 @@ class Sources:
 
 
 def _is_public(path: str) -> bool:
-    return bool(_PUBLIC_PACKAGES.search(path)) or path.startswith(tuple(samples.__path__))
+    return bool(_PUBLIC_PACKAGES.search(path)) or path.startswith(f"{files('passviz.samples')}/")
 
 
 def _definition_around(lines: Sequence[str], number: int) -> range:
@@ -85,7 +86,7 @@ def _function_around(text: str, number: int) -> Iterator[int]:
     around = [node for node in _statements(text) if number in _span(node)]
     functions = (each for each in around[::-1] if isinstance(each, _FUNCTIONS))
     loops = (each for each in around if isinstance(each, ast.For | ast.While))
-    chosen = next(functions, None) or next(loops, None)
+    chosen: ast.stmt | None = next(functions, None) or next(loops, None)
     if chosen is None and around and not hasattr(around[-1], "body"):
         chosen = around[-1]
     yield from _span(chosen) if chosen else [number]

@@ -1,4 +1,4 @@
-"""What a user is told of a run on stderr, whichever command they asked for."""
+"""Tells the user on stderr how a run went, whichever command started it."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ def report_trace(trace: Trace, ran_here: bool) -> None:
 
 
 def report_printed(recording: Recording, recipe: Recipe, everything: bool) -> None:
-    """Backends print a good deal. It matters where the user's code ran, or the worker died."""
+    """Show what the lowering printed, if the user's code ran or the worker died.
+
+    Otherwise it is only the backends' noise.
+    """
     users_code = recipe.script or pass_files(recipe) or (recipe.passes and not recipe.sample)
     if not (everything or users_code or recording.died):
         return
@@ -72,10 +75,13 @@ def _ending(trace: Trace) -> str:
     if outcome.status == "done":
         return ""
     what = "failed" if outcome.status == "failed" else "was stopped"
+    if outcome.stopped_by == "isolation":
+        return f"passviz stopped the script. {outcome.message}"
     step = failure(trace)
     if step is None or step.error is None:
-        last = trace.steps[-1] if trace.steps else None
-        where = f" at {_place(trace, last)}" if last and trace.pass_of(last) else ""
+        # Only a pass that never finished was running at the end.
+        running = [each for each in trace.steps if each.kind == "pass" and not each.finished]
+        where = f" in {_place(trace, running[-1])}" if running else ""
         return f"The lowering {what}{where}. {outcome.message}".strip()
     lines = f"{step.error.type}: {step.error.message}".strip().split("\n")
     if len(lines) > _MESSAGE_LINES:

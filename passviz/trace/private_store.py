@@ -7,7 +7,6 @@ arguments that are needed to record again.
 from __future__ import annotations
 
 import dataclasses
-import os
 import re
 import secrets
 from contextlib import suppress
@@ -17,7 +16,6 @@ import msgspec
 import platformdirs
 from msgspec.structs import replace
 
-from passviz.trace import reader
 from passviz.trace.recipe import Recipe
 from passviz.trace.trace import Trace
 
@@ -46,9 +44,8 @@ def look_up(key: str | None) -> PrivatePart | None:
     return None
 
 
-def load(path: str | os.PathLike[str]) -> Trace:
-    """Open a trace, with its private part if that is on this machine."""
-    trace = reader.load(path)
+def restored(trace: Trace) -> Trace:
+    """Return the trace with its private part, if that is on this machine."""
     part = look_up(trace.recipe.private_key)
     if part is None:
         return trace

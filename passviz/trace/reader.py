@@ -1,4 +1,4 @@
-"""Reads a trace, whole or as it grows. Reading runs no code and opens no other file."""
+"""Reads a trace, whole or as it grows. Reading runs no code."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from passviz.trace.finding import Finding
 from passviz.trace.graph import FRONT, Delta, Graph
 from passviz.trace.history import History
 from passviz.trace.outline import Outline
+from passviz.trace.private_store import restored
 from passviz.trace.recipe import Outcome, Recipe
 from passviz.trace.step import Source, Step
 from passviz.trace.trace import Trace
@@ -32,7 +33,7 @@ _DAMAGE = (msgspec.MsgspecError, ValueError, LookupError, TypeError, StopIterati
 
 
 class DamagedLine(InputError):
-    """A line of a trace cannot be trusted, and so nor can those after it."""
+    """A line of a trace is damaged, so neither it nor the lines after it can be trusted."""
 
     def __init__(self, name: str, line: int, cause: str) -> None:
         self.line, self.fact = line, f"{name} is damaged at line {line}: {cause}."
@@ -51,7 +52,7 @@ def load(path: str | os.PathLike[str]) -> Trace:
     trace = reader.trace()
     if trace is None:
         raise InputError(f"{path} is cut short inside its first line. Record it again.")
-    return trace
+    return restored(trace)
 
 
 def _read(path: str | os.PathLike[str], damage: DamagedLine | None = None) -> TraceReader:
@@ -78,7 +79,7 @@ def starts_like_a_trace(start: bytes) -> bool:
 
 
 class TraceReader:
-    """Reads a trace from bytes as they come. `trace()` is a frozen view of the whole lines."""
+    """Reads a trace from bytes as they arrive. `trace()` returns what has been read."""
 
     def __init__(self, name: str, stop_at: DamagedLine | None = None) -> None:
         self.record_count = 0  # with the header; blank lines are not counted
@@ -100,7 +101,7 @@ class TraceReader:
         self._notes: list[str | Coverage] = []
         self._results: list[records.Result] = []
         self._outcome: Outcome | None = None
-        self._preview: records.Preview | None = None  # decoded only if it is the last word
+        self._preview: records.Preview | None = None  # decoded only if no later step replaces it
         self._previewed: TraceReader | None = None
 
     def feed(self, data: bytes) -> None:
@@ -118,7 +119,7 @@ class TraceReader:
             )
 
     def finish(self) -> None:
-        """Take a last line that is whole but lacks its newline, and note any damage."""
+        """Read a last line that is complete but lacks its newline, and note any damage."""
         if damage := self._stop_at:
             reason = f"{damage.fact} Only what comes before that line is shown."
             self._notes.append(Coverage("recording", "skipped", reason))
@@ -127,11 +128,11 @@ class TraceReader:
             msgspec.json.decode(self._unended, type=msgspec.Raw)
         except _DAMAGE:
             if not (self._outcome and self._unended.strip()):
-                return  # its writer was ended in mid-line
+                return  # the writer was killed in the middle of a line
         self.feed(b"\n")
 
     def trace(self) -> Trace | None:
-        """None until the header has arrived."""
+        """Return the trace so far, or None until the header has arrived."""
         if self._recipe is None:
             return None
         if self._preview and not self._previewed:
@@ -151,7 +152,7 @@ class TraceReader:
         )
 
     def _with_preview(self, preview: records.Preview) -> TraceReader:
-        """A reader that has also taken those steps. This one, if they are damaged."""
+        """Return a reader that has also read the preview, or this one if the preview is damaged."""
         ahead = copy(self)
         ahead._rows, ahead._keys = Unpooler(), limits.KeyBudget()
         ahead._outline = self._outline.branched(ahead._changes_in)

@@ -52,11 +52,11 @@ class Trace:
         return {graph_id: history.first.info for graph_id, history in self.histories.items()}
 
     def ran(self, check: Check) -> bool:
-        """Whether that live check watched this lowering. It may still have left parts out."""
+        """Return whether this check ran during the recording. It may still have left parts out."""
         return any(each.check == check and each.state == "ran" for each in self.coverage)
 
     def results(self, kind: type[_Result]) -> list[_Result]:
-        """What a tool stored while this was recorded."""
+        """Return what a tool stored during the recording."""
         own = (result.data for result in self.stored_results if result.tool == kind.tool)
         try:
             return [msgspec.json.decode(data, type=kind) for data in own]
@@ -66,20 +66,23 @@ class Trace:
             ) from error
 
     def step(self, step_id: int | str) -> Step:
-        """By its id, or by any text that `--step` takes. Raises InputError for such a text."""
+        """Return a step by its id, or by any text that `--step` takes.
+
+        Raises InputError if the text names no step.
+        """
         if isinstance(step_id, str):
             return step_named(self.steps, self.focused_steps, step_id)
         return self.steps[step_id - 1]
 
     def method_of_graph(self, graph: int) -> GraphInfo:
-        """The method that a partition or a branch is part of; of a method, itself."""
+        """Return the method that a graph belongs to. A method belongs to itself."""
         info = self.graphs[graph]
         while info.parent:
             info = self.graphs[info.parent]
         return info
 
     def method_of(self, thing: Step | Finding) -> str | None:
-        """The name of its method. None for a step that spans several, or where it is unknown."""
+        """Return the name of its method, or None if that is unknown or it spans several."""
         if isinstance(thing, Finding):
             if thing.step:
                 return self.method_of(self.step(thing.step))
@@ -89,7 +92,7 @@ class Trace:
         return names.pop() if len(names) == 1 else None
 
     def focused_on(self, method: str | None) -> Trace:
-        """The same trace, in which names are looked up and faults are found in one method only."""
+        """Return the same trace, with look-ups and findings limited to one method."""
         if method == self.focus:
             return self
         names = [info.name for info in self.graphs.values() if info.kind == "method"]
@@ -112,11 +115,11 @@ class Trace:
         return list(filter(self.in_focus, self.steps)) if self.focus else self.steps
 
     def children(self, step: Step | None) -> Sequence[Step]:
-        """The steps directly inside one; for None, the top level."""
+        """Return the steps directly inside a step, or the top-level steps for None."""
         return self._children.get(step.id if step else None, ())
 
     def ancestors(self, step: Step) -> Iterator[Step]:
-        """From the parent outwards."""
+        """Yield the steps around a step, starting with its parent."""
         while step.parent is not None:
             step = self.step(step.parent)
             yield step
@@ -128,11 +131,11 @@ class Trace:
         return self.steps[step.id : last.id]
 
     def pass_of(self, step: Step) -> Step | None:
-        """The step itself if it is a pass, else the nearest pass around it."""
+        """Return the step itself if it is a pass, or else the nearest pass around it."""
         return next((s for s in (step, *self.ancestors(step)) if s.kind == "pass"), None)
 
     def before(self, step: Step, graph: int | None = None) -> Graph:
-        """The step's own graph, or another, as the step found it."""
+        """Return the step's own graph, or another graph, as it was before the step."""
         return self._history(step, graph).state(step.span[0])
 
     def after(self, step: Step, graph: int | None = None) -> Graph:
@@ -142,16 +145,16 @@ class Trace:
         return self.histories[graph].state(len(self.delta_graphs))
 
     def sizes(self, step: Step, graph: int | None = None) -> tuple[int, int]:
-        """Node counts before and after, without building either graph."""
+        """Return the node counts before and after a step, without building either graph."""
         history = self._history(step, graph)
         return history.size(step.span[0]), history.size(step.span[1])
 
     def edits(self, step: Step, graph: int | None = None) -> Mapping[int, Edit]:
-        """The step's net effect by node id, mere relabelling included."""
+        """Return the step's net effect by node id, including nodes that were only renamed."""
         return self._history(step, graph).net(step.span)
 
     def touched_graphs(self, step: Step) -> list[int]:
-        """The graphs that have a delta within the step, outermost first."""
+        """Return the graphs that have a delta within the step, outermost first."""
         return sorted(set(self.delta_graphs[step.span[0] : step.span[1]]))
 
     def _history(self, step: Step, graph: int | None) -> History:

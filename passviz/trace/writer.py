@@ -17,7 +17,6 @@ from passviz.trace.finding import Finding
 from passviz.trace.graph import Delta, GraphInfo
 from passviz.trace.node import Node
 from passviz.trace.recipe import Outcome, Recipe
-from passviz.trace.saving import with_findings as with_findings
 from passviz.trace.step import Source, Step
 from passviz.trace.tool_result import ToolResult
 
@@ -49,6 +48,10 @@ class TraceWriter:
         self._names: dict[int, str] = {}
         file.write(header_line(recipe))
         self.flush()
+
+    @property
+    def step_count(self) -> int:
+        return self._steps
 
     def graph(self, info: GraphInfo, nodes: Iterable[Node]) -> None:
         self._write(records.NewGraph(info, self._rows(nodes), self._take_pool()))

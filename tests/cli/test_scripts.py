@@ -193,7 +193,7 @@ def test_runs_are_seeded_and_one_that_still_differs_says_so(cli, runner, draw, d
     for _ in range(2):
         with runner.start(asked) as recording:
             trace = recording.wait()
-    assert trace.remarks.count(DIFFERS) == differs
+    assert trace.notes.count(DIFFERS) == differs
 
 
 def test_the_environment_that_a_script_sets_comes_before_torch(cli):

@@ -186,7 +186,7 @@ def test_checkpoints_of_a_heavy_run_never_pass_the_budget_and_are_not_all_lost(t
             "torch",
             "lowering",
         }
-        assert any("900 MiB that checkpoints may" in text for text in trace.remarks) == (kept == 8)
+        assert any("900 MiB that checkpoints may" in text for text in trace.notes) == (kept == 8)
 
 
 def test_a_long_tmpdir_has_checkpoints_too(tmp_path, tmp_path_factory, monkeypatch):
@@ -208,11 +208,11 @@ def test_without_forks_a_switch_runs_from_the_start_and_says_so(tmp_path, monkey
     request = Request(Recipe(script=(str(tmp_path / "short.py"),), backend=""))
     with Runner() as runner:
         with runner.start(request) as recording:
-            assert not recording.wait().remarks
+            assert not recording.wait().notes
         with runner.start(request.without(["grow"])) as recording:
             trace = recording.wait()
         assert trace.step("grow").status == "skipped" and not recording.resumed
-        assert "from the start" in trace.remarks[0] and runner.checkpoints is None
+        assert "from the start" in trace.notes[0] and runner.checkpoints is None
 
 
 def test_checkpoints_may_die_and_end_with_the_runner(logged, tmp_path):

@@ -20,7 +20,8 @@ from passviz.render.text.listing import graph_lines
 from passviz.render.text.passes import pass_lines
 from passviz.render.text.tree import tree_lines
 from passviz.trace import Call, Finding, Node, Recipe, Value, limits, load, records
-from passviz.trace.writer import header_line, with_findings
+from passviz.trace.saving import with_findings
+from passviz.trace.writer import header_line
 from tests.builder import TraceBuilder, without_checksums
 from tests.stories import lowering
 

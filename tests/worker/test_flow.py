@@ -131,7 +131,7 @@ def test_functions_keep_their_names_in_the_trace(record, linear, tmp_path):
 
 def notes_on_quantizing(record, program, path):
     trace = record(Recipe(model=models.saved(program, path), backend="xnnpack", quantize=True))
-    return "\n".join(trace.remarks)
+    return "\n".join(trace.notes)
 
 
 def test_a_quantizer_that_annotates_nothing_says_so_and_why(record, tmp_path):
@@ -195,7 +195,7 @@ def test_an_archive_with_several_methods_opens_as_several(record, tmp_path):
     assert sorted(trace.method_of_graph(each).name for each in partitions) == ["decode", "encode"]
     plans = deserialize_pte_binary(pte.read_bytes()).program.execution_plan
     assert {plan.name for plan in plans} == set(methods)
-    assert [note.split(":")[0] for note in trace.remarks if "No sample" in note] == ["decode"]
+    assert [note.split(":")[0] for note in trace.notes if "No sample" in note] == ["decode"]
     assert load_program(recipe, "decode").example_inputs[0][0].shape == (1, 2)
     with pytest.raises(InputError, match="Name one with --method"):
         load_program(recipe)

@@ -66,7 +66,7 @@ def test_bad_switches_leave_an_earlier_trace_alone(tmp_path):
     assert path.read_text() == "earlier"
 
 
-def test_a_forked_child_does_not_write_into_the_trace(tmp_path):
+def test_a_forked_child_has_steps_of_its_own_in_the_trace(tmp_path):
     with passviz.record(tmp_path / "x.passviz"):
         module = traced()
         if (child := os.fork()) == 0:
@@ -74,7 +74,7 @@ def test_a_forked_child_does_not_write_into_the_trace(tmp_path):
             os._exit(0)
         os.waitpid(child, 0)
         relu_to_tanh(module)
-    assert len(passviz.load(tmp_path / "x.passviz").children(None)) == 1
+    assert len(passviz.load(tmp_path / "x.passviz").children(None)) == 2
 
 
 def test_the_public_names_stay():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from passviz.capture.dispatcher import ObserverDispatcher
@@ -38,13 +38,16 @@ class Recorder:
         switches: Switches | None = None,
         observers: Sequence[Observer] = (),
         extras: Sequence[InjectedPass] = (),
+        first_id: int = 0,  # the ids of graphs and nodes count on from here
     ) -> None:
         self.writer = writer
         self._dispatcher = ObserverDispatcher(writer, observers)
         self._flow = FlowSteps(
             writer, Switches() if switches is None else switches, self._dispatcher
         )
+        self._flow.tracks.number_from(first_id)
         self._patches = Patches()
+        self._is_abandoned = False
         turns = Turns(self._flow.journal)
         self._probes = LoopProbes(self._patches, turns)
         self.passes = PassSteps(self._flow, self._probes, turns, extras)
@@ -76,6 +79,22 @@ class Recorder:
         return bool(self._flow.journal.passes)
 
     @property
+    def in_step(self) -> bool:
+        """Whether this thread is inside a pass or a stage, or in the recorder's own work."""
+        flow, thread = self._flow, self._flow.guard.thread
+        is_open = bool(flow.journal.passes or flow.scopes) and not flow.lock.is_held_by_another()
+        return is_open or thread.muted or thread.busy
+
+    @property
+    def graph_names(self) -> list[str]:
+        return list(self._flow.tracks.names.values())
+
+    @property
+    def source_labels(self) -> dict[str, str]:
+        """The label of each source file that the trace refers to, by path."""
+        return self._flow.sources._labels
+
+    @property
     def has_graphs(self) -> bool:
         return bool(self._flow.tracks.names)
 
@@ -97,6 +116,8 @@ class Recorder:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._is_abandoned:
+            return
         with self._exits:
             self._detected.interrupt(error)
             self._flow.finish(error)
@@ -105,6 +126,16 @@ class Recorder:
             self._dispatcher.recording_ends(error)
         if error is None:
             self._flow.guard.deliver_interrupt()
+
+    def end_detected_function(self) -> None:
+        """End the step of a function that has edited a graph, and now goes on to other work."""
+        self._detected.before_step()
+
+    def abandon(self) -> None:
+        """Remove the hooks without finishing the trace, which a forked child must not write."""
+        self._is_abandoned = True
+        with suppress(ValueError):  # Only the main thread can restore signal handlers.
+            self._exits.close()
 
     def follow(self, program: Any, name: str = "forward") -> None:
         """Declare the model. Graphs that do not stem from a followed one are then ignored."""

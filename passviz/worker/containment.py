@@ -40,21 +40,35 @@ class Containment:
 
     active: ClassVar[Containment | None] = None  # None under `passviz run` and `passviz.record`
 
-    def __init__(self, view: View, output: Callable[[], Path]) -> None:
+    def __init__(self, view: View | None, output: Callable[[], Path]) -> None:
+        """`view` is None in a child process that has started a new interpreter."""
         Containment.active = self
-        self.view = view
+        self._view = view
         self.is_trial = False
         self._output = output
+        self._is_due: Callable[[], bool] | None = None  # None until the guards are installed
         self._on_contact: Callable[[], None] = lambda: None
         self._blocked = ""  # what the trial was first kept from doing
         self._threads_cut_off = threading.local()
 
+    @property
+    def view(self) -> View:
+        assert self._view
+        return self._view
+
     def begin_trial(self, on_contact: Callable[[], None]) -> None:
         """Cut the run off. `on_contact` may end the run whenever the script reaches outside."""
-        if self.is_trial:
+        if not self.is_trial:
+            self.is_trial = True
+            self._disconnect()
+            self.guard(lambda: True, on_contact)
+
+    def guard(self, is_due: Callable[[], bool], on_contact: Callable[[], None]) -> None:
+        """Begin the trial at the first contact with the outside at which `is_due` returns True."""
+        is_installed_already = self._is_due is not None
+        self._is_due, self._on_contact = is_due, on_contact
+        if is_installed_already:
             return
-        self.is_trial, self._on_contact = True, on_contact
-        self._disconnect()
         sys.addaudithook(self._audit)
         # No audit event covers a connection that is already open, such as an HTTP session's.
         patches = Patches()
@@ -63,6 +77,8 @@ class Containment:
 
     def why_stopped(self, error: BaseException) -> str:
         """Return why passviz made the run fail, or an empty string if the failure is its own."""
+        if self._view is None:
+            return ""
         chain = list(causes(error))
         in_child = any(isinstance(each, subprocess.CalledProcessError) for each in chain)
         # A test runner or a child process reports its errors in the output, not in an exception.
@@ -89,7 +105,7 @@ class Containment:
     def notes(self) -> list[str]:
         """Return what the user should know about refusals that the script survived."""
         notes = []
-        if refused := self.view.refused_paths():
+        if self._view and (refused := self.view.refused_paths()):
             paths = ", ".join(refused[:_SHOWN_PATHS]) + " and more" * (len(refused) > _SHOWN_PATHS)
             notes.append(f"The script was not allowed to change {paths}. {self.view.limit}")
         if self._blocked:
@@ -98,15 +114,22 @@ class Containment:
             )
         return notes
 
+    def _is_cut_off(self) -> bool:
+        if not self.is_trial and self._is_due and self._is_due():
+            self.begin_trial(self._on_contact)
+        return self.is_trial
+
     def _disconnect(self) -> bool:
         """Cut off the calling thread and its children. Return whether the kernel enforces that."""
         own = vars(self._threads_cut_off)
         if "done" not in own:
-            own["done"] = self.view.disconnect()
+            own["done"] = self._view is not None and self._view.disconnect()
         return bool(own["done"])
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _EVENTS:
+        if event not in _EVENTS or (event == "open" and not str(arguments[0]).startswith(_BOARDS)):
+            return
+        if not self._is_cut_off():
             return
         if event in _PROCESS_EVENTS:
             if not _is_for_the_lowering(sys._getframe(1)):
@@ -114,15 +137,14 @@ class Containment:
                 if not self._disconnect():
                     self._block("start another program")
         elif event == "open":
-            if str(arguments[0]).startswith(_BOARDS):
-                self._block(f"open {arguments[0]}")
+            self._block(f"open {arguments[0]}")
         elif event not in _NETWORK_EVENTS or arguments[0].family != socket.AF_UNIX:
             self._block("use the network")
 
     def _guard_sending(self, patches: Patches, kind: type, *names: str) -> None:
         def guarded(send: Callable[..., Any]) -> Callable[..., Any]:
             def sending(connection: socket.socket, /, *args: Any, **kwargs: Any) -> Any:
-                if connection.family != socket.AF_UNIX:
+                if connection.family != socket.AF_UNIX and self._is_cut_off():
                     self._block("use the network")
                 return send(connection, *args, **kwargs)
 

@@ -22,6 +22,7 @@ from passviz.protocol.request import Numerics, Request
 from passviz.scratch import scratch_folder
 from passviz.switches import parse_option, read_switch_file
 from passviz.trace import Recipe, Trace, load
+from passviz.trace.coverage import Coverage
 from passviz.trace.saving import save_copy
 from passviz.worker.run import Run
 from passviz.worker.script_target import ScriptTarget
@@ -29,6 +30,8 @@ from passviz.worker.target import Target
 from passviz.worker.tuning import with_stack_room
 
 PathLike = str | os.PathLike[str]
+
+_RECORDS_ITSELF = "A child process called passviz.record, so its lowering is in that trace instead."
 
 
 class BlockRecording:
@@ -67,9 +70,14 @@ def block_request(
 
 @contextmanager
 def recording_block(path: PathLike | None, request: Request) -> Iterator[BlockRecording]:
+    if Run.active and Run.active.is_child:  # The program's own recording comes first.
+        from passviz.worker.children.child import ChildRecording
+
+        Run.active.writer.coverage(Coverage("recording", "skipped", _RECORDS_ITSELF))
+        ChildRecording.end_current()
     if Run.active:
         raise InputError("A recording is already under way in this process. End it first.")
-    recording = BlockRecording(path)
+    recording, pid = BlockRecording(path), os.getpid()
     try:
         check_output(recording.path, TRACE)
     except ForeignFile:
@@ -81,7 +89,7 @@ def recording_block(path: PathLike | None, request: Request) -> Iterator[BlockRe
             yield recording
     finally:
         recording._ended = True
-        if path is not None:
+        if path is not None and os.getpid() == pid:  # A forked child leaves that to its parent.
             recording.path.parent.mkdir(
                 parents=True, exist_ok=True
             )  # the block may have removed it

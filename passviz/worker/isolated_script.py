@@ -15,7 +15,6 @@ from passviz.ownership import is_users_file
 from passviz.protocol.request import Request
 from passviz.trace import Outcome, Recipe
 from passviz.worker.containment import Containment
-from passviz.worker.files_read import FilesRead
 from passviz.worker.forking import shared_descriptors
 from passviz.worker.script_target import ScriptTarget
 from passviz.worker.user_code import import_from_source
@@ -29,7 +28,6 @@ class IsolatedScript(ScriptTarget):
         self._keeps_program = True
         assert Containment.active, "a script must not run before the worker is isolated"
         self._view = Containment.active.view
-        self._files = FilesRead()
         self._inherited: set[int] = set()
         # An absolute path in the working folder must lead to the same file as a relative one.
         folder = os.path.join(self._directory, "")
@@ -39,9 +37,9 @@ class IsolatedScript(ScriptTarget):
         import_from_source(Path(self._directory), Path(self._path).resolve().parent, Path.cwd())
         self._inherited = set(shared_descriptors())
         try:
-            with self._files.noting():
-                super().execute()
-                _wait_for_threads()
+            super().execute()
+            _wait_for_threads()
+            _wait_for_processes()
         except Exception as error:
             sys.stderr.write(format_without_us(error))
             raise
@@ -70,8 +68,8 @@ class IsolatedScript(ScriptTarget):
         if outcome.status != "done":
             return f"{title} ended before any pass ran. {outcome.message}"
         return (
-            f"{title} ran to its end, and lowered nothing: no pass ran in its process. Its own "
-            "arguments go after --. Child processes are not recorded, so run pytest without -n."
+            f"{title} ran to its end, and lowered nothing: no pass ran. Its own arguments go "
+            "after --."
         )
 
     def why_not_forkable(self) -> str:
@@ -81,7 +79,7 @@ class IsolatedScript(ScriptTarget):
     def files_read(self) -> list[str]:
         arguments = (word.rpartition("=")[2] for word in self._recipe.script)
         named = (os.path.join(self._directory, word) for word in arguments)
-        return [*self._files.paths, *filter(os.path.isfile, named)]
+        return [*filter(os.path.isfile, named)]
 
     def _file_attribute(self) -> str:
         return self._view.private_path(self._path)
@@ -100,3 +98,9 @@ def _wait_for_threads() -> None:
     own = threading.current_thread()
     while others := [each for each in threading.enumerate() if not (each.daemon or each is own)]:
         others[0].join()
+
+
+def _wait_for_processes() -> None:
+    """Join or terminate the children of `multiprocessing`, as it does when Python exits."""
+    if util := sys.modules.get("multiprocessing.util"):
+        util._exit_function()

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from bdb import BdbQuit
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, BinaryIO, ClassVar, NoReturn
 
+import msgspec
 from msgspec.structs import replace
 
 from passviz import signals
 from passviz.capture.monitor import Monitor, MonitorContext
-from passviz.capture.observer import LiveGraph, LiveProgram, LiveStep, Observer
+from passviz.capture.observer import LiveGraph, LiveStep, Observer
 from passviz.capture.patches import Patches
 from passviz.capture.tracebacks import causes
 from passviz.errors import InputError, RunStopped, SdkMissing
@@ -28,8 +31,11 @@ from passviz.trace import Outcome, Recipe
 from passviz.trace.recipe import StopCause
 from passviz.trace.writer import TraceWriter
 from passviz.versions import installed_versions, mismatch
+from passviz.worker.children.launching import PASS_SKIPPED, Launcher, Parent
+from passviz.worker.children.merging import ChildTraces
 from passviz.worker.containment import Containment
 from passviz.worker.target import Target
+from passviz.worker.trial import Trial
 
 if TYPE_CHECKING:
     from passviz.capture.recorder import Recorder
@@ -37,7 +43,8 @@ if TYPE_CHECKING:
 # Ends the process, with the user's bad input if that is why.
 Leave = Callable[[InputError | None], NoReturn]
 
-_TRIAL_ENDS = "A pass is switched off, so the script was not run beyond its last lowering."
+# A child process numbers its graphs and nodes from its own number times this.
+_IDS_PER_PROCESS = 10**7
 
 
 class Run:
@@ -55,6 +62,8 @@ class Run:
         file: BinaryIO,
         target: Target,
         leave: Leave | None = None,  # None where the process is not passviz's own
+        parent: Parent | None = None,  # set in a child process of the recorded program
+        child_number: int = 0,
     ) -> None:
         self.request = request
         self.target = target
@@ -65,8 +74,10 @@ class Run:
         self.writer = TraceWriter(file, self.header())
         self._exits = ExitStack()
         self._stopping: Outcome | None = None
-        self._ending = False
-        self._passes_seen: set[tuple[str, int]] = set()
+        self._ending = self._is_abandoned = False
+        self._trial = Trial(self, self._end_early)
+        self._parent, self._child_number = parent, child_number
+        self._children = ChildTraces()
         self._pid = os.getpid()
         self._began = self._clock_start = time.monotonic()
 
@@ -85,7 +96,8 @@ class Run:
         else:
             outcome = self.end(None)
         is_interrupted = outcome.status == "stopped" and outcome.stopped_by != "isolation"
-        if not is_interrupted and not (self.recorder and self.recorder.has_graphs):
+        has_graphs = self._children.any_found or (self.recorder and self.recorder.has_graphs)
+        if not (is_interrupted or has_graphs):
             raise InputError(self.target.why_nothing_was_recorded(outcome))
         return outcome
 
@@ -95,11 +107,20 @@ class Run:
             self.writer.note(wrong_pair)
         if self._leave:
             self._exits.enter_context(signals.handling({signals.STOP: self._on_stop_signal}))
+        if not (self.request.recipe.model or self.request.recipe.sample):
+            self._exits.enter_context(Launcher(self._for_child))
+        if self._parent:
+            self._trial.begin_when(Path(self._parent.folder, PASS_SKIPPED).exists)
         patches = Patches()
         self._exits.callback(patches.remove)
         patches.after_import("torch", lambda torch: self._attach(torch, observers))
 
     def end(self, error: BaseException | None) -> Outcome:
+        if self._is_abandoned:  # A forked child has run on to the end of its parent's code.
+            from passviz.worker.children.child import ChildRecording
+
+            ChildRecording.end_current()
+            return Outcome("stopped")
         Run.active, self._ending = None, True
         outcome = replace(self._outcome(error), seconds=time.monotonic() - self._began)
         if outcome.stopped_by in ("missing-sdk", "isolation"):
@@ -107,6 +128,8 @@ class Run:
         try:
             self._exits.__exit__(type(error) if error else None, error, None)
         finally:
+            with suppress(OSError):
+                self._merge_children()
             outcome = self.target.completed(outcome, self.request)
             # A full disk ends the trace, which then says that it is cut short, not the program.
             with suppress(OSError):
@@ -116,11 +139,38 @@ class Run:
                 self.writer.end(outcome)
         return outcome
 
+    def abandon(self) -> None:
+        """In a forked child, stop recording without writing anything more."""
+        _leave_the_trace_to_the_parent()
+        Run.active, self._is_abandoned = None, True
+        if self.recorder:
+            self.recorder.abandon()
+        with suppress(ValueError):  # Only the main thread can restore signal handlers.
+            self._exits.close()
+
+    @property
+    def is_own_process(self) -> bool:
+        return os.getpid() == self._pid
+
+    @property
+    def is_child(self) -> bool:
+        return self._parent is not None
+
+    def is_in_step(self) -> bool:
+        return bool(self.recorder and self.recorder.in_step)
+
+    def why_not_forkable(self) -> str:
+        """A checkpoint does not know which switches a child process has consulted."""
+        if self._children.exist():
+            return "it has used torch in a child process"
+        return self.target.why_not_forkable()
+
     def resume(self, request: Request, parked_seconds: float) -> None:
         """Go on under other switches. The lowering so far is what they would have given."""
         assert self.recorder
         self.request, self._pid = request, os.getpid()
         self.recorder.switches = self._switches()
+        self._children = ChildTraces()
         self._began += parked_seconds
         self._clock_start = time.monotonic()
 
@@ -133,34 +183,39 @@ class Run:
         self.end(RunStopped())
         self._leave(None)
 
-    def pass_due(self, name: str, run: int) -> None:
-        self._passes_seen.add((name, run))
-        if self.request.alters_program:
-            self._begin_trial()
-
-    def program_finished(self) -> None:
-        extent = self.request.extent
-        if extent and extent.ends_with_program and self.target.programs >= extent.programs:
-            self._end_trial()
-
-    def _begin_trial(self) -> None:
-        if Containment.active and self.request.recipe.script:
-            Containment.active.begin_trial(self._end_trial_if_complete)
-
-    def _end_trial_if_complete(self) -> None:
-        """The script is reaching outside, which it need not do once all its graphs are known."""
-        extent = self.request.extent
-        if extent is None or self.target.programs < extent.programs:
-            return
-        if extent.last_pass in self._passes_seen and not (self.recorder and self.recorder.in_pass):
-            self._end_trial()
-
-    def _end_trial(self) -> None:
-        is_trial = Containment.active and Containment.active.is_trial
-        if is_trial and self._leave and not self._ending and os.getpid() == self._pid:
-            self.writer.note(_TRIAL_ENDS)
+    def _end_early(self, note: str) -> None:
+        if self._leave and not self._ending and self.is_own_process:
+            self.writer.note(note)
             self.end(None)
             self._leave(None)
+
+    def _on_skip(self) -> None:
+        if self._parent:
+            with suppress(OSError):
+                Path(self._parent.folder, PASS_SKIPPED).touch()
+        self._trial.begin()
+
+    def _for_child(self) -> Parent | None:
+        """Return what to tell a child. One that a pass or a stage starts is a part of that step."""
+        if self.recorder:
+            self.recorder.end_detected_function()
+        if self.is_in_step():
+            return None
+        if self._parent:
+            return self._parent
+        self._trial.begin_when(self._children.a_pass_was_skipped)
+        # The tools' tasks name steps by their numbers in this process, so a child only checks.
+        request = Request(
+            self.request.recipe, check=self.request.check, numerics=self.request.numerics
+        )
+        folder, is_contained = str(self._children.folder()), Containment.active is not None
+        return Parent(folder, msgspec.json.encode(request).decode(), sys.prefix, is_contained)
+
+    def _merge_children(self) -> None:
+        recorder = self.recorder
+        names, labels = (recorder.graph_names, recorder.source_labels) if recorder else ([], {})
+        for outcome in self._children.merge(self.writer, self.writer._steps, names, labels):
+            self.target.add_programs_of(outcome)
 
     def _refuse(self, message: str) -> NoReturn:
         if self._leave:
@@ -168,7 +223,7 @@ class Run:
         raise InputError(message)
 
     def _on_stop_signal(self, number: int, frame: object) -> None:
-        if os.getpid() != self._pid:  # a child that the run has forked
+        if not self.is_own_process:
             os._exit(signals.exit_code(number))
         if not self._ending:
             self.stop(self._interrupted().stopped_by or "user")
@@ -180,12 +235,12 @@ class Run:
         everyone = [*observers, *monitored]
         if self._leave:
             everyone.append(_AfterPass(self._leave_if_stopping))
-        recorder = Recorder(self.writer, self._switches(), everyone, self.target.injected)
+        first_id = self._child_number * _IDS_PER_PROCESS
+        recorder = Recorder(self.writer, self._switches(), everyone, self.target.injected, first_id)
         self.recorder = self._exits.enter_context(recorder)
         self.target.attach(recorder)
-        if self.request.recipe.script and Containment.active:
-            # It comes after the target's observer, which counts the programs.
-            recorder.observers.append(_TrialProgress(self))
+        # It comes after the target's observer, which counts the programs.
+        recorder.observers.append(self._trial)
 
     def _monitors(self) -> list[Monitor]:
         request = self.request
@@ -206,7 +261,7 @@ class Run:
     def _switches(self) -> Switches:
         recipe = self.request.recipe
         given = (recipe.file_switches, recipe.option_switches, recipe.switch_file)
-        return _LoggedSwitches(*given, self.switches_asked, self._begin_trial)
+        return _LoggedSwitches(*given, self.switches_asked, self._on_skip)
 
     def _outcome(self, error: BaseException | None) -> Outcome:
         if self._stopping:
@@ -238,17 +293,6 @@ class _AfterPass(Observer):
         self._call()
 
 
-class _TrialProgress(Observer):
-    def __init__(self, run: Run) -> None:
-        self._run = run
-
-    def pass_due(self, name: str, run: int) -> None:
-        self._run.pass_due(name, run)
-
-    def program_finished(self, program: LiveProgram) -> None:
-        self._run.program_finished()
-
-
 @dataclass(frozen=True)
 class _LoggedSwitches(Switches):
     """Switches that keep the questions put to them, which are all that a lowering knows of them."""
@@ -266,7 +310,7 @@ class _LoggedSwitches(Switches):
 
 def _leave_the_trace_to_the_parent() -> None:
     """A forked child shares the file, and would write its own steps into the middle."""
-    if Run.active:
+    if Run.active and not Run.active.is_own_process:
         with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), Run.active.writer.file.fileno())
 

@@ -31,6 +31,7 @@ class Target:
         self.programs = 0
         self._size: int | None = None
         self._digest = hashlib.sha256()
+        self._child_digest: str | None = None  # set if one child process built all the programs
         self._last_program: bytes | LiveProgram | None = None
         self._keeps_program = False  # it holds on to the last one, which a request may want saved
 
@@ -55,6 +56,14 @@ class Target:
             program.write_to(self)
         self._last_program = program if self._keeps_program else None
 
+    def add_programs_of(self, child: Outcome) -> None:
+        """Count the programs that a child process has built, of which only the digest is known."""
+        if child.program_size is not None:
+            self._child_digest = child.program_sha256 if self._size is None else None
+            self._size = (self._size or 0) + child.program_size
+            self._digest.update(str(child.program_sha256).encode())
+            self.programs += child.programs
+
     def completed(self, outcome: Outcome, request: Request) -> Outcome:
         """The outcome with the facts of its programs. The last is saved, if the request asks."""
         if self._size is None:
@@ -64,7 +73,7 @@ class Target:
                 write_whole(Path(request.program), last if isinstance(last, bytes) else last.pte)
             except InputError as error:  # the trace is still worth having
                 return replace(outcome, status="failed", message=str(error))
-        digest = self._digest.hexdigest()
+        digest = self._child_digest or self._digest.hexdigest()
         return replace(
             outcome, program_size=self._size, program_sha256=digest, programs=self.programs
         )

@@ -172,6 +172,17 @@ def test_a_trial_never_uploads(lower, server, how):
     assert (lower(code, off=["Swap"])[0].outcome.status, received()) == ("done", b"")
 
 
+def test_a_pass_that_is_skipped_in_a_child_keeps_the_parent_from_uploading(lower, server):
+    port, received = server
+    code = (
+        "if os.fork() == 0: Swap()(module); os._exit(0)\n"
+        f"os.wait(); socket.create_connection(('127.0.0.1', {port})).sendall(b'up')"
+    )
+    trace = lower(code, off=["Swap"])[0]
+    assert (trace.step("Swap").status, received()) == ("skipped", b"")
+    assert (lower(code)[0].step("Swap").status, received()) == ("changed", b"up")
+
+
 def test_a_trial_ends_with_its_last_program_until_the_script_is_edited(lower):
     start = "import executorch.exir as exir\n" + dedent(START)
     build = "exir.to_edge(torch.export.export(module, (torch.ones(2),))).to_executorch()\n"

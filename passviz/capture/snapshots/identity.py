@@ -94,7 +94,7 @@ class Ancestry:
         self.nodes: _WeakMap[fx.Node, Identity] = _WeakMap()
         self.graphs: _WeakMap[fx.Graph, GraphOrigin] = _WeakMap()
         self.visits = _Visits()
-        self._last_id = 0
+        self.last_id = 0
 
     def known(self, node: fx.Node) -> Identity | None:
         if (identity := self.nodes.find(ref(node))) is None:
@@ -119,7 +119,7 @@ class Ancestry:
     def number(self, node: fx.Node) -> int:
         identity = self.nodes.find(ref(node)) or self.of(node)
         if not identity.id:
-            identity.id = self._last_id = self._last_id + 1
+            identity.id = self.last_id = self.last_id + 1
         return identity.id
 
     def id_of(self, node: fx.Node) -> int | None:

@@ -63,9 +63,14 @@ class GraphTracker:
             on_described,
         )
         self._writer = writer
+        self._first_id = 0
         self._uses: Counter[str] = Counter()
         self._methods: list[TrackedGraph] = []
         self._undeclared: list[tuple[TrackedGraph, GraphHandle]] = []
+
+    def number_from(self, first_id: int) -> None:
+        """Have the ids of graphs and of nodes count on from `first_id`."""
+        self._first_id = self.ancestry.last_id = first_id
 
     def descent(self, graph: fx.Graph) -> GraphOrigin | None:
         return self.ancestry.descent(graph)
@@ -216,7 +221,7 @@ class GraphTracker:
         unique = name if kind == "partition" else self._unique(name)
         around = parent.info.id if parent else None
         role: GraphRole = parent.info.role if parent else ""
-        info = GraphInfo(len(self.names) + 1, unique, kind, around, backend, role)
+        info = GraphInfo(self._first_id + len(self.names) + 1, unique, kind, around, backend, role)
         self.names[info.id] = unique
         track = TrackedGraph(info, self._tools, parent)
         if previous := self.watched.get(held.graph):

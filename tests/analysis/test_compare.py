@@ -42,7 +42,7 @@ def test_one_node_in_a_chain_of_like_ones_is_found_though_every_id_differs():
     assert not found.removed
 
 
-def test_runs_part_at_the_pass_that_was_turned_off():
+def test_runs_first_differ_at_the_pass_that_was_turned_off():
     comparison = compare(lowering().finish(), lowering(off=["Fuse"]).finish())
     divergence = comparison.divergence
     assert divergence.a.key == divergence.b.key == "to_edge/Fuse#1"
@@ -55,13 +55,13 @@ def test_runs_part_at_the_pass_that_was_turned_off():
     assert comparison.settings == {"switches": ("", "Fuse:off in --switch")}
 
 
-def test_turning_off_an_idle_pass_parts_nothing():
+def test_turning_off_a_pass_that_changes_nothing_is_no_difference():
     comparison = compare(lowering().finish(), lowering(off=["Idle"]).finish())
     assert comparison.divergence is None
     assert not comparison.graphs
 
 
-def test_the_parting_shows_as_soon_as_it_is_recorded_and_no_sooner():
+def test_the_difference_shows_as_soon_as_it_is_recorded_and_no_sooner():
     first = lowering().finish()
     reader = TraceReader("growing")
     for line in lowering(off=["Layout"]).file.getvalue().splitlines(keepends=True):
@@ -97,13 +97,13 @@ def test_meta_counts_within_a_release_but_not_between_two():
     assert between.settings == {"executorch": ("1.5", "1.6")}
 
 
-def test_a_step_that_only_one_release_takes_parts_no_runs_if_it_only_edits_meta():
+def test_a_step_that_only_one_release_takes_is_no_difference_if_it_only_edits_meta():
     old, new = (TraceBuilder(chain("relu"), Recipe(versions={"executorch": v})) for v in "45")
     new.step("between", "tags", [replace(node, meta=(("tag", "a"),)) for node in chain("relu")])
     assert first_divergence(old.finish(), new.finish()) is None
 
 
-def test_an_extra_pass_is_the_parting_on_either_side():
+def test_an_extra_pass_is_the_difference_on_either_side():
     plain = run(("Tidy", chain("neg")))
     extra = run(("Mine", chain("abs")), ("Tidy", chain("neg")))
     assert (first_divergence(plain, extra).a, first_divergence(plain, extra).b.name) == (
@@ -116,7 +116,7 @@ def test_an_extra_pass_is_the_parting_on_either_side():
     )
 
 
-def test_a_failure_and_another_model_part_too():
+def test_a_failure_and_another_model_are_differences_too():
     failing = TraceBuilder(chain("relu"))
     failing.step("pass", "Tidy", error=Error("KeyError", "val"))
     assert (

@@ -6,13 +6,13 @@ from tests.stories import lowering
 TRACE = lowering().finish()
 
 
-def told(event):
+def summary(event):
     return event and ((TRACE.pass_of(event.step) or event.step).name, event.event, event.node.id)
 
 
 def test_blame_crosses_into_the_partition_and_back_to_the_model():
     found = blame(TRACE, find_node(TRACE, "fused"))
-    assert [(*told(event), event.at) for event in found.history] == [
+    assert [(*summary(event), event.at) for event in found.history] == [
         ("Fuse", "made", 6, "fuse.py:2"),
         ("cut", "delegated", 6, None),
         ("Layout", "changed", 6, "layout.py:3"),
@@ -22,20 +22,20 @@ def test_blame_crosses_into_the_partition_and_back_to_the_model():
 
 
 def test_a_removed_node_ends_with_its_removal():
-    assert [told(event) for event in events(TRACE, 3)] == [("Fuse", "removed", 3)]
+    assert [summary(event) for event in events(TRACE, 3)] == [("Fuse", "removed", 3)]
 
 
 def test_a_node_is_followed_into_what_replaced_it():
     step, node, path = find_step(TRACE, "Idle"), 3, []
     while event := follow(TRACE, node, step, forwards=True):
-        path.append(told(event))
+        path.append(summary(event))
         step, node = event.step, event.node.id
     assert path == [("Fuse", "made", 6), ("cut", "delegated", 6), ("Layout", "changed", 6)]
 
 
-def test_and_back_to_the_step_that_made_it():
+def test_a_node_is_followed_back_to_the_step_that_made_it():
     made = follow(TRACE, 6, find_step(TRACE, "cut"), forwards=False)
-    assert told(made) == ("Fuse", "made", 6)
+    assert summary(made) == ("Fuse", "made", 6)
     assert follow(TRACE, 6, made.step, forwards=False) is None
 
 

@@ -1,4 +1,4 @@
-"""What makes a rewrite read at a glance: folds, values known later, and meta-only steps."""
+"""Tests for large-match folds, values that a pass sets later, and metadata-only steps."""
 
 from msgspec.structs import replace
 

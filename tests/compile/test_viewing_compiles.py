@@ -46,8 +46,9 @@ async def test_space_on_a_rewrite_switches_its_pattern_alone(compiled_trace, mon
         launched = []
         monkeypatch.setattr(user.ui.background, "start", lambda _, run: launched.append(run))
         user.ui.runs.may_run = True
-        await user.press("space", "t")
+        await user.press("space")
+        assert user.ui.notice.text == f"Running again with {PATTERN}:off. Press u to undo."
+        await user.press("t")
         await user.sees(f"[ ] {PATTERN} ")
-        assert "required pass" not in user.screen
         await user.press("space")
     assert [run.recipe.option_switches for run in launched] == [{PATTERN: False}, {}]

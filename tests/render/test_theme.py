@@ -7,6 +7,7 @@ import pytest
 from passviz.errors import InputError
 from passviz.render import theme as themes
 from passviz.render.colour import blend, contrast
+from passviz.render.diagram.paint import ROW_TINT
 from passviz.render.theme import load_theme, remember_theme, remembered_theme, theme_names
 
 MARKS = ("added", "removed", "changed", "matched")
@@ -26,13 +27,16 @@ def test_four_themes_are_bundled():
 
 
 @pytest.mark.parametrize("name", theme_names())
-def test_all_text_meets_wcag_on_every_ground_it_is_drawn_on(name):
+def test_all_text_meets_wcag_on_every_background_it_is_drawn_on(name):
     theme = load_theme(name)
     least = 7 if name == "high-contrast" else 4.5
     tints = [blend(getattr(theme, mark), theme.background, 0.1) for mark in MARKS]
     for ground in (theme.background, theme.surface, theme.selection, *tints):
         assert [ink for ink in INKS if contrast(getattr(theme, ink), ground) < least] == []
     assert contrast(theme.wire, theme.background) >= 3
+    for edit in ("added", "removed", "changed"):
+        row = blend(getattr(theme, edit), theme.background, ROW_TINT)
+        assert [ink for ink in INKS if contrast(getattr(theme, ink), row) < least] == []
 
 
 @pytest.mark.parametrize("red_share", [0.11, 0.29], ids=["protanopia", "deuteranopia"])

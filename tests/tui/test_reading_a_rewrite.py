@@ -1,4 +1,4 @@
-"""A rewrite reads at a glance, and the steps that matter are a key away."""
+"""Tests how the TUI shows a rewrite, and the keys that jump to interesting steps."""
 
 import dataclasses
 

@@ -87,7 +87,8 @@ async def test_names_that_look_like_markup_stay_text_in_every_pane():
         for keys in ("", "d", "4", "t", ["space"], "g", "B", "y", "Y", "Fx"):
             await user.press(*keys)
             await user.sees("[red]x[/]")
-            assert "\x1b" not in user.screen
+            # The status bar always has the name, so look for a copy that has lost its tags.
+            assert "\x1b" not in user.screen and r"x\x1b" not in user.screen
             await user.press("escape")
 
 

@@ -36,7 +36,7 @@ with open("waves.pte", "wb") as file:
 
 
 @story
-async def test_space_cures_a_script_keeps_a_breakpoint_and_saves_no_program(warm, tmp_path):
+async def test_space_fixes_a_script_keeps_a_breakpoint_and_saves_no_program(warm, tmp_path):
     Path("waves.py").write_text(SCRIPT)
     recipe = Recipe(script=("waves.py",), backend="", directory=str(tmp_path))
     request, ended = Request(recipe, check=True, numerics=Numerics(), method="wave"), []

@@ -1,4 +1,4 @@
-"""A user at a terminal that is not there."""
+"""Drives the TUI in Textual's headless mode, as a user would."""
 
 import asyncio
 import functools

@@ -12,7 +12,7 @@ from passviz.render.diagram.spans import Ink, Line
 from passviz.render.theme import Theme
 
 _CURSOR = "▶"
-_TINT = 0.14
+ROW_TINT = 0.14  # the opacity of an edit's colour behind its row
 _EDITS = ("added", "removed", "changed")
 _BOLD = (*_EDITS, "matched", "error")
 
@@ -53,7 +53,7 @@ class Painter:
             colour = theme.removed if ink == "ghost" else getattr(theme, ink)
             behind = getattr(theme, background_name)
             if background_name in _EDITS:
-                behind = blend(behind, theme.background, _TINT)
+                behind = blend(behind, theme.background, ROW_TINT)
             self._styles[key] = Style(
                 color=colour, bgcolor=behind, bold=bold, strike=ink == "ghost"
             )

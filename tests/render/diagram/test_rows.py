@@ -48,7 +48,7 @@ def test_a_weight_unfolds_when_its_shape_changes():
     assert row_of(text, "weight") == "│ ~ ↳ weight f32[] → f32[1] │"
 
 
-def test_chains_of_weights_and_asserts_ride_under_their_op():
+def test_chains_of_weights_and_asserts_are_listed_under_their_op():
     nodes = [WEIGHT, X, call(7, "permute", 2), call(3, "mm", 1, 7), call(8, "_assert_scalar", 3)]
     text = narrow([*nodes, call(5, "relu", 3), output(6, 5)])
     assert row_of(text, "permute") == "│ ↳ permute +1w f32[1,8] │"

@@ -1,9 +1,10 @@
-"""The geometry: what is cropped, that wires are true, and that boxes stay put."""
+"""Tests a picture's geometry: cropping, wires that match the edges, and stable positions."""
 
 from itertools import combinations
 
 import pytest
 
+from passviz.analysis.match_folds import LARGE_MATCH
 from passviz.render.export.geometry import ARROW, BOX_WIDTH
 from passviz.render.export.picture import compose
 from passviz.render.export.selection import ExportOptions
@@ -149,6 +150,8 @@ def test_a_fold_keeps_each_edge_that_enters_or_leaves_it(seed):
     drawing = compose(trace, step, None, ExportOptions(context=30)).drawing
     group_of = {node: box.node for box in drawing.boxes for node in box.members or (box.node,)}
     groups = {box.node for box in drawing.boxes if box.members}
+    is_large = len({*trace.before(step).nodes} - {*trace.after(step).nodes}) >= LARGE_MATCH
+    assert bool(groups) == is_large
     for graph, side in (
         (trace.before(step), drawing.before()),
         (trace.after(step), drawing.after()),

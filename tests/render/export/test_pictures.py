@@ -1,4 +1,4 @@
-"""What a reader finds in the files."""
+"""Tests the contents of exported pictures."""
 
 from xml.etree import ElementTree
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from passviz.errors import InputError
 from passviz.render.export.formats import export
 from passviz.render.theme import load_theme
-from passviz.trace import GraphInfo
+from passviz.trace import GraphInfo, Match
 from tests.builder import TraceBuilder, call, output, placeholder
 from tests.render.export import stories
 
@@ -74,7 +74,17 @@ def test_unfolded_each_matched_node_has_a_box_with_the_mark_of_the_legend(drawn)
 
 
 def test_the_legend_leaves_out_marks_that_are_not_drawn(drawn):
-    assert "◆" not in "".join(drawn(stories.broadcast())["title"])
+    def legend(matched):
+        nodes = stories.layers(1)
+        built = TraceBuilder(nodes)
+        with built.inside("pass", "Clone"):
+            after = stories.inserted(nodes, 50, 103)
+            built.step("rewrite", "", after, match=Match((matched,), graph=1))
+        return "".join(drawn(built.finish(), 2)["title"])
+
+    op, weight_without_a_box = 101, 100
+    assert "◆ 1 matched" in legend(op)
+    assert "◆" not in legend(weight_without_a_box)
 
 
 def test_many_users_of_a_match_share_a_box_unless_the_whole_graph_is_asked_for(drawn):

@@ -150,7 +150,7 @@ def test_the_node_panel_shows_the_side_that_is_drawn(visit):
     assert page.texts("#node p, #node dd") == ["not in the graph before this step"]
 
 
-def test_a_failed_step_names_the_guilty_pass_and_leads_to_it(visit, sample_trace):
+def test_a_failed_step_names_the_pass_at_fault_and_leads_to_it(visit, sample_trace):
     trace = sample_trace("crash")
     crash = replace(findings(trace)[0], step=trace.step("SubtractByAdding").id)
     settled = dataclasses.replace(trace, findings=[replace(crash, culprit="SubtractByAdding")])

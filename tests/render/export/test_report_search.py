@@ -1,4 +1,4 @@
-"""The report's search, which must be the TUI's."""
+"""The report's search must give the same results as the TUI's."""
 
 import json
 import random
@@ -91,7 +91,7 @@ def test_both_read_any_query_alike(visit):
         ("f32[1]", "Unsqueeze", "scale", "f32[1]"),
     ],
 )
-def test_a_hit_opens_at_the_step_that_brought_it(visit, typed, title, name, value):
+def test_a_hit_opens_at_the_step_that_introduced_it(visit, typed, title, name, value):
     page = visit(stories.broadcast(), "#step-4")
     page.press("/", *typed, "Enter")
     assert page.text("#title") == title

@@ -1,4 +1,4 @@
-"""Kept lines, and steps laid out ahead, must look just as they would if drawn afresh."""
+"""Cached lines and prefetched steps must look the same as freshly drawn ones."""
 
 import random
 

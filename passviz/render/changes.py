@@ -19,11 +19,14 @@ from passviz.trace.change import ARGUMENT_FIELDS, VALUE_FIELDS
 _SHORT_ARGUMENTS = 2
 
 
-def change_lines(change: Changed, name_of: Namer, old_name_of: Namer | None = None) -> list[str]:
+def change_lines(
+    change: Changed, name_of: Namer, old_name_of: Namer | None = None, weight_ranges: bool = True
+) -> list[str]:
     """Return one `what: old → new` line for each difference in a changed node.
 
     Pass `old_name_of` to name the old arguments as they were named before the step, because a
-    retrace may have given those names to other nodes.
+    retrace may have given those names to other nodes. Exports turn `weight_ranges` off, because the range and
+    checksum of a weight are private.
     """
     before, after, fields = change
     pairs: list[tuple[str, object, object]] = []
@@ -44,9 +47,11 @@ def change_lines(change: Changed, name_of: Namer, old_name_of: Namer | None = No
         was, now = dict(before.meta), dict(after.meta)
         keys = [key for key in was | now if was.get(key) != now.get(key)]
         pairs += [(f"meta[{key}]", was.get(key, "unset"), now.get(key, "unset")) for key in keys]
-    if "value" in fields:
+    if "value" in fields and weight_ranges:
         pairs.append(("value", _contents(before), _contents(after)))
     lines = [printable(f"{what}: {old} → {new}") for what, old, new in pairs]
+    if "value" in fields and not weight_ranges:
+        lines.append("the weight's values changed")
     return lines + (["moved to another position in the graph"] if "position" in fields else [])
 
 

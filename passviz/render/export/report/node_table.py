@@ -132,6 +132,5 @@ def _binding(binding: Binding | None) -> Json:
         "facts": printable_facts(
             ("bound to", binding and f"{binding.role} {binding.key}"),
             ("size", constant and counted(constant.size, "byte")),
-            ("range", constant and constant.low and f"{constant.low}..{constant.high}"),
         ),
     }

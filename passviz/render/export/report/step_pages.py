@@ -120,7 +120,11 @@ class StepPages:
             *(("added", node.id) for node in change.added),
             *(("removed", node.id) for node in change.removed),
             *(
-                ("changed", each.after.id, change_lines(each, name_of, old_name_of))
+                (
+                    "changed",
+                    each.after.id,
+                    change_lines(each, name_of, old_name_of, weight_ranges=False),
+                )
                 for each in change.changed
             ),
         ]

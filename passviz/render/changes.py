@@ -20,13 +20,13 @@ _SHORT_ARGUMENTS = 2
 
 
 def change_lines(
-    change: Changed, name_of: Namer, old_name_of: Namer | None = None, weight_ranges: bool = True
+    change: Changed, name_of: Namer, old_name_of: Namer | None = None, checksums: bool = True
 ) -> list[str]:
     """Return one `what: old → new` line for each difference in a changed node.
 
     Pass `old_name_of` to name the old arguments as they were named before the step, because a
-    retrace may have given those names to other nodes. Exports turn `weight_ranges` off, because the range and
-    checksum of a weight are private.
+    retrace may have given those names to other nodes. Exports turn `checksums` off, because the
+    checksum of a scalar weight reveals its value.
     """
     before, after, fields = change
     pairs: list[tuple[str, object, object]] = []
@@ -47,10 +47,10 @@ def change_lines(
         was, now = dict(before.meta), dict(after.meta)
         keys = [key for key in was | now if was.get(key) != now.get(key)]
         pairs += [(f"meta[{key}]", was.get(key, "unset"), now.get(key, "unset")) for key in keys]
-    if "value" in fields and weight_ranges:
+    if "value" in fields and checksums:
         pairs.append(("value", _contents(before), _contents(after)))
     lines = [printable(f"{what}: {old} → {new}") for what, old, new in pairs]
-    if "value" in fields and not weight_ranges:
+    if "value" in fields and not checksums:
         lines.append("the weight's values changed")
     return lines + (["moved to another position in the graph"] if "position" in fields else [])
 
@@ -95,4 +95,4 @@ def _strides(node: Node) -> object:
 
 def _contents(node: Node) -> str:
     constant = node.binding.constant if node.binding else None
-    return f"{constant.low}..{constant.high} (crc {constant.digest})" if constant else "unknown"
+    return f"checksum {constant.digest}" if constant else "unknown"

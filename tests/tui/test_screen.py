@@ -105,7 +105,7 @@ async def test_a_trace_that_is_cut_short_or_empty_says_so(tmp_path):
 async def test_the_inspector_knows_a_weight():
     async with opened(lowering(), WIDE) as user:
         await user.answer("/", "weight")
-        await user.sees("parameter fc.weight", "2.0 kB, from -1.5 to 2.0")
+        await user.sees("parameter fc.weight", "2.0 kB  checksum")
 
 
 @story

@@ -2,6 +2,7 @@
 
 The modules, in the order in which they are used:
 
+    redaction                 removes private text from the trace
     views                     chooses the steps to draw
     selection, folds, crop    choose which nodes of a `StepGraph` get a box
     boxes                     writes the text of each box

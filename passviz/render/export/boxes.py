@@ -161,7 +161,7 @@ def _details(change: Changed, name_of: Namer, old_name_of: Namer) -> list[TextLi
     if (before.call.args, before.call.kwargs) == (after.call.args, after.call.kwargs):
         already_shown |= ARGUMENT_FIELDS
     rest = Changed(before, after, tuple(field for field in fields if field not in already_shown))
-    details = change_lines(rest, name_of, old_name_of, weight_ranges=False)
+    details = change_lines(rest, name_of, old_name_of, checksums=False)
     if len(details) > _MAX_DETAILS:
         details[_MAX_DETAILS - 1 :] = [f"and {len(details) - _MAX_DETAILS + 1} more changes"]
     return [TextLine(text, "changed") for detail in details for text in _fitted(detail)]

@@ -15,6 +15,7 @@ from passviz.render.export.dot import DOT, to_dot
 from passviz.render.export.geometry import Picture
 from passviz.render.export.images import PDF, PNG, SVG, draw
 from passviz.render.export.picture import compose
+from passviz.render.export.redaction import shareable
 from passviz.render.export.report.page import REPORT, to_html
 from passviz.render.export.selection import ExportOptions
 from passviz.render.export.views import default_graph, default_step, file_stem, folder_views
@@ -52,6 +53,8 @@ def export(
     """
     format, folder = output_kind(out, format, folder)
     check_destination(out, format, folder, force=force)
+    trace = shareable(trace)
+    step = step and trace.step(step.id)
     settings = ExportOptions(**options)
     if format in TRACE_FORMATS:
         return [_write(out, TRACE_FORMATS[format](trace, step, graph, theme, settings))]

@@ -104,8 +104,7 @@ def _arguments(node: Node, name_of: Namer) -> list[Line]:
 
 def _binding(trace: Trace, here: Place, node: Node) -> Iterator[Line]:
     if node.binding and (constant := node.binding.constant):
-        span = f", from {constant.low} to {constant.high}" if constant.low else ""
-        yield field("data", decimal(constant.size), span, (f"  crc {constant.digest}", "muted"))
+        yield field("data", decimal(constant.size), (f"  checksum {constant.digest}", "muted"))
     if info := trace.graphs.get(node.subgraph or 0):
         backend = f" on {info.backend}" if info.backend else ""
         yield field("graph", info.name, backend, place=here._replace(graph=info.id, node=None))

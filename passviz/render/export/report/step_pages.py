@@ -123,7 +123,7 @@ class StepPages:
                 (
                     "changed",
                     each.after.id,
-                    change_lines(each, name_of, old_name_of, weight_ranges=False),
+                    change_lines(each, name_of, old_name_of, checksums=False),
                 )
                 for each in change.changed
             ),

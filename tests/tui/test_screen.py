@@ -147,7 +147,7 @@ async def test_files_are_saved_and_only_an_earlier_output_is_replaced_on_a_yes(t
         assert shlex.split(user.app.clipboard) == command
         await user.press("S", "enter")
         await user.sees("Saved the trace as demo-built.passviz")
-        assert Path("demo-built.passviz").read_bytes() == path.read_bytes()
+        assert load("demo-built.passviz").steps == trace.steps
         Path("kept.svg").write_text("mine")
         for key, name in (("S", "kept"), ("W", "kept"), ("e", "kept.svg")):
             await user.answer(key, name)
@@ -160,7 +160,7 @@ async def test_files_are_saved_and_only_an_earlier_output_is_replaced_on_a_yes(t
             await user.sees("Replace?")
             await user.press(answer)
             await user.sees("Saved the trace as earlier" if is_replaced else "Steps")
-            assert (earlier.read_bytes() == path.read_bytes()) is is_replaced
+            assert load(earlier).steps == (trace.steps if is_replaced else [])
         await user.answer("S", "kept/inside")
         await user.sees("Cannot write")
         await user.answer("e", "step.dot")

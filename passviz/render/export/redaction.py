@@ -59,7 +59,6 @@ def shareable(trace: Trace) -> Trace:
         histories={graph: clean_history(each) for graph, each in trace.histories.items()},
         findings=list(map(clean, trace.findings)),
         notes=list(map(redactor.text, trace.notes)),
-        remarks=list(map(redactor.text, trace.remarks)),
         coverage=list(map(clean, trace.coverage)),
         outcome=trace.outcome and clean(trace.outcome),
         stored_results=list(map(clean, trace.stored_results)),

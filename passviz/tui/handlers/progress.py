@@ -85,7 +85,7 @@ def _end_message(ui: MainScreen, trace: Trace) -> tuple[str, bool]:
     if unknown := unknown_switches(trace):
         names = (f"{key} ({', '.join(near)}?)" if near else key for key, near in unknown.items())
         return f"These switches match no pass: {', '.join(names)}", True
-    notes = [*(each.gap for each in trace.coverage if each.state == "crashed"), *trace.remarks]
+    notes = [*(each.gap for each in trace.coverage if each.state == "crashed"), *trace.notes]
     return "\n".join(notes[:_MAX_NOTES_SHOWN]), False
 
 

@@ -96,7 +96,7 @@ def _data(trace: Trace, start: Step | None, graph: int | None, options: ExportOp
         "drawings": steps.drawings,
         "nodes": nodes,
         "findings": findings,
-        "notes": [printable(note) for note in trace.remarks],
+        "notes": [printable(note) for note in trace.notes],
         "unchecked": unchecked(trace),
         "sections": sections,
     }

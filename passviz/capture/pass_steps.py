@@ -104,7 +104,8 @@ class PassSteps:
         facts: PassFacts | None = None,
     ) -> Any:
         """Run or skip a pass. `subject` is the pass as its author wrote it, `given` its input."""
-        if self.current is subject:
+        current = self.current
+        if current is subject or (isinstance(subject, MethodType) and subject == current):
             return proceed()
         with self._flow.listening() as heard:
             held = handle_of(given)

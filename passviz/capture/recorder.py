@@ -92,7 +92,7 @@ class Recorder:
     @property
     def source_labels(self) -> dict[str, str]:
         """The label of each source file that the trace refers to, by path."""
-        return self._flow.sources._labels
+        return self._flow.sources.labels
 
     @property
     def has_graphs(self) -> bool:

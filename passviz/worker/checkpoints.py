@@ -64,7 +64,7 @@ class CheckpointMaker:
             return
         assert Containment.active
         view = Containment.active.view
-        reason = why_not_forkable() or run.target.why_not_forkable() or self._why_too_large()
+        reason = why_not_forkable() or run.why_not_forkable() or self._why_too_large()
         if reason := reason or self._update_snapshot(view):
             self._tried_at = work
             if run.recorder:

@@ -214,7 +214,7 @@ class Run:
     def _merge_children(self) -> None:
         recorder = self.recorder
         names, labels = (recorder.graph_names, recorder.source_labels) if recorder else ([], {})
-        for outcome in self._children.merge(self.writer, self.writer._steps, names, labels):
+        for outcome in self._children.merge(self.writer, self.writer.step_count, names, labels):
             self.target.add_programs_of(outcome)
 
     def _refuse(self, message: str) -> NoReturn:

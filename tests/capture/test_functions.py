@@ -169,6 +169,28 @@ def test_the_graph_is_seen_before_a_closure_changes_its_weights():
     assert [step.name for step in seen.trace.children(None)] == ["fold_all"]
 
 
+def test_replacing_only_a_submodule_is_a_change():
+    module = fx.symbolic_trace(nn.Sequential(nn.Linear(2, 2), nn.ReLU()))
+
+    def use_gelu():
+        for node in module.graph.nodes:
+            if node.target == "1":
+                setattr(module, node.target, nn.GELU())
+
+    trace, _ = recorded(use_gelu)
+    assert [(step.name, step.status) for step in trace.children(None)] == [("use_gelu", "changed")]
+
+
+def test_a_method_is_one_step_however_often_its_module_is_searched():
+    def script():
+        for count in range(3):
+            globals()[f"UNRELATED_{count}"] = traced()
+        Tuner(traced()).use_tanh()
+
+    trace, _ = recorded(script)
+    assert [step.name for step in trace.steps if step.kind == "pass"] == ["use_tanh"]
+
+
 SCRIPT = """\
 import torch
 from torch import fx

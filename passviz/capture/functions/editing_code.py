@@ -14,15 +14,20 @@ from passviz.capture.loops.loop_probes import EDITING_NAMES, names_in
 from passviz.capture.loops.probed_code import nested
 
 _EDITING_CALLS = EDITING_NAMES | {"update_kwarg", "insert_arg", "eliminate_dead_code"}
-# Other classes have attributes with these names too, so the code must also mention a node.
-_EDITED_ATTRIBUTES = frozenset({"target", "op", "args", "kwargs", "graph"})
+# Any code may use the next two sets of names, so they count only where it also mentions a node.
+_EDITED_ATTRIBUTES = frozenset(
+    {"target", "op", "args", "kwargs", "graph", "weight", "bias", "data"}
+)
+_MODULE_EDITS = frozenset(
+    {"setattr", "add_module", "add_submodule", "set_submodule", "replace_node_module"}
+)
 _NODE_WORDS = frozenset({"nodes", "find_nodes", "node", "all_input_nodes"})
 
 
 @lru_cache(maxsize=4096)
 def editing_lines(code: CodeType) -> frozenset[int]:
     """Return the lines of `code`, and of the functions in it, that call fx's editing methods or
-    assign to a node's fields."""
+    assign to a node's fields, weights or submodules."""
     names = names_in(code)
     assigns = not _NODE_WORDS.isdisjoint({*names, *code.co_varnames})
     if _EDITING_CALLS.isdisjoint(names) and not assigns:
@@ -31,8 +36,14 @@ def editing_lines(code: CodeType) -> frozenset[int]:
         line
         for each in nested(code)
         for line, name, is_assigned in _names_by_line(each)
-        if (assigns and name in _EDITED_ATTRIBUTES if is_assigned else name in _EDITING_CALLS)
+        if _is_edit(name, is_assigned, assigns)
     )
+
+
+def _is_edit(name: str, is_assigned: bool, mentions_nodes: bool) -> bool:
+    if is_assigned:
+        return mentions_nodes and name in _EDITED_ATTRIBUTES
+    return name in _EDITING_CALLS or (mentions_nodes and name in _MODULE_EDITS)
 
 
 def may_edit_in(frame: FrameType, first: int, last: int) -> bool:
@@ -44,13 +55,11 @@ def may_edit_in(frame: FrameType, first: int, last: int) -> bool:
     for line, name, is_assigned in _names_by_line(frame.f_code):
         if not first <= line <= last:
             continue
-        if is_assigned:
-            if assigns and name in _EDITED_ATTRIBUTES:
-                return True
-            continue
+        if _is_edit(name, is_assigned, assigns):
+            return True
         helper = variables[name] if name in variables else getattr(owner, name, None)
         helper = getattr(helper, "__wrapped__", helper) if type(helper) is FunctionType else None
-        if name in _EDITING_CALLS or (helper and editing_lines(helper.__code__)):
+        if helper and not is_assigned and editing_lines(helper.__code__):
             return True
     return False
 

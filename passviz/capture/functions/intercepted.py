@@ -80,6 +80,7 @@ class _Finder:
                     owner = None if member is function else member
                     hook = partial(self._run, owner, _idle_result(function))
                     self._patches.intercept(function, hook)
+                    self._examined.add(inspect.unwrap(function))  # The next search finds this.
 
     def _run(
         self, owner: Any, idle: _IdleResult | None, original: Any, /, *args: Any, **kwargs: Any

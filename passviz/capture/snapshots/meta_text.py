@@ -132,6 +132,19 @@ class MetaDescriber:
         text = encodable(self._text(thing, _MAX_DEPTH))
         return text if len(text) <= _MAX_CHARS else f"{text[:_MAX_CHARS]}… {_checksum(text)}"
 
+    def layer(self, layer: torch.nn.Module) -> str:
+        """Return a layer's class, with a checksum of its settings and parameters. Its buffers and
+        its mode are left out, because merely running or training the model changes them."""
+        settings = [
+            (name, value)
+            for name, value in vars(layer).items()
+            if type(value) in _SCALARS and name != "training" and not name.startswith("_")
+        ]
+        weights = [
+            self._fingerprints.of(each).digest for each in layer.parameters() if is_real(each)
+        ]
+        return f"{type(layer).__name__} {_checksum(repr([settings, weights]))}"
+
     def _remember(self, thing: Any) -> tuple[object, str, MutationCheck | None]:
         if len(self._known) > _MAX_KNOWN:
             self.forget()

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
-from torch import fx
+from torch import fx, nn
 
 from passviz.capture.observer import LiveCompile
 from passviz.capture.snapshots.bindings import BindingFinder, BoundValue, SpecIndex
@@ -54,6 +54,7 @@ class _Seen(Struct, gc=False):
     checks: tuple[MutationCheck, ...]
     val: Any
     val_version: int
+    layer: str
 
     def still_holds(self, node: fx.Node) -> bool:
         """Of all but its binding."""
@@ -267,7 +268,8 @@ class TrackedGraph:
     ) -> Node:
         """`ids` are those already at hand, which are quicker to look up."""
         tools, op, seen = self._tools, node.op, self._seen.get(node)
-        if seen and seen.still_holds(node):
+        layer = self._layer_text(node, feeds) if op == "call_module" else ""
+        if seen and seen.layer == layer and seen.still_holds(node):
             was = seen.node
             if op not in _FED_OPS or self._bind(node, was.id, feeds, was) == was.binding:
                 return was
@@ -298,7 +300,7 @@ class TrackedGraph:
             inputs,
             # Export leaves the output's val unset, and any retrace fills it in.
             None if op == "output" else describe_value(val),
-            tools.describer.meta(meta, checks),
+            tools.describer.meta(meta, checks) + (("submodule", layer),) * bool(layer),
             origin,
             self._bind(node, identity.id, feeds, old) if op in _FED_OPS else None,
             parents,
@@ -308,8 +310,16 @@ class TrackedGraph:
         else:
             feed = self.feeds.get(identity.id)
             tools.on_described(described, node, feed.value if feed else None)
-        self._seen[node] = _Seen(described, parts, (*checks,), val, version_of(val))
+        self._seen[node] = _Seen(described, parts, (*checks,), val, version_of(val), layer)
         return described
+
+    def _layer_text(self, node: fx.Node, feeds: BindingFinder) -> str:
+        """Describe the layer that a node calls, since a pass may change nothing but that."""
+        layer = feeds.attribute(node.target)
+        if not isinstance(layer, nn.Module) or isinstance(layer, fx.GraphModule):
+            return ""
+        self.fed[node] = None
+        return self._tools.describer.layer(layer)
 
     def _introduce(self, identity: Identity, meta: Any) -> tuple[Origin, tuple[int, ...]]:
         self._identities[identity.id] = identity

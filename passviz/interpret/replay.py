@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from passviz.capture.snapshots.constants import version_of
 from passviz.interpret.closeness import RTOL
@@ -139,7 +140,22 @@ def _isolated(plan: FrozenGraph, inputs: Sequence[Any]) -> Iterator[list[torch.G
         # Leaving these also undoes an autocast region that a failing graph has entered.
         for device in ("cpu", "cuda") if gpus else ("cpu",):
             stack.enter_context(torch.autocast(device, autocast, autocast is not None, False))
+        tensors = (*inputs, *(op.held for op in plan.ops))
+        if any(map(is_traceable_wrapper_subclass, tensors)):
+            stack.enter_context(_subclass_functions())
         yield [torch.default_generator, *(torch.cuda.default_generators[i] for i in gpus)]
+
+
+@contextmanager
+def _subclass_functions() -> Iterator[None]:
+    """Enable `__torch_function__` for tensor subclasses, but not the modes of a running trace."""
+    modes = [torch.overrides._pop_mode() for _ in range(torch._C._len_torch_function_stack())]
+    try:
+        with torch._C._EnableTorchFunction():
+            yield
+    finally:
+        for mode in reversed(modes):
+            torch.overrides._push_mode(mode)
 
 
 def _note_writes(run: Replay, held: Mapping[Op, Any], may_write: bool) -> None:

@@ -9,25 +9,26 @@ from typing import Any
 import torch
 
 from passviz.capture.snapshots.constants import version_of
-from passviz.interpret.closeness import Tolerance, gap
-from passviz.interpret.frozen import FrozenGraph
+from passviz.interpret.closeness import RTOL, Tolerance, gap
+from passviz.interpret.frozen import FrozenGraph, Op
 from passviz.interpret.kernels import training_flag
 from passviz.interpret.semantics.base import NotComparable
 from passviz.interpret.tensors import is_plain, storage_of
 
 
 class WeightWatch:
-    """Tells whether a graph's weights, or the modes of its submodules, have changed in place."""
+    """Tells whether the weights or the submodules of a graph have changed since it was frozen."""
 
-    def __init__(self, plan: FrozenGraph) -> None:
+    def __init__(self, plan: FrozenGraph, module: torch.nn.Module) -> None:
+        self.module = module
         # Calibration changes observers, which a replay does not run.
         ops = [op for op in plan.walk() if not hasattr(op.held, "calculate_qparams")]
-        self._held = [op.held for op in ops if isinstance(op.held, torch.Tensor | torch.nn.Module)]
-        self._modules = [each for each in self._held if isinstance(each, torch.nn.Module)]
-        # Batch norm updates its statistics without raising their version, so those are read.
-        buffers = [op.held for op in plan.buffers] if any(map(training_flag, ops)) else []
-        buffers += [buffer for module in self._modules for buffer in module.buffers()]
-        self._statistics = [each for each in buffers if is_plain(each) and each.dim() == 1]
+        self._weights = [op.held for op in ops if isinstance(op.held, torch.Tensor)]
+        self.submodules = [op.target for op in plan.ops if _calls_a_layer(op)]
+        # Batch norm and writes through `.data` do not raise a tensor's version. That happens when
+        # a script trains a module, so the values are read wherever a script could do that.
+        trained = plan.buffers if any(map(training_flag, ops)) else ()
+        self._trainable = [op.held for op in ops if op.kind == "get_attr" or op in trained]
         self._stamp = self._read()
 
     @property
@@ -35,12 +36,27 @@ class WeightWatch:
         return self._read() != self._stamp
 
     def _read(self) -> object:
-        tensors = (tensor for held in self._held for tensor in _tensors(held))
+        named = dict(self.module.named_modules(remove_duplicate=False)) if self.submodules else {}
+        layers = [named[name] for name in self.submodules if name in named]
+        tensors = (tensor for held in (*self._trainable, *layers) for tensor in _tensors(held))
         return (
-            [(storage_of(tensor), version_of(tensor)) for tensor in tensors],
-            [inner.training for module in self._modules for inner in module.modules()],
-            [repr(each.sum().item()) for each in self._statistics],
+            list(map(version_of, self._weights)),
+            [
+                (id(each), each.training, each.extra_repr())
+                for layer in layers
+                for each in layer.modules()
+            ],
+            [
+                (storage_of(each), repr(each.sum().item()))
+                for each in tensors
+                if is_plain(each) and each.dtype in RTOL
+            ],
         )
+
+
+def _calls_a_layer(op: Op) -> bool:
+    is_guard = op.name.startswith("_guards_fn")
+    return op.kind == "call_module" and not (is_guard or hasattr(op.held, "calculate_qparams"))
 
 
 def replaces_weights(before: FrozenGraph, after: FrozenGraph) -> bool:

@@ -166,3 +166,22 @@ def test_a_switch_to_evaluation_mode_is_compared_in_that_mode(check, script):
     assert check(script(RESETS_EPS.replace("EPS", "0.5"))).verdict == "clean"
     (error,) = check(script(RESETS_EPS.replace("EPS", "1e-5"))).errors
     assert error.culprit == "to_eval" and "eps was 0.5 and is now 1e-05" in error.message
+
+
+class SwapsTheActivation(PassBase):
+    def call(self, module):
+        module.add_submodule("1", nn.GELU())
+
+
+def test_a_pass_answers_for_a_submodule_that_it_replaces_and_not_for_the_scripts_edits():
+    with passviz.record(numerics=True) as recording:
+        module = fx.symbolic_trace(
+            nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.ReLU(), nn.Dropout(0))
+        )
+        module(torch.randn(8, 3))
+        healthy_scripts.inline_relus(module)
+        module.get_submodule("0").weight.data.mul_(2)
+        module.add_submodule("1", nn.SELU())
+        healthy_scripts.drop_dropouts(module)
+        SwapsTheActivation()(module)
+    assert [error.culprit for error in findings(recording.trace)] == ["SwapsTheActivation"]

@@ -56,7 +56,11 @@ class RewriteSearch:
             blames[_cause(each.parts[-1])] = (
                 Blame(first.mismatch, first.parts, first.count + 1) if first else each
             )
-        return list(blames.values()) or [Blame(found)]
+        # The rewrites of a pass that builds a new graph are inferred. If what remains of the pass
+        # changes the results again, the graphs between them were not faithful.
+        kinds = {blame.parts[-1].step.kind for blame in blames.values()}
+        is_unfaithful = len(blames) > 1 and "between" in kinds
+        return [Blame(found)] if is_unfaithful or not blames else list(blames.values())
 
     def breaking_rewrite(self, failure: OpFailed) -> LivePart | None:
         """Return the rewrite after which an op first fails as it does after the pass."""

@@ -28,7 +28,9 @@ from passviz.trace import Origin
 from passviz.trace.coverage import Check
 
 LATER_CALLS = ("second", "third")
-CONSTANT = "its outputs are constant on every input that was tried, so comparing them proves little"
+_CONSTANT = (
+    "its outputs are constant on every input that was tried, so comparing them proves little"
+)
 
 _BRANCH_TRIES, _BRANCH_CASES = 40, 4
 _Change = Callable[[torch.Tensor], torch.Tensor]
@@ -86,16 +88,29 @@ def more_cases(
     if not resized and any(symbolic_sizes(op.meta.get("val")) for op in plan.inputs):
         gaps.append(("sizes", "no inputs of another size could be made that the model takes"))
     if not found:
-        tried = 0
-        for case in islice(_changed_inputs(example), _BRANCH_TRIES):
-            run = _taken(case, example)
-            if run and _differ(example, run):
-                found += [(case, run)] * (not is_users and (tried > 1 or is_trivial(example)))
-                break
-            tried += run is not None
-        else:
-            gaps += [("inputs", CONSTANT)] * (tried > 0)
+        varied, is_constant = _vary_results(example)
+        found += [] if is_users else varied
+        gaps += [("inputs", _CONSTANT)] * is_constant
     return [case for case, _ in found], gaps
+
+
+def _vary_results(example: Replay) -> tuple[list[tuple[InputCase, Replay]], bool]:
+    """Return a case to add if the example proves little, and whether the results are constant."""
+    tried = 0
+    for case in islice(_changed_inputs(example), _BRANCH_TRIES):
+        run = _taken(case, example)
+        if run and _differ(example, run):
+            return [(case, run)] * (tried > 1 or is_trivial(example)), False
+        tried += run is not None
+    # A method may only read the state that another one writes.
+    buffers = {key: example.starts[key] for key in example.plan.buffers.values()}
+    state = {
+        key: _changed(value, *_CHANGES["made positive"])
+        for key, value in buffers.items()
+        if is_plain(value)
+    }
+    run = _taken(InputCase(example.inputs, state=state), example) if state else None
+    return [], tried > 0 and not (run and _differ(example, run))
 
 
 def is_trivial(run: Replay) -> bool:

@@ -8,7 +8,6 @@ from passviz.capture.observer import LiveStep
 from passviz.interpret.frozen import FrozenGraph
 from passviz.interpret.rewrites import Rewrites
 from passviz.interpret.semantics.choice import semantics_of
-from passviz.interpret.weights import WeightWatch
 from passviz.tools.check.compared import Compared
 from passviz.tools.check.live import intended
 from passviz.tools.check.live.cases import InputCase, later_calls
@@ -25,7 +24,6 @@ class GraphValues:
     def __init__(self, info: GraphInfo, example: ValueCheck, writer: TraceWriter) -> None:
         self.info, self.first, self.example = info, example.first, example
         self._checks, self._writer = [example], writer
-        self._weights = WeightWatch(self.first)
         self._modes = intended.modes(self.first)
 
     @property
@@ -45,16 +43,12 @@ class GraphValues:
         return check.last is not None
 
     def refresh(self, plan: FrozenGraph | None = None) -> None:
-        """Run the graph again if the script has changed it, as calibration and training do."""
-        if plan or self._weights.has_changed:
-            for check in self.checks:
-                check.refresh(plan)
-            if self.example.last:
-                self._weights = WeightWatch(plan or self.example.last.plan)
+        """Run the graph again, since the script has changed it, as calibration and training do."""
+        for check in self.checks:
+            check.refresh(plan)
+        self._modes = intended.modes(plan) if plan else self._modes
 
     def graph_changes(self, step: LiveStep, plan: FrozenGraph | None, rewrites: Rewrites) -> None:
-        if step.kind == "between":
-            self.refresh()
         switches = plan is not None and intended.switches_mode(step, self._modes, plan)
         for check in self.checks:
             # The state of a later call in training mode means nothing in evaluation mode.
@@ -64,7 +58,7 @@ class GraphValues:
             if check.faults and check.faults[-1].step is step:
                 rewrites = Rewrites()  # one search for the wrong rewrite is enough
         if plan:
-            self._weights, self._modes = WeightWatch(plan), intended.modes(plan)
+            self._modes = intended.modes(plan)
         for case, _ in later_calls(self.example.last) if switches and self.example.last else ():
             self.add(case)
 

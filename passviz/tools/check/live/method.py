@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -61,7 +62,7 @@ class MethodCheck(GraphCheck):
         self._inputs: Sequence[Any] | None = None
         self._modules: list[Any] = []  # every module that has held a graph that waits for inputs
         self._waiting: list[tuple[LiveStep | None, FrozenGraph | None, Rewrites]] = []
-        self._waiting_weights: WeightWatch | None = None
+        self._weights: WeightWatch | None = None
         self._graphs: dict[int, GraphValues] = {}
         self._unchecked: dict[GraphInfo, str] = {}  # with the reason
         self._damaged: set[int] = set()  # the graphs that a failed step may have left half edited
@@ -121,15 +122,24 @@ class MethodCheck(GraphCheck):
 
     def pass_begins(self, graph: LiveGraph) -> None:
         self.follow_sizes(None, None, None)
-        is_damaged = graph.info.id in self._damaged
+        is_method, is_damaged = graph.info.id == self.info.id, graph.info.id in self._damaged
         self._damaged.discard(graph.info.id)
-        if values := self._graphs.get(graph.info.id):
-            try:
-                values.refresh(freeze(graph) if is_damaged else None)
-            except BrokenGraph:
-                return
-        elif self._waiting_weights and (is_damaged or self._waiting_weights.has_changed):
-            self._wait(None, self.live, Rewrites())
+        if self._weights and (is_damaged or (is_method and self._weights.has_changed)):
+            with suppress(BrokenGraph):
+                plan = freeze(graph)
+                if values := self._graphs.get(graph.info.id):
+                    values.refresh(plan)
+                elif self._waiting:
+                    self._wait(None, graph, Rewrites())
+                if is_method:
+                    self._weights = WeightWatch(plan, graph.module)
+
+    def has_unrecorded_change(self, graph: LiveGraph) -> bool:
+        # The recorder does not look inside the submodules that a graph calls.
+        weights = self._weights
+        if not (weights and weights.submodules and graph.info.id == self.info.id):
+            return False
+        return graph.module is not weights.module or weights.has_changed
 
     def follow_sizes(
         self, step: LiveStep | None, plan: FrozenGraph | None, cause: LiveStep | None
@@ -145,6 +155,8 @@ class MethodCheck(GraphCheck):
     ) -> None:
         is_method = graph.info.id == self.info.id
         if values := self._graphs.get(graph.info.id):
+            if step.kind == "between" and is_method and self._weights and self._weights.has_changed:
+                values.refresh()
             values.graph_changes(step, plan, rewrites)
         elif self._waiting and is_method:
             self._wait(step, graph, rewrites)
@@ -170,7 +182,6 @@ class MethodCheck(GraphCheck):
     def _wait(self, step: LiveStep | None, graph: LiveGraph, rewrites: Rewrites) -> None:
         try:
             self._waiting.append((step, freeze(graph, True, rewrites.substitutes), rewrites))
-            self._waiting_weights = WeightWatch(freeze(graph))
         except BrokenGraph:
             self._waiting.append((step, None, rewrites))
 
@@ -221,6 +232,7 @@ class MethodCheck(GraphCheck):
             lost = used_buffers(self.final).keys() - used_buffers(plan).keys()
             self.dropped_buffers |= dict.fromkeys(lost, step)
         self.final = plan
+        self._weights = WeightWatch(plan, self.live.module) if self._numerics else None
         checks = self.values.checks if self.values else []
         for check in checks:
             if check.last:

@@ -79,7 +79,7 @@ class ValueFault:
         found = blame.mismatch
         if found.kind == "alias":
             return "The values are equal, but a write to one now changes the other."
-        if op is None:
+        if op is None or not op.kind.startswith("call_"):
             return ""
         if op is self.dropped:
             draws = op.may_draw and op.overload
@@ -89,7 +89,8 @@ class ValueFault:
             text = f"{op.label} allocates memory that is read before it is written."
         else:
             is_news = found.op_difference and found.op_difference != found.difference
-            text = f"The first node that differs is {op.label}"
+            shown = op.inputs[0] if op.function == "getitem" and op.inputs else op
+            text = f"The first node that differs is {shown.label}"
             text += f": {found.op_difference}." if is_news else "."
             text += _changed_arguments(found.old_op, op) if found.old_op else ""
         old_line = model_line_text(found.old_op, lines) if found.old_op else ""

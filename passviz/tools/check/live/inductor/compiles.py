@@ -13,8 +13,10 @@ from passviz.capture.hooks.inductor.entries import is_lowering_call
 from passviz.capture.observer import LiveCompile, LiveGraph, LivePattern, LiveStep, Observer
 from passviz.interpret.closeness import Tolerance
 from passviz.interpret.comparison import (
+    Mismatch,
     find_mismatch,
     first_lost_op,
+    gradient_name,
     sensitive_results,
     written_name,
 )
@@ -38,6 +40,8 @@ from passviz.trace.coverage import Check, Coverage
 from passviz.trace.writer import TraceWriter
 
 _COMPILES_KEPT = 256  # that wait for their backward graphs, each with its saved values
+_SOURCES = {"joint": "pre-grad", "forward": "joint", "backward": "joint"}
+_IN_THE_TRACE = "No pass is at fault: it happens when AOTAutograd traces and decomposes the model."
 
 
 @dataclass(eq=False)
@@ -45,7 +49,7 @@ class _Compile:
     inputs: CompileInputs
     tolerance: Tolerance | None  # None if values were not asked for
     stages: list[StageCheck] = field(default_factory=list)  # those that are not finished
-    checks: dict[int, ValueCheck] = field(default_factory=dict)  # by graph, to compare later ones
+    checks: dict[str, ValueCheck] = field(default_factory=dict)  # of the latest graph in each role
     fusions: dict[Any, Fusion] = field(default_factory=dict)  # by the target of the fused call
 
     def finish_stages(self, crashed: bool = False) -> None:
@@ -53,8 +57,7 @@ class _Compile:
         stages, self.stages = self.stages, []
         for stage in stages:
             stage.finish(crashed)
-        for stage in (stage for stage in stages if stage.info.role != "joint"):
-            self.checks.pop(stage.info.id, None)
+        self.checks = {role: check for role, check in self.checks.items() if role == "joint"}
         for check in self.checks.values():
             check.keep_only_results()
         self.inputs.keep_only_saved()
@@ -136,6 +139,7 @@ class StageCheck(GraphCheck):
         self._case: InputCase | None = None
         self._why_unchecked = "its graph is ill formed from the start"
         self._last_step = 0
+        self._has_code = False
         self._inputs = compile.inputs.of(graph)
 
     def freeze(self, graph: LiveGraph, substitutes: Mapping[Any, Any]) -> FrozenGraph:
@@ -154,13 +158,15 @@ class StageCheck(GraphCheck):
         except NotComparable as reason:
             self._why_unchecked = str(reason)
             return
-        source = compile.checks.get(self.info.source or 0)
-        check = compile.checks[self.info.id] = ValueCheck(plan, case, compile.tolerance, 1, source)
+        source = compile.checks.get(_SOURCES.get(self.info.role, ""))
+        check = compile.checks[self.info.role] = ValueCheck(
+            plan, case, compile.tolerance, 1, source
+        )
         self._values = GraphValues(self.info, check, self._writer)
         if check.last:
             compile.inputs.learn_from(graph, check.last)
-            if self.info.source:
-                self._compare_with_source(check, check.last, source)
+            if self.info.role in _SOURCES:
+                self._compare_with_source(check, source)
             elif is_trivial(check.last):
                 self._skip(
                     "inputs", "its outputs are all zero or NaN, so comparing them proves little"
@@ -182,13 +188,13 @@ class StageCheck(GraphCheck):
 
     def check_code(self, compiled: Any) -> None:
         """Compare the generated code with this graph, and then with the eager model."""
+        self._has_code = True
         if self._compile.tolerance is None:
             return
         if not (self._values and self._plan and self._values.example.last):
             self._skip("code", "its graph cannot be run in eager")
             return
-        stages = [stage for stage in self._compile.stages if stage._values]
-        chain = [stage._values for stage in stages if stage._values]
+        chain = [stage._values for stage in self._compile.stages if stage._values]
         check_generated(chain, self._plan, compiled, self._last_step, self._writer)
 
     def finish(self, crashed: bool) -> None:
@@ -196,6 +202,9 @@ class StageCheck(GraphCheck):
             return
         self.is_finished = True
         values, self._values, self._inputs = self._values, None, self._inputs.released()
+        is_final = self.info.role in ("forward", "backward")
+        if self._compile.tolerance and is_final and not (crashed or self._has_code):
+            self._skip("code", "the compile ended without it")
         if values:
             values.finish(crashed, {})
             if (run := values.example.last) and values.example.is_current:
@@ -205,52 +214,50 @@ class StageCheck(GraphCheck):
         elif self._compile.tolerance:
             self._skip("values", self._why_unchecked, (0, self._last_step))
 
-    def _compare_with_source(
-        self, check: ValueCheck, run: Replay, source: ValueCheck | None
-    ) -> None:
+    def _compare_with_source(self, check: ValueCheck, source: ValueCheck | None) -> None:
         """Compare this graph with the one that AOTAutograd traced, or the partitioner split."""
+        run, was = check.last, source.last if source and source.is_current else None
         try:
-            if source is None or source.last is None or not source.is_current:
+            if run is None or was is None:
                 raise NotComparable("the graph that it was made from could not be run")
-            was, is_traced = source.last, self.info.role == "joint"
-            found = find_mismatch(
-                was,
-                run,
-                replace(check.tolerance, slack=SLACK),
-                None,
-                _written_elsewhere(was, run, is_traced),
-            )
-            if found and found.kind != "rounding" and self._inputs.is_made_up:
-                raise NotComparable("some of its inputs had to be made up")
-            if (
-                found
-                and is_traced
-                and was.draws
-                and found.result in sensitive_results(was, reseeded=True)
-            ):
-                raise NotComparable("AOTAutograd's trace draws its random numbers in another way")
-            if is_traced and was.plan.interface.differentiated and not was.gradients:  # type: ignore[union-attr]
-                raise NotComparable("eager autograd failed, so there are no gradients to compare")
+            found = self._mismatch(was, run, check)
         except NotComparable as reason:
             check.links.append(Link(0, 0, False, str(reason), (None,)))
             return
         check.links.append(Link(0, 0, differs=found is not None))
-        if found is None or found.kind == "rounding":
-            return
-        if is_traced:
+        if found and self.info.role == "joint":
             op = first_lost_op(was, run, found.result, check.tolerance)
             who = f"The decomposition of {op.function}" if op else "AOTAutograd's trace"
-            detail = (
-                "No pass is at fault: it happens when AOTAutograd traces and decomposes the model."
-            )
-            detail += model_line_text(op) if op else ""
-            fault = ValueFault(who, None, [Blame(found)], was, (detail,))
-        else:
+            detail = _IN_THE_TRACE + (model_line_text(op) if op else "")
+            check.faults.append(ValueFault(who, None, [Blame(found)], was, (detail,)))
+        elif found:
             step = self.live.compile.partitioner if self.live.compile else None
             who = f"The partitioner, {step.name}," if step else "The partitioner"
             detail = f"The joint graph is right, and {self.info.name} is wrong from its start."
-            fault = ValueFault(who, step, [Blame(found)], was, (detail,))
-        check.faults.append(fault)
+            check.faults.append(ValueFault(who, step, [Blame(found)], was, (detail,)))
+
+    def _mismatch(self, was: Replay, run: Replay, check: ValueCheck) -> Mismatch | None:
+        """Raises NotComparable where the two graphs may rightly differ."""
+        is_traced = self.info.role == "joint"
+        ignored = _written_elsewhere(was, run, is_traced)
+        found = find_mismatch(was, run, replace(check.tolerance, slack=SLACK), None, ignored)
+        if found is None or found.kind == "rounding":
+            if (
+                is_traced
+                and was.plan.interface
+                and was.plan.interface.differentiated
+                and not was.gradients
+            ):
+                raise NotComparable("eager autograd failed, so there are no gradients to compare")
+            return None
+        if self._inputs.is_made_up:
+            raise NotComparable("some of its inputs had to be made up")
+        if is_traced and was.draws and found.result in sensitive_results(was, reseeded=True):
+            raise NotComparable("AOTAutograd's trace draws its random numbers in another way")
+        is_gradient = found.result in map(gradient_name, was.gradients)
+        if is_gradient and (self._inputs.has_other_gradients or check.eager_aliases):
+            raise NotComparable("the gradients of outputs that share memory flow outside the graph")
+        return found
 
     def _skip(self, check: Check, reason: str, span: tuple[int, int] | None = None) -> None:
         gap = Coverage(check, "skipped", reason, self.info.name, (), (self.info.id,), span)

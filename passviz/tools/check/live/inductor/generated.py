@@ -73,7 +73,7 @@ def check_generated(
     )
     # Only in an inference graph are the outputs all that there is to compare.
     eager = chain[0].example.eager
-    if eager and not chain[0].info.source and not eager.plan.interface.differentiated:  # type: ignore[union-attr]
+    if eager and chain[0].info.role == "pre-grad" and not eager.plan.interface.differentiated:  # type: ignore[union-attr]
         with suppress(NotComparable):
             drift = find_mismatch(eager, run, replace(check.tolerance, slack=SLACK))
             if drift is None or drift.kind == "rounding":

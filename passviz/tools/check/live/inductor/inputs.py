@@ -35,6 +35,8 @@ class GraphInputs:
     values: dict[int | None, Any]  # by the id of each placeholder
     why_missing: str = ""  # why a placeholder has no value
     is_made_up: bool = False  # a value is not the one that the earlier graph had in its place
+    # It takes a gradient for something other than the model's outputs, such as their common base.
+    has_other_gradients: bool = False
 
     def case(self) -> InputCase:
         if self.why_missing:
@@ -100,7 +102,9 @@ class CompileInputs:
                 needs_grad if is_first and self._trains and not graph.compile.ahead_of_time else ()
             ),  # type: ignore[union-attr]
         )
-        return GraphInputs(interface, values, why_missing, is_made_up)
+        outputs = (getattr(node.meta.get("desc"), "output", None) for node in nodes)
+        has_others = any(type(each).__name__ != "PlainAOTOutput" for each in outputs if each)
+        return GraphInputs(interface, values, why_missing, is_made_up, has_others)
 
     def learn_from(self, graph: LiveGraph, run: Replay) -> None:
         """Keep what later graphs need of this graph's first run."""
@@ -156,8 +160,6 @@ class CompileInputs:
             shape = self._shapes.get(self._output(output, 0).name) if output else None
             self._invented[key] = _invented(node.name, val, getattr(output, "idx", key or 0), shape)
         value = self._invented[key]
-        if type(output).__name__ not in ("PlainAOTOutput", "NoneType") and storage_of(value):
-            value.zero_()  # eager autograd feeds gradients only into the model's own outputs
         return value, output is not None or not storage_of(value)
 
     def _candidates(self, node: fx.Node, index: int | None, graph: LiveGraph) -> Iterator[Any]:

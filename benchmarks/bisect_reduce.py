@@ -1,4 +1,4 @@
-"""Whether `passviz bisect` names the right pass in few runs, and how far `reduce` gets how fast.
+"""Measures how many runs `bisect` needs to name a pass, and how far and how fast `reduce` shrinks.
 
 python -m benchmarks.bisect_reduce [--faults 13] [--seed 0] [--only planted|upstream|blind|reduce]
 """
@@ -39,7 +39,7 @@ from tests import models
 from tests.tools.bisect import passes
 from tests.tools.check import cases
 
-# Faults that ship in ExecuTorch 1.5.1, and the pass that brings each.
+# Faults that ship in ExecuTorch 1.5.1, and the pass that causes each.
 UPSTREAM = [
     ((cases.two_activations, "xnnpack", False), "FuseActivationPass"),
     ((cases.softmax_over_width, "xnnpack", False), "ChannelsLastTaggedReshapePass"),
@@ -56,7 +56,7 @@ _MOST_NODES, _MOST_LOWERINGS = 10, 20
 
 
 class Scores:
-    """A table of faults, each bisected and then reduced."""
+    """Prints a table of faults, each of which is bisected and then reduced."""
 
     def __init__(self, runner: Runner, folder: Path) -> None:
         self._runner, self._folder = runner, folder
@@ -73,13 +73,13 @@ class Scores:
 
     def row(self, title: str, found: Bisection, guilty: str | None, reduces: bool = True) -> None:
         most = int(math.log2(sum(step.kind == "pass" for step in found.trace.steps)) + 3)
-        verdict = "right" if found.culprit == guilty else found.answer
+        verdict: str = "right" if found.culprit == guilty else found.answer
         verdict = f"WRONG: {found.culprit}" if found.culprit not in (guilty, None) else verdict
         if verdict == "absent" and any(f"warns: {guilty}" in note for note in found.notes):
-            verdict = "no error; warns of it"
+            verdict = "only a warning"
         self.missed += verdict.startswith("WRONG") or found.runs > most
         self.missed += found.fault is not None and verdict != "right"
-        switch = "cures" if found.workaround else "required" if found.why_required else ""
+        switch = "avoids it" if found.workaround else "required" if found.why_required else ""
         smaller = self._reduced(found.trace.recipe) if reduces and found.fault else ""
         cells = (title, verdict, found.runs, most, found.step.kind if found.step else "", switch)
         print(f"| {' | '.join(map(str, cells))} | {smaller} |", flush=True)
@@ -120,7 +120,7 @@ def measure_upstream(runner: Runner, folder: Path) -> bool:
 
 
 def measure_blind(runner: Runner, folder: Path, seed: int) -> bool:
-    """No check sees these faults, so switches alone must find them among many busy passes."""
+    """Bisect faults that no check sees, among many passes that all change the graph."""
     scores, draw = Scores(runner, folder), random.Random(seed)
     recipe = recipe_for((passes.wave, "portable", False), folder)
     for count in (3, 15, 40):
@@ -133,7 +133,7 @@ def measure_blind(runner: Runner, folder: Path, seed: int) -> bool:
 
 
 def tower(odd_one: Callable[[], nn.Module]) -> ExportedProgram:
-    """Healthy blocks, and one that is not."""
+    """Return a stack of 50 convolution blocks, one of which contains `odd_one`."""
     blocks = [[nn.Conv2d(4, 4, 3, padding=1), models.norm(4), nn.ReLU()] for _ in range(50)]
     for conv, _, _ in blocks:
         nn.init.kaiming_normal_(conv.weight)  # so that the fault reaches the output
@@ -146,7 +146,7 @@ def llama() -> ExportedProgram:
     return export(model, model.example_inputs())
 
 
-LARGE = {
+LARGE: dict[str, tuple[Callable[[], ExportedProgram], str, tuple[str, ...]]] = {
     "softmax in a conv tower": (partial(tower, partial(nn.Softmax, -1)), "xnnpack", ()),
     "crash in llama": (llama, "xnnpack", ("benchmarks/planting.py:Raises_3",)),
     "wrong op in llama": (llama, "portable", ("benchmarks/planting.py:DropsOp_1",)),
@@ -154,7 +154,7 @@ LARGE = {
 
 
 def measure_reduce(folder: Path, count: int) -> bool:
-    """Whole commands, by the clock: a worker's forks are nobody's children, and show no CPU."""
+    """Time whole commands by the wall clock, since a worker's forks report no CPU time."""
     print("| fault | nodes | runs | seconds | plain lowering | ratio | script |")
     print("|---|---|---|---|---|---|---|")
     met = True
@@ -179,9 +179,18 @@ def measure_reduce(folder: Path, count: int) -> bool:
     return met
 
 
+def smoke() -> None:
+    with tempfile.TemporaryDirectory() as name, Runner() as runner:
+        scores = Scores(runner, Path(name))
+        recipe = recipe_for((passes.wave, "none", False), Path(name))
+        recipe = replace(recipe, passes=(f"{passes.__file__}:TanhIsSigmoid",))
+        scores.row("tanh becomes sigmoid", scores.bisected(recipe), "TanhIsSigmoid")
+    assert not scores.missed, "bisect or reduce gave a wrong answer"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--faults", type=int, default=13, help="at most, planted or large")
+    parser.add_argument("--faults", type=int, default=13, help="the most planted or large faults")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=("planted", "upstream", "blind", "reduce"))
     given = parser.parse_args()

@@ -14,8 +14,20 @@ from passviz.trace import Step, Trace
 
 
 def narrow(trials: Trials, found: Bisection) -> Iterator[tuple[Step | None, str]]:
-    """Yield ever smaller steps that cause the fault, with a note if the search gets stuck."""
-    trace = found.trace
+    """Yield ever smaller steps that cause the fault, with a note if the search gets stuck.
+
+    What `check` proved by running the graph between rewrites is final. Otherwise the pass runs
+    again with some of its rewrites skipped.
+    """
+    trace, fault = found.trace, found.fault
+    is_proven = fault and fault.proven and fault.culprit == found.culprit
+    if is_proven and fault and fault.first_step and found.step:
+        note = (
+            f"The faulty rewrite is among steps {fault.first_step} to {found.step.id}. The graph "
+            "cannot run between them."
+        )
+        yield outermost_pass(trace, found.step), note
+        return
     if found.step and found.step.kind == "rewrite":
         return
     runs = runs_of(trace, found.culprit)
@@ -25,7 +37,7 @@ def narrow(trials: Trials, found: Bisection) -> Iterator[tuple[Step | None, str]
         return
     yield found.step or run, ""
     edits = _edits(trace, run)
-    if not edits:
+    if not edits or (is_proven and len(edits) > 1):
         return
     off = [*_others_off(found), *(switch_of(step) for step in runs if step.id > run.id)]
     if rewrite := _faulty_rewrite(trials, run, edits, off):

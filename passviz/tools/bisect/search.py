@@ -12,7 +12,6 @@ from dataclasses import replace
 from typing import Any
 
 from passviz.analysis.pass_runs import outermost_pass, runs_of
-from passviz.analysis.select import failure
 from passviz.errors import InputError
 from passviz.protocol.request import Request
 from passviz.session.recording import DIFFERS
@@ -134,6 +133,9 @@ class PassSearch:
             return False
         before = self.result
         self.update(answer="found", culprit=fault.culprit, step=self._trace.step(fault.step))
+        for other in self._trials.known:
+            if other is not fault and other.proven and other.culprit == fault.culprit:
+                self.update(f"The pass has another fault, at step {other.step}. {other.summary}")
         if self._try_patterns(fault) or self._try_switch(fault.culprit):
             return True
         self.result = before
@@ -196,7 +198,8 @@ class PassSearch:
     def _use_switches(self, fault: Fault, among: Suspects) -> None:
         if found := self._search(fault, among):
             name, off = found
-            step = failure(self._trace) if name == among.raiser else None
+            raised = fault.failed_step if name == among.raiser else None
+            step = self._trace.step(raised) if raised else None
             self.update(answer="found", culprit=name, step=step, workaround=off)
             self._try_switch(name)
             if len(self.result.workaround) > 1:

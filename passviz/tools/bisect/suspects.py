@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from passviz.analysis.diff import total_counts
 from passviz.analysis.pass_runs import outermost_pass
-from passviz.analysis.select import failure
 from passviz.tools.bisect.halving import Names
 from passviz.tools.check import Fault, diagnose
 from passviz.trace import Step, Trace
@@ -36,7 +35,7 @@ def is_outside_passes(trace: Trace, fault: Fault) -> bool:
 
 
 def suspects(trace: Trace, fault: Fault) -> Suspects:
-    failed = failure(trace) if fault.kind == "crash" else None
+    failed = trace.step(fault.failed_step) if fault.failed_step else None
     raiser = outermost_pass(trace, failed) if failed else None
     steps = trace.focused_steps
     if fault.kind == "runtime" and fault.step:

@@ -11,7 +11,7 @@ from passviz.analysis.pass_runs import outermost_pass
 from passviz.analysis.select import failure, node_at
 from passviz.tools.check.result import findings, runtime_agrees
 from passviz.tools.check.verdict import open_gaps
-from passviz.trace import Finding, Trace
+from passviz.trace import Finding, Step, Trace
 from passviz.trace.coverage import Check, Coverage
 from passviz.trace.finding import FindingKind, Symptom
 
@@ -60,6 +60,9 @@ class Fault:
     node: int | None = None
     graph: int | None = None  # set where no step says which graph has the fault
     is_in_model: bool = False  # the model or its export is at fault, and no pass is
+    failed_step: int | None = None  # for a crash, the step that raised
+    proven: bool = False  # as in `Finding`: the graph was run before and after `step`
+    first_step: int | None = None  # as in `Finding`: the fault lies between this and `step`
 
     @property
     def pattern(self) -> str | None:
@@ -178,21 +181,30 @@ def _both_lack_sdk(a: Trace, b: Trace) -> bool:
 
 def fault_of(trace: Trace, finding: Finding) -> Fault:
     summary, _, detail = finding.message.partition("\n")
-    signature, message, names, op = Signature(finding.culprit), "", set[str](), None
-    if finding.kind == "crash":
-        signature, message, names = _crash(trace)
+    signature = Signature(finding.culprit, finding.pattern)
+    message, names, op, failed = "", set[str](), None, None
+    if finding.kind == "numerics":
+        signature = signature._replace(symptom=finding.symptom)
     elif finding.kind == "runtime":
         step = trace.step(finding.step or len(trace.steps))
         node = node_at(trace, finding.node, step) if finding.node else None
         signature, message = Signature(symptom=finding.symptom), finding.error
         op = node.target if node else None
+    elif finding.kind == "crash":
+        signature, message = Signature(), trace.outcome.message if trace.outcome else ""
+        if (failed := _failed_step(trace, finding)) and (error := failed.error):
+            raiser = outermost_pass(trace, failed)
+            raiser_name = raiser.name if raiser else None
+            signature = Signature(raiser_name, finding.pattern, error.type, error.at)
+            graphs = (*map(trace.final, trace.graphs), trace.before(raiser or failed))
+            message, names = error.message, {node.name for graph in graphs for node in graph}
     words = frozenset(_WORD.findall(_PATH.sub("", message.strip().partition("\n")[0])))
     is_model_fault = finding.kind in _MODEL_FAULTS and not finding.culprit
     return Fault(
         finding.kind,
         summary,
         detail,
-        signature._replace(pattern=finding.pattern),
+        signature,
         words,
         frozenset(word for word in words if word in names or _GENERATED_NAME.fullmatch(word)),
         op,
@@ -201,15 +213,21 @@ def fault_of(trace: Trace, finding: Finding) -> Fault:
         finding.node,
         finding.graph,
         is_in_model=is_model_fault or finding.symptom == "refused",
+        failed_step=failed.id if failed else None,
+        proven=finding.proven,
+        first_step=finding.first_step,
     )
 
 
-def _crash(trace: Trace) -> tuple[Signature, str, set[str]]:
-    """Return a crash's signature, its error message, and the node names that it may mention."""
-    failed = failure(trace)
-    if failed is None or failed.error is None:
-        return Signature(), trace.outcome.message if trace.outcome else "", set()
-    raiser, error = outermost_pass(trace, failed), failed.error
-    graphs = (*map(trace.final, trace.graphs), trace.before(raiser or failed))
-    signature = Signature(raiser.name if raiser else None, None, error.type, error.at)
-    return signature, error.message, {node.name for graph in graphs for node in graph}
+def _failed_step(trace: Trace, crash: Finding) -> Step | None:
+    """Return the innermost step that raised. The finding's own step may be an earlier cause.
+
+    A trace can have several such steps, since a script may catch an exception and go on.
+    """
+    if crash.step is None:
+        return None
+    own = trace.step(crash.step)
+    later = next((step for step in trace.steps[crash.step :] if step.error), None)
+    failed = own if own.error else failure(trace) or later
+    inner = [step for step in trace.descendants(failed) if step.error] if failed else []
+    return inner[-1] if inner else failed

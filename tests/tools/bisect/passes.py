@@ -161,3 +161,15 @@ class Aborts(PassBase):
         if calls(graph_module, aten.sin.default):
             os.abort()
         return PassResult(graph_module, False)
+
+
+class RightThenWrong(PassBase):
+    """Its first rewrite is right, and its second is wrong."""
+
+    def call(self, graph_module):
+        for node in list(graph_module.graph.nodes):
+            if node.target == aten.tanh.default:
+                replace(node, (aten.neg.default,), (aten.tanh.default,), (aten.neg.default,))
+            elif node.target == aten.sin.default:
+                replace(node, (aten.cos.default,))
+        return PassResult(graph_module, True)

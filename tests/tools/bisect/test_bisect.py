@@ -34,7 +34,7 @@ def within_budget(found):
     return found.runs <= math.log2(sum(step.kind == "pass" for step in found.trace.steps)) + 3
 
 
-def test_wrong_numbers_are_laid_to_one_rewrite_and_the_switch_is_tried(trial_runner):
+def test_wrong_numbers_are_traced_to_one_rewrite_and_the_switch_is_tried(trial_runner):
     found = bisect(trial_runner, Request(samples.recipe("wrong-numbers")))
     assert found.step.key.endswith("FoldNegationIntoAdd#1/rewrite 2")
     assert "--switch FoldNegationIntoAdd:off was tried" in text(found)
@@ -42,7 +42,13 @@ def test_wrong_numbers_are_laid_to_one_rewrite_and_the_switch_is_tried(trial_run
     assert [document[key] for key in ("pass", "step", "runs")] == [found.culprit, found.step.id, 3]
 
 
-def test_a_crash_is_laid_to_the_pass_that_made_the_node_not_the_one_that_raised(trial_runner):
+def test_the_rewrite_that_check_proved_is_named_without_further_runs(trial_runner, lowering):
+    found = bisect(trial_runner, lowering("RightThenWrong"))
+    assert found.fault.proven and found.step.id == found.fault.step
+    assert (made(found), found.rewrite_runs, found.verdict) == (["aten.cos.default"], 0, "error")
+
+
+def test_a_crash_is_traced_to_the_pass_that_made_the_node_not_the_one_that_raised(trial_runner):
     found = bisect(trial_runner, Request(samples.recipe("crash")))
     assert (found.culprit, found.workaround) == ("SubtractByAdding", ("SubtractByAdding",))
     assert within_budget(found)

@@ -235,3 +235,36 @@ class Swap:
 swap = Swap(os.path.abspath("cache"), os.environ["HUB_TOKEN"], torch.tensor([1234.5, 6789.25]))
 swap(torch.export.export(Net(), (torch.full((2,), 1.2345),)).module())
 """
+
+CAUGHT = """
+import torch
+
+
+def strict(module):
+    for node in module.graph.find_nodes(op="call_function", target=torch.sin):
+        node.target = torch.cos
+        raise ValueError("no sine")  # fix: raise ValueError("no sine") -> node.target = torch.sin
+
+
+traced = torch.fx.symbolic_trace(lambda x: torch.sin(x + 1) * 2)
+traced(torch.ones(2))
+try:
+    strict(traced)
+except ValueError:
+    pass
+"""
+
+DROPS_CLONE = """
+import torch
+
+
+def drop_clones(module):
+    for node in module.graph.find_nodes(op="call_method", target="clone"):
+        node.replace_all_uses_with(node.args[0])  # fix: node.args[0] -> node
+    module.recompile()
+
+
+traced = torch.fx.symbolic_trace(lambda x: (x.clone(), x.sin()))
+drop_clones(traced)
+traced(torch.ones(2))
+"""

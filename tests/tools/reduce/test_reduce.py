@@ -1,3 +1,4 @@
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -118,8 +119,9 @@ def test_a_quantized_xnnpack_flow_is_written_as_its_few_calls(
     shrink, outcome_of, lowering, tmp_path
 ):
     request = lowering(model=cases.shifted_lookup, backend="xnnpack", quantize=True)
-    with pytest.raises((IndexError, RuntimeError)):  # upstream's fault, without passviz
+    with suppress(RuntimeError):
         quantize(cases.shifted_lookup(), load_backend("xnnpack").quantizer())
+        pytest.skip("this release of ExecuTorch does not have the fault")
     reduced = shrink(request, test=tmp_path / "test_it.py")
     text = reduced.test.path.read_text()
     assert "XNNPACKQuantizer().set_global(get_symmetric_quantization_config(" in text

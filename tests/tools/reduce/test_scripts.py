@@ -44,8 +44,10 @@ def test_an_imported_pass_is_set_up_as_the_script_did_it(shrink_script, tmp_path
         (scripts.PLAIN_FX, "prune", 4, ".clamp_(max=0.5)"),
         (scripts.FX_MANAGER, "drop", 3, "torch.nn.BatchNorm1d(num_features=2, eps=0.5).eval()"),
         (scripts.CUSTOM_OP, "drop_twice", 3, "torch.ops.reduced.twice.default("),
+        (scripts.CAUGHT, "strict", 3, "except Exception"),
+        (scripts.DROPS_CLONE, "drop_clones", 3, "assert aliases"),
     ],
-    ids=["in-place", "manager", "custom-op"],
+    ids=["in-place", "manager", "custom-op", "caught", "aliasing"],
 )
 def test_a_script_that_needs_only_torch(
     shrink_script, tmp_path, outcome_of, source, culprit, nodes, kept

@@ -13,7 +13,6 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from passviz.analysis.select import failure
 from passviz.protocol.request import Numerics
 from passviz.switches import option_text
 from passviz.tools.check import findings, open_gaps
@@ -42,6 +41,7 @@ _AS_MODULE: dict[Form, str] = {
 _COARSE_RTOL = 0.1  # for int8 kernels, and for float32 results that were computed in 16 bits
 _RUNTIME_SLACK = 10  # the runtime's kernels round differently from torch's
 _DIFFERS = ("AssertionError", "assert_close")
+_ALIASES = ("AssertionError", "assert aliases")
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,7 @@ class BodyWriter:
 
 
 def _crash(case: Case) -> Assertion:
-    failed = failure(case.trace)
+    failed = case.trace.step(case.fault.failed_step) if case.fault.failed_step else None
     if failed is None or failed.error is None:
         return Assertion("lowers", ("Fatal Python error",), aborts=True)
     # File names and line numbers change when a pass is copied, but its function's name does not.
@@ -211,7 +211,11 @@ def _comparisons(case: Case, flow: Flow, model: ModelDescription) -> Iterator[As
     has_tosa = any("tosa." in node.target for graph in trace.graphs for node in trace.final(graph))
     if flow.last_form not in _AS_MODULE or (has_tosa and not flow.is_one_pass):
         return
-    if kind == "invalid-graph":
+    if case.fault.signature.symptom == "alias" and model.is_flat:
+        yield Assertion("aliasing", _ALIASES)
+    elif case.fault.signature.symptom == "uninitialized":
+        return  # what the memory holds is a matter of luck, so a comparison would be flaky
+    elif kind == "invalid-graph":
         yield Assertion("results", ("actual = ",), raises=True)
     elif kind in _VALUE_FAULTS:
         yield Assertion("results", _DIFFERS)
@@ -219,8 +223,8 @@ def _comparisons(case: Case, flow: Flow, model: ModelDescription) -> Iterator[As
             yield Assertion("inputs", _DIFFERS)
         if flow.compile and flow.compile.has_grad and model.requires_grad:
             yield Assertion("gradients", _DIFFERS)
-        if model.is_flat:
-            yield Assertion("aliasing", ("AssertionError", "assert aliases"))
+        if flow.compile and model.is_flat:  # generated code that is wrong has no symptom
+            yield Assertion("aliasing", _ALIASES)
 
 
 def _switches(case: Case, flow: Flow) -> str:

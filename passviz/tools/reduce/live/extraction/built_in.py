@@ -24,7 +24,7 @@ from passviz.diagnostics import log
 from passviz.tools.reduce.flow import Argument, Flow, FlowCall
 from passviz.tools.reduce.live.extraction.call_writer import CallWriter
 from passviz.tools.reduce.live.extraction.executorch_calls import QUANTIZE, STAGES, Stage
-from passviz.tools.reduce.live.extraction.user_calls import UserCalls
+from passviz.tools.reduce.live.extraction.user_calls import UserCalls, without_cache
 from passviz.tools.reduce.live.source.expressions import Verbatim, changed_fields
 from passviz.tools.reduce.live.source.literals import NotExpressible
 from passviz.tools.reduce.live.source.names import is_passviz
@@ -117,6 +117,9 @@ class _FlowWriter:
         assert backend.quantizer
         if prepare := backend.before_quantizing:
             yield f"program = {names.reference(prepare)}(program)"
+        for each in vars(sys.modules[backend.lower.__module__]).values():
+            if without_cache(each) is not each:  # a call that hits the cache cannot be seen
+                each.cache_clear()
         with self._user_calls.watching():
             quantizer = backend.quantizer()
         # The backend's calls depend on whether the model is quantized. If quantizing raises, that

@@ -110,7 +110,7 @@ class UserCalls:
             is_watched = self._watched[caller.f_code] = self._is_watched(
                 caller.f_code, caller.f_globals
             )
-        if not is_watched or (call := _call_in(frame, caller)) is None:
+        if not (is_watched or _fills_a_cache(frame)) or (call := _call_in(frame, caller)) is None:
             return None
         self.running.append(call)
         frame.f_trace_lines = False
@@ -157,6 +157,16 @@ def is_users_code(code: CodeType, namespace: dict[str, Any]) -> bool:
 def without_cache(thing: Any) -> Any:
     """Return the function inside `functools.lru_cache`, which is used on quantization configs."""
     return thing.__wrapped__ if isinstance(thing, _CACHED) else thing
+
+
+def _fills_a_cache(frame: FrameType) -> bool:
+    """Return whether the frame runs a cached public function of ExecuTorch.
+
+    If ExecuTorch calls it first, the user's own call finds the result cached and cannot be seen.
+    """
+    name, namespace = frame.f_code.co_name, frame.f_globals
+    is_cached = type(namespace.get(name)) is _CACHED and not name.startswith("_")
+    return is_cached and namespace["__name__"].startswith("executorch.")
 
 
 def _attributes(thing: Any) -> dict[str, Any]:

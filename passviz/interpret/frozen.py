@@ -358,6 +358,10 @@ class _Freezer:
             return self.substitutes.get(node.target) if isinstance(node.target, partial) else None
         is_attribute = node.op in ("get_attr", "call_module")
         held = attrgetter(str(node.target))(module) if is_attribute else weights.get(node)
+        if is_attribute and node.target == getattr(module, "fx_const_folded_attrs_name", None):
+            # `split_const_subgraphs` computes its constants only when the module is first called.
+            with torch.no_grad():
+                held = module.const_subgraph_module()
         if isinstance(held, fx.GraphModule):
             return self.freeze(self.substitutes.get(held, held), {})
         if type(held).__name__ == "LoweredBackendModule":

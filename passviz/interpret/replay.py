@@ -244,7 +244,8 @@ class _Interpreter:
         try:
             if isinstance(op.held, FrozenGraph):
                 args, kwargs = op.arguments(values.__getitem__)
-                named = (kwargs[each.target] for each in op.held.inputs[len(args) :])
+                names = (each.target for each in op.held.inputs[len(args) :])
+                named = (kwargs[name] for name in names if name in kwargs)
                 return self.call(op.held, *args, *named)
             if isinstance(op.held, Fusion):
                 if op.held.plan is None:

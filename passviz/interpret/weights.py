@@ -20,11 +20,11 @@ class WeightWatch:
     """Tells whether the weights or the submodules of a graph have changed since it was frozen."""
 
     def __init__(self, plan: FrozenGraph, module: torch.nn.Module) -> None:
-        self.module = module
+        self._module = module
         # Calibration changes observers, which a replay does not run.
         ops = [op for op in plan.walk() if not hasattr(op.held, "calculate_qparams")]
         self._weights = [op.held for op in ops if isinstance(op.held, torch.Tensor)]
-        self.submodules = [op.target for op in plan.ops if _calls_a_layer(op)]
+        self._submodules = [op.target for op in plan.ops if _calls_a_layer(op)]
         # Batch norm and writes through `.data` do not raise a tensor's version. That happens when
         # a script trains a module, so the values are read wherever a script could do that.
         trained = plan.buffers if any(map(training_flag, ops)) else ()
@@ -36,8 +36,8 @@ class WeightWatch:
         return self._read() != self._stamp
 
     def _read(self) -> object:
-        named = dict(self.module.named_modules(remove_duplicate=False)) if self.submodules else {}
-        layers = [named[name] for name in self.submodules if name in named]
+        named = dict(self._module.named_modules(remove_duplicate=False)) if self._submodules else {}
+        layers = [named[name] for name in self._submodules if name in named]
         tensors = (tensor for held in (*self._trainable, *layers) for tensor in _tensors(held))
         return (
             list(map(version_of, self._weights)),

@@ -1,4 +1,4 @@
-"""Runs a recipe's lowering: the very same calls whether or not a recorder is watching."""
+"""Runs a recipe's lowering: it makes the same calls whether or not a recorder is watching."""
 
 from __future__ import annotations
 
@@ -14,24 +14,27 @@ from passviz.errors import InputError
 from passviz.interpret.samples_file import SamplesFile
 from passviz.trace import Recipe
 from passviz.worker.quantize import check_can_quantize, quantize, quantizer_warnings
-from passviz.worker.user_passes import UserPass, load_pass, transform_passes
 
 if TYPE_CHECKING:
     from torch import fx
     from torch.export import ExportedProgram
 
     from passviz.capture.recorder import Recorder
+    from passviz.worker.user_passes import UserPass
 
 Methods = dict[str, "ExportedProgram"]
 
 
 def user_passes(recipe: Recipe) -> list[UserPass]:
-    """Those with a `where` are for the recorder to run; `lower` runs the others."""
+    """Load the user's passes. The recorder runs those with a `where`, and `lower` the others."""
+    # That module needs ExecuTorch, and `--backend inductor` uses this one without it.
+    from passviz.worker.user_passes import load_pass
+
     return [load_pass(value, recipe.directory) for value in recipe.passes]
 
 
 def check(recipe: Recipe, programs: Programs) -> None:
-    """Refuse what cannot work, before anything runs."""
+    """Raise InputError if the backend cannot lower these programs as the recipe asks."""
     backend, methods = load_backend(recipe.backend), as_methods(programs)
     if len(methods) > 1 and not backend.takes_methods:
         raise InputError(
@@ -49,7 +52,8 @@ def check(recipe: Recipe, programs: Programs) -> None:
 
 
 def lower(recipe: Recipe, programs: Programs, recorder: Recorder | None = None) -> bytes | None:
-    """The .pte, or None where the backend makes none. The programs may be edited in place."""
+    """Return the .pte, or None if the backend makes none. The programs may be edited in place."""
+    from passviz.worker.user_passes import transform_passes
 
     def stage(name: str) -> AbstractContextManager[object]:
         return recorder.stage(name) if recorder else nullcontext()

@@ -1,6 +1,9 @@
 """The commands, on a script that calls `torch.compile` and under `--backend inductor`."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -52,7 +55,7 @@ def test_check_names_the_pattern_and_the_other_commands_read_its_trace(script, t
     assert (checked.exit_code, found["pass"], found["pattern"]) == (1, "mine", "fast_exp")
     assert found["method"] == "0/0 forward"
     blamed = passviz("blame", trace, "exp", "--step", "mine").output
-    assert "fast_exp" in blamed or "serve.py:9" in blamed
+    assert "serve.py:9" in blamed
     assert "return x.sin().exp()" in blamed
     assert passviz("export", trace, "-o", tmp_path / "report.html").exit_code == 0
 
@@ -80,6 +83,17 @@ def test_a_saved_model_is_compiled_with_its_dynamic_sizes_and_its_lines(record, 
     assert result.origin.source.endswith("return x.t().t()[1:]")
     with pytest.raises(InputError, match="post_grad_custom_post_pass"):
         record(Recipe(model=str(path), backend="inductor", passes=("my.py:Pass",)))
+
+
+def test_a_saved_model_is_compiled_and_checked_without_executorch(tmp_path):
+    torch.export.save(torch.export.export(Scale(), (torch.randn(4, 2),)), tmp_path / "scale.pt2")
+    (tmp_path / "executorch.py").write_text("raise ImportError('not installed')")
+    paths = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
+    words = ["check", "scale.pt2", "--backend", "inductor", "--numerics", "--json"]
+    options = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": paths}, "capture_output": True}
+    result = subprocess.run([sys.executable, "-m", "passviz", *words], **options)
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout)["verdict"] == "clean"
 
 
 def test_the_sample_fuses_one_attention_of_two(sample_trace):

@@ -142,3 +142,58 @@ def test_a_new_meta_key_excuses_nothing(check):
     planted = mine("nudges_and_keeps_notes@after:RemoveRedundantOpsTransform")
     result = check(cases.cosine, "vulkan", passes=planted)
     assert result.only("numerics").culprit == "nudges_and_keeps_notes"
+
+
+DELAY_LINE = """
+    import torch
+    from executorch.exir import to_edge
+
+    class Delay(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.last, self.older = (torch.nn.Buffer(torch.zeros(3)) for _ in range(2))
+
+        def forward(self, x):
+            y = x + self.last * 2 + self.older
+            self.older.copy_(self.last)
+            self.last.copy_(x)
+            return y
+
+    to_edge(torch.export.export(Delay(), (torch.randn(3),))).to_executorch()
+"""
+
+
+def test_buffers_that_are_written_back_in_the_wrong_order(check, script):
+    result = check(script(DELAY_LINE))
+    needs(not runtime_agrees(result.trace))
+    (error,) = result.errors
+    assert error.culprit == "insert_write_back_for_buffers_pass"
+    assert "the buffer older" in error.message
+
+
+def test_a_pass_that_folds_a_shared_buffer_into_a_constant_is_named(check, script):
+    folds = """
+    from executorch.exir.passes.constant_prop_pass import constant_prop_pass
+    constant_prop_pass(edge.exported_program("peek"))
+    planner ="""
+    source = METHODS.replace("self.slots[at].tanh()", "self.slots.tanh()[at]")
+    (error,) = check(
+        script(source.replace("\n    planner =", folds), "shared"), numerics=None
+    ).errors
+    assert (error.kind, error.culprit) == ("unshared-state", "constant_prop_pass")
+
+
+def test_a_second_memory_bank_is_not_taken_for_shared_state(check, script):
+    banks = """
+    class Banks(MemoryPlanningPass):
+        def run(self, module, signature=None):
+            for node in module.graph.nodes:
+                if hasattr(node.meta.get("spec"), "mem_id"):
+                    node.meta["spec"].mem_id = 2
+            return super().run(module, signature)
+
+    planner = Banks("""
+    source = METHODS.replace("return self.slots[at]", "return self.slots.add_(0)[at]")
+    source = source.replace("\n    planner = MemoryPlanningPass(", banks)
+    found = check(script(source, "apart"), numerics=None).only("unshared-state")
+    assert "share_mutable_buffers=True" in found.message

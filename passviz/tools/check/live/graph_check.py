@@ -42,10 +42,6 @@ class GraphCheck(ABC):
     def pass_begins(self, graph: LiveGraph) -> None:  # noqa: B027
         """Take note of whatever the script has changed since the last step."""
 
-    def has_unrecorded_change(self, graph: LiveGraph) -> bool:
-        """Return whether a pass that edited no node has changed what the graph computes."""
-        return False
-
     def follow_sizes(  # noqa: B027
         self, step: LiveStep | None, plan: FrozenGraph | None, cause: LiveStep | None
     ) -> None:

@@ -63,7 +63,15 @@ def only_assigns_weights(step: LiveStep, before: FrozenGraph, after: FrozenGraph
 
 
 def is_quantized(plan: FrozenGraph) -> bool:
-    return any(op.dequantizes or op.quantizes for op in plan.walk())
+    """Return whether a graph has quantize ops, in PT2E's form or in that of `torch.ao`."""
+    return any(
+        op.quantizes
+        or op.dequantizes
+        or op.function == "quantize_per_tensor"
+        or ".quantized" in type(op.held).__module__
+        for op in plan.walk()
+        if op.kind.startswith("call_")
+    )
 
 
 def quantizes(step: LiveStep, before: FrozenGraph, after: FrozenGraph) -> bool:

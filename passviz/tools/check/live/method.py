@@ -134,13 +134,6 @@ class MethodCheck(GraphCheck):
                 if is_method:
                     self._weights = WeightWatch(plan, graph.module)
 
-    def has_unrecorded_change(self, graph: LiveGraph) -> bool:
-        # The recorder does not look inside the submodules that a graph calls.
-        weights = self._weights
-        if not (weights and weights.submodules and graph.info.id == self.info.id):
-            return False
-        return graph.module is not weights.module or weights.has_changed
-
     def follow_sizes(
         self, step: LiveStep | None, plan: FrozenGraph | None, cause: LiveStep | None
     ) -> None:

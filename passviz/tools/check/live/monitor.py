@@ -105,7 +105,6 @@ class CheckMonitor(Monitor):
                 return
             if step.kind == "pass" and own.module is not self._given:
                 conditions.check_result(step, own, self._writer)
-            changed = changed or (step.kind == "pass" and check.has_unrecorded_change(graph))
             plan = self._freeze(step, graph, check) if changed else None
             check.saw(graph)
             cause = self._validity.size_specializer(graph.info.id)

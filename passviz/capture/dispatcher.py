@@ -1,4 +1,4 @@
-"""Calls the observers, unheard by the recorder, and keeps their faults from the lowering."""
+"""Calls the observers, and keeps their exceptions from reaching the lowering."""
 
 from __future__ import annotations
 
@@ -45,13 +45,13 @@ class ObserverDispatcher:
                 self._writer.flush()
 
     def pass_due(self, name: str, run: int) -> None:
-        self._tell(Observer.pass_due, lambda: (name, run))
+        self._notify(Observer.pass_due, lambda: (name, run))
 
     def graph_appears(self, tracks: GraphTracker, track: TrackedGraph) -> None:
-        self._tell(Observer.graph_appears, lambda: (tracks.live(track),))
+        self._notify(Observer.graph_appears, lambda: (tracks.live(track),))
 
     def pass_begins(self, step: LiveStep, tracks: GraphTracker, track: TrackedGraph) -> None:
-        self._tell(Observer.pass_begins, lambda: (step, tracks.live(track)))
+        self._notify(Observer.pass_begins, lambda: (step, tracks.live(track)))
 
     def step_ends(
         self,
@@ -61,56 +61,57 @@ class ObserverDispatcher:
         changed: bool,
         error: BaseException | None,
     ) -> None:
-        self._tell(Observer.step_ends, lambda: (step, tracks.live(track), changed, error))
+        self._notify(Observer.step_ends, lambda: (step, tracks.live(track), changed, error))
 
     def inner_pass_begins(self, name: str, run: int, subject: object) -> None:
-        self._tell(Observer.inner_pass_begins, lambda: (name, run, subject))
+        self._notify(Observer.inner_pass_begins, lambda: (name, run, subject))
 
     def inner_pass_ends(self, name: str, run: int, error: BaseException | None) -> None:
-        self._tell(Observer.inner_pass_ends, lambda: (name, run, error))
+        self._notify(Observer.inner_pass_ends, lambda: (name, run, error))
 
     def graph_renamed(self, info: GraphInfo) -> None:
-        self._tell(Observer.graph_renamed, lambda: (info,))
+        self._notify(Observer.graph_renamed, lambda: (info,))
 
     def compile_begins(self, compile: LiveCompile) -> None:
-        self._tell(Observer.compile_begins, lambda: (compile,))
+        self._notify(Observer.compile_begins, lambda: (compile,))
 
     def matcher_begins(self, matcher: object, graph: fx.Graph) -> None:
-        self._tell(Observer.matcher_begins, lambda: (matcher, graph))
+        self._notify(Observer.matcher_begins, lambda: (matcher, graph))
 
     def pattern_begins(self, pattern: LivePattern) -> None:
-        self._tell(Observer.pattern_begins, lambda: (pattern,))
+        self._notify(Observer.pattern_begins, lambda: (pattern,))
 
     def pattern_ends(
         self, pattern: LivePattern, touched: Sequence[fx.Node], error: BaseException | None
     ) -> None:
-        self._tell(Observer.pattern_ends, lambda: (pattern, touched, error))
+        self._notify(Observer.pattern_ends, lambda: (pattern, touched, error))
 
     def graph_finished(self, tracks: GraphTracker, track: TrackedGraph) -> None:
-        self._tell(Observer.graph_finished, lambda: (tracks.live(track),))
+        self._notify(Observer.graph_finished, lambda: (tracks.live(track),))
 
     def graph_compiled(self, tracks: GraphTracker, track: TrackedGraph, compiled: object) -> None:
-        self._tell(Observer.graph_compiled, lambda: (tracks.live(track), compiled))
+        self._notify(Observer.graph_compiled, lambda: (tracks.live(track), compiled))
 
     def backend_returned(self, tracks: GraphTracker, track: TrackedGraph, compiled: object) -> None:
-        self._tell(Observer.backend_returned, lambda: (tracks.live(track), compiled))
+        self._notify(Observer.backend_returned, lambda: (tracks.live(track), compiled))
 
     def program_finished(self, program: LiveProgram) -> None:
-        self._tell(Observer.program_finished, lambda: (program,))
+        self._notify(Observer.program_finished, lambda: (program,))
 
     def recording_ends(self, error: BaseException | None) -> None:
-        self._tell(Observer.recording_ends, lambda: (error,))
+        self._notify(Observer.recording_ends, lambda: (error,))
 
     def node_described(self, node: Node, live: fx.Node, held: Any) -> None:
         for observer in self.observers:
             observer.node_described(node, live, held)
 
     def turn_watcher(self, step: LiveStep) -> TurnWatcher | None:
-        """None unless somebody listens, since turns come by the million."""
+        """Return a callback for each loop turn, or None if no observer overrides `turn`. There can
+        be millions of turns, so the call is avoided where possible."""
         listeners = [each for each in self.observers if type(each).turn is not Observer.turn]
 
-        def watch(tick: int, frame: FrameType, hand: fx.Node | None) -> bool:
-            return sum(bool(each.turn(step, tick, frame, hand)) for each in listeners) > 0
+        def watch(tick: int, frame: FrameType, current_node: fx.Node | None) -> bool:
+            return sum(bool(each.turn(step, tick, frame, current_node)) for each in listeners) > 0
 
         return watch if listeners else None
 
@@ -118,8 +119,9 @@ class ObserverDispatcher:
         self._writer.coverage(Coverage("recording", "crashed", text))
         self._writer.flush()
 
-    def _tell(self, event: Callable[..., None], arguments: Callable[[], tuple[Any, ...]]) -> None:
-        """`event` is a method of Observer. Its arguments are made once, if anybody listens."""
+    def _notify(self, event: Callable[..., None], arguments: Callable[[], tuple[Any, ...]]) -> None:
+        """Call the `Observer` method `event` on each observer that overrides it. The arguments are
+        built once, and only if they are needed."""
         name, made = event.__name__, None
         for observer in [each for each in self.observers if getattr(type(each), name) is not event]:
             try:

@@ -20,11 +20,11 @@ from passviz.trace.writer import encodable
 _MAX_MESSAGE_CHARS = 4_000
 _MAX_TRACEBACK_CHARS = 40_000
 _CONSTRUCTORS = ("__init__", "__post_init__")
-_HAND_NAMES = ("node", "n")
+_NODE_VARIABLES = ("node", "n")
 
 
 def is_stop(error: BaseException) -> bool:
-    """The lowering could go no further, through no fault of its own."""
+    """Return whether the lowering was interrupted or lacks an SDK, as opposed to having failed."""
     return isinstance(real_cause(error), (KeyboardInterrupt, RunStopped, SdkMissing))
 
 
@@ -34,7 +34,7 @@ def describe_error(
     error = real_cause(raised)
     lines = dict(traceback.walk_tb(error.__traceback__))
     frames = list(reversed(lines))
-    frame = _telling_frame(frames, ranks)
+    frame = _most_relevant_frame(frames, ranks)
     return Error(
         type(error).__name__,
         encodable(message_of(error)[:_MAX_MESSAGE_CHARS]),
@@ -47,18 +47,18 @@ def describe_error(
 
 
 def failing_function(raised: BaseException) -> str:
-    """A name for a failure outside any pass: the pass that was being built, if one was, else the
+    """Name a failure outside any pass after the pass whose constructor raised it, or else after the
     function that `Error.at` lies in."""
     frames = [frame for frame, _ in traceback.walk_tb(real_cause(raised).__traceback__)][::-1]
-    telling = _telling_frame(frames, {})
+    relevant = _most_relevant_frame(frames, {})
     for frame in frames:
         built = frame.f_locals.get("self") if frame.f_code.co_name in _CONSTRUCTORS else None
-        if built is not None and (has_class_hook(built) or frame is telling):
+        if built is not None and (has_class_hook(built) or frame is relevant):
             return type(built).__name__
-    return telling.f_code.co_name if telling else "the lowering"
+    return relevant.f_code.co_name if relevant else "the lowering"
 
 
-def _telling_frame(frames: list[FrameType], ranks: Mapping[str, int]) -> FrameType | None:
+def _most_relevant_frame(frames: list[FrameType], ranks: Mapping[str, int]) -> FrameType | None:
     theirs = (frame for frame in frames if not is_ours(frame.f_code.co_filename))
     return own_frame(frames, ranks) or next(theirs, None)
 
@@ -66,7 +66,8 @@ def _telling_frame(frames: list[FrameType], ranks: Mapping[str, int]) -> FrameTy
 def _current_node(
     frames: list[FrameType], ranks: Mapping[str, int], ancestry: Ancestry
 ) -> int | None:
-    """From the frames' own variables, innermost first: the node being run, else the pass's."""
+    """Find the node that was being worked on, among the frames' local variables. A node that an
+    interpreter was running is preferred to one that the pass's own code refers to."""
 
     def held(frame: FrameType, names: tuple[str, ...] | None) -> Iterator[int]:
         for name, value in frame.f_locals.items():
@@ -77,7 +78,12 @@ def _current_node(
     running = [frame for frame in frames if frame.f_code.co_name == "run_node"]
     own = [frame for frame in frames if frame.f_code.co_filename in ranks]
     others = [frame for frame in frames if not is_framework(frame.f_code.co_filename)]
-    searches = [(running, _HAND_NAMES), (own, _HAND_NAMES), (own, None), (others, _HAND_NAMES)]
-    searches += [(frames, _HAND_NAMES)]
+    searches = [
+        (running, _NODE_VARIABLES),
+        (own, _NODE_VARIABLES),
+        (own, None),
+        (others, _NODE_VARIABLES),
+    ]
+    searches += [(frames, _NODE_VARIABLES)]
     found = (i for group, names in searches for frame in group for i in held(frame, names))
     return next(found, None)

@@ -1,4 +1,4 @@
-"""Writes the steps around and between passes: stages, partitions, rounds and stray changes."""
+"""Writes the steps around passes (stages, partitions and rounds) and the changes between them."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from passviz.trace.writer import TraceWriter
 
 DEFERS_INTERRUPTS = True  # read by `guard`
 
-_STRAY = "between passes"
+_UNATTRIBUTED = "between passes"
 _EDITORS_NAMED = 3
 _THREAD_MISSED = (
     "A lowering in a second thread was not recorded, because the first thread seemed to be waiting "
@@ -44,13 +44,14 @@ class OpenStep:
 
     step: Step
     start: float
-    nested: NestedStep | None = None  # where it lies inside a pass
+    nested: NestedStep | None = None  # set if the step lies inside a pass
     runs_users_code: bool = False  # it is a stage of a backend that is not Inductor
-    fields: dict[str, Any] = field(default_factory=dict)  # for the step, known only at its end
+    # Step fields that are known only at its end.
+    fields: dict[str, Any] = field(default_factory=dict)
 
 
 class FlowSteps:
-    """Records what happens around passes, and tells which recorded graph a live one is."""
+    """Records what happens around passes, and maps live graphs to recorded ones."""
 
     def __init__(
         self, writer: TraceWriter, switches: Switches, dispatcher: ObserverDispatcher
@@ -63,15 +64,18 @@ class FlowSteps:
         self.tracks = GraphTracker(writer, self.sources, dispatcher.node_described)
         self.journal = Journal(self.guard, self.tracks)
         self.scopes: list[OpenStep] = []
-        self.exclusive = False  # only graphs that stem from a followed one are the model
+        self.exclusive = False  # if set, only graphs derived from a declared model are recorded
         self.latest: TrackedGraph | None = None
-        self.twins: list[str] = []  # methods given the very same program as an earlier one
-        self.managers = 0  # how many are running
-        self.settled = False  # since the last look at the weights, only a manager's code has run
-        self.on_use: Callable[[TrackedGraph], None] | None = None  # told of each located graph
+        self.duplicate_methods: list[
+            str
+        ] = []  # methods that were given the same program object as an earlier method
+        self.managers = 0  # how many pass managers are running
+        self.settled = False  # only a pass manager's code has run since the weights were last read
+        # Called with each graph that is located.
+        self.on_use: Callable[[TrackedGraph], None] | None = None
         self.lowerings = 0  # how many functions are running that lower through several stages
         self.before_step: Callable[[], None] = lambda: None  # ends a detected function's step
-        self.before_stage: Callable[[GraphHandle], None] = lambda held: None
+        self.before_stage: Callable[[GraphHandle], None] = lambda handle: None
         self.lock = StepLock(lambda: (self.guard.overhead, self.journal.tick))
         self._reported: tuple[BaseException, Error] | None = None
 
@@ -81,11 +85,11 @@ class FlowSteps:
 
     @property
     def in_lowering(self) -> bool:
-        """Whether a framework's own lowering is running, so that unknown graphs are its scratch."""
+        """Whether a framework's own lowering is running."""
         return self.lowerings > 0 or any(not scope.runs_users_code for scope in self.scopes)
 
     @contextmanager
-    def listening(self) -> Iterator[bool]:
+    def recording(self) -> Iterator[bool]:
         """Wait until no other thread is in a step, and yield whether this one can be recorded."""
         thread = self.guard.thread
         if thread.muted or thread.busy or self.guard.fault or not self.take_turn():
@@ -107,49 +111,52 @@ class FlowSteps:
 
     @guarded
     def locate(
-        self, held: GraphHandle | None, name: str = "forward", label: str = _STRAY
+        self, handle: GraphHandle | None, name: str = "forward", label: str = _UNATTRIBUTED
     ) -> TrackedGraph | None:
-        """The track of the graph that the flow is about to use, brought up to date. None where it
-        is not the model, such as a pattern that a pass lowers for its own use."""
-        if held is None:
+        """Return the tracked graph for a live graph that is about to be used, brought up to date.
+        Return None if it is not the model, but for example a pattern that a pass lowers for
+        itself."""
+        if handle is None:
             return None
         tracks = self.tracks
         if self.journal.passes:
-            descent = tracks.descent(held.graph)
+            descent = tracks.descent(handle.graph)
             if descent is None or tracks.ancestry.visits.open:
                 return None
-            self.journal.sync(descent.track, held)
+            self.journal.sync(descent.track, handle)
             return descent.track
-        if not tracks.is_whole(held.graph):
+        if not tracks.is_whole(handle.graph):
             # It may be a piece of the model, which becomes a branch once its parent is read.
             self._write_between(label, self.latest, tracks.flush())
-        descent = tracks.descent(held.graph)
-        if descent is None or not tracks.is_whole(held.graph):
+        descent = tracks.descent(handle.graph)
+        if descent is None or not tracks.is_whole(handle.graph):
             is_scratch = self.exclusive or any(not each.runs_users_code for each in self.scopes)
-            return None if is_scratch else self.adopt(name, held)
+            return None if is_scratch else self.adopt(name, handle)
         track: TrackedGraph = descent.track
         reverts = None
         if descent.epoch < track.epoch:
             if track.last_input is None or descent.epoch < track.last_input[0]:
                 # The same model is being lowered again.
-                return self.adopt(self.twins.pop(0) if self.twins else name, held)
+                return self.adopt(
+                    self.duplicate_methods.pop(0) if self.duplicate_methods else name, handle
+                )
             label, reverts = "result dropped", track.last_input[1]
         if self.on_use:
             self.on_use(track)
-        self.catch_up(track, held, label, reverts)
+        self.catch_up(track, handle, label, reverts)
         return track
 
     @guarded
     def adopt(
-        self, name: str, held: GraphHandle, place: CompilePlace | None = None
+        self, name: str, handle: GraphHandle, place: CompilePlace | None = None
     ) -> TrackedGraph:
-        track = self.latest = self.tracks.new_method(name, held, place)
+        track = self.latest = self.tracks.new_method(name, handle, place)
         self.dispatcher.graph_appears(self.tracks, track)
         return track
 
     @guarded
     def name_method(self, track: TrackedGraph, name: str) -> None:
-        """A quantizer sees a method long before the flow says what it is called."""
+        """Give a method its real name. A quantizer sees the graph long before the name is known."""
         if self.tracks.rename(track, name):
             self.dispatcher.graph_renamed(track.info)
 
@@ -157,17 +164,17 @@ class FlowSteps:
     def catch_up(
         self,
         track: TrackedGraph,
-        held: GraphHandle,
+        handle: GraphHandle,
         label: str,
         reverts: int | None = None,
         seconds: float | None = None,
     ) -> None:
         if self.journal.passes:
-            self.journal.sync(track, held)
+            self.journal.sync(track, handle)
             return
         self.latest = track
-        settled = self.settled and all(program in track.programs for program in held.programs)
-        changes = self.tracks.sync(track, held, "touched" if settled else "weights")
+        settled = self.settled and all(program in track.programs for program in handle.programs)
+        changes = self.tracks.sync(track, handle, "touched" if settled else "weights")
         self._write_between(label, track, changes, reverts, seconds)
 
     @contextmanager
@@ -210,12 +217,13 @@ class FlowSteps:
 
     @guarded
     def blame(self, raised: BaseException, name: str = "", pattern: str = "") -> Error | None:
-        """The error for the steps around a failure. One that no pass raised gets a step first."""
+        """Return the error to put on the steps around a failure. If no pass raised the exception, a
+        failed step is written for it first."""
         if is_stop(raised) or self.journal.passes:
             return None
         if not (self._reported and any(c is self._reported[0] for c in causes(raised))):
             track = self.latest
-            self._write_between(_STRAY, track, self.tracks.flush())
+            self._write_between(_UNATTRIBUTED, track, self.tracks.flush())
             error = self.describe(raised, {})
             name = name or failing_function(raised)
             step = Step("between", name, track.info.id if track else None, at=error.at, error=error)
@@ -231,7 +239,7 @@ class FlowSteps:
         if isinstance(raised, Exception):
             self.blame(raised)
         else:
-            self._write_between(_STRAY, self.latest, self.tracks.flush())
+            self._write_between(_UNATTRIBUTED, self.latest, self.tracks.flush())
         self.close(0)
 
     def describe(self, raised: BaseException, ranks: dict[str, int]) -> Error:
@@ -259,7 +267,7 @@ class FlowSteps:
             return
         notes = unknown_origins(real)
         step = Step("between", name, track.info.id, seconds=seconds, notes=notes, reverts=reverts)
-        if editors and name == _STRAY:
+        if editors and name == _UNATTRIBUTED:
             name = ", ".join([*editors][:_EDITORS_NAMED])
             name += " and others" if len(editors) > _EDITORS_NAMED else ""
             step = replace(step, name=name, at=self.sources.name(next(iter(editors.values()))))

@@ -1,7 +1,7 @@
-"""What the recorder asks about a framework's objects. Each folder of `hooks` has its own answers.
+"""Collects what the recorder needs to know about each framework's objects.
 
-The answers are plain functions and tables, which import no framework and need no recording, so
-`reduce` can copy them into a script.
+These are plain functions and tables from the folders of `hooks`. They import no framework and work
+without a recording.
 """
 
 from __future__ import annotations

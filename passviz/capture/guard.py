@@ -1,4 +1,4 @@
-"""When the recorder listens, and how its own faults and Ctrl-C are kept from doing harm."""
+"""Decides when the hooks record, and keeps recorder errors and Ctrl-C from doing harm."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from passviz.signals import STOP
 
 DEFERS_INTERRUPTS = True
 
-# Held for all of the recorder's own work, so that the thread of previews sees none half done.
+# This lock is held during all of the recorder's own work, so that the preview thread never sees
+# that work half done.
 RECORDING_LOCK = threading.RLock()
 os.register_at_fork(
     before=RECORDING_LOCK.acquire,
@@ -30,14 +31,15 @@ os.register_at_fork(
 
 
 class _Thread(threading.local):
-    muted = False  # the flow is at work on a graph that is not the model
+    muted = False  # the code that is running works on a graph that is not the model
     in_pass = False  # inside a recorded pass, and neither muted nor in the recorder's own code
     in_detected = False  # the innermost pass is a function that was noticed while it ran
     busy = False
 
 
 class RecorderGuard:
-    """Says when hooks may record, and keeps the recorder's faults and time out of the lowering."""
+    """Holds each thread's recording state, catches the recorder's own errors, and measures its
+    time."""
 
     def __init__(self, note: Callable[[str], None]) -> None:
         self.thread = _Thread()
@@ -48,7 +50,7 @@ class RecorderGuard:
         self.strict = is_strict()
 
     def clock(self) -> float:
-        """Seconds, without those spent recording and probing."""
+        """Return a time in seconds that leaves out the time spent on recording."""
         return perf_counter() - self.overhead
 
     @contextmanager
@@ -65,7 +67,7 @@ class RecorderGuard:
 
     @contextmanager
     def unmuted(self) -> Iterator[None]:
-        """For work on the model in the middle of a muted flow."""
+        """Record again inside a muted block, for code there that works on the model."""
         before, self.thread.muted = self.thread.muted, False
         try:
             yield
@@ -74,7 +76,8 @@ class RecorderGuard:
 
     @contextmanager
     def deferring_interrupts(self) -> Iterator[None]:
-        """Ctrl-C in the middle of a delta would leave the trace at odds with itself."""
+        """Postpone Ctrl-C while the recorder is writing, which would leave the trace
+        inconsistent."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -82,13 +85,14 @@ class RecorderGuard:
         held = {number: handler for number, handler in handlers.items() if callable(handler)}
 
         def defer(number: Any, frame: Any) -> None:
-            if self.thread.busy or _keeps_the_books(frame):
+            if self.thread.busy or _is_opening_or_closing_a_step(frame):
                 self._interrupt = lambda: held[number](number, frame)
             else:
                 held[number](number, frame)
 
         def keep(dropped: Any) -> None:
-            # Python drops what a finalizer raises, and the recorder's weak references add many.
+            # Python discards exceptions raised in finalizers, and the recorder's weak references
+            # add many finalizers in which an interrupt could be lost.
             if dropped.exc_type is KeyboardInterrupt:
                 self._interrupt = lambda: signal.default_int_handler(signal.SIGINT, None)
             elif dropped.exc_type is RunStopped:
@@ -102,7 +106,7 @@ class RecorderGuard:
         try:
             yield
         finally:
-            # The program may have set its own since.
+            # The program may have installed its own handlers in the meantime.
             if sys.unraisablehook is keep:
                 sys.unraisablehook = report
             for number, handler in held.items():
@@ -123,23 +127,24 @@ class RecorderGuard:
         except Exception as error:
             if self.strict:
                 raise
-            self._give_up(error)
+            self._stop_recording(error)
             return None
         finally:
             thread.busy, thread.in_pass = False, in_pass and not self.fault
             self.overhead += perf_counter() - start
 
     def deliver_interrupt(self) -> None:
-        """Call where the pass could have been interrupted anyway."""
+        """Raise a postponed interrupt. Call this only where the pass could be interrupted
+        anyway."""
         if self._interrupt and threading.current_thread() is threading.main_thread():
             interrupt, self._interrupt = self._interrupt, None
             interrupt()
 
-    def _give_up(self, error: Exception) -> None:
+    def _stop_recording(self, error: Exception) -> None:
         log.exception("the recorder failed")
         self.fault = error
         where = traceback.extract_tb(error.__traceback__)[-1]
-        with suppress(Exception):  # the fault may be that the trace cannot be written
+        with suppress(Exception):  # the error may be that the trace cannot be written
             self._note(
                 f"The trace is incomplete from here on: the recorder failed with "
                 f"{type(error).__name__}: {error} ({os.path.basename(where.filename)}:"
@@ -147,9 +152,9 @@ class RecorderGuard:
             )
 
 
-def _keeps_the_books(frame: FrameType | None) -> bool:
-    """True in the modules that open and close steps, and in the helpers that they call. Those
-    modules set DEFERS_INTERRUPTS, and each soon delivers what it deferred."""
+def _is_opening_or_closing_a_step(frame: FrameType | None) -> bool:
+    """Return whether `frame` is in a module that opens and closes steps, or in a helper that such a
+    module called. These modules set DEFERS_INTERRUPTS, and soon deliver what they postponed."""
     while frame:
         module = str(frame.f_globals.get("__name__"))
         if not module.startswith((__package__, "weakref", "contextlib")):
@@ -172,7 +177,8 @@ _Arguments = ParamSpec("_Arguments")
 def guarded(
     method: Callable[Concatenate[_Self, _Arguments], _Result],
 ) -> Callable[Concatenate[_Self, _Arguments], _Result | None]:
-    """The recorder's own work: unheard by its hooks, and a fault in it ends only the recording."""
+    """Mark a method as the recorder's own work. The hooks ignore what it does, and an exception in
+    it ends the recording but not the lowering."""
 
     @wraps(method)
     def run(self: _Self, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result | None:

@@ -1,4 +1,4 @@
-"""Runs a user's pass beside one of the pipeline's own, in that pass's context."""
+"""Runs a user's pass just before or after one of the pipeline's own passes."""
 
 from __future__ import annotations
 
@@ -15,41 +15,42 @@ from passviz.capture.pass_objects import GraphHandle, claim_of, handle_of
 
 @dataclass(frozen=True)
 class InjectedPass:
-    """A user's pass that runs beside another, as `--pass …@before:NAME` asks.
+    """A user's pass that runs before or after another, as `--pass …@before:NAME` asks.
 
-    The anchor is a pass's name, for all its runs, or Name#K.
+    The anchor is a pass's name, which means all its runs, or Name#K.
     """
 
-    build: Callable[[Any], list[Any]]  # given the exported program, where there is one
+    build: Callable[[Any], list[Any]]  # called with the exported program, or with None
     where: str | None  # "before" or "after"
     anchor: str
 
 
 def run_beside(
-    extra: Any, held: GraphHandle, program: Any, call: Callable[[Any, Any], Any]
+    extra: Any, handle: GraphHandle, program: Any, call: Callable[[Any, Any], Any]
 ) -> bool:
-    """The pipeline knows nothing of `extra`, so its result is moved into the pipeline's module."""
+    """Run `extra`, and return whether it may have changed the graph. The pipeline does not know
+    about this pass, so its result is moved into the pipeline's module."""
     if takes_program(extra) and program is not None:
-        program._graph_module = held.module
-    result = call(extra, program if takes_program(extra) else held.module)
-    # As under a manager: a result that says nothing is kept, and an unmodified one is dropped.
+        program._graph_module = handle.module
+    result = call(extra, program if takes_program(extra) else handle.module)
+    # As in a pass manager, the result is dropped only if it reports that nothing was modified.
     if claim_of(result) is False:
         return False
     returned = handle_of(result)
-    if returned is not None and returned.module is not held.module:
-        _move(returned.module, held.module)
-    held.module.recompile()
+    if returned is not None and returned.module is not handle.module:
+        _move(returned.module, handle.module)
+    handle.module.recompile()
     if program is not None and returned is not None and returned.programs:
         program._graph_signature = returned.programs[-1].graph_signature
     return True
 
 
 def as_modified(result: Any) -> Any:
-    """So that a manager takes up the graph, and updates the program's signature."""
+    """Mark a result as modified, so that its manager keeps the graph and updates the signature."""
     if isinstance(result, PassResult):
         return PassResult(result.graph_module, True)
-    if claim_of(result) is False and (held := handle_of(result)) and held.programs:
-        return program_result(held.programs[-1], True)
+    if claim_of(result) is False and (handle := handle_of(result)) and handle.programs:
+        return program_result(handle.programs[-1], True)
     return result
 
 

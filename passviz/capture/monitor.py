@@ -1,4 +1,4 @@
-"""The base of what a tool runs beside the recorder. Its `live/monitor.py` names one as MONITOR."""
+"""The base class of a tool's observer. A tool's `live/monitor.py` exports one as MONITOR."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class MonitorContext:
     """What a monitor is built from. It is the same for a model and for a script."""
 
     request: Request
-    writer: TraceWriter  # takes its findings, coverage and results
+    writer: TraceWriter  # for the monitor's findings, coverage and results
     stop: Callable[[StopCause], NoReturn]  # ends the run here, and keeps its trace
     refuse: Callable[[str], NoReturn]  # ends the run with a message on the user's bad input
 

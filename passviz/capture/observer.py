@@ -1,4 +1,4 @@
-"""How observers see a lowering's live graphs while the recorder follows it."""
+"""The interface through which observers see a lowering's live graphs."""
 
 from __future__ import annotations
 
@@ -23,10 +23,11 @@ INDUCTOR = "inductor"
 
 @dataclass(eq=False)
 class LiveCompile:
-    """One call of Inductor: a frame of `torch.compile`, a recompile of one, or AOTInductor."""
+    """One compile: a frame of `torch.compile`, a recompile of one, or a call of AOTInductor."""
 
     name: str  # its compile id, such as "0/0"
-    # The program's own values, weights included: clone before use. Empty once the call is over.
+    # These are the program's own tensors, including weights, so clone them before use. The list is
+    # emptied when the compile ends.
     inputs: Sequence[Any]
     ahead_of_time: bool = False
     backend: str = INDUCTOR  # or the name of another backend of `torch.compile`
@@ -46,17 +47,17 @@ class LivePattern:
 
 @dataclass(frozen=True)
 class LiveGraph:
-    """A method or a partition as it stands. It is the flow's own: read it, never edit it."""
+    """The current state of a method or a partition. The lowering owns it, so never edit it."""
 
     info: GraphInfo
     module: fx.GraphModule
     program: Any  # the ExportedProgram that it last belonged to, or None; its graph may be older
     weights: Mapping[fx.Node, torch.Tensor]  # what each weight placeholder holds at this moment
-    id_of: IdOf  # in branches too
-    # The recorded graph that a live one is a version of.
+    id_of: IdOf  # also works for nodes in branches
+    # This returns the recorded graph that a live graph is a version of.
     info_of: Callable[[fx.Graph], GraphInfo | None] = lambda graph: None
-    compile: LiveCompile | None = None  # for a graph of Inductor's, and for its subgraphs
-    graph: fx.Graph | None = None  # ahead of the module's, where a pass returned a bare graph
+    compile: LiveCompile | None = None  # set for the graphs of a compile, and for their subgraphs
+    graph: fx.Graph | None = None  # newer than the module's graph, if a pass returned a bare graph
 
 
 @dataclass(frozen=True)
@@ -77,17 +78,18 @@ class LiveStep:
     name: str
     run: int  # for a pass, the K of Name#K
     stage: str  # the innermost stage around it, or ""
-    subject: Any  # the pass object or function; None between passes
+    subject: Any  # the pass object or function; None between passes and for top-level script code
     parts: Sequence[LivePart] = ()  # in `step_ends`, every delta of a pass in the order written
 
     @property
     def culprit(self) -> str | None:
-        """What happens between passes is the work of none of them."""
+        """The pass to blame for this step, or None for a change between passes."""
         return self.name if self.kind == "pass" else None
 
     @property
     def is_shipped(self) -> bool:
-        """False for a user's own pass, which cannot lean on what a pipeline does next."""
+        """Whether the step belongs to a pipeline, whose later passes may repair what it leaves.
+        This is False for the user's own passes."""
         return self.kind != "pass" or not is_users_pass(self.subject)
 
 
@@ -96,7 +98,7 @@ class LiveProgram:
     """A finished program."""
 
     methods: Mapping[str, GraphInfo]
-    manager: Any  # what the flow's last stage returned
+    manager: Any  # what the lowering's last stage returned
     write_to: Callable[[Any], None]  # writes the .pte to a file, with no copy of the weights
 
     @cached_property
@@ -107,75 +109,79 @@ class LiveProgram:
 
 
 class Observer:
-    """Is told of each event of a recording. Override what you need.
+    """Receives the events of a recording. Override the methods that you need.
 
-    The recorder ignores whatever these methods do with other graphs, and calls them outside torch's
-    dispatch modes.
+    The recorder ignores whatever these methods do with other graphs. It calls them outside torch's
+    dispatch modes, and never from two threads at once.
     """
 
     def graph_appears(self, graph: LiveGraph) -> None:
-        """A method or a partition is seen for the first time."""
+        """Called when a method or a partition is first seen, before any edit to it."""
 
     def graph_renamed(self, info: GraphInfo) -> None:
-        """A method that was seen before the flow named it has its name."""
+        """Called when a method that was seen under a default name gets its real one."""
 
     def pass_due(self, name: str, run: int) -> None:
-        """An outermost pass is next. Its switch is undecided, and nothing of it is written."""
+        """Called before an outermost pass, when its switch is not yet decided and nothing is
+        written."""
 
     def pass_begins(self, step: LiveStep, graph: LiveGraph) -> None:
-        """An outermost pass is about to run. Skipped passes are not announced."""
+        """Called just before an outermost pass runs. It is not called for a skipped pass."""
 
     def step_ends(
         self, step: LiveStep, graph: LiveGraph, changed: bool, error: BaseException | None
     ) -> None:
-        """The step is in the trace, so findings may name it."""
+        """Called once a step is in the trace, so that findings may refer to it."""
 
     def inner_pass_begins(self, name: str, run: int, subject: Any) -> None:
-        """A pass is about to run inside another."""
+        """Called just before a pass runs inside another pass."""
 
     def inner_pass_ends(self, name: str, run: int, error: BaseException | None) -> None:
-        """It is over, but not yet in the trace."""
+        """Called after such a pass, which is not yet in the trace."""
 
     def compile_begins(self, compile: LiveCompile) -> None:
-        """Inductor is called. Each of its stages then has a graph that appears."""
+        """Called when a compile starts. Each of its stages then calls `graph_appears`."""
 
     def matcher_begins(self, matcher: Any, graph: fx.Graph) -> None:
-        """Inside a pass, a PatternMatcherPass is about to try its patterns."""
+        """Called inside a pass, before a PatternMatcherPass tries its patterns."""
 
     def pattern_begins(self, pattern: LivePattern) -> None:
-        """It matched and its `extra_check` agreed. Its handler may still decline."""
+        """Called when a pattern has matched and passed its `extra_check`. It may still do
+        nothing."""
 
     def pattern_ends(
         self, pattern: LivePattern, touched: Sequence[fx.Node], error: BaseException | None
     ) -> None:
-        """`touched` are the nodes that it made, edited or erased. One whose `extra_check` raises
-        ends without having begun."""
+        """Called after a pattern, with the nodes that it created, edited or erased. If its
+        `extra_check` raises, this is called without `pattern_begins`."""
 
     def graph_finished(self, graph: LiveGraph) -> None:
-        """The last pass of a compile's stage has run."""
+        """Called after the last pass of a compile's stage."""
 
     def graph_compiled(self, graph: LiveGraph, compiled: Any) -> None:
-        """Inductor has generated the code of a forward or a backward graph."""
+        """Called when Inductor has generated the code of a forward or a backward graph."""
 
     def backend_returned(self, graph: LiveGraph, compiled: Any) -> None:
-        """A backend other than Inductor has returned the function that runs in a graph's place."""
+        """Called when a backend other than Inductor returns the function that replaces a graph."""
 
     def program_finished(self, program: LiveProgram) -> None:
-        """The flow has made a program. A script may make several."""
+        """Called when a lowering has built a program. A script may build several."""
 
     def recording_ends(self, error: BaseException | None) -> None:
-        """The lowering is over. Findings and notes can still be written."""
+        """Called when the recording ends. Findings and notes can still be written."""
 
     def node_described(self, node: Node, live: fx.Node, held: Any) -> None:
-        """The recorder has made `node`, a new description of `live`, which a delta may refer to.
+        """Called when the recorder makes `node`, a new description of `live` that a delta may use.
 
         `held` is the weight or submodule behind it, if any. This is called in the middle of the
         recorder's own work, and possibly under torch's dispatch modes, so it must be quick.
         """
 
-    def turn(self, step: LiveStep, tick: int, frame: FrameType, hand: fx.Node | None) -> bool:
-        """A loop turn or a retraced node begins inside the pass; `tick` is `Step.tick`.
+    def turn(
+        self, step: LiveStep, tick: int, frame: FrameType, current_node: fx.Node | None
+    ) -> bool:
+        """Called at each loop turn or retraced node inside a pass. `tick` is `Step.tick`.
 
-        Return True to skip a turn of a `for` loop. Other turns cannot be skipped.
+        Return True to skip a turn of a probed `for` loop. Other turns cannot be skipped.
         """
         return False

@@ -1,4 +1,4 @@
-"""The code that a pass's author wrote, apart from the base classes that run it."""
+"""Finds the code that a pass's author wrote, as opposed to the base classes that run it."""
 
 from __future__ import annotations
 
@@ -24,12 +24,13 @@ class PassCode(NamedTuple):
     functions: tuple[FunctionType, ...]
     ranks: dict[str, int]  # its files, the most derived first
     at: SourceLine | None
-    handler: SourceLine | None  # where it takes over from a retrace, if it does
-    methods: frozenset[str] = frozenset()  # their names
+    handler: SourceLine | None  # its method that handles nodes in a retrace, if it has one
+    methods: frozenset[str] = frozenset()  # the names of its methods
 
     @property
     def bypasses_versions(self) -> bool:
-        """True if it may write to a weight in a way that a tensor's version does not count."""
+        """Whether the pass may write to a weight without increasing the tensor's version
+        counter."""
         names = {*chain.from_iterable(function.__code__.co_names for function in self.functions)}
         return "data" in names and not names.isdisjoint(_IN_PLACE)
 
@@ -50,7 +51,7 @@ def _class_code(kind: type) -> PassCode:
         (name, function)
         for base in kind.__mro__
         for name, function in methods_of(base)
-        # torch's own passes are somebody's work too; only its base classes are not.
+        # torch's own passes count as an author's code, but its base classes do not.
         if not is_framework(function.__code__.co_filename)
         or (base is kind and not inspect.isabstract(base) and base.__name__ not in BASE_PASS_NAMES)
     ]

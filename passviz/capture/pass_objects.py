@@ -1,4 +1,4 @@
-"""Reads the many shapes that passes, their inputs and their results come in."""
+"""Handles the different types that passes, their inputs and their results can have."""
 
 from __future__ import annotations
 
@@ -14,22 +14,22 @@ from torch.fx.passes.infra.pass_base import PassResult
 
 from passviz.capture.frameworks import PASS_BASE_NAMES, RESULT_FIELDS, adapted_pass, program_result
 
-Stand = Callable[[Any], Any] | None  # from a skipped function's input to its result
+IdleResult = Callable[[Any], Any] | None  # makes a skipped function's result from its input
 
 GRAPHS = (fx.GraphModule, fx.Graph, ExportedProgram)
 _HOOKED_BASES = ("PassBase", "PassManager", *PASS_BASE_NAMES)
 
 
 class GraphHandle(NamedTuple):
-    """A graph, with whatever is known to hold it."""
+    """A graph, with the module and the exported programs that are known to contain it."""
 
     graph: fx.Graph
     module: Any = None
-    programs: tuple[Any, ...] = ()  # the last is the surest
+    programs: tuple[Any, ...] = ()  # the most reliable one is last
 
 
 def handle_of(thing: Any) -> GraphHandle | None:
-    """The graph in a pass's argument or result."""
+    """Return the graph in a pass's argument or result, or None."""
     if isinstance(thing, fx.GraphModule):
         return GraphHandle(thing.graph, thing)
     if isinstance(thing, ExportedProgram):
@@ -49,13 +49,13 @@ def claim_of(result: Any) -> bool | None:
 
 
 def programs_of(subject: Any) -> tuple[Any, ...]:
-    """A pass that adds weights keeps the program that it adds them to."""
+    """Return the exported programs in a pass's attributes. A pass that adds weights keeps one."""
     fields = getattr(subject, "__dict__", {})
     return tuple(value for value in fields.values() if isinstance(value, ExportedProgram))
 
 
 def unwrapped_pass(runnable: Any) -> Any:
-    """The pass inside its wrappers and adapters."""
+    """Return the pass inside any wrappers and adapters."""
     while True:
         fields = getattr(runnable, "__dict__", {})
         inner = fields.get("__wrapped__")
@@ -80,7 +80,7 @@ def has_class_hook(subject: Any) -> bool:
 
 
 def unmodified(given: Any) -> Any:
-    """What a pass returns when it has nothing to do."""
+    """Return the result that a pass gives when it has nothing to do."""
     if isinstance(given, ExportedProgram):
         return program_result(given, False)
     return PassResult(given, False)

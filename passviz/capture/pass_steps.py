@@ -1,4 +1,4 @@
-"""Runs one pass under the recorder's eyes, or skips it where a switch says so."""
+"""Runs or skips each pass, as the switches say, and writes it as a step."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ from passviz.ownership import is_upstream, is_users_pass
 
 DEFERS_INTERRUPTS = True  # read by `guard`
 
-# Gives what the caller of a skipped pass gets as its result. None where nothing will do.
+# This makes the result of a skipped pass. It is None for a pass that cannot be skipped.
 Skip = Callable[[], Any] | None
 
 
@@ -77,13 +77,13 @@ class RunningPass:
 
 
 class PassSteps:
-    """Runs or skips each pass, and writes it as a step."""
+    """Keeps track of the passes that are running, and writes each as a step."""
 
     def __init__(
         self, flow: FlowSteps, probes: LoopProbes, turns: Turns, extras: Sequence[InjectedPass]
     ) -> None:
         self.guard = flow.guard
-        self.claims = 0  # how many passes did not deny having modified their graph
+        self.claims = 0  # how many passes have run without reporting modified=False
         self.latest: LiveStep | None = None  # the outermost pass that began last
         self._flow = flow
         self._journal = flow.journal
@@ -107,28 +107,28 @@ class PassSteps:
         current = self.current
         if current is subject or (isinstance(subject, MethodType) and subject == current):
             return proceed()
-        with self._flow.listening() as heard:
-            held = handle_of(given)
-            if heard and held is not None:
-                held = held._replace(programs=programs_of(subject) + held.programs)
-            track = self._flow.locate(held) if heard else None
-            if track is None or held is None:
+        with self._flow.recording() as is_recorded:
+            handle = handle_of(given)
+            if is_recorded and handle is not None:
+                handle = handle._replace(programs=programs_of(subject) + handle.programs)
+            track = self._flow.locate(handle) if is_recorded else None
+            if track is None or handle is None:
                 return self._unrecorded(subject, proceed, skip)
             facts = facts or PassFacts(name_of(subject))
             extras = self._extras_for(facts.name)
-            changed = self._run_extras(extras, "before", track, held)
+            changed = self._run_extras(extras, "before", track, handle)
             if changed:
-                held = held._replace(graph=held.module.graph)
-            result = self._recorded(subject, facts, track, held, proceed, skip)
-            changed |= self._run_extras(extras, "after", track, handle_of(result) or held)
+                handle = handle._replace(graph=handle.module.graph)
+            result = self._recorded(subject, facts, track, handle, proceed, skip)
+            changed |= self._run_extras(extras, "after", track, handle_of(result) or handle)
             return as_modified(result) if changed else result
 
-    def begin(self, subject: Any, held: GraphHandle, facts: PassFacts) -> RunningPass | None:
+    def begin(self, subject: Any, handle: GraphHandle, facts: PassFacts) -> RunningPass | None:
         """Begin the step of a function that is already running, and so cannot be skipped."""
-        track = self._flow.locate(held)
+        track = self._flow.locate(handle)
         if track is None:
             return None
-        run = self._open(subject, facts, self._decide(subject, facts, held, False), track, held)
+        run = self._open(subject, facts, self._decide(subject, facts, handle, False), track, handle)
         if run:
             self._enter(run)
         return run
@@ -145,10 +145,10 @@ class PassSteps:
             was_in_pass, thread.in_detected = run.outer_state
             thread.in_pass = was_in_pass and not self.guard.fault
 
-    def end_functions(self, held: GraphHandle) -> None:
+    def end_functions(self, handle: GraphHandle) -> None:
         """End the steps of functions that go on to lower their graph. A step of theirs would
         otherwise hide every stage of that lowering."""
-        running, descent = self._running, self._flow.tracks.descent(held.graph)
+        running, descent = self._running, self._flow.tracks.descent(handle.graph)
         is_theirs = descent and descent.track in self.tracks and self.guard.thread.in_pass
         if is_theirs and all(run.facts.is_function for run in running):
             self._turns.leave_all()
@@ -156,7 +156,8 @@ class PassSteps:
                 self.end(run, None, None)
 
     def call(self, runnable: Any, given: Any, legacy: bool = False) -> Any:
-        """Run what a manager holds. A `legacy` one expects the graph back, not a PassResult."""
+        """Run an entry of a manager's list. A `legacy` manager expects a graph, not a
+        PassResult."""
         subject = unwrapped_pass(runnable)
         if has_class_hook(subject):
             return runnable(given)
@@ -188,7 +189,7 @@ class PassSteps:
             return False
         run = self._running[-1]
         is_function = run.facts.is_function or isinstance(run.nested.subject, FunctionType)
-        return not (is_function or run.facts.detected) or self._journal.hand is not None
+        return not (is_function or run.facts.detected) or self._journal.node_turn is not None
 
     def report_idle_extras(self) -> None:
         for extra in self._extras:
@@ -199,7 +200,7 @@ class PassSteps:
                 )
 
     def _unrecorded(self, subject: Any, proceed: Callable[[], Any], skip: Skip) -> Any:
-        # Switches outlast a recorder that gave up, but do not reach a pass's own patterns.
+        # Switches still apply after the recorder has failed, but not to a pass's own patterns.
         reached = self.guard.fault and not self.guard.thread.muted
         if reached and skip and self._switcher.on(name_of(subject), subject, True).skips:
             return skip()
@@ -211,12 +212,12 @@ class PassSteps:
         subject: Any,
         facts: PassFacts,
         track: TrackedGraph,
-        held: GraphHandle,
+        handle: GraphHandle,
         proceed: Callable[[], Any],
         skip: Skip,
     ) -> Any:
-        switch = self._decide(subject, facts, held, skip is not None)
-        run = self._open(subject, facts, switch, track, held)
+        switch = self._decide(subject, facts, handle, skip is not None)
+        run = self._open(subject, facts, switch, track, handle)
         if skip and switch.skips:
             if run:
                 self._close(run, None, None)
@@ -234,11 +235,11 @@ class PassSteps:
         return result
 
     def _decide(
-        self, subject: Any, facts: PassFacts, held: GraphHandle, switchable: bool
+        self, subject: Any, facts: PassFacts, handle: GraphHandle, switchable: bool
     ) -> SwitchDecision:
         if not self._journal.passes:
             self._flow.dispatcher.pass_due(facts.name, self._switcher.next_run(facts.name))
-        return self._switcher.on(facts.name, subject, switchable, facts.required, held.module)
+        return self._switcher.on(facts.name, subject, switchable, facts.required, handle.module)
 
     def _enter(self, run: RunningPass) -> None:
         thread, dispatcher = self.guard.thread, self._flow.dispatcher
@@ -259,7 +260,7 @@ class PassSteps:
         facts: PassFacts,
         switch: SwitchDecision,
         track: TrackedGraph,
-        held: GraphHandle,
+        handle: GraphHandle,
     ) -> RunningPass:
         flow = self._flow
         code, unseen = (facts.code, []) if facts.code else self._code(subject)
@@ -281,7 +282,7 @@ class PassSteps:
         self._journal.begin(nested)
         if live:
             self._previews.pass_begins()
-        return RunningPass(nested, facts, track, held, live, track.epoch, switch.run)
+        return RunningPass(nested, facts, track, handle, live, track.epoch, switch.run)
 
     @guarded
     def _close(self, run: RunningPass, result: Any, raised: BaseException | None) -> None:
@@ -322,18 +323,19 @@ class PassSteps:
 
     def _read_result(self, run: RunningPass, result: Any, raised: object) -> None:
         track, code, given = run.track, run.nested.code, run.given
-        held = handle_of(result)
-        if held is None:
-            # After a crash, the last graph that the pass worked on. Else it edited its input.
+        handle = handle_of(result)
+        if handle is None:
+            # After a crash, use the last graph that the pass worked on. Otherwise it edited its
+            # input.
             module = track.module if raised else given.module
-            held = GraphHandle(module.graph if module else track.graph or given.graph, module)
+            handle = GraphHandle(module.graph if module else track.graph or given.graph, module)
         users = not is_upstream(run.nested.subject)
         if users or (code and code.bypasses_versions):
             self._flow.tracks.fingerprints.forget()
-        held = held._replace(programs=programs_of(run.nested.subject) + held.programs)
-        # What it took out of `meta` earlier it may have changed later, unheard.
-        unsure = held.graph is given.graph and (users or self._journal.touched)
-        self._journal.sync(track, held, "all" if unsure else "weights")
+        handle = handle._replace(programs=programs_of(run.nested.subject) + handle.programs)
+        # The pass may have kept an object from `meta` and changed it later, which no hook sees.
+        unsure = handle.graph is given.graph and (users or self._journal.touched)
+        self._journal.sync(track, handle, "all" if unsure else "weights")
 
     def _code(self, subject: Any) -> tuple[PassCode, list[str]]:
         key = subject if isinstance(subject, MethodType) or hasattr(subject, "__code__") else None
@@ -352,14 +354,14 @@ class PassSteps:
         return extras
 
     def _run_extras(
-        self, extras: list[InjectedPass], where: str, track: TrackedGraph, held: GraphHandle
+        self, extras: list[InjectedPass], where: str, track: TrackedGraph, handle: GraphHandle
     ) -> bool:
         changed = False
         for extra in extras:
             if extra.where == where:
-                program = next(iter(held.programs[::-1] or track.programs), None)
+                program = next(iter(handle.programs[::-1] or track.programs), None)
                 for each in extra.build(program):
-                    changed |= run_beside(each, held, program, self.call)
-                    held = held._replace(graph=held.module.graph)
-                    self._flow.locate(held)
+                    changed |= run_beside(each, handle, program, self.call)
+                    handle = handle._replace(graph=handle.module.graph)
+                    self._flow.locate(handle)
         return changed

@@ -11,8 +11,8 @@ from importlib.util import find_spec
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-# Called as hook(original, *args, **kwargs). Its own parameters go before a `/`, or they could
-# clash with the caller's keywords.
+# A hook is called as hook(original, *args, **kwargs). Its own parameters go before a `/`, or they
+# could clash with the caller's keywords.
 Hook = Callable[..., Any]
 
 _SLOT = "the hook goes here"
@@ -64,7 +64,8 @@ class Patches:
         self.set(function, "__wrapped__", original)
 
     def after_import(self, name: str, install: Callable[[ModuleType], None]) -> None:
-        """Importing a module for the program's sake could change what the program does."""
+        """Call `install` once a module has been imported. The module is never imported just for
+        this, because that could change what the program does."""
         if name in sys.modules:
             install(sys.modules[name])
             return
@@ -76,7 +77,8 @@ class Patches:
 
 
 def with_constant(code: CodeType, slot: str, value: object) -> CodeType:
-    """Code reaches `value` as a constant, so that no name is added to its module."""
+    """Replace the string constant `slot` in `code` with `value`. Passing a value this way adds no
+    name to the code's module."""
 
     def filled(constant: object) -> object:
         if isinstance(constant, CodeType):
@@ -98,7 +100,7 @@ def _trampoline(cells: int) -> CodeType:
         f"    return trampoline\n"
     )
     scope: dict[str, Any] = {}
-    # For each frame whose file does not exist, `inspect.stack` would search all modules.
+    # The file must exist, or `inspect.stack` would search all modules for each such frame.
     exec(compile(source, __file__, "exec"), scope)
     first_line = _trampoline.__wrapped__.__code__.co_firstlineno
     return scope["outer"](*[None] * cells).__code__.replace(co_firstlineno=first_line)
@@ -124,12 +126,12 @@ class _Importer:
         try:
             spec = find_spec(name)
         finally:
-            # A caller may only be asking whether the module exists.
+            # The caller may only be checking whether the module exists, so keep waiting for it.
             self.waiting[name] = installers
         if spec is None or spec.loader is None:
             return None
         loader: Any = spec.loader
-        execute = loader.exec_module  # another set of patches may be waiting in it too
+        execute = loader.exec_module  # another set of patches may have wrapped this already
 
         def exec_module(module: ModuleType) -> None:
             vars(loader).pop("exec_module", None)

@@ -1,4 +1,4 @@
-"""Watches whatever lowerings run while it is entered, and writes them to a trace."""
+"""The recorder, which ties together the hooks, the steps and the observers."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class Recorder:
 
     @property
     def fault(self) -> Exception | None:
-        """What made the recorder give up, if anything did."""
+        """The error that stopped the recording, if there was one."""
         return self._flow.guard.fault
 
     @property
@@ -100,7 +100,8 @@ class Recorder:
 
     @property
     def own_seconds(self) -> float:
-        """Spent on snapshots, steps and observers. The hooks' quick checks are not timed."""
+        """The time spent on snapshots, steps and observers. The hooks' quick checks are not
+        timed."""
         return self._flow.guard.overhead
 
     def __enter__(self) -> Recorder:
@@ -138,22 +139,24 @@ class Recorder:
             self._exits.close()
 
     def follow(self, program: Any, name: str = "forward") -> None:
-        """Declare the model. Graphs that do not stem from a followed one are then ignored."""
-        held = handle_of(program)
-        if held is None:
+        """Declare the model. From then on, graphs that are not derived from a declared one are
+        ignored."""
+        handle = handle_of(program)
+        if handle is None:
             raise TypeError(f"{type(program).__name__} holds no fx graph")
         self._flow.exclusive = True
-        self._flow.adopt(name, held)
+        self._flow.adopt(name, handle)
 
     def look_for_functions(self) -> Callable[[], None]:
-        """Take the program's own graph-editing functions for passes. Returns the search."""
+        """Intercept the user's graph-editing functions. Return a function that searches for new
+        ones."""
         return intercepted.install(self.places, self.passes)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        """For a phase that no hook can see the ends of."""
+        """Record a block as a stage, for a phase whose start and end no hook can see."""
         flow = self._flow
-        with flow.listening(), flow.scope("stage", name, flow.latest):
+        with flow.recording(), flow.scope("stage", name, flow.latest):
             yield
             if flow.latest and flow.latest.graph:
                 flow.catch_up(flow.latest, GraphHandle(flow.latest.graph), f"end of {name}")

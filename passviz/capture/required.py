@@ -1,15 +1,15 @@
-"""The passes that `ALL: off` leaves on, because the graph cannot be lowered without them.
+"""Lists the passes that `ALL: off` leaves on, because the graph cannot be lowered without them.
 
-Most of a pipeline's passes legalize some operator, so the tables name the others: those that
-only tidy or speed up, and those that only some graphs need. A pass that a later release adds is
-then left on until it has been tried.
+Most of a pipeline's passes legalize some operator, so the tables list the others: those that only
+tidy or speed up the graph, and those that only some graphs need. A pass that a later release adds
+is therefore treated as required.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-# By the package that defines them, since names recur: Arm cannot do without its RemoveNoopPass.
+# These are grouped by package because names recur. Arm's RemoveNoopPass, for one, is required.
 _OPTIONAL = {
     "executorch.exir.": {
         "ConstPropPass",
@@ -57,7 +57,7 @@ _OPTIONAL = {
     "torchao.": set(),
 }
 
-# These are needed only by a graph with an operator whose name holds one of the words.
+# These passes are needed only if the name of an operator in the graph contains one of the words.
 _NEEDED_FOR: dict[str, dict[str, tuple[str, ...]]] = {
     "executorch.exir.": {
         "LegalizePortableDimOrderPass": ("avg_pool2d", "expand_copy", "mean", "sum"),
@@ -72,7 +72,8 @@ _NEEDED_FOR: dict[str, dict[str, tuple[str, ...]]] = {
         "Conv1dUnsqueezePass": ("convolution",),
         "DecomposeBatchNorm": ("batch_norm",),
         "DecomposeConcatenate": ("cat",),
-        "FuseActivationPass": ("quantize",),  # no float lies between a quantized op and its relu
+        # A quantized op and its relu have no float value between them.
+        "FuseActivationPass": ("quantize",),
         "InsertPadQDQPass": ("quantize",),
         "RemoveRedundantCopyPass": ("_to_copy",),
     },
@@ -83,8 +84,10 @@ _NEEDED_FOR: dict[str, dict[str, tuple[str, ...]]] = {
 
 
 def is_required(name: str, subject: object, module: Any = None) -> bool:
-    """`subject` is the pass's object, class or function, and `module` what it is about to be given,
-    if that is known. A user's own pass is never required."""
+    """Return whether a lowering needs this pass. A user's own pass is never required.
+
+    `subject` is the pass's object, class or function, and `module` is its input, if that is known.
+    """
     origin = f"{getattr(subject, '__module__', '')}."
     package = next((each for each in _OPTIONAL if origin.startswith(each)), None)
     if package is None or name in _OPTIONAL[package]:

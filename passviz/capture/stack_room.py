@@ -1,8 +1,8 @@
-"""Keeps the frames of the hooks from slowing the code that they call.
+"""Keeps the hooks' stack frames from slowing down the code that they call.
 
-Python 3.11 and later keep frames in 16 KB chunks, and map and unmap one whenever a call crosses a
-border. The hooks' frames push a lowering's hottest calls onto the first border, which can cost a
-tenth of its time.
+Python 3.11 and later keep frames in 16 KB chunks, and map and unmap a chunk whenever a call crosses
+a boundary. The hooks' frames can push a lowering's hottest calls onto the first boundary, which can
+cost a tenth of its time.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ _STACK_SLOTS = 2**16 + 1  # just over half a megabyte, so that Python maps a who
 
 
 def with_stack_room(work: Callable[[], _Result]) -> _Result:
-    """Call `work` from an outsize frame, which brings a chunk with room for all that it calls."""
+    """Call `work` from an oversized frame, whose chunk has room for everything that it calls."""
     return work()
 
 

@@ -1,4 +1,4 @@
-"""Counts each pass's runs, and says what the switches make of the next one."""
+"""Counts each pass's runs, and applies the switches to the next run."""
 
 from __future__ import annotations
 
@@ -41,8 +41,6 @@ class SwitchDecision(NamedTuple):
 
 
 class PassSwitcher:
-    """Counts each pass's runs, and decides each by the switches."""
-
     def __init__(self, switches: Switches) -> None:
         self.switches = switches
         self.runs: Counter[str] = Counter()
@@ -53,7 +51,8 @@ class PassSwitcher:
     def on(
         self, name: str, subject: Any, switchable: bool, required: bool = False, module: Any = None
     ) -> SwitchDecision:
-        """Call once for each run. `required` is for a pass that its hook knows to be so."""
+        """Count one run of a pass and decide it. `required` is set if its hook knows it to be
+        required."""
         run = self.runs[name] = self.next_run(name)
         required = required or is_required(name, subject, module)
         return SwitchDecision(
@@ -70,7 +69,7 @@ class PassSwitcher:
         for other in sorted(each.__name__ for each in needed if self._will_be_off(each)):
             yield f"{other} is switched off, although {name} requires it to run afterwards."
         if not decision.enabled and decision.rule != "all":
-            yield f"{name} cannot be switched off: the flow needs what it returns."
+            yield f"{name} cannot be switched off: passviz cannot tell what it would return."
 
     def _will_be_off(self, kind: type) -> bool:
         name = kind.__name__

@@ -15,7 +15,8 @@ from passviz.session.process import starter, watchdog
 
 _GRACE_SECONDS = 5.0  # for a stopped program to write its last steps
 _PASSED_ON = (signal.SIGTERM, signal.SIGHUP)
-# Its input ends when this process does, even by SIGKILL, and the program must not run on then.
+# This shell script kills the program when its input ends, which happens when this process exits,
+# even by SIGKILL.
 _WATCHDOG = 'read -r _; kill -s KILL "$1"'
 
 

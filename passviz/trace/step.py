@@ -11,7 +11,8 @@ Status = Literal["changed", "unchanged", "skipped", "failed"]
 Rule = Literal["option", "file", "all", "default", "required"]
 LoopEnd = Literal["converged", "limit", "stopped"]
 
-CODE_GENERATION = "code generation"  # the step of a failure after a compiled graph's last pass
+# The name of the step for a failure after a compiled graph's last pass.
+CODE_GENERATION = "code generation"
 
 
 class Error(Data, frozen=True):
@@ -25,7 +26,7 @@ class Error(Data, frozen=True):
 
 
 class Match(Data, frozen=True):
-    """What a rewrite looked at. `pattern` is empty where no matcher ran."""
+    """The nodes that a rewrite matched. `pattern` is empty if no matcher ran."""
 
     nodes: tuple[int, ...]
     inputs: tuple[int, ...] = ()
@@ -50,14 +51,14 @@ class Step(Data, frozen=True):
     name: str
     graph: int | None = None  # the outermost graph that it works on
 
-    # Derived by the reader from the step's place in the file.
+    # The reader derives these fields from the step's position in the file.
     id: int = 0
     parent: int | None = None
     key: str = ""
     status: Status = "unchanged"
     span: tuple[int, int] = (0, 0)  # its range in the trace's sequence of deltas
     run: int = 0  # for a pass, the K of Name#K
-    discarded: bool = False  # the flow threw its result away
+    discarded: bool = False  # the lowering did not use its result
     finished: bool = True  # False while it runs, or where the trace ends inside it
 
     seconds: float | None = None
@@ -65,30 +66,31 @@ class Step(Data, frozen=True):
     error: Error | None = None
     notes: tuple[str, ...] = ()  # what the recorder could not see, and warnings
 
-    # Passes.
+    # These fields are for passes.
     claimed_modified: bool | None = None
     skip_reason: str | None = None
     rule: Rule = "default"
     required: bool = False
     switchable: bool = True
-    users: bool = False  # it is the user's own, and not torch's or ExecuTorch's
+    # The user wrote it, as opposed to torch, ExecuTorch or an installed library.
+    users: bool = False
     matches: tuple[Match, ...] = ()  # all that its matchers found, applied or not
     patterns: tuple[str, ...] = ()  # its named patterns that matched, or that a switch names
 
-    # Rewrites and iterations.
+    # These fields are for rewrites and iterations.
     match: Match | None = None
     pattern: str = ""  # the named pattern that made it or failed in it, as a switch names it
-    hand: int | None = None  # the current node
-    tick: int = 0  # how many loop turns and retraced nodes into its pass it began
+    hand: int | None = None  # the id of the current node; the file format fixes this field's name
+    tick: int = 0  # how many loop turns and retraced nodes of its pass came before it
     loop: str = ""  # for a turn or a round: its loop's function, or its manager
     turn: int = 0  # its number in this run of its loop, from 1
-    turns: int = 0  # how many that run had; 0 until it has ended
+    turns: int = 0  # how many turns that run had; 0 until it has ended
     loop_end: LoopEnd | None = None  # on the last turn of a loop, where known
 
-    reverts: int | None = None  # on a between step: the pass whose result the flow dropped
+    reverts: int | None = None  # for a `between` step, the pass whose result was not used
 
 
 def split_location(at: str) -> tuple[str, int]:
-    """ "file.py:57" as ("file.py", 57). The line is 0 where there is none."""
+    """Split "file.py:57" into ("file.py", 57). The line is 0 if there is none."""
     label, _, line = at.rpartition(":")
     return (label, int(line)) if line.isdecimal() and len(line) < 10 else (at, 0)

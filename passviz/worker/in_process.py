@@ -35,7 +35,7 @@ _RECORDS_ITSELF = "A child process called passviz.record, so its lowering is in 
 
 
 class BlockRecording:
-    """What `with passviz.record() as recording` gives."""
+    """The object that `with passviz.record() as recording` binds."""
 
     def __init__(self, path: PathLike | None) -> None:
         self._scratch = scratch_folder()
@@ -90,9 +90,8 @@ def recording_block(path: PathLike | None, request: Request) -> Iterator[BlockRe
     finally:
         recording._ended = True
         if path is not None and os.getpid() == pid:  # A forked child leaves that to its parent.
-            recording.path.parent.mkdir(
-                parents=True, exist_ok=True
-            )  # the block may have removed it
+            # The block may have removed the folder.
+            recording.path.parent.mkdir(parents=True, exist_ok=True)
             save_copy(recording._live, recording.path)
 
 
@@ -104,7 +103,7 @@ def main() -> None:
     target, exits = ScriptTarget(request.recipe), ExitStack()
     exits.enter_context(_recording(descriptor, request, target))
     raised: BaseException | None = None
-    # Registered first, so it runs after the program's own handlers and threads.
+    # This handler is registered first, so it runs after the program's own handlers and threads.
     atexit.register(lambda: exits.__exit__(type(raised) if raised else None, raised, None))
     try:
         with_stack_room(target.execute)

@@ -40,7 +40,7 @@ from passviz.worker.trial import Trial
 if TYPE_CHECKING:
     from passviz.capture.recorder import Recorder
 
-# Ends the process, with the user's bad input if that is why.
+# This ends the process. Its argument is the error to report, if the user's input was bad.
 Leave = Callable[[InputError | None], NoReturn]
 
 # A child process numbers its graphs and nodes from its own number times this.
@@ -48,10 +48,10 @@ _IDS_PER_PROCESS = 10**7
 
 
 class Run:
-    """One recording. `record` runs its target; `begin` and `end` go around code that runs anyway.
+    """One recording. `record` runs its target, while `begin` and `end` go around a user's block.
 
-    It waits for the target to import torch, which reads the environment as it loads. Bad input
-    raises InputError. Any other end of the lowering is the trace's outcome.
+    It waits for the target to import torch, because torch reads the environment as it loads. Bad
+    input raises InputError. Any other end of the lowering becomes the trace's outcome.
     """
 
     active: ClassVar[Run | None] = None
@@ -61,7 +61,7 @@ class Run:
         request: Request,
         file: BinaryIO,
         target: Target,
-        leave: Leave | None = None,  # None where the process is not passviz's own
+        leave: Leave | None = None,  # None if the process is the user's and not a worker
         parent: Parent | None = None,  # set in a child process of the recorded program
         child_number: int = 0,
     ) -> None:
@@ -131,7 +131,7 @@ class Run:
             with suppress(OSError):
                 self._merge_children()
             outcome = self.target.completed(outcome, self.request)
-            # A full disk ends the trace, which then says that it is cut short, not the program.
+            # A full disk must not end the program. The trace will show that it is cut short.
             with suppress(OSError):
                 if Containment.active and outcome.stopped_by != "isolation":
                     for text in Containment.active.notes():
@@ -160,13 +160,14 @@ class Run:
         return bool(self.recorder and self.recorder.in_step)
 
     def why_not_forkable(self) -> str:
-        """A checkpoint does not know which switches a child process has consulted."""
+        """Return why no checkpoint can be made now, or an empty string. A checkpoint would not know
+        which switches a child process has consulted."""
         if self._children.exist():
             return "it has used torch in a child process"
         return self.target.why_not_forkable()
 
     def resume(self, request: Request, parked_seconds: float) -> None:
-        """Go on under other switches. The lowering so far is what they would have given."""
+        """Continue from a checkpoint under other switches, which agree with the lowering so far."""
         assert self.recorder
         self.request, self._pid = request, os.getpid()
         self.recorder.switches = self._switches()
@@ -175,7 +176,7 @@ class Run:
         self._clock_start = time.monotonic()
 
     def stop(self, cause: StopCause) -> NoReturn:
-        """End the run here. A script cannot catch this, since the process leaves."""
+        """End the run now. A script cannot catch this, because the process exits."""
         if self._stopping is None:
             self._stopping = replace(self._interrupted(), stopped_by=cause)
         if self._leave is None or self._ending or (self.recorder and self.recorder.in_pass):
@@ -248,7 +249,8 @@ class Run:
         if request.check or request.numerics:
             wanted.add("check")
         if self._leave:
-            wanted.add("debug")  # a worker's input is empty, so a breakpoint() needs its help
+            # A worker has no standard input, so a breakpoint() needs this monitor.
+            wanted.add("debug")
         context = MonitorContext(request, self.writer, self.stop, self._refuse)
         names = [name for name, tool in TOOLS.items() if name in wanted or tool.monitors_every_run]
         return [tool_module(name, "live.monitor").MONITOR(context) for name in names]
@@ -295,7 +297,8 @@ class _AfterPass(Observer):
 
 @dataclass(frozen=True)
 class _LoggedSwitches(Switches):
-    """Switches that keep the questions put to them, which are all that a lowering knows of them."""
+    """Switches that log each query. The log shows whether other switches would give the same
+    run."""
 
     asked: list[Asked] = field(default_factory=list)
     on_skip: Callable[[], None] = field(default=lambda: None)
@@ -309,7 +312,8 @@ class _LoggedSwitches(Switches):
 
 
 def _leave_the_trace_to_the_parent() -> None:
-    """A forked child shares the file, and would write its own steps into the middle."""
+    """Redirect a forked child's copy of the trace file, so that it cannot write into its
+    parent's."""
     if Run.active and not Run.active.is_own_process:
         with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), Run.active.writer.file.fileno())

@@ -52,7 +52,9 @@ class ScriptTarget(Target):
             __loader__=loader,
             __cached__=None,
         )
-        code = compile(_announcing(Path(path).read_bytes(), path), path, "exec", dont_inherit=True)
+        code = compile(
+            _with_searches(Path(path).read_bytes(), path), path, "exec", dont_inherit=True
+        )
         exec(with_constant(code, _SLOT, self), vars(module))
 
     def _file_attribute(self) -> str:
@@ -72,8 +74,9 @@ def _seed_generators(seed: int) -> None:
     patches.after_import("torch", lambda torch: torch.default_generator.manual_seed(seed))
 
 
-def _announcing(source: bytes, path: str) -> Any:
-    """A script may define a pass after its graph and call it at once, so each is looked at."""
+def _with_searches(source: bytes, path: str) -> Any:
+    """Parse a script, and add a search for passes after each top-level definition. A script may
+    define a pass after building its graph, and call it at once."""
     tree: Any = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
     body = []
     for statement in tree.body:
@@ -83,9 +86,3 @@ def _announcing(source: bytes, path: str) -> Any:
             body.append(ast.increment_lineno(call, statement.lineno - 1))
     tree.body = body
     return tree
-
-
-def RehearsedScript(recipe: Recipe, scratch: Path) -> ScriptTarget:
-    from passviz.worker.isolated_script import IsolatedScript
-
-    return IsolatedScript(recipe)

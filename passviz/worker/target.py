@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Target:
-    """Code that does its own lowering. As it stands, it is the block of `passviz.record`."""
+    """The code that a run records. This base class is used for the block of `passviz.record`."""
 
     injected: Sequence[InjectedPass] = ()
 
@@ -33,10 +33,11 @@ class Target:
         self._digest = hashlib.sha256()
         self._child_digest: str | None = None  # set if one child process built all the programs
         self._last_program: bytes | LiveProgram | None = None
-        self._keeps_program = False  # it holds on to the last one, which a request may want saved
+        # Whether to keep the last program, which a request may want saved.
+        self._keeps_program = False
 
     def attach(self, recorder: Recorder) -> None:
-        """The recorder has begun to watch."""
+        """Set up the target once the recorder has started."""
         self.look_for_functions = recorder.look_for_functions()
         recorder.observers.append(_Programs(self.add_program))
 
@@ -44,7 +45,8 @@ class Target:
         raise NotImplementedError("a block is run by its author")
 
     def write(self, piece: bytes) -> None:
-        """Take in a piece of a program, as a file would."""
+        """Add a piece of a program to the size and the digest. This lets the target act as a
+        file."""
         self._size = (self._size or 0) + len(piece)
         self._digest.update(piece)
 
@@ -65,7 +67,7 @@ class Target:
             self.programs += child.programs
 
     def completed(self, outcome: Outcome, request: Request) -> Outcome:
-        """The outcome with the facts of its programs. The last is saved, if the request asks."""
+        """Add the programs' size and digest to the outcome, and save the last one if requested."""
         if self._size is None:
             return outcome
         if request.program and (last := self._last_program) is not None:
@@ -79,7 +81,7 @@ class Target:
         )
 
     def failure_text(self, error: BaseException) -> str:
-        """The outcome's message, or an empty string where the exception is a good end."""
+        """Return the outcome's message, or an empty string if the exception is a normal exit."""
         if isinstance(error, SystemExit) and not error.code:
             return ""
         return failure_text(error, "program")
@@ -88,11 +90,11 @@ class Target:
         return f"No graph was recorded. {outcome.message}".strip()
 
     def why_not_forkable(self) -> str:
-        """What a fork made now would share with this run, or an empty string."""
+        """Return what a fork made now would share with this run, or an empty string."""
         return ""
 
     def files_read(self) -> list[str]:
-        """Besides its modules, the files whose change makes a checkpoint of this run stale."""
+        """Return the files, besides modules, whose change makes a checkpoint of this run stale."""
         return []
 
 

@@ -121,7 +121,7 @@ def was_handed_in(caller: Caller, graph: fx.Graph) -> bool:
             entry = frame
     given = _arguments(entry) if entry else []
     given += [part for each in given[:1] for part in getattr(each, "__dict__", {}).values()]
-    return any(held and held.graph is graph for held in map(handle_of, given))
+    return any(handle and handle.graph is graph for handle in map(handle_of, given))
 
 
 def _is_upstream(frame: FrameType) -> bool:

@@ -120,7 +120,7 @@ class DetectedFunctions:
         if self._tracer not in (sys.gettrace(), sys.getprofile()) and not _is_running(call):
             return True
         journal = self._journal
-        return not (call.caller.is_utility or journal.hand or journal.rebuilding)
+        return not (call.caller.is_utility or journal.node_turn or journal.rebuilding)
 
     def _consider(self, graph: fx.Graph, frame: FrameType) -> None:
         flow = self._flow

@@ -32,9 +32,9 @@ from passviz.ownership import is_users_file
 _IdleResult = Callable[[Any, dict[str, Any]], Any]
 
 
-def install(places: HookInstaller, passes: PassSteps) -> Callable[[], None]:
+def install(installer: HookInstaller, passes: PassSteps) -> Callable[[], None]:
     """Return the function that searches the user's modules for new functions."""
-    finder = _Finder(places, passes)
+    finder = _Finder(installer, passes)
 
     def built(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         # Whatever will edit this module is most likely defined by now.
@@ -42,14 +42,14 @@ def install(places: HookInstaller, passes: PassSteps) -> Callable[[], None]:
             finder.search()
         return original(*args, **kwargs)
 
-    places.hook("torch.fx.graph_module:GraphModule.__init__", None, built)
+    installer.hook("torch.fx.graph_module:GraphModule.__init__", None, built)
     finder.search()
     return finder.search
 
 
 class _Finder:
-    def __init__(self, places: HookInstaller, passes: PassSteps) -> None:
-        self._patches = places.patches
+    def __init__(self, installer: HookInstaller, passes: PassSteps) -> None:
+        self._patches = installer.patches
         self._passes = passes
         self._listed: tuple[int, object] = 0, None  # the number of modules, and the main one
         self._modules: dict[ModuleType, list[int]] = {}  # with the ids of what each last held

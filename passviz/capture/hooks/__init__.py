@@ -1,4 +1,4 @@
-"""Where the recorder attaches to each framework, with one folder for each.
+"""Attaches the recorder to each framework, with one folder per framework.
 
-All knowledge of their private names is here. A name that has moved is reported in the trace.
+The frameworks' private names are used only here. If one of them has moved, the trace says so.
 """

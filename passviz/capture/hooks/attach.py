@@ -20,27 +20,27 @@ from passviz.capture.pass_steps import PassSteps
 
 
 def attach(
-    places: HookInstaller,
+    installer: HookInstaller,
     flow: FlowSteps,
     passes: PassSteps,
     probes: LoopProbes,
     detected: DetectedFunctions,
 ) -> None:
-    graphs.install(places.patches, flow.journal, detected)
-    meta = MetaHook(places, flow.journal)
+    graphs.install(installer.patches, flow.journal, detected)
+    meta = MetaHook(installer, flow.journal)
     rewriting = RewritingHooks(meta, flow, passes, probes)
-    rewriting.install(places)
-    fx_passes.install(places, passes)
-    managers.install(places, flow, passes)
-    export.install(places, flow, meta, passes, detected)
+    rewriting.install(installer)
+    fx_passes.install(installer, passes)
+    managers.install(installer, flow, passes)
+    export.install(installer, flow, meta, passes, detected)
 
-    executorch_passes.install(places, flow, passes, rewriting)
-    stages.install(places, flow)
-    partitions.install(places, flow)
+    executorch_passes.install(installer, flow, passes, rewriting)
+    stages.install(installer, flow)
+    partitions.install(installer, flow)
 
     compiles = Compiles(flow)
-    compiles.install(places)
+    compiles.install(installer)
     inductor_passes = InductorPasses(flow, passes, compiles, detected)
-    inductor_passes.install(places)
-    OtherBackends(flow, compiles, inductor_passes).install(places)
-    caches.install(places)
+    inductor_passes.install(installer)
+    OtherBackends(flow, compiles, inductor_passes).install(installer)
+    caches.install(installer)

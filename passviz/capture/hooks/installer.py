@@ -1,4 +1,4 @@
-"""Finds an upstream function once its module is imported, or says what goes unrecorded."""
+"""Finds upstream's functions once their modules are imported, and reports any that have moved."""
 
 from __future__ import annotations
 
@@ -20,8 +20,11 @@ class HookInstaller:
         self._note = note
 
     def find(self, path: str, loss: str | None, use: Callable[[Any], None]) -> None:
-        """`path` is "module:Class.name". `loss` says what the trace lacks without it, or is None
-        for something that only some supported releases have."""
+        """Call `use` with the object at `path`, which has the form "module:Class.name".
+
+        `loss` says what the trace lacks if the object is missing. It is None for an object that
+        only some supported releases have.
+        """
         module_name, _, dotted = path.partition(":")
 
         def look(module: ModuleType) -> None:
@@ -38,7 +41,7 @@ class HookInstaller:
             self._expect(module_name, loss)
 
     def _expect(self, module_name: str, loss: str) -> None:
-        """A module that has moved is never imported, so only its package can tell."""
+        """Report a module that has moved. It would never be imported, so its package is checked."""
         package_name = module_name.rpartition(".")[0]
         if module_name in sys.modules or not package_name:
             return
@@ -60,7 +63,7 @@ class HookInstaller:
         self.find(path, loss, intercept)
 
     def each_subclass(self, base: type, use: Callable[[type], None]) -> None:
-        """The base, its subclasses, and those that are defined later."""
+        """Call `use` with `base` and each of its subclasses, including those defined later."""
         for kind in with_subclasses(base):
             use(kind)
         own = vars(base).get("__init_subclass__")

@@ -1,4 +1,4 @@
-"""What stands in for a pass that is switched off, by the pass's name alone."""
+"""Looks up what a switched-off pass returns, by the pass's name."""
 
 from __future__ import annotations
 
@@ -10,6 +10,6 @@ from passviz.capture.pass_objects import unmodified
 
 
 def stand_in_for(name: str) -> Callable[[Any], Any]:
-    """From the input of a pass that is switched off to its result."""
-    stands = (FUNCTIONS | NEWER_FUNCTIONS).items()
-    return next((s for path, s in stands if s and path.endswith(f":{name}")), unmodified)
+    """Return a function from the input of a switched-off pass to its result."""
+    idle_results = (FUNCTIONS | NEWER_FUNCTIONS).items()
+    return next((s for path, s in idle_results if s and path.endswith(f":{name}")), unmodified)

@@ -1,1 +1,1 @@
-"""Hears what happens inside a pass, and shapes it into iterations and rewrites."""
+"""Records what happens inside a pass, and groups it into iterations and rewrites."""

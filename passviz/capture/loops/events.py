@@ -1,4 +1,4 @@
-"""What happened inside a pass, as it was heard. `step_builder` decides which of it become steps."""
+"""The raw events inside a pass. `step_builder` decides which of them become steps."""
 
 from __future__ import annotations
 
@@ -20,27 +20,27 @@ class Turn(Struct, eq=False):
     """One turn of a loop inside a pass, and what happened in it."""
 
     loop: Loop
-    item: Any  # what a `for` loop took
-    hand: fx.Node | None
+    item: Any  # the item of a `for` loop
+    current_node: fx.Node | None
     tick: int
-    seconds: float  # the clock at its start, until it ends
-    held: fx.Graph | None  # the graph whose edits an enclosing turn was already gathering
+    seconds: float  # the start time while the turn runs, and its duration afterwards
+    rewrite_graph: fx.Graph | None  # the graph whose edits an enclosing turn was already collecting
     events: list[Event] = []
     searched: bool = False  # it looked through a whole graph
-    outer: Turn | None = None  # the turn that had a current node before this one
-    tried: bool = False  # in a loop that retries, it was more than the closing test
-    visit: Visit | None = None  # where it builds nodes in a new graph
-    hand_id: int | None = None
-    hand_graph: int | None = None
+    outer: Turn | None = None  # the enclosing turn that has a current node
+    tried: bool = False  # in a retry loop, this turn did more than evaluate the final test
+    visit: Visit | None = None  # set if the turn builds nodes in a new graph
+    node_id: int | None = None
+    node_graph: int | None = None
 
 
 class Loop(Struct, eq=False):
     """One run of a loop inside a pass, with the turns that are worth keeping."""
 
     facts: tuple[Any, ...]
-    held: fx.Graph | None  # as when it began
-    hand: fx.Node | None = None  # the node that it retries on
-    turns: list[Turn] = []  # those that did or searched something
+    rewrite_graph: fx.Graph | None  # the journal's `rewrite_graph` when the loop began
+    current_node: fx.Node | None = None  # for a retry loop, the node that it works on
+    turns: list[Turn] = []  # only the turns that edited or searched a graph
     turn: Turn | None = None
     kept: int = 0
     exhausted: bool = False
@@ -48,9 +48,9 @@ class Loop(Struct, eq=False):
     closed: bool = False  # its pass's step has ended, so any further turns are ignored
     running: bool = False  # it is a copy for a preview, whose last turn is under way
     pending: int = 0  # a worklist's length when the last turn began
-    grew_idle: bool = False  # a worklist that grows without an edit is only a walk
-    unordered: Iterator[Any] | None = None  # what is left of the set that it goes over
-    surplus: list[Event] | None = None  # the changes of the turns past the limit
+    grew_idle: bool = False  # its worklist grew without an edit, so it is only a traversal
+    unordered: Iterator[Any] | None = None  # the rest of the set, if it loops over one
+    overflow: list[Event] | None = None  # the changes of the turns beyond `MAX_TURNS`
 
     @property
     def site(self) -> LoopSite:
@@ -58,7 +58,7 @@ class Loop(Struct, eq=False):
 
 
 class NestedStep(Struct, eq=False):
-    """A pass, or a round of a manager inside one."""
+    """A step that is being collected in memory: a pass, or a round or pattern inside one."""
 
     step: Step
     code: PassCode | None = None
@@ -66,14 +66,14 @@ class NestedStep(Struct, eq=False):
     events: list[Event] = []
     searched: bool = False
     found: list[tuple[Any, Match]] = []  # what its matchers returned
-    stacks: list[KnownStack] = []  # from which its retraces have made nodes
+    stacks: list[KnownStack] = []  # the call stacks from which its retraces have created nodes
 
 
 Event = Change | Loop | NestedStep
 
 
 def is_eventful(events: list[Event]) -> bool:
-    """True if a graph really changed in them, or another pass ran."""
+    """Return whether these events include a real change to a graph, or another pass."""
     return any(
         bool(event.edits)
         if isinstance(event, Change)
@@ -87,7 +87,7 @@ def changes_in(span: Turn | NestedStep) -> list[Change]:
     for event in span.events:
         if isinstance(event, Loop):
             changes += [change for turn in event.turns for change in changes_in(turn)]
-            changes += [change for change in event.surplus or () if isinstance(change, Change)]
+            changes += [change for change in event.overflow or () if isinstance(change, Change)]
         else:
             changes += [event] if isinstance(event, Change) else changes_in(event)
     return changes

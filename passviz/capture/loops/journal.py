@@ -1,4 +1,4 @@
-"""Gathers the changes inside a pass, each under the loop turn in which it was made."""
+"""Collects the changes inside a pass, each under the loop turn in which it was made."""
 
 from __future__ import annotations
 
@@ -32,18 +32,22 @@ class Journal:
         self.spans: list[NestedStep | Turn] = []
         self.passes: list[NestedStep] = []
         self.tick = 0
-        self.version = 0  # rises with each event
+        self.version = 0  # increases with each event
         self.on_turn: TurnWatcher | None = None
-        self.hand: Turn | None = None  # the turn that holds a node, and so makes one rewrite
-        self.held: fx.Graph | None = None  # that node's graph
+        # The turn that has a current node, and so becomes one rewrite.
+        self.node_turn: Turn | None = None
+        self.rewrite_graph: fx.Graph | None = None  # the graph of that node
         self.edited_at: SourceLine | None = None
-        self.created = False  # whether `edited_at` made a node, which outranks other edits
+        # Whether `edited_at` created a node; such a line is shown in preference to others.
+        self.created = False
         self.editors: dict[str, SourceLine] = {}  # the functions that edited between passes
-        self.touched = False  # the outermost pass has had its hands on some node's `meta`
+        self.touched = False  # the outermost pass has accessed some node's `meta`
         self.rebuilding = 0  # how many retraces are under way
-        self.visits: list[Visit] = []  # since the last rebuilt graph was read
-        self.rebuilt_at: SourceLine | None = None  # the loop that builds a new graph by hand
-        # Where the pass is now, while that lies in code that is not its own, such as a pattern's.
+        self.visits: list[Visit] = []  # the visits since a rebuilt graph was last read
+        # The loop in which the pass builds a new graph itself.
+        self.rebuilt_at: SourceLine | None = None
+        # If set, this finds the line of an edit that is made outside the pass's own code, as in a
+        # pattern's handler.
         self.locate: Callable[[], SourceLine | None] | None = None
 
     def begin(self, nested: NestedStep) -> None:
@@ -55,7 +59,8 @@ class Journal:
             self.passes.append(nested)
 
     def end(self, nested: NestedStep, dissolve: bool = False) -> None:
-        """With `dissolve` it leaves no step, and its events go to the span around it."""
+        """End a nested step. With `dissolve`, its events go to the enclosing span and it leaves no
+        step."""
         del self.spans[self.spans.index(nested) :]
         if nested in self.passes:
             self.passes.remove(nested)
@@ -64,7 +69,7 @@ class Journal:
             self.spans[-1].searched = True
             self.version += 1
         else:
-            self.hand = self.held = self.edited_at = self.rebuilt_at = None
+            self.node_turn = self.rewrite_graph = self.edited_at = self.rebuilt_at = None
             self.visits.clear()
 
     def own_line(self, boundary: object = None) -> SourceLine | None:
@@ -74,15 +79,15 @@ class Journal:
         return own_line(code.ranks if code else {}, boundary)
 
     def line_in_visit(self, node: fx.Node, visited: fx.Node, boundary: object) -> SourceLine | None:
-        """The pass's line that made `node`, looking no further out than the code `boundary`."""
+        """Return the pass's line that created `node`, searching the stack only up to `boundary`."""
         running = self.passes[-1]
         code = running.code
         if not self.rebuilding or code is None or self.locate:
             return self.own_line(boundary)
-        # Most nodes repeat an op, where the pass has no handler that could have a say.
+        # Most nodes just repeat an op for which the pass has no handler, and so have no line.
         op = node.op
         if op == visited.op and (
-            op not in code.methods  # each has a handler of the same name
+            op not in code.methods  # these two ops have handlers of the same name
             if op in ("placeholder", "output")
             else not code.handler and node.target is visited.target
         ):
@@ -101,14 +106,15 @@ class Journal:
             self.edited_at, self.created = line, creating
         return line
 
-    def has_news(self) -> bool:
+    def has_unflushed_edits(self) -> bool:
         stale = self.tracks.stale
-        return bool(stale) and (len(stale) > 1 or self.held not in stale)
+        return bool(stale) and (len(stale) > 1 or self.rewrite_graph not in stale)
 
     @guarded
     def flush(self, between: str = "", into: list[Event] | None = None) -> None:
-        """`between` names a change that was not the pass's own idea."""
-        changes = self.tracks.flush(self.held)
+        """Record the pending edits. If `between` is given, they become a `between` step of that
+        name."""
+        changes = self.tracks.flush(self.rewrite_graph)
         for change in changes if between else ():
             change.kind, change.name = "between", between
         self._add(changes, into)
@@ -116,10 +122,10 @@ class Journal:
             self.edited_at = None
 
     @guarded
-    def sync(self, track: TrackedGraph, held: GraphHandle, depth: Depth = "weights") -> None:
+    def sync(self, track: TrackedGraph, handle: GraphHandle, depth: Depth = "weights") -> None:
         self._add(self.tracks.flush())
-        rebuilt = held.graph is not track.graph
-        self._add(self.tracks.sync(track, held, depth, self._handled))
+        rebuilt = handle.graph is not track.graph
+        self._add(self.tracks.sync(track, handle, depth, self._handled))
         self.edited_at = None
         if rebuilt:
             self.visits.clear()

@@ -36,7 +36,7 @@ EDITING_NAMES = frozenset(
     }
 )
 
-# Python 3.10 has no opcode for jumping back, so more functions are suspected there.
+# Python 3.10 has no opcode just for jumping back, so more functions seem to have loops there.
 _JUMPS_BACK = ("JUMP_ABSOLUTE", "POP_JUMP_IF_TRUE") if sys.version_info < (3, 11) else ()
 _LOOP_OPCODES = frozenset(
     opcode
@@ -44,7 +44,7 @@ _LOOP_OPCODES = frozenset(
     if name in ("FOR_ITER", "JUMP_BACKWARD", *_JUMPS_BACK) or name.startswith("POP_JUMP_BACKWARD")
 )
 _HELPER_DEPTH = 3
-_NO_HELPERS = frozenset({torch.nn.Module, PassBase})  # a pass is probed when it runs
+_NO_HELPERS = frozenset({torch.nn.Module, PassBase})  # another pass is probed when it runs
 
 
 class LoopProbes:
@@ -57,7 +57,7 @@ class LoopProbes:
         self._known: dict[FunctionType, bool] = {}
 
     def install(self, functions: Iterable[FunctionType]) -> list[str]:
-        """Returns the names of those among `functions` whose loops cannot be seen."""
+        """Probe `functions` and their helpers. Return the names of those that cannot be probed."""
         own = list(functions)
         level = [function for function in own if function not in self._known]
         for depth in range(_HELPER_DEPTH + 1):
@@ -105,7 +105,7 @@ def _helpers(function: FunctionType) -> Iterator[FunctionType]:
     names = sorted(mentioned)
     used = [*map(function.__globals__.get, names)]
     for cell in function.__closure__ or ():
-        with suppress(ValueError):  # not yet assigned
+        with suppress(ValueError):  # the cell is still empty
             used.append(cell.cell_contents)
     modules = [each for each in used if isinstance(each, ModuleType) and each is not torch]
     for module in modules:

@@ -1,4 +1,4 @@
-"""What a loop's source says of it: whether it repeats, what bounds it, and its worklist."""
+"""Reads from a loop's source whether it repeats, what bounds it, and which worklist it has."""
 
 from __future__ import annotations
 
@@ -6,24 +6,25 @@ import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
-# A loop over these is part of one edit, never a series of them.
+# A loop over one of these attributes is part of one edit, and never a series of edits.
 _OPERANDS = frozenset({"users", "args", "kwargs", "all_input_nodes", "shape", "meta"})
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 LOOPS = (ast.For, ast.While)
 
 
 class LoopSite(NamedTuple):
-    """What the source says of a loop. Whether it is a fixpoint shows only as it runs."""
+    """The static facts about a loop. Whether it is a fixpoint loop is known only once it has
+    run."""
 
     path: str
     line: int
-    repeats: bool  # `while`, or a count that can end early or whose index is unused
-    limited: bool  # it has a bound on its turns as well as another way out
-    blind: bool  # its turns do not depend on an index
-    takes: int | None = None  # for a worklist, the end that it takes from
-    counts: bool = False  # its bound is a counter of its own
-    retries: bool = False  # it tries the same thing until that fails, and walks along nothing
-    function: str = ""  # the one that it is in
+    repeats: bool  # it is a `while` loop, or a counted loop that can end early or ignores its index
+    limited: bool  # its number of turns is bounded, and it can also end early
+    ignores_index: bool  # its turns do not depend on an index
+    takes: int | None = None  # for a worklist, the index that it pops
+    counts: bool = False  # it is a `while` loop that is bounded by a counter
+    retries: bool = False  # it repeats the same attempt until that fails, and advances no cursor
+    function: str = ""  # the name of the function that contains it
 
 
 def own_nodes(root: ast.AST, barriers: tuple[type, ...]) -> Iterator[ast.AST]:
@@ -54,8 +55,10 @@ def site_of(loop: ast.For | ast.While, path: str) -> LoopSite | None:
     indexes = any(
         isinstance(node, ast.Subscript) and index & _names(node.slice) for node in ast.walk(loop)
     )
-    blind = not any(index & _names(statement) for statement in loop.body)
-    return LoopSite(path, loop.lineno, blind or (leaves and not indexes), leaves, blind)
+    ignores_index = not any(index & _names(statement) for statement in loop.body)
+    return LoopSite(
+        path, loop.lineno, ignores_index or (leaves and not indexes), leaves, ignores_index
+    )
 
 
 def _names(tree: ast.AST) -> set[str]:
@@ -63,7 +66,7 @@ def _names(tree: ast.AST) -> set[str]:
 
 
 def bounds_of(loop: ast.While) -> list[tuple[ast.Compare, bool]]:
-    """The comparisons of a counter that end the loop, each with the value at which it does."""
+    """Return the comparisons of a counter that end the loop, each with the result that ends it."""
     nodes = list(own_nodes(loop, SCOPES + LOOPS))
     counters = {
         ast.unparse(node.target)
@@ -81,7 +84,7 @@ def bounds_of(loop: ast.While) -> list[tuple[ast.Compare, bool]]:
         for node in ast.walk(test)
         if isinstance(node, ast.Compare)
         and not counters.isdisjoint(map(ast.unparse, (node.left, *node.comparators)))
-        # `changes == 0` asks whether a turn did anything.
+        # `changes == 0` tests whether a turn did anything, and is not a bound.
         and not (isinstance(node.ops[0], ast.Eq) and ast.unparse(node.comparators[0]) == "0")
     ]
 
@@ -96,7 +99,7 @@ def _is_flag(test: ast.expr, bounds: list[tuple[ast.Compare, bool]]) -> bool:
 
 
 def _has_cursor(loop: ast.While) -> bool:
-    """True if a turn reads a variable and then moves it on, as in `node = node.args[0]`."""
+    """Return whether a turn reads a variable and then advances it, as in `node = node.args[0]`."""
     nodes = list(own_nodes(loop, SCOPES))
     first_read: dict[str, int] = {}
     first_set: dict[str, int] = {}
@@ -114,7 +117,7 @@ def _has_cursor(loop: ast.While) -> bool:
 
 
 def worklist_of(loop: ast.While) -> tuple[str, int] | None:
-    """The name that the loop tests, takes from and adds to, and the index that it takes."""
+    """Return the name of the list that the loop tests, pops and refills, and the index it pops."""
     tested = _names(loop.test)
     taken: dict[str, int] = {}
     refilled = set()

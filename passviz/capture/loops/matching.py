@@ -1,4 +1,4 @@
-"""Which match a rewrite applied, and which matches the pass left alone."""
+"""Works out which match each rewrite applied, and which matches were not applied."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _PATTERN_OPS_SHOWN = 6
 
 
 def subgraph_match(found: Any, pattern: fx.Graph, ancestry: Ancestry, graph: int) -> Match:
-    """From a `SubgraphMatcher`'s result."""
+    """Describe one result of a `SubgraphMatcher`."""
     inner = [node for node in pattern.nodes if node.op not in ("placeholder", "output")]
     return Match(
         ancestry.ids_of(found.nodes_map.get(node) for node in inner),
@@ -30,7 +30,7 @@ def subgraph_match(found: Any, pattern: fx.Graph, ancestry: Ancestry, graph: int
 
 
 def pattern_text(pattern: fx.Graph) -> str:
-    """`convolution → relu`."""
+    """Summarize a pattern by its ops, as in `convolution → relu`."""
     calls = (node for node in pattern.nodes if node.op.startswith("call_"))
     names = (target_name(node.target)[0].split(".") for node in calls)
     ops = [parts[1] if len(parts) == 3 else parts[-1] for parts in names]
@@ -40,7 +40,7 @@ def pattern_text(pattern: fx.Graph) -> str:
 
 
 def source_match(partition: Any, ancestry: Ancestry, graph: int) -> Match:
-    """From one of `get_source_partitions`' results."""
+    """Describe one result of `get_source_partitions`."""
     return Match(
         ancestry.ids_of(partition.nodes),
         ancestry.ids_of(partition.input_nodes),
@@ -59,22 +59,22 @@ class Matches:
         for match in self._by_item.values():
             for node_id in match.nodes:
                 self._by_node.setdefault(node_id, []).append(match)
-        # A pattern that is a step of its own says itself whether it was applied.
+        # A pattern that has its own step already records whether it was applied.
         named = (match for item, match in found if isinstance(item, NestedStep))
         self._applied = {match for match in named if match.applied}
 
     def all(self) -> tuple[Match, ...]:
-        # A fixpoint finds the same match again on every turn.
+        # A fixpoint loop finds the same match again in every iteration.
         distinct = dict.fromkeys(self._by_item.values())
         return tuple(replace(match, applied=match in self._applied) for match in distinct)
 
     def of(
-        self, item: Any, hand: int | None, edits: Mapping[int, Edit], graph: int
+        self, item: Any, current_node: int | None, edits: Mapping[int, Edit], graph: int
     ) -> tuple[Match, str]:
-        """A rewrite's match, and a name for the rewrite."""
+        """Return a rewrite's match, and a name for the rewrite."""
         old = {node_id: edit.before for node_id, edit in edits.items() if edit.before}
         gone = [node_id for node_id in old if edits[node_id].after is None]
-        core = list(dict.fromkeys([hand, *gone] if hand else gone or old))
+        core = list(dict.fromkeys([current_node, *gone] if current_node else gone or old))
         match = self._by_item.get(id(item)) or next(
             (m for node_id in core for m in reversed(self._by_node.get(node_id, ()))), None
         )

@@ -1,7 +1,7 @@
-"""Writes the steps so far of a pass that takes long, so that they can be seen while it runs.
+"""Writes the steps so far of a slow pass, so that they can be viewed while it runs.
 
-A pass that hangs in a native call runs no hook, so a thread keeps the time. It exists only while
-passes do, and `threading` does not list it.
+A pass that hangs in a native call triggers no hook, so a thread does the timing. That thread exists
+only while passes run, and `threading` does not list it.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from passviz.capture.sources import Sources
 from passviz.diagnostics import log
 from passviz.trace.writer import TraceWriter
 
-PATIENCE = 1.0  # seconds that a pass runs before its first preview, and at least between two
-_SHARE = 0.03  # of a pass's time, at most, goes into previews
+PATIENCE = 1.0  # seconds before a pass's first preview, and the minimum between two previews
+_SHARE = 0.03  # the largest fraction of a pass's time that may be spent on previews
 
 
 class Previews:
@@ -29,12 +29,12 @@ class Previews:
 
     def __init__(self, journal: Journal, sources: Sources, writer: TraceWriter) -> None:
         self._journal, self._sources, self._writer = journal, sources, writer
-        self._watched_in: int | None = None  # the process that has the thread
+        self._watched_in: int | None = None  # the id of the process that runs the thread
         self._due = 0.0
-        self._shown = 0  # the journal's version
+        self._shown = 0  # the journal's version at the last preview
 
     def pass_begins(self) -> None:
-        """Call while holding the recording lock."""
+        """Start timing a pass. The caller must hold the recording lock."""
         self._due, self._shown = time.monotonic() + PATIENCE, self._journal.version
         if self._watched_in != os.getpid():
             self._watched_in = os.getpid()
@@ -59,14 +59,15 @@ class Previews:
             with self._writer.preview() as writer:
                 draft.write(writer, opened_as=0)
         except Exception:
-            log.exception("a preview failed")  # the pass is still written whole when it ends
+            log.exception("a preview failed")  # the pass is still written in full when it ends
         self._due = time.monotonic() + max(PATIENCE, (time.thread_time() - start) / _SHARE)
 
 
 def _so_far(journal: Journal) -> NestedStep:
-    """A copy of the outermost pass, with the turns and passes that are under way put in place.
+    """Return a copy of the outermost pass that includes the unfinished turns and passes.
 
-    The pass goes on meanwhile, but without the lock it can only add turns that change nothing.
+    The pass keeps running meanwhile, but without the lock it can only add turns that change
+    nothing.
     """
     inner: list[Event] = []
     original: Loop | None = None

@@ -21,14 +21,14 @@ SLOT = "the loop probe goes here"
 
 
 def compile_probed(source: str, path: str) -> CodeType:
-    """Only the functions that hold a probe are in it."""
+    """Compile a file with probes. The result has only the functions that contain one."""
     tree = ast.parse(source)
     _Prober(source, path).probe_within(tree)
     return compile(tree, path, "exec", dont_inherit=True)
 
 
 class _Prober:
-    """Walking a whole syntax tree is slow, so the text says where it is worth looking."""
+    """Inserts the probes. Walking a whole syntax tree is slow, so a text search narrows it down."""
 
     def __init__(self, source: str, path: str) -> None:
         self._path = path
@@ -37,7 +37,8 @@ class _Prober:
         self._yields = [n for n, line in lines if "yield" in line]
 
     def probe_within(self, parent: Any, function: str = "", nested: bool = False) -> bool:
-        """True if it holds any probe afterwards. Loops are probed where `function` is named."""
+        """Probe the loops below `parent`, and return whether it contains any probe afterwards.
+        Loops are probed only inside a plain function, whose name is `function`."""
         if isinstance(parent, SCOPES):
             plain = isinstance(parent, ast.FunctionDef) and not self._is_generator(parent)
             function = getattr(parent, "name", "") if plain else ""
@@ -56,7 +57,7 @@ class _Prober:
         return found
 
     def _is_generator(self, function: ast.FunctionDef) -> bool:
-        """A generator leaves its loops open while other code runs."""
+        """Return whether a function yields. Its loops would stay open while other code runs."""
         return _spans(function, self._yields) and any(
             isinstance(node, (ast.Yield, ast.YieldFrom)) for node in own_nodes(function, SCOPES)
         )

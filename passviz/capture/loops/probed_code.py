@@ -1,6 +1,6 @@
-"""A source file's functions as they stand and with loop probes, cached as Python caches bytecode.
+"""Compiles a file's functions with and without loop probes, and caches the result on disk.
 
-Compiling the files of Arm's pipeline takes a few per cent of a lowering.
+Without the cache, compiling the files of Arm's pipeline takes a few per cent of a lowering.
 """
 
 from __future__ import annotations
@@ -30,18 +30,21 @@ _Codes = dict[_Key, CodeType]
 
 
 class ProbedCode:
-    """Compiles functions again. From an installed file's cache it loads only those asked for."""
+    """Recompiles functions. From the cache of an installed file it loads only those that are
+    needed."""
 
     def __init__(self) -> None:
-        self._files: dict[str, dict[_Key, bytes]] = {}  # each function's two codes, marshalled
+        # Each function's plain and probed code, marshalled.
+        self._files: dict[str, dict[_Key, bytes]] = {}
 
     def of(self, function: FunctionType) -> tuple[CodeType | None, CodeType | None]:
-        """What its source gives as it stands, and with probes if it has loops. The first is not
-        its own code where the source is absent, was edited, or was rewritten by pytest."""
+        """Return a function's code as compiled from its source, and the same with probes if it has
+        loops. The first differs from the loaded code if the source is missing, was edited, or was
+        rewritten by pytest."""
         key = function.__code__.co_name, function.__code__.co_firstlineno
-        # A user's files change all day, and would fill the cache.
+        # The user's files change often, and would fill the cache.
         if is_installed(path := function.__code__.co_filename):
-            with suppress(OSError):  # it lies in an archive
+            with suppress(OSError):  # the file may be inside an archive
                 if path not in self._files:
                     self._files[path] = self._cached(function, path)
                 codes = self._files[path].get(key)
@@ -79,10 +82,10 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 @lru_cache(maxsize=1024)
 def compiled(source: str, path: str) -> tuple[_Codes, _Codes]:
-    """All the functions as they stand, and those that have loops with their probes."""
+    """Return the plain code of all functions, and the probed code of those that have loops."""
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the user has had them once, on import
+            warnings.simplefilter("ignore")  # the user has already seen them, on import
             whole = compile(source, path, "exec", dont_inherit=True)
             modules = whole, probe_insertion.compile_probed(source, path)
     except (SyntaxError, ValueError, RecursionError):
@@ -101,7 +104,7 @@ def _compiled_file(function: FunctionType) -> tuple[_Codes, _Codes]:
 
 @cache
 def _compiler() -> int:
-    """A checksum of all else that the result depends on."""
+    """Return a checksum of everything besides the source file that the cached code depends on."""
     paths = __file__, loop_sites.__file__, probe_insertion.__file__
     sources = (Path(path).read_bytes() for path in paths)
     python = f"{sys.version}{sys.flags.optimize}".encode()

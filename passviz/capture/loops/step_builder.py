@@ -50,12 +50,13 @@ class StepBuilder:
         if plain and len(steps) < 2:
             notes = step.notes + tuple(note for s in steps for note in s.notes)
             return PendingStep(replace(step, notes=notes), [c for d in children for c in d.changes])
-        if step.kind != "graph" and step.finished:  # what is under way must stay last
+        if step.kind != "graph" and step.finished:  # an unfinished step must stay last
             children = self._by_graph(children, step.graph)
         return PendingStep(step, children=children)
 
     def _by_graph(self, drafts: list[PendingStep], home: int | None) -> list[PendingStep]:
-        """Work on a branch nests under a step of its own, after the work on the main graph."""
+        """Group the work on each branch under a step of its own, after the work on the main
+        graph."""
         ordered: list[PendingStep] = []
         waiting: dict[int, list[PendingStep]] = {}
 
@@ -83,25 +84,27 @@ class StepBuilder:
         release()
         return ordered
 
-    def _steps(self, events: Sequence[Event], hand: int | None = None) -> list[PendingStep]:
-        """`hand` is the current node of the turn that they happened in."""
+    def _steps(self, events: Sequence[Event], current_node: int | None = None) -> list[PendingStep]:
+        """Build the steps for events. `current_node` is that of the turn in which they happened."""
         drafts: list[PendingStep] = []
-        spoken = (e for e in events if not isinstance(e, Loop) or _speaks(e))
-        for loose, run in groupby(spoken, _loose_graph):
+        relevant = (e for e in events if not isinstance(e, Loop) or _yields_steps(e))
+        for loose, run in groupby(relevant, _graph_of_loose_edit):
             group = list(run)
             if loose is not None:
                 drafts.append(self._rewrite([e for e in group if isinstance(e, Change)]))
                 continue
             for event in group:
-                drafts += self._event(event, hand)
+                drafts += self._event(event, current_node)
         return drafts
 
-    def _event(self, event: Event, hand: int | None) -> list[PendingStep]:
+    def _event(self, event: Event, current_node: int | None) -> list[PendingStep]:
         if isinstance(event, Loop):
-            drafts = self._iterations(event, hand) if is_fixpoint(event) else self._turns(event)
-            if event.surplus is not None:
+            drafts = (
+                self._iterations(event, current_node) if is_fixpoint(event) else self._turns(event)
+            )
+            if event.overflow is not None:
                 name = f"{event.kept - len(event.turns):,} more turns"
-                changes = [change for change in event.surplus if isinstance(change, Change)]
+                changes = [change for change in event.overflow if isinstance(change, Change)]
                 end: LoopEnd | None = "converged" if ending_of(event) == "converged" else None
                 drafts.append(PendingStep(Step("between", name, self._home, loop_end=end), changes))
             return drafts
@@ -123,16 +126,16 @@ class StepBuilder:
     def _turn(self, turn: Turn) -> list[PendingStep]:
         changes = changes_in(turn)
         graphs = {change.delta.graph for change in changes if change.edits}
-        if turn.hand_id and changes and graphs <= {turn.hand_graph} and not _has_parts(turn):
+        if turn.node_id and changes and graphs <= {turn.node_graph} and not _has_parts(turn):
             return [self._rewrite(changes, turn)]
-        return self._steps(turn.events, turn.hand_id)
+        return self._steps(turn.events, turn.node_id)
 
-    def _iterations(self, loop: Loop, hand: int | None) -> list[PendingStep]:
+    def _iterations(self, loop: Loop, current_node: int | None) -> list[PendingStep]:
         site = loop.site
         at = self._sources.name((site.path, site.line))
         graphs = [change.delta.graph for turn in loop.turns for change in changes_in(turn)]
         end = ending_of(loop)
-        if end == "converged" and loop.surplus is not None:
+        if end == "converged" and loop.overflow is not None:
             end = None  # a later turn ended it
         drafts = []
         for number, turn in enumerate(loop.turns, 1):
@@ -145,7 +148,7 @@ class StepBuilder:
                 finished=finished,
                 seconds=turn.seconds if finished else None,
                 at=at,
-                hand=turn.hand_id or hand,
+                hand=turn.node_id or current_node,
                 tick=turn.tick,
                 loop=self._name_of(site),
                 turn=number,
@@ -156,7 +159,7 @@ class StepBuilder:
         return drafts
 
     def _name_of(self, site: LoopSite) -> str:
-        """A loop is named after its function, and by its line too where two would be alike."""
+        """Name a loop after its function, and add its line if that function has several loops."""
         if not self._loop_names:
             sites = {loop.site for loop in _loops_in(self._run.events) if is_fixpoint(loop)}
             uses = Counter(each.function for each in sites)
@@ -172,8 +175,8 @@ class StepBuilder:
         first = real[0]
         graph = first.delta.graph
         edits = net_edits(change.edits for change in real)
-        hand = turn.hand_id if turn else first.hand
-        match, name = self._matches.of(turn.item if turn else None, hand, edits, graph)
+        current_node = turn.node_id if turn else first.current_node
+        match, name = self._matches.of(turn.item if turn else None, current_node, edits, graph)
         step = Step(
             "rewrite",
             name,
@@ -181,18 +184,18 @@ class StepBuilder:
             seconds=turn.seconds if turn else None,
             at=self._sources.name(next((change.at for change in real if change.at), None)),
             match=match,
-            hand=hand,
+            hand=current_node,
             tick=turn.tick if turn else first.tick,
         )
         return PendingStep(step, changes)
 
 
-def _loose_graph(event: Event) -> int | None:
+def _graph_of_loose_edit(event: Event) -> int | None:
     return event.delta.graph if isinstance(event, Change) and event.kind == "edit" else None
 
 
 def _loops_in(events: Sequence[Event]) -> Iterator[Loop]:
-    """Those of one pass, however deep."""
+    """Yield all the loops of one pass, including nested ones."""
     for event in events:
         if isinstance(event, Loop):
             yield event
@@ -202,18 +205,20 @@ def _loops_in(events: Sequence[Event]) -> Iterator[Loop]:
             yield from _loops_in(event.events)
 
 
-def _speaks(loop: Loop) -> bool:
-    """A loop that only searched must not cut the edit around it in two."""
+def _yields_steps(loop: Loop) -> bool:
+    """Return whether a loop yields any step. One that only searched must not split the edit around
+    it into two rewrites."""
     inner = (event for turn in loop.turns for event in turn.events)
     return (
-        loop.surplus is not None
+        loop.overflow is not None
         or is_fixpoint(loop)
-        or any(not isinstance(event, Loop) or _speaks(event) for event in inner)
+        or any(not isinstance(event, Loop) or _yields_steps(event) for event in inner)
     )
 
 
 def _has_parts(turn: Turn) -> bool:
-    """True if another pass or a fixpoint ran in it, which one rewrite would hide."""
+    """Return whether another pass or a fixpoint loop ran in a turn, which one rewrite would
+    hide."""
     return any(
         isinstance(event, NestedStep) or is_fixpoint(event) or any(map(_has_parts, event.turns))
         for event in turn.events
@@ -223,7 +228,8 @@ def _has_parts(turn: Turn) -> bool:
 
 @dataclass
 class PendingStep:
-    """A step with either changes or children. Without a step, it only relabels nodes."""
+    """A step that is ready to write, with either changes or children. If `step` is None, its
+    changes only relabel nodes."""
 
     step: Step | None
     changes: list[Change] = field(default_factory=list)
@@ -271,9 +277,9 @@ def is_fixpoint(loop: Loop) -> bool:
     searches = sum(turn.searched for turn in loop.turns)
     if worked:
         return searches > 0 or site.retries
-    # It changed nothing, and still did not end by itself.
+    # A loop that changed nothing is still shown if it did not end by itself.
     unended = loop.aborted or loop.running
-    return searches > 1 and site.blind and (unended or (site.limited and loop.exhausted))
+    return searches > 1 and site.ignores_index and (unended or (site.limited and loop.exhausted))
 
 
 def ending_of(loop: Loop) -> LoopEnd | None:
@@ -282,9 +288,9 @@ def ending_of(loop: Loop) -> LoopEnd | None:
         return None
     if loop.aborted:
         return "stopped"
-    # A closing retrace may refresh shapes in a turn that found nothing.
+    # A final retrace may refresh shapes in a turn that rewrote nothing.
     idle = not any(c.edits and c.kind != "between" for c in changes_in(loop.turns[-1]))
     if not loop.exhausted or (site.counts and idle) or (site.takes is not None and not site.counts):
-        # A loop that did its work and left at once never went round.
+        # A loop that did its work and exited in its first turn has not converged.
         return "converged" if idle or loop.kept > 1 else None
     return "limit" if site.limited else "converged" if idle else None

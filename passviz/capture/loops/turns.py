@@ -1,4 +1,4 @@
-"""What the probes in a pass's loops call. They must be quick, and do nothing outside a pass."""
+"""Opens and closes the turns of loops. Loop probes call this, so it must be fast."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from passviz.capture.loops.loop_sites import LoopSite
 
 DEFERS_INTERRUPTS = True  # read by `guard`
 
-MAX_TURNS = 5_000  # recorded of one repeating loop; the rest become a single step
-# A loop's facts are read without building a Site.
+MAX_TURNS = 5_000  # the turns recorded of one repeating loop; the rest become a single step
+# These indexes read a loop's facts without the cost of building a `LoopSite`.
 _REPEATS, _TAKES, _RETRIES = map(LoopSite._fields.index, ("repeats", "takes", "retries"))
 
 
@@ -51,7 +51,7 @@ class Turns:
         return self._each(loop, items)
 
     def again(self, in_test: bool, pending: Any = None) -> bool:
-        """A `while` loop is about to test. `in_test` says that the test does the work."""
+        """Begin a turn of a probed `while` loop. `in_test` says that its test does the work."""
         loop = self._loops.open[-1]
         if loop is not None:
             self.begin_test(loop, in_test, pending, sys._getframe(1))
@@ -88,15 +88,15 @@ class Turns:
         # Inside a retrace, the node being run is the unit of work.
         if not self._thread.in_pass or journal.rebuilding:
             return None
-        loop = Loop(facts, journal.held)
-        if facts[_RETRIES] and journal.hand:
+        loop = Loop(facts, journal.rewrite_graph)
+        if facts[_RETRIES] and journal.node_turn:
             # Each try on the current node is a rewrite of its own.
-            loop.hand, journal.held = journal.hand.hand, None
+            loop.current_node, journal.rewrite_graph = journal.node_turn.current_node, None
         return loop
 
     def begin_test(self, loop: Loop, in_test: bool, pending: Any, frame: FrameType) -> None:
         """Begin a turn of a `while` loop, ahead of its test. `pending` is its worklist, if any."""
-        item = loop.hand
+        item = loop.current_node
         if isinstance(pending, (list, deque, set, dict)):
             grew = loop.turn is not None and len(pending) >= loop.pending
             kept = loop.kept
@@ -111,14 +111,14 @@ class Turns:
 
     def close_loop(self, loop: Loop) -> None:
         loop.closed = True
-        if loop.surplus is not None:
+        if loop.overflow is not None:
             self._thread.muted, self._thread.in_pass = False, not self._guard.fault
-            self._journal.flush(into=loop.surplus)
+            self._journal.flush(into=loop.overflow)
         self.end_turn(loop)
         # A set's order differs from run to run, and a tick must mean the same turn in each.
         self._journal.tick += length_hint(loop.unordered)
-        self._journal.held = loop.held
-        loop.held = loop.hand = loop.unordered = None
+        self._journal.rewrite_graph = loop.rewrite_graph
+        loop.rewrite_graph = loop.current_node = loop.unordered = None
 
     def _each(self, loop: Loop, items: Iterable[Any]) -> Iterator[Any]:
         for item in items:
@@ -132,42 +132,48 @@ class Turns:
         journal = self._journal
         if loop.turn is not None:
             self.end_turn(loop)
-        elif loop.surplus is None and journal.has_news():
+        elif loop.overflow is None and journal.has_unflushed_edits():
             journal.flush()
         self._guard.deliver_interrupt()
         if loop.kept >= MAX_TURNS and loop.facts[_REPEATS]:
             self._overflow(loop)
             return False
         journal.tick += 1
-        hand = item if type(item) is fx.Node else self._node_in(item)
-        turn = loop.turn = Turn(loop, item, hand, journal.tick, self._guard.clock(), journal.held)
+        current_node = item if type(item) is fx.Node else self._node_in(item)
+        turn = loop.turn = Turn(
+            loop, item, current_node, journal.tick, self._guard.clock(), journal.rewrite_graph
+        )
         journal.spans.append(turn)
-        if hand is not None and hand.graph is not journal.held:
-            if hand.graph in journal.tracks.watched:
-                journal.held, journal.hand, turn.outer = hand.graph, turn, journal.hand
+        if current_node is not None and current_node.graph is not journal.rewrite_graph:
+            if current_node.graph in journal.tracks.watched:
+                journal.rewrite_graph, journal.node_turn, turn.outer = (
+                    current_node.graph,
+                    turn,
+                    journal.node_turn,
+                )
             else:
-                turn.hand = None
+                turn.current_node = None
         watch = journal.on_turn
-        return bool(watch and watch(turn.tick, frame or sys._getframe(2), turn.hand))
+        return bool(watch and watch(turn.tick, frame or sys._getframe(2), turn.current_node))
 
     def end_turn(self, loop: Loop) -> None:
         turn, journal = loop.turn, self._journal
         if turn is None:
             return
         loop.turn = None
-        journal.held = turn.held
+        journal.rewrite_graph = turn.rewrite_graph
         if turn.visit:
             journal.tracks.ancestry.settle(turn.visit)
             journal.visits.append(turn.visit)
             journal.rebuilt_at = loop.facts[:2]
-        if journal.has_news():
+        if journal.has_unflushed_edits():
             journal.flush()
         spans = journal.spans
-        if spans[-1] is not turn:  # the recorder gave up inside this turn
+        if spans[-1] is not turn:  # the recorder failed during this turn
             return
         spans.pop()
-        if journal.hand is turn:
-            journal.hand, turn.outer = turn.outer, None
+        if journal.node_turn is turn:
+            journal.node_turn, turn.outer = turn.outer, None
         if turn.searched:
             spans[-1].searched = True
         if self._is_worth_keeping(loop, turn):
@@ -177,23 +183,27 @@ class Turns:
         if turn.tried and loop.kept:
             return True
         if turn.events:
-            return turn.hand is None or _holds_changes(turn)
-        if turn.hand is not None or turn.held is not None or not loop.facts[_REPEATS]:
+            return turn.current_node is None or _holds_changes(turn)
+        if (
+            turn.current_node is not None
+            or turn.rewrite_graph is not None
+            or not loop.facts[_REPEATS]
+        ):
             return False
         drained = loop.exhausted and loop.facts[_TAKES] is not None
         return turn.searched or (drained and loop.kept > 0)
 
     def _keep(self, loop: Loop, turn: Turn) -> None:
         turn.seconds = self._guard.clock() - turn.seconds
-        if turn.hand is not None:
+        if turn.current_node is not None:
             tracks = self._journal.tracks
-            descent = tracks.descent(turn.hand.graph)
-            turn.hand_id = tracks.ancestry.id_of(turn.hand)
-            turn.hand_graph = descent.track.info.id if descent else None
-            turn.hand = None
+            descent = tracks.descent(turn.current_node.graph)
+            turn.node_id = tracks.ancestry.id_of(turn.current_node)
+            turn.node_graph = descent.track.info.id if descent else None
+            turn.current_node = None
         if type(turn.item) is fx.Node:
             turn.item = None  # it would keep every graph of a long loop alive
-        turn.held = None
+        turn.rewrite_graph = None
         if not loop.turns:
             self._journal.spans[-1].events.append(loop)
         loop.turns.append(turn)
@@ -201,16 +211,17 @@ class Turns:
         loop.kept += 1
 
     def _overflow(self, loop: Loop) -> None:
-        """A loop that never ends must not fill the memory."""
-        if loop.surplus is None:
-            loop.surplus = []
+        """Stop recording a loop's turns one by one, so that an endless loop cannot fill the
+        memory."""
+        if loop.overflow is None:
+            loop.overflow = []
             self._thread.muted, self._thread.in_pass = True, False
         loop.kept += 1
         if loop.kept % MAX_TURNS == 0:
-            self._journal.flush(into=loop.surplus)
+            self._journal.flush(into=loop.overflow)
 
     def _node_in(self, item: Any) -> fx.Node | None:
-        """The current node, where a loop goes over pairs, groups or matches."""
+        """Find the current node in a loop item that is a pair, a group or a match."""
         if isinstance(item, (tuple, list)):
             return next((part for part in item[:4] if isinstance(part, fx.Node)), None)
         fields = getattr(item, "__dict__", None)
@@ -224,7 +235,7 @@ class Turns:
 
 
 def _holds_changes(turn: Turn) -> bool:
-    """Even a mere relabelling must reach the trace."""
+    """Return whether a turn has any change at all. Even a relabelling must reach the trace."""
     return any(
         not isinstance(event, Loop) or any(map(_holds_changes, event.turns))
         for event in turn.events

@@ -1,4 +1,4 @@
-"""Finds what feeds placeholders and attribute nodes at this moment."""
+"""Finds the current value behind each placeholder and attribute node."""
 
 from __future__ import annotations
 
@@ -35,18 +35,18 @@ class BoundValue(Struct):
 
 
 class SpecIndex(Struct):
-    """What the searches for one graph's placeholders have learned."""
+    """A cache of where one graph's placeholders were found in the programs' signatures."""
 
-    positions: dict[tuple[int, str], int] = {}  # where in which signature a name was last found
-    looked_back: bool = False  # the newest program did not answer them all
+    positions: dict[tuple[int, str], int] = {}  # the last index of each name, by program
+    looked_back: bool = False  # some placeholder was found only in an older program
 
 
 class BindingFinder:
-    """Finds the value behind a node. Mid-pass a graph can be ahead of every signature, so
-    several programs are asked in turn."""
+    """Finds the value behind a node. In the middle of a pass the graph may match no signature
+    exactly, so several versions of the program are searched in turn."""
 
     def __init__(self, programs: Sequence[Any], modules: Sequence[Any], index: SpecIndex) -> None:
-        self.unchanged = False  # known to give each placeholder what it was last given
+        self.unchanged = False  # every placeholder is known to have the same value as last time
         self._index = index
         self._searched: dict[int, dict[str, int]] = {}
         self._programs = programs
@@ -69,7 +69,8 @@ class BindingFinder:
         )
 
     def tables(self) -> list[object]:
-        """All that `of` reads to find a placeholder's value, in a form that compares quickly."""
+        """Return everything that a placeholder's value depends on, in a form that compares
+        quickly."""
         tables: dict[int, object] = {}  # successive programs mostly share theirs
         for program in self._programs if self._index.looked_back else self._programs[:1]:
             specs = program.graph_signature.input_specs

@@ -26,7 +26,7 @@ _LIBRARY_FRAME = re.compile(f"/({'|'.join(('torch', *SOURCE_FOLDERS))})/|^<".rep
 
 
 class CallDescriber:
-    """Describes calls. Every retrace repeats most of them, so each is put into words once."""
+    """Describes calls. Every retrace repeats most of them, so the descriptions are cached."""
 
     def __init__(self, text: Callable[[Any], str]) -> None:
         self._text = text
@@ -36,13 +36,13 @@ class CallDescriber:
         self._known.clear()
 
     def of(self, node: fx.Node, inputs: list[fx.Node]) -> Call:
-        """Its inputs are added to `inputs`, in operand order."""
+        """Describe a node's call, and append its input nodes to `inputs` in operand order."""
         op, target, positional, named = node.op, node.target, node._args, node._kwargs
         if op == "placeholder" and not positional:
             return _input_call(target)
         args = _stored_items(positional, inputs, self._text)
         kwargs = _stored(named, inputs, self._text)["dict"] if named else []
-        # Unlike ==, marshal tells 1 from 1.0 and True. Its version 2 ignores what is shared.
+        # Unlike ==, marshal distinguishes 1, 1.0 and True. Version 2 ignores object identity.
         key = op, target if type(target) is str else id(target), marshal.dumps((args, kwargs), 2)
         known = self._known.get(key)
         if known is None:
@@ -50,14 +50,15 @@ class CallDescriber:
                 self.forget()
             name, dialect = target_name(target) if op != "output" else ("", "")
             call = Call(op, name, dialect, _encode(args), _encode(kwargs))
-            known = self._known[key] = call, target  # alive, so that its id stays its own
+            # The target is kept alive, so that its id is not reused.
+            known = self._known[key] = call, target
         return known[0]
 
 
 def _stored_items(items: Any, inputs: list[fx.Node], text: Callable[[Any], str]) -> list[Any]:
     stored = [*items]
     if len(stored) > _FEW and _are_finite_numbers(stored):
-        return stored  # per-channel scales
+        return stored  # a fast path for per-channel scales
     for index, item in enumerate(stored):
         kind = type(item)
         if kind is fx.Node:
@@ -74,7 +75,7 @@ def _are_finite_numbers(items: list[Any]) -> bool:
 
 
 def _stored(argument: Any, inputs: list[fx.Node], text: Callable[[Any], str]) -> Any:
-    """An argument in the JSON form of `Call`. Its nodes are added to `inputs`."""
+    """Convert an argument to the JSON form of `Call`, and append its nodes to `inputs`."""
     kind = type(argument)
     if kind in _PLAIN or (kind is float and math.isfinite(argument)):
         return argument
@@ -91,7 +92,7 @@ def _stored(argument: Any, inputs: list[fx.Node], text: Callable[[Any], str]) ->
 
 
 def _exact(thing: object) -> str:
-    """Its text as a plain `str`, since marshal takes no subclass."""
+    """Return the text as an exact `str`, because marshal rejects subclasses."""
     return str.__str__(str(thing))
 
 
@@ -101,7 +102,7 @@ def _input_call(name: str) -> Call:
 
 
 def target_name(target: Any) -> tuple[str, str]:
-    """A name such as `aten.add.Tensor`, and the dialect."""
+    """Return a target's name, such as `aten.add.Tensor`, and its dialect."""
     if isinstance(target, str):
         return target, ""
     op, dialect = dialect_op(target)
@@ -111,7 +112,8 @@ def target_name(target: Any) -> tuple[str, str]:
 
 
 def describe_origin(meta: Mapping[str, Any], inherited: Origin, made_at: str | None) -> Origin:
-    """What a node's ancestors say outranks its stack trace, to which passes add their own."""
+    """Describe where in the model a node comes from. Its ancestors' source line is preferred to its
+    own stack trace, because passes add their own frames to that."""
     stack = meta.get("nn_module_stack")
     innermost = next(reversed(stack.values())) if isinstance(stack, dict) and stack else None
     module = str(innermost[0]) if isinstance(innermost, (tuple, list)) and innermost else ""

@@ -1,4 +1,4 @@
-"""Fingerprints of weights, so that a change of value shows although no value is stored."""
+"""Computes checksums of weights, so that a change of value shows although no value is stored."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from torch.utils._python_dispatch import _disable_current_modes
 from passviz.trace import Constant
 
 _VERSION = attrgetter("_version")
-_PIECE_BYTES = 16 << 20  # the most of a weight that is copied at once
+_PIECE_BYTES = 16 << 20  # the most bytes of a weight that are copied at once
 _SCALAR_BYTES = 8
 
 
 def is_real(tensor: object) -> bool:
-    """False for fake, meta, sparse and subclassed tensors, whose bytes cannot be read."""
+    """Return whether a tensor's bytes can be read, unlike a fake, meta, sparse or subclass one."""
     return (
         isinstance(tensor, torch.Tensor)
         and type(tensor) in (torch.Tensor, torch.nn.Parameter)
@@ -32,7 +32,7 @@ def is_real(tensor: object) -> bool:
 
 
 def version_of(value: object) -> int:
-    """Rises with each in-place op on a tensor."""
+    """Return a tensor's version counter, which each in-place op increases."""
     try:
         return getattr(value, "_version", 0)
     except RuntimeError:  # an inference tensor has none
@@ -41,7 +41,8 @@ def version_of(value: object) -> int:
 
 @contextmanager
 def outside_modes() -> Iterator[None]:
-    """Hooks fire under FakeTensorMode and tracers, where reading a weight raises or is traced."""
+    """Leave torch's modes for a block. Hooks run under FakeTensorMode and under tracers, where
+    reading a weight would raise or be traced."""
     modes = torch._C._len_torch_dispatch_stack() or _len_torch_dispatch_stack_pre_dispatch()
     with _disable_current_modes() if modes else nullcontext(), torch._C.DisableTorchFunction():
         yield
@@ -57,13 +58,13 @@ class Fingerprints:
         self._by_content: dict[tuple[int, torch.dtype], Constant] = {}
 
     def forget(self) -> None:
-        """An edit through `.data` or numpy does not raise a tensor's version."""
+        """Drop the cache. An edit through `.data` or numpy does not increase a tensor's version."""
         self._forgotten += 1
         self._by_storage.clear()
         self._latest.clear()
 
     def state_of(self, weights: Collection[torch.Tensor]) -> object:
-        """A value that stays equal for as long as `of` would give the same for these weights."""
+        """Return a value that stays equal for as long as `of` gives the same for these weights."""
         try:
             versions = [*map(_VERSION, weights)]
         except RuntimeError:
@@ -76,7 +77,8 @@ class Fingerprints:
         )
 
     def of(self, tensor: torch.Tensor) -> Constant:
-        """Every weight is asked after around every pass, so the usual answer comes first."""
+        """Return a weight's fingerprint. This runs for every weight around every pass, so it is
+        cached."""
         state = version_of(tensor), tensor.data_ptr()
         latest = self._latest.get(id(tensor))
         if latest and latest[0]() is tensor and latest[1] == state:
@@ -91,8 +93,8 @@ class Fingerprints:
         return constant
 
     def _measure(self, tensor: torch.Tensor) -> Constant:
-        """Weights are copied and asked after again far more often than they change. XXH3 tells
-        so at the speed of memory, and only new content gets the slower CRC that traces hold."""
+        """Fingerprint a tensor by its content. Weights are copied far more often than they change,
+        so the fast XXH3 recognizes known content, and only new content gets the slower CRC."""
         if tensor.numel() == 0:
             return Constant("00000000", 0)
         values = tensor.int_repr() if tensor.is_quantized else tensor
@@ -124,7 +126,7 @@ def _repeats(data: memoryview, element: bytes) -> bool:
 
 
 def _pieces(values: torch.Tensor) -> Iterator[torch.Tensor]:
-    """Its elements in order, as contiguous tensors. A transposed weight is never copied whole."""
+    """Yield the elements in order as contiguous tensors, without copying a large weight at once."""
     if values.nbytes <= _PIECE_BYTES or values.is_contiguous():
         yield values.cpu().resolve_conj().resolve_neg().contiguous()
     elif len(values) == 1:
@@ -135,5 +137,6 @@ def _pieces(values: torch.Tensor) -> Iterator[torch.Tensor]:
 
 
 def _bytes_of(piece: torch.Tensor) -> memoryview:
-    """Valid while `piece` lives. `numpy()` would forbid resizing the weight from then on."""
+    """Return a view of a tensor's bytes, which is valid while `piece` lives. Using `numpy()`
+    instead would forbid resizing the weight from then on."""
     return memoryview((ctypes.c_char * piece.nbytes).from_address(piece.data_ptr()))

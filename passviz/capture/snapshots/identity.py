@@ -1,10 +1,10 @@
-"""Node identity: which node of a rebuilt graph is which node of the graph that it came from.
+"""Tracks which node of a rebuilt graph corresponds to which node of the original graph.
 
-It is observed as nodes are copied and retraced, never guessed from names, and it is kept beside
-the nodes so that they stay as the flow made them.
+Identity is observed as nodes are copied and retraced, and is never guessed from names. It is stored
+outside the nodes, so that they stay exactly as the lowering made them.
 
-What a retrace makes is only noted as it goes, and is worked out in one batch when somebody asks.
-Between two nodes the flow pushes these tables out of the processor's cache.
+The nodes that a retrace creates are only noted at first, and are resolved in one batch on demand.
+That is faster, because the retrace evicts these tables from the CPU cache between two nodes.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from passviz.capture.frameworks import dialect_op
 from passviz.capture.locations import SourceLine
 from passviz.trace import Origin
 
-# Tracers make these on their own account, so they do not show which graph is being rebuilt.
+# Tracers create these nodes themselves, so they do not show which graph is being rebuilt.
 _FRAMING_OPS = ("placeholder", "get_attr", "output")
 NO_ORIGIN = Origin()
 
@@ -31,16 +31,16 @@ _Value = TypeVar("_Value")
 
 
 class Identity(Struct, eq=False):
-    """What one node and all its copies share."""
+    """The identity that a node shares with all its copies."""
 
     parents: tuple[Identity, ...] = ()
     made_at: SourceLine | None = None
-    witnessed: bool = False  # it was seen being added to a graph
-    id: int = 0  # given when a snapshot first sees it, so scratch nodes use up none
+    seen_created: bool = False  # it was seen being added to a graph
+    id: int = 0  # assigned when a snapshot first sees it, so that temporary nodes use no id
     origin: Origin = NO_ORIGIN
 
     def known_parents(self) -> list[Identity]:
-        """The nearest ancestors that the trace has seen."""
+        """Return the nearest ancestors that are in the trace."""
         known: dict[Identity, None] = {}
         for parent in self.parents:
             known.update(dict.fromkeys([parent] if parent.id else parent.known_parents()))
@@ -48,35 +48,36 @@ class Identity(Struct, eq=False):
 
 
 class GraphOrigin(Struct):
-    """Which recorded graph an fx graph stems from, and from which of its versions."""
+    """The recorded graph that an fx graph is derived from, and the version of it."""
 
     track: Any
     epoch: int
-    complete: bool = False  # once it has an output, a new node in it is an edit and no copy
+    complete: bool = False  # it has an output, so a new node in it is an edit and not a copy
 
 
 class Visit(Struct, eq=False, gc=False):
-    """An interpreter is running one node, or a loop builds that node's part of a new graph."""
+    """The handling of one node: an interpreter runs it, or a loop builds its part of a new
+    graph."""
 
     node: fx.Node
     tick: int = 0
     created: list[fx.Node] = []
-    # For each of the last of them that have no identity yet, the pass's line that made it.
+    # These are the pass's lines that made the last nodes of `created`, which have no identity yet.
     lines: list[SourceLine | None] = []
     returned: fx.Node | None = None
     at: SourceLine | None = None  # the first of those lines
-    result: Identity | None = None  # what its users read in its place
+    result: Identity | None = None  # the node that replaces the visited one for its users
 
 
 class _Visits(threading.local):
     def __init__(self) -> None:
         self.open: list[Visit] = []
-        self.ended: list[Visit] = []  # not yet worked out
+        self.ended: list[Visit] = []  # the visits whose nodes have no identity yet
 
 
 class _WeakMap(Generic[_Key, _Value]):
-    """A map with weak keys. It runs no Python as a key dies, which a retrace makes thousands of
-    nodes do, and `find` is a bare dict lookup."""
+    """A fast map with weak keys. No Python code runs when a key dies, which thousands do in a
+    retrace, and `find` is a bare dict lookup."""
 
     def __init__(self) -> None:
         self._entries: dict[ref[_Key], _Value] = {}
@@ -131,15 +132,16 @@ class Ancestry:
         return tuple(dict.fromkeys(node_id for node_id in ids if node_id))
 
     def created(self, node: fx.Node, source: fx.Node | None, at: SourceLine | None) -> None:
-        """`source` is the node being run, or the loop's current one."""
+        """Note a new node, whose parent is `source`: the node being run, or the loop's current
+        node."""
         parent = self.known(source) if source is not None else None
-        self.nodes[node] = Identity((parent,) if parent else (), at, witnessed=True)
+        self.nodes[node] = Identity((parent,) if parent else (), at, seen_created=True)
 
     def stands_for(self, node: fx.Node, others: Iterable[object]) -> None:
         self.of(node).parents = tuple(self.of(n) for n in others if isinstance(n, fx.Node))
 
     def derive(self, node: fx.Node, source: fx.Node) -> GraphOrigin | None:
-        """Note that `node` was built from `source`, and return its graph's descent."""
+        """Note that `node` was built from `source`, and return the origin of its graph."""
         graph, find = node.graph, self.graphs.find
         descent, origin = find(ref(graph)), find(ref(source.graph))
         if origin is None:
@@ -147,7 +149,7 @@ class Ancestry:
         if descent is None:
             finished = node.op != "output" and graph.find_nodes(op="output", sort=False)
             if finished:
-                return None  # a foreign graph that borrows a node
+                return None  # an unrelated graph has copied one node
             descent = self.graphs[graph] = GraphOrigin(origin.track, origin.epoch)
         elif not descent.complete and node.op not in _FRAMING_OPS:
             descent.track, descent.epoch = origin.track, origin.epoch
@@ -168,7 +170,8 @@ class Ancestry:
             self.nodes[node] = identity
 
     def catch_up(self) -> None:
-        """Work out what the visits have made so far. Call before a graph gets its output."""
+        """Give identities to the nodes that visits have created. Call before a graph gets its
+        output."""
         visits = self.visits
         if ended := visits.ended:
             visits.ended = []
@@ -178,7 +181,7 @@ class Ancestry:
                 self.identify(visit, derives=True)
 
     def _settle_all(self, visits: Iterable[Visit]) -> None:
-        """Most visits of a retrace only repeat their node, between the same two graphs."""
+        """Settle finished visits, with a fast path for the usual one that only repeats its node."""
         nodes, derived = self.nodes, None
         for visit in visits:
             old, new = visit.node, visit.returned
@@ -196,7 +199,8 @@ class Ancestry:
                 derived = None
 
     def identify(self, visit: Visit, derives: bool = False, kept: fx.Node | None = None) -> None:
-        """What a visit has made descends from its node. `derives` says that the graph does too."""
+        """Make the visited node the parent of those created. With `derives`, link their graphs
+        too."""
         lines, visit.lines = visit.lines, []
         parents = (self.of(visit.node),)
         for node, at in zip(visit.created[-len(lines) :], lines, strict=True):
@@ -207,7 +211,8 @@ class Ancestry:
             visit.at = visit.at or at
 
     def settle(self, visit: Visit, derives: bool = False) -> None:
-        """The node that stands for the visited one keeps its identity if it is the same op."""
+        """Finish a visit. A new node with the same op as the visited one takes over its
+        identity."""
         created, returned = visit.created, visit.returned
         kept = None
         if returned in created and _same_op(returned, visit.node):
@@ -232,9 +237,9 @@ def _same_op(new: Any, old: fx.Node) -> bool:
 
 
 def _aten(target: Any) -> object:
-    """An edge op is its ATen op in another dialect."""
+    """Return a value that is equal for an edge op and its ATen op."""
     op, dialect = dialect_op(target)
     if dialect == "backend":
         return target
-    # An op that was looked up by the overload "" is a second object.
+    # Looking an op up by the overload "" gives a different object, so names are compared.
     return str(op) if isinstance(op, OpOverload) else op

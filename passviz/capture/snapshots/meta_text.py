@@ -1,6 +1,6 @@
-"""Short, stable text for the objects that passes keep in `meta` and in arguments.
+"""Makes short, stable text for the objects that passes keep in `meta` and in arguments.
 
-`repr` will not do: it holds addresses, reads fake tensors, and can run to megabytes.
+`repr` is unsuitable: it contains addresses, reads fake tensors, and can be megabytes long.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from passviz.trace.writer import encodable
 
 _FEW = 8
 
-# What any retrace or copy rewrites, and what a node's origin shows.
+# These keys are not recorded, because every retrace rewrites them or the node's origin shows them.
 BOOKKEEPING = SCRATCH_META | frozenset(
     {
         "val",
@@ -47,7 +47,7 @@ BOOKKEEPING = SCRATCH_META | frozenset(
     }
 )
 _is_bookkeeping = BOOKKEEPING.__contains__
-_BORDER = (object(),)
+_SEPARATOR = (object(),)
 _EMPTY_CUSTOM = ("custom", "{}")  # export leaves it on some nodes and not on others
 _SCALARS = frozenset({int, float, bool, str, type(None), complex})
 _NAMED = (type, FunctionType, BuiltinFunctionType, MethodType, torch._ops.OpOverload)
@@ -72,20 +72,20 @@ class MutationCheck:
         self._items_were: list[Any] = []
         self._numbers: list[Collection[Any]] = []
         self._numbers_were: list[list[Any]] = []
-        self.certain = True  # false once it has met something that can change unseen
+        self.certain = True  # False if the data has a part whose changes cannot be detected
 
     @property
     def can_fail(self) -> bool:
         return bool(self._items or self._numbers) or not self.certain
 
     def watch(self, items: Collection[Any], scalars: bool = False) -> None:
-        """`items` is live: a list, a set or a view of a dict."""
-        if scalars and len(items) > _FEW:  # per-channel scales
+        """Watch a live list, set or dict view."""
+        if scalars and len(items) > _FEW:  # a fast path for per-channel scales
             self._numbers.append(items)
             self._numbers_were.append([*items])
         else:
-            self._items += items, _BORDER
-            self._items_were += *items, *_BORDER
+            self._items += items, _SEPARATOR
+            self._items_were += *items, *_SEPARATOR
 
     def holds(self) -> bool:
         now = [*chain.from_iterable(self._items)]
@@ -103,8 +103,8 @@ class MetaDescriber:
     def __init__(self, id_of: Callable[[fx.Node], int | None], fingerprints: Fingerprints) -> None:
         self._id_of = id_of
         self._fingerprints = fingerprints
-        self._mutations = MutationCheck()  # of what is being described
-        # By id, since retraces share meta's values.
+        self._mutations = MutationCheck()  # for the object that is being described
+        # The cache is keyed by id, because retraces share the values in `meta`.
         self._known: dict[int, tuple[object, str, MutationCheck | None]] = {}
 
     def forget(self) -> None:
@@ -113,7 +113,8 @@ class MetaDescriber:
     def meta(
         self, meta: Mapping[Any, Any], checks: list[MutationCheck]
     ) -> tuple[tuple[str, str], ...]:
-        """The result holds while `meta` has the same entries and the added `checks` hold."""
+        """Describe `meta`. The result is valid while it has the same entries and the checks that
+        are appended to `checks` hold."""
         pairs = []
         for key in filterfalse(_is_bookkeeping, meta):
             thing = meta[key]

@@ -1,7 +1,7 @@
-"""Identity for the nodes that a tracer makes on its own account when it rebuilds a graph.
+"""Finds the identity of nodes that a tracer creates by itself when it rebuilds a graph.
 
-No hook sees where they come from, but each is fully defined by what it stands for: the output,
-the Nth input, one weight, one branch, one element of one tuple, or one size of one tensor.
+No hook sees where they come from, but each is fully defined by what it stands for: the output, the
+Nth input, one weight, one branch, one element of one tuple, or one size of one tensor.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def pair(
 ) -> None:
     element: Hashable | None
     kept = {ancestry.of(node).id for node in live}
-    vacant: dict[Hashable, int] = {}
+    unmatched: dict[Hashable, int] = {}
     inputs = _InputPositions()
     for node in old:
         feed = old_feeds.get(node.id)
@@ -36,10 +36,10 @@ def pair(
         if node.id not in kept:
             element = (node.inputs, node.call.args) if node.call.target in _PICKS else None
             for key in _keys(node.op, feed, position, element, ancestry):
-                vacant.setdefault(key, node.id)
-    if not vacant:
+                unmatched.setdefault(key, node.id)
+    if not unmatched:
         return
-    # Positions only mean the same where no input came or went.
+    # Inputs can be paired by position only if their number is unchanged.
     feeds = {node: feed_of(node) for node in live if node.op in ("placeholder", "get_attr")}
     count = sum(feed is not None and feed.role == "input" for feed in feeds.values())
     same_inputs = count == inputs.count
@@ -50,7 +50,9 @@ def pair(
             continue
         element = _element(new, ancestry)
         keys = _keys(new.op, feeds.get(new), position if same_inputs else None, element, ancestry)
-        found = next((vacant[k] for k in keys if k in vacant and vacant[k] not in kept), None)
+        found = next(
+            (unmatched[k] for k in keys if k in unmatched and unmatched[k] not in kept), None
+        )
         if found is not None:
             kept.add(found)
             ancestry.nodes[new] = identities[found]
@@ -81,7 +83,7 @@ def _keys(
     element: Hashable | None,
     ancestry: Ancestry,
 ) -> Iterator[Hashable]:
-    """The surest first."""
+    """Yield the keys by which a node can be paired, the most reliable first."""
     if op == "output":
         yield "output"
     elif position is not None:

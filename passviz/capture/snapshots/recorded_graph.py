@@ -1,4 +1,4 @@
-"""What the trace says of one graph so far, and the deltas that bring it up to date."""
+"""Keeps the trace's current state of one graph, and computes the deltas that update it."""
 
 from __future__ import annotations
 
@@ -15,20 +15,20 @@ from passviz.trace.graph import FRONT, Order
 
 @dataclass(slots=True)
 class Change:
-    """A delta, with what is known of how it came about."""
+    """A delta, with what is known about its cause."""
 
     delta: Delta
-    edits: dict[int, Edit]  # the real ones; empty where nodes were only relabelled
-    kind: Literal["edit", "rewrite", "between"] = "edit"  # edits in a row make up one rewrite
-    name: str = ""  # of a between step
+    edits: dict[int, Edit]  # the real edits; empty if nodes were only relabelled
+    kind: Literal["edit", "rewrite", "between"] = "edit"  # consecutive edits make up one rewrite
+    name: str = ""  # the name of a `between` step
     at: SourceLine | None = None
-    hand: int | None = None
+    current_node: int | None = None
     tick: int = 0
-    strangers: int = 0  # new nodes of a rebuilt graph that no hook saw being made from anything
+    of_unknown_origin: int = 0  # how many new nodes of a rebuilt graph have no known parent
 
 
 class RecordedGraph:
-    """One graph as the trace has it so far."""
+    """One graph in its latest recorded state."""
 
     def __init__(self, graph: int, nodes: Iterable[Node]) -> None:
         self.graph = graph
@@ -59,12 +59,12 @@ class RecordedGraph:
         return Change(delta, {node_id: edit for node_id, edit in edits.items() if edit.is_real})
 
     def is_same(self, nodes: list[Node]) -> bool:
-        """Most passes change nothing."""
+        """Return whether nothing has changed, which is the usual case after a pass."""
         return nodes == [*map(self.nodes.get, self.order)]
 
     def moved(self, nodes: Sequence[Node]) -> list[int]:
-        """The fewest nodes whose moving explains the new order. A retrace moves get_attr nodes
-        to their first user, which means nothing."""
+        """Return the fewest nodes whose moving explains the new order. get_attr nodes are ignored,
+        because every retrace moves them to their first user."""
         known = self.nodes
         ids = [
             node.id
@@ -75,7 +75,7 @@ class RecordedGraph:
         return [node_id for node_id in ids if node_id not in settled]
 
     def shifted(self, placed: Sequence[tuple[int, int]], removed: Collection[int]) -> list[int]:
-        """The old nodes among those placed that no longer follow the same old node."""
+        """Return the existing nodes in `placed` that no longer follow the same existing node."""
         known, previous = self.nodes, self.order.previous
         anchors = dict(placed)
         shifted = []
@@ -102,7 +102,7 @@ class RecordedGraph:
         return self.commit(nodes, removed, placed, moved)
 
     def _in_order(self, ids: Sequence[int]) -> Collection[int]:
-        """The longest subsequence of `ids` that keeps the present order."""
+        """Return the longest subsequence of `ids` that is in the recorded order."""
         rank = {node_id: index for index, node_id in enumerate(self.order)}
         ranks = [rank[node_id] for node_id in ids]
         if ranks == sorted(ranks):
@@ -124,7 +124,7 @@ class RecordedGraph:
 
 
 def unknown_origins(changes: Sequence[Change]) -> tuple[str, ...]:
-    if orphans := sum(change.strangers for change in changes):
+    if orphans := sum(change.of_unknown_origin for change in changes):
         return (
             f"Identity unknown for {orphans} new nodes: the graph was rebuilt in a way that does "
             "not show what they came from, so they may stand for removed ones.",

@@ -1,8 +1,8 @@
-"""Tells a rebuilt graph as one rewrite for each node that the pass treated specially.
+"""Splits the change to a rebuilt graph into one rewrite for each node that the pass changed.
 
-A pass that overrides `call_operator`, or copies nodes into a new graph, never edits anything in
-place. What it made while it held a node is known, so each such node's part is replayed on the old
-graph, in the order that the pass met them.
+A pass that overrides `call_operator`, or copies nodes into a new graph, edits nothing in place. The
+recorder knows what it created while handling each node, and replays that on the old graph, node by
+node in the pass's order.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from passviz.capture.snapshots.recorded_graph import Change, RecordedGraph
 from passviz.trace import Node
 from passviz.trace.change import VAL_FIELDS, changed_fields
 
-# These follow from a change upstream, or from the tracer, and are nobody's rewrite.
+# Changes to these fields follow from an earlier node or from the tracer, and are not rewrites.
 _CONSEQUENCES = VAL_FIELDS | {"dialect", "value"}
 
 
@@ -33,7 +33,7 @@ class Handling(NamedTuple):
 def rewrites(
     recorded: RecordedGraph, nodes: Sequence[Node], handled: Mapping[int, Handling]
 ) -> Iterator[Change]:
-    """Commits each rewrite to the mirror. What remains is the rebuilding's own doing."""
+    """Commit each rewrite to `recorded`, and yield it. Any other change is due to the retrace."""
     final = {node.id: node for node in nodes}
     before_in_final = dict(zip(final, [None, *final], strict=False))
     made: dict[int, list[Node]] = defaultdict(list)
@@ -55,8 +55,8 @@ def rewrites(
         if any(
             i not in recorded.nodes and final.get(i) not in added for n in put for i in n.inputs
         ):
-            continue  # it reads a node that only the rebuilding explains
-        result = handling.result or _stand_in(node_id, users[node_id], recorded, final)
+            continue  # it uses a node that the retrace itself created
+        result = handling.result or _replacement_of(node_id, users[node_id], recorded, final)
         if not (result or new) and added:  # Its users were replaced too, so they cannot tell.
             result = added[-1].id
         if result != node_id and (result in recorded.nodes or final.get(result or 0) in added):
@@ -64,7 +64,7 @@ def rewrites(
         placed = _places(added, node_id, recorded, before_in_final)
         change = recorded.commit(put, () if new else (node_id,), placed)
         if change:
-            change.kind, change.hand = "rewrite", node_id
+            change.kind, change.current_node = "rewrite", node_id
             change.at, change.tick = handling.at, handling.tick
             yield change
 
@@ -77,10 +77,10 @@ def _is_rewritten(old: Node, new: Node | None, made: Mapping[int, list[Node]]) -
     return old is not new and not _CONSEQUENCES.issuperset(changed_fields(old, new))
 
 
-def _stand_in(
+def _replacement_of(
     node_id: int, users: Mapping[int, None], recorded: RecordedGraph, final: Mapping[int, Node]
 ) -> int | None:
-    """What the surviving users read where they read this node, if they agree."""
+    """Return the node that the remaining users now use instead of this one, if they all agree."""
     found = {
         now
         for user in users

@@ -1,4 +1,4 @@
-"""Follows one method, partition or branch through all the fx graphs that embody it in turn."""
+"""Follows one method, partition or branch through the successive fx graphs that represent it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from passviz.capture.sources import Sources
 from passviz.trace import Binding, GraphInfo, Node, Origin
 from passviz.trace.graph import FRONT
 
-read_meta = fx.Node.meta.__get__  # taken before it is hooked
+read_meta = fx.Node.meta.__get__  # reads `meta` without triggering its hook
 _FED_OPS = ("placeholder", "get_attr", "call_module")
 _MAX_PARENTS = 12
 _CALL_PARTS = 4
@@ -35,7 +35,7 @@ OnDescribed = Callable[[Node, fx.Node, Any], None]  # see `Observer.node_describ
 
 @dataclass(frozen=True)
 class TrackingContext:
-    """What all the tracks of a recording share."""
+    """The helpers that all tracked graphs of a recording share."""
 
     ancestry: Ancestry
     calls: CallDescriber
@@ -47,7 +47,7 @@ class TrackingContext:
 
 
 class _Seen(Struct, gc=False):
-    """How a live node was last described, and what to check to see that it still holds."""
+    """The last description of a live node, and what to check to see that it is still valid."""
 
     node: Node
     parts: tuple[Any, ...]  # what `_parts_of` gave
@@ -57,7 +57,7 @@ class _Seen(Struct, gc=False):
     layer: str
 
     def still_holds(self, node: fx.Node) -> bool:
-        """Of all but its binding."""
+        """Return whether the description is still valid. The binding is checked separately."""
         now = _parts_of(node)
         return (
             node.name == self.node.name
@@ -69,7 +69,7 @@ class _Seen(Struct, gc=False):
 
 
 class TrackedGraph:
-    """A recorded graph, with the live fx graph that embodies it now."""
+    """A recorded graph, with the live fx graph that currently represents it."""
 
     def __init__(
         self, info: GraphInfo, tools: TrackingContext, parent: TrackedGraph | None = None
@@ -79,15 +79,17 @@ class TrackedGraph:
         self.compile: LiveCompile | None = parent.compile if parent else None
         self.recorded = RecordedGraph(info.id, ())
         self.epoch = 0  # counts its versions, to tell a stale copy from a fresh one
-        self.last_input: tuple[int, int] | None = None  # the last pass's input epoch, and its step
+        # The epoch of the last pass's input, and that pass's step id.
+        self.last_input: tuple[int, int] | None = None
         self.graph: fx.Graph | None = None
         self.module: Any = None
         self.programs: list[Any] = []  # the newest first
         self.feeds: dict[int, BoundValue] = {}
-        self.branches: dict[int, TrackedGraph] = {}  # by the node that refers to each
-        self.fed: dict[fx.Node, None] = {}  # its live nodes that a binding feeds
+        self.branches: dict[int, TrackedGraph] = {}  # by the id of the node that refers to each
+        # Its live nodes that refer to an input, weight or submodule.
+        self.fed: dict[fx.Node, None] = {}
         self.weights: dict[fx.Node, Any] = {}  # of those, the placeholders that hold real tensors
-        self.strangers = 0  # in the last graph read, nodes of unknown origin
+        self.of_unknown_origin = 0  # how many nodes of the last graph read have no known origin
         self._tools = tools
         self._identities: dict[int, Identity] = {}
         self._seen: dict[fx.Node, _Seen] = {}
@@ -95,7 +97,7 @@ class TrackedGraph:
         self._weights_were: object = None  # `_weights_state` when every placeholder was last bound
 
     def release(self) -> None:
-        """Let go of the flow's objects. It can still be followed if it turns up again."""
+        """Drop the references to the lowering's objects. The graph can still be followed later."""
         for branch in self.branches.values():
             branch.release()
         self.graph = self.module = None
@@ -104,7 +106,7 @@ class TrackedGraph:
         self.feeds = {node_id: replace(feed, value=None) for node_id, feed in self.feeds.items()}
 
     def read(self, graph: fx.Graph) -> list[Node]:
-        """Describe every node of `graph`, which from now on is this track's."""
+        """Describe every node of `graph`, and make it the live graph."""
         ancestry = self._tools.ancestry
         ancestry.catch_up()
         live = [*graph.nodes]
@@ -114,12 +116,12 @@ class TrackedGraph:
             self._seen, self.graph = {}, graph
             if self._find_identities(live, identities, feeds):
                 identities = ancestry.of_all(live)
-        self.strangers = 0
+        self.of_unknown_origin = 0
         for node, each in zip(live, identities, strict=True):
             if not each.id:
                 ancestry.number(node)
-                self.strangers += node.op == "call_function" and not (
-                    each.parents or each.witnessed
+                self.of_unknown_origin += node.op == "call_function" and not (
+                    each.parents or each.seen_created
                 )
         ids = {node: each.id for node, each in zip(live, identities, strict=True)}
         self.fed, self.weights = {}, {}
@@ -130,8 +132,12 @@ class TrackedGraph:
         return nodes
 
     def _checked_feeds(self, graph: Any) -> BindingFinder:
-        """Weights change unseen by any hook. This is asked around every pass, so all the
-        placeholders are tested as one. Unless they are unchanged, bind each and keep the state."""
+        """Return a finder that knows whether any placeholder's weight has changed.
+
+        No hook sees weights change, and this runs around every pass, so all placeholders are tested
+        at once. If something has changed, the caller must bind each one again and store the new
+        state.
+        """
         feeds = self._feeds(graph)
         feeds.unchanged = self._weights_state(feeds) == self._weights_were
         if not feeds.unchanged:
@@ -144,7 +150,8 @@ class TrackedGraph:
     def _find_identities(
         self, live: Sequence[fx.Node], identities: Sequence[Identity], feeds: BindingFinder
     ) -> bool:
-        """Settle who is who in a rebuilt graph. False if the hooks had left no doubt."""
+        """Pair the nodes of a rebuilt graph with the old ones. Return False if nothing was in
+        doubt."""
         ancestry, known = self._tools.ancestry, self.recorded.nodes
         if len(set(identities)) < len(live):
             self._separate_duplicates(live)
@@ -161,8 +168,8 @@ class TrackedGraph:
     def update(
         self, stale: Collection[fx.Node], moved: Collection[fx.Node], rebind: bool = False
     ) -> Change | None:
-        """Describe only the nodes that were touched, so that a rewrite costs its own size. With
-        `rebind`, also those whose weight or branch may have changed."""
+        """Describe only the touched nodes, so that the cost depends on the size of the rewrite.
+        With `rebind`, also describe those whose weight or branch may have changed."""
         if not rebind:
             return self._update(stale, moved, self._feeds(self.graph)) if stale else None
         feeds = self._checked_feeds(self.graph)
@@ -177,7 +184,8 @@ class TrackedGraph:
         return change
 
     def _same_weight(self, node: fx.Node, feeds: BindingFinder) -> bool:
-        """True for an attribute node that still gives the same tensor, with the same values."""
+        """Return whether an attribute node still refers to the same tensor, with the same
+        values."""
         was, value = self._seen[node].node, feeds.attribute(node.target)
         feed = self.feeds.get(was.id)
         if not (feed and was.binding and value is feed.value and is_real(value)):
@@ -219,7 +227,7 @@ class TrackedGraph:
         return self.recorded.commit(put, removed, placed, shifted)
 
     def _keep_output(self, live: Sequence[fx.Node], removed: list[int]) -> fx.Node | None:
-        """A graph has one output, however often passes replace the node that holds it."""
+        """Give a new output node the identity of the one that it replaces, and return it."""
         ancestry, known = self._tools.ancestry, self.recorded.nodes
         old = next((node_id for node_id in removed if known[node_id].op == "output"), None)
         new = next((n for n in live if n.op == "output" and not ancestry.id_of(n)), None)
@@ -230,7 +238,8 @@ class TrackedGraph:
         return new
 
     def _places(self, unplaced: Sequence[fx.Node]) -> list[tuple[int, int]]:
-        """Each after the node before it, which must have its own place by then."""
+        """Pair each node with its predecessor, in an order in which the predecessor is placed
+        first."""
         number = self._tools.ancestry.number
         waiting = set(unplaced)
         placed = []
@@ -266,7 +275,8 @@ class TrackedGraph:
     def _describe(
         self, node: fx.Node, identity: Identity, feeds: BindingFinder, ids: dict[fx.Node, int]
     ) -> Node:
-        """`ids` are those already at hand, which are quicker to look up."""
+        """Describe one node. `ids` holds any ids that are already known, which saves looking them
+        up."""
         tools, op, seen = self._tools, node.op, self._seen.get(node)
         layer = self._layer_text(node, feeds) if op == "call_module" else ""
         if seen and seen.layer == layer and seen.still_holds(node):
@@ -276,7 +286,7 @@ class TrackedGraph:
         meta = read_meta(node)
         val = meta.get("val")
         if val is None and self.info.role == "pre-grad":
-            val = meta.get("example_value")  # Dynamo's name for it
+            val = meta.get("example_value")  # Dynamo's name for `val`
         parts = _parts_of(node)
         if seen and all(map(is_, seen.parts, parts[:_CALL_PARTS])):
             call, inputs = seen.node.call, seen.node.inputs
@@ -358,7 +368,7 @@ class TrackedGraph:
 
 
 def _parts_of(node: fx.Node) -> tuple[Any, ...]:
-    """The live objects that a node is described from. The first `_CALL_PARTS` make up its call."""
+    """Return the live objects that describe a node. The first `_CALL_PARTS` make up its call."""
     meta = read_meta(node)
     return node._args, node._kwargs, node.target, node.op, meta, *meta, *meta.values()
 

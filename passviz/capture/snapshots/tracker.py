@@ -1,4 +1,4 @@
-"""Knows which recorded graph a live graph is, and keeps the trace's picture of each up to date."""
+"""Maps live graphs to recorded graphs, and keeps the recorded ones up to date."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ from passviz.trace.graph import GraphRole
 from passviz.trace.writer import TraceWriter
 
 Handled = Callable[[TrackedGraph], Mapping[int, splitting.Handling]]
-# What to look at again in a graph that a track already has: the nodes that the hooks saw being
-# touched, also the weights and branches, which change unseen, or every node.
+# This says how much of a known graph to read again: the nodes that the hooks saw being touched,
+# also the weights and branches (which no hook sees change), or every node.
 Depth = Literal["touched", "weights", "all"]
 
 _METHODS_KEPT = 16  # a test suite may lower thousands of models, whose weights must be freed
@@ -35,7 +35,7 @@ _DEFAULT = "forward"
 
 
 class CompilePlace(NamedTuple):
-    """Where in a compile a graph stands."""
+    """The position of a graph within a compile."""
 
     compile: LiveCompile
     role: GraphRole
@@ -48,7 +48,7 @@ class GraphTracker:
     def __init__(self, writer: TraceWriter, sources: Sources, on_described: OnDescribed) -> None:
         self.ancestry = Ancestry()
         self.fingerprints = Fingerprints()
-        self.watched: dict[fx.Graph, TrackedGraph] = {}  # each track's present graph
+        self.watched: dict[fx.Graph, TrackedGraph] = {}  # by their current live graphs
         self.stale: dict[fx.Graph, dict[fx.Node, None]] = defaultdict(dict)
         self.names: dict[int, str] = {}
         self.moved: set[fx.Node] = set()
@@ -76,7 +76,7 @@ class GraphTracker:
         return self.ancestry.descent(graph)
 
     def is_whole(self, graph: fx.Graph) -> bool:
-        """True for a version of a recorded graph; false for a piece of one, or a stranger."""
+        """Return whether `graph` is a version of a recorded graph, and not just a piece of one."""
         descent = self.descent(graph)
         if descent is None or graph in self.watched:
             return descent is not None
@@ -84,9 +84,9 @@ class GraphTracker:
         return any(self.ancestry.id_of(node) in descent.track.recorded.nodes for node in ends)
 
     def new_method(
-        self, name: str, held: GraphHandle, place: CompilePlace | None = None
+        self, name: str, handle: GraphHandle, place: CompilePlace | None = None
     ) -> TrackedGraph:
-        track = self._new(name, "method", None, held)
+        track = self._new(name, "method", None, handle)
         if place:
             source = place.source.info.id if place.source else None
             track.info = replace(track.info, role=place.role, source=source)
@@ -98,7 +98,7 @@ class GraphTracker:
         return track
 
     def rename(self, track: TrackedGraph, name: str) -> bool:
-        """Only a method that still has the default name is renamed. True if it was."""
+        """Rename a method if it still has the default name, and return whether it was renamed."""
         old = track.info
         if old.kind != "method" or name == _DEFAULT or old.name.partition(" (")[0] != _DEFAULT:
             return False
@@ -110,14 +110,14 @@ class GraphTracker:
         return True
 
     def new_partition(
-        self, parent: TrackedGraph, number: int, backend: str, held: GraphHandle
+        self, parent: TrackedGraph, number: int, backend: str, handle: GraphHandle
     ) -> TrackedGraph:
-        track = self._new(f"partition {number}", "partition", parent, held, backend)
+        track = self._new(f"partition {number}", "partition", parent, handle, backend)
         self._declare()
         return track
 
     def stop_watching(self, track: TrackedGraph) -> None:
-        for member in _family(track):
+        for member in _with_branches(track):
             self._unwatch(member)
 
     def release(self, track: TrackedGraph) -> None:
@@ -129,19 +129,19 @@ class GraphTracker:
     def sync(
         self,
         track: TrackedGraph,
-        held: GraphHandle,
+        handle: GraphHandle,
         depth: Depth = "weights",
         handled: Handled | None = None,
     ) -> list[Change]:
-        """Bring a track and its branches to `held`."""
-        track.module = held.module or track.module
-        for program in held.programs:
+        """Update a tracked graph and its branches to match `handle`, and return the changes."""
+        track.module = handle.module or track.module
+        for program in handle.programs:
             older = [known for known in track.programs if known is not program]
             track.programs = [program, *older][:_PROGRAMS_KEPT]
-        if held.graph is track.graph and depth != "all":
+        if handle.graph is track.graph and depth != "all":
             changes = self._update(track, rebind=depth == "weights")
         else:
-            changes = self._reread(track, held.graph, handled)
+            changes = self._reread(track, handle.graph, handled)
         self._declare()
         for node_id, branch in list(track.branches.items()):
             module = track.feeds[node_id].value
@@ -192,7 +192,7 @@ class GraphTracker:
                 changes += splitting.rewrites(track.recorded, nodes, handled(track))
             if rest := track.recorded.become(nodes, moved):
                 rest.kind, rest.name = "between", "retrace" if rebuilt else "other edits"
-                rest.strangers = track.strangers if rest.delta.removed else 0
+                rest.of_unknown_origin = track.of_unknown_origin if rest.delta.removed else 0
                 changes.append(rest)
         self.watched[graph] = track
         return self._advance(track, changes, rebuilt)
@@ -214,7 +214,7 @@ class GraphTracker:
         name: str,
         kind: Literal["method", "partition", "branch"],
         parent: TrackedGraph | None,
-        held: GraphHandle,
+        handle: GraphHandle,
         backend: str = "",
     ) -> TrackedGraph:
         # Each graph numbers its own partitions.
@@ -224,11 +224,11 @@ class GraphTracker:
         info = GraphInfo(self._first_id + len(self.names) + 1, unique, kind, around, backend, role)
         self.names[info.id] = unique
         track = TrackedGraph(info, self._tools, parent)
-        if previous := self.watched.get(held.graph):
+        if previous := self.watched.get(handle.graph):
             self._unwatch(previous)
             previous.graph = None
-        self.ancestry.graphs[held.graph] = GraphOrigin(track, 0, complete=True)
-        self._undeclared.append((track, held))
+        self.ancestry.graphs[handle.graph] = GraphOrigin(track, 0, complete=True)
+        self._undeclared.append((track, handle))
         return track
 
     def _unique(self, name: str) -> str:
@@ -236,13 +236,14 @@ class GraphTracker:
         return _numbered(name, self._uses[name])
 
     def _declare(self) -> None:
-        """A branch is found while its parent is being read, and is written after it."""
+        """Write the new graphs. A branch is found while its parent is read, and is written after
+        it."""
         while self._undeclared:
-            track, held = self._undeclared.pop(0)
-            track.module, track.programs = held.module, list(reversed(held.programs))
-            nodes = track.read(held.graph)
+            track, handle = self._undeclared.pop(0)
+            track.module, track.programs = handle.module, list(reversed(handle.programs))
+            nodes = track.read(handle.graph)
             track.recorded = RecordedGraph(track.info.id, nodes)
-            self.watched[held.graph] = track
+            self.watched[handle.graph] = track
             self._writer.graph(track.info, nodes)
 
     def _subgraph_of(self, track: TrackedGraph, node: fx.Node, module: Any) -> TrackedGraph | None:
@@ -266,7 +267,8 @@ class GraphTracker:
     def _is_taken(
         self, branch: TrackedGraph, track: TrackedGraph, node: fx.Node, module: Any
     ) -> bool:
-        """True where a pass has copied a branch, and another node refers to the original."""
+        """Return whether another node refers to this branch, as it does after a pass has copied
+        one."""
         others = (self.ancestry.number(other) for other in track.fed if other is not node)
         return any(
             track.branches.get(other) is branch and track.feeds[other].value is not module
@@ -274,10 +276,10 @@ class GraphTracker:
         )
 
 
-def _family(track: TrackedGraph) -> Iterator[TrackedGraph]:
+def _with_branches(track: TrackedGraph) -> Iterator[TrackedGraph]:
     yield track
     for branch in dict.fromkeys(track.branches.values()):
-        yield from _family(branch)
+        yield from _with_branches(branch)
 
 
 def _numbered(name: str, use: int) -> str:

@@ -1,4 +1,4 @@
-"""Describes `meta["val"]` without asking anything of a symbolic size that would add a guard."""
+"""Describes `meta["val"]` without any operation on a symbolic size that would add a guard."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ _UNBOUNDED = 2**62
 
 def describe_value(value: Any) -> Value | None:
     if type(value) is FakeTensor and not value._has_symbolic_sizes_strides:
-        # Nearly every value is dense and contiguous, and each question to a tensor is slow.
+        # This is a fast path: nearly every value is dense and contiguous, and tensor queries are
+        # slow.
         try:
             described = _described(value.dtype, value.shape, value.stride(), ())
             if described.strides is None:
@@ -88,7 +89,7 @@ def _is_contiguous(sizes: tuple[Any, ...], strides: tuple[Any, ...]) -> bool:
 
 
 def _sampled(size: Any) -> Any:
-    """Equal expressions can be spelled differently, so they are compared at one point."""
+    """Evaluate a size at one fixed point, because equal expressions can be written differently."""
     return size if isinstance(size, int) else size.subs(dict.fromkeys(size.free_symbols, 5040))
 
 

@@ -154,7 +154,13 @@ class _Merger:
             case records.NewSource(source=source):
                 writer.source(replace(source, label=self._labels[source.label]))
             case records.NewFinding(finding=finding):
-                writer.finding(replace(finding, step=finding.step and finding.step + self._offset))
+                writer.finding(
+                    replace(
+                        finding,
+                        step=finding.step and finding.step + self._offset,
+                        first_step=finding.first_step and finding.first_step + self._offset,
+                    )
+                )
             case records.NewCoverage(coverage=coverage):
                 span = coverage.span and tuple(step + self._offset for step in coverage.span)
                 graph = self._names.get(coverage.graph, coverage.graph)

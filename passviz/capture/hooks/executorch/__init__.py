@@ -1,1 +1,1 @@
-"""All that is known of ExecuTorch, and of the torchao quantizers that its flows use."""
+"""Hooks on ExecuTorch, and on the torchao quantizers that its lowerings use."""

@@ -1,10 +1,10 @@
-"""The flow's passes that are plain functions, and what stands in for each when it is off."""
+"""Lists upstream's passes that are plain functions, and what each returns when switched off."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from passviz.capture.pass_objects import Stand, nothing, same, unmodified
+from passviz.capture.pass_objects import IdleResult, nothing, same, unmodified
 
 
 def _with_signature(program: Any) -> Any:
@@ -14,8 +14,9 @@ def _with_signature(program: Any) -> Any:
 _EXIR = "executorch.exir.passes"
 _BACKENDS = "executorch.backends"
 PT2E = "torchao.quantization.pt2e"
-# The flow calls these directly, so no class or manager announces them.
-FUNCTIONS: dict[str, Stand] = {
+# ExecuTorch and torchao call these directly, so no pass class or manager reveals them. The value is
+# None for a function that cannot be switched off.
+FUNCTIONS: dict[str, IdleResult] = {
     f"{_EXIR}:dead_code_elimination_pass": unmodified,
     f"{_EXIR}.remove_unused_parameters_pass:remove_unused_parameters_pass": same,
     f"{_EXIR}.constant_prop_pass:constant_prop_pass": same,
@@ -41,4 +42,4 @@ FUNCTIONS: dict[str, Stand] = {
     f"{PT2E}.quantize_pt2e:prepare": None,
     f"{PT2E}.quantize_pt2e:_convert_to_reference_decomposed_fx": None,
 }
-NEWER_FUNCTIONS: dict[str, Stand] = {f"{PT2E}.quantize_pt2e:_fuse_linear_bn_": nothing}
+NEWER_FUNCTIONS: dict[str, IdleResult] = {f"{PT2E}.quantize_pt2e:_fuse_linear_bn_": nothing}

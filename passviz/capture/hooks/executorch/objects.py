@@ -1,7 +1,7 @@
-"""How ExecuTorch's passes, results, ops and specs are laid out.
+"""Reads ExecuTorch's passes, results, ops and tensor specs.
 
-Its classes are known by name, since importing them for a program that has not would take seconds
-and could change what the program does.
+Its classes are recognized by name, because importing ExecuTorch into a program that does not use it
+would take seconds and could change what the program does.
 """
 
 from __future__ import annotations
@@ -13,9 +13,9 @@ from functools import lru_cache
 from math import prod
 from typing import Any
 
-PASS_BASE_NAMES = ("ExportedProgramPassBase",)  # besides fx's
-BASE_PASS_NAMES = ("ExportPass",)  # can be run as they are, yet are no pass author's code
-# By which a pass takes over from a retrace.
+PASS_BASE_NAMES = ("ExportedProgramPassBase",)  # base classes of passes, besides fx's
+BASE_PASS_NAMES = ("ExportPass",)  # these can be run directly, but contain no pass author's code
+# A pass overrides these methods to handle nodes during a retrace.
 NODE_HANDLERS = (
     "call_operator",
     "call_getitem",
@@ -26,15 +26,17 @@ NODE_HANDLERS = (
     "call_scan",
     "call_delegate",
 )
-RESULT_FIELDS = ("exported_program", "tagged_exported_program")  # where a result has its graph
+# The fields of a result that hold its graph.
+RESULT_FIELDS = ("exported_program", "tagged_exported_program")
 LOWERING_FUNCTIONS = frozenset(
     {"to_edge", "to_edge_transform_and_lower", "to_backend", "to_executorch", "prepare_pt2e"}
 )
-SOURCE_FOLDERS = ("torchao", "executorch/exir", "executorch/backends")  # hold no model
+# Frames in these folders are never part of the model.
+SOURCE_FOLDERS = ("torchao", "executorch/exir", "executorch/backends")
 PASS_RUNNER_FILES = tuple(
     os.path.join("executorch", "exir", name) for name in ("pass_base.py", "pass_manager.py")
 )
-# What any retrace rewrites, and the partitioner's scratch.
+# Every retrace rewrites these keys, or the partitioner uses them for temporary data.
 SCRATCH_META = frozenset(
     {
         "debug_handle",
@@ -61,58 +63,59 @@ _USUAL_IN_A_SPEC = {
 
 
 def adapted_pass(runnable: Any) -> Any:
-    """The pass inside an adapter, such as Arm's, or None."""
+    """Return the pass inside an adapter, such as Arm's, or None."""
     adapts = type(runnable).__name__ == "_ExportedProgramGraphPassAdapter"
     return runnable.graph_pass if adapts else None
 
 
 def is_pipeline(subject: Any) -> bool:
-    """A whole pipeline in the form of one pass. As a step, it would get the blame for its parts."""
+    """Return whether a pass is really a whole pipeline. Such a pass gets no step, because it would
+    be blamed for the passes inside it."""
     return type(subject).__name__ == "_CortexMLoweringPass"
 
 
 def entry_methods(kind: type) -> tuple[str, ...]:
-    """The methods by which a pass of this class is run, besides `__call__` and `call`."""
+    """Return the methods that run a pass of this class, besides `__call__` and `call`."""
     return ("run",) if any(base.__name__ == "MemoryPlanningPass" for base in kind.__mro__) else ()
 
 
 def takes_program(runnable: Any) -> bool:
-    """True for a pass or a manager that is given the exported program, and not its module."""
+    """Return whether a pass or manager takes the exported program instead of its graph module."""
     names = ("ExportedProgramPassBase", "ExportedProgramPassManager")
     return any(kind.__name__ in names for kind in type(runnable).__mro__)
 
 
 def program_result(program: Any, modified: bool) -> Any:
-    """What a pass that was given an exported program returns."""
+    """Build the result of a pass that was given an exported program."""
     return sys.modules["executorch.exir.pass_base"].ExportedProgramPassResult(program, modified)
 
 
 def passes_required_after(subject: Any) -> Iterable[type]:
-    """The passes that this one declares must follow it, as Arm's do."""
+    """Return the passes that must run after this one, as Arm's passes declare them."""
     return getattr(subject, "_passes_required_after", None) or ()
 
 
 def dialect_op(target: Any) -> tuple[Any, str]:
-    """The torch op that a target stands for, and its dialect. Others are their own, in none."""
+    """Return the torch op behind a target, and its dialect. Other targets have the dialect ""."""
     dialect = _DIALECTS.get(type(target).__name__, "")
     return (target._op if dialect else target), dialect
 
 
 def unwrapped_proxy(result: Any) -> Any:
-    """What running a node gave, less the wrapper that a retrace puts around fx's proxy."""
+    """Return a node's result without the wrapper that a retrace puts around fx's proxy."""
     wraps = type(result).__name__ == "ProxyValue"
     return getattr(result, "proxy_or_node", None) if wraps else result
 
 
 def delegated_program(module: Any) -> Any:
-    """The partition that a delegate was compiled from, if `module` is one."""
+    """Return the partition that a delegate was compiled from, or None for any other module."""
     return vars(module).get("_original_exported_program") if hasattr(module, "backend_id") else None
 
 
 def special_text(kind: type, fields: dict[str, str]) -> str | None:
-    """Shorter text for an object in `meta` than all its fields would give, or None.
+    """Return a short text for a TensorSpec, or None for any other object in `meta`.
 
-    Every node gets a TensorSpec, whose usual fields would bury what memory planning sets.
+    Every node gets a TensorSpec, and its default fields would hide what memory planning sets.
     """
     if kind.__name__ != "TensorSpec":
         return None

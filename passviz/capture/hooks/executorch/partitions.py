@@ -24,45 +24,48 @@ from passviz.capture.snapshots.tracked_graph import TrackedGraph
 _BACKEND = "executorch.exir.backend.backend_api"
 
 
-def install(places: HookInstaller, flow: FlowSteps) -> None:
+def install(installer: HookInstaller, flow: FlowSteps) -> None:
     hooks, backends = _PartitionHooks(flow), PreprocessHooks(flow)
     loss = "partitions and the backend's passes are not recorded"
 
     def hook_overloads(dispatcher: Any) -> None:
         for function in dispatcher.registry.values():
-            places.patches.intercept(function, hooks.to_backend)
+            installer.patches.intercept(function, hooks.to_backend)
 
     def hook_backend(kind: type) -> None:
-        # A backend may take these from a class that is no backend.
+        # A backend may inherit these methods from a class that is not a backend.
         for base in inspect.getmro(kind):
-            places.hook_methods(base, ("preprocess", "preprocess_multimethod"), backends.run)
+            installer.hook_methods(base, ("preprocess", "preprocess_multimethod"), backends.run)
 
-    places.find(f"{_BACKEND}:to_backend", loss, hook_overloads)
-    places.find(f"{_BACKEND}:BackendDetails", loss, partial(places.each_subclass, use=hook_backend))
-    places.hook(f"{_BACKEND}:Partitioner.__call__", "tagging is not recorded", hooks.tag)
-    places.hook(f"{_BACKEND}:create_exported_program_from_submodule", loss, hooks.cut)
-    places.hook(f"{_BACKEND}:_create_partitions", loss, partial(hooks.then_read, "partition"))
+    installer.find(f"{_BACKEND}:to_backend", loss, hook_overloads)
+    installer.find(
+        f"{_BACKEND}:BackendDetails", loss, partial(installer.each_subclass, use=hook_backend)
+    )
+    installer.hook(f"{_BACKEND}:Partitioner.__call__", "tagging is not recorded", hooks.tag)
+    installer.hook(f"{_BACKEND}:create_exported_program_from_submodule", loss, hooks.cut)
+    installer.hook(f"{_BACKEND}:_create_partitions", loss, partial(hooks.then_read, "partition"))
     for name in ("lower_all_submodules_to_backend", "_partition_and_lower"):
-        places.hook(f"{_BACKEND}:{name}", loss, hooks.lower)
+        installer.hook(f"{_BACKEND}:{name}", loss, hooks.lower)
 
 
 class _Cut(NamedTuple):
-    """A partition that has been cut out, and has no number yet."""
+    """A partition that has been split off, and has not been numbered yet."""
 
     parent: TrackedGraph
     call: fx.Node
     backend: str
-    held: GraphHandle
+    handle: GraphHandle
 
 
 class _PartitionHooks:
     def __init__(self, flow: FlowSteps) -> None:
         self.guard = flow.guard
         self._flow = flow
-        self._backends: dict[str, str] = {}  # by delegation tag
+        self._backends: dict[str, str] = {}  # the backend of each delegation tag
         self._owners: list[tuple[TrackedGraph, Any]] = []  # the programs being partitioned
         self._cuts: list[_Cut] = []
-        self._backend_order: dict[str, int] = {}  # in which they will lower their partitions
+        # The order in which the backends will lower their partitions.
+        self._backend_order: dict[str, int] = {}
 
     def to_backend(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         whole = bool(args) and isinstance(args[0], str)
@@ -92,8 +95,8 @@ class _PartitionHooks:
         self, original: Any, /, submodule: Any, owner: Any, tag: str, *rest: Any, **named: Any
     ) -> Any:
         result = original(submodule, owner, tag, *rest, **named)
-        with self._flow.listening() as heard:
-            if heard and self._owners and not self._flow.journal.passes:
+        with self._flow.recording() as is_recorded:
+            if is_recorded and self._owners and not self._flow.journal.passes:
                 self._note_cut(result, tag, *rest, *named.values())
         return result
 
@@ -105,8 +108,8 @@ class _PartitionHooks:
 
     def lower(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         flow = self._flow
-        with flow.listening() as heard:
-            if heard and flow.scopes and flow.scopes[-1].step.name == "partition":
+        with flow.recording() as is_recorded:
+            if is_recorded and flow.scopes and flow.scopes[-1].step.name == "partition":
                 flow.close(len(flow.scopes) - 1)
                 flow.open("stage", "to_backend", self._owners[0][0] if self._owners else None)
         return self.then_read("insert delegates", original, *args, **kwargs)
@@ -114,27 +117,28 @@ class _PartitionHooks:
     @guarded
     def _note_cut(self, result: Any, tag: str, call: Any, *_: Any) -> None:
         tracks = self._flow.tracks
-        descent, held = tracks.descent(call.graph), handle_of(result)
-        if descent is None or held is None:
+        descent, handle = tracks.descent(call.graph), handle_of(result)
+        if descent is None or handle is None:
             return
         # Its inputs are new nodes that stand for the values which the call passes in.
         passed = {node.name: node for node in call.all_input_nodes}
-        for node in held.graph.find_nodes(op="placeholder"):
+        for node in handle.graph.find_nodes(op="placeholder"):
             if node.name in passed:
                 tracks.ancestry.created(node, passed[node.name], None)
-        results = held.graph.output_node().args[0]
+        results = handle.graph.output_node().args[0]
         tracks.ancestry.stands_for(call, results)
         for user in call.users:
             if user.target is operator.getitem:
                 tracks.ancestry.stands_for(user, [results[user.args[1]]])
         backend = self._backends.get(tag, "")
         self._backend_order.setdefault(backend, len(self._backend_order))
-        self._cuts.append(_Cut(descent.track, call, backend, held))
+        self._cuts.append(_Cut(descent.track, call, backend, handle))
 
     @guarded
     def _declare_cuts(self) -> None:
-        """Each gets the N of the `lowered_module_N` that it will become: the first that is free in
-        its owner, as each backend in turn takes its partitions in the order of the graph."""
+        """Write the new partitions to the trace, numbered like the `lowered_module_N` that each
+        will become. That is the first free N in its owner, as each backend in turn takes its
+        partitions in graph order."""
         cuts, self._cuts = self._cuts, []
         order, tracks = self._backend_order, self._flow.tracks
         earlier: Counter[TrackedGraph] = Counter()
@@ -143,14 +147,14 @@ class _PartitionHooks:
             free = (n for n in count() if not hasattr(owner, f"lowered_module_{n}"))
             number = next(islice(free, earlier[cut.parent], None))
             earlier[cut.parent] += 1
-            track = tracks.new_partition(cut.parent, number, cut.backend, cut.held)
+            track = tracks.new_partition(cut.parent, number, cut.backend, cut.handle)
             self._flow.dispatcher.graph_appears(tracks, track)
 
     def _read_owners(self, label: str) -> None:
-        with self._flow.listening() as heard:
-            if heard:
+        with self._flow.recording() as is_recorded:
+            if is_recorded:
                 self._declare_cuts()
-            for track, program in self._owners if heard else ():
+            for track, program in self._owners if is_recorded else ():
                 self._flow.catch_up(
                     track, GraphHandle(program.graph, program.graph_module, (program,)), label
                 )
@@ -159,5 +163,5 @@ class _PartitionHooks:
     def _located(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Iterator[TrackedGraph | None]:
-        with self._flow.listening() as heard:
-            yield self._flow.locate(first_graph(args, kwargs)) if heard else None
+        with self._flow.recording() as is_recorded:
+            yield self._flow.locate(first_graph(args, kwargs)) if is_recorded else None

@@ -20,26 +20,26 @@ _PROGRAM_MANAGER = "ExportedProgramPassManager"
 
 
 def install(
-    places: HookInstaller, flow: FlowSteps, passes: PassSteps, rewriting: RewritingHooks
+    installer: HookInstaller, flow: FlowSteps, passes: PassSteps, rewriting: RewritingHooks
 ) -> None:
-    hook_pass_classes(places, passes, f"{_EXIR}.pass_base:ExportedProgramPassBase", None)
+    hook_pass_classes(installer, passes, f"{_EXIR}.pass_base:ExportedProgramPassBase", None)
     for base in ("_ExportPassBase", "ExportPass"):
-        places.hook(f"{_EXIR}.pass_base:{base}.call_submodule", NO_RETRACES, rewriting.retrace)
+        installer.hook(f"{_EXIR}.pass_base:{base}.call_submodule", NO_RETRACES, rewriting.retrace)
     manager = f"{_EXIR}.pass_manager:{_PROGRAM_MANAGER}.__call__"
-    places.hook(manager, None, partial(manage, flow, passes))
+    installer.hook(manager, None, partial(manage, flow, passes))
     transform = f"{_EXIR}.program._program:_transform_with_pass_manager"
-    places.hook(transform, "weights may lag behind their passes", partial(_transform, flow))
-    for path, stand in (FUNCTIONS | NEWER_FUNCTIONS).items():
+    installer.hook(transform, "weights may lag behind their passes", partial(_transform, flow))
+    for path, idle_result in (FUNCTIONS | NEWER_FUNCTIONS).items():
         loss = "its changes show as made between passes" if path in FUNCTIONS else None
-        places.hook(path, loss, partial(run_function, passes, stand))
+        installer.hook(path, loss, partial(run_function, passes, idle_result))
 
     def hook_quantizer(kind: type) -> None:
-        places.hook_methods(kind, ("annotate",), partial(_annotate, passes))
+        installer.hook_methods(kind, ("annotate",), partial(_annotate, passes))
 
-    places.find(
+    installer.find(
         f"{PT2E}.quantizer.quantizer:Quantizer",
         "annotations show as made between passes",
-        partial(places.each_subclass, use=hook_quantizer),
+        partial(installer.each_subclass, use=hook_quantizer),
     )
 
 
@@ -53,12 +53,12 @@ def _annotate(
 def _transform(
     flow: FlowSteps, original: Any, program: Any, /, pass_manager: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    """Only here is a graph module's program, and so its weights, in view."""
+    """Locate the graph through its exported program, which is the only way to see its weights."""
     proceed = partial(original, program, pass_manager, *args, **kwargs)
-    if type(pass_manager).__name__ == _PROGRAM_MANAGER:  # its own hook is given the program
+    if type(pass_manager).__name__ == _PROGRAM_MANAGER:  # that manager's own hook gets the program
         return proceed()
-    with flow.listening() as heard:
-        track = flow.locate(handle_of(program)) if heard else None
+    with flow.recording() as is_recorded:
+        track = flow.locate(handle_of(program)) if is_recorded else None
         result = proceed()
         if track:
             flow.locate(handle_of(result))

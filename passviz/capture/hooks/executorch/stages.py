@@ -1,4 +1,4 @@
-"""Hooks on the phases of a lowering."""
+"""Hooks on the stages of a lowering."""
 
 from __future__ import annotations
 
@@ -26,34 +26,34 @@ _STAGES = {
 }
 
 
-def install(places: HookInstaller, flow: FlowSteps) -> None:
+def install(installer: HookInstaller, flow: FlowSteps) -> None:
     for path, name in _STAGES.items():
-        places.hook(path, f"passes are not grouped under {name}", partial(run_stage, flow, name))
-    places.hook(f"{_PROGRAM}:to_edge_transform_and_lower", None, partial(_lower, flow))
+        installer.hook(path, f"passes are not grouped under {name}", partial(run_stage, flow, name))
+    installer.hook(f"{_PROGRAM}:to_edge_transform_and_lower", None, partial(_lower, flow))
 
 
 def _lower(flow: FlowSteps, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """This function is no stage, but what it does between its stages is the lowering's work."""
-    with flow.listening() as heard:
-        flow.lowerings += heard
+    """Mark the code between this function's stages as a part of the lowering."""
+    with flow.recording() as is_recorded:
+        flow.lowerings += is_recorded
         try:
             return original(*args, **kwargs)
         finally:
-            flow.lowerings -= heard
+            flow.lowerings -= is_recorded
 
 
 def run_stage(flow: FlowSteps, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     methods = _first_methods(args, kwargs)
-    with flow.listening() as heard, ExitStack() as stack:
-        for held in methods.values() if heard else ():
-            flow.before_stage(held)
-        found = [flow.locate(held, method) for method, held in methods.items() if heard]
+    with flow.recording() as is_recorded, ExitStack() as stack:
+        for handle in methods.values() if is_recorded else ():
+            flow.before_stage(handle)
+        found = [flow.locate(handle, method) for method, handle in methods.items() if is_recorded]
         tracks = [track for track in found if track]
         if tracks:
             named = enumerate(zip(methods, found, strict=True))
-            flow.twins = [method for i, (method, track) in named if track in found[:i]]
+            flow.duplicate_methods = [method for i, (method, track) in named if track in found[:i]]
             for method, track in zip(methods, found, strict=True):
-                if track and not flow.journal.passes and method not in flow.twins:
+                if track and not flow.journal.passes and method not in flow.duplicate_methods:
                     flow.name_method(track, method)
         if not tracks and not flow.guard.fault:
             stack.enter_context(flow.guard.muted())
@@ -62,10 +62,10 @@ def run_stage(flow: FlowSteps, name: str, original: Any, /, *args: Any, **kwargs
         result = with_stack_room(partial(original, *args, **kwargs))
         label = f"end of {flow.stage or name}"
         results = _methods(result) if tracks else {}
-        ended = {method: flow.locate(held, label=label) for method, held in results.items()}
+        ended = {method: flow.locate(handle, label=label) for method, handle in results.items()}
     if (
         name == "to_executorch"
-        and heard
+        and is_recorded
         and (tracks or flow.guard.fault)
         and not flow.journal.passes
     ):
@@ -79,12 +79,12 @@ def first_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> GraphHandle | 
 
 
 def _methods(thing: Any) -> dict[str, GraphHandle]:
-    """The graphs, by method name, in whatever a stage takes or returns."""
+    """Return the graphs, by method name, in an argument or a result of a stage."""
     fields = getattr(thing, "__dict__", {})
     for name in ("_edge_programs", "_execution_programs", "method_to_edge_program"):
         thing = fields.get(name, thing)
     named = thing if isinstance(thing, dict) else {"forward": thing}
-    return {name: held for name, each in named.items() if (held := handle_of(each))}
+    return {name: handle for name, each in named.items() if (handle := handle_of(each))}
 
 
 def _first_methods(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, GraphHandle]:

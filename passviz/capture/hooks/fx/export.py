@@ -1,4 +1,4 @@
-"""Hooks on torch.export, which rebuilds a graph without being a pass."""
+"""Hooks on torch.export and on decomposition, which rebuild a whole graph."""
 
 from __future__ import annotations
 
@@ -20,27 +20,27 @@ _DECOMPOSE = "torch.export.exported_program:ExportedProgram.run_decompositions"
 
 
 def install(
-    places: HookInstaller,
+    installer: HookInstaller,
     flow: FlowSteps,
     meta: MetaHook,
     passes: PassSteps,
     detected: DetectedFunctions,
 ) -> None:
     def decompose(original: Any, program: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """A call by the script is a pass. Inside a lowering it is a change between passes."""
-        with flow.listening() as heard:
-            is_own = heard and not (flow.in_lowering or flow.journal.passes)
+        """Record a script's call as a pass, and a lowering's call as a change between passes."""
+        with flow.recording() as is_recorded:
+            is_own = is_recorded and not (flow.in_lowering or flow.journal.passes)
             if not (is_own and detected.is_model(program.graph)):
                 return _rebuild(flow, meta, "decompose", original, program, *args, **kwargs)
             subject = inspect.unwrap(original)
             at = definition(subject)
             facts = PassFacts(subject.__name__, True, PassCode((), {}, at, at))
-            proceed = partial(meta.unheard, original, program, *args, **kwargs)
+            proceed = partial(meta.without_hook, original, program, *args, **kwargs)
             return passes.run(subject, program, partial(_retraced, flow, proceed), None, facts)
 
-    places.hook(_DECOMPOSE, "decompositions are not recorded", decompose)
+    installer.hook(_DECOMPOSE, "decompositions are not recorded", decompose)
     export = partial(_rebuild, flow, meta, "export")
-    places.hook("torch.export._trace:_export", "the step export is not recorded", export)
+    installer.hook("torch.export._trace:_export", "the step export is not recorded", export)
 
 
 def _retraced(flow: FlowSteps, proceed: Callable[[], Any]) -> Any:
@@ -58,13 +58,13 @@ def _retraced(flow: FlowSteps, proceed: Callable[[], Any]) -> Any:
 def _rebuild(
     flow: FlowSteps, meta: MetaHook, name: str, original: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
-    with flow.listening() as heard:
-        held = handle_of(first_argument(args, kwargs)) if heard else None
+    with flow.recording() as is_recorded:
+        handle = handle_of(first_argument(args, kwargs)) if is_recorded else None
         # Exporting a model that no pass has touched yet is not part of its lowering.
-        track = flow.locate(held) if held and flow.tracks.descent(held.graph) else None
+        track = flow.locate(handle) if handle and flow.tracks.descent(handle.graph) else None
         proceed = partial(original, *args, **kwargs)
-        if track:  # the graph that comes out is read whole
-            proceed = partial(meta.unheard, proceed)
+        if track:  # the resulting graph is read in full anyway
+            proceed = partial(meta.without_hook, proceed)
         start = flow.guard.clock()
         try:
             # torch runs passes of its own in here, on graphs that are only half made.

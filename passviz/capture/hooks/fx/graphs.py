@@ -1,6 +1,6 @@
-"""Hooks on fx itself: every node that is made, copied, run, edited or looked for.
+"""Hooks on fx itself, which see every node that is created, copied, run, edited or searched for.
 
-These run millions of times, so they are closures that decide quickly to do nothing.
+They run millions of times, so they are closures that return quickly when there is nothing to do.
 """
 
 from __future__ import annotations
@@ -25,9 +25,9 @@ _EDITED_FIELDS = _CALL_FIELDS | {"name", "meta"}
 
 
 def install(patches: Patches, journal: Journal, detected: DetectedFunctions) -> None:
-    touch = _toucher(journal)
-    _hook_creation(patches, journal, touch, detected)
-    _hook_edits(patches, journal, touch, detected)
+    is_watched = _watch_test(journal)
+    _hook_creation(patches, journal, is_watched, detected)
+    _hook_edits(patches, journal, is_watched, detected)
     _hook_searches(patches, journal, detected)
 
 
@@ -35,12 +35,13 @@ def _may_start_step(thread: Any) -> bool:
     return (thread.in_detected or not thread.in_pass) and not (thread.muted or thread.busy)
 
 
-def _toucher(journal: Journal) -> Callable[[fx.Graph], bool]:
+def _watch_test(journal: Journal) -> Callable[[fx.Graph], bool]:
     tracks, thread = journal.tracks, journal.guard.thread
     watched = tracks.watched
 
     def is_watched(graph: fx.Graph) -> bool:
-        """Call before an edit. A pass that edits its own copy of the model is followed there."""
+        """Return whether a graph that is about to be edited is recorded. If a pass edits its own
+        copy of the model, recording moves to that copy."""
         if graph in watched:
             return True
         if not thread.in_pass or journal.rebuilding:
@@ -54,7 +55,7 @@ def _toucher(journal: Journal) -> Callable[[fx.Graph], bool]:
 
 
 def _is_direct() -> bool:
-    """False where torch edits a copy for its own purposes, as `ExportedProgram.module` does."""
+    """Return False if torch is editing a copy for itself, as `ExportedProgram.module` does."""
     editor = editing_function(sys._getframe(1))
     return editor is not None and role_of(editor[1][0]) != "builder"
 
@@ -62,7 +63,7 @@ def _is_direct() -> bool:
 def _hook_creation(
     patches: Patches,
     journal: Journal,
-    touch: Callable[[fx.Graph], bool],
+    is_watched: Callable[[fx.Graph], bool],
     detected: DetectedFunctions,
 ) -> None:
     tracks, thread = journal.tracks, journal.guard.thread
@@ -76,19 +77,19 @@ def _hook_creation(
             if op == "output" and thread.in_detected:
                 detected.graph_built(graph)
         in_pass, visiting = thread.in_pass, visits.open
-        edit = graph in watched or (in_pass and not journal.rebuilding and touch(graph))
+        edit = graph in watched or (in_pass and not journal.rebuilding and is_watched(graph))
         if op == "output":
             ancestry.catch_up()
         node = create(graph, op, *args, **kwargs)
-        turn = journal.hand if in_pass else None
+        turn = journal.node_turn if in_pass else None
         if edit:
             at = journal.note_edit(creating=True)
-            ancestry.created(node, turn.hand if turn else None, at)
+            ancestry.created(node, turn.current_node if turn else None, at)
             stale[graph][node] = None
             return node
         visit = visiting[-1] if visiting else None
-        if not visit and turn and turn.hand:  # the pass builds a new graph by hand
-            visit = turn.visit = turn.visit or Visit(turn.hand, turn.tick)
+        if not visit and turn and turn.current_node:  # the pass builds a new graph itself
+            visit = turn.visit = turn.visit or Visit(turn.current_node, turn.tick)
         if visit:
             at = journal.line_in_visit(node, visit.node, run_node.__code__) if in_pass else None
             visit.created.append(node)
@@ -118,7 +119,7 @@ def _hook_creation(
         try:
             result = run(interpreter, n)
             if isinstance(proxy := unwrapped_proxy(result), fx.Proxy):
-                # Asking for `.node` would make the node of an attribute that is not yet used.
+                # Reading `.node` of an attribute proxy would create its node too early.
                 visit.returned = proxy.node if type(proxy) is fx.Proxy else vars(proxy).get("node")
             if in_pass and (visit.returned or (visit.created and journal.rebuilding)):
                 journal.visits.append(visit)
@@ -136,7 +137,7 @@ def _hook_creation(
 def _hook_edits(
     patches: Patches,
     journal: Journal,
-    touch: Callable[[fx.Graph], bool],
+    is_watched: Callable[[fx.Graph], bool],
     detected: DetectedFunctions,
 ) -> None:
     tracks, thread = journal.tracks, journal.guard.thread
@@ -148,7 +149,7 @@ def _hook_edits(
         if starts_step and _may_start_step(thread):
             detected.before_edit(graph)
         # Copying a graph's output node sets its `meta`, which is no edit of the copy.
-        if not (touch(graph) if starts_step else graph in tracks.watched):
+        if not (is_watched(graph) if starts_step else graph in tracks.watched):
             return False
         tracks.stale[graph][node] = None
         journal.note_edit()

@@ -23,25 +23,25 @@ from passviz.capture.pass_steps import PassSteps
 _WRAPPER_CODE = pass_result_wrapper(same).__code__
 
 
-def install(places: HookInstaller, flow: FlowSteps, passes: PassSteps) -> None:
+def install(installer: HookInstaller, flow: FlowSteps, passes: PassSteps) -> None:
     loss = "functions in its list show as changes between passes"
     hook = partial(manage, flow, passes)
-    places.hook("torch.fx.passes.infra.pass_manager:PassManager.__call__", loss, hook)
-    places.hook("torch.fx.passes.pass_manager:PassManager.__call__", None, hook)
+    installer.hook("torch.fx.passes.infra.pass_manager:PassManager.__call__", loss, hook)
+    installer.hook("torch.fx.passes.pass_manager:PassManager.__call__", None, hook)
 
 
 def manage(
     flow: FlowSteps, passes: PassSteps, original: Any, manager: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
-    """The hook on a manager's `__call__`."""
-    with flow.listening() as heard:
-        track = flow.locate(handle_of(first_argument(args, kwargs))) if heard else None
-        # A recorder that gave up still applies the switches.
+    """Run a pass manager's `__call__`, recording its rounds and the functions in its list."""
+    with flow.recording() as is_recorded:
+        track = flow.locate(handle_of(first_argument(args, kwargs))) if is_recorded else None
+        # The switches still apply after the recorder has failed.
         if not (track or flow.guard.fault) or isinstance(manager.passes, _Watched):
             return original(manager, *args, **kwargs)
         legacy = not hasattr(manager, "solve_constraints")
         if not legacy and not manager._validated:
-            manager.solve_constraints()  # it would replace the list that is watched
+            manager.solve_constraints()  # if it ran later, it would replace the watched list
         listed, depth = manager.passes, len(flow.scopes)
         turns = getattr(manager, "steps", 1)
         rounds = _Rounds(flow, passes, track, type(manager).__name__, turns)
@@ -67,7 +67,8 @@ def manage(
 def _watch(passes: PassSteps, legacy: bool, runnable: Any) -> Any:
     if has_class_hook(unwrapped_pass(runnable)) or has_class_hook(runnable):
         return runnable
-    # The wrapper claims a change for a function that returns nothing; the function made no claim.
+    # The wrapper reports a change for a function that returns nothing, but the function itself
+    # reported none.
     wrapped = getattr(runnable, "__code__", None) is _WRAPPER_CODE
     inner = runnable.__wrapped__ if wrapped else runnable
 
@@ -80,7 +81,7 @@ def _watch(passes: PassSteps, legacy: bool, runnable: Any) -> Any:
 
 
 class _Rounds:
-    """A manager's own loop, where it may take more than one turn."""
+    """Writes a step for each round of a pass manager that may repeat its passes."""
 
     def __init__(self, flow: FlowSteps, passes: PassSteps, track: Any, name: str, limit: int):
         self._flow, self._passes, self._track = flow, passes, track
@@ -103,7 +104,8 @@ class _Rounds:
 
 
 class _Watched(list[Any]):
-    """A manager's list while it runs. To all but the manager's own loop it is the same list."""
+    """Replaces a manager's list of passes while it runs. Only the manager's own loop sees wrapped
+    passes in it."""
 
     def __init__(self, listed: Any, loop: Any, rounds: _Rounds, watch: Callable[[Any], Any]):
         super().__init__(listed)

@@ -1,7 +1,8 @@
-"""Hears every fetch of `node.meta`, so that a change to it is pinned to its loop turn and line.
+"""Hooks reads of `node.meta`, so that a change to it is attributed to its loop turn and line.
 
-`meta` is a plain dict. Whoever fetches it is taken to have changed it, until that is checked. The
-source line only saves needless checks and picks the line to show: it never decides what changed.
+`meta` is a plain dict, so any code that reads the attribute may have changed it, and the node is
+checked again. The source line is used only to avoid needless checks and to pick the line to show.
+It never decides what changed.
 """
 
 from __future__ import annotations
@@ -24,13 +25,14 @@ Use = Literal["reads", "writes", "unknown"]
 _Result = TypeVar("_Result")
 
 _WRITE = re.compile(r"\.meta\b(\[.*\][\w.]*\s*[|+]?=[^=]|\.(pop|update|setdefault|clear)\()")
-# Of `val`, of what is never described, of a value that is only compared, or of the keys alone.
+# This matches reads of keys that are never recorded, of values that are only compared, and of the
+# keys alone.
 _HARMLESS_READ = re.compile(
     rf"""\.meta(\[|\.get\()["']({"|".join(sorted(BOOKKEEPING))})["']"""
     r"|\.meta(\.get\([^()]*\)|\[[^\]]*\]) (==|!=|is) "
     r"| in [\w.]+\.meta\b(?![.\[])"
 )
-# These only read, and make half of all fetches.
+# These functions never write to `meta`, and account for half of all reads.
 _READERS = (
     "torch.fx.graph:Graph._python_code",
     "torch._export.verifier:Verifier._check_graph_module",
@@ -38,22 +40,21 @@ _READERS = (
 
 
 class MetaHook:
-    """The hook on `node.meta`."""
-
-    def __init__(self, places: HookInstaller, journal: Journal) -> None:
+    def __init__(self, installer: HookInstaller, journal: Journal) -> None:
         self._slot: Any = fx.Node.meta
         self._pauses: list[None] = []
-        self._fetch = self._hearing(journal)
+        self._fetch = self._getter(journal)
         self._property: Any = property(self._fetch, self._slot.__set__)
-        places.patches.set(fx.Node, "meta", self._property)
+        installer.patches.set(fx.Node, "meta", self._property)
         for path in _READERS:
-            places.hook(path, None, self.unheard)
+            installer.hook(path, None, self.without_hook)
 
-    def unheard(self, work: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
-        """Call `work` without the hook, where it would only cost.
+    def without_hook(self, work: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
+        """Call `work` with the hook turned off, for code in which it would only cost time.
 
-        The property is changed in place. Each change to the class would make Python drop all that
-        it has specialized for nodes, and since 3.13 it gives up after a thousand.
+        The property is changed in place. Each change to the class itself would make Python discard
+        its specialized bytecode for nodes, and since 3.13 it stops specializing after a thousand
+        changes.
         """
         self._pauses.append(None)
         self._property.__init__(self._slot.__get__, self._slot.__set__, None, "")
@@ -64,15 +65,15 @@ class MetaHook:
             if not self._pauses:
                 self._property.__init__(self._fetch, self._slot.__set__, None, "")
 
-    def _hearing(self, journal: Journal) -> Callable[[fx.Node], Any]:
+    def _getter(self, journal: Journal) -> Callable[[fx.Node], Any]:
         watched, stale, thread = journal.tracks.watched, journal.tracks.stale, journal.guard.thread
         read, pauses = self._slot.__get__, self._pauses
-        # Hashing a code object reads all of it, so its id is the key, and the entry keeps it alive.
+        # Hashing a code object is slow, so the key uses its id, and the entry keeps it alive.
         uses: dict[tuple[int, int], tuple[Use, CodeType]] = {}
 
         def get_meta(node: fx.Node) -> Any:
             graph = node.graph
-            # Since Python 3.12 a caller may have cached this function, and call it in a pause.
+            # Since Python 3.12 a caller may have cached this function, and call it while it is off.
             if graph in watched and not (thread.busy or pauses):
                 frame = sys._getframe(1)
                 place = id(frame.f_code), frame.f_lasti

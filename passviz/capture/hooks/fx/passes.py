@@ -1,4 +1,4 @@
-"""Hooks on the ways into a pass: its class, or a function that a flow calls by itself."""
+"""Hooks on pass classes, and on the functions that a lowering calls as passes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from passviz.capture.frameworks import entry_methods, is_pipeline
 from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.pass_objects import (
-    Stand,
+    IdleResult,
     first_argument,
     has_class_hook,
     unmodified,
@@ -18,15 +18,15 @@ from passviz.capture.pass_objects import (
 from passviz.capture.pass_steps import PassSteps
 
 
-def install(places: HookInstaller, passes: PassSteps) -> None:
+def install(installer: HookInstaller, passes: PassSteps) -> None:
     base = "torch.fx.passes.infra.pass_base:PassBase"
-    hook_pass_classes(places, passes, base, "passes are not recorded")
+    hook_pass_classes(installer, passes, base, "passes are not recorded")
 
 
 def hook_pass_classes(
-    places: HookInstaller, passes: PassSteps, base: str, loss: str | None
+    installer: HookInstaller, passes: PassSteps, base: str, loss: str | None
 ) -> None:
-    """Every instance of the class at the path `base` is a pass."""
+    """Record every instance of the class at the path `base`, and of its subclasses, as a pass."""
 
     def entry(original: Any, subject: Any, /, *args: Any, **kwargs: Any) -> Any:
         inner = unwrapped_pass(subject)
@@ -37,15 +37,15 @@ def hook_pass_classes(
         return passes.run(inner, given, proceed, partial(unmodified, given))
 
     def hook_class(kind: type) -> None:
-        places.hook_methods(kind, ("__call__", "call", *entry_methods(kind)), entry)
+        installer.hook_methods(kind, ("__call__", "call", *entry_methods(kind)), entry)
 
-    places.find(base, loss, partial(places.each_subclass, use=hook_class))
+    installer.find(base, loss, partial(installer.each_subclass, use=hook_class))
 
 
 def run_function(
-    passes: PassSteps, stand: Stand, original: Any, /, *args: Any, **kwargs: Any
+    passes: PassSteps, idle_result: IdleResult, original: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
-    """The hook on a function that is a pass over its first argument."""
+    """Run a function as a pass over its first argument."""
     given = first_argument(args, kwargs)
-    skip = partial(stand, given) if stand else None
+    skip = partial(idle_result, given) if idle_result else None
     return passes.run(inspect.unwrap(original), given, partial(original, *args, **kwargs), skip)

@@ -23,8 +23,6 @@ NO_RETRACES = "rewrites made in a retrace are not told apart from those before i
 
 
 class RewritingHooks:
-    """The hooks on retraces, matchers and dead code elimination."""
-
     def __init__(
         self, meta: MetaHook, flow: FlowSteps, passes: PassSteps, probes: LoopProbes
     ) -> None:
@@ -36,15 +34,15 @@ class RewritingHooks:
         self._passes = passes
         self._probes = probes
 
-    def install(self, places: HookInstaller) -> None:
-        places.hook("torch.fx.interpreter:Transformer.transform", NO_RETRACES, self.transform)
-        places.hook("torch.fx.graph:Graph.eliminate_dead_code", None, self.dead_code)
-        places.hook(
+    def install(self, installer: HookInstaller) -> None:
+        installer.hook("torch.fx.interpreter:Transformer.transform", NO_RETRACES, self.transform)
+        installer.hook("torch.fx.graph:Graph.eliminate_dead_code", None, self.dead_code)
+        installer.hook(
             "torch.fx.subgraph_rewriter:_replace_pattern", _NO_MATCHES, self.replace_pattern
         )
         utils = "torch.fx.passes.utils"
-        places.hook(f"{utils}.matcher_utils:SubgraphMatcher.match", _NO_MATCHES, self.match)
-        places.hook(
+        installer.hook(f"{utils}.matcher_utils:SubgraphMatcher.match", _NO_MATCHES, self.match)
+        installer.hook(
             f"{utils}.source_matcher_utils:get_source_partitions", _NO_MATCHES, self.sources
         )
 
@@ -63,7 +61,7 @@ class RewritingHooks:
 
     def dead_code(self, original: Any, /, graph: fx.Graph, *args: Any, **kwargs: Any) -> Any:
         journal = self._journal
-        if not self._thread.in_pass or journal.rebuilding or journal.held is not None:
+        if not self._thread.in_pass or journal.rebuilding or journal.rewrite_graph is not None:
             return original(graph, *args, **kwargs)
         journal.flush()
         with self.guard.muted():
@@ -108,12 +106,12 @@ class RewritingHooks:
             journal.sync(track, GraphHandle(module.graph, module), "touched")
         journal.rebuilding += 1
         try:
-            # The graph that comes out is read whole, so no touch of `meta` need be heard.
-            result = self._meta.unheard(proceed)
+            # The resulting graph is read in full, so reads of `meta` need not be tracked.
+            result = self._meta.without_hook(proceed)
         finally:
             journal.rebuilding -= 1
-        if track and (held := handle_of(result)):
-            journal.sync(track, held)
+        if track and (handle := handle_of(result)):
+            journal.sync(track, handle)
         self.guard.deliver_interrupt()
         return result
 

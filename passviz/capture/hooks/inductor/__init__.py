@@ -1,1 +1,1 @@
-"""Hooks on Inductor, the compiler behind `torch.compile` and AOTInductor."""
+"""Hooks on `torch.compile`: on Inductor, AOTInductor and other backends."""

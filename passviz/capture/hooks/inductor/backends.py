@@ -33,11 +33,11 @@ class OtherBackends:
         self._flow, self._compiles, self._passes = flow, compiles, passes
         self._traced: LiveCompile | None = None  # the compile whose graph AOTAutograd is tracing
 
-    def install(self, places: HookInstaller) -> None:
+    def install(self, installer: HookInstaller) -> None:
         dynamo = "torch._dynamo.output_graph:OutputGraph._call_user_compiler"
-        places.hook(dynamo, _LOSS, self._call_backend)
-        places.hook("torch._functorch.aot_autograd:aot_module_simplified", _LOSS, self._autograd)
-        places.hook(f"{_AUTOGRAD}:aot_stage2_compile", None, self._compile_traced)
+        installer.hook(dynamo, _LOSS, self._call_backend)
+        installer.hook("torch._functorch.aot_autograd:aot_module_simplified", _LOSS, self._autograd)
+        installer.hook(f"{_AUTOGRAD}:aot_stage2_compile", None, self._compile_traced)
 
     def _call_backend(self, original: Any, output: Any, /, gm: Any, example_inputs: Any) -> Any:
         proceed = partial(original, output, gm, example_inputs)

@@ -1,7 +1,7 @@
 """Follows each compile through its stages: pre-grad, joint, forward and backward.
 
-Each stage has a graph of its own. The recorder is muted for the whole of a compile, which traces
-many helper graphs, and `passes` lets it hear only what is run on the stage's graph.
+Each stage has a graph of its own. A compile also traces many helper graphs, so the recorder is
+muted throughout, and `passes` unmutes it only for passes that run on the stage's graph.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ _NO_COMPILES = "torch.compile is not recorded"
 @dataclass
 class _Stage:
     track: TrackedGraph
-    depth: int  # how many scopes lie around it
+    depth: int  # how many scopes were open before it
 
 
 @dataclass
@@ -46,8 +46,9 @@ class _Compile:
     live: LiveCompile
     stage: _Stage | None = None
     staged: bool = False  # some stage of it has begun
-    drivers: int = 0  # how many are running; they call themselves for subgraphs
-    in_region: bool = False  # a nested compile region is being partitioned, ahead of its graph
+    # How many of Inductor's pass runners are active; they recurse for subgraphs.
+    pass_runners: int = 0
+    in_region: bool = False  # a nested compile region is being partitioned before its outer graph
 
 
 class _Current(threading.local):
@@ -63,7 +64,7 @@ class Compiles:
         self._current = _Current()
         self._unnamed = 0
 
-    def install(self, places: HookInstaller) -> None:
+    def install(self, installer: HookInstaller) -> None:
         hooks: dict[str, Callable[..., Any]] = {
             "compile_fx": self._compile,
             "_recursive_pre_grad_passes": self._pre_grad,
@@ -73,17 +74,18 @@ class Compiles:
             "_recursive_post_grad_passes": self._post_grad,
         }
         for name, hook in hooks.items():
-            places.hook(f"{_COMPILE_FX}:{name}", _NO_COMPILES, hook)
+            installer.hook(f"{_COMPILE_FX}:{name}", _NO_COMPILES, hook)
         regions = "torch._functorch._aot_autograd.graph_compile:run_joint_graph_passes_on_hops"
-        places.hook(regions, None, self._regions)
+        installer.hook(regions, None, self._regions)
         # A program registers its own patterns outside any compile.
         for tracer in ("fwd_only", "joint_fwd_bwd"):
             loss = "the graphs of patterns may be taken for models"
-            places.hook(f"torch._inductor.pattern_matcher:{tracer}", loss, self._unheard)
-        lineage.install(places, self._flow.tracks.ancestry)
+            installer.hook(f"torch._inductor.pattern_matcher:{tracer}", loss, self._muted)
+        lineage.install(installer, self._flow.tracks.ancestry)
 
     def track_of(self, graph: fx.Graph) -> TrackedGraph | None:
-        """None unless the graph is the present stage's, or a subgraph of it."""
+        """Return the tracked graph if `graph` is the current stage's or a subgraph of it, else
+        None."""
         current = self._current.compile
         if current is None or current.stage is None or self.guard.fault:
             return None
@@ -96,7 +98,7 @@ class Compiles:
         return track if root is top else None
 
     def joint_begins(self, module: fx.GraphModule) -> None:
-        """Does nothing where the joint stage has begun already."""
+        """Begin the joint stage, unless it has begun already."""
         current = self._current.compile
         if current and not (current.stage and current.stage.track.info.role == "joint"):
             self._begin(current, "joint", module)
@@ -124,7 +126,7 @@ class Compiles:
         current = self._current.compile
         if current and role != "pre-grad" and current.live is live():
             return self._backend_stage(current, role, module, proceed)
-        with self._hearing(live) as current:
+        with self._compiling(live) as current:
             if current is None:
                 return proceed()
             try:
@@ -137,14 +139,14 @@ class Compiles:
     def leave_backend(self, module: Any) -> bool:
         """End a backend's stage as it gives `module` to AOTAutograd or Inductor. Return False if
         that happens inside a pass, which then contains all that follows."""
-        flow, held = self._flow, handle_of(module)
+        flow, handle = self._flow, handle_of(module)
         flow.before_step()
-        if held:
-            flow.before_stage(held)
+        if handle:
+            flow.before_stage(handle)
         if flow.journal.passes:
             return False
-        if held and flow.tracks.is_whole(held.graph):
-            flow.locate(held)
+        if handle and flow.tracks.is_whole(handle.graph):
+            flow.locate(handle)
         self.end_stage()
         return True
 
@@ -166,28 +168,28 @@ class Compiles:
 
     def _compile(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         outer = self._current.compile
-        if held := handle_of(first_argument(args, kwargs)):
-            self._flow.before_stage(held)
+        if handle := handle_of(first_argument(args, kwargs)):
+            self._flow.before_stage(handle)
         if self.backend_stage and self.leave_backend(first_argument(args, kwargs)):
-            return self._aside(partial(self._compile, original, *args, **kwargs))
-        if outer and not outer.staged:  # it calls itself, once it has applied its options
+            return self._outside_compile(partial(self._compile, original, *args, **kwargs))
+        if outer and not outer.staged:  # `compile_fx` calls itself after applying its options
             return original(*args, **kwargs)
         inputs = args[1] if len(args) > 1 else kwargs.get("example_inputs_", ())
-        with self._hearing(partial(self.new_compile, inputs)) as current:
+        with self._compiling(partial(self.new_compile, inputs)) as current:
             if current is None:
                 return original(*args, **kwargs)
             try:
                 self._flow.dispatcher.compile_begins(current.live)
                 return original(*args, **kwargs)
             finally:
-                current.live.inputs = ()  # the program's memory is its own to free
+                current.live.inputs = ()  # the recorder must not keep the program's tensors alive
 
     def new_compile(self, inputs: Any, backend: str = INDUCTOR) -> LiveCompile:
         state = sys.modules.get("torch._inductor.virtualized")
         ahead = state is not None and state.V.aot_compilation is True
         known = torch._guards.CompileContext.current_compile_id()
         if known is None or ahead:
-            # Dynamo numbers only what it hands to a compiler itself.
+            # Dynamo gives a compile id only to graphs that it passes to a compiler itself.
             name = f"{'aot' if ahead else 'fx'}/{self._unnamed}"
             self._unnamed += 1
         else:
@@ -195,12 +197,13 @@ class Compiles:
         return LiveCompile(name, tuple(inputs), ahead, backend)
 
     @contextmanager
-    def _hearing(self, live: Callable[[], LiveCompile]) -> Iterator[_Compile | None]:
-        """Yields None for a compile that a pass, a monitor or another compile has asked for."""
+    def _compiling(self, live: Callable[[], LiveCompile]) -> Iterator[_Compile | None]:
+        """Make a new compile current for a block. Yield None if it is not recorded, because a pass,
+        a monitor or another compile started it."""
         flow, outer = self._flow, self._current.compile
-        with flow.listening() as heard:
-            is_heard = heard and outer is None and not flow.journal.passes
-            current = self._current.compile = _Compile(live()) if is_heard else None
+        with flow.recording() as is_recorded:
+            is_own = is_recorded and outer is None and not flow.journal.passes
+            current = self._current.compile = _Compile(live()) if is_own else None
             try:
                 with self.guard.muted():
                     yield current
@@ -216,20 +219,21 @@ class Compiles:
 
     def _pre_grad(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         current = self._current.compile
-        if current is None or current.drivers:
+        if current is None or current.pass_runners:
             return original(*args, **kwargs)
         self._begin(current, "pre-grad", first_argument(args, kwargs))
-        result = self._drive(current, partial(original, *args, **kwargs))
+        result = self._run_passes(current, partial(original, *args, **kwargs))
         self._end(current)
         return result
 
     def _joint(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """The stage goes on afterwards, through the partitioner or through freezing."""
+        """Run the joint passes. The stage stays open afterwards, for the partitioner or
+        freezing."""
         current = self._current.compile
-        if current is None or current.drivers:
+        if current is None or current.pass_runners:
             return original(*args, **kwargs)
         self.joint_begins(first_argument(args, kwargs))
-        return self._drive(current, partial(original, *args, **kwargs))
+        return self._run_passes(current, partial(original, *args, **kwargs))
 
     def _partition(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         halves = original(*args, **kwargs)
@@ -248,19 +252,23 @@ class Compiles:
             current.in_region = False
 
     def _lower(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """The post-grad passes, and then lowering and code generation."""
+        """Record the post-grad passes, and any failure in lowering or code generation."""
         module, proceed = first_argument(args, kwargs), partial(original, *args, **kwargs)
         role: GraphRole = "backward" if kwargs.get("is_backward") else "forward"
         if self.backend_stage and self.leave_backend(module):
-            return self._aside(partial(self._lower, original, *args, **kwargs))
+            return self._outside_compile(partial(self._lower, original, *args, **kwargs))
         current = self._current.compile
         if current:
             nested = current.stage and current.stage.track.info.role != "joint"
-            return self._aside(proceed) if nested else self._lowered(current, role, module, proceed)
-        # A backward graph waits for the first `backward()`.
+            return (
+                self._outside_compile(proceed)
+                if nested
+                else self._lowered(current, role, module, proceed)
+            )
+        # A backward graph is compiled later, at the first `backward()`.
         descent = self._flow.tracks.descent(module.graph)
         known = descent.track.compile if descent else None
-        with self._hearing(lambda: known or self.new_compile(())) as late:
+        with self._compiling(lambda: known or self.new_compile(())) as late:
             return self._lowered(late, role, module, proceed) if late else proceed()
 
     def _lowered(
@@ -283,32 +291,33 @@ class Compiles:
 
     def _post_grad(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         current = self._current.compile
-        if current is None or current.drivers:
+        if current is None or current.pass_runners:
             return original(*args, **kwargs)
-        result = self._drive(current, partial(original, *args, **kwargs))
+        result = self._run_passes(current, partial(original, *args, **kwargs))
         if current.stage:
             self._finish_graph(current.stage.track, "after the passes")
         return result
 
-    def _drive(self, current: _Compile, proceed: Callable[[], Any]) -> Any:
-        current.drivers += 1
+    def _run_passes(self, current: _Compile, proceed: Callable[[], Any]) -> Any:
+        current.pass_runners += 1
         try:
             return proceed()
         except BaseException as error:
             self._end(current, error)
             raise
         finally:
-            current.drivers -= 1
+            current.pass_runners -= 1
 
-    def _aside(self, proceed: Callable[[], Any]) -> Any:
-        """A graph that Inductor compiles for its own use, such as a candidate in autotuning."""
+    def _outside_compile(self, proceed: Callable[[], Any]) -> Any:
+        """Run `proceed` as though no compile were under way. This is for a graph that is not the
+        current stage's, such as a candidate in autotuning."""
         outer, self._current.compile = self._current.compile, None
         try:
             return proceed()
         finally:
             self._current.compile = outer
 
-    def _unheard(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _muted(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         with self.guard.muted():
             return original(*args, **kwargs)
 

@@ -1,4 +1,4 @@
-"""Identity across stages, for the nodes that are neither copied nor made while another is run."""
+"""Links nodes to those of the previous stage, where no copy or retrace shows the link."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from passviz.capture.snapshots.identity import Ancestry
 from passviz.capture.snapshots.tracked_graph import TrackedGraph
 
 
-def install(places: HookInstaller, ancestry: Ancestry) -> None:
-    places.hook(
+def install(installer: HookInstaller, ancestry: Ancestry) -> None:
+    installer.hook(
         "torch._functorch.partitioners:_extract_graph_with_inputs_outputs",
         "the inputs of forward and backward graphs have no history",
         partial(_extracted, ancestry),
@@ -23,7 +23,7 @@ def install(places: HookInstaller, ancestry: Ancestry) -> None:
 def _extracted(
     ancestry: Ancestry, original: Any, joint: fx.Graph, inputs: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
-    """The partitioner makes a new placeholder for each input and each saved value."""
+    """Link the new placeholders of a forward or backward graph to the joint graph's nodes."""
     half = original(joint, inputs, *args, **kwargs)
     if descent := ancestry.descent(joint):
         for new, old in zip(half.find_nodes(op="placeholder"), inputs, strict=False):
@@ -37,7 +37,7 @@ def _extracted(
 
 
 def link_joint(joint: fx.Graph, pre_grad: TrackedGraph, ancestry: Ancestry) -> None:
-    """Gives parents to the joint graph's inputs, and to the nodes that autograd made."""
+    """Set the parents of the joint graph's inputs, and of the nodes that autograd made."""
     if pre_grad.graph is None:
         return
     inputs = pre_grad.graph.find_nodes(op="placeholder")
@@ -51,12 +51,12 @@ def link_joint(joint: fx.Graph, pre_grad: TrackedGraph, ancestry: Ancestry) -> N
             continue
         elif identity.parents or identity.id:
             forward.setdefault(sequence, node)
-        elif sequence in forward:  # autograd gives a gradient the number of its forward op
+        elif sequence in forward:  # autograd gives a gradient the sequence number of its forward op
             source = ancestry.of(forward[sequence])
             identity.parents = (source,) if source.id else source.parents
 
 
 def input_index(node: fx.Node) -> int | None:
-    """Which input of the compile a placeholder of AOTAutograd's is, where it is exactly one."""
+    """Return the index of the compile input that an AOTAutograd placeholder stands for, if any."""
     described = node.meta.get("desc") if node.op == "placeholder" else None
     return described.idx if type(described).__name__ == "PlainAOTInput" else None  # type: ignore[union-attr]

@@ -1,4 +1,4 @@
-"""Hooks on the ways into Inductor's passes: its observer, its matchers, and plain functions."""
+"""Hooks on Inductor's passes: those run by its observer, its matchers, and plain functions."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from passviz.capture.locations import frames_from, is_framework
 from passviz.capture.pass_code import PassCode, code_of
 from passviz.capture.pass_objects import (
     GraphHandle,
-    Stand,
+    IdleResult,
     first_argument,
     handle_of,
     nothing,
@@ -33,8 +33,9 @@ _PASSES = "torch._inductor.fx_passes"
 _MATCHER = "torch._inductor.pattern_matcher"
 _SORT = "stable_topological_sort"
 
-# The passes that go by no observer, each with what stands in for it when it is off.
-FUNCTIONS: dict[str, Stand] = {
+# These passes bypass `GraphTransformObserver`. Each is listed with what it returns when it is
+# switched off.
+FUNCTIONS: dict[str, IdleResult] = {
     f"{_PASSES}.misc_patterns:NumpyCompatNormalization.__call__": nothing,
     f"{_PASSES}.pre_grad:sink_cat_after_pointwise": same,
     f"{_PASSES}.pre_grad:linear_permute_fusion": same,
@@ -62,12 +63,12 @@ REFRESHES = (
     "torch._inductor.compile_fx:fake_tensor_prop",
     "torch._inductor.fx_utils:FakeTensorUpdater.incremental_update",
 )
-# Matchers that are run by no observer and have no name of their own.
+# These matchers bypass the observer and have no name, so they are found by their variable.
 MATCHERS = {
     "early_patterns": f"{_PASSES}.joint_graph",
     "binary_folding_pass": f"{_PASSES}.freezing_patterns",
 }
-# Without one of these, some graph cannot be lowered. `ALL: off` leaves them on.
+# Some graphs cannot be lowered without these passes, so `ALL: off` leaves them on.
 REQUIRED = frozenset(
     {
         _SORT,
@@ -86,12 +87,12 @@ REQUIRED = frozenset(
     }
 )
 _RENAMED = {"NumpyCompatNormalization": "numpy_compat_normalization"}
-# Their loops only move nodes, which reads better as one change than as a rewrite for each.
+# These passes only move nodes, which reads better as one change than as a rewrite per node.
 _UNPROBED = (_SORT, "stable_sort", "reorder_for_locality", "fx_graph_cse")
 
 
 class InductorPasses:
-    """Makes a step of each pass that is run on a compile's own graph."""
+    """Records Inductor's passes, and the partitioner, as steps."""
 
     def __init__(
         self, flow: FlowSteps, passes: PassSteps, compiles: Compiles, detected: DetectedFunctions
@@ -99,33 +100,37 @@ class InductorPasses:
         self._detected = detected
         self._flow, self._passes, self._compiles = flow, passes, compiles
         self._patterns = PatternSteps(flow)
-        self._partitioner: Any = None  # the one that is running
+        self._partitioner: Any = None  # the partitioner that is running
 
-    def install(self, places: HookInstaller) -> None:
+    def install(self, installer: HookInstaller) -> None:
         observer = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
         for method in ("apply_graph_pass", "apply_gm_pass"):
-            places.hook(
+            installer.hook(
                 f"{observer}.{method}", "Inductor's passes are not recorded", self._observed
             )
-        places.hook(
+        installer.hook(
             f"{_MATCHER}:PatternMatcherPass.apply", "patterns are not recorded", self._apply
         )
-        for path, stand in FUNCTIONS.items():
-            places.hook(path, None, partial(self._function, "." in path.partition(":")[2], stand))
+        for path, idle_result in FUNCTIONS.items():
+            installer.hook(
+                path, None, partial(self._function, "." in path.partition(":")[2], idle_result)
+            )
         for path in REFRESHES:
-            places.hook(path, None, self._refresh)
+            installer.hook(path, None, self._refresh)
         partition = "torch._functorch._aot_autograd.graph_compile:_aot_stage2a_partition"
-        places.hook(partition, None, self._with_joint_custom_pass)
+        installer.hook(partition, None, self._with_joint_custom_pass)
         for name in ("min_cut_rematerialization_partition", "default_partition"):
             path = f"torch._functorch.partitioners:{name}"
-            places.hook(path, "the partitioner is not recorded", partial(self._partitions, False))
+            installer.hook(
+                path, "the partitioner is not recorded", partial(self._partitions, False)
+            )
 
         def hook_partitioner(kind: type) -> None:
-            places.hook_methods(kind, ("__call__",), partial(self._partitions, True))
+            installer.hook_methods(kind, ("__call__",), partial(self._partitions, True))
 
         custom = "torch._inductor.custom_graph_pass:CustomPartitionerFn"
-        places.find(custom, None, partial(places.each_subclass, use=hook_partitioner))
-        self._patterns.install(places)
+        installer.find(custom, None, partial(installer.each_subclass, use=hook_partitioner))
+        self._patterns.install(installer)
 
     def _partitions(self, is_method: bool, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         subject = args[0] if is_method else inspect.unwrap(original)
@@ -157,7 +162,8 @@ class InductorPasses:
         owner = getattr(pass_fn, "__self__", None)
         subject: Any = owner if is_matcher(owner) else unwrapped_pass(pass_fn)
         name = observer.passname
-        # Inductor names a custom pass after its slot, and puts a pass of its own in one too.
+        # Inductor names a custom pass after its config option, and sometimes sets that option
+        # itself.
         if is_matcher(subject):
             name = (subject.pass_name or name) if "custom" in name else name
         elif "custom" in name or is_users_pass(subject):
@@ -171,10 +177,10 @@ class InductorPasses:
 
     def _apply(self, original: Any, matcher: Any, /, gm: Any) -> Any:
         def proceed() -> Any:
-            held = handle_of(gm)
-            if held is None or not self._flow.guard.thread.in_pass:
+            handle = handle_of(gm)
+            if handle is None or not self._flow.guard.thread.in_pass:
                 return original(matcher, gm)
-            return self._patterns.apply(matcher, held.graph, partial(original, matcher, gm))
+            return self._patterns.apply(matcher, handle.graph, partial(original, matcher, gm))
 
         self._detected.before_step()
         if self._passes.is_running:
@@ -182,16 +188,16 @@ class InductorPasses:
         return self._run(_matcher_name(matcher), matcher, gm, proceed, lambda: 0)
 
     def _function(
-        self, is_method: bool, stand: Stand, original: Any, /, *args: Any, **kwargs: Any
+        self, is_method: bool, idle_result: IdleResult, original: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
         given = first_argument(args[is_method:], kwargs)
         subject = args[0] if is_method else inspect.unwrap(original)
         name = _RENAMED.get(name := function_name(subject), name)
-        skip = partial(stand, given) if stand else None
+        skip = partial(idle_result, given) if idle_result else None
         return self._run(name, subject, given, partial(original, *args, **kwargs), skip)
 
     def _with_joint_custom_pass(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """AOTAutograd has a slot of its own for a pass, ahead of Inductor's joint passes."""
+        """Record AOTAutograd's `joint_custom_pass`, which runs before Inductor's joint passes."""
         config = import_module("torch._functorch.config")
         custom = config.joint_custom_pass
         if not callable(custom):
@@ -208,11 +214,13 @@ class InductorPasses:
     def _refresh(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         flow = self._flow
         given = first_argument(args, kwargs)
-        held = handle_of(getattr(given, "gm", given))
-        track = self._compiles.track_of(held.graph) if held and not flow.journal.passes else None
+        handle = handle_of(getattr(given, "gm", given))
+        track = (
+            self._compiles.track_of(handle.graph) if handle and not flow.journal.passes else None
+        )
         result = original(*args, **kwargs)
-        if track and held:
-            flow.catch_up(track, GraphHandle(held.graph, held.module), original.__name__)
+        if track and handle:
+            flow.catch_up(track, GraphHandle(handle.graph, handle.module), original.__name__)
         return result
 
     def _run(
@@ -224,16 +232,16 @@ class InductorPasses:
         skip: Callable[[], Any] | None,
         nests: bool = False,
     ) -> Any:
-        """`nests` is false for a function that other passes also use as their helper."""
-        flow, held = self._flow, handle_of(given)
-        if held is None:
+        """Run one pass. `nests` is False for a function that other passes also call as a helper."""
+        flow, handle = self._flow, handle_of(given)
+        if handle is None:
             return proceed()
         if not flow.guard.thread.muted:
             # Scripts, other backends and torchao run these passes outside Inductor.
             self._detected.before_step()
-            if not (flow.guard.thread.in_pass or self._detected.is_model(held.graph)):
+            if not (flow.guard.thread.in_pass or self._detected.is_model(handle.graph)):
                 return proceed()
-        elif self._compiles.track_of(held.graph) is None:
+        elif self._compiles.track_of(handle.graph) is None:
             return proceed()
         in_partitioner = self._partitioner is not None and self._passes.current is self._partitioner
         if self._passes.is_running and not (
@@ -248,9 +256,9 @@ class InductorPasses:
 
 
 def _code(name: str, subject: Any) -> PassCode | None:
-    """None where the pass's own functions are to be probed."""
+    """Return the code of a pass whose loops are not to be probed, or None for any other pass."""
     if is_matcher(subject):
-        # A matcher is a table. Its place is the line that runs it.
+        # A matcher has no code of its own, so its location is the line that runs it.
         frames = frames_from(sys._getframe())
         caller = next((f for f in frames if not is_framework(f.f_code.co_filename)), None)
         return PassCode((), {}, caller and (caller.f_code.co_filename, caller.f_lineno), None)

@@ -1,7 +1,7 @@
-"""Makes a rewrite of each pattern that a `PatternMatcherPass` applies, and switches patterns.
+"""Records each pattern that a `PatternMatcherPass` applies as a rewrite, and switches patterns.
 
-For each node the matcher tries every entry: `pattern.match`, then `extra_check`, then `apply`.
-Only the last two are hooked, since failed matches come by the thousand.
+For each node, the matcher calls every entry's `pattern.match`, then `extra_check`, then `apply`.
+Only the last two are hooked, because there are thousands of failed matches.
 """
 
 from __future__ import annotations
@@ -40,8 +40,9 @@ class _Rewrite:
     nested: NestedStep
     live: LivePattern
     ranks: dict[str, int]  # the pattern's own files
-    outer: tuple[Turn | None, fx.Graph | None]  # what the journal held before
-    start: float | None = None  # None where it never got as far as `apply`
+    # The journal's `node_turn` and `rewrite_graph` before this rewrite.
+    outer: tuple[Turn | None, fx.Graph | None]
+    start: float | None = None  # None if `apply` was never reached
 
 
 class PatternSteps:
@@ -51,22 +52,22 @@ class PatternSteps:
         self.guard = flow.guard
         self._flow = flow
         self._journal = flow.journal
-        self._names: dict[int, tuple[Any, str]] = {}  # an entry cannot be hashed
+        self._names: dict[int, tuple[Any, str]] = {}  # by id, because entries are not hashable
         self._switches: Switches | None = None
         self._decisions: dict[str, Decision] = {}
-        self._graph: fx.Graph | None = None  # that a matcher is at work on
+        self._graph: fx.Graph | None = None  # the graph that a matcher is working on
 
-    def install(self, places: HookInstaller) -> None:
+    def install(self, installer: HookInstaller) -> None:
         def hook_entries(base: type) -> None:
-            places.patches.set(base, "extra_check", property(self._check_of, _keep_check))
-            places.each_subclass(base, partial(hook_apply, names=("apply",), hook=self._apply))
+            installer.patches.set(base, "extra_check", property(self._check_of, _keep_check))
+            installer.each_subclass(base, partial(hook_apply, names=("apply",), hook=self._apply))
 
-        hook_apply = places.hook_methods
+        hook_apply = installer.hook_methods
         path = "torch._inductor.pattern_matcher:PatternEntry"
-        places.find(path, "patterns are not recorded one by one", hook_entries)
+        installer.find(path, "patterns are not recorded one by one", hook_entries)
 
     def apply(self, matcher: Any, graph: fx.Graph, proceed: Callable[[], Any]) -> Any:
-        """A matcher runs inside a recorded pass."""
+        """Run a matcher inside a recorded pass."""
         if graph not in self._flow.tracks.watched:
             return proceed()
         self._decide(matcher)
@@ -85,7 +86,8 @@ class PatternSteps:
         for entry in entries_of(matcher):
             name = self._name(entry)
             if name not in self._decisions:
-                # As a required pass is, a pattern is left to its name: ALL is about passes.
+                # `ALL` applies only to passes, so a pattern is treated as required unless it is
+                # named.
                 self._decisions[name] = switches.decide(name, 0, True)
             if self._decisions[name].rule in ("option", "file"):
                 self._list(name)
@@ -100,7 +102,7 @@ class PatternSteps:
         if name not in running.step.patterns:
             running.step = replace(running.step, patterns=(*running.step.patterns, name))
 
-    def _hears(self, match: Any) -> bool:
+    def _is_recorded(self, match: Any) -> bool:
         return self.guard.thread.in_pass and match.graph is self._graph
 
     def _check_of(self, entry: Any) -> Any:
@@ -108,7 +110,7 @@ class PatternSteps:
         return partial(self._check, entry, check) if self.guard.thread.in_pass else check
 
     def _check(self, entry: Any, check: Callable[[Any], Any], match: Any) -> Any:
-        if not self._hears(match):
+        if not self._is_recorded(match):
             return check(match)
         node = next(filter(None, match.output_nodes()))
         decision = self._decisions.get(self._name(entry))
@@ -125,7 +127,7 @@ class PatternSteps:
         self, original: Any, entry: Any, /, match: Any, graph: fx.Graph, node: fx.Node
     ) -> Any:
         journal = self._journal
-        if not self._hears(match):
+        if not self._is_recorded(match):
             return original(entry, match, graph, node)
         journal.tick += 1
         if journal.on_turn and journal.on_turn(journal.tick, sys._getframe(), node):
@@ -147,7 +149,7 @@ class PatternSteps:
 
     @contextmanager
     def _attributing(self, code: PatternCode, ranks: dict[str, int]) -> Iterator[None]:
-        """Edits belong to the handler's lines, or else to the replacement's definition."""
+        """Attribute edits to the handler's lines, or else to the replacement's definition."""
 
         def locate() -> SourceLine | None:
             line = own_line(ranks, self._apply.__code__)
@@ -163,7 +165,7 @@ class PatternSteps:
     @guarded
     def _begin(self, entry: Any, match: Any, node: fx.Node) -> _Rewrite:
         flow, journal = self._flow, self._journal
-        held, journal.held = journal.held, None
+        rewrite_graph, journal.rewrite_graph = journal.rewrite_graph, None
         journal.flush()
         name, code, ids = self._name(entry), pattern_code(entry), flow.tracks.ancestry.ids_of
         graph = flow.tracks.watched[node.graph].info.id
@@ -183,8 +185,11 @@ class PatternSteps:
         self._list(name)
         nested = NestedStep(step)
         journal.begin(nested)
-        outer = journal.hand, held
-        journal.hand, journal.held = Turn(Loop((), None), None, node, 0, 0.0, None), node.graph
+        outer = journal.node_turn, rewrite_graph
+        journal.node_turn, journal.rewrite_graph = (
+            Turn(Loop((), None), None, node, 0, 0.0, None),
+            node.graph,
+        )
         ranks = {at[0]: 0 for at in map(definition, code[:2]) if at}
         live = LivePattern(name, entry, match, node, journal.tick)
         return _Rewrite(nested, live, ranks, outer)
@@ -198,9 +203,9 @@ class PatternSteps:
         flow, journal, nested = self._flow, self._journal, rewrite.nested
         touched = tuple(flow.tracks.stale.get(rewrite.live.node.graph, ()))
         step = replace(nested.step, seconds=rewrite.start and self.guard.clock() - rewrite.start)
-        journal.held = None
+        journal.rewrite_graph = None
         journal.flush()
-        journal.hand, journal.held = rewrite.outer
+        journal.node_turn, journal.rewrite_graph = rewrite.outer
         changed = is_eventful(nested.events)
         assert step.match
         match = replace(step.match, applied=changed)
@@ -208,7 +213,7 @@ class PatternSteps:
             step = replace(step, skip_reason=off.reason, rule=off.rule)
         elif raised and not is_stop(raised):
             step = replace(step, error=flow.describe(raised, rewrite.ranks))
-        # A handler often declines, and then leaves only a match that was not applied.
+        # A handler often decides to do nothing, which leaves only a match that was not applied.
         is_step = changed or bool(off or step.error)
         if is_step:
             code = pattern_code(rewrite.live.entry)

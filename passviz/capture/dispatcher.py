@@ -103,7 +103,8 @@ class ObserverDispatcher:
 
     def node_described(self, node: Node, live: fx.Node, held: Any) -> None:
         for observer in self.observers:
-            observer.node_described(node, live, held)
+            if type(observer).node_described is not Observer.node_described:
+                observer.node_described(node, live, held)
 
     def turn_watcher(self, step: LiveStep) -> TurnWatcher | None:
         """Return a callback for each loop turn, or None if no observer overrides `turn`. There can

@@ -66,9 +66,8 @@ class FlowSteps:
         self.scopes: list[OpenStep] = []
         self.exclusive = False  # if set, only graphs derived from a declared model are recorded
         self.latest: TrackedGraph | None = None
-        self.duplicate_methods: list[
-            str
-        ] = []  # methods that were given the same program object as an earlier method
+        # These methods were given the same program object as an earlier method.
+        self.duplicate_methods: list[str] = []
         self.managers = 0  # how many pass managers are running
         self.settled = False  # only a pass manager's code has run since the weights were last read
         # Called with each graph that is located.

@@ -104,9 +104,11 @@ def _arguments(frame: FrameType) -> list[Any]:
 
 def is_upstream_work(frame: FrameType) -> bool:
     """Return whether the innermost author on the stack is torch, torchao or ExecuTorch."""
-    for each in frames_from(frame):
-        if role_of(each.f_code.co_filename) == "author":
-            return _is_upstream(each)
+    caller: FrameType | None = frame
+    while caller:  # A lowering asks this at each of its own edits, so it avoids a generator.
+        if role_of(caller.f_code.co_filename) == "author":
+            return _is_upstream(caller)
+        caller = caller.f_back
     return False
 
 

@@ -120,9 +120,12 @@ def _constant(values: torch.Tensor) -> Constant:
 
 
 def _repeats(data: memoryview, element: bytes) -> bool:
-    """Return whether `data` is `element` over and over. Most weights fail at the second one."""
+    """Return whether `data` is `element` over and over. Most weights fail in the first block."""
     size = len(element)
-    return data[:size] == element and data[size:] == data[:-size]
+    blocks = (
+        bytes(data[start : start + size * 4096]) for start in range(0, len(data), size * 4096)
+    )
+    return all(block == element * (len(block) // size) for block in blocks)
 
 
 def _pieces(values: torch.Tensor) -> Iterator[torch.Tensor]:

@@ -72,7 +72,7 @@ def _hook_creation(
     create, copy, run = fx.Graph.create_node, fx.Graph.node_copy, fx.Interpreter.run_node
 
     def create_node(graph: fx.Graph, op: str, *args: Any, **kwargs: Any) -> fx.Node:
-        if _may_start_step(thread):
+        if not journal.rebuilding and _may_start_step(thread):
             detected.before_edit(graph)
             if op == "output" and thread.in_detected:
                 detected.graph_built(graph)

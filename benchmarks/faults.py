@@ -226,7 +226,7 @@ def measure_speed() -> bool:
     table = Table()
     for name in ("resnet18", "llama-2"):
         recipe = Recipe(model=str(model_path(name)))
-        command = ("-m", "passviz", "check", recipe.model, "--numerics")
+        command = ("-m", "passviz", "check", str(recipe.model), "--numerics")
         sides = partial(run_python, *command), partial(plain_cost, recipe)
         costs = [at_once(*sides) for _ in range(3)]
         pairs = [(checking.cpu_seconds, plain.cpu_seconds) for checking, plain in costs]

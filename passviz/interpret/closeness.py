@@ -84,7 +84,8 @@ def gap(expected: Any, actual: Any, tolerance: Tolerance) -> Difference | None:
         dtype = torch.complex128 if complex in map(type, pair) else torch.float64
         if all(isinstance(value, int) for value in pair):
             return None if expected == actual else Difference(f"{actual} where it was {expected}")
-        return gap(*(torch.tensor(value, dtype=dtype) for value in pair), tolerance)  # type: ignore[call-arg]
+        expected, actual = (torch.tensor(value, dtype=dtype) for value in pair)
+        return _tensor_gap(expected, actual, tolerance)
     if all(isinstance(value, torch.Tensor) for value in pair):
         return _tensor_gap(expected, actual, tolerance)
     if type(expected) is not type(actual):

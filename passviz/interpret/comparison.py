@@ -106,7 +106,7 @@ def aliases(run: Replay) -> set[Alias]:
 def sensitive_results(run: Replay, **options: bool) -> list[str]:
     """Return the names of the results that change when the graph is run with other options."""
     with suppress(OpFailed, NotComparable):
-        pairs = _pairs(run, run.again(**options))
+        pairs = _pairs(run, run.again(None, **options))
         return [name for name, was, now in pairs if _differs(was.value, now.value, _EXACT)]
     return []
 
@@ -197,7 +197,7 @@ def _pairs(before: Replay, after: Replay) -> Iterator[tuple[str, _Result, _Resul
         for key in {**before.written, **after.written}:
             was, now = before.starts.get(key), after.starts.get(key)
             # If it is now stored in another form, only its readers can be compared.
-            if is_plain(was) and is_plain(now) and (was.dtype, was.shape) == (now.dtype, now.shape):  # type: ignore[union-attr]
+            if is_plain(was) and is_plain(now) and (was.dtype, was.shape) == (now.dtype, now.shape):
                 yield written_name(key, before), *_new_values(key, before, after)
     for cond in before.untaken.keys() & after.untaken.keys() - {None}:
         for a, b in zip(before.untaken[cond].outputs, after.untaken[cond].outputs, strict=False):
@@ -318,8 +318,8 @@ def _differs(expected: Any, actual: Any, tolerance: Tolerance) -> Difference | N
 
 def _at(op: Any, run: Replay, tolerance: Tolerance) -> Tolerance:
     operand = run.values.get(op.inputs[0]) if isinstance(op, Op) and op.inputs else None
-    sized = is_plain(operand) and operand.dtype in RTOL and operand.numel()  # type: ignore[union-attr]
-    scale = float(operand.float().abs().nan_to_num().max()) if sized else 1.0  # type: ignore[union-attr]
+    sized = is_plain(operand) and operand.dtype in RTOL and operand.numel()
+    scale = float(operand.float().abs().nan_to_num().max()) if sized else 1.0
     return replace(tolerance, step=grid_step(op, run), operand_scale=scale)
 
 

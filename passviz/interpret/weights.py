@@ -66,9 +66,9 @@ def replaces_weights(before: FrozenGraph, after: FrozenGraph) -> bool:
         was = old.get((op.id, op.target)) if op.kind != "call_function" else None
         if isinstance(was, torch.Tensor | torch.nn.Module) and was is not op.held:
             with suppress(NotComparable):
-                tensors = ([*_tensors(held)] for held in (was, op.held))
+                old_tensors, tensors = ([*_tensors(held)] for held in (was, op.held))
                 is_alike = isinstance(was, torch.Tensor) or repr(was) == repr(op.held)
-                if is_alike and not gap(*tensors, Tolerance(0.0, 0.0)):  # type: ignore[call-arg]
+                if is_alike and not gap(old_tensors, tensors, Tolerance(0.0, 0.0)):
                     continue
             return True
     return False

@@ -43,10 +43,6 @@ class Trace:
     def __repr__(self) -> str:
         return f"<Trace of {self.recipe.title}: {len(self.steps)} steps>"
 
-    @property
-    def remarks(self) -> Sequence[str]:
-        return self.notes
-
     @cached_property
     def graphs(self) -> Mapping[int, GraphInfo]:
         return {graph_id: history.first.info for graph_id, history in self.histories.items()}

@@ -1,4 +1,4 @@
-"""Passes whose `modified` is not the truth."""
+"""Finds passes whose `modified` result does not match what they did."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def wrong_claims(trace: Trace) -> Iterator[Finding]:
         if step.kind != "pass" or not step.finished:
             continue
         if step.status == "unchanged" and step.claimed_modified:
-            # Edits that cancel out are still edits, and an inner pass answers to its outer one.
+            # Edits that cancel out are still edits, and only the outermost pass's result counts.
             worked = any(inner.status == "changed" for inner in trace.children(step))
             if not worked and outermost_pass(trace, step) is step:
                 idle.setdefault(step.name, []).append(step)
@@ -36,7 +36,7 @@ def _unreported(trace: Trace, step: Step) -> Iterator[Finding]:
     real = [(node, edit) for node, edit in edits if edit.is_real]
     refreshed = all(edit.fields and {*edit.fields} <= VAL_FIELDS for _, edit in real)
     if refreshed and not step.users:
-        return  # its retrace has put right a meta["val"] that another pass left stale
+        return  # its retrace has repaired a meta["val"] that another pass left stale
     rewritten = [node for node, edit in real if not edit.fields or {*edit.fields} - _ANNOTATIONS]
     node = next(iter(rewritten or [node for node, _ in real]), None)
     added, removed, changed = total_counts(trace, step)

@@ -1,4 +1,4 @@
-"""How much the value checks compared, which the verdict tells beside what they found."""
+"""Counts what the value checks compared, for the last line of the report."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from passviz.trace.tool_result import ToolResult
 
 
 class Compared(ToolResult, frozen=True):
-    """What was run of one graph after its steps, or of one method on the runtime."""
+    """The counts for the steps of one graph, or for the runtime's calls of one method."""
 
     tool = "check"
 

@@ -26,7 +26,7 @@ _VERBS = {"made": "made", "changed": "last changed"}
 
 @dataclass(frozen=True)
 class Crash:
-    """What a trace shows of a failed lowering: who raised, on which node, and who is suspected."""
+    """What a trace shows of a failure: the pass that raised, the node, and the suspects."""
 
     failed: Step
     raiser: Step | None  # the outermost pass around it
@@ -166,7 +166,7 @@ def _diagnosed(trace: Trace, failed: Step) -> Crash:
     if raiser and not suspects:
         return verdict(failed, "No check saw an earlier fault that explains it." * checked)
     hint = "" if checked else " `passviz check` on the model can tell more."
-    return verdict(None, f"No pass could be shown to have caused it.{hint}", tuple(suspects))
+    return verdict(None, f"No pass could be shown to cause it.{hint}", tuple(suspects))
 
 
 def _is_compiled(trace: Trace, step: Step) -> bool:

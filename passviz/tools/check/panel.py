@@ -51,7 +51,7 @@ async def toggle_numerics(ui: MainScreen) -> None:
         ui.drawer.put(_TAB.name, None)
         panes.open_tab(ui, _TAB.name, focus=True)
         running.start(ui)
-        ui.notice.say("Running the graph after each step, in this run and the next. N ends that.")
+        ui.notice.say("Values are checked in this run and later ones. Press N again to stop.")
 
 
 async def find_faults(ui: MainScreen, trace: Trace) -> None:

@@ -1,4 +1,4 @@
-"""Crashes in which ExecuTorch rightly rejects a model, each with what to change in the model.
+"""Recognizes crashes in which ExecuTorch rightly rejects a model, and says what to change.
 
 Upstream tells these apart only by its messages, so this is the one place that reads them.
 """
@@ -18,7 +18,7 @@ _QUANTIZED = ("quantized_decomposed.", "torchao.")
 
 @dataclass(frozen=True)
 class Refusal:
-    """What the flow could not take."""
+    """Why the flow rejected the model, and what to do about it."""
 
     why: str
     advice: str
@@ -30,7 +30,7 @@ _Rule = Callable[[re.Match[str], list[Node], Node | None], Refusal | None]
 
 
 def refusal(trace: Trace, failed: Step, node: Node | None) -> Refusal | None:
-    """`node` is the one that the flow was at."""
+    """Return the refusal that a failure amounts to, if any. `node` is the current node."""
     assert failed.error is not None
     if fake := next((f for f in trace.findings if f.kind == "fake-kernel"), None):
         raiser = outermost_pass(trace, failed)
@@ -44,7 +44,7 @@ def refusal(trace: Trace, failed: Step, node: Node | None) -> Refusal | None:
 
 
 def _traced(trace: Trace, failed: Step, found: Refusal) -> Refusal | None:
-    """It is the model's only if none of the user's passes can have brought it."""
+    """Blame the model only if none of the user's passes can have caused the refusal."""
     if found.node is None:
         return None if any(step.users for step in changing_passes(trace)) else found
     for event in reversed(marks(trace, found.node.id, failed.span[0])):
@@ -55,7 +55,7 @@ def _traced(trace: Trace, failed: Step, found: Refusal) -> Refusal | None:
 
 
 def _nodes(trace: Trace, failed: Step) -> Iterator[Node]:
-    """Those of the failing graph, and then of its branches."""
+    """Yield the nodes of the failing graph, and then those of its branches."""
     pending = [failed.graph] if failed.graph else []
     for graph in pending:
         nodes = list(trace.before(failed, graph))

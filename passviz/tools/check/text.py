@@ -1,4 +1,4 @@
-"""What `passviz check` prints: the findings, what was not checked, and where the time went."""
+"""Formats the output of `passviz check`: the findings, the gaps, the verdict and the timings."""
 
 from __future__ import annotations
 

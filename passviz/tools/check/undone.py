@@ -1,4 +1,4 @@
-"""Work that a later pass takes back."""
+"""Finds edits that a later pass reverts."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def undone_work(trace: Trace) -> Iterator[Finding]:
 
 
 def _state(node: Node, graph: Graph) -> Hashable:
-    """Inputs count by what they compute, as a pass that restores one makes a new node."""
+    """Identify inputs by what they compute, since a pass that restores one makes a new node."""
     sources = (graph.nodes.get(i) for i in node.inputs)
     return _call(node), tuple((_call(s), s.inputs) if s else None for s in sources)
 

@@ -49,7 +49,7 @@ def test_rounds_in_which_two_passes_undo_each_other_blame_neither_alone():
             builder.step("pass", name, nodes, claimed_modified=True)
     found = {finding.kind: finding for finding in findings(builder.finish())}
     assert found["oscillation"].culprit is None
-    assert found["oscillation"].message.startswith("There and Back go round in circles")
+    assert found["oscillation"].message.startswith("There and Back do not converge")
     assert found["iteration-limit"].severity == "warning"
 
 

@@ -1,1 +1,1 @@
-"""The half of `check` that runs in the worker: validity, values and the finished program."""
+"""The part of `check` that runs in the worker, where the live graphs and their weights are."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -31,6 +32,7 @@ class Blame:
         LivePart, ...
     ] = ()  # several if the graph cannot run between them; none if unknown
     count: int = 1  # how many rewrites of the same pattern or line were found to be wrong
+    why_unknown: str = ""  # why the graphs between the rewrites could not be run
 
 
 class RewriteSearch:
@@ -48,8 +50,8 @@ class RewriteSearch:
 
     def wrong_rewrites(self, found: Mismatch, after: Replay, compare: Compare) -> list[Blame]:
         """Return each independent change to the results. `found` is that of the whole pass."""
-        if len(self._ends) > 1 and not self._can_rebuild(compare):
-            return [Blame(found)]
+        if len(self._ends) > 1 and (why := self._why_not_rebuilt(compare)):
+            return [Blame(found, why_unknown=why)]
         blames: dict[object, Blame] = {}
         for each in self._lasting_changes(after, compare):
             first = blames.get(_cause(each.parts[-1]))
@@ -76,17 +78,16 @@ class RewriteSearch:
                 return None
         return self._part(high) if high else None
 
-    def _can_rebuild(self, compare: Compare) -> bool:
-        """The recorder sees changes to weights only when a pass ends, not rewrite by rewrite."""
+    def _why_not_rebuilt(self, compare: Compare) -> str:
         plans = (self._before.plan, self._result)
-        if replaces_weights(*plans):
-            return False
         if not all(semantics_of(plan).is_valid_between_rewrites for plan in plans):
-            return False
-        try:
-            return compare(self._before, self._before.again()) is None
-        except (OpFailed, NotComparable):
-            return False
+            return "this backend's graphs have no meaning in the middle of a pass"
+        # The recorder sees changes to weights only when a pass ends. Writes in place show as a
+        # change in the results of the pass's input, which shares those weights.
+        with suppress(OpFailed, NotComparable):
+            if not (replaces_weights(*plans) or compare(self._before, self._before.again())):
+                return ""
+        return "the pass also changes weights, which are not recorded rewrite by rewrite"
 
     def _lasting_changes(self, after: Replay, compare: Compare) -> list[Blame]:
         changes: list[tuple[Replay, Blame]] = []  # each with the run before it

@@ -1,4 +1,4 @@
-"""Holds a custom op's fake kernel against its real one. Every pass believes the fake one."""
+"""Compares a custom op's fake kernel with its real one, since every pass trusts the fake one."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from passviz.interpret.frozen import FrozenGraph, Op
 from passviz.interpret.replay import OpFailed, replay
 from passviz.interpret.semantics.base import NotComparable
 from passviz.tools.check.live.cases import InputCase
-from passviz.tools.check.live.shape_values import described, differ, shaped_text
+from passviz.tools.check.live.shape_values import described, differ, type_text
 from passviz.tools.check.live.shapes import ShapeChecker
 from passviz.trace import Finding
 from passviz.trace.coverage import Coverage
 from passviz.trace.writer import TraceWriter
 
-# Those of torch, torchao and ExecuTorch. Many of their backends' ops have no real kernel here.
+# The namespaces of torch, torchao and ExecuTorch. Many backend ops have no real kernel here.
 _UPSTREAM = {
     *("aten", "prim", "prims", "export", "profiler", "quantized", "quantized_decomposed"),
     *("torchao", "quant", "pt2e_quant", "dim_order_ops", "executorch_prim", "et_copy"),
@@ -48,7 +48,7 @@ class FakeKernelCheck:
             self.found_one = True
             self._writer.finding(finding)
         if unrun := sorted(new - ran):
-            reason = f"{', '.join(unrun)} could not be run, to hold its fake kernel against"
+            reason = f"{', '.join(unrun)} could not be run, so its fake kernel was not checked"
             self._writer.coverage(Coverage("graphs", "skipped", reason, name))
 
     def _run(
@@ -56,7 +56,7 @@ class FakeKernelCheck:
     ) -> set[str]:
         shapes, checker, ran = dict[Op, Any](), ShapeChecker(), set[str]()
 
-        # A wrong shape often makes a later op fail, so each is looked at as it comes.
+        # A wrong shape often makes a later op fail, so each op is checked as soon as it runs.
         def look(op: Op, value: Any) -> Any:
             real = shapes[op] = described(value, {})
             if op.operator in operators and not op.outs:
@@ -72,9 +72,9 @@ class FakeKernelCheck:
     def _finding(self, op: Op, fake: Any, real: Any, case: InputCase) -> Finding:
         where = f", {case.label}" if case.label else ""
         message = (
-            f"The fake kernel of {op.operator} claims {shaped_text(fake)}, but its real kernel "
-            f"gives {shaped_text(real)}, at {op.name}{where}.\n"
-            "No pass is at fault: they all believe the fake one, and memory is planned by it. "
+            f"The fake kernel of {op.operator} claims {type_text(fake)}, but its real kernel "
+            f"gives {type_text(real)}, at {op.name}{where}.\n"
+            "No pass is at fault: they all trust the fake one, and so does memory planning. "
             "Correct the op's register_fake or Meta kernel, and export again."
         )
         return Finding("fake-kernel", "error", message, node=op.id, graph=self._graph)

@@ -212,8 +212,8 @@ class MethodCheck(GraphCheck):
                     gaps.append(("inputs", f"the model itself fails on sample {number}"))
             if len(samples) > _MOST_SAMPLES:
                 gaps.append(("inputs", f"only {_MOST_SAMPLES} of {len(samples)} samples were run"))
-            for check, reason in gaps:
-                self._skip(check, reason)
+            for kind, reason in gaps:
+                self._skip(kind, reason)
         return values
 
     def _skip(self, check: Check, reason: str) -> None:

@@ -1,4 +1,4 @@
-"""The model's lines of the nodes that `symbolic_trace` makes, which carry no stack trace."""
+"""Finds the model's line for nodes that `symbolic_trace` makes, which have no stack trace."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class ModelLines:
         self._patches.remove()
 
     def of(self, graph: LiveGraph) -> dict[int | None, str]:
-        """By node id, as "model.py:12: y.mul_(3)"."""
+        """Return the lines by node id, in the form "model.py:12: y.mul_(3)"."""
         nodes = (node for node in graph.module.graph.nodes if node in self._places)
         return {graph.id_of(node): _text(*self._places[node]) for node in nodes}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -61,7 +62,7 @@ class CheckMonitor(Monitor):
         return [self, self._compiles, *[self._edits] * bool(self._numerics)]
 
     def graph_appears(self, graph: LiveGraph) -> None:
-        info = graph.info
+        info, graph = graph.info, _with_a_module(graph)
         with self._harmlessly(info.name):
             self._owners[info.id] = self._owners.get(info.parent or 0, info.id)
             if info.kind == "method":
@@ -76,7 +77,7 @@ class CheckMonitor(Monitor):
             check.rename(info)
 
     def pass_begins(self, step: LiveStep, graph: LiveGraph) -> None:
-        self._given = graph.module
+        self._given, graph = graph.module, _with_a_module(graph)
         if not self._broken and (check := self._check_of(graph.info.id)):
             with self._harmlessly(step.name):
                 check.pass_begins(graph)
@@ -87,7 +88,7 @@ class CheckMonitor(Monitor):
         if self._broken:
             return
         with self._harmlessly(step.name):
-            own = graph
+            own, graph = graph, _with_a_module(graph)
             if graph.info.id in self._owners:
                 self._branches.clear()
             else:
@@ -215,6 +216,15 @@ class CheckMonitor(Monitor):
             log.exception("a check crashed at %s", where)
             self._broken = True
             self._writer.coverage(Coverage("graphs", "crashed", error_text(error), steps=(where,)))
+
+
+def _with_a_module(graph: LiveGraph) -> LiveGraph:
+    """A pass may be given a bare graph, which has no attributes to refer to."""
+    if graph.module is not None:
+        return graph
+    module: Any = torch.nn.Module()
+    module.graph = graph.graph
+    return replace(graph, module=module)
 
 
 MONITOR = CheckMonitor

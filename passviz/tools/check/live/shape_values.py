@@ -1,4 +1,4 @@
-"""Values as the shape check knows them: dtypes and sizes, numbers, tuples of those, or unknown."""
+"""Describes values for the shape check, as tensor types, numbers, tuples of those, or Unknown."""
 
 from __future__ import annotations
 
@@ -63,16 +63,16 @@ def differ(stated: Any, real: Any) -> bool:
 
 
 def changed_outputs(before: list[Any], after: list[Any]) -> str | None:
-    """How the graph's results differ in dtype or shape, if they do."""
+    """Return how the graph's results differ in dtype or shape, if they do."""
     if len(before) != len(after):
         return None
     for index, (was, now) in enumerate(zip(before, after, strict=True)):
         if differ(was, now):
-            return f"output {index} was {shaped_text(was)} and is now {shaped_text(now)}"
+            return f"output {index} was {type_text(was)} and is now {type_text(now)}"
     return None
 
 
-def shaped_text(value: Any) -> str:
+def type_text(value: Any) -> str:
     if isinstance(value, tuple):
-        return f"({', '.join(map(shaped_text, value))})"
+        return f"({', '.join(map(type_text, value))})"
     return "?" if value is Unknown else str(value)

@@ -1,6 +1,6 @@
-"""Works out what each op really gives, and holds its meta["val"] against that.
+"""Computes the dtype and shape that each op really gives, and compares meta["val"] with them.
 
-Ops run on fake tensors of a private mode and of concrete sizes, so the lowering sees nothing.
+Ops run on fake tensors of a private mode and of concrete sizes, so the lowering is not affected.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from passviz.tools.check.live.shape_values import (
     differ,
     has_tensor,
     is_known,
-    shaped_text,
+    type_text,
 )
 
 _CANNOT_TELL = (
@@ -52,7 +52,7 @@ class ShapeReport(NamedTuple):
     """The result of checking one graph's shapes."""
 
     faults: list[ShapeFault]
-    outputs: list[Any]  # what the graph really gives, as Shaped values
+    outputs: list[Any]  # what the graph really gives, as `described` returns it
 
 
 class ShapeChecker:
@@ -90,7 +90,7 @@ class ShapeChecker:
             stated = described(op.meta["val"], sizes) if "val" in op.meta else Unknown
             real = self.result(op, values) if semantics.follows_its_op(op) else Unknown
             if isinstance(real, Exception):
-                operands = ", ".join(shaped_text(values[source]) for source in op.inputs)
+                operands = ", ".join(type_text(values[source]) for source in op.inputs)
                 text = f"{op.label} cannot take {operands or 'its arguments'}: {error_text(real)}"
                 faults.append(ShapeFault(op, "rejected", text))
                 real = Unknown
@@ -98,14 +98,14 @@ class ShapeChecker:
                 faults.append(ShapeFault(op, "missing", f'{op.label} has no meta["val"]'))
             elif op.meta.get("val") is not None and differ(stated, real):
                 verb = "gives" if op.kind == "call_function" else "holds"
-                said = f'its meta["val"] says {shaped_text(stated)}'
-                text = f"{op.label} {verb} {shaped_text(real)}, but {said}"
+                said = f'its meta["val"] says {type_text(stated)}'
+                text = f"{op.label} {verb} {type_text(real)}, but {said}"
                 faults.append(ShapeFault(op, "wrong", text))
             values[op] = stated if real is Unknown else real
         return [values[out] if isinstance(out, Op) else Unknown for out in plan.outputs]
 
     def result(self, op: Op, values: dict[Op, Any]) -> Any:
-        """What the op gives, the exception by which it refuses, or Unknown."""
+        """Return what the op gives, the exception that it raises, or Unknown."""
         if isinstance(op.held, torch.Tensor):
             return described(op.held, {})
         if op.kind != "call_function":
@@ -148,7 +148,7 @@ class ShapeChecker:
 
 @contextmanager
 def _unlogged() -> Iterator[None]:
-    """A fake op logs its traceback before it raises."""
+    """Silence fake ops, which log a traceback before they raise."""
     log = logging.getLogger(fake_tensor.__name__)
     was, log.disabled = log.disabled, True
     try:
@@ -162,6 +162,6 @@ def _gives_tensors(op: Op, real: Any) -> bool:
 
 
 def _returns(op: Op) -> int:
-    """How many tensors the op's schema promises."""
+    """Return how many tensors the op's schema promises."""
     results = op.overload._schema.returns if op.overload else ()
     return sum(isinstance(result.type, torch.TensorType) for result in results)

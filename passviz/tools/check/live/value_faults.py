@@ -70,7 +70,7 @@ class ValueFault:
                 op.id if op else None,
                 None if step else graph,
                 (parts[0].step.pattern or None) if len(parts) == 1 else None,
-                found.kind if found.kind in ("alias", "uninitialized") else None,  # type: ignore[arg-type]
+                found.kind if found.kind in ("alias", "uninitialized") else None,
                 proven=bool(parts),
                 first_step=parts[0].id if len(parts) > 1 else None,
             )
@@ -105,9 +105,10 @@ def model_line_text(op: Op, lines: Lines | None = None) -> str:
 
 def _changed_arguments(old: Op, new: Op) -> str:
     """Return a sentence on the constant arguments that differ between two calls of one operator."""
-    if not (old.overload and old.overload is new.overload):
+    overload = old.overload
+    if overload is None or overload is not new.overload:
         return ""
-    schema = old.overload._schema.arguments
+    schema = overload._schema.arguments
     defaults = {each.name: each.default_value for each in schema}
     was, now = (
         {**defaults, **dict(zip(defaults, op.args, strict=False)), **op.kwargs} for op in (old, new)
@@ -124,7 +125,7 @@ def _changed_arguments(old: Op, new: Op) -> str:
 def _rewrites_text(blame: Blame, step: LiveStep | None) -> str:
     parts = blame.parts
     if not parts or (step and parts[-1].id == step.id):
-        return ""
+        return blame.why_unknown and f"No single rewrite can be named, since {blame.why_unknown}."
     if len(parts) > 1:
         return (
             f"The cause is one of {len(parts)} edits, from {_part_text(parts[0])} to "

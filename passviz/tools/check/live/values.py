@@ -67,7 +67,7 @@ class ValueCheck:
         self.compared = 0  # steps
         self.is_retired = False  # the graph no longer takes these inputs
         self.eager_aliases: set[Alias] = set(source.eager_aliases if source else ())
-        self._inherited = [*source._inherited, *source.faults] if source else []
+        self._inherited: list[ValueFault] = [*source._inherited, *source.faults] if source else []
         self.next_step = start  # the id of the first step after `last`
         self._unrun: list[LiveStep | None] = []  # the changing steps since the last run
         self._why_unrun = ""

@@ -78,8 +78,8 @@ class CompileInputs:
             ]
             self._module = graph.module
         # AOTInductor puts the weights back into the graph, and keeps the inputs in their order.
-        in_order = is_first or (graph.compile is not None and graph.compile.ahead_of_time)
-        in_order &= len(nodes) == len(self._given)
+        is_ahead = graph.compile is not None and graph.compile.ahead_of_time
+        in_order = (is_first or is_ahead) and len(nodes) == len(self._given)
         held, values, why_missing, is_made_up = {}, {}, "", False
         for place, node in enumerate(nodes):
             key, index = graph.id_of(node), place if in_order else input_index(node)
@@ -93,14 +93,12 @@ class CompileInputs:
                 is_made_up |= not is_real
             except NotComparable as reason:
                 why_missing = why_missing or str(reason)
-        needs_grad = (key for key in held if getattr(values.get(key), "requires_grad", False))
+        trains = is_first and self._trains and not is_ahead
         interface = Interface(
             held,
             self._outputs(graph.module.graph),
             self._autocast if is_first else None,
-            frozenset(
-                needs_grad if is_first and self._trains and not graph.compile.ahead_of_time else ()
-            ),  # type: ignore[union-attr]
+            frozenset(k for k in held if trains and getattr(values.get(k), "requires_grad", False)),
         )
         outputs = (getattr(node.meta.get("desc"), "output", None) for node in nodes)
         has_others = any(type(each).__name__ != "PlainAOTOutput" for each in outputs if each)
@@ -135,7 +133,7 @@ class CompileInputs:
         if kind == "InputMutationAOTOutput":
             name = self._name(described.mutated_input)
             return Output(f"the new value of {name}", updates=name)
-        name = described.expr() if described else index
+        name = described.expr() if described else str(index)
         return Output(f"the value saved for the backward graph as {name}")
 
     def _name(self, described: Any) -> str:

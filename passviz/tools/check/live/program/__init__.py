@@ -1,1 +1,1 @@
-"""The checks of a finished ExecuTorch program. No other live check needs ExecuTorch."""
+"""Checks a finished ExecuTorch program. No other live check needs ExecuTorch."""

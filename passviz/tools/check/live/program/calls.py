@@ -152,16 +152,15 @@ def _depends_on(call: PlannedCall, start: Mapping[str, torch.Tensor]) -> bool:
 
 
 def _start_finding(keys: Sequence[str], is_zero: bool, call: PlannedCall) -> Finding:
-    names = ", ".join(keys[:_NAMES_SHOWN])
+    names = f"buffer{'s' * (len(keys) > 1)} {', '.join(keys[:_NAMES_SHOWN])}"
     names += f" and {len(keys) - _NAMES_SHOWN} more" * (len(keys) > _NAMES_SHOWN)
     if is_zero:
         trouble = (
-            f"The results need the buffer {names} to start at zero, which the runtime does not "
-            "promise."
+            f"The results need the {names} to start at zero, which the runtime does not promise."
         )
     else:
         trouble = (
-            f"The results need the saved value of the buffer {names}, but the program does not "
+            f"The results need the initial value of the {names}, but the program does not "
             "hold it: the runtime leaves a mutable buffer uninitialized."
         )
     # The pass matches placeholders, whose names have no dots.

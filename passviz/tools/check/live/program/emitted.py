@@ -1,4 +1,4 @@
-"""One method as the emitter wrote it into the program: its inputs and its mutable buffers."""
+"""Reads a method's inputs and mutable buffers from the program that the emitter wrote."""
 
 from __future__ import annotations
 

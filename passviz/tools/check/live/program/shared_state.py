@@ -1,4 +1,4 @@
-"""Buffers that several methods have in common, and whether the program lets them share one."""
+"""Finds buffers that several methods have in common, but do not share in the program."""
 
 from __future__ import annotations
 

@@ -80,6 +80,7 @@ class LiveStep:
     stage: str  # the innermost stage around it, or ""
     subject: Any  # the pass object or function; None between passes and for top-level script code
     parts: Sequence[LivePart] = ()  # in `step_ends`, every delta of a pass in the order written
+    already_running: bool = False  # its function was noticed mid-call, so it cannot be patched
 
     @property
     def culprit(self) -> str | None:

@@ -276,7 +276,15 @@ class PassSteps:
         if not self._journal.passes:
             step_id = flow.writer.open(step)
             flow.writer.flush()
-            live = LiveStep(step_id, "pass", switch.name, switch.run, flow.stage, subject)
+            live = LiveStep(
+                step_id,
+                "pass",
+                switch.name,
+                switch.run,
+                flow.stage,
+                subject,
+                already_running=facts.detected,
+            )
             self.latest = live
         nested = NestedStep(step, code, subject)
         self._journal.begin(nested)

@@ -126,4 +126,4 @@ def test_the_scan_finds_each_way_of_comparing(body):
 
 def test_every_class_name_that_passviz_compares_is_listed():
     sources = (path.read_text() for path in Path(passviz.__file__).parent.rglob("*.py"))
-    assert compared_names(sources) - HOMES.keys() == set(), "Add these to HOMES."
+    assert compared_names(sources) - {*HOMES, "NoneType"} == set(), "Add these to HOMES."

@@ -72,3 +72,21 @@ def test_a_backend_that_ends_in_inductor_shows_its_own_edits_and_inductors():
     assert stages["0/0 pre-grad"] == ["tanh_then_inductor"]
     assert "remove_noop_ops" in stages["0/0 forward"]
     torch.testing.assert_close(result, torch.tanh(x).sin() * x)
+
+
+def test_the_joint_graph_of_a_custom_autograd_function_comes_from_the_pre_grad_graph():
+    class Doubled(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x * 2
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient * 2
+
+    with passviz.record() as recording:
+        compiled = torch.compile(lambda x: Doubled.apply(x).sin(), backend="aot_eager")
+        compiled(torch.ones(2, requires_grad=True))
+    graphs = recording.trace.graphs
+    (joint,) = (each for each in graphs.values() if each.name == "0/0 joint")
+    assert graphs[joint.source].name == "0/0 pre-grad"

@@ -328,6 +328,8 @@ class Compiles:
         current.staged = True
         descent = flow.tracks.descent(module.graph)
         source = descent.track if descent and descent.track.compile is live else None
+        while source and source.parent:  # Its last node may come from a subgraph.
+            source = source.parent
         if source and role == "joint":
             lineage.link_joint(module.graph, source, flow.tracks.ancestry)
         name = f"{live.name} {role}{' region' if current.in_region else ''}"

@@ -47,7 +47,7 @@ Examples:
     "--inputs",
     type=FILE,
     metavar="FILE",
-    help="Samples to measure on, saved with torch.save. Default: the calibration samples.",
+    help="Samples to measure on (.pt, .npy or .npz). Default: the calibration samples.",
 )
 @click.option(
     "--trials",

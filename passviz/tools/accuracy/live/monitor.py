@@ -16,6 +16,7 @@ from passviz.capture.monitor import Monitor, MonitorContext
 from passviz.capture.observer import LiveGraph, LiveStep
 from passviz.diagnostics import is_strict, log
 from passviz.errors import InputError
+from passviz.interpret.samples_file import SamplesFile
 from passviz.interpret.text import error_text, tensor_text
 from passviz.tools.accuracy.live.method import QuantizedMethod, accuracy_of
 from passviz.tools.accuracy.live.quantization import (
@@ -33,7 +34,6 @@ from passviz.tools.accuracy.result import (
 )
 from passviz.trace import GraphInfo
 from passviz.worker.model import load_file
-from passviz.worker.samples_file import SamplesFile
 
 
 class AccuracyMonitor(Monitor):

@@ -117,7 +117,9 @@ class Overlay(View):
             snapshot.restore(self.changes)
         # A resumed run has these folders in its snapshot, unless the script has deleted them.
         self._anchors = (
-            [Path(directory), Path.home(), Path(tempfile.gettempdir())] if directory else []
+            [Path(directory), Path.home(), Path(tempfile.gettempdir()), Path("/var/tmp")]
+            if directory
+            else []
         )
         call("unshare", _NEW_MOUNTS)
         call("mount", None, _ROOT, None, _RECURSIVE | _PRIVATE, None)

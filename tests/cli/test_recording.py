@@ -81,10 +81,10 @@ def test_a_pass_that_never_returns_is_stopped_and_its_trace_is_kept(cli, model, 
 
 
 def test_a_run_that_cannot_start_leaves_the_old_trace(cli, model, tmp_path):
-    (tmp_path / "old.passviz").write_text("yesterday's")
+    (tmp_path / "old.passviz").write_text('{"passviz":2}')
     result = cli("record", model, *ONLY, "--pass", "mine.py:Gret", "-o", "old.passviz", code=2)
     assert "Greet" in result.stderr
-    assert (tmp_path / "old.passviz").read_text() == "yesterday's"
+    assert (tmp_path / "old.passviz").read_text() == '{"passviz":2}'
 
 
 def test_a_switch_applies_to_a_demo_and_compare_finds_it(cli, sample_path):

@@ -315,6 +315,7 @@ def test_each_of_torchs_utilities_is_one_step(name):
     (step,) = trace.children(None)
     assert (step.name, step.kind, step.status, step.users) == (name, "pass", "changed", False)
     assert_same_graph(trace.final(1), result.graph)
+    assert [node.name for node in trace.histories[1].first][:3] == ["x", "conv", "norm"]
     assert result.code == plain.code
     torch.testing.assert_close(result(x), plain(x))
 

@@ -1,7 +1,9 @@
 """Lowerings in child processes are part of the trace, or the trace says that they are missing."""
 
+import inspect
 import multiprocessing
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -11,22 +13,6 @@ import torch
 from torch import fx
 
 import passviz
-
-PASS = """
-import torch
-from torch import fx
-
-def relu_to_tanh(module):
-    for node in module.graph.nodes:
-        if node.target is torch.relu:
-            node.target = torch.tanh
-    module.recompile()
-
-def lower(_=None):
-    module = fx.symbolic_trace(lambda x: torch.relu(x) + 1)
-    module(-torch.ones(2))
-    relu_to_tanh(module)
-"""
 
 
 def relu_to_tanh(module):
@@ -101,9 +87,31 @@ def test_a_child_sees_the_environment_and_the_sitecustomize_that_it_would_have(t
     assert (list(recording.trace.steps), gaps(recording.trace)) == ([], [])
 
 
+def test_a_child_that_cannot_be_reached_leaves_a_gap():
+    with passviz.record() as recording:
+        subprocess.run([sys.executable, "-I", "-c", "pass"], check=True)
+    assert ["-I" in reason for reason in gaps(recording.trace)] == [True]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda words: subprocess.run(words, close_fds=False),
+        lambda words: os.system(shlex.join(words)),
+        lambda words: os.spawnv(os.P_WAIT, words[0], words),
+        lambda words: os.waitpid(os.posix_spawn(words[0], words, {}), 0),
+    ],
+)
+def test_every_way_to_start_python_reaches_the_child(start, capfd):
+    with passviz.record():
+        start([sys.executable, "-c", "import sys; print('passviz' in sys.modules)"])
+    assert capfd.readouterr().out == "True\n"
+
+
 def test_the_tests_that_pytest_runs_in_other_processes_are_checked(tmp_path):
     pytest.importorskip("xdist")
-    (tmp_path / "tuning.py").write_text(PASS)
+    sources = map(inspect.getsource, (relu_to_tanh, lower))
+    (tmp_path / "tuning.py").write_text("\n".join(["import torch; from torch import fx", *sources]))
     (tmp_path / "test_tuning.py").write_text("def test_it():\n import tuning; tuning.lower()")
     with passviz.record(numerics=True) as recording:
         command = [sys.executable, "-m", "pytest", "-n", "1", "-p", "no:cacheprovider"]

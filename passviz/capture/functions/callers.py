@@ -15,7 +15,7 @@ from torch import fx
 
 from passviz.capture.locations import FX_CORE, frames_from, is_framework
 from passviz.capture.loops.line_events import loops_around
-from passviz.capture.pass_objects import handle_of
+from passviz.capture.pass_objects import GraphHandle, handle_of
 from passviz.capture.tracebacks import is_ours
 from passviz.ownership import is_installed, is_users_module
 
@@ -121,23 +121,34 @@ def was_handed_in(caller: Caller, graph: fx.Graph) -> bool:
             if not _is_upstream(frame):
                 break
             entry = frame
-    given = _arguments(entry) if entry else []
+    return entry is not None and any(each.graph is graph for each in _graphs_given(entry))
+
+
+def _graphs_given(frame: FrameType) -> list[GraphHandle]:
+    """Return the graphs in a function's arguments, and in the attributes of its object."""
+    given = _arguments(frame)
     given += [part for each in given[:1] for part in getattr(each, "__dict__", {}).values()]
-    return any(handle and handle.graph is graph for handle in map(handle_of, given))
+    return [handle for handle in map(handle_of, given) if handle]
 
 
 def _is_upstream(frame: FrameType) -> bool:
     return not is_users_module(str(frame.f_globals.get("__name__")))
 
 
-def module_for(graph: fx.Graph, frame: FrameType) -> fx.GraphModule | None:
-    """Return the module that has a graph's weights. A copy of a graph belongs to no module until
-    its pass is done, so the module is looked for among the pass's variables."""
-    if graph.owning_module is not None:
-        return graph.owning_module
-    names = [node.name for node in graph.nodes]
-    modules = (each for each in frame.f_locals.values() if isinstance(each, fx.GraphModule))
-    return next((each for each in modules if [n.name for n in each.graph.nodes] == names), None)
+def model_of(caller: Caller, graph: fx.Graph) -> GraphHandle:
+    """Return the model that a function works on, given the first graph that it has touched."""
+
+    def is_alike(other: fx.Graph) -> bool:
+        return [node.name for node in other.nodes] == [node.name for node in graph.nodes]
+
+    # A utility may begin with a piece that it has cut out of the model that it was given.
+    given = _graphs_given(caller.frame) if caller.is_utility else []
+    if given and not any(is_alike(each.graph) for each in given):
+        return given[0]
+    # A copy of a graph belongs to no module until its pass is done, but it needs the weights.
+    modules = (each for each in caller.frame.f_locals.values() if isinstance(each, fx.GraphModule))
+    module = graph.owning_module or next((each for each in modules if is_alike(each.graph)), None)
+    return GraphHandle(graph, module)
 
 
 def running_function(frame: FrameType) -> FunctionType | MethodType | None:

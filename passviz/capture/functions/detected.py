@@ -23,7 +23,7 @@ from passviz.capture.locations import frames_from
 from passviz.capture.loops.line_events import LineEvents, loops_around, loops_of
 from passviz.capture.loops.turns import Turns
 from passviz.capture.pass_code import PassCode
-from passviz.capture.pass_objects import GraphHandle, handle_of
+from passviz.capture.pass_objects import handle_of
 from passviz.capture.pass_steps import PassFacts, PassSteps, RunningPass, unknown_loops
 from passviz.ownership import is_installed
 
@@ -183,8 +183,8 @@ class DetectedFunctions:
         users = not is_installed(code.co_filename) if subject is None else None
         facts = PassFacts(name, code=place, notes=notes, users=users, detected=True)
         with self._flow.guard.muted():
-            module = callers.module_for(graph, frame)
-        run = self._passes.begin(subject, GraphHandle(graph, module), facts)
+            model = callers.model_of(caller, graph)
+        run = self._passes.begin(subject, model, facts)
         if run is None:
             return
         lines = LineEvents(self._turns, self._tracer)

@@ -9,10 +9,12 @@ import atexit
 import inspect
 import json
 import os
+import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import takewhile
 from types import FrameType
 from typing import Any, ClassVar, NamedTuple
 
@@ -21,6 +23,7 @@ from passviz.capture.patches import Patches
 VARIABLE = "PASSVIZ_PARENT"
 # These files in the shared folder are flags.
 OTHER_PYTHON = "other-python"  # a child of another Python installation has used torch.fx
+ISOLATED_PYTHON = "isolated-python"  # a child has options that keep passviz out
 PASS_SKIPPED = "pass-skipped"  # a child has skipped a pass, which makes the whole run a trial
 
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
@@ -53,6 +56,9 @@ class Launcher:
     def __enter__(self) -> Launcher:
         Launcher.active, patches = self, self._patches
         patches.set(os, "system", partial(self._system, os.system))
+        patches.set(os, "execv", partial(self._spawn, os.execv))
+        for name in ("execve", "posix_spawn", "posix_spawnp"):
+            patches.set(os, name, partial(self._spawn_with, getattr(os, name)))
         patches.after_import(
             "subprocess", lambda module: patches.intercept(module.Popen._execute_child, self._popen)
         )
@@ -67,7 +73,7 @@ class Launcher:
             Launcher.active = None
         self._patches.remove()
 
-    def _parent_for(self, program: object) -> Parent | None:
+    def _parent_for(self, program: object, words: Sequence[Any] = ()) -> Parent | None:
         """Return what to tell a child, or None if it is not to be recorded."""
         if _is_tooling(sys._getframe(1)):
             return None
@@ -75,9 +81,13 @@ class Launcher:
             parent = self._parent()
         except OSError:
             return None  # The recording notices at its end that it has no folder.
+        name = os.path.basename(os.fsdecode(program)) if isinstance(program, _PATHS) else ""
+        if parent and name.startswith("python") and _ignores_sitecustomize(words):
+            with suppress(OSError), open(os.path.join(parent.folder, ISOLATED_PYTHON), "w"):
+                pass
+            return None
         # A shell could go on to upload a program that was built with a pass off, and only Python
         # processes can be told to hold back.
-        name = os.path.basename(os.fsdecode(program)) if isinstance(program, _PATHS) else ""
         if parent and parent.is_contained and not name.startswith(("python", "pytest")):
             return parent._replace(applies_switches=False)
         return parent
@@ -88,19 +98,24 @@ class Launcher:
         command = given["args"]
         if not isinstance(command, _PATHS):
             command = given["args"] = list(command)
-        first = command if isinstance(command, _PATHS) else next(iter(command), "")
-        if parent := self._parent_for("sh" if given["shell"] else given["executable"] or first):
-            if given["env"] is None:
-                with _exported(parent):
-                    return original(*call.args, **call.kwargs)
-            own = {os.fsdecode(name): os.fsdecode(value) for name, value in given["env"].items()}
-            given["env"] = own | _variables(parent, own)
-        return original(*call.args, **call.kwargs)
+        words = [command] if isinstance(command, _PATHS) else command
+        program = "sh" if given["shell"] else given["executable"] or next(iter(words), "")
+        parent = self._parent_for(program, words)
+        if given["env"] is not None:
+            given["env"] = _extended(given["env"], parent)
+        with _exported(parent if given["env"] is None else None):
+            return original(*call.args, **call.kwargs)
 
-    def _spawn(self, original: Any, /, path: Any, args: Any, passfds: Any) -> Any:
+    def _spawn(self, original: Any, /, path: Any, args: Any, *rest: Any, **named: Any) -> Any:
+        """Start a program that inherits the environment."""
         is_tracker = any("resource_tracker" in os.fsdecode(word) for word in args)
-        with _exported(None if is_tracker else self._parent_for(path)):
-            return original(path, args, passfds)
+        with _exported(None if is_tracker else self._parent_for(path, args)):
+            return original(path, args, *rest, **named)
+
+    def _spawn_with(self, original: Any, /, path: Any, argv: Any, env: Any, **named: Any) -> Any:
+        """Start a program with the given environment."""
+        own = os.environ if env is None else env
+        return original(path, argv, _extended(own, self._parent_for(path, argv)), **named)
 
     def _system(self, original: Callable[[Any], int], command: Any) -> int:
         with _exported(self._parent_for("sh")):
@@ -110,6 +125,17 @@ class Launcher:
 def _variables(parent: Parent, environment: Mapping[str, str]) -> dict[str, str]:
     paths = filter(None, (_STARTUP, environment.get("PYTHONPATH")))
     return {VARIABLE: json.dumps(parent._asdict()), "PYTHONPATH": os.pathsep.join(paths)}
+
+
+def _extended(environment: Mapping[Any, Any], parent: Parent | None) -> Mapping[Any, Any]:
+    own = {os.fsdecode(name): os.fsdecode(value) for name, value in environment.items()}
+    return own | _variables(parent, own) if parent and VARIABLE not in own else environment
+
+
+def _ignores_sitecustomize(words: Sequence[Any]) -> bool:
+    """Return whether a Python command line has the option -I, -E or -S."""
+    options = takewhile(lambda word: word.startswith("-"), map(os.fsdecode, words[1:]))
+    return any(re.match(r"-[bBdOPqsuv]*[IES]", word) for word in options)
 
 
 @contextmanager

@@ -21,16 +21,19 @@ from passviz.trace.coverage import Coverage
 from passviz.trace.tool_result import ToolResult
 from passviz.trace.unpooling import Unpooler
 from passviz.trace.writer import TraceWriter
-from passviz.worker.children.launching import OTHER_PYTHON, PASS_SKIPPED
+from passviz.worker.children.launching import ISOLATED_PYTHON, OTHER_PYTHON, PASS_SKIPPED
 
 _CUT_SHORT = (
     "A child process was killed or still running when the recording ended, so its lowering may be "
     "incomplete."
 )
-_OTHER_PYTHON = (
-    "A child process used torch with another Python installation, so it was not recorded. Run "
-    "passviz in that installation."
-)
+_FLAGGED = {
+    OTHER_PYTHON: (
+        "A child process used torch with another Python installation, so it was not recorded. Run "
+        "passviz in that installation."
+    ),
+    ISOLATED_PYTHON: "A child process ran Python with -I, -E or -S, so it could not be recorded.",
+}
 _NO_FOLDER = "Child processes were not recorded, because their temporary folder could not be used."
 _STEP_LISTS = ("missed",)  # the fields of a stored `ToolResult` that hold step ids
 
@@ -73,9 +76,9 @@ class ChildTraces:
         if self._was_needed and not (self._folder and self._folder.is_dir()):
             gaps.append(_NO_FOLDER)
         elif self._folder:
-            if (self._folder / OTHER_PYTHON).exists():
-                self.any_found = True
-                gaps.append(_OTHER_PYTHON)
+            flagged = [text for flag, text in _FLAGGED.items() if (self._folder / flag).exists()]
+            self.any_found |= bool(flagged)
+            gaps += flagged
             shutil.rmtree(self._folder, ignore_errors=True)
         for reason in dict.fromkeys(gaps):
             writer.coverage(Coverage("recording", "skipped", reason))

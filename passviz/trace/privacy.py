@@ -1,4 +1,4 @@
-"""Removes absolute paths and the values of script arguments from text that may be shared."""
+"""Removes absolute paths, script arguments and printed tensors from text that may be shared."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ _SHORTEST_TOKEN = 12
 _INSTALLED = re.compile(r".*/((?:site|dist)-packages/.*)", re.DOTALL)
 # In a traceback, the source lines under the frame of a file that is not an installed one.
 _USERS_LINES = re.compile(r'^(  File "(?!.*(?:site|dist)-packages).*\n)(?:    .*\n)+', re.MULTILINE)
+_PRINTED_TENSOR = re.compile(r"\b(tensor|array)\(\s*[-\d\[ni](?:[^()]|\([^()]*\))*\)?")
 # These fields hold code or a graph's own data, in which an argument's value is a coincidence.
 _CODE_FIELDS = frozenset({"source", "args", "kwargs", "name"})
 
@@ -48,7 +49,9 @@ class Redactor:
         self._token = re.compile(_any_of(each for each in values if _looks_like_a_token(each)))
         # What a line of JSON must contain for there to be anything to remove from it.
         escaped = (msgspec.json.encode(each)[1:-1].decode() for each in values)
-        self._hint = re.compile(f'{start}|{_any_of(escaped)}|File \\\\"'.encode())
+        self._hint = re.compile(
+            f'{start}|{_any_of(escaped)}|File \\\\"|tensor[(]|array[(]'.encode()
+        )
 
     @classmethod
     def of(cls, recipe: Recipe, is_public: Callable[[str], bool] = lambda value: False) -> Redactor:
@@ -64,7 +67,8 @@ class Redactor:
         )
 
     def text(self, text: str) -> str:
-        return self.code(self._value.sub(MASK, text))
+        """Return prose, such as an exception's message, which may also quote a tensor."""
+        return self.code(_PRINTED_TENSOR.sub(r"\1(...)", self._value.sub(MASK, text)))
 
     def code(self, text: str) -> str:
         """Return source code or a name, in which only unmistakable values are masked."""

@@ -32,6 +32,7 @@ KEPT = sorted(Path(__file__).parent.rglob("*.passviz"))
         ("at /opt/env/lib/site-packages/torch/fx/node.py:3", "at site-packages/torch/fx/node.py:3"),
         ("see file:///data/acme/x.html", "see x.html"),
         ("401 for Bearer hf_abc123XYZ789 (annl)", "401 for Bearer <argument> (<argument>)"),
+        ("bad tensor([[1.5, 2.],\n  [3., 4.]], size=(2, 2)) in fc", "bad tensor(...) in fc"),
         ("annlee has 128 nodes", "annlee has 128 nodes"),
         ("https://example.org/home/page, a /b/c, 0/0 joint", None),
     ],

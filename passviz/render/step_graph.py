@@ -14,6 +14,7 @@ from itertools import compress, count
 from passviz.analysis.diff import Changed, Diff, Mark, diff, later_values, matches
 from passviz.analysis.match_folds import MatchFold, match_folds
 from passviz.analysis.subgraphs import left_on_cpu
+from passviz.render.heat import Heat, HeatSource, NodeHeat
 from passviz.trace import Graph, Node, Step, Trace, Value
 from passviz.trace.graph import FRONT
 
@@ -35,6 +36,13 @@ class StepGraph:
     later: Mapping[int, Value]  # values that the pass puts in meta["val"] only later
     on_cpu: frozenset[int]  # the ops that a partitioning step did not delegate
     failed: int | None  # the node on which the pass raised
+    heat: Heat | None  # a tool's numbers for the nodes after the step
+
+    def heat_of(self, members: Sequence[int]) -> NodeHeat | None:
+        """Return the heat of one node, or of the nodes in a fold."""
+        if self.heat is None:
+            return None
+        return self.heat.nodes.get(members[0]) if len(members) == 1 else self.heat.hottest(members)
 
     def is_marked(self, node_id: int) -> bool:
         """Return whether the step matched, edited or failed on a node."""
@@ -46,7 +54,13 @@ class StepGraph:
         return [match for match in self.large_matches if visible.isdisjoint(match.members)]
 
 
-def step_graph(trace: Trace, step: Step, graph: int | None, before: bool = False) -> StepGraph:
+def step_graph(
+    trace: Trace,
+    step: Step,
+    graph: int | None,
+    before: bool = False,
+    heat: HeatSource | None = None,
+) -> StepGraph:
     """Return what to draw after a step, or before it. `graph` defaults to the step's own."""
     graph = step.graph if graph is None else graph
     change = diff(trace, step, graph)
@@ -77,6 +91,7 @@ def step_graph(trace: Trace, step: Step, graph: int | None, before: bool = False
         later=later_values(trace, step, graph, before),
         on_cpu=frozenset(() if before else (n.id for n in left_on_cpu(trace, step, graph))),
         failed=failed if failed in nodes else None,
+        heat=heat(trace, step, graph) if heat and graph is not None and not before else None,
     )
 
 

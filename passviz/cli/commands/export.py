@@ -26,6 +26,7 @@ from passviz.render.export.formats import (
 from passviz.render.export.views import default_step
 from passviz.render.ink import line
 from passviz.tools import TOOLS, tool_module, tools_with
+from passviz.tools.node_heat import node_heat
 from passviz.trace import Trace
 
 _SECTIONS = tools_with("section")
@@ -118,7 +119,16 @@ def command(
             chosen = default_step(trace, chosen_graph)
             note(f"Drawing step {chosen.id}, {chosen.key}. Use --step to choose another.")
         paths = export(
-            trace, out, chosen, chosen_graph, colours, format, folder, options.force, **drawing
+            trace,
+            out,
+            chosen,
+            chosen_graph,
+            colours,
+            format,
+            folder,
+            options.force,
+            heat=node_heat,
+            **drawing,
         )
         if not paths:
             note("No step changed the graph, so no picture was written.")

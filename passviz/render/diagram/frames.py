@@ -35,7 +35,7 @@ def framed(
     for node, spans in rows:
         edge = Span(down, ink, node, "frame" if node == above else "edge")
         above = node
-        inside = [Span(span.text, span.ink, node) for span in spans if span.text]
+        inside = [Span(span.text, span.ink, node, "row", span.heat) for span in spans if span.text]
         lines.append([edge, *inside, Span(down, ink, node, "frame")])
     return [*lines, border("╰╯", {OUTLET: "┬"} if is_read else {}, _footer(box, writer), last)]
 

@@ -8,7 +8,8 @@ from rich.segment import Segment
 from rich.style import Style
 
 from passviz.render.colour import blend
-from passviz.render.diagram.spans import Ink, Line
+from passviz.render.diagram.spans import Line
+from passviz.render.heat import NodeHeat
 from passviz.render.theme import Theme
 
 _CURSOR = "▶"
@@ -22,21 +23,26 @@ class Painter:
 
     def __init__(self, theme: Theme) -> None:
         self._theme = theme
-        self._styles: dict[tuple[Ink, str, bool], Style] = {}
+        self._styles: dict[tuple[str, str | NodeHeat, bool], Style] = {}
         self.blank = Style(color=theme.text, bgcolor=theme.background)
 
     def paint(
         self, line: Line, cursor: int | None = None, highlighted: Collection[int] = ()
     ) -> list[Segment]:
         """Style one row. `cursor` is the selected node; the wires from `highlighted` stand out."""
-        tints = {s.node: s.ink for s in reversed(line) if s.part == "row" and s.ink in _EDITS}
+        tints: dict[int | None, str | NodeHeat] = {
+            s.node: s.ink for s in reversed(line) if s.part == "row" and s.ink in _EDITS
+        }
+        tints.update((s.node, s.heat._replace(text="")) for s in line if s.heat and s.heat.band)
         segments = []
-        for text, ink, node, part in line:
+        for text, ink, node, part, heat in line:
             if node is None:
                 style = self.blank
             elif part == "row":
-                background_name = "selection" if node == cursor else tints.get(node, "background")
-                style = self._style(ink, background_name, ink in _BOLD or node == cursor)
+                behind = "selection" if node == cursor else tints.get(node, "background")
+                style = self._style(
+                    heat.colour if heat else ink, behind, ink in _BOLD or node == cursor
+                )
             elif part == "edge" and node == cursor:
                 text, style = _CURSOR, self._style("accent", "background", True)
             elif part == "wire" and node in highlighted:
@@ -46,14 +52,17 @@ class Painter:
             segments.append(Segment(text, style))
         return segments
 
-    def _style(self, ink: Ink, background_name: str, bold: bool) -> Style:
-        key = (ink, background_name, bold)
+    def _style(self, ink: str, background: str | NodeHeat, bold: bool) -> Style:
+        key = (ink, background, bold)
         if key not in self._styles:
             theme = self._theme
             colour = theme.removed if ink == "ghost" else getattr(theme, ink)
-            behind = getattr(theme, background_name)
-            if background_name in _EDITS:
-                behind = blend(behind, theme.background, ROW_TINT)
+            if isinstance(background, NodeHeat):
+                behind = background.background(theme)
+            elif background in _EDITS:
+                behind = blend(getattr(theme, background), theme.background, ROW_TINT)
+            else:
+                behind = getattr(theme, background)
             self._styles[key] = Style(
                 color=colour, bgcolor=behind, bold=bold, strike=ink == "ghost"
             )

@@ -38,6 +38,7 @@ LEGEND = (
     ("↓ name", "a value that later nodes refer to by name"),
     ("▸", "a folded module or large match"),
     (f"{LATER}f32[8]", "a shape that the pass sets only later"),
+    ("▁▃▅█", "a measured error or time, from none to the largest"),
     ("cpu", "an op that was not delegated"),
     ("»", "a branch or a delegate that can be entered"),
     ("⚑", "a delegation tag"),
@@ -136,6 +137,8 @@ class RowWriter:
         badges = [Span(f" +{len(weights)}w", "muted")] if weights else []
         if not view.match_inputs.isdisjoint(weights) and node.id in view.matched:
             badges.append(Span("◇", "matched"))
+        if heat := view.heat_of(fold.members if fold else (node.id,)):
+            badges.append(Span(f" {heat.label}", heat=heat))
         if fold and fold.match:
             return self._match(node, fold.match, badges)
         if fold:

@@ -16,6 +16,7 @@ from passviz.render.diagram.roles import NodeRoles
 from passviz.render.diagram.rows import RowWriter
 from passviz.render.diagram.sections import Sections
 from passviz.render.diagram.spans import Line
+from passviz.render.heat import HeatSource
 from passviz.render.step_graph import StepGraph, step_graph, with_neighbours
 from passviz.trace import Step, Trace
 
@@ -42,6 +43,7 @@ class Scene:
         before: bool = False,
         options: DiagramOptions | None = None,
         previous: Scene | None = None,
+        heat: HeatSource | None = None,
     ) -> None:
         """`previous` is a recent scene whose indexes can be reused. It affects only speed."""
         self.trace, self.step, self.before = trace, step, before
@@ -52,7 +54,7 @@ class Scene:
         if previous and previous.shows(trace, step, self.graph, before):
             self.whole, self.view = previous.whole, previous.view
         else:
-            self.view = view = step_graph(trace, step, self.graph, before)
+            self.view = view = step_graph(trace, step, self.graph, before, heat)
             known = previous.whole if previous else None
             is_same = known is not None and known.nodes is view.nodes
             self.whole = known if known and is_same else DataFlow(view.nodes, view.order, known)

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
+from passviz.render.heat import NodeHeat
+
 Ink = Literal[
     "text", "muted", "border", "wire", "accent", "shape", "error", "warning",
     "added", "removed", "changed", "matched", "ghost",
@@ -24,6 +26,7 @@ class Span(NamedTuple):
     node: int | None = None  # the node that a click here selects
     # An "edge" is the border cell to the left of a node's name, where the cursor is drawn.
     part: Literal["row", "edge", "frame", "wire"] = "row"
+    heat: NodeHeat | None = None  # if set, it gives the span its colour and tints the node's row
 
 
 Line = list[Span]

@@ -15,6 +15,7 @@ from passviz.render.diagram.scene import Scene
 from passviz.render.diagram.spans import Line
 from passviz.render.diagram.window import Window
 from passviz.render.groups import enclosing
+from passviz.render.heat import HeatSource
 from passviz.trace import Step, Trace
 
 Direction = Literal[
@@ -29,7 +30,8 @@ _PAGE_OVERLAP = 2
 class Viewport:
     """The interactive state of a diagram: its selection, its folds and the rows on screen."""
 
-    def __init__(self, width: int = 80, height: int = 24) -> None:
+    def __init__(self, width: int = 80, height: int = 24, heat: HeatSource | None = None) -> None:
+        self._heat = heat
         self.options = DiagramOptions(width)
         self.height = height
         self.window: Window | None = None
@@ -261,9 +263,9 @@ class Viewport:
         self.options = replace(self.options, runs=not fits)
         scene = self._prepared
         if scene is None or not scene.shows(trace, step, graph, before):
-            scene = Scene(trace, step, graph, before, self.options, previous=self.scene)
+            scene = Scene(trace, step, graph, before, self.options, self.scene, self._heat)
         elif scene.options != self.options:
-            scene = Scene(trace, step, graph, before, self.options, previous=scene)
+            scene = Scene(trace, step, graph, before, self.options, scene, self._heat)
         previous = self.window if self.scene and self.scene.graph == graph else None
         self.window = Window(scene, self.height, previous, self.cursor)
 

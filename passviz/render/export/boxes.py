@@ -40,6 +40,18 @@ class StepSide(NamedTuple):
 
 def node_box(item: SelectedNode, view: StepGraph, before: StepSide, after: StepSide) -> NodeBox:
     """Return the box for a node, with its text and height but no position yet."""
+    box = _plain_box(item, view, before, after)
+    heat = view.heat_of(box.members or (box.node,))
+    if heat is None:
+        return box
+    lines = [*box.lines, TextLine(clipped(heat.label), heat.colour)]
+    height = max(box.height, _height(len(lines)))
+    return box._replace(
+        height=height, lines=lines, lines_before=box.lines_before or box.lines, heat=heat
+    )
+
+
+def _plain_box(item: SelectedNode, view: StepGraph, before: StepSide, after: StepSide) -> NodeBox:
     node = item.node
     side = before if item.mark == "removed" else after
     if item.group:

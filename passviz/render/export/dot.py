@@ -175,6 +175,10 @@ class _DotWriter:
         mark = box.colour
         colour = getattr(theme, mark or "border")
         fill = theme.surface if box.is_op else theme.background
+        if box.heat and box.heat.band:
+            fill = box.heat.background(theme)
+        elif mark:
+            fill = blend(colour, theme.background, 0.05 if mark == "removed" else 0.1)
         rows = [(self._span(line, bold=not i), LINE_HEIGHT) for i, line in enumerate(box.lines)]
         badge = box.badge and self._span(TextLine(box.badge, "matched"))
         self.graph.node(
@@ -184,9 +188,7 @@ class _DotWriter:
             width=f"{BOX_WIDTH / 72:.3f}",
             height=f"{box.height / 72:.3f}",
             color=colour,
-            fillcolor=blend(colour, theme.background, 0.05 if mark == "removed" else 0.1)
-            if mark
-            else fill,
+            fillcolor=fill,
             style="filled,rounded,dashed" if box.mark == "removed" else None,
             penwidth="1.8" if mark and mark != "removed" else None,
             _attributes={"class": mark},

@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from passviz.render.heat import NodeHeat
+
 BOX_WIDTH = 204
 BOX_PADDING = 6
 LINE_HEIGHT = 14
@@ -39,6 +41,7 @@ class NodeBox(NamedTuple):
     lines_before: Sequence[TextLine]  # the text before the step, or empty if it is the same
     badge: str = ""  # a glyph beside the heading, for a node that was also matched
     members: Sequence[int] = ()  # the nodes that are folded into this box
+    heat: NodeHeat | None = None
 
 
 class WirePath(NamedTuple):
@@ -88,7 +91,7 @@ class Drawing(NamedTuple):
     def before(self) -> Drawing:
         side = self._without("added")
         return side._replace(
-            boxes=[b._replace(lines=b.lines_before or b.lines) for b in side.boxes]
+            boxes=[b._replace(lines=b.lines_before or b.lines, heat=None) for b in side.boxes]
         )
 
     def after(self) -> Drawing:

@@ -25,7 +25,7 @@ _OPS_NAMED = 3
 def compose(trace: Trace, step: Step, graph: int | None, options: ExportOptions) -> Picture:
     """Return the picture of what a step did to `graph`, or to its own graph if that is None."""
     before, after = trace.before(step, graph), trace.after(step, graph)
-    view = step_graph(trace, step, graph)
+    view = step_graph(trace, step, graph, heat=options.heat)
     change, folds = view.diff, view.large_matches
     chosen = select_nodes(view, before, after, options)
     sides = (
@@ -51,6 +51,8 @@ def compose(trace: Trace, step: Step, graph: int | None, options: ExportOptions)
         *_remarks(step, change),
     ]
     legend = _legend(change, drawing, any(item.weights for item in chosen.items.values()))
+    if view.heat and any(box.heat for box in drawing.boxes):
+        legend.append(TextLine(view.heat.legend, "warning"))
     summary = _summary(folds, change)
     return Picture(
         title(trace, step), summary, captions, chosen.notes, legend, drawing, options.side_by_side

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from passviz.analysis.diff import Diff, Mark
 from passviz.render.export.crop import Sources, repeats
 from passviz.render.export.folds import FoldedGroup, folded_groups, is_only_rewired
+from passviz.render.heat import HeatSource
 from passviz.render.ink import counted
 from passviz.render.step_graph import StepGraph, with_neighbours
 from passviz.trace import Graph, Node
@@ -32,6 +33,7 @@ class ExportOptions:
     skip_repeats: bool = True  # whether a large change that repeats is drawn only once
     large: int = 40  # a graph with more boxes than this counts as large
     most: int = 400  # the most marked nodes that a cropped picture draws
+    heat: HeatSource | None = None  # gives the numbers by which to colour nodes
 
 
 class SelectedEdge(NamedTuple):

@@ -17,6 +17,7 @@ from passviz.render.ink import counted
 from passviz.render.labels import namer_by, node_line, printable
 from passviz.session.recipes import arguments
 from passviz.switches import SWITCH_FILE, read_switch_file, write_switch_file
+from passviz.tools.node_heat import node_heat
 from passviz.trace.saving import save_copy
 from passviz.tui.handlers.questions import NOT_REPLACED, ask_for_a_path, unused
 from passviz.tui.screen import MainScreen
@@ -54,7 +55,7 @@ async def export_step(ui: MainScreen) -> None:
         paired = ui.graph.form == "side by side"
         try:
             files = await asyncio.to_thread(
-                export, trace, path, step, graph, ui.colours, side_by_side=paired
+                export, trace, path, step, graph, ui.colours, side_by_side=paired, heat=node_heat
             )
         except ForeignFile:
             raise InputError(NOT_REPLACED.format(f"a file in {path}")) from None

@@ -65,7 +65,9 @@ class Navigator:
         """A value that changes whenever the panes for the current step need to be redrawn."""
         growth = 0 if self.step.finished else len(self.trace.steps)
         several = len(self.trace.graphs) > 1
-        return id(self.trace.recipe), self.step, growth, self._graph, self.before, several
+        # What tools store about a step can arrive long after the step itself.
+        stored = len(self.trace.stored_results), len(self.trace.findings)
+        return id(self.trace.recipe), self.step, growth, self._graph, self.before, several, stored
 
     @property
     def rows(self) -> TreeRows:

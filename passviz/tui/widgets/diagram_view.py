@@ -19,6 +19,7 @@ from passviz.render.diagram import Direction, Mode, Painter, Viewport
 from passviz.render.diagram.minimap import Minimap, minimap_of
 from passviz.render.labels import GLYPHS
 from passviz.render.theme import Theme
+from passviz.tools.node_heat import node_heat
 from passviz.trace import Node, Step, Trace
 from passviz.tui.widgets.line_cache import CachedLines
 
@@ -48,7 +49,7 @@ class DiagramView(CachedLines, can_focus=True, inherit_bindings=False):
 
     def __init__(self, theme: Theme, id: str | None = None) -> None:
         super().__init__(id=id)
-        self.viewport = Viewport()
+        self.viewport = Viewport(heat=node_heat)
         self.colours = theme
         self.redrawn: Signal[None] = Signal(self, "redrawn")
         self._painter = Painter(self.colours)

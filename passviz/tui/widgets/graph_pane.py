@@ -110,6 +110,8 @@ class GraphPane(CachedLines):
             several = has_several_methods(trace)
             name = graph_path(trace, graph) if several else trace.graphs[graph].name
             captions.append(name + (" (orphaned)" if orphaned else ""))
+        if self.form != "code" and (scene := self.diagram.viewport.scene) and scene.view.heat:
+            captions.append(scene.view.heat.legend)
         return [*captions, _MODE_WORDS.get(self.diagram.mode, "")]
 
 

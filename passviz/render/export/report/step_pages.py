@@ -147,7 +147,8 @@ class StepPages:
     def _drawings(self, step: Step, graph: int, change: Diff) -> list[int]:
         """Return the index of the step's drawing and, if it has a fold, of the unfolded version."""
         options = self._options
-        if not (change.marks or step.error):
+        has_heat = options.heat and options.heat(self.trace, step, graph)
+        if not (change.marks or step.error or has_heat):
             history = self.trace.histories[graph]
             state = graph, history.version(step.span[0]), history.version(step.span[1])
             if state not in self._unchanged_drawings:

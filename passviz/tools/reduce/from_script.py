@@ -17,9 +17,9 @@ from passviz.tools.check import Fault
 from passviz.tools.reduce.cases import Case, Lowering, faulty_method
 from passviz.tools.reduce.flow import Extraction, Flow, candidate_flows
 from passviz.tools.reduce.flow_source import trial_script
-from passviz.tools.reduce.jobs import Extract, ScriptModel
+from passviz.tools.reduce.jobs import Extract, FaultPosition, ScriptModel
 from passviz.tools.reduce.shrinking import fewest_needed
-from passviz.trace import GraphInfo
+from passviz.trace import GraphInfo, Trace
 
 _ALTERNATIVES = "`passviz bisect` and `passviz debug` still work on the script."
 
@@ -97,22 +97,28 @@ class _FlowSearch:
 
 
 def _extract(runner: TrialRunner, whole: Trials, fault: Fault, method: GraphInfo) -> Extraction:
-    trace, step = whole.baseline, None
-    if fault.step and fault.kind != "runtime":
-        step = trace.step(fault.step)
-        earlier = [run for run in runs_of(trace, fault.culprit) if run.id <= step.id]
-        step = next((run for run in reversed(earlier) if run.graph == step.graph), step)
-        step = outermost_pass(trace, step) or step
     inputs = whole.request.numerics.inputs if whole.request.numerics else None
     answer = runner.folder / "extraction.json"
-    task = Extract(
-        method.id, method.name, step.id if step else None, str(answer), inputs, bool(method.role)
-    )
+    position = _position(whole.baseline, fault)
+    task = Extract(method.id, method.name, position, str(answer), inputs, bool(method.role))
     again = runner.lower(replace(whole.request, check=False, numerics=None).with_task(task))
     if answer.exists():
         return json.decode(answer.read_bytes(), type=Extraction)
     ending = again.outcome.message if again.outcome else ""
     return Extraction(problem=f"A second run of the script ended early. {ending}")
+
+
+def _position(trace: Trace, fault: Fault) -> FaultPosition | None:
+    if not fault.step or fault.kind == "runtime":
+        return None
+    step = trace.step(fault.step)
+    earlier = [run for run in runs_of(trace, fault.culprit) if run.id <= step.id]
+    step = next((run for run in reversed(earlier) if run.graph == step.graph), step)
+    if run := outermost_pass(trace, step):
+        return FaultPosition(run.name, run.run)
+    passes = (outermost_pass(trace, each) for each in reversed(trace.steps[: step.id]))
+    previous = next(filter(None, passes), None)
+    return FaultPosition(*((previous.name, previous.run) if previous else ("", 0)), is_after=True)
 
 
 def _with_real(flow: Flow, markers: Collection[str]) -> Flow:

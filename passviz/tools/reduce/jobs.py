@@ -14,6 +14,17 @@ from passviz.tools.reduce.flow import Definition, ModelKind
 MODEL_MARK = "reduced-model"
 
 
+class FaultPosition(Struct, frozen=True):
+    """Says which step has the fault, by a pass's run.
+
+    A step's id would not do, because a run that is watched for extraction records fewer rewrites.
+    """
+
+    name: str  # of an outermost pass, or "" for the start of the run
+    run: int
+    is_after: bool = False  # the fault is in the step that follows this pass
+
+
 class Extract(Task, frozen=True):
     """Takes one method out of a script's run. The answer is an `Extraction`."""
 
@@ -21,7 +32,7 @@ class Extract(Task, frozen=True):
 
     graph: int
     method: str
-    step: int | None  # the outermost step that has the fault; None for the finished program
+    position: FaultPosition | None  # None if the fault is in the finished program
     answer: str  # the file for the answer; the model is saved in the same folder
     inputs: str | None = None
     is_compiled: bool = False  # the graph is the first one of a `torch.compile` frame

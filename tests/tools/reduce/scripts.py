@@ -268,3 +268,46 @@ traced = torch.fx.symbolic_trace(lambda x: (x.clone(), x.sin()))
 drop_clones(traced)
 traced(torch.ones(2))
 """
+
+METHODS = """
+import torch
+
+
+class Optimizer:
+    def __init__(self, module):
+        self.module = module
+
+    def rename(self):
+        for node in self.module.graph.find_nodes(op="call_method"):
+            node.target = {"absolute": "abs", "negative": "neg"}.get(node.target, node.target)
+
+    def replace(self, old, new):
+        for node in self.module.graph.find_nodes(op="call_method", target=old):
+            node.target = new  # fix: new -> old
+
+
+traced = torch.fx.symbolic_trace(lambda x: x.absolute().negative().sin().exp())
+traced(torch.ones(2))
+Optimizer(traced).rename()
+Optimizer(traced).replace("sin", "cos")
+"""
+
+TRACES_ITSELF = """
+import torch
+
+
+def optimize(model):
+    traced = torch.fx.symbolic_trace(model)
+    for node in traced.graph.find_nodes(op="call_function", target=torch.sin):
+        node.target = torch.cos  # fix: cos -> sin
+    traced.recompile()
+    return traced
+
+
+class Net(torch.nn.Module):
+    def forward(self, x):
+        return torch.sin(x + 1) * 2
+
+
+optimize(Net())(torch.ones(2))
+"""

@@ -46,8 +46,10 @@ def test_an_imported_pass_is_set_up_as_the_script_did_it(shrink_script, tmp_path
         (scripts.CUSTOM_OP, "drop_twice", 3, "torch.ops.reduced.twice.default("),
         (scripts.CAUGHT, "strict", 3, "except Exception"),
         (scripts.DROPS_CLONE, "drop_clones", 3, "assert aliases"),
+        (scripts.METHODS, "Optimizer.replace", 3, 'Optimizer(module).replace("sin", "cos")'),
+        (scripts.TRACES_ITSELF, "optimize", 3, "module = optimize(module)"),
     ],
-    ids=["in-place", "manager", "custom-op", "caught", "aliasing"],
+    ids=["in-place", "manager", "custom-op", "caught", "aliasing", "method", "traces"],
 )
 def test_a_script_that_needs_only_torch(
     shrink_script, tmp_path, outcome_of, source, culprit, nodes, kept

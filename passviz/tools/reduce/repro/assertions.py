@@ -119,7 +119,10 @@ class BodyWriter:
         if self._flow.compile:
             run = [*self._lowering(), *in_contexts(self._contexts, [*expected, *actual])]
         else:
-            run = [*expected, *self._lowering(), *actual]
+            # A pass that edits a module in place may leave it to its caller to regenerate the code.
+            is_in_place = self._flow.calls and not self._flow.calls[-1].gives
+            recompile = ["module.recompile()"] if is_in_place and lowered == "module" else []
+            run = [*expected, *self._lowering(), *recompile, *actual]
         return [*copies, *run, *self._comparison(kind, args)]
 
     def _comparison(self, kind: Kind, eager_args: str) -> list[str]:

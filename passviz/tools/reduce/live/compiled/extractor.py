@@ -79,7 +79,9 @@ class CompileExtractor(Extractor):
     def _extraction(self) -> Extraction:
         frame, expressions = self._frame, self._expressions
         if frame is None:
-            return Extraction(problem="Inductor was not entered through compile_fx.")
+            return Extraction(
+                problem="Under torch.compile, only the Inductor backend is supported."
+            )
         module, inputs = as_model(frame.module, frame.given)
         file = self._folder / "frame"
         save_compiled(module, inputs, file)

@@ -64,8 +64,7 @@ class CallWriter:
         It can if it calls the pass itself or a library. Any other function of the user's may do
         something that must not happen twice, such as saving a file.
         """
-        is_the_pass = subject is call.receiver or subject is unwrapped_pass(call.function)
-        if call.is_users and not is_the_pass:
+        if call.is_users and not call.runs(subject):
             return None
         built = self._calls.construction_of(call.receiver)
         calls = [call, built.call] if built else [call]
@@ -77,8 +76,7 @@ class CallWriter:
         pairs = [*(("", each) for each in made.args), *made.kwargs.items()]
         arguments = [self._argument(keyword, value) for keyword, value in pairs]
         call = self._call(self.expressions.callee(made), arguments)
-        is_the_pass = step.subject in (made.receiver, unwrapped_pass(made.function))
-        return replace(call, pass_name=step.name if is_the_pass else "")
+        return replace(call, pass_name=step.name if made.runs(step.subject) else "")
 
     def pass_call(self, step: LiveStep, module: Any) -> FlowCall:
         self._begin()

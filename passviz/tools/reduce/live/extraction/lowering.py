@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch import fx
+from torch import fx, nn
 from torch.export import ExportedProgram
 
 from passviz.capture.monitor import MonitorContext
@@ -63,6 +63,7 @@ class LoweringExtractor(Extractor):
         self._current: _SeenCall | None = None
         self._faulty: _SeenCall | None = None
         self._is_past_fault = False
+        self._fault_is_next = bool(task.position and not task.position.name)
         self._first: tuple[LiveGraph, FrozenGraph] | None = None
         self._modules: list[Any] = []  # every module that has held the method so far
         self._saved = 0
@@ -85,32 +86,39 @@ class LoweringExtractor(Extractor):
             self._current = None
         seen = self._current or self._direct_call(step, graph)
         self._add_to_chain(seen, step, graph)
-        if step.id == self._task.step:
+        if self._is_faulty(step):
             self._write(self._extraction)  # the pass may end the process
 
     def step_ends(
         self, step: LiveStep, graph: LiveGraph, changed: bool, error: BaseException | None
     ) -> None:
-        if graph.info.id not in self._graphs:
-            return
-        seen = self._current
-        if seen and seen.direct and seen.direct.is_over:
-            seen = None
-        self._add_to_chain(
-            seen or (self._chain[-1] if error and self._chain else None), step, graph
-        )
+        if graph.info.id in self._graphs:
+            seen = self._current
+            if seen and seen.direct and seen.direct.is_over:
+                seen = None
+            last = self._chain[-1] if error and self._chain else None
+            self._add_to_chain(seen or last, step, graph)
+        self._fault_is_next |= self._is_at_position(step)
 
     def recording_ends(self, error: BaseException | None) -> None:
         self._calls.stop()
         self._write(self._extraction)
         self._inputs.close()
 
+    def _is_at_position(self, step: LiveStep) -> bool:
+        position = self._task.position
+        return position is not None and (step.name, step.run) == (position.name, position.run)
+
+    def _is_faulty(self, step: LiveStep) -> bool:
+        is_after = self._task.position and self._task.position.is_after
+        return self._fault_is_next if is_after else self._is_at_position(step)
+
     def _add_to_chain(self, seen: _SeenCall | None, step: LiveStep, graph: LiveGraph) -> None:
         if graph.info.id == self._task.graph and graph.module not in self._modules:
             self._modules.append(graph.module)
         if seen and seen not in self._chain:
             self._chain.append(seen)
-        if self._task.step and step.id >= self._task.step and not self._is_past_fault:
+        if self._is_faulty(step) and not self._is_past_fault:
             self._faulty, self._is_past_fault = seen or self._faulty, True
 
     def _run_stage(
@@ -134,16 +142,23 @@ class LoweringExtractor(Extractor):
 
     def _direct_call(self, step: LiveStep, graph: LiveGraph) -> _SeenCall:
         seen = _SeenCall()
-        made = self._calls.running[-1] if self._calls.running else None
+        # A function is noticed at its first edit, which may be inside a further call.
+        running = self._calls.running[::-1]
+        own = next((each for each in running if each.runs(step.subject)), None)
+        made = own or next(iter(running), None)
+        if own and own.args and _is_untraced(own.args[0]):
+            own.args[0] = graph.module  # the function traces a model itself, so it can trace this
         given = self._source.model_given(made, step.subject) if made else None
         with _noting_problems(seen):
             if made and given is not None:
                 seen.direct, self._current, self._calls.ignored_within = made, seen, made
                 seen.call = self._source.direct_call(made, step)
-            else:  # upstream's own code calls the pass
+            elif own or step.subject is None:  # it gets the graph in some other way
+                seen.problem = _OUTSIDE_CALLS
+            else:  # a library calls the pass
                 given = graph.module
                 seen.call = self._source.pass_call(step, given)
-            if not self._chain:
+            if not (self._chain or seen.problem):
                 self._keep_model(seen, given)
         return seen
 
@@ -164,7 +179,7 @@ class LoweringExtractor(Extractor):
 
     def _extraction(self) -> Extraction:
         chain = self._chain
-        faulty = self._faulty if self._task.step else next(reversed(chain), None)
+        faulty = self._faulty if self._task.position else next(reversed(chain), None)
         if faulty is None:
             return Extraction(problem=_OUTSIDE_CALLS)
         so_far = chain[: chain.index(faulty) + 1]
@@ -197,6 +212,10 @@ class LoweringExtractor(Extractor):
             return None
         graph, plan = self._first
         return self._inputs.of(graph, plan) or self._inputs.of_a_call(self._modules, plan)
+
+
+def _is_untraced(value: Any) -> bool:
+    return isinstance(value, nn.Module) and not isinstance(value, fx.GraphModule)
 
 
 @contextmanager

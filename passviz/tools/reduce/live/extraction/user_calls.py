@@ -17,6 +17,7 @@ from typing import Any, TypeGuard
 import torch
 from torch import fx, nn
 
+from passviz.capture.pass_objects import unwrapped_pass
 from passviz.ownership import is_users_file
 
 _MAX_OBJECTS = 20_000  # a script may train for a while before it lowers
@@ -37,6 +38,12 @@ class UserCall:
     kwargs: dict[str, Any]
     result: Any = None
     is_over: bool = False
+
+    def runs(self, subject: Any) -> bool:
+        """Return whether this is a call of a pass: its object, its function or its method."""
+        function = getattr(subject, "__func__", subject)
+        is_function = function is unwrapped_pass(self.function)
+        return subject is not None and (subject is self.receiver or is_function)
 
     @property
     def is_users(self) -> bool:

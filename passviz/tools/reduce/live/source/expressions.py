@@ -144,7 +144,8 @@ class Expressions:
 
     def _rebuilt(self, made: Construction) -> str:
         thing, call = made.thing, made.call
-        if dataclasses.is_dataclass(thing) and call.name == "__init__" and not made.later:
+        is_generated_init = call.function.__code__.co_filename == "<string>"
+        if dataclasses.is_dataclass(thing) and is_generated_init and not made.later:
             # Its fields are also its arguments, and may have been changed since it was built.
             return f"{self.of(type(thing))}({self.arguments((), changed_fields(thing))})"
         text = f"{self.callee(call)}({self.arguments(call.args, call.kwargs)})"

@@ -88,7 +88,10 @@ def _final_by_path(trace: Trace) -> dict[str, Graph]:
 
 def _totals(trace: Trace, graphs: Mapping[str, Graph]) -> RunTotals:
     outcome = trace.outcome
-    ops = Counter(node.target for graph in graphs.values() for node in graph if node.is_call)
+    # torch.compile derives each graph from an earlier one, and only the last ones are compiled.
+    superseded = {info.source for info in trace.graphs.values()}
+    kept = (g for g in graphs.values() if trace.method_of_graph(g.info.id).id not in superseded)
+    ops = Counter(node.target for graph in kept for node in graph if node.is_call)
     return RunTotals(
         status=outcome.status if outcome else "unfinished",
         ops=dict(ops.most_common()),

@@ -19,6 +19,9 @@ from passviz.trace.change import changed_fields, unnumbered
 # the most common ones.
 _EXACT_ALIGNMENT_NODES = 3000
 
+# Dynamo's note on where an input comes from. It holds string hashes, which differ in each process.
+_DYNAMO_SOURCE = "grapharg"
+
 _stable_text = lru_cache(maxsize=1 << 14)(unnumbered)
 
 
@@ -44,10 +47,15 @@ def same_structure(one: Graph, other: Graph) -> bool:
 
 
 def comparable(graph: Graph, one: Trace, other: Trace) -> Graph:
-    """Return a graph from either run, without its meta if their library versions differ."""
-    if same_releases(one, other):
-        return graph
-    return Graph(graph.info, {node.id: replace(node, meta=()) for node in graph})
+    """Return a graph from either run, without the meta that cannot be compared between the two."""
+    if not same_releases(one, other):
+        return Graph(graph.info, {node.id: replace(node, meta=()) for node in graph})
+    inputs = {
+        node.id: replace(node, meta=tuple(pair for pair in node.meta if pair[0] != _DYNAMO_SOURCE))
+        for node in graph
+        if node.op == "placeholder" and _DYNAMO_SOURCE in dict(node.meta)
+    }
+    return Graph(graph.info, {**graph.nodes, **inputs}) if inputs else graph
 
 
 def same_releases(one: Trace, other: Trace) -> bool:

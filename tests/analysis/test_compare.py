@@ -3,7 +3,7 @@ from msgspec.structs import replace
 from passviz.analysis.compare import compare
 from passviz.analysis.divergence import first_divergence
 from passviz.analysis.structure import same_structure, structural_diff
-from passviz.trace import Error, Origin, Recipe, TraceReader
+from passviz.trace import Error, GraphInfo, Origin, Recipe, TraceReader
 from tests.builder import TraceBuilder, call, output, placeholder, tensor
 from tests.stories import lowering
 
@@ -125,3 +125,21 @@ def test_a_failure_and_another_model_are_differences_too():
     )
     other = TraceBuilder(chain("neg")).finish()
     assert first_divergence(run(), other).reason == "they start from different graphs"
+
+
+def test_two_processes_hash_dynamos_sources_differently_and_that_is_no_difference():
+    def compiled(seed):
+        first, *rest = chain("relu")
+        return TraceBuilder([replace(first, meta=(("grapharg", f"_hash={seed}"),)), *rest]).finish()
+
+    comparison = compare(compiled(1), compiled(2))
+    assert (comparison.divergence, comparison.graphs) == (None, {})
+
+
+def test_op_counts_leave_out_the_graphs_that_later_ones_were_made_from():
+    built = TraceBuilder(chain("relu"))
+    built.graph(GraphInfo(2, "joint", role="joint", source=1), chain("relu", "neg", first_id=10))
+    built.graph(GraphInfo(3, "fw", role="forward", source=2), chain("relu", first_id=20))
+    built.graph(GraphInfo(4, "bw", role="backward", source=2), chain("neg", first_id=30))
+    trace = built.finish()
+    assert compare(trace, trace).a.ops == {"aten.relu.default": 1, "aten.neg.default": 1}

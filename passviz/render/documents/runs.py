@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 from msgspec import structs
@@ -13,6 +13,7 @@ from passviz.analysis.diff import diff, meta_only
 from passviz.analysis.insertions import Insertion
 from passviz.analysis.lineage import Blame
 from passviz.analysis.loops import all_loops
+from passviz.analysis.metrics import Metric, gate_verdict
 from passviz.analysis.passes import pass_rows, switch_rows, unknown_switches
 from passviz.render.documents import Document
 from passviz.render.documents.graphs import changes_document, node_document
@@ -69,9 +70,19 @@ def blame_document(trace: Trace, blame: Blame) -> Document:
     return {"history": history, "model_source": blame.model_source, "node": blame.node.id}
 
 
-def comparison_document(comparison: Comparison) -> Document:
+def comparison_document(comparison: Comparison, metrics: Sequence[Metric]) -> Document:
     divergence = comparison.divergence
     return {
+        "metrics": {
+            each.name: {
+                "before": _number(each.before),
+                "after": _number(each.after),
+                "limit": each.limit and each.limit.text,
+                "exceeded": each.exceeded,
+            }
+            for each in metrics
+        },
+        "gate": gate_verdict(metrics) if any(each.limit for each in metrics) else None,
         "parting": divergence
         and {"a": _place(divergence.a), "b": _place(divergence.b), "reason": divergence.reason},
         "same_program": comparison.same_program,
@@ -122,8 +133,12 @@ def insertions_document(trace: Trace, found: Iterable[Insertion]) -> Document:
 
 
 def _figures(figures: Figures) -> Document:
-    """Write non-finite metrics as strings. JSON has no infinity, the SQNR of an exact result."""
-    return {name: n if math.isfinite(n) else str(n) for name, n in figures.items()}
+    return {name: _number(number) for name, number in figures.items()}
+
+
+def _number(number: float | None) -> float | str | None:
+    """Write a non-finite metric as a string. JSON has no infinity, the SQNR of an exact result."""
+    return number if number is None or math.isfinite(number) else str(number)
 
 
 def _step(trace: Trace, step: Step) -> Document:

@@ -3,7 +3,7 @@
 from passviz.tools.delegation.decisions import Decisions, NodeRefusal, asking, is_traced
 from passviz.tools.delegation.origins import earlier_step
 from passviz.tools.delegation.stages import partition_stages, with_branches
-from passviz.tools.delegation.text import attributed, earlier_text, refusal_text
+from passviz.tools.delegation.text import attributed, cpu_reasons, earlier_text, refusal_text
 from passviz.tools.delegation.work import estimated_work, is_heavy, op_name
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "NodeRefusal",
     "asking",
     "attributed",
+    "cpu_reasons",
     "earlier_step",
     "earlier_text",
     "estimated_work",

@@ -15,7 +15,7 @@ from passviz.render.labels import value_text
 from passviz.render.section import SectionRow
 from passviz.tools.delegation.decisions import NodeRefusal
 from passviz.tools.delegation.origins import EarlierStep
-from passviz.tools.delegation.summary import CpuOp, DelegationSummary, OpGroup
+from passviz.tools.delegation.summary import CpuOp, DelegationSummary, OpGroup, summarize
 from passviz.trace import Trace
 from passviz.trace.conditions import Refusal, sentence
 
@@ -78,6 +78,12 @@ def earlier_text(earlier: EarlierStep, it: str = "it") -> str:
     if earlier.config_in:
         return f"{made}, which {earlier.config_in} has a config for."
     return f"{made}."
+
+
+def cpu_reasons(trace: Trace) -> dict[int, str]:
+    """Map the id of each op on the CPU to why it was not delegated, where that is known."""
+    reasons = ((g, " ".join(text for text, _ in _reasons(g))) for g in summarize(trace).groups)
+    return {op.node.id: text for group, text in reasons if text for op in group.ops}
 
 
 def headline(trace: Trace, summary: DelegationSummary) -> str:

@@ -18,6 +18,7 @@ from benchmarks.measure import run_python
 from benchmarks.models import model_path
 
 _AT_ONCE = 2
+_TIMEOUT_SECONDS = 900  # for a benchmark that hangs; none comes near it
 
 
 def benchmark_names() -> list[str]:
@@ -29,7 +30,9 @@ def benchmark_names() -> list[str]:
 def passes(name: str) -> bool:
     """Run one benchmark's `smoke()` in a fresh process, and print how it went."""
     try:
-        cost = run_python("-c", f"from benchmarks.{name} import smoke; smoke()")
+        timeout = f"signal.alarm({_TIMEOUT_SECONDS})"
+        code = f"import signal; {timeout}; from benchmarks.{name} import smoke; smoke()"
+        cost = run_python("-c", code)
     except RuntimeError as error:
         print(f"{name}: FAILED\n{error}", flush=True)
         return False

@@ -10,6 +10,8 @@ from passviz.analysis.select import failure, find_step
 from passviz.errors import InputError
 from passviz.tools.debug.live.debugger import PythonDebugger
 from passviz.tools.debug.stop import stop_at
+from passviz.tools.why import examine, read_answer, why_request
+from passviz.tools.why.lookup import find_cases
 from passviz.trace import Recipe
 from tests.models import Function, exported, saved
 
@@ -123,3 +125,37 @@ def test_pythonbreakpoint_names_another_debugger(monkeypatch, capsys):
     monkeypatch.setenv("PYTHONBREAKPOINT", "tests.tools.debug.passes.report")
     PythonDebugger(print).stop_in(sys._getframe())
     assert "is in test_pythonbreakpoint" in capsys.readouterr().out
+
+
+CLOSURE = """
+import torch
+
+
+def main():
+    gm = torch.fx.symbolic_trace(lambda x: x.clone().relu())
+
+    def drop_clones():
+        for node in list(gm.graph.nodes):
+            if node.target == "clone":
+                node.replace_all_uses_with(node.args[0])
+                gm.graph.erase_node(node)
+
+    drop_clones()
+
+
+main()
+"""
+
+
+def test_debug_and_why_say_that_a_closure_is_noticed_too_late(debug, record, runner, tmp_path):
+    (tmp_path / "tidy.py").write_text(CLOSURE)
+    trace = record(Recipe(script=("tidy.py",), backend="", directory=str(tmp_path)))
+    with pytest.raises(InputError, match="only after it has started"):
+        debug(trace.recipe, stop(trace, "pass", 1), "c")
+    shown, _ = debug(trace.recipe, stop(trace, "rewrite", 1), "p node", "c")
+    assert "(Pdb) clone" in shown
+
+    question = examine(trace, find_cases(trace, "relu", "drop_clones")[0])
+    with runner.start(why_request(trace.recipe, question)) as recording:
+        answer = read_answer(recording.wait())
+    assert answer.verdict == "unknown" and "only after it had started" in answer.reason

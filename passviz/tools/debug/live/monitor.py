@@ -32,7 +32,7 @@ class DebugMonitor(Monitor):
     def __init__(self, context: MonitorContext) -> None:
         request, writer, self._end_run = context.request, context.writer, context.stop
         self._stop = request.task(Stop) if request.terminal else None
-        self._terminal, self._writer = request.terminal, writer
+        self._terminal, self._writer, self._refuse = request.terminal, writer, context.refuse
         self._debugger: PythonDebugger | None = None
         self._skipped: set[str] = set()
         self._patches = Patches()
@@ -44,7 +44,7 @@ class DebugMonitor(Monitor):
         if self._stop is None:
             return [self]
         kind = TurnStopper if self._stop.when == "turn" else Stopper
-        return [self, kind(self._stop, self._announce)]
+        return [self, kind(self._stop, self._announce, self._refuse)]
 
     def recording_ends(self, error: BaseException | None) -> None:
         self._patches.remove()

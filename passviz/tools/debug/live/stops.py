@@ -27,8 +27,8 @@ _ENTRIES = ("call", "run", "__call__", "placeholder", "output", "get_attr")
 class Stopper(Observer):
     """Enters the debugger at a pass's entry, at one of its lines or patterns, or when it fails."""
 
-    def __init__(self, stop: Stop, announce: Announce) -> None:
-        self._stop, self._announce = stop, announce
+    def __init__(self, stop: Stop, announce: Announce, refuse: Callable[[str], object]) -> None:
+        self._stop, self._announce, self._refuse = stop, announce, refuse
         self._module: fx.GraphModule | None = None
         self._subject: Any = None
         self._waiting: object = None
@@ -38,6 +38,12 @@ class Stopper(Observer):
 
     def pass_begins(self, step: LiveStep, graph: LiveGraph) -> None:
         self._module = graph.module
+        is_wanted = (step.name, step.run) == (self._stop.name, self._stop.run)
+        if is_wanted and step.already_running and self._stop.when in ("entry", "line"):
+            self._refuse(
+                f"Cannot stop there: passviz notices {step.name} only after it has started. "
+                "Put a breakpoint() in it, or give --step a rewrite in one of its loops."
+            )
         self.inner_pass_begins(step.name, step.run, step.subject)
 
     def inner_pass_begins(self, name: str, run: int, subject: Any) -> None:

@@ -48,6 +48,12 @@ class WhyMonitor(Monitor):
             node = self._node_in(graph)
             if node is not None and node.name != self._question.name:
                 self._conclude(DIVERGED)
+            if step.already_running:
+                reason = (
+                    f"passviz noticed {step.name} only after it had started, so its conditions "
+                    "cannot be traced. Make it a module-level function that takes the graph."
+                )
+                self._conclude(Answer("unknown", reason))
         self.inner_pass_begins(step.name, step.run, step.subject)
 
     def inner_pass_begins(self, name: str, run: int, subject: Any) -> None:

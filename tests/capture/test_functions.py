@@ -1,5 +1,6 @@
 """Every edit to a graph belongs to a step that is named after the function that made it."""
 
+import bdb
 import copy
 import operator
 import runpy
@@ -16,6 +17,7 @@ from torch.fx.experimental.optimization import fuse
 from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 from torch.fx.passes.operator_support import create_op_support
+from torch.fx.passes.pass_manager import PassManager
 from torch.fx.passes.shape_prop import ShapeProp
 from torch.fx.passes.split_module import split_module
 
@@ -397,3 +399,22 @@ def test_a_pass_from_an_installed_library_is_not_the_users():
     assert (is_users_pass(pytest.approx), is_upstream(pytest.approx)) == (False, False)
     assert (is_users_pass(fuse), is_upstream(fuse)) == (False, True)
     assert is_users_pass(Idle())
+
+
+def test_a_debugger_that_quits_at_the_head_of_a_loop_raises_only_its_own_exception():
+    def quit_at_first_line(frame, event, argument):
+        if frame.f_code.co_name == "_to_tanh" and frame.f_code.co_filename == __file__:
+            if event == "line":
+                raise bdb.BdbQuit
+            return quit_at_first_line
+        return None
+
+    with watching(), pytest.raises(bdb.BdbQuit) as raised:
+        run = PassManager([_to_tanh])
+        module = traced()
+        sys.settrace(quit_at_first_line)
+        try:
+            run(module)
+        finally:
+            sys.settrace(None)
+    assert raised.value.__context__ is None

@@ -103,4 +103,6 @@ def _probed(loop: ast.For | ast.While, site: LoopSite) -> ast.stmt:
     enter = statement(probe("enter", located(ast.Constant(facts))))
     reraise = [statement(probe("abort")), located(ast.Raise())]
     handler = located(ast.ExceptHandler(None, None, reraise))
-    return located(ast.Try([enter, loop], [handler], [], [statement(probe("leave"))]))
+    guarded = located(ast.Try([loop], [handler], [], [statement(probe("leave"))]))
+    # `enter` is outside the `try`, because a debugger can quit on this line before it has run.
+    return located(ast.If(located(ast.Constant(True)), [enter, guarded], []))

@@ -13,7 +13,6 @@ from __future__ import annotations
 import argparse
 import random
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -32,6 +31,7 @@ from benchmarks.planting import PLANTS, pass_option
 from passviz.analysis.compare import compare
 from passviz.analysis.pass_runs import outermost_pass
 from passviz.protocol.request import Numerics, Request
+from passviz.scratch import scratch_folder
 from passviz.session.runner import Runner
 from passviz.tools.check import findings, verdict
 from passviz.tools.check.culprits import add_findings, confirm_culprits
@@ -80,7 +80,7 @@ class Planted:
     kinds: tuple[str, ...]
     anchor: str
     clean: Trace  # the same lowering without it
-    marker: Path | None = None  # for a fault inside the anchor, the file that shows it was made
+    marker: Path | None = None  # a file in a scratch folder, written when a fault is planted inside
 
     @property
     def culprit(self) -> str:
@@ -217,7 +217,7 @@ def script_recipe(name: str) -> Recipe:
 
 
 def smoke() -> None:
-    with tempfile.TemporaryDirectory() as folder, Runner() as runner:
+    with scratch_folder() as folder, Runner() as runner:
         assert measure_planted(runner, Path(folder), 1, seed=1)
         assert measure_clean(runner, [script_recipe("training_between_fx_passes")])
 
@@ -240,7 +240,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=random.randrange(_DEVELOPMENT_SEEDS, 10**6))
     parser.add_argument("--only", choices=("planted", "clean", "scripts", "speed"))
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, Runner() as runner:
+    with scratch_folder() as folder, Runner() as runner:
         parts = {
             "planted": lambda: measure_planted(runner, Path(folder), given.faults, given.seed),
             "clean": lambda: measure_clean(runner, [recipe_for(p, Path(folder)) for p in CLEAN]),

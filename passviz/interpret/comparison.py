@@ -318,8 +318,9 @@ def _differs(expected: Any, actual: Any, tolerance: Tolerance) -> Difference | N
 
 def _at(op: Any, run: Replay, tolerance: Tolerance) -> Tolerance:
     operand = run.values.get(op.inputs[0]) if isinstance(op, Op) and op.inputs else None
-    sized = is_plain(operand) and operand.dtype in RTOL and operand.numel()
-    scale = float(operand.float().abs().nan_to_num().max()) if sized else 1.0
+    scale = 1.0
+    if is_plain(operand) and operand.dtype in RTOL and operand.numel():
+        scale = float(operand.float().abs().nan_to_num().max())
     return replace(tolerance, step=grid_step(op, run), operand_scale=scale)
 
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from passviz.interpret.cases import InputCase
 from passviz.interpret.frozen import FrozenGraph, Op
 from passviz.interpret.replay import OpFailed, replay
 from passviz.interpret.semantics.base import NotComparable
-from passviz.tools.check.live.cases import InputCase
-from passviz.tools.check.live.shape_values import described, differ, type_text
+from passviz.interpret.value_types import described, differ, type_text
 from passviz.tools.check.live.shapes import ShapeChecker
 from passviz.trace import Finding
 from passviz.trace.coverage import Coverage

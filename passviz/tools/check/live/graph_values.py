@@ -5,12 +5,12 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from passviz.capture.observer import LiveStep
+from passviz.interpret.cases import InputCase, later_calls
 from passviz.interpret.frozen import FrozenGraph
 from passviz.interpret.rewrites import Rewrites
 from passviz.interpret.semantics.choice import semantics_of
 from passviz.tools.check.compared import Compared
 from passviz.tools.check.live import intended
-from passviz.tools.check.live.cases import InputCase, later_calls
 from passviz.tools.check.live.value_faults import Lines
 from passviz.tools.check.live.values import Link, ValueCheck
 from passviz.trace import GraphInfo

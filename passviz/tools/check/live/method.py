@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from passviz.capture.observer import LiveGraph, LiveStep
+from passviz.interpret.cases import InputCase, more_cases
 from passviz.interpret.closeness import Tolerance
 from passviz.interpret.frozen import BrokenGraph, FrozenGraph, freeze
 from passviz.interpret.inputs import inputs_for, named_inputs
@@ -16,7 +17,6 @@ from passviz.interpret.rewrites import Rewrites
 from passviz.interpret.semantics.base import NotComparable
 from passviz.interpret.weights import WeightWatch
 from passviz.protocol.request import Numerics
-from passviz.tools.check.live.cases import InputCase, more_cases
 from passviz.tools.check.live.dynamic_sizes import DynamicSizeCheck
 from passviz.tools.check.live.fake_kernels import FakeKernelCheck
 from passviz.tools.check.live.graph_check import GraphCheck

@@ -21,7 +21,7 @@ from passviz.interpret.semantics.base import BackendSemantics
 from passviz.interpret.semantics.choice import semantics_of
 from passviz.interpret.sizes import Sizes, trial_sizes
 from passviz.interpret.text import error_text
-from passviz.tools.check.live.shape_values import (
+from passviz.interpret.value_types import (
     TensorType,
     Unknown,
     described,

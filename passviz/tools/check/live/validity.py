@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from passviz.capture.observer import LiveGraph, LiveStep
 from passviz.interpret.frozen import FrozenGraph
 from passviz.interpret.text import step_text
-from passviz.tools.check.live.shape_values import changed_outputs
+from passviz.interpret.value_types import changed_outputs
 from passviz.tools.check.live.shapes import ShapeChecker
 from passviz.tools.check.live.structure import structural_faults
 from passviz.trace import Finding

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from torch.utils import _pytree as pytree
 
 from passviz.capture.observer import LivePart, LiveStep
 from passviz.capture.snapshots.calls import describe_origin
+from passviz.interpret.comparison import Mismatch
 from passviz.interpret.frozen import FrozenGraph, Op
 from passviz.interpret.replay import OpFailed, Replay, replay
+from passviz.interpret.rewrite_search import Blame
 from passviz.interpret.semantics.base import NotComparable
 from passviz.interpret.semantics.choice import semantics_of
 from passviz.interpret.text import step_text
-from passviz.tools.check.live.blame import Blame
 from passviz.trace import Finding, Origin
 from passviz.trace.finding import Severity
 
@@ -43,6 +44,17 @@ class ValueFault:
     @property
     def is_alias(self) -> bool:
         return all(blame.mismatch.kind == "alias" for blame in self.blames)
+
+    def takes_over(self, found: Mismatch, step: LiveStep) -> bool:
+        """Take the blame for a wrong value that this fault's aliasing explains, if it does."""
+        alias = self.blames[0]
+        if not (self.is_alias and self.is_error and found.kind == "values"):
+            return False
+        if alias.mismatch.result != found.result:
+            return False
+        self.blames = [Blame(replace(found, op=None), alias.parts)]
+        self.details = (f"It {alias.mismatch.effect}, which {step.name} then overwrites.",)
+        return True
 
     def findings(self, graph: int, case: str, lines: Lines) -> Iterator[Finding]:
         severity: Severity = "note" if self.excuse else "warning" if self.is_slight else "error"
@@ -106,9 +118,9 @@ def model_line_text(op: Op, lines: Lines | None = None) -> str:
 def _changed_arguments(old: Op, new: Op) -> str:
     """Return a sentence on the constant arguments that differ between two calls of one operator."""
     overload = old.overload
-    if overload is None or overload is not new.overload:
+    if overload is None:
         return ""
-    schema = overload._schema.arguments
+    schema = overload._schema.arguments if overload is new.overload else ()
     defaults = {each.name: each.default_value for each in schema}
     was, now = (
         {**defaults, **dict(zip(defaults, op.args, strict=False)), **op.kwargs} for op in (old, new)

@@ -9,18 +9,18 @@ from typing import NamedTuple
 import torch
 
 from passviz.capture.observer import LiveStep
+from passviz.interpret.cases import InputCase
 from passviz.interpret.closeness import Tolerance
 from passviz.interpret.comparison import Alias, Mismatch, aliases, find_mismatch, results
 from passviz.interpret.frozen import FrozenGraph, Op
 from passviz.interpret.inputs import fits, inputs_for, is_in_range
 from passviz.interpret.replay import OpFailed, Replay, replay
+from passviz.interpret.rewrite_search import Blame, RewriteSearch
 from passviz.interpret.rewrites import Rewrites
 from passviz.interpret.semantics.base import NotComparable
 from passviz.interpret.semantics.choice import semantics_of
 from passviz.interpret.text import step_text
 from passviz.tools.check.live import intended
-from passviz.tools.check.live.blame import Blame, RewriteSearch
-from passviz.tools.check.live.cases import InputCase
 from passviz.tools.check.live.value_faults import Stuck, ValueFault
 from passviz.trace import Finding
 
@@ -67,7 +67,7 @@ class ValueCheck:
         self.compared = 0  # steps
         self.is_retired = False  # the graph no longer takes these inputs
         self.eager_aliases: set[Alias] = set(source.eager_aliases if source else ())
-        self._inherited: list[ValueFault] = [*source._inherited, *source.faults] if source else []
+        self._inherited: list[ValueFault] = source._all_faults if source else []
         self.next_step = start  # the id of the first step after `last`
         self._unrun: list[LiveStep | None] = []  # the changing steps since the last run
         self._why_unrun = ""
@@ -82,8 +82,12 @@ class ValueCheck:
             self.eager_aliases |= set() if source else aliases(self.last)
 
     @property
+    def _all_faults(self) -> list[ValueFault]:
+        return [*self._inherited, *self.faults]
+
+    @property
     def has_error(self) -> bool:
-        return any(fault.is_error for fault in (*self._inherited, *self.faults))
+        return any(fault.is_error for fault in self._all_faults)
 
     @property
     def is_current(self) -> bool:
@@ -127,7 +131,7 @@ class ValueCheck:
 
     def undo_faults(self, run: Replay, where: str) -> bool:
         """Excuse the faults that a run no longer has. Returns whether its values were restored."""
-        faults = [fault for fault in (*self._inherited, *self.faults) if not fault.excuse]
+        faults = [fault for fault in self._all_faults if not fault.excuse]
         is_restored = False
         for fault in faults:
             first = fault.blames[0].mismatch
@@ -138,7 +142,9 @@ class ValueCheck:
                 continue
             with suppress(NotComparable):
                 is_visible = first.result in results(run) or first.result not in results(fault.good)
-                is_restored = is_restored or (is_visible and not self._real(fault.good, run))
+                is_restored = is_restored or (
+                    is_visible and not self._beyond_rounding(fault.good, run)
+                )
             if is_restored:
                 fault.excuse = f"The results are right again {where}."
         return is_restored
@@ -147,14 +153,12 @@ class ValueCheck:
         unrun = self._unrun
         self._close_gap()
         self._compare_end_to_end()
-        self._unrun = unrun
+        self._unrun = unrun  # `is_current` is still asked
 
     def keep_only_results(self) -> None:
         """Release all but what is needed to compare a later graph with this one."""
         self.case, self.eager = InputCase(()), None
-        for run in filter(
-            None, (self.last, *(fault.good for fault in (*self._inherited, *self.faults)))
-        ):
+        for run in filter(None, (self.last, *(fault.good for fault in self._all_faults))):
             run.keep_only_results()
 
     def _run(self, plan: FrozenGraph) -> Replay:
@@ -164,7 +168,7 @@ class ValueCheck:
     def _mismatch(self, before: Replay, after: Replay) -> Mismatch | None:
         return find_mismatch(before, after, self.tolerance, self.eager_aliases)
 
-    def _real(self, before: Replay, after: Replay) -> Mismatch | None:
+    def _beyond_rounding(self, before: Replay, after: Replay) -> Mismatch | None:
         found = self._mismatch(before, after)
         return None if found and found.kind == "rounding" else found
 
@@ -183,7 +187,9 @@ class ValueCheck:
                 before, after = (each.again(evaluating=True) for each in (before, run))
             elif self._refreshed:
                 # The recorder may have seen the pass begin only after it had edited a weight.
-                is_own_edit = self._real(before, run) and not self._real(self.last, run)
+                is_own_edit = self._beyond_rounding(before, run) and not self._beyond_rounding(
+                    self.last, run
+                )
                 if is_own_edit:
                     before = self.last
                 else:
@@ -193,7 +199,7 @@ class ValueCheck:
                 self._restart(run, step.id + 1)
             elif found:
                 self._judge(steps, found, before, after, rewrites)
-            elif any(fault.is_alias for fault in (*self._inherited, *self.faults)):
+            elif any(fault.is_alias for fault in self._all_faults):
                 self.undo_faults(run, f"after {step.name}")
         except (NotComparable, OpFailed) as reason:
             self.links.append(link._replace(why_not=str(reason), steps=tuple(steps)))
@@ -217,30 +223,18 @@ class ValueCheck:
             return
         if why := semantics_of(run.plan).excuse(step, before.plan) or _redraws(before, run, found):
             raise NotComparable(why)
-        for fault in self.faults if step.is_shipped and found.kind == "values" else ():
-            if (
-                fault.is_alias
-                and fault.is_error
-                and fault.blames[0].mismatch.result == found.result
-            ):
-                alias = fault.blames[0]
-                fault.blames = [Blame(replace(found, op=None), alias.parts)]
-                fault.details = (
-                    f"It {alias.mismatch.effect}, which is overwritten from {step.name} on.",
-                )
-                return
+        if step.is_shipped and any(fault.takes_over(found, step) for fault in self.faults):
+            return
         fault = ValueFault(step_text(step), step, [Blame(found)], before, (), _dropped(before, run))
         fault.is_slight = step.is_shipped and self._is_approximation(found, before)
         if len(steps) > 1:
-            fault.who, fault.step = (
-                f"A step from {steps[0].name} to {step.name}",
-                replace(step, kind="between"),
-            )
+            fault.who = f"A step from {steps[0].name} to {step.name}"
+            fault.step = replace(step, kind="between")  # so that it is not named as the culprit
             fault.details = ("The graphs between them cannot be run, so no one step can be named.",)
         elif not fault.is_slight:
             search = RewriteSearch(edits, before, run.plan)
             with suppress(NotComparable):
-                fault.blames = search.wrong_rewrites(found, run, self._real)
+                fault.blames = search.wrong_rewrites(found, run, self._beyond_rounding)
         self.faults.append(fault)
 
     def _is_approximation(self, found: Mismatch, before: Replay) -> bool:

@@ -11,6 +11,7 @@ from torch import fx
 from passviz.capture import observer
 from passviz.capture.hooks.inductor.entries import is_lowering_call
 from passviz.capture.observer import LiveCompile, LiveGraph, LivePattern, LiveStep, Observer
+from passviz.interpret.cases import InputCase, is_trivial, never_run
 from passviz.interpret.closeness import Tolerance
 from passviz.interpret.comparison import (
     Mismatch,
@@ -22,13 +23,12 @@ from passviz.interpret.comparison import (
 )
 from passviz.interpret.frozen import FrozenGraph, Fusion, freeze, freeze_match
 from passviz.interpret.replay import Replay
+from passviz.interpret.rewrite_search import Blame
 from passviz.interpret.rewrites import Rewrites
 from passviz.interpret.samples_file import SamplesFile
 from passviz.interpret.semantics.base import NotComparable
 from passviz.interpret.semantics.inductor import INDUCTOR
 from passviz.protocol.request import Request
-from passviz.tools.check.live.blame import Blame
-from passviz.tools.check.live.cases import InputCase, is_trivial, never_run
 from passviz.tools.check.live.graph_check import GraphCheck
 from passviz.tools.check.live.graph_values import GraphValues
 from passviz.tools.check.live.inductor.generated import check_generated

@@ -15,13 +15,13 @@ from torch.utils import _pytree as pytree
 
 from passviz.capture.hooks.inductor.lineage import input_index
 from passviz.capture.observer import LiveGraph
+from passviz.interpret.cases import InputCase
 from passviz.interpret.comparison import gradient_name, results
 from passviz.interpret.frozen import Interface, Op, Output
 from passviz.interpret.replay import Replay
 from passviz.interpret.semantics.base import NotComparable
 from passviz.interpret.sizes import hint_of
 from passviz.interpret.tensors import dense_parts, output_gradient, storage_of, with_strides
-from passviz.tools.check.live.cases import InputCase
 
 _KEY = re.compile(r"\['?([^]']*)'?\]")
 _MODULE_TABLES = re.compile(r"\._(modules|parameters|buffers)\b")

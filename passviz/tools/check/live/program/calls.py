@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
+from passviz.interpret.cases import LATER_CALLS, InputCase
 from passviz.interpret.closeness import Tolerance, gap
 from passviz.interpret.replay import OpFailed, Replay, replay
 from passviz.interpret.semantics.base import NotComparable
-from passviz.tools.check.live.cases import LATER_CALLS, InputCase
 from passviz.tools.check.live.program.emitted import EmittedMethod
 from passviz.tools.check.live.program.execution import Unavailable
 from passviz.tools.check.live.values import ValueCheck

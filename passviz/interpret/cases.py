@@ -23,7 +23,7 @@ from passviz.interpret.semantics.base import NotComparable
 from passviz.interpret.sizes import Sizes, concrete, end_sizes, symbolic_sizes
 from passviz.interpret.tensors import is_plain
 from passviz.interpret.text import value_text
-from passviz.tools.check.live.shape_values import described, differ
+from passviz.interpret.value_types import described, differ
 from passviz.trace import Origin
 from passviz.trace.coverage import Check
 

@@ -49,3 +49,8 @@ def report(frame=None):
 
 
 TIDY = [DropNegations, tag_the_input]
+
+
+def starts_with_a_loop(graph_module):
+    for node in graph_module.graph.nodes:
+        node.meta["seen"] = True

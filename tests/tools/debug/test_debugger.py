@@ -159,3 +159,10 @@ def test_debug_and_why_say_that_a_closure_is_noticed_too_late(debug, record, run
     with runner.start(why_request(trace.recipe, question)) as recording:
         answer = read_answer(recording.wait())
     assert answer.verdict == "unknown" and "only after it had started" in answer.reason
+
+
+def test_quitting_on_the_first_line_of_a_loop_is_no_crash(debug, record, recipe):
+    recorded = record(recipe("starts_with_a_loop"))
+    shown, trace = debug(recorded.recipe, stop(recorded, "pass", 1), "q")
+    assert "-> for node in" in shown and "Post-mortem" not in shown
+    assert trace.outcome.status == "stopped" and failure(trace) is None

@@ -17,6 +17,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 
+from benchmarks.smoke import benchmark_names
 from passviz.cli import COMMANDS, main
 from passviz.cli.script_arguments import without_script_arguments
 
@@ -144,10 +145,26 @@ def test_the_examples_in_a_commands_help_parse(name):
         parse(shlex.split(example))
 
 
+def anchors(page):
+    """Return the anchors that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.+)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @each_page
 def test_a_pages_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text("utf-8")):
-        assert (page.parent / target).exists(), target
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)", page.read_text("utf-8")):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_ci_runs_every_benchmark_that_the_manual_names():
+    page = (ROOT / "docs" / "performance.md").read_text()
+    named = set(re.findall(r"python -m benchmarks\.(\w+)", page)) - {"smoke"}
+    assert named
+    assert named - set(benchmark_names()) == set()
 
 
 def test_the_files_that_the_architecture_names_exist():

@@ -26,6 +26,7 @@ class Bisection:
     why_unsafe: str = ""  # why those switches are not recommended, although they avoid the fault
     unchecked: tuple[str, ...] = ()  # what was not checked in the run with the workaround
     gaps: tuple[str, ...] = ()  # what was not checked in a first run that showed no fault
+    has_switch: bool = True  # whether the culprit can be switched off at all
     why_required: str = ""  # what goes wrong without the culprit
     notes: tuple[str, ...] = ()
     runs: int = 1  # the lowerings that it took to find the pass and try its switch

@@ -177,7 +177,7 @@ class PassSearch:
         """Try the pass's switch. Return False if the pass is optional and the fault stays."""
         runs = runs_of(self._trace, name)
         if not any(step.switchable for step in runs):
-            self.update(why_required="The flow needs what it returns, so it has no switch.")
+            self.update(has_switch=False)
             return True
         trial, step = self._trials.without([name]), self.result.step
         switches = [name]

@@ -51,6 +51,8 @@ def bisection_lines(found: Bisection) -> list[Text]:
         lines += field_lines("Switch", "\n".join([tried, passed, *gaps]))
     elif found.workaround:
         lines += field_lines("Switch", _unsafe_workaround(found))
+    elif not found.has_switch:
+        lines += field_lines("Switch", f"{found.culprit} cannot be switched off.")
     elif found.why_required:
         lines += field_lines(
             "Switch", f"{found.culprit} is required. Without it:\n{found.why_required}"
@@ -104,7 +106,7 @@ def bisection_document(found: Bisection) -> Document:
         "rewrite": bool(step and step.kind == "rewrite"),
         "rewrite_runs": found.rewrite_runs,
         "switch": found.switch or None,
-        "required": bool(found.why_required and not found.workaround),
+        "required": not found.has_switch or bool(found.why_required and not found.workaround),
         "notes": [*found.notes, *[_unsafe_workaround(found)] * bool(found.why_unsafe)],
         "stopped": found.stopped,
     }

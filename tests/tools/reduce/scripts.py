@@ -311,3 +311,21 @@ class Net(torch.nn.Module):
 
 optimize(Net())(torch.ones(2))
 """
+
+CLOSURE = """
+import torch
+
+
+def main():
+    traced = torch.fx.symbolic_trace(lambda x: torch.sin(x + 1))
+
+    def swap():
+        for node in traced.graph.find_nodes(op="call_function", target=torch.sin):
+            node.target = torch.cos
+
+    traced(torch.ones(2))
+    swap()
+
+
+main()
+"""

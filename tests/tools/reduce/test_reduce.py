@@ -108,11 +108,13 @@ def test_a_fault_that_needs_a_switch_keeps_it(shrink, outcome_of, lowering):
     assert outcome_of(reduced.script, with_passviz=True) == "fault"
 
 
-def test_a_pass_that_fails_only_where_it_is_placed_is_run_by_the_command(shrink, lowering):
+def test_a_pass_that_fails_only_where_it_is_placed_is_run_by_the_command(
+    shrink, lowering, outcome_of
+):
     request = lowering(f"{passes.__file__}:RefusesSpecs@after:SpecPropPass", backend="portable")
     script = shrink(request).script
     assert ":RefusesSpecs@after:SpecPropPass" in script.path.read_text()
-    assert "--backend=portable" in script.path.read_text()
+    assert outcome_of(script, with_passviz=True) == "fault"
 
 
 def test_a_quantized_xnnpack_flow_is_written_as_its_few_calls(

@@ -92,3 +92,8 @@ def test_a_fault_that_needs_the_rest_of_the_script_is_refused_with_the_reason(
     with pytest.raises(InputError, match=r"lowered by itself.* has no fault"):
         shrink_script(scripts.PATCHED)
     assert not (tmp_path / "small.pt2").exists()
+
+
+def test_a_pass_that_takes_no_graph_is_refused_with_advice(shrink_script):
+    with pytest.raises(InputError, match=r"the graph as an argument|takes the graph module"):
+        shrink_script(scripts.CLOSURE)

@@ -21,6 +21,7 @@ from passviz.tools.reduce.flow import Extraction, Flow, Script
 from passviz.tools.reduce.jobs import Extract
 from passviz.tools.reduce.live.answers import write_answer
 from passviz.tools.reduce.live.extraction.user_calls import UserCalls
+from passviz.tools.reduce.live.source.expressions import ModelIsGlobal
 from passviz.tools.reduce.live.source.literals import NotExpressible
 from passviz.tools.reduce.live.source.names import Names, users_modules
 from passviz.tools.reduce.live.source.private_values import PrivateValues
@@ -86,6 +87,8 @@ def name_users_parts(module: fx.GraphModule, names: Names) -> None:
 
 def problem_text(error: Exception) -> str:
     """Explain why a call or a model could not be kept. Such an error must not stop the script."""
+    if isinstance(error, ModelIsGlobal):
+        return "Its pass reads the graph from an outer variable. Give it the graph as an argument."
     if isinstance(error, NotExpressible):
         return (
             f"Its lowering uses {error}, which cannot be written as source. Have the pass build "

@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path, PurePath
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, get_args
 
 import torch
 
+from passviz.tools.reduce.flow import Form
+from passviz.tools.reduce.flow_source import names_in
 from passviz.tools.reduce.live.extraction.user_calls import Construction, UserCall
 from passviz.tools.reduce.live.source.literals import NotExpressible, exact_tensor, literal
 from passviz.tools.reduce.live.source.names import Names
@@ -21,6 +23,10 @@ from passviz.tools.reduce.live.source.private_values import PrivateValues
 
 _MAX_DEPTH = 30
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}"}
+
+
+class ModelIsGlobal(Exception):
+    """Raised for a pass that reads the model from a global or an enclosing variable."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +86,8 @@ class Expressions:
         outer, self.statements = self.statements, []
         try:
             text = self.of(value)
+            if names_in("\n".join([*self.statements, text])) & {*get_args(Form)}:
+                raise ModelIsGlobal
             return tuple(self.statements), text
         finally:
             self.statements = outer

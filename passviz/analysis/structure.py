@@ -19,8 +19,9 @@ from passviz.trace.change import changed_fields, unnumbered
 # the most common ones.
 _EXACT_ALIGNMENT_NODES = 3000
 
-# Dynamo's note on where an input comes from. It holds string hashes, which differ in each process.
-_DYNAMO_SOURCE = "grapharg"
+# torch.compile notes in these keys where a node comes from. They hold string hashes and object ids,
+# which differ in each process.
+_PROVENANCE_KEYS = frozenset({"grapharg", "fwd_nn_module_stack", "fwd_source_fn_stack"})
 
 _stable_text = lru_cache(maxsize=1 << 14)(unnumbered)
 
@@ -50,12 +51,12 @@ def comparable(graph: Graph, one: Trace, other: Trace) -> Graph:
     """Return a graph from either run, without the meta that cannot be compared between the two."""
     if not same_releases(one, other):
         return Graph(graph.info, {node.id: replace(node, meta=()) for node in graph})
-    inputs = {
-        node.id: replace(node, meta=tuple(pair for pair in node.meta if pair[0] != _DYNAMO_SOURCE))
+    stripped = {
+        node.id: replace(node, meta=tuple(p for p in node.meta if p[0] not in _PROVENANCE_KEYS))
         for node in graph
-        if node.op == "placeholder" and _DYNAMO_SOURCE in dict(node.meta)
+        if any(key in _PROVENANCE_KEYS for key, _ in node.meta)
     }
-    return Graph(graph.info, {**graph.nodes, **inputs}) if inputs else graph
+    return Graph(graph.info, {**graph.nodes, **stripped}) if stripped else graph
 
 
 def same_releases(one: Trace, other: Trace) -> bool:

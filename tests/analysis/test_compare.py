@@ -127,10 +127,10 @@ def test_a_failure_and_another_model_are_differences_too():
     assert first_divergence(run(), other).reason == "they start from different graphs"
 
 
-def test_two_processes_hash_dynamos_sources_differently_and_that_is_no_difference():
+def test_the_hashes_and_object_ids_of_two_compiling_processes_are_no_difference():
     def compiled(seed):
-        first, *rest = chain("relu")
-        return TraceBuilder([replace(first, meta=(("grapharg", f"_hash={seed}"),)), *rest]).finish()
+        meta = ("grapharg", f"_hash={seed}"), ("fwd_nn_module_stack", f"{{'{seed}': Linear}}")
+        return TraceBuilder([replace(node, meta=meta) for node in chain("relu")]).finish()
 
     comparison = compare(compiled(1), compiled(2))
     assert (comparison.divergence, comparison.graphs) == (None, {})

@@ -136,5 +136,6 @@ def _metrics(
         partial.add("errors")
     if any(method.state not in ("measured", "float") for method in methods_of(b) or ()):
         partial.add("sqnr")
-    errors = before if a.ran("graphs") else None, after if after or b.ran("graphs") else None
+    is_known = after > 0 or "errors" not in partial
+    errors = before if a.ran("graphs") else None, after if is_known else None
     return metrics(comparison, limits, errors, partial)

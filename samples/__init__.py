@@ -55,6 +55,9 @@ SAMPLES = {
     "delegation": Sample(
         "A few ops stay on the CPU and split a model", "xnnpack", has_passes=False
     ),
+    "profile": Sample(
+        "The CPU ops of a softmax guard slow down attention", "xnnpack", has_passes=False
+    ),
     "accuracy": Sample(
         "One layer ruins a quantized model", "xnnpack", quantize=True, has_passes=False
     ),

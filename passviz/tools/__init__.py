@@ -31,6 +31,7 @@ TOOLS = {
     "reduce": Tool("Shrink a model to the smallest one with the same fault."),
     "debug": Tool("Stop in pdb inside a pass, an iteration or a rewrite."),
     "delegation": Tool("List the ops that are not delegated, and why.", key="8", cheap=True),
+    "profile": Tool("Time each op of the program, and trace it to its cause.", key="H"),
     "accuracy": Tool("Find the layers that lose accuracy to quantization.", key="9"),
     "size": Tool("Break down the program's file size and memory use.", True, key="0", cheap=True),
 }

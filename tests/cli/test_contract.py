@@ -38,6 +38,7 @@ FLAGS = {
     "reduce": f"-o --output --random-weights --no-verify --pytest {NUMERICS}",
     "debug": "--step --before -y --yes",
     "delegation": "--all -o --output -y --yes --json",
+    "profile": "--inputs --etdump --threads --worth --tick-rate --all -o --output -y --yes --json",
     "accuracy": "--against --inputs --trials --all -o --output -y --yes --json",
     "size": "--all -o --output --json",
 }

@@ -1,0 +1,1 @@
+"""`passviz profile`: times each op of the finished program, and traces it to its cause."""

@@ -1,0 +1,1 @@
+"""The part of `profile` that runs in the worker, with torch."""

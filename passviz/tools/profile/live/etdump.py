@@ -1,0 +1,94 @@
+"""Reads the timed events of an ETDump, the flatbuffer that ExecuTorch's runtime writes.
+
+ExecuTorch's own reader imports pandas and converts the file to JSON with `flatc`, which takes
+longer than the timed runs themselves.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_IDENTIFIER = b"ED00"
+WHOLE_CALL, OPERATOR_CALL, DELEGATE_CALL = "Method::execute", "OPERATOR_CALL", "DELEGATE_CALL"
+
+# These are the positions of fields in the tables of etdump_schema_flatcc.fbs.
+_RUN_DATA, _EVENTS, _PROFILE_EVENT = 1, 3, 0
+_NAME, _INSTRUCTION, _DELEGATE_NUMBER, _DELEGATE_NAME, _START, _END = 0, 2, 3, 4, 6, 7
+
+
+class NotAnEtdump(Exception):
+    """The bytes are not an ETDump, or are damaged."""
+
+
+class Event(NamedTuple):
+    """One timed span of a call."""
+
+    name: str
+    instruction: int
+    ticks: int
+    in_delegate: bool  # a delegate logged it, for one of its own ops
+
+
+def calls_in(dump: bytes) -> list[list[Event]]:
+    """Return the events of each call of a method. Loading a method is not a call."""
+    start = next((at for at in (4, 0) if dump[at + 4 : at + 8] == _IDENTIFIER), None)
+    if start is None:  # it comes after the root's offset, and usually after a size as well
+        raise NotAnEtdump
+    try:
+        root = _Table(dump, start)
+        blocks = [list(_events(block)) for block in root.tables(_RUN_DATA)]
+    except struct.error as error:
+        raise NotAnEtdump from error
+    return [events for events in blocks if any(event.name == WHOLE_CALL for event in events)]
+
+
+def _events(block: _Table) -> Iterator[Event]:
+    for entry in block.tables(_EVENTS):
+        if at := entry.field(_PROFILE_EVENT):
+            event = _Table(block.data, at)
+            inner, number = event.text(_DELEGATE_NAME), event.number(_DELEGATE_NUMBER, "<i", -1)
+            yield Event(
+                inner or event.text(_NAME) or f"op {number}",
+                event.number(_INSTRUCTION, "<i", -1),
+                max(event.number(_END, "<Q", 0) - event.number(_START, "<Q", 0), 0),
+                bool(inner) or number != -1,
+            )
+
+
+class _Table:
+    """A table of a flatbuffer, built from the position of the offset that points to it."""
+
+    def __init__(self, data: bytes, pointer: int) -> None:
+        self.data = data
+        self._at = self._follow(pointer)
+        vtable = self._at - struct.unpack_from("<i", data, self._at)[0]
+        (size,) = struct.unpack_from("<H", data, vtable)
+        self._offsets = struct.unpack_from(f"<{size // 2}H", data, vtable)[2:]
+
+    def field(self, index: int) -> int:
+        """Return the position of a field, or 0 if it is absent."""
+        offset = self._offsets[index] if index < len(self._offsets) else 0
+        return offset and self._at + offset
+
+    def number(self, index: int, form: str, default: int) -> int:
+        at = self.field(index)
+        return struct.unpack_from(form, self.data, at)[0] if at else default
+
+    def text(self, index: int) -> str:
+        start, length = self._vector(index)
+        return self.data[start : start + length].decode(errors="replace")
+
+    def tables(self, index: int) -> Iterator[_Table]:
+        start, length = self._vector(index)
+        return (_Table(self.data, start + 4 * each) for each in range(length))
+
+    def _vector(self, index: int) -> tuple[int, int]:
+        if not (pointer := self.field(index)):
+            return 0, 0
+        at = self._follow(pointer)
+        return at + 4, struct.unpack_from("<I", self.data, at)[0]
+
+    def _follow(self, pointer: int) -> int:
+        return pointer + int(struct.unpack_from("<I", self.data, pointer)[0])

@@ -11,7 +11,6 @@ import math
 import random
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -28,6 +27,7 @@ from benchmarks.measure import ROOT
 from benchmarks.plain import plain_cost
 from passviz.errors import InputError
 from passviz.protocol.request import Request
+from passviz.scratch import scratch_folder
 from passviz.session.runner import Runner
 from passviz.session.trial_runner import TrialRunner
 from passviz.tools.bisect.result import Bisection
@@ -180,7 +180,7 @@ def measure_reduce(folder: Path, count: int) -> bool:
 
 
 def smoke() -> None:
-    with tempfile.TemporaryDirectory() as name, Runner() as runner:
+    with scratch_folder() as name, Runner() as runner:
         scores = Scores(runner, Path(name))
         recipe = recipe_for((passes.wave, "none", False), Path(name))
         recipe = replace(recipe, passes=(f"{passes.__file__}:TanhIsSigmoid",))
@@ -194,7 +194,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=("planted", "upstream", "blind", "reduce"))
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name, Runner() as runner:
+    with scratch_folder() as name, Runner() as runner:
         folder = Path(name)
         parts = {
             "planted": lambda: measure_planted(runner, folder, given.faults, given.seed),

@@ -103,7 +103,7 @@ def test_the_test_is_the_model_the_one_faulty_pass_and_an_assertion(
 
 def test_a_fault_that_needs_a_switch_keeps_it(shrink, outcome_of, lowering):
     names = (f"{passes.__file__}:SinToTanh", "ByIdentities", f"{passes.__file__}:RefusesAnyCos")
-    reduced = shrink(lowering(*names, option_switches={"SinToTanh": False}))
+    reduced = shrink(lowering(*names, option_switches={"SinToTanh": False, "NoSuchPass": False}))
     assert 'passviz.record(switches="SinToTanh:off")' in reduced.script.path.read_text()
     assert outcome_of(reduced.script, with_passviz=True) == "fault"
 

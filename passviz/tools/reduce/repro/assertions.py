@@ -13,6 +13,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from passviz.analysis.passes import unknown_switches
 from passviz.protocol.request import Numerics
 from passviz.switches import option_text
 from passviz.tools.check import findings, open_gaps
@@ -233,7 +234,9 @@ def _comparisons(case: Case, flow: Flow, model: ModelDescription) -> Iterator[As
 def _switches(case: Case, flow: Flow) -> str:
     """Return the user's switches as `--switch` takes them, or "" if they skip nothing here."""
     recipe = case.lowering.request.recipe
-    entries = recipe.file_switches | recipe.option_switches
+    # `passviz.record` rejects a name that matches no pass, and a small model reaches fewer passes.
+    unknown, given = unknown_switches(case.trace), recipe.file_switches | recipe.option_switches
+    entries = {name: is_on for name, is_on in given.items() if name not in unknown}
     patterns = {pattern for step in case.trace.steps for pattern in step.patterns}
     matter = any(step.skip_reason for step in case.trace.steps) or patterns & entries.keys()
     return option_text(entries) if matter and not flow.is_one_pass else ""

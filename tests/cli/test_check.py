@@ -62,7 +62,7 @@ def test_what_the_reruns_settle_is_kept_in_the_trace(cli, tmp_path):
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [
-        (("--rtol", "-1"), "no tolerance"),
+        (("--rtol", "-1"), "not a valid tolerance"),
         (("--inputs", "absent.pt"), "There is no file absent.pt"),
         (("-o", "copy.passviz"), "already a trace"),
     ],

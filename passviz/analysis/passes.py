@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from passviz.analysis.diff import Counts, matches, rewrites, total_counts
 from passviz.protocol.request import switches_of
+from passviz.protocol.switch_names import switchable_names
 from passviz.trace import Step, Trace
 from passviz.trace.step import Rule
 
@@ -70,9 +70,7 @@ def as_pattern(step: Step, pattern: str) -> Step:
 
 def unknown_switches(trace: Trace) -> dict[str, list[str]]:
     """Return the switches that match no pass run or pattern, each with the closest known names."""
-    runs = Counter(step.name for step in trace.steps if step.kind == "pass")
-    patterns = {name: 0 for step in trace.steps for name in step.patterns}
-    return switches_of(trace.recipe).unknown(patterns | runs)
+    return switches_of(trace.recipe).unknown(switchable_names(trace))
 
 
 def present_switches(trace: Trace) -> dict[str, bool]:
@@ -101,7 +99,8 @@ def _row(trace: Trace, runs: list[Step]) -> PassRow:
     off = [
         run
         for run in runs
-        if run.skip_reason and not switches.decide(run.name, run.run, run.required).enabled
+        if run.skip_reason
+        and (run.rule == "program" or not switches.decide(run.name, run.run, run.required).enabled)
     ]
     tallies = [_tally(trace, run) for run in runs]
     return PassRow(

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -25,12 +25,10 @@ from passviz.capture.pass_objects import (
     GraphHandle,
     claim_of,
     handle_of,
-    has_class_hook,
     name_of,
     programs_of,
-    unmodified,
-    unwrapped_pass,
 )
+from passviz.capture.pass_runner import PassFacts, PassRunner, Skip
 from passviz.capture.snapshots.tracked_graph import TrackedGraph
 from passviz.capture.switching import SwitchDecision
 from passviz.errors import did_you_mean
@@ -38,27 +36,12 @@ from passviz.ownership import is_upstream, is_users_pass
 
 DEFERS_INTERRUPTS = True  # read by `guard`
 
-# This makes the result of a skipped pass. It is None for a pass that cannot be skipped.
-Skip = Callable[[], Any] | None
-
 
 def unknown_loops(functions: Sequence[str]) -> str:
     return (
         f"The loops of {', '.join(functions)} are unknown: the source is missing or is not what "
         "was loaded, or a debugger is attached. Edits are still recorded, but not one by one."
     )
-
-
-class PassFacts(NamedTuple):
-    """What a hook knows about a pass that the pass's own object does not tell."""
-
-    name: str
-    required: bool = False
-    code: PassCode | None = None  # if given, the pass's loops are not probed
-    notes: tuple[str, ...] = ()
-    users: bool | None = None  # whether the user wrote it, if its subject cannot tell
-    is_function: bool = False  # it is a pass only because its code may edit a graph
-    detected: bool = False  # it was noticed while it ran, and is followed by its line events
 
 
 @dataclass(eq=False)
@@ -76,7 +59,7 @@ class RunningPass:
     outer_state: tuple[bool, bool] = (False, False)  # the thread's `in_pass` and `in_detected`
 
 
-class PassSteps:
+class PassSteps(PassRunner):
     """Keeps track of the passes that are running, and writes each as a step."""
 
     def __init__(
@@ -103,7 +86,6 @@ class PassSteps:
         skip: Skip,
         facts: PassFacts | None = None,
     ) -> Any:
-        """Run or skip a pass. `subject` is the pass as its author wrote it, `given` its input."""
         current = self.current
         if current is subject or (isinstance(subject, MethodType) and subject == current):
             return proceed()
@@ -155,15 +137,6 @@ class PassSteps:
             for run in running[::-1]:
                 self.end(run, None, None)
 
-    def call(self, runnable: Any, given: Any, legacy: bool = False) -> Any:
-        """Run an entry of a manager's list. A `legacy` manager expects a graph, not a
-        PassResult."""
-        subject = unwrapped_pass(runnable)
-        if has_class_hook(subject):
-            return runnable(given)
-        skipped = given if legacy else unmodified(given)
-        return self.run(subject, given, lambda: runnable(given), lambda: skipped)
-
     @property
     def current(self) -> Any:
         """The innermost pass that is running in this thread."""
@@ -175,16 +148,17 @@ class PassSteps:
         return bool(self._running) and not self._flow.lock.is_held_by_another()
 
     @property
+    def is_idle(self) -> bool:
+        return not self._running
+
+    @property
     def tracks(self) -> list[TrackedGraph]:
         """The graphs of the passes that are running."""
         return [run.track for run in self._running]
 
     @property
     def takes_helpers(self) -> bool:
-        """Whether a graph-editing function that is called now is only a part of the running pass.
-
-        It is so inside a pass object, and in the middle of any rewrite.
-        """
+        """This holds inside a pass object, and in the middle of any rewrite."""
         if not self.is_running:
             return False
         run = self._running[-1]

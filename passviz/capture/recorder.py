@@ -21,6 +21,7 @@ from passviz.capture.pass_steps import PassSteps
 from passviz.capture.patches import Patches
 from passviz.errors import InputError
 from passviz.switches import Switches
+from passviz.switches.program import ProgramSwitches
 from passviz.trace.writer import TraceWriter
 
 
@@ -29,8 +30,6 @@ class Recorder:
 
     The caller ends the trace. An exception that leaves the block becomes a failed step.
     """
-
-    _entered = False  # fx is hooked for the whole process
 
     def __init__(
         self,
@@ -105,11 +104,13 @@ class Recorder:
         return self._flow.guard.overhead
 
     def __enter__(self) -> Recorder:
-        if Recorder._entered:
+        if ProgramSwitches.recording:
             raise InputError("A recording is already under way in this process.")
         with ExitStack() as exits:
-            Recorder._entered = True
-            exits.callback(setattr, Recorder, "_entered", False)
+            ProgramSwitches.recording = True
+            exits.callback(setattr, ProgramSwitches, "recording", False)
+            if program := ProgramSwitches.active:  # The recorder's own hooks apply its switches.
+                exits.enter_context(program.unhooked())
             exits.callback(self._patches.remove)
             exits.enter_context(self._flow.guard.deferring_interrupts())
             attach(self.places, self._flow, self.passes, self._probes, self._detected)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from passviz.capture.frameworks import passes_required_after
 from passviz.capture.required import is_required
 from passviz.switches import Decision, Switches
+from passviz.switches.program import ProgramSwitches
 from passviz.trace import Step
 
 
@@ -55,9 +56,16 @@ class PassSwitcher:
         required."""
         run = self.runs[name] = self.next_run(name)
         required = required or is_required(name, subject, module)
-        return SwitchDecision(
-            name, run, required, switchable, self.switches.decide(name, run, required)
-        )
+        decision = self.switches.decide(name, run, required)
+        if program := ProgramSwitches.active:
+            decision = _combined(decision, program.decide_pass(name, required, switchable))
+        return SwitchDecision(name, run, required, switchable, decision)
+
+    def on_pattern(self, name: str) -> Decision:
+        """Decide a named pattern. `ALL` applies only to passes, so it is treated as required."""
+        decision = self.switches.decide(name, 0, True)
+        program = ProgramSwitches.active
+        return _combined(decision, program.decide_pattern(name)) if program else decision
 
     def warnings(self, switch: SwitchDecision, subject: Any) -> Iterator[str]:
         name, decision = switch.name, switch.decision
@@ -74,3 +82,10 @@ class PassSwitcher:
     def _will_be_off(self, kind: type) -> bool:
         name = kind.__name__
         return not self.switches.decide(name, self.next_run(name), is_required(name, kind)).enabled
+
+
+def _combined(recordings: Decision, programs: Decision) -> Decision:
+    """Apply the program's own `apply_switches`, unless the recording's switches name the pass."""
+    if programs.enabled or recordings.rule in ("option", "file") or not recordings.enabled:
+        return recordings
+    return programs._replace(rule="program")

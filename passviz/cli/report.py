@@ -9,9 +9,12 @@ from passviz.analysis.pass_runs import owning_step
 from passviz.analysis.passes import unknown_switches
 from passviz.analysis.select import failure
 from passviz.cli.output import complain, note, tell, warn
+from passviz.protocol.switch_names import check_switch_names
 from passviz.render.steps import step_label
 from passviz.session.recipes import pass_files
 from passviz.session.recording import Recording
+from passviz.switches import parse_option
+from passviz.switches.rules import unknown_text
 from passviz.trace import Recipe, Step, Trace
 
 _PRINTED_LINES = 20
@@ -19,7 +22,7 @@ _MESSAGE_LINES = 8
 _TORCH_CHATTER = re.compile(r"[IW]\d{4} [\d:.]+ +\d+ \S*torch/")
 
 
-def report_trace(trace: Trace, ran_here: bool) -> None:
+def report_trace(trace: Trace, ran_here: bool, typed: tuple[str, ...] = ()) -> None:
     # The recorder repeats a step's warning as a note of the whole trace.
     warnings = {text for step in trace.steps for text in step.notes}
     for text in trace.notes:
@@ -29,7 +32,7 @@ def report_trace(trace: Trace, ran_here: bool) -> None:
             warn(each.gap)
     if ran_here:
         report_step_notes(trace)
-        report_unknown_switches(trace)
+        report_unknown_switches(trace, typed)
     if ending := _ending(trace):
         (complain if ran_here else note)(ending)
 
@@ -51,10 +54,14 @@ def report_printed(recording: Recording, recipe: Recipe, everything: bool) -> No
         tell(text)
 
 
-def report_unknown_switches(trace: Trace) -> None:
+def report_unknown_switches(trace: Trace, typed: tuple[str, ...] = ()) -> None:
+    """Raise InputError for a mistyped name in the `--switch` values `typed`, and warn of others.
+
+    The others come from a switch file, which may serve several models, or from a stored trace.
+    """
+    check_switch_names(trace, parse_option(typed))
     for name, near in unknown_switches(trace).items():
-        hint = f" Did you mean {', '.join(near)}?" if near else ""
-        warn(f"The switch {name} fits no pass that this lowering reached.{hint}")
+        warn(unknown_text(name, near))
 
 
 def report_step_notes(trace: Trace) -> None:

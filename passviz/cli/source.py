@@ -87,7 +87,7 @@ def obtain(
 ) -> Trace:
     """Return the trace, recording it if necessary, and print its notes and warnings on stderr."""
     trace = subject if isinstance(subject, Trace) else _record(subject, options, save_to, runner)
-    report_trace(trace, ran_here=trace is not subject)
+    report_trace(trace, ran_here=trace is not subject, typed=options.switch)
     trace = trace.focused_on(options.method)
     if options.fusion_result:
         write_whole(

@@ -36,7 +36,7 @@ def trial_runner(recipe: Recipe, options: RecordingOptions) -> Iterator[TrialRun
     if options.fusion_result:
         raise InputError("--fusion-result is for a single lowering. Use it with `passviz record`.")
     with Runner() as runner, ExitStack() as shown:
-        watcher = _OnStderr(recipe, shown, options.verbose)
+        watcher = _OnStderr(recipe, shown, options)
         with TrialRunner(runner, watcher) as trials:
             yield trials
 
@@ -51,8 +51,8 @@ def end_search(request: Request, trace: Trace, stopped: bool) -> None:
 class _OnStderr(TrialListener):
     """Prints a search's messages on stderr, with the progress line kept below them."""
 
-    def __init__(self, recipe: Recipe, shown: ExitStack, verbose: bool) -> None:
-        self._recipe, self._shown, self._verbose = recipe, shown, verbose
+    def __init__(self, recipe: Recipe, shown: ExitStack, options: RecordingOptions) -> None:
+        self._recipe, self._shown, self._options = recipe, shown, options
         self._progress: Callable[[Trace | None], None] | None = None
 
     def say(self, text: str) -> None:
@@ -66,9 +66,9 @@ class _OnStderr(TrialListener):
 
     def first_run_ends(self, recording: Recording) -> None:
         self._make_way()
-        report_printed(recording, self._recipe, self._verbose)
+        report_printed(recording, self._recipe, self._options.verbose)
         if recording.trace and not recording.problem:
-            report_unknown_switches(recording.trace)
+            report_unknown_switches(recording.trace, self._options.switch)
 
     def _make_way(self) -> None:
         self._shown.close()

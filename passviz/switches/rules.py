@@ -6,12 +6,12 @@ A pass that nothing mentions is on.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
-from passviz.errors import nearest
+from passviz.errors import InputError, nearest
 from passviz.switches.entries import ALL, entry_text, option_text
 
 
@@ -19,7 +19,7 @@ class Decision(NamedTuple):
     """Whether one run of a pass is on, and the rule that decided it."""
 
     enabled: bool
-    rule: Literal["option", "file", "all", "default", "required"]
+    rule: Literal["option", "file", "all", "default", "required", "program"]
     reason: str
 
 
@@ -30,6 +30,7 @@ class Switches:
     file: Mapping[str, bool] = field(default_factory=dict)
     option: Mapping[str, bool] = field(default_factory=dict)
     file_name: str | None = None
+    option_name: str = field(default="--switch", kw_only=True)
 
     def __bool__(self) -> bool:
         return bool(self.file or self.option)
@@ -38,7 +39,7 @@ class Switches:
         """Decide whether a run of a pass is on. `run` counts from 1 over the whole lowering."""
         kept_on: Decision | None = None
         sources: tuple[tuple[Literal["option", "file"], Mapping[str, bool], str], ...] = (
-            ("option", self.option, "--switch"),
+            ("option", self.option, self.option_name),
             ("file", self.file, self._file_label),
         )
         for rule, entries, where in sources:
@@ -57,7 +58,7 @@ class Switches:
 
     def describe(self) -> str:
         """Describe the switches and where they come from, or return "" if there are none."""
-        sources = ((self.option, "--switch"), (self.file, self._file_label))
+        sources = ((self.option, self.option_name), (self.file, self._file_label))
         return ", and ".join(
             f"{option_text(entries)} in {where}" for entries, where in sources if entries
         )
@@ -89,3 +90,16 @@ class Switches:
     @property
     def _file_label(self) -> str:
         return PurePath(self.file_name).name if self.file_name else "the switch file"
+
+
+def unknown_text(key: str, near: Sequence[str]) -> str:
+    hint = f" Did you mean {', '.join(near)}?" if near else ""
+    return f"The switch {key} matches no pass that this lowering reached.{hint}"
+
+
+def reject_unknown(unknown: Mapping[str, Sequence[str]]) -> None:
+    """Raise InputError for the entries that `Switches.unknown` returned, if there are any."""
+    if unknown:
+        lines = [unknown_text(key, near) for key, near in unknown.items()]
+        advice = "Correct or remove it." if len(lines) == 1 else "Correct or remove them."
+        raise InputError("\n".join(lines) + f" {advice} `passviz switches` lists the names.")

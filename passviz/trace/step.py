@@ -8,7 +8,7 @@ from passviz.trace.node import Data
 
 Kind = Literal["stage", "graph", "round", "pass", "iteration", "rewrite", "between"]
 Status = Literal["changed", "unchanged", "skipped", "failed"]
-Rule = Literal["option", "file", "all", "default", "required"]
+Rule = Literal["option", "file", "all", "default", "required", "program"]
 LoopEnd = Literal["converged", "limit", "stopped"]
 
 # The name of the step for a failure after a compiled graph's last pass.

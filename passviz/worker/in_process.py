@@ -19,6 +19,7 @@ from passviz.errors import InputError
 from passviz.outputs import TRACE, ForeignFile, check_output
 from passviz.protocol.messages import encoded
 from passviz.protocol.request import Numerics, Request
+from passviz.protocol.switch_names import check_switch_names
 from passviz.scratch import scratch_folder
 from passviz.switches import parse_option, read_switch_file
 from passviz.trace import Recipe, Trace, load
@@ -93,6 +94,8 @@ def recording_block(path: PathLike | None, request: Request) -> Iterator[BlockRe
             # The block may have removed the folder.
             recording.path.parent.mkdir(parents=True, exist_ok=True)
             save_copy(recording._live, recording.path)
+    if (typed := request.recipe.option_switches) and os.getpid() == pid:
+        check_switch_names(recording.trace, typed)
 
 
 def main() -> None:

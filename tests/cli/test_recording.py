@@ -50,7 +50,7 @@ def test_record_with_a_pass_a_switch_file_and_a_program(cli, model, tmp_path):
     assert result.stdout == ""
     assert "hello from Greet" in result.stderr
     assert (
-        "The switch Great fits no pass that this lowering reached. Did you mean Greet"
+        "The switch Great matches no pass that this lowering reached. Did you mean Greet"
         in result.stderr
     )
     trace = load(tmp_path / "relu.passviz")
@@ -116,3 +116,11 @@ def test_a_loop_that_never_converges_shows_its_cycle(cli, sample_path):
 @pytest.mark.parametrize("typed", ["ethos-u55", "Ethos-U55"])
 def test_a_backend_may_be_named_in_any_case(typed):
     assert RecordingOptions(backend=typed).request(Recipe()).recipe.backend == "ethos-u55"
+
+
+def test_a_mistyped_switch_is_an_error_unless_the_lowering_failed_first(cli, model):
+    options = ["--backend", "none", "--pass", "mine.py:Greet", "--switch", "Great:off"]
+    assert "Did you mean Greet" in cli("steps", model, *options, code=2).stderr
+    assert (
+        "Great matches no" in cli("steps", model, *options, "--pass", "mine.py:Boom", code=1).stderr
+    )

@@ -90,3 +90,11 @@ def test_a_missing_program_is_bad_input(tmp_path):
     for words in ["absent.py"], ["-m", "absent"]:
         code, _, errors = passviz_run(tmp_path, *words)
         assert (code, "There is no" in errors) == (2, True)
+
+
+def test_a_mistyped_switch_is_an_error_and_the_trace_is_kept(tmp_path):
+    (tmp_path / "passes.py").write_text(TESTS + "test_one()")
+    code, _, errors = passviz_run(tmp_path, "--switch", "Check:off", "passes.py")
+    assert code == 2
+    assert "Did you mean Checks?" in errors
+    assert load(tmp_path / "passes.passviz").step("Checks").status == "changed"

@@ -12,7 +12,7 @@ from torch._inductor import pattern_matcher as pm
 
 import passviz
 from passviz.analysis.lineage import blame
-from passviz.capture.hooks.inductor import passes
+from passviz.capture.hooks.inductor import pass_calls, passes
 from passviz.trace import load
 
 aten = torch.ops.aten
@@ -125,7 +125,7 @@ def test_all_off_leaves_what_lowering_needs(compiled_trace):
     inputs = heads(grad=True)
     trace, result = compiled_trace(noisy, *inputs, switches="ALL:off")
     ran = {step.name for step in trace.steps if step.kind == "pass" and not step.skip_reason}
-    assert ran - passes.REQUIRED == {"min_cut_rematerialization_partition"}
+    assert ran - pass_calls.REQUIRED == {"min_cut_rematerialization_partition"}
     assert "aten.bmm.default" in targets(trace.final(3))
     torch.testing.assert_close(result, attention(*inputs))
 
@@ -234,7 +234,7 @@ def test_a_warm_cache_is_neither_used_nor_poisoned(tmp_path):
     assert printed().startswith("1.0 1 False")
 
 
-@pytest.mark.parametrize("path", [*passes.FUNCTIONS, *passes.REFRESHES])
+@pytest.mark.parametrize("path", [*pass_calls.FUNCTIONS, *passes.REFRESHES])
 def test_upstream_still_has(path):
     module, _, name = path.partition(":")
     assert callable(attrgetter(name)(import_module(module)))

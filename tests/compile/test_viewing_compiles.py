@@ -24,8 +24,9 @@ def use_of_the_pattern(trace):
     return next(step for step in trace.steps if step.pattern == PATTERN)
 
 
-def test_a_pattern_has_a_row_under_its_pass_and_its_switch_is_known(compiled_trace):
-    trace, _ = compiled_trace(attention, *heads(), switches=f"{PATTERN}:off;nonsense:off")
+def test_a_pattern_has_a_row_under_its_pass_and_its_switch_is_known(compiled_trace, tmp_path):
+    (file := tmp_path / "f.cfg").write_text("nonsense:off")
+    trace, _ = compiled_trace(attention, *heads(), switches=f"{PATTERN}:off", switch_file=file)
     row = next(row for row in switch_rows(trace) if row.name == PATTERN)
     assert (row.state, row.rule, row.applied) == ("off", "option", 0)
     assert row.within == trace.pass_of(use_of_the_pattern(trace)).name

@@ -165,24 +165,3 @@ def running_function(frame: FrameType) -> FunctionType | MethodType | None:
     # A frame does not know its function, and a closure cannot be looked up by name.
     cells = tuple(CellType(frame.f_locals.get(name)) for name in code.co_freevars)
     return FunctionType(code, frame.f_globals, None, None, cells)
-
-
-def step_name(subject: Any) -> str:
-    """Name a step after a function. A single word such as `run` says too little, so it is
-    qualified by its class, or by its module if that is upstream's."""
-    if not isinstance(subject, FunctionType | MethodType):
-        return type(subject).__name__
-    name = subject.__name__
-    if name == "<lambda>":
-        return line_name(subject.__code__.co_filename, subject.__code__.co_firstlineno)
-    if "_" in name.strip("_"):
-        return name
-    if isinstance(subject, MethodType):
-        return f"{type(subject.__self__).__name__}.{name}".removesuffix(".__call__")
-    module = str(subject.__module__)
-    return name if is_users_module(module) else f"{module.rpartition('.')[2]}.{name}"
-
-
-def line_name(path: str, line: int) -> str:
-    """Name code that is in no named function, without the characters that switches use."""
-    return f"{PurePath(path).stem.strip('<>')}.line_{line}"

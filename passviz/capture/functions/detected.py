@@ -19,12 +19,14 @@ from passviz.capture.flow_steps import FlowSteps
 from passviz.capture.functions import callers
 from passviz.capture.functions.callers import Caller
 from passviz.capture.functions.editing_code import editing_lines, last_editing_line, may_edit_in
+from passviz.capture.functions.naming import line_name, step_name
 from passviz.capture.locations import frames_from
 from passviz.capture.loops.line_events import LineEvents, loops_around, loops_of
 from passviz.capture.loops.turns import Turns
 from passviz.capture.pass_code import PassCode
 from passviz.capture.pass_objects import handle_of
-from passviz.capture.pass_steps import PassFacts, PassSteps, RunningPass, unknown_loops
+from passviz.capture.pass_runner import PassFacts
+from passviz.capture.pass_steps import PassSteps, RunningPass, unknown_loops
 from passviz.ownership import is_installed
 
 DEFERS_INTERRUPTS = True  # read by `guard`
@@ -171,9 +173,9 @@ class DetectedFunctions:
         code, subject = frame.f_code, callers.running_function(frame)
         if subject is None:
             line = next((loop.site.line for loop in loops_around(frame)), frame.f_lineno)
-            name = callers.line_name(code.co_filename, line)
+            name = line_name(code.co_filename, line)
         else:
-            line, name = code.co_firstlineno, callers.step_name(subject)
+            line, name = code.co_firstlineno, step_name(subject)
         # Coverage tools and debuggers keep their trace function. Profiling has no line events.
         can_trace = sys.gettrace() is None
         if not can_trace and sys.getprofile() is not None:

@@ -18,27 +18,27 @@ from typing import Any
 from torch import fx, nn
 
 from passviz.capture.frameworks import LOWERING_FUNCTIONS
-from passviz.capture.functions.callers import step_name
 from passviz.capture.functions.editing_code import editing_lines
+from passviz.capture.functions.naming import step_name
 from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.loops.loop_probes import names_in
 from passviz.capture.loops.loop_sites import SCOPES, own_nodes
 from passviz.capture.pass_code import methods_of
 from passviz.capture.pass_objects import GRAPHS, is_pass_class, unmodified
-from passviz.capture.pass_steps import PassFacts, PassSteps
+from passviz.capture.pass_runner import PassFacts, PassRunner
 from passviz.ownership import is_users_file
 
 # Makes the result of a call that is switched off, from its graph and its arguments by name.
 _IdleResult = Callable[[Any, dict[str, Any]], Any]
 
 
-def install(installer: HookInstaller, passes: PassSteps) -> Callable[[], None]:
+def install(installer: HookInstaller, passes: PassRunner) -> Callable[[], None]:
     """Return the function that searches the user's modules for new functions."""
     finder = _Finder(installer, passes)
 
     def built(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         # Whatever will edit this module is most likely defined by now.
-        if not passes.tracks:
+        if passes.is_idle:
             finder.search()
         return original(*args, **kwargs)
 
@@ -48,7 +48,7 @@ def install(installer: HookInstaller, passes: PassSteps) -> Callable[[], None]:
 
 
 class _Finder:
-    def __init__(self, installer: HookInstaller, passes: PassSteps) -> None:
+    def __init__(self, installer: HookInstaller, passes: PassRunner) -> None:
         self._patches = installer.patches
         self._passes = passes
         self._listed: tuple[int, object] = 0, None  # the number of modules, and the main one

@@ -51,8 +51,8 @@ def command(
 ) -> None:
     """Run a Python program unchanged, and record every lowering and fx pass in it.
 
-    All that follows SCRIPT goes to the program. The exit code is the program's own. Only this
-    command lets a script change your files.
+    All that follows SCRIPT goes to the program. The exit code is the program's own, or 2 if a name
+    in --switch matched no pass. Only this command lets a script change your files.
     """
     _check_exists(script, as_module)
     words = ("-m", script, *args) if as_module else (script, *args)
@@ -74,6 +74,8 @@ def command(
     reader.feed(trace_file)
     if (trace := reader.trace()) is None or not trace.steps:
         note(f"No pass ran, so {output} was not written.")
+        if trace:
+            report_unknown_switches(trace, options.switch)
         raise click.exceptions.Exit(code)
     output = _still_free(folder, output, TRACE, options.force)
     save_trace(trace, trace_file, folder / output, output)
@@ -82,7 +84,7 @@ def command(
         options = dataclasses.replace(options, fusion_result=folder / free)
     obtain(trace, options.for_a_trace())
     report_step_notes(trace)
-    report_unknown_switches(trace)
+    report_unknown_switches(trace, options.switch)
     raise click.exceptions.Exit(code)
 
 

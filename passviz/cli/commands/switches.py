@@ -40,7 +40,8 @@ def command(source: Path, output: Path | None, as_json: bool, options: Recording
     """List each pass as on or off, with the rule that decided, its time and its effect.
 
     The rule is "option" for --switch, "file" for the switch file, "all" for an ALL entry in either,
-    "required" for a pass that ALL:off leaves on, and otherwise "default".
+    "required" for a pass that ALL:off leaves on, "program" for a pass that the script turns off
+    with passviz.apply_switches, and otherwise "default".
     """
     subject = resolve(source, options)
     if output:

@@ -31,6 +31,7 @@ from passviz.outputs import FUSION_RESULT, check_output
 from passviz.protocol.request import Numerics, Request
 from passviz.render.text.tree import tree_lines
 from passviz.session.recipes import input_files, pass_files
+from passviz.switches import parse_option
 from passviz.tools import tool_module
 from passviz.trace import Trace
 
@@ -132,7 +133,9 @@ def view(
     from passviz.tui.state.runs import Runs
 
     trace_path = trace_path if isinstance(subject, Trace) else None
-    runs = Runs(subject, trace_path, step, graph, yes, write_fusion_result)
+    runs = Runs(
+        subject, trace_path, step, graph, yes, write_fusion_result, parse_option(options.switch)
+    )
     if tool := viewing.tool:
         runs.first_tab, runs.askings[tool] = tool, tool_module(tool, "section").asking
     code = run(runs, colours, viewing.watch)

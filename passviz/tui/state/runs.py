@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from passviz.analysis.select import find_graph, find_step, first_stop
 from passviz.errors import InputError
 from passviz.protocol.request import Request
+from passviz.protocol.switch_names import check_switch_names
 from passviz.session.background import RunState
 from passviz.trace import Trace
 from passviz.tui.state.navigation import Navigator, Place
@@ -29,15 +30,17 @@ class Runs:
         graph: str | None = None,
         agreed: bool = False,
         on_first_run: Callable[[Trace], None] | None = None,
+        typed_switches: Collection[str] = (),
     ) -> None:
         """Start a session. If `source` is a trace that lacks `step` or `graph`, raise InputError.
 
         `on_first_run` is called with the first run that finishes with the session's original
-        switches.
+        switches. `typed_switches` are the names in `--switch`, each of which must match a pass.
         """
         self.request = self.first_request = (
             source if isinstance(source, Request) else Request(source.recipe, method=source.focus)
         )
+        self._typed_switches = typed_switches
         self.agreed = agreed  # whether --yes allowed the trace's code to run
         # Functions that make a request record a tool's data, by the name of the tool's tab.
         self.askings: dict[str, Callable[[Request], Request]] = {}
@@ -102,7 +105,7 @@ class Runs:
         """
         if run.number != self.latest.number:
             return
-        self.latest = run = self._focused(run)
+        self.latest = run = self._with_names_checked(self._focused(run))
         if run.problem:
             if self._last_good:
                 self._show(self._last_good)
@@ -125,6 +128,15 @@ class Runs:
         except InputError as error:
             whole = run.done and run.trace.outcome and run.trace.outcome.status == "done"
             return dataclasses.replace(run, problem=str(error)) if whole else run
+
+    def _with_names_checked(self, run: RunState) -> RunState:
+        """Reject the first run if `--switch` names no pass. Later runs have the TUI's switches."""
+        if run.number == 1 and run.done and run.trace and not run.problem:
+            try:
+                check_switch_names(run.trace, self._typed_switches)
+            except InputError as error:
+                return dataclasses.replace(run, problem=str(error))
+        return run
 
     def _has_passed_the_cursor(self, run: RunState) -> bool:
         if run.trace is None or self.navigator is None:

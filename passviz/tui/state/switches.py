@@ -20,7 +20,10 @@ class SwitchState:
         self._earlier: list[dict[str, bool]] = []
 
     def decide(self, run: Step) -> Decision:
-        return switches_of(self.recipe).decide(run.name, run.run, run.required)
+        decision = switches_of(self.recipe).decide(run.name, run.run, run.required)
+        if run.rule == "program" and decision.enabled and decision.rule not in ("option", "file"):
+            return Decision(False, "program", run.skip_reason or "")
+        return decision
 
     def toggled(self, runs: Sequence[Step]) -> dict[str, bool]:
         """Return the switches with all runs of a pass turned off, or on if any is off now."""

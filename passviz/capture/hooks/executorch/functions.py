@@ -12,6 +12,8 @@ def _with_signature(program: Any) -> Any:
 
 
 _EXIR = "executorch.exir.passes"
+PROGRAM_PASS = "executorch.exir.pass_base:ExportedProgramPassBase"
+PROGRAM_MANAGER = "executorch.exir.pass_manager:ExportedProgramPassManager.__call__"
 _BACKENDS = "executorch.backends"
 PT2E = "torchao.quantization.pt2e"
 # ExecuTorch and torchao call these directly, so no pass class or manager reveals them. The value is

@@ -7,7 +7,13 @@ from types import MethodType
 from typing import Any
 
 from passviz.capture.flow_steps import FlowSteps
-from passviz.capture.hooks.executorch.functions import FUNCTIONS, NEWER_FUNCTIONS, PT2E
+from passviz.capture.hooks.executorch.functions import (
+    FUNCTIONS,
+    NEWER_FUNCTIONS,
+    PROGRAM_MANAGER,
+    PROGRAM_PASS,
+    PT2E,
+)
 from passviz.capture.hooks.fx.managers import manage
 from passviz.capture.hooks.fx.passes import hook_pass_classes, run_function
 from passviz.capture.hooks.fx.rewriting import NO_RETRACES, RewritingHooks
@@ -22,11 +28,10 @@ _PROGRAM_MANAGER = "ExportedProgramPassManager"
 def install(
     installer: HookInstaller, flow: FlowSteps, passes: PassSteps, rewriting: RewritingHooks
 ) -> None:
-    hook_pass_classes(installer, passes, f"{_EXIR}.pass_base:ExportedProgramPassBase", None)
+    hook_pass_classes(installer, passes, PROGRAM_PASS, None)
     for base in ("_ExportPassBase", "ExportPass"):
         installer.hook(f"{_EXIR}.pass_base:{base}.call_submodule", NO_RETRACES, rewriting.retrace)
-    manager = f"{_EXIR}.pass_manager:{_PROGRAM_MANAGER}.__call__"
-    installer.hook(manager, None, partial(manage, flow, passes))
+    installer.hook(PROGRAM_MANAGER, None, partial(manage, flow, passes))
     transform = f"{_EXIR}.program._program:_transform_with_pass_manager"
     installer.hook(transform, "weights may lag behind their passes", partial(_transform, flow))
     for path, idle_result in (FUNCTIONS | NEWER_FUNCTIONS).items():

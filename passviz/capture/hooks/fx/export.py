@@ -14,7 +14,8 @@ from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.locations import definition
 from passviz.capture.pass_code import PassCode
 from passviz.capture.pass_objects import first_argument, handle_of
-from passviz.capture.pass_steps import PassFacts, PassSteps
+from passviz.capture.pass_runner import PassFacts
+from passviz.capture.pass_steps import PassSteps
 
 _DECOMPOSE = "torch.export.exported_program:ExportedProgram.run_decompositions"
 

@@ -15,16 +15,16 @@ from passviz.capture.pass_objects import (
     unmodified,
     unwrapped_pass,
 )
-from passviz.capture.pass_steps import PassSteps
+from passviz.capture.pass_runner import PassRunner
 
 
-def install(installer: HookInstaller, passes: PassSteps) -> None:
+def install(installer: HookInstaller, passes: PassRunner) -> None:
     base = "torch.fx.passes.infra.pass_base:PassBase"
     hook_pass_classes(installer, passes, base, "passes are not recorded")
 
 
 def hook_pass_classes(
-    installer: HookInstaller, passes: PassSteps, base: str, loss: str | None
+    installer: HookInstaller, passes: PassRunner, base: str, loss: str | None
 ) -> None:
     """Record every instance of the class at the path `base`, and of its subclasses, as a pass."""
 
@@ -43,7 +43,7 @@ def hook_pass_classes(
 
 
 def run_function(
-    passes: PassSteps, idle_result: IdleResult, original: Any, /, *args: Any, **kwargs: Any
+    passes: PassRunner, idle_result: IdleResult, original: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     """Run a function as a pass over its first argument."""
     given = first_argument(args, kwargs)

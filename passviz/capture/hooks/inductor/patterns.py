@@ -29,7 +29,8 @@ from passviz.capture.hooks.installer import HookInstaller
 from passviz.capture.locations import SourceLine, definition, own_line
 from passviz.capture.loops.events import Loop, NestedStep, Turn, changes_in, is_eventful
 from passviz.capture.observer import LivePattern
-from passviz.switches import Decision, Switches
+from passviz.switches import Decision
+from passviz.switches.program import ProgramSwitches
 from passviz.trace import Match, Step
 
 DEFERS_INTERRUPTS = True  # read by `guard`
@@ -53,7 +54,7 @@ class PatternSteps:
         self._flow = flow
         self._journal = flow.journal
         self._names: dict[int, tuple[Any, str]] = {}  # by id, because entries are not hashable
-        self._switches: Switches | None = None
+        self._switches: object = None  # what `_decisions` were made from
         self._decisions: dict[str, Decision] = {}
         self._graph: fx.Graph | None = None  # the graph that a matcher is working on
 
@@ -80,16 +81,14 @@ class PatternSteps:
 
     @guarded
     def _decide(self, matcher: Any) -> None:
-        switches = self._flow.switcher.switches
-        if switches is not self._switches:
+        switcher = self._flow.switcher
+        if (switches := (switcher.switches, ProgramSwitches.active)) != self._switches:
             self._switches, self._decisions = switches, {}
         for entry in entries_of(matcher):
             name = self._name(entry)
             if name not in self._decisions:
-                # `ALL` applies only to passes, so a pattern is treated as required unless it is
-                # named.
-                self._decisions[name] = switches.decide(name, 0, True)
-            if self._decisions[name].rule in ("option", "file"):
+                self._decisions[name] = switcher.on_pattern(name)
+            if self._decisions[name].rule in ("option", "file", "program"):
                 self._list(name)
 
     def _name(self, entry: Any) -> str:

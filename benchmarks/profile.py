@@ -103,7 +103,7 @@ def print_reference(model: Path, dump: Path) -> None:
         if event.name == "OPERATOR_CALL"
     ]
     (whole,) = (event.perf_data.raw for event in events if event.name == "Method::execute")
-    same = RuntimeMethod("forward", built.buffer, None, inputs, frozenset(), frozenset(), ())
+    same = RuntimeMethod("forward", built.buffer, (), inputs, frozenset(), frozenset(), ())
     ratio = slowdown("forward", same, same, threads=1).ratio
     print(f"\n{json.dumps({'cpu': cpu, 'whole': statistics.median(whole), 'ratio': ratio})}")
 

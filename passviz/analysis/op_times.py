@@ -14,11 +14,7 @@ def method_times(trace: Trace) -> list[MethodTimes] | None:
     if not stored:
         return None
     methods = (method for each in stored for method in each.methods)
-    return [
-        method
-        for method in methods
-        if method.graph not in trace.graphs or trace.in_focus(trace.graphs[method.graph])
-    ]
+    return [each for each in methods if trace.focus in (None, method_name(trace, each))]
 
 
 def method_seconds(trace: Trace) -> dict[str, float]:
@@ -46,7 +42,8 @@ def seconds_by_node(method: MethodTimes) -> dict[int, float]:
 
 def method_name(trace: Trace, method: MethodTimes) -> str:
     """Return the name of the method's graph, which tells apart the programs of one script."""
-    return trace.graphs[method.graph].name if method.graph in trace.graphs else method.method
+    info = trace.graphs.get(method.graph)
+    return info.name if info else method.method
 
 
 def _measured(trace: Trace) -> list[MethodTimes]:

@@ -52,6 +52,7 @@ class Request(Struct, frozen=True, omit_defaults=True):
     timeout: float | None = None  # seconds of lowering, after which it is stopped
     check: bool = False  # check each step's graph, meta["val"] and conditions while recording
     numerics: Numerics | None = None  # also run the graphs and the finished program
+    inputs: str | None = None  # a file of inputs for compiling a model, if `numerics` has none
     method: str | None = None  # the method that the user asks about
     terminal: str | None = None  # the socket at which a debugger can borrow the user's terminal
     afresh: bool = False  # if true, it resumes from no other run's lowering

@@ -29,7 +29,7 @@ class MethodTimes(Data, frozen=True):
     """The times of one method, or of one graph that `torch.compile` compiled."""
 
     method: str
-    graph: int | None = None
+    graph: int
     basis: Basis | None = None  # None if it was not timed, in which case `problem` says why
     problem: str = ""
     seconds: float = 0.0  # of one call, including the time that belongs to no op

@@ -29,7 +29,7 @@ class CompileTarget(Target):
             methods = load_methods(recipe)
         flow.check(recipe, methods)
         (self._program,) = methods.values()
-        file = request.numerics.inputs if request.numerics else None
+        file = (request.numerics.inputs if request.numerics else None) or request.inputs
         self._inputs = model_inputs(self._program, file)
 
     def attach(self, recorder: Recorder) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from passviz.analysis.op_times import method_seconds
 from passviz.protocol.request import Request
 from passviz.render.section import Section
@@ -28,4 +30,5 @@ def totals(trace: Trace) -> dict[str, float]:
 
 def asking(request: Request, task: TimeProgram | None = None) -> Request:
     """Return a request that also times the program, and records why ops stay on the CPU."""
-    return delegation.asking(request).with_task(task or request.task(TimeProgram) or TimeProgram())
+    task = task or request.task(TimeProgram) or TimeProgram()
+    return replace(delegation.asking(request), inputs=task.inputs).with_task(task)

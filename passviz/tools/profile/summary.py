@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,11 @@ from passviz.analysis.pass_runs import owning_step
 from passviz.analysis.subgraphs import last_step_of
 from passviz.tools.delegation import cpu_reasons
 from passviz.trace import Node, Step, Trace
+from passviz.trace.node import Origin
 from passviz.trace.timings import MethodTimes, OpTime
+
+# Dynamo starts a module's path with the variable that holds the model, as in L['self'].fc.
+_DYNAMO_ROOT = re.compile(r"^L\['\w+'\]\.")
 
 
 @dataclass(frozen=True)
@@ -33,16 +38,18 @@ class TimedOp:
 
     @property
     def module(self) -> str:
-        return self._origin(lambda node: node.origin.module)
+        return _DYNAMO_ROOT.sub("", self._origin.module)
 
     @property
     def source(self) -> str:
-        return self._origin(lambda node: node.origin.source)
+        return self._origin.source
 
-    def _origin(self, part: Callable[[Node], str]) -> str:
+    @property
+    def _origin(self) -> Origin:
         # A delegate call inherits the origin of one of its ops, which says nothing about it.
         nodes = () if self.node is None or self.is_delegate_call else (self.node, *self.fused)
-        return next(filter(None, map(part, nodes)), "")
+        origins = (node.origin for node in nodes)
+        return next((each for each in origins if each.module or each.source), Origin())
 
 
 @dataclass(frozen=True)
@@ -116,13 +123,13 @@ def summarize(trace: Trace) -> list[MethodProfile] | None:
 
 def _maker(trace: Trace, node: Node) -> Step | None:
     made = next((event for event in events(trace, node.id) if event.event == "made"), None)
-    return made and owning_step(trace, made.step)
+    return owning_step(trace, made.step) if made else None
 
 
 def _cause(op: TimedOp) -> str:
     where = op.time.where
     if where == "cpu" and op.node is None:
-        return op.time.kernel
+        return f"in {op.time.kernel}"
     if where == "cpu":
         return f"on the CPU: {op.reason}" if op.reason else "on the CPU"
     if where == "kernel":

@@ -17,7 +17,8 @@ from passviz.trace.timings import MethodTimes
 
 _BLANK = SectionRow(line())
 _BUSY = 0.1  # the fraction of the time spent waiting for a core that is worth a remark
-_INPUTS_SHOWN, _FUSED_SHOWN, _TOTALS_SHOWN = 4, 3, 6
+_INPUTS_SHOWN, _FUSED_SHOWN, _TOTALS_SHOWN = 4, 2, 6
+_WIDEST_LABEL = 32
 _PLACES = {"cpu": "CPU", "delegate": "delegate", "npu": "NPU", "kernel": "kernel"}
 _Cells = Sequence[str | Part | Text]
 
@@ -80,7 +81,8 @@ def conditions_text(times: MethodTimes) -> str:
     runs = "One run" if times.runs == 1 else runs
     if times.basis == "device":
         return f"{runs}, from {times.machine}. A dump does not name its device, threads or inputs."
-    shapes = ", ".join(times.inputs[:_INPUTS_SHOWN]) + ", ..." * (len(times.inputs) > _INPUTS_SHOWN)
+    shapes = ", ".join(times.inputs[:_INPUTS_SHOWN])
+    shapes += " and others" * (len(times.inputs) > _INPUTS_SHOWN)
     inputs = f"{times.inputs_from}: {shapes}" if shapes else "no inputs"
     text = f"{runs} on {times.machine}, with {counted(times.threads or 1, 'thread')} and {inputs}."
     if times.waited > _BUSY:
@@ -125,10 +127,12 @@ def _worth_cells(worth: Worth) -> tuple[str, Part]:
 
 
 def _why_nothing(trace: Trace, was_asked: bool) -> str:
-    if not was_asked and (trace.outcome is None or trace.outcome.status != "done"):
-        return "The lowering did not finish, so nothing was timed."
     if not was_asked:
         return "This trace has no times. `passviz profile` records them."
+    if trace.outcome and trace.outcome.programs:
+        return "Nothing was timed, because a child process built the program. Profile its script."
+    if trace.outcome and trace.outcome.status != "done":
+        return "The lowering did not finish, so nothing was timed."
     return "The run built no program and compiled no graph, so nothing was timed."
 
 
@@ -162,16 +166,19 @@ def _op_rows(method: MethodProfile, width: int, most: int | None) -> Iterator[Se
         (
             *_amount(op.share, op.time.seconds),
             (_PLACES[op.time.where], "warning" if op.reason else ""),
-            (_op_label(op), "matched"),
+            _cut(line((_op_label(op), "matched")), _WIDEST_LABEL),
             op.module,
             (op.source.partition(": ")[0], "muted"),
-            (f"made by {op.made_by.name}" if op.made_by else "", "muted"),
+            (
+                f"made by {op.made_by.name}" if op.made_by and not op.is_delegate_call else "",
+                "muted",
+            ),
         )
         for op in shown
     ]
     yield from _heading("Slowest ops")
     for text, op in zip(_table(cells, ">><<<<<"), shown, strict=True):
-        yield _row(_cut(line("  ", text), width), op)
+        yield _row(_cut(line("  ", text), max(width, 80)), op)
     if rest := method.ops[len(shown) :]:
         share = percent_text(sum(op.share for op in rest))
         more = f"  and {len(rest):,} more, {share} in total. `profile --all` lists them."
@@ -188,7 +195,7 @@ def _module_rows(modules: Sequence[Total], width: int, most: int | None) -> Iter
     ]
     yield from _heading("By module")
     for text, total in zip(table(cells, ">><"), shown, strict=True):
-        yield _row(_cut(line("  ", text), width), total.ops[0])
+        yield _row(_cut(line("  ", text), max(width, 80)), total.ops[0])
     if rest := modules[len(shown) :]:
         share = percent_text(sum(each.share for each in rest))
         yield SectionRow(line((f"  and {len(rest):,} more, {share} in total", "muted")))
@@ -199,7 +206,7 @@ def _op_label(op: TimedOp) -> str:
         return op.time.kernel
     if op.is_delegate_call:
         return f"{op.time.kernel} call"
-    others = list(dict.fromkeys(map(op_text, op.fused)))
+    others = list(dict.fromkeys(map(op_text, (op.node, *op.fused))))[1:]
     more = f" + {len(others) - _FUSED_SHOWN} more" * (len(others) > _FUSED_SHOWN)
     return " + ".join((op_text(op.node), *others[:_FUSED_SHOWN])) + more
 
@@ -215,7 +222,7 @@ def _table(cells: Sequence[_Cells], align: str) -> list[Text]:
 
 
 def _cut(text: Text, width: int) -> Text:
-    text.truncate(max(width, 80), overflow="ellipsis")
+    text.truncate(width, overflow="ellipsis")
     return text
 
 

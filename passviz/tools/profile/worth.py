@@ -57,7 +57,7 @@ def measure(
     trials: TrialRunner, request: Request, task: TimeProgram, names: Sequence[str]
 ) -> Iterator[Worth]:
     """Lower once without each pass. `task` is that of the baseline run, which saved its methods."""
-    comparing = replace(request, program=None).with_task(
+    comparing = replace(request, program=None, inputs=task.inputs).with_task(
         replace(task, save_to=None, baseline=task.save_to)
     )
     for number, name in enumerate(names, 1):
@@ -69,5 +69,7 @@ def measure(
 
 
 def _why_not_built(trace: Trace) -> str:
-    has_failed = trace.outcome is not None and trace.outcome.status == "failed"
-    return f"the lowering {'fails' if has_failed else 'does not finish'} without it"
+    if trace.outcome and trace.outcome.status == "failed":
+        last_line = trace.outcome.message.strip().rpartition("\n")[2]
+        return f"the lowering fails without it: {last_line}"
+    return "the lowering does not finish without it"

@@ -1,8 +1,12 @@
 """Times of the kernels that torch.compile generates."""
 
 import pytest
+import torch
 
+from passviz.protocol.request import Request
+from passviz.session.sources import fingerprinted
 from passviz.tools.profile.summary import summarize
+from passviz.trace import Recipe
 
 TRAINING = """
 import torch
@@ -48,3 +52,15 @@ def test_a_generated_kernel_lists_the_nodes_that_are_fused_into_it(training):
         if op.time.kernel.startswith("cpp_")
     )
     assert any(each >= {"aten.sin.default", "aten.relu.default"} for each in fused)
+
+
+def test_a_saved_model_is_compiled_for_the_given_inputs(timed, tmp_path):
+    rows = {0: torch.export.Dim("rows")}
+    exported = torch.export.export(
+        torch.nn.Linear(4, 4), (torch.ones(3, 4),), dynamic_shapes=(rows,)
+    )
+    torch.export.save(exported, tmp_path / "model.pt2")
+    torch.save([(torch.ones(50, 4),)], tmp_path / "long.pt")
+    recipe = fingerprinted(Recipe(model=str(tmp_path / "model.pt2"), backend="inductor"))
+    (method,) = summarize(timed(Request(recipe), inputs=str(tmp_path / "long.pt")))
+    assert "float32[50,4]" in method.times.inputs

@@ -7,6 +7,7 @@ its lines are timed, and each is matched with the kernel that Inductor wrote the
 from __future__ import annotations
 
 import ast
+import operator
 import re
 import sys
 import time
@@ -65,16 +66,23 @@ class KernelWatcher:
         self._patches.intercept(module.set_kernel_post_grad_provenance_tracing, self._note)
 
     def _note(self, original: Any, schedule: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(schedule, Sequence):
-            fused = (inner for each in schedule for inner in getattr(each, "get_nodes", tuple)())
-            buffers = [each.node for each in fused if each.node is not None]
-        else:
-            buffers = [schedule]
-        # A reduction is usually the costliest part of its kernel.
-        buffers.sort(key=lambda each: not getattr(getattr(each, "data", None), "reduction_type", 0))
-        main = [node for each in buffers if (node := each.get_origin_node())]
-        self._kernels.append((name, [*main, *(node for each in buffers for node in each.origins)]))
+        nodes = _fused_nodes(schedule) if isinstance(schedule, Sequence) else _own_nodes(schedule)
+        self._kernels.append((name, [n for n in nodes if n.target is not operator.getitem]))
         return original(schedule, name, *args, **kwargs)
+
+
+def _fused_nodes(schedule: Sequence[Any]) -> list[Any]:
+    """Return the nodes of a generated kernel. Those of a reduction, the costliest, come first."""
+    fused = (inner for each in schedule for inner in getattr(each, "get_nodes", tuple)())
+    buffers = [each.node for each in fused if each.node is not None]
+    buffers.sort(key=lambda each: not getattr(getattr(each, "data", None), "reduction_type", None))
+    return [node for each in buffers for node in (each.get_origin_node(), *each.origins) if node]
+
+
+def _own_nodes(call: Any) -> list[Any]:
+    """Return the node of a library call. Its `origins` also have the nodes behind its operands."""
+    same_op = [node for node in call.origins if node.target is call.op_overload]
+    return same_op or ([call.origin_node] if call.origin_node else list(call.origins))
 
 
 @dataclass(frozen=True)
@@ -84,6 +92,7 @@ class CompiledGraph:
     source: str
     constants: Mapping[str, Any]
     inputs: Sequence[Any]
+    mutated: frozenset[int]  # the positions of the inputs that it writes to
 
     def identity(self) -> object:
         # Comments hold the names of files and nodes, which do not affect the code.
@@ -107,7 +116,9 @@ def compiled_graph(compiled: Any, inputs: Sequence[Any]) -> CompiledGraph:
     module = compiled.current_callable.__globals__
     names = (*(compiled.constants or ()), *compiled.frozen_param_names)
     constants = {name: module[name] for name in names if name in module}
-    return CompiledGraph(compiled.source_code, constants, copies(inputs))
+    return CompiledGraph(
+        compiled.source_code, constants, copies(inputs), frozenset(compiled.mutated_input_idxs)
+    )
 
 
 @contextmanager
@@ -125,16 +136,19 @@ def undisturbed(threads: int) -> Iterator[None]:
 def time_kernels(
     times: MethodTimes,
     call: Callable[[list[Any]], Any],
-    inputs: Sequence[Any],
+    graph: CompiledGraph,
     kernels: Sequence[Kernel],
     threads: int,
 ) -> MethodTimes:
     """Call the generated function repeatedly, and return the median time of each kernel."""
     file = call.__code__.co_filename
     lines, totals, waits = [], [], []
+    inputs = copies(graph.inputs)  # a backward graph may overwrite its inputs without saying so
     with undisturbed(threads):
         call(list(inputs))
         for _ in timed_runs():
+            for position in graph.mutated:  # otherwise a position in a cache could run past its end
+                inputs[position].copy_(graph.inputs[position])
             timer = _LineTimer(file)
             waits.append(wait_during(partial(timer.run, call, list(inputs))))
             lines.append(timer.seconds)
@@ -168,7 +182,7 @@ def _kernel_lines(source: str, kernels: Sequence[Kernel]) -> dict[int, Kernel]:
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Call):
             calls.setdefault(ast.unparse(node.func), []).append(node.lineno)
-    found = {}
+    found: dict[int, Kernel] = {}
     for name, numbers in calls.items():
         own = [kernel for kernel in kernels if kernel.name == name]
         if len(own) == len(numbers):

@@ -170,8 +170,8 @@ class ProfileMonitor(Monitor):
             self._keep(times.method, workload)
             if self._task.baseline:
                 return times
-            call, values = compiled.current_callable, inductor.copies(workload.inputs)
-            return inductor.time_kernels(times, call, values, kernels, self._threads)
+            call = compiled.current_callable
+            return inductor.time_kernels(times, call, workload, kernels, self._threads)
         except CannotRun as reason:
             return replace(times, problem=str(reason))
         except Exception as error:
@@ -198,7 +198,9 @@ class ProfileMonitor(Monitor):
                     return compare()
             return isolated(compare, TIMEOUT_SECONDS)
         except ChildFailed as failure:
-            return Slowdown(name, problem=f"the program fails: {str(failure).splitlines()[0]}")
+            return Slowdown(name, problem=f"running it fails: {str(failure).splitlines()[0]}")
+        except Exception as error:  # generated code runs in this process, and may raise anything
+            return Slowdown(name, problem=f"running it fails: {error_text(error)}")
 
 
 MONITOR = ProfileMonitor

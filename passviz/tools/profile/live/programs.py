@@ -59,14 +59,13 @@ def chosen_inputs(
 
 
 def runnable(program: LiveProgram, method: FinishedMethod, inputs: list[Any]) -> RuntimeMethod:
-    data = list(program.manager._tensor_data.values())
     return RuntimeMethod(
         method.times.method,
         program.pte,
-        bytes(data[0]) if len(data) == 1 else None,
+        [bytes(each) for each in program.manager._tensor_data.values()],
         inputs,
         frozenset(each.name for each in method.instructions if each.is_delegate),
-        # The runtime registers its own primitives, but does not list all of them by these names.
+        # Users link in other kernels themselves. A missing ATen kernel is the program's fault.
         frozenset(
             each.name
             for each in method.instructions

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -30,14 +29,14 @@ class RuntimeMethod:
 
     name: str
     pte: bytes
-    data: bytes | None  # its .ptd
+    data: Sequence[bytes]  # its .ptd files
     inputs: Sequence[Any]
     backends: frozenset[str]
     operators: frozenset[str]
     libraries: Sequence[str]  # those that the script loaded, which may hold kernels
 
     def identity(self) -> object:
-        return hashlib.sha256(self.pte).digest(), hashlib.sha256(self.data or b"").digest()
+        return self.pte, *self.data
 
     def load(self, threads: int) -> Callable[[], Sequence[Any]]:
         method, inputs = self._program(threads).load_method(self.name), copies(self.inputs)
@@ -78,13 +77,17 @@ class RuntimeMethod:
                     torch.ops.load_library(path)
         if kernels := self.operators - set(runtime._get_operator_names()):
             raise CannotRun(f"the installed runtime has no kernel for {min(kernels)}")
+        if len(self.data) > 1:
+            raise CannotRun(
+                f"its data is in {len(self.data)} .ptd files, and the bindings take one"
+            )
         # A loaded delegate keeps a pointer to the pool, so it is replaced only if it must be.
         if runtime._threadpool_get_thread_count() != threads:
             runtime._unsafe_reset_threadpool(threads)
         torch.set_num_threads(threads)  # the optimized kernels use ATen's threads
         with tempfile.NamedTemporaryFile() as file:
             if self.data:
-                file.write(self.data)
+                file.write(self.data[0])
                 file.flush()
                 options["data_path"] = file.name
             return runtime._load_program_from_buffer(self.pte, **options)

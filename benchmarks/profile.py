@@ -11,6 +11,7 @@ cost is CPU time relative to `passviz record`, apart from the timed runs.
 from __future__ import annotations
 
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -157,6 +158,8 @@ def smoke() -> None:
 
 
 def main(arguments: list[str]) -> int:
+    # Otherwise transformers may replace layers with kernels that it downloads.
+    os.environ.setdefault("USE_HUB_KERNELS", "0")
     match arguments:
         case ["--export", name, path]:
             export(name, Path(path))

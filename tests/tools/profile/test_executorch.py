@@ -86,6 +86,13 @@ def test_rows_lead_to_nodes_that_have_heat(mixed):
         assert row.node in node_seconds(mixed)
 
 
+def test_a_partition_of_fast_ops_is_not_coloured_as_hot(mixed):
+    (method,) = summarize(mixed)
+    for op in (op for op in method.ops if op.module == "last"):
+        level = heat(mixed, op.step, op.graph).nodes[op.node.id].level
+        assert level == pytest.approx(op.time.seconds / method.ops[0].time.seconds)
+
+
 def test_timing_leaves_the_program_as_it_is(timed, sample_trace):
     trace = timed(Request(samples.recipe("profile")))
     assert trace.outcome.program_sha256 == sample_trace("profile").outcome.program_sha256

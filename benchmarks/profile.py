@@ -96,7 +96,7 @@ def print_reference(model: Path, dump: Path) -> None:
     for _ in range(_RUNS):
         method.execute(inputs)
     program.write_etdump_result_to_file(str(dump), f"{dump}.debug")
-    inspector = Inspector(str(dump), built.get_etrecord(), target_time_scale=TimeScale.NS)
+    inspector = Inspector(str(dump), etrecord=built.get_etrecord(), target_time_scale=TimeScale.NS)
     events = [event for block in inspector.event_blocks for event in block.events]
     cpu = [
         (statistics.median(event.perf_data.raw), _module(event))

@@ -152,7 +152,8 @@ def _readings(saved: Any) -> list[list[Any]]:
     if _is_call(saved) or not isinstance(saved, list | tuple):
         return [[saved]]
     if isinstance(saved, tuple):
-        return [[saved], list(saved)]
+        # Items of different types, such as a tensor and a number, are the inputs of one call.
+        return [[saved], list(saved)] if len(set(map(type, saved))) == 1 else [[saved]]
     return [saved, [saved]] if all(map(pytree.tree_is_leaf, saved)) else [saved]
 
 

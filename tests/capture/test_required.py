@@ -5,7 +5,6 @@ import torch
 
 from passviz.protocol.request import Numerics
 from passviz.trace import Recipe
-from passviz.trace.coverage import Coverage
 from tests import models
 
 
@@ -20,6 +19,11 @@ def all_off(record, tmp_path_factory):
     return all_off
 
 
+def agrees_with_eager(trace):
+    results = {(each.state, each.differs) for each in trace.coverage if each.check == "runtime"}
+    return results == {("ran", False)}
+
+
 def skipped(trace):
     return {step.name for step in trace.steps if step.status == "skipped"}
 
@@ -29,7 +33,7 @@ def skipped(trace):
 def test_the_program_still_agrees_with_eager(all_off, make, backend):
     trace = all_off(make, backend=backend)
     assert "ReplaceViewCopyWithViewPass" in skipped(trace)
-    assert Coverage("runtime") in trace.coverage
+    assert agrees_with_eager(trace)
 
 
 def test_a_pass_is_left_on_only_for_a_graph_that_needs_it(all_off):
@@ -43,4 +47,4 @@ def test_a_quantized_program_does_too_with_its_activations_still_fused(all_off):
     trace = all_off(models.classifier, quantize=True)
     assert "FuseBatchNormPass" in skipped(trace)
     assert "FuseActivationPass" not in skipped(trace)
-    assert Coverage("runtime") in trace.coverage
+    assert agrees_with_eager(trace)

@@ -47,7 +47,7 @@ def room_for(size):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_before_the_first_step_restores_the_cursor_and_keeps_the_old_trace(ending):
-    Path("old.passviz").write_text("yesterday's")
+    Path("old.passviz").write_text('{"passviz":2}')
     with in_a_terminal("demo", "fixpoint", "-o", "old.passviz") as (process, _, shows):
         wait_until(lambda: shows(HIDES_THE_CURSOR) and children(process.pid))
         workers = children(process.pid)
@@ -55,7 +55,7 @@ def test_a_signal_before_the_first_step_restores_the_cursor_and_keeps_the_old_tr
         assert process.wait(timeout=120) == 128 + ending
         assert shows(SHOWS_THE_CURSOR) and not shows(b"Traceback")
     wait_until(lambda: all(map(is_gone, workers)))
-    assert [path.read_text() for path in Path().iterdir()] == ["yesterday's"]
+    assert [path.read_text() for path in Path().iterdir()] == ['{"passviz":2}']
 
 
 @pytest.mark.parametrize("steps", [1, 10, 20])
@@ -109,11 +109,11 @@ def test_a_full_disk_ends_the_trace_but_not_the_users_lowering(room, monkeypatch
 @pytest.mark.parametrize("output", ["old.html", "old.svg", "old.png", "old.dot"])
 def test_a_full_disk_leaves_an_old_export_whole(output, tmp_path):
     trace = saved(lowering(), tmp_path / "story.passviz")
-    Path(output).write_text("yesterday's")
+    Path(output).write_text('{"passviz":2}')
     with room_for(100):
         result = CliRunner().invoke(main, ["export", str(trace), "-o", output])
     assert (result.exit_code, "File too large" in result.stderr) == (2, True), result.output
-    assert Path(output).read_text() == "yesterday's"
+    assert Path(output).read_text() == '{"passviz":2}'
     assert {path.name for path in Path().iterdir()} == {output, trace.name}
 
 

@@ -2,15 +2,15 @@
 
     python -m benchmarks.delegation [MODEL...]
 
-The counts must equal those of ExecuTorch's `get_delegation_info` on an unrecorded lowering, every
-CPU op must have a reason, and the program must not change. The cost is CPU time relative to
-`passviz record`. The two commands run concurrently, so that they see the same machine load.
+The counts must equal the kernel calls and delegate calls of an unrecorded lowering's program, every
+CPU op must have a reason, and the program must not change. The cost is the CPU time of
+`delegation --no-time` relative to `passviz record`. The two commands run concurrently, so that they
+see the same machine load.
 """
 
 from __future__ import annotations
 
 import json
-import re
 import sys
 import tempfile
 from collections import Counter
@@ -65,10 +65,12 @@ def print_upstream_counts(path: Path) -> None:
     edge = to_edge_transform_and_lower(torch.export.load(path), partitioner=[XnnpackPartitioner()])
     info = get_delegation_info(edge.exported_program().graph_module)
     ops = {op: each for op, each in info.delegation_by_operator.items() if op != "getitem"}
+    [chain] = edge.to_executorch().executorch_program.execution_plan[0].chains
+    calls = Counter(type(each.instr_args).__name__ for each in chain.instructions)
     counts = {
-        "partitions": info.num_delegated_subgraphs,
+        "partitions": calls["DelegateCall"],
         "delegated": sum(each.delegated for each in ops.values()),
-        "cpu": {op: each.non_delegated for op, each in ops.items() if each.non_delegated},
+        "cpu": calls["KernelCall"],
     }
     print(f"\n{json.dumps(counts)}")
 
@@ -78,7 +80,7 @@ def measure(table: Table, name: str, model: Path) -> str:
     with tempfile.TemporaryDirectory() as folder:
         traces = Path(folder, "ours.passviz"), Path(folder, "plain.passviz")
         commands = (
-            ("delegation", model, "--json", "-o", traces[0]),
+            ("delegation", model, "--no-time", "--json", "-o", traces[0]),
             ("record", model, "-o", traces[1]),
         )
         ours, plain = at_once(*(partial(run_python, "-m", "passviz", *each) for each in commands))
@@ -89,15 +91,15 @@ def measure(table: Table, name: str, model: Path) -> str:
 
     found = json.loads(ours.output)
     groups = found["undelegated"]
-    # ExecuTorch counts ops by node name, without the numeric suffix.
-    cpu = Counter(re.sub(r"_\d+$", "", op["name"]) for g in groups for op in g["ops"])
+    cpu = found["cpu_ops"]
     counts = {"partitions": found["partitions"], "delegated": found["delegated_ops"], "cpu": cpu}
     upstream = run_python("-m", "benchmarks.delegation", "--counts", model).output.splitlines()[-1]
     if counts != json.loads(upstream):
         sys.exit(f"{name}: passviz counts {counts}, and ExecuTorch {upstream}.")
-    if unexplained := [group["target"] for group in groups if not group["at"]]:
+    seen = (group for group in groups if group["cause"] != "made-later")
+    if unexplained := [group["target"] for group in seen if not group["at"]]:
         sys.exit(f"{name}: no condition was found for {', '.join(unexplained)}.")
-    return f"{name}: {found['answer']} get_delegation_info agrees, and each op has its condition."
+    return f"{name}: {found['answer']} The program agrees, and each op has its condition."
 
 
 def smoke() -> None:

@@ -68,6 +68,15 @@ def test_a_trace_without_reasons_gives_the_ops_and_asks_before_it_runs(cli):
     assert cli.json("why", "t.passviz", "op:erf", "--yes")["verdict"] == "no-config"
 
 
+def test_a_finished_program_is_timed_unless_that_is_declined(cli):
+    Path("export.py").write_text(f"{TWO_METHODS.rstrip()}.to_executorch()")
+    timed = cli.json("delegation", "export.py")
+    assert 0 < timed["cpu_seconds"] == timed["causes"][0]["seconds"] < timed["seconds"]
+    assert "of the measured time" in timed["answer"]
+    counted = cli.json("delegation", "export.py", "--no-time")
+    assert counted["seconds"] is None and "%" not in counted["answer"]
+
+
 def test_the_sample(cli, sample_path):
     shown = cli("delegation", sample_path("delegation")).stdout
     assert shown.startswith("4 of 8 ops stay on the CPU")

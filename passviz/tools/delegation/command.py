@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -14,9 +15,11 @@ from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import exit_if_failed, obtain, resolve
 from passviz.errors import InputError
 from passviz.protocol.request import Request
+from passviz.tools import tool_module
 from passviz.tools.delegation.decisions import asking
+from passviz.tools.delegation.document import delegation_document
 from passviz.tools.delegation.summary import DelegationSummary, summarize
-from passviz.tools.delegation.text import delegation_document, delegation_rows
+from passviz.tools.delegation.text import delegation_rows
 from passviz.trace import Trace
 
 _WIDEST = 120
@@ -31,7 +34,10 @@ Examples:
 
 @click.command("delegation", epilog=_EXAMPLES)
 @source_argument
-@click.option("--all", "every_op", is_flag=True, help="List every node of each group.")
+@click.option("--all", "every_op", is_flag=True, help="List every op, with its evidence.")
+@click.option(
+    "--no-time", is_flag=True, help="Do not run the program, and rank by the number of ops."
+)
 @click.option(
     "-o", "--output", type=FILE, metavar="TRACE", help="Save the trace, including the reasons."
 )
@@ -41,21 +47,24 @@ Examples:
 def command(
     source: Path,
     every_op: bool,
+    no_time: bool,
     output: Path | None,
     yes: bool,
     as_json: bool,
     options: RecordingOptions,
 ) -> None:
-    """List the ops that were not delegated, costliest first, and the condition that rejected each.
+    """List the ops that were not delegated, grouped by cause, with the slowest first.
 
     If SOURCE is a trace without the partitioners' reasons, passviz offers to record it again. If
     you decline, it lists only the ops.
     """
+    # `profile` builds on this tool, so it is loaded by name.
+    ask = asking if no_time else tool_module("profile", "section").asking
     subject = resolve(source, options)
     if isinstance(subject, Request):
-        trace = obtain(asking(subject), options, output)
+        trace = obtain(ask(subject), options, output)
     else:
-        trace = _with_reasons(obtain(subject, options), options, output, yes)
+        trace = _with_reasons(obtain(subject, options), ask, options, output, yes)
     summary = summarize(trace)
     if as_json:
         print_json(delegation_document(trace, summary))
@@ -66,7 +75,13 @@ def command(
     exit_if_failed(subject, trace)
 
 
-def _with_reasons(trace: Trace, options: RecordingOptions, output: Path | None, yes: bool) -> Trace:
+def _with_reasons(
+    trace: Trace,
+    ask: Callable[[Request], Request],
+    options: RecordingOptions,
+    output: Path | None,
+    yes: bool,
+) -> Trace:
     summary = summarize(trace)
     if not (summary.lacks_reasons or output):
         return trace
@@ -77,7 +92,7 @@ def _with_reasons(trace: Trace, options: RecordingOptions, output: Path | None, 
             raise
         note(f"Finding the reasons needs another run. {refused}")
         return trace
-    again = obtain(asking(Request(recipe, method=options.method)), options, output)
+    again = obtain(ask(Request(recipe, method=options.method)), options, output)
     if _counts(summarize(again)) == _counts(summary):
         return again
     warn(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from passviz.analysis.lineage import events
@@ -18,6 +19,22 @@ class NodeRefusal(NamedTuple):
     partitioner: str
     label: str  # its name, with #K if the method had several partitioners of that name
     refusal: Refusal
+
+
+def deciding(refusals: Sequence[NodeRefusal]) -> NodeRefusal:
+    """Return the refusal of the partitioner that came closest to taking a node.
+
+    A test of the node itself says more than a test of the partitioner's own settings, and either
+    says more than a missing config. Ties go to the partitioner that ran last.
+    """
+
+    def closeness(each: NodeRefusal) -> tuple[bool, bool, bool]:
+        refusal = each.refusal
+        values = refusal.conditions[-1].values if refusal.conditions else ()
+        is_setting = bool(values) and all("self." in name for name, _ in values)
+        return refusal.kind in ("declined", "untagged"), not is_setting, bool(refusal.at)
+
+    return max(reversed(refusals), key=closeness)
 
 
 def asking(request: Request) -> Request:
@@ -41,6 +58,12 @@ class Decisions:
         # These ops were decomposed because they failed a partitioner's `ops_to_not_decompose`
         # filter.
         self.decomposed = _by_node([run for run in own if run.before_decomposing])
+        self._torch_lines = tuple(f"{line}:" for run in self.runs for line in run.torch_lines)
+
+    def model_line(self, node: Node) -> str:
+        """Return the node's source line, or nothing if that is a line of torch itself."""
+        source = node.origin.source
+        return "" if f"{source}:".startswith(self._torch_lines) else source
 
     def of_node(self, trace: Trace, node: Node) -> list[NodeRefusal]:
         """Return the node's refusals, or those of the rejected op that a later pass replaced."""

@@ -24,6 +24,9 @@ class PartitionerRun(Data, frozen=True):
     configs: tuple[str, ...] = ()  # the ops of a config-based partitioner: "add.Tensor"
     # Set if this run only chose which ops to preserve. The rejected ops were then decomposed.
     before_decomposing: bool = False
+    # The lines of torch itself in the method's stack traces, such as "linear.py:134". A node has
+    # one as its source if the model is a stock layer, and the user can do nothing with it.
+    torch_lines: tuple[str, ...] = ()
 
 
 class PartitionerRuns(ToolResult, frozen=True):

@@ -21,8 +21,4 @@ def totals(trace: Trace) -> dict[str, float]:
     summary = summarize(trace)
     if not summary.methods:
         return {}
-    return {
-        "partitions": summary.partitions,
-        "ops on the CPU": summary.cpu_ops,
-        "% of work on the CPU": round(100 * summary.cpu_work / (summary.work or 1), 1),
-    }
+    return {"partitions": summary.partitions, "ops on the CPU": summary.cpu_ops}

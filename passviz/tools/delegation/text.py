@@ -1,89 +1,37 @@
-"""The text and the JSON that `passviz delegation` prints."""
+"""The report that `passviz delegation` prints."""
 
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-
-from msgspec.structs import replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from passviz.analysis.pass_runs import owning_step
-from passviz.analysis.subgraphs import graph_path
-from passviz.render.documents import Document
 from passviz.render.ink import Role, counted, line
 from passviz.render.labels import value_text
 from passviz.render.section import SectionRow
-from passviz.tools.delegation.decisions import NodeRefusal
 from passviz.tools.delegation.origins import EarlierStep
-from passviz.tools.delegation.summary import CpuOp, DelegationSummary, OpGroup, summarize
+from passviz.tools.delegation.reasons import cause_text, earlier_text, evidence
+from passviz.tools.delegation.summary import (
+    CauseGroup,
+    CpuOp,
+    DelegationSummary,
+    OpGroup,
+    summarize,
+)
 from passviz.trace import Trace
-from passviz.trace.conditions import Refusal, sentence
 
-_INDENT = " " * 7
-_ALTERNATIVES_SHOWN = 3
+_INDENT = "    "
 _STEPS_SHOWN = 2
-_UNREFUSED = {
-    "no-partitioner": "No partitioner ran on this method.",
-    "made-later": "No partitioner saw it: it was created after partitioning.",
-    "unknown": "The reason is unknown: passviz did not see any partitioner examine it.",
-}
-_WITHOUT_CONDITION = {
-    "no-config": "{name} has no config for this op{target}.",
-    "no-pattern": "It is not part of any pattern that {name} matched.",
-    "in-branch": "It is inside a branch or a loop body that {name} did not enter.",
-    "not-looked-at": "{name} never looked at it.",
-    "dropped": "The checks of {name} accepted it, but it was not put in a partition.",
-    "unreadable": "The source of {name} is missing or differs from the loaded code, so the "
-    "reason is unknown.",
-    "unknown": "No check of {name} rejected it, but it was not put in a partition.",
-}
-
-
-def refusal_text(name: str, refusal: Refusal, target: str = "") -> str:
-    if refusal.kind in _WITHOUT_CONDITION:
-        return _WITHOUT_CONDITION[refusal.kind].format(name=name, target=target and f", {target}")
-    did = "tagged it, then removed the tag" if refusal.kind == "untagged" else "rejected it"
-    if not refusal.conditions:
-        return f'{name} {did}: "{refusal.words}"' if refusal.words else f"{name} {did}."
-    methods = [each.function for each in refusal.conditions if "." in each.function]
-    checker = methods[-1].partition(".")[0] if methods else name
-    words = f' It logged: "{refusal.words}"' if refusal.words else ""
-    return f"{checker} {did}: {sentence(refusal.conditions[-1:])}.{words}"
-
-
-def attributed(partitioner: str, text: str) -> str:
-    """Prefix a reason with its partitioner's name, unless it starts with that name already."""
-    return text if text.startswith(f"{partitioner} ") else f"{partitioner}: {text}"
-
-
-def earlier_text(earlier: EarlierStep, it: str = "it") -> str:
-    before, after = earlier.before, earlier.after
-    at = f", {earlier.at}" if earlier.at else ""
-    step = f"{earlier.step.name} (step {earlier.step.id}{at})"
-    if earlier.of_input:
-        it = f"its input {after.name}" if it == "it" else f"the input of {it}"
-    if before is None:
-        return f"{step} created {it}."
-    if earlier.change == "dtype" and before.val and after.val:
-        return f"{step} changed {it} from {before.val.dtype} to {after.val.dtype}."
-    if earlier.change == "arguments":
-        return f"{step} changed the arguments of {it}."
-    made = f"{step} created {it} from {before.target}"
-    if earlier.filtered:
-        name, _, refusal = earlier.filtered
-        made += f", which {name} did not preserve from decomposition"
-        if earlier.same_test:
-            return f"{made}, because of the same condition."
-        return f"{made} ({refusal.at}). {refusal_text(name, refusal)}"
-    if earlier.config_in:
-        return f"{made}, which {earlier.config_in} has a config for."
-    return f"{made}."
+_SCREEN_ROWS = 23
+_CAUSES_SHOWN = 8
+_BLANK = SectionRow(line())
 
 
 def cpu_reasons(trace: Trace) -> dict[int, str]:
-    """Map the id of each op on the CPU to why it was not delegated, where that is known."""
-    reasons = ((g, " ".join(text for text, _ in _reasons(g))) for g in summarize(trace).groups)
-    return {op.node.id: text for group, text in reasons if text for op in group.ops}
+    """Map the id of each op on the CPU to why it was not delegated, where that was recorded."""
+    known = (each for each in summarize(trace).causes if each.cause.kind != "not-recorded")
+    return {op.node.id: text for each in known for text in [cause_text(each)] for op in each.ops}
 
 
 def headline(trace: Trace, summary: DelegationSummary) -> str:
@@ -106,9 +54,11 @@ def headline(trace: Trace, summary: DelegationSummary) -> str:
     elif summary.partitions == 0:
         text = f"Nothing was delegated: the CPU runs {total}."
     else:
-        share = _share(summary.cpu_work, summary.work)
-        stay = "stays" if cpu == 1 else "stay"
-        text = f"{cpu:,} of {total} {stay} on the CPU, with {share} of the estimated work."
+        stay, take = ("stays", "takes") if cpu == 1 else ("stay", "take")
+        text = f"{cpu:,} of {total} {stay} on the CPU."
+        if summary.seconds:
+            share = _share(summary.cpu_seconds or 0, summary.seconds)
+            text = f"{text[:-1]}, and {take} {share} of the measured time."
         splitting = sum(op.splits for group in summary.groups for op in group.ops)
         text += f" The others are in {partitions}"
         text += f", separated by {counted(splitting, 'CPU op')}." if splitting else "."
@@ -118,9 +68,9 @@ def headline(trace: Trace, summary: DelegationSummary) -> str:
 def delegation_rows(
     trace: Trace, summary: DelegationSummary, width: int, every_op: bool
 ) -> list[SectionRow]:
+    """Return the report. Unless `every_op` is set, it is cut down to about one screen."""
     rows = [SectionRow(line((headline(trace, summary), "title")))]
-    several = len(summary.methods) > 1
-    for method in summary.methods if several else ():
+    for method in summary.methods if len(summary.methods) > 1 else ():
         counts = f"{counted(method.cpu_ops, 'op')} on the CPU, {method.delegated_ops:,} in "
         rows.append(
             SectionRow(line(f"  {method.name}: {counts}", counted(method.partitions, "partition")))
@@ -128,37 +78,119 @@ def delegation_rows(
     if summary.lacks_reasons:
         text = "This trace does not include the partitioners' reasons. Record again to get them."
         rows.append(SectionRow(line((text, "warning"))))
-    for group in summary.groups:
-        rows.append(SectionRow(line()))
-        rows += _group_rows(trace, group, summary.work, several, width)
-        rows += [_op_row(trace, op) for op in (group.ops if every_op else group.ops[:1])]
-    if not every_op and summary.cpu_ops > len(summary.groups):
-        text = "Only the costliest node of each group is shown. --all lists every node."
-        rows += [SectionRow(line()), SectionRow(line((text, "muted")))]
+    if any(method.cpu_ops and not method.is_emitted for method in summary.methods):
+        text = "No program was finished, so later passes could still remove some of these ops."
+        rows.append(SectionRow(line((text, "muted"))))
+    causes = [_CauseRows(trace, summary, cause, width) for cause in summary.causes]
+    if every_op:
+        return rows + [row for cause in causes for row in (_BLANK, *cause.in_full())]
+    brief = [cause.one_line() for cause in causes[:_CAUSES_SHOWN]]
+    # The headline may wrap, and two rows go to the closing hint and the gap before the brief rows.
+    room = _SCREEN_ROWS - len(rows[0].text.plain) // width - 2
+    for index, cause in enumerate(causes[:_CAUSES_SHOWN]):
+        block = [_BLANK, *cause.explained()]
+        if index and len(rows) + len(block) + len(brief) - 1 > room:
+            break
+        rows, brief = rows + block, brief[1:]
+    if causes:
+        rest = len(causes) - _CAUSES_SHOWN
+        text = f"… and {counted(rest, 'more cause')}. " if rest > 0 else ""
+        hint = SectionRow(line((f"{text}--all lists every op, with its evidence.", "muted")))
+        rows += [_BLANK, *brief, hint]
     return rows
 
 
-def delegation_document(trace: Trace, summary: DelegationSummary) -> Document:
-    return {
-        "partitions": summary.partitions,
-        "undelegated": [_group_document(trace, group) for group in summary.groups],
-        "answer": headline(trace, summary),
-        "status": summary.status,
-        "has_reasons": not summary.lacks_reasons,
-        "cpu_ops": summary.cpu_ops,
-        "delegated_ops": summary.delegated_ops,
-        "cpu_work": summary.cpu_work,
-        "work": summary.work,
-        "methods": [
-            {
-                "method": method.name,
-                "partitions": method.partitions,
-                "cpu_ops": method.cpu_ops,
-                "delegated_ops": method.delegated_ops,
-            }
-            for method in summary.methods
-        ],
-    }
+class _CauseRows:
+    """Formats one cause, at three levels of detail."""
+
+    def __init__(
+        self, trace: Trace, summary: DelegationSummary, cause: CauseGroup, width: int
+    ) -> None:
+        self._trace, self._summary, self._cause = trace, summary, cause
+        self._width = max(width, 40)
+        self._ops = cause.ops
+        self._title = f"{counted(len(self._ops), 'op')}{self._share(self._ops)}"
+
+    def one_line(self) -> SectionRow:
+        text = f"{self._title} ({self._op_counts(numbers=False)}): {cause_text(self._cause)}"
+        return self._cut(text, self._ops[0], "")
+
+    def explained(self) -> Iterator[SectionRow]:
+        example = next((op for op in self._ops if op.source), self._ops[0])
+        yield from self._heading()
+        yield self._cut(self._op_counts(), self._ops[0], _INDENT, "matched")
+        if place := example.source or _module_text(example):
+            yield self._cut(place, example, _INDENT)
+        yield from self._remedy()
+        # A missing config adds nothing to the heading, so show the first condition, if any.
+        tested = (
+            g
+            for g in self._cause.groups
+            if any(r.refusal.kind != "no-config" for r in g.ops[0].refusals)
+        )
+        if group := next(tested, None):
+            yield from self._evidence(group)
+
+    def in_full(self) -> Iterator[SectionRow]:
+        yield from self._heading()
+        yield from self._remedy()
+        for group in self._cause.groups:
+            title = f"{len(group.ops):,} × {group.target}"
+            title += f" in {group.method}" if len(self._summary.methods) > 1 else ""
+            title += self._share(group.ops)
+            if splitting := sum(op.splits for op in group.ops):
+                title += f", {splitting:,} between partitions"
+            yield from self._wrapped(title, group.ops[0], "  ", "changed")
+            yield from self._evidence(group)
+            for earlier, *alike in _earlier_steps(group)[:_STEPS_SHOWN]:
+                them = "them" if len(alike) + 1 == len(group.ops) else f"{len(alike) + 1:,} of them"
+                text = earlier_text(earlier, them if len(group.ops) > 1 else "it")
+                for row in self._wrapped(text, group.ops[0], _INDENT, "muted"):
+                    yield SectionRow(row.text, earlier.step.id, row.graph, earlier.after.id)
+            yield from (_op_row(self._trace, op) for op in group.ops)
+
+    def _heading(self) -> Iterator[SectionRow]:
+        return self._wrapped(f"{self._title}: {cause_text(self._cause)}", self._ops[0], "", "title")
+
+    def _remedy(self) -> Iterator[SectionRow]:
+        remedy = self._cause.cause.remedy
+        return self._wrapped(remedy and f"Untried remedy: {remedy}", self._ops[0], _INDENT, "added")
+
+    def _evidence(self, group: OpGroup) -> Iterator[SectionRow]:
+        text, at = evidence(group, cause_text(self._cause)) or ("", None)
+        parts = text, at and f"[{at}]"
+        return self._wrapped(" ".join(filter(None, parts)), group.ops[0], _INDENT, "muted")
+
+    def _op_counts(self, numbers: bool = True) -> str:
+        counts = Counter[str]()
+        for group in self._cause.groups:
+            counts[group.target.split(".")[-2:][0]] += len(group.ops)
+        if not numbers:
+            return ", ".join([*counts][:2] + ["…"] * (len(counts) > 2))
+        return ", ".join(f"{count:,} × {name}" for name, count in counts.items())
+
+    def _share(self, ops: Sequence[CpuOp]) -> str:
+        whole = self._summary.seconds
+        return f", {_share(sum(op.seconds for op in ops), whole)} of the time" if whole else ""
+
+    def _wrapped(self, text: str, op: CpuOp, indent: str, role: Role) -> Iterator[SectionRow]:
+        parts = textwrap.wrap(
+            text,
+            self._width,
+            initial_indent=indent,
+            subsequent_indent=_INDENT,
+            break_on_hyphens=False,
+        )
+        return (SectionRow(line((part, role)), op.step.id, op.graph, op.node.id) for part in parts)
+
+    def _cut(self, text: str, op: CpuOp, indent: str, role: Role = "") -> SectionRow:
+        row = line(indent, (text, role))
+        row.truncate(self._width, overflow="ellipsis")
+        return SectionRow(row, op.step.id, op.graph, op.node.id)
+
+
+def _module_text(op: CpuOp) -> str:
+    return f"in the module {op.node.origin.module}" if op.node.origin.module else ""
 
 
 def _ending(trace: Trace, summary: DelegationSummary) -> str:
@@ -169,44 +201,16 @@ def _ending(trace: Trace, summary: DelegationSummary) -> str:
     return f"The lowering {'failed' if summary.status == 'failed' else 'was stopped'}{where}"
 
 
-def _share(part: int, whole: int) -> str:
+def _share(part: float, whole: float) -> str:
     share = 100 * part / whole if whole else 0
     if part and share < 0.1:
         return "<0.1%"
     return f"{share:.1f}%" if 0 < share < 9.95 or 99.5 <= share < 100 else f"{share:.0f}%"
 
 
-def _group_rows(
-    trace: Trace, group: OpGroup, work: int, names_method: bool, width: int
-) -> Iterator[SectionRow]:
-    first, splitting = group.ops[0], sum(op.splits for op in group.ops)
-    splits = "between partitions"
-    if splitting < len(group.ops):
-        splits = f"{splitting:,} {splits}" if splitting else ""
-    title = line(
-        (f"{_share(group.work, work):>5}  ", "changed"),
-        (f"{len(group.ops):,} × {group.target}", "title"),
-        f" in {group.method}" if names_method else "",
-        (f"  {splits}" if splits else "", "warning"),
-    )
-    yield SectionRow(title, first.step.id, first.graph, first.node.id)
-
-    def wrapped(text: str, role: Role, step: int, node: int) -> Iterator[SectionRow]:
-        for part in textwrap.wrap(text, max(width - len(_INDENT), 20), break_on_hyphens=False):
-            yield SectionRow(line(_INDENT, (part, role)), step, first.graph, node)
-
-    for reason, at in _reasons(group):
-        yield from wrapped(f"{reason} [{at}]" if at else reason, "", first.step.id, first.node.id)
-    for earlier, *alike in _earlier_steps(group)[:_STEPS_SHOWN]:
-        them = "them" if len(alike) + 1 == len(group.ops) else f"{len(alike) + 1:,} of them"
-        text = earlier_text(earlier, them if len(group.ops) > 1 else "it")
-        role: Role = "" if earlier.step.kind == "pass" or earlier.filtered else "muted"
-        yield from wrapped(text, role, earlier.step.id, earlier.after.id)
-
-
 def _op_row(trace: Trace, op: CpuOp) -> SectionRow:
     node, info = op.node, trace.graphs[op.graph]
-    places = (info.name if info.kind == "branch" else "", node.origin.module, node.origin.source)
+    places = (info.name if info.kind == "branch" else "", node.origin.module, op.source)
     text = line(
         _INDENT,
         (node.name, "matched"),
@@ -216,96 +220,12 @@ def _op_row(trace: Trace, op: CpuOp) -> SectionRow:
     return SectionRow(text, op.step.id, op.graph, node.id)
 
 
-def _reasons(group: OpGroup) -> list[tuple[str, str | None]]:
-    """Return each partitioner's reason, with the file and line of its condition."""
-    if group.unrefused:
-        return [(_UNREFUSED[group.unrefused], None)] if group.unrefused in _UNREFUSED else []
-    texts: dict[tuple[str, str | None], list[str]] = {}
-    refusals = _group_refusals(group)
-    for name, label, refusal in refusals:
-        texts.setdefault((refusal_text(name, refusal), refusal.at), []).append(label)
-    if len(texts) == 1:
-        return list(texts)
-    return [(attributed(", ".join(labels), text), at) for (text, at), labels in texts.items()]
-
-
-def _group_refusals(group: OpGroup) -> list[NodeRefusal]:
-    """Return one refusal per partitioner, merged so that it is true of every op in the group."""
-    columns = zip(*(op.refusals for op in group.ops), strict=True)
-    return [each[0]._replace(refusal=_merged([r.refusal for r in each])) for each in columns]
-
-
-def _merged(refusals: Sequence[Refusal]) -> Refusal:
-    first = refusals[0]
-    words = _alternatives((each.words for each in refusals if each.words), '" or "', 1)
-    if not first.conditions:
-        return first
-    seen = [dict(each.conditions[-1].values) for each in refusals]
-    values = tuple(
-        (name, _alternatives((each[name] for each in seen), " or ", _ALTERNATIVES_SHOWN))
-        for name in seen[0]
-        if all(name in each for each in seen)
-    )
-    last = replace(first.conditions[-1], values=values)
-    return replace(first, conditions=(*first.conditions[:-1], last), words=words)
-
-
-def _alternatives(texts: Iterable[str], joint: str, most: int) -> str:
-    distinct = list(dict.fromkeys(texts))
-    return joint.join([*distinct[:most], *["…"] * (len(distinct) > most)])
-
-
 def _earlier_steps(group: OpGroup) -> list[list[EarlierStep]]:
     """Group the earlier steps that made the same kind of change. Passes come first."""
     kinds: dict[object, list[EarlierStep]] = {}
     for each in filter(None, (op.earlier for op in group.ops)):
         kind = each.step.id, each.change, each.of_input, each.before and each.before.target
-        kinds.setdefault(kind, []).append(each)
+        # That a node first appeared in a new export says nothing about it.
+        if each.before or each.step.kind == "pass":
+            kinds.setdefault(kind, []).append(each)
     return sorted(kinds.values(), key=lambda alike: (alike[0].step.kind != "pass", -len(alike)))
-
-
-def _group_document(trace: Trace, group: OpGroup) -> Document:
-    reasons, refusals = _reasons(group), _group_refusals(group)
-    located = [each.refusal for each in refusals if each.refusal.at]
-    declined = [each for each in located if each.kind != "no-config"] or located
-    return {
-        "method": group.method,
-        "target": group.target,
-        "count": len(group.ops),
-        "nodes": [op.node.id for op in group.ops],
-        "reason": " ".join(text for text, _ in reasons) or None,
-        "at": declined[-1].at if declined else None,
-        "work": group.work,
-        "splitting": sum(op.splits for op in group.ops),
-        "partitioners": [
-            {
-                "partitioner": label,
-                "kind": refusal.kind,
-                "reason": refusal_text(name, refusal),
-                "at": refusal.at,
-            }
-            for name, label, refusal in refusals
-        ],
-        "ops": [_op_document(trace, op) for op in group.ops],
-    }
-
-
-def _op_document(trace: Trace, op: CpuOp) -> Document:
-    earlier = op.earlier
-    return {
-        "node": op.node.id,
-        "name": op.node.name,
-        "graph": graph_path(trace, op.graph),
-        "module": op.node.origin.module or None,
-        "model_source": op.node.origin.source or None,
-        "work": op.work,
-        "splits": op.splits,
-        "earlier": earlier
-        and {
-            "step": earlier.step.id,
-            "name": earlier.step.name,
-            "at": earlier.at,
-            "from": earlier.before and earlier.before.target,
-            "text": earlier_text(earlier),
-        },
-    }

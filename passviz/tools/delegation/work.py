@@ -1,4 +1,4 @@
-"""Estimates a node's arithmetic operations from its shapes. The estimate is only used to rank."""
+"""Estimates a node's arithmetic operations from its shapes. The estimate only breaks ties."""
 
 from __future__ import annotations
 

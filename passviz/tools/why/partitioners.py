@@ -11,6 +11,7 @@ from passviz.tools.delegation import (
     Decisions,
     NodeRefusal,
     attributed,
+    deciding,
     earlier_step,
     earlier_text,
     is_traced,
@@ -91,7 +92,7 @@ class PartitionerAnswers:
                 return Answer("unknown", "The lowering ended before the partitioner had decided.")
             return Answer("unknown", "passviz did not see any partitioner reject it.")
         earlier = earlier_step(trace, node, self._method.id, stage.span[0], decisions)
-        best = max(reversed(answers), key=lambda each: (each.verdict == "declined", bool(each.at)))
+        best = _refusal_answer(deciding(decisions.refusals[node.id]), node)
         reason = "\n".join(attributed(each.label, each.reason) for each in answers)
         return replace(
             best,

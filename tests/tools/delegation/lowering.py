@@ -4,20 +4,21 @@ from executorch.exir import to_edge_transform_and_lower
 
 from passviz.capture.monitor import MonitorContext
 from passviz.protocol.request import Request
+from passviz.tools.delegation.document import delegation_document
 from passviz.tools.delegation.live.monitor import DelegationMonitor
 from passviz.tools.delegation.summary import summarize
-from passviz.tools.delegation.text import delegation_document
 from passviz.trace import Recipe
 from tests.capture.watching import watching
 
 
-def lowered(program, *partitioners, passes=None):
-    """Return the trace and the EdgeProgramManager."""
+def lowered(program, *partitioners, passes=None, finish=False):
+    """Return the trace and the EdgeProgramManager, or the finished program if `finish`."""
     with watching() as seen:
         context = MonitorContext(Request(Recipe()), seen.recorder.writer, None, None)
         seen.recorder.observers.append(DelegationMonitor(context))
         edge = to_edge_transform_and_lower(program, passes, list(partitioners))
-    return seen.trace, edge
+        result = edge.to_executorch() if finish else edge
+    return seen.trace, result
 
 
 def document(trace):

@@ -7,7 +7,10 @@ from collections import Counter
 
 import pytest
 import torch
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import (
+    XnnpackDynamicallyQuantizedPartitioner,
+    XnnpackPartitioner,
+)
 from executorch.devtools.backend_debug import get_delegation_info
 from executorch.exir import to_edge_transform_and_lower
 from executorch.exir.dialects._ops import ops
@@ -15,6 +18,8 @@ from executorch.exir.pass_base import ExportPass
 from torch import nn
 
 from passviz.tools.delegation.section import section, totals
+from passviz.tools.delegation.summary import summarize
+from passviz.tools.delegation.text import delegation_rows
 from passviz.tools.why.from_trace import examine
 from passviz.tools.why.lookup import find_cases
 from tests.capture.watching import exported
@@ -66,12 +71,92 @@ def test_the_counts_and_the_program_are_those_of_an_unrecorded_lowering(program,
     assert reader[1].to_executorch().buffer == plain.to_executorch().buffer
 
 
-def test_every_group_has_a_reason_and_the_most_work_comes_first(trace):
+def test_every_group_has_a_reason_and_without_times_the_most_ops_come_first(trace):
     groups = document(trace)["undelegated"]
     assert all(each["reason"] and each["at"] for each in groups)
     assert list(groups[0])[:6] == ["method", "target", "count", "nodes", "reason", "at"]
-    assert (groups[0]["target"], groups[0]["work"]) == ("aten.mm.default", 2 * 4 * 8 * 300)
-    assert [each["work"] for each in groups] == sorted((g["work"] for g in groups), reverse=True)
+    assert group(trace, "aten.mm")["work"] == 2 * 4 * 8 * 300
+    assert [each["count"] for each in groups] == sorted((g["count"] for g in groups), reverse=True)
+
+
+def test_ops_are_grouped_by_their_cause_in_the_users_terms(trace):
+    first = document(trace)["causes"][0]
+    assert first["text"].startswith("scaled_dot_product_attention was decomposed")
+    assert set(group(trace, "logical_not")["nodes"]) < set(first["nodes"])
+    assert group(trace, "aten.mm")["cause"] == "computed-weight"
+    assert group(trace, "embedding")["cause"] == "no-config"
+    short = [row.text.plain for row in delegation_rows(trace, summarize(trace), 80, False)]
+    assert len(short) <= 23 and any("Untried remedy" in text for text in short)
+
+
+class Cached(nn.Module):
+    """Has a dynamic length, an index that is read from a tensor, and a mutated buffer."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.total = nn.Buffer(torch.randn(16, 4)), nn.Buffer(torch.zeros(2, 2))
+
+    def forward(self, x, start):
+        first = start.item()
+        torch._check(first >= 0)
+        torch._check(first + x.shape[0] <= 16)
+        self.total.add_(self.table[0].erf().view(2, 2).erf())
+        rows = x + self.table.narrow(0, first, x.shape[0])
+        return rows.view(x.shape[0], 2, 2).mean(-1)
+
+
+@pytest.fixture(scope="module")
+def cached():
+    inputs = torch.randn(3, 4), torch.tensor(1)
+    sizes = {0: torch.export.Dim("length", max=8)}, None
+    program = torch.export.export(Cached(), inputs, dynamic_shapes=sizes)
+    partitioners = XnnpackPartitioner(), XnnpackDynamicallyQuantizedPartitioner()
+    return lowered(program, *partitioners, finish=True)
+
+
+def test_the_count_is_that_of_the_finished_programs_kernel_calls(cached):
+    trace, program = cached
+    [chain] = program.executorch_program.execution_plan[0].chains
+    kinds = Counter(type(each.instr_args).__name__ for each in chain.instructions)
+    found = document(trace)
+    assert (found["cpu_ops"], found["partitions"]) == (kinds["KernelCall"], kinds["DelegateCall"])
+    assert not any("assert" in each["target"] for each in found["undelegated"])
+
+
+def test_a_dynamic_size_is_the_cause_only_where_it_decided(cached):
+    causes = {each["kind"]: each for each in document(cached[0])["causes"]}
+    assert causes["dynamic-size"]["text"] == "x.shape[0] is dynamic."
+    assert group(cached[0], "view_copy")["cause"] == "dynamic-size"
+    assert group(cached[0], "slice_copy")["cause"] == "data-dependent"
+    assert group(cached[0], "mean")["cause"] == "rejected"
+
+
+def test_the_partitioner_that_tested_the_op_is_cited_and_not_one_that_is_off_for_it(cached):
+    mean = group(cached[0], "mean")
+    assert "4D tensors" in mean["reason"]
+    assert "enabled_precision_types" in mean["partitioners"][1]["reason"]
+    assert why(cached[0], "op:mean").at == mean["at"]
+
+
+def test_a_stock_layer_is_shown_by_its_module_and_not_by_a_line_of_torch():
+    program = torch.export.export(nn.Sequential(nn.LayerNorm(4)), (torch.randn(2, 4),))
+    trace, _ = lowered(program, XnnpackPartitioner())
+    shown = "\n".join(r.text.plain for r in delegation_rows(trace, summarize(trace), 80, False))
+    assert "in the module 0" in shown and "normalization.py" not in shown
+
+
+@torch.library.custom_op("delegation_test::bump", mutates_args=["x"])
+def bump(x: torch.Tensor) -> None:
+    x.add_(1)
+
+
+def test_the_op_inside_auto_functionalized_is_named():
+    def bumped(x):
+        bump(y := x.sigmoid())
+        return y
+
+    trace, _ = lowered(exported(bumped), XnnpackPartitioner())
+    assert [each["target"] for each in document(trace)["undelegated"]] == ["bump.default"]
 
 
 def test_each_op_has_its_module_and_line_and_whether_it_splits(trace):
@@ -120,6 +205,7 @@ def test_the_pass_that_made_a_node_ineligible_is_named():
     earlier = group(trace, "erf")["ops"][0]["earlier"]
     assert (earlier["name"], earlier["from"]) == ("SigmoidToErf", "aten.sigmoid.default")
     assert earlier["text"].endswith("which XnnpackPartitioner has a config for.")
+    assert document(trace)["causes"][0]["text"].startswith("Your pass SigmoidToErf created")
     assert document(trace)["answer"] == "Nothing was delegated: the CPU runs 1 op."
 
 

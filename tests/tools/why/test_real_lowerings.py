@@ -111,7 +111,9 @@ def test_arms_reporter():
 
     answer = why_not_delegated(program, "aten_sort_default", partitioner)
     assert (answer.verdict, answer.by) == ("declined", "TOSAPartitioner")
-    assert "It logged" in answer.reason
+    # No check is for sort, so none of them may be cited in place of the partitioner's own words.
+    assert answer.reason.startswith('TOSAPartitioner rejected it: "Not included in')
+    assert not answer.conditions
 
 
 def test_vulkan_names_the_check_behind_its_verdict():

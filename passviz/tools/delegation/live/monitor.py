@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from torch import fx
 from passviz.capture.monitor import Monitor, MonitorContext
 from passviz.capture.observer import IdOf, LiveGraph
 from passviz.capture.patches import Patches
+from passviz.capture.snapshots.tracked_graph import read_meta
 from passviz.tools.delegation.result import PartitionerRun, PartitionerRuns
 from passviz.trace import GraphInfo
 from passviz.trace.conditions import Refusal
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from passviz.tools.delegation.live.tracer import PartitionerTracer
 
 _PRESERVE_OPS = "_replace_aten_ops_with_transformed_ops"
+_TORCH_FRAME = re.compile(r'File "(?:[^"]*/)?torch/(?:[^"]*/)?([^"/]+)", line (\d+)')
 
 
 class DelegationMonitor(Monitor):
@@ -58,7 +61,8 @@ class DelegationMonitor(Monitor):
                     return proceed()
                 tracer, method = traced
                 result = tracer.run(partitioner, proceed)
-                self._store(partitioner, method, tracer.refusals(partitioner, result))
+                refusals = tracer.refusals(partitioner, result)
+                self._store(partitioner, method, refusals, _torch_lines(exported_program.graph))
                 return result
 
         self._patches.set(module.Partitioner, "__call__", call)
@@ -102,6 +106,7 @@ class DelegationMonitor(Monitor):
         partitioner: Any,
         method: GraphInfo,
         refusals: Iterable[tuple[int, Refusal]],
+        torch_lines: tuple[str, ...] = (),
         before_decomposing: bool = False,
     ) -> None:
         from passviz.tools.delegation.live.tracer import configured_ops
@@ -112,9 +117,15 @@ class DelegationMonitor(Monitor):
         refused = tuple((refusal, tuple(ids)) for refusal, ids in nodes.items())
         configs = () if before_decomposing else configured_ops(partitioner)
         name = type(partitioner).__name__
-        run = PartitionerRun(name, method.id, refused, configs, before_decomposing)
+        run = PartitionerRun(name, method.id, refused, configs, before_decomposing, torch_lines)
         self._writer.result(PartitionerRuns((run,)))
         self._writer.flush()
+
+
+def _torch_lines(graph: fx.Graph) -> tuple[str, ...]:
+    stacks = {str(read_meta(node).get("stack_trace")) for node in graph.nodes}
+    frames = {frame for stack in stacks for frame in _TORCH_FRAME.findall(stack)}
+    return tuple(sorted(f"{file}:{line}" for file, line in frames))
 
 
 MONITOR = DelegationMonitor

@@ -22,6 +22,7 @@ from passviz.capture.conditions.causes import (
     cause_chain,
     deciding_statement,
     guard_of,
+    only_checks_op,
     rejecting_tests,
     rejection,
     returned,
@@ -247,6 +248,8 @@ class PartitionerTracer(ConditionTracer):
         return Refusal("untagged", conditions(cause_chain(guard)) if guard else (), words)
 
     def _refusal(self, kind: RefusalKind, chain: list[Scope], visit: NodeVisit) -> Refusal:
+        if words := _unlisted_message(chain):
+            return Refusal(kind, words=words)
         chain = [link for link in chain if link.site.path != operator_support.__file__] or chain
         words = ""
         for depth in reversed(range(len(chain))):
@@ -266,6 +269,24 @@ class PartitionerTracer(ConditionTracer):
 def configured_ops(partitioner: Any) -> tuple[str, ...]:
     """Return the ops that a config-based partitioner has configs for, such as "add.Tensor"."""
     return tuple(vars(partitioner).get("target_partitioner_configs", ()))
+
+
+def _unlisted_message(chain: list[Scope]) -> str:
+    """Return what a partitioner logged when none of its alternative checks was for the node's op.
+
+    No single one of those checks rejected the node, so none of them should be cited.
+    """
+    tested = [site.text for each in chain[-1].deciding_operands() for site, _ in each.values]
+    is_setting = bool(tested) and all("self." in text for text in tested)
+    if not (is_setting or only_checks_op(chain[-1])):
+        return ""
+    for depth, link in enumerate(chain):
+        is_choice = any(each.site.text.startswith("any(") for each in link.deciding_operands())
+        if is_choice and link.site.path == operator_support.__file__:
+            if any(map(_log_message_of, chain[depth:])):
+                return ""  # one of the checks gave a reason of its own
+            return next(filter(None, map(_log_message_of, reversed(chain[:depth]))), "")
+    return ""
 
 
 def _log_message_of(link: Scope) -> str:

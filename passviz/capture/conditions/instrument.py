@@ -79,7 +79,13 @@ class Instrumenter:
                 self._if(node)
             case ast.For() | ast.While():
                 self._loop(node)
-                return [node, self._mark(node)]
+                site = self._site("mark", node, "loop")
+                turn = _probe("turn_begins", site)
+                if isinstance(node, ast.While):
+                    node.test = ast.BoolOp(ast.Or(), [turn, node.test])
+                else:
+                    node.body.insert(0, ast.Expr(turn))
+                return [ast.Expr(_probe("loop_begins", site)), node, self._mark(node)]
             case ast.Break():
                 return [self._mark(node, "break"), node]
             case ast.With():

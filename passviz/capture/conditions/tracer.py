@@ -154,6 +154,12 @@ class ConditionTracer:
             self._keep(scope.visit)
         return scope
 
+    def loop_begins(self, index: int) -> None:
+        """Called before a loop. Subclasses override it."""
+
+    def turn_begins(self, index: int) -> None:
+        """Called before a `while` loop's test, or a `for` loop's body. Subclasses override it."""
+
     def side_effect_begins(self, scope: Scope) -> None:
         """Called before a `del`, or a call made for its side effects. Subclasses override it."""
 

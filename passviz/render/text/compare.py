@@ -99,8 +99,8 @@ def _metric_rows(metrics: Sequence[Metric]) -> list[list[Text]]:
             row = _row(each.name, each.before, each.after)
             if each.before and each.after is not None and each.before != each.after:
                 row[3] = line(row[3], f" ({(each.after - each.before) / abs(each.before):+.1%})")
-            gate = (each.limit.text, _RESULTS[each.exceeded]) if each.limit else ("", "")
-            rows.append([*row, *map(line, gate)])
+            limit = line(each.limit.text if each.limit else "")
+            rows.append([*row, limit, line(_RESULTS[each.exceeded] if each.limit else "")])
     columns = len(_METRIC_COLUMNS) if any(each.limit for each in metrics) else 4
     head = [line((name, "title")) for name in _METRIC_COLUMNS]
     return [row[:columns] for row in (head, *rows)] if rows else []

@@ -38,7 +38,8 @@ Examples:
 @click.option(
     "--by",
     metavar="S",
-    help="The pass to explain (a step id, name, Name#K or key), or an Inductor pattern.",
+    help="The pass to explain (a step id, name, Name#K or key), one of its iterations (a step id "
+    "or key), or an Inductor pattern.",
 )
 @yes_option
 @json_option

@@ -28,6 +28,7 @@ class Case:
     step: Step | None  # the pass; None for the partitioners, or for Inductor's patterns
     graph: int | None = None  # a graph that contains the node, which determines its method
     pattern: str = ""
+    iteration: Step | None = None  # if set, the question is about this iteration of the pass
 
 
 class FoundNode(NamedTuple):
@@ -61,7 +62,10 @@ def find_cases(trace: Trace, text: str, by: str | None) -> list[Case]:
         if pattern:
             return [Case(node, None, home.id, pattern) for node, home in find_nodes(trace, text)]
     runs = [] if by is None else _runs_named(trace, by)
-    cases = _pass_cases(trace, runs, matches) if runs else _partitioner_cases(trace, matches)
+    iteration = chosen if by and (chosen := find_step(trace, by)).kind == "iteration" else None
+    cases = (
+        _pass_cases(trace, runs, matches, iteration) if runs else _partitioner_cases(trace, matches)
+    )
     if cases:
         return cases
     try:
@@ -79,7 +83,7 @@ def find_cases(trace: Trace, text: str, by: str | None) -> list[Case]:
         own = (run for run in runs if trace.method_of(run) in names)
         return next(own, runs[0] if runs else None)
 
-    return [Case(node, run_on(method), method.id) for node, method in found]
+    return [Case(node, run_on(method), method.id, "", iteration) for node, method in found]
 
 
 def method_of(trace: Trace, case: Case) -> GraphInfo:
@@ -230,15 +234,19 @@ def _pattern_cases(trace: Trace, matches: Callable[[Node], bool], pattern: str) 
     return list({case.node.id: case for case in parents}.values())
 
 
-def _pass_cases(trace: Trace, runs: list[Step], matches: Callable[[Node], bool]) -> list[Case]:
+def _pass_cases(
+    trace: Trace, runs: list[Step], matches: Callable[[Node], bool], iteration: Step | None
+) -> list[Case]:
     cases: dict[tuple[int, str | None], Case] = {}
     for run in runs:
-        for graph in input_graphs(trace, run):
+        for graph in input_graphs(trace, iteration or run, run.graph):
             for node in filter(matches, graph):
-                cases.setdefault((node.id, trace.method_of(run)), Case(node, run, graph.info.id))
+                case = Case(node, run, graph.info.id, iteration=iteration)
+                cases.setdefault((node.id, trace.method_of(run)), case)
 
     def rank(case: Case) -> tuple[bool, bool]:
-        edit = trace.edits(case.step, case.graph).get(case.node.id) if case.step else None
+        step = iteration or case.step
+        edit = trace.edits(step, case.graph).get(case.node.id) if step else None
         replaced = edit is not None and (edit.after is None or edit.after.call != case.node.call)
         return not case.node.is_call, replaced
 

@@ -23,7 +23,9 @@ async def why(ui: MainScreen, by_the_pass: bool) -> None:
     run = trace.pass_of(ui.navigator.step)
     if by_the_pass and run is None:
         raise InputError("Select a pass first, or press P to see why the node was not delegated.")
-    case = Case(node, run if by_the_pass else None)
+    step = ui.navigator.step
+    iteration = step if step.kind == "iteration" else None
+    case = Case(node, run, iteration=iteration) if by_the_pass else Case(node, None)
     answer = await ui.compute(examine, trace, case)
     if isinstance(answer, Question):
         if not await allowed(ui):

@@ -25,6 +25,16 @@ Verdict = Literal[
 ]
 
 
+class IterationPlace(Data, frozen=True):
+    """Identifies one iteration within a run of a pass."""
+
+    at: str  # the loop's file and line
+    turn: int
+    turns: int  # how many turns this run of the loop had
+    run: int  # its index among the loop's runs that had as many turns
+    runs: int  # how many such runs there were
+
+
 class Question(Task, frozen=True):
     """Tells a re-run which node to trace, and in which pass."""
 
@@ -45,6 +55,7 @@ class Question(Task, frozen=True):
     # Under torch.compile, these are the node and the ATen ops made from it.
     nodes: tuple[int, ...] = ()
     pattern: str = ""  # if set, only this pattern is examined
+    iteration: IterationPlace | None = None  # if set, only this iteration is examined
 
     @property
     def asks_partitioners(self) -> bool:

@@ -25,7 +25,8 @@ def why_lines(case: Case, answer: Answer) -> list[Text]:
     if answer.is_compiled:
         who = case.pattern or answer.pattern or "the patterns"
     if step:
-        who = f"{step.name}#{step.run} (step {step.id})"
+        part = f", {case.iteration.name}" if case.iteration else ""
+        who = f"{step.name}#{step.run}{part} (step {(case.iteration or step).id})"
     where = f", in {answer.graph}" if answer.graph not in ("", "forward") else ""
     lines = [
         line(
@@ -130,6 +131,7 @@ def why_document(case: Case, answer: Answer) -> Document:
         "at": answer.at,
         "name": case.node.name,
         "step": case.step.id if case.step else None,
+        "iteration": case.iteration.id if case.iteration else None,
         "verdict": answer.verdict,
         "conditions": [*map(_condition_document, answer.conditions)],
         "details": list(answer.details),

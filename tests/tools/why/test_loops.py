@@ -350,3 +350,86 @@ def test_a_pass_without_source_is_unknown(why):
     exec("class Typed(Walk):\n def walk(self, graph):\n  for node in graph.nodes: pass", scope)
     answer = why(scope["Typed"], "relu")
     assert answer.verdict == "unknown" and "Typed.walk is missing" in answer.reason
+
+
+class Peels(Walk):
+    """Removes the last of a chain of negations, so each node has to wait for its user."""
+
+    def walk(self, graph):
+        modified = True
+        while modified:
+            modified = False
+            for node in list(graph.nodes):
+                if node.target != aten.neg.default:
+                    continue
+                if any(user.op != "output" for user in node.users):
+                    continue
+                node.replace_all_uses_with(node.args[0])
+                graph.erase_node(node)
+                modified = True
+
+
+@pytest.fixture(scope="module")
+def why_peeled():
+    module = exported(lambda x: x.sin().neg().neg().neg()).graph_module
+    return lambda node, by: ask(lambda: Peels()(copy.deepcopy(module)), node, by)
+
+
+def test_an_iteration_says_why_a_node_waited_for_a_later_one(why_peeled):
+    whole = why_peeled("neg", "Peels")
+    assert whole.verdict == "changed" and "It waited until iteration 3" in whole.details[0]
+    answer = why_peeled("neg", whole.details[0].split()[-1].rstrip("."))
+    assert answer.verdict == "declined" and "user.op != 'output'" in answer.reason
+    assert "neg_1" in values(answer).values()
+    assert answer.details[0].startswith("Later, iteration 3 removed the node")
+    assert answer.details[1].endswith("removed its neighbour neg_1.")
+
+
+def test_an_iteration_is_answered_for_alone(why_peeled):
+    assert why_peeled("neg_1", "Peels#1/iteration 1").verdict == "declined"
+    assert why_peeled("neg_1", "Peels#1/iteration 2").verdict == "changed"
+    assert why_peeled("neg_1", "Peels#1/iteration 3").verdict == "absent"
+    assert "node.target != aten.neg" in why_peeled("sin", "Peels#1/iteration 4").reason
+
+
+class PeelsWhileItCan(Walk):
+    """Does its work in the loop's test, and runs the loop once in vain before it counts."""
+
+    def peel(self, graph, op):
+        for node in graph.find_nodes(op="call_function", target=op):
+            if next(iter(node.users)).op != "output":
+                continue
+            node.replace_all_uses_with(node.args[0])
+            graph.erase_node(node)
+            return True
+        return False
+
+    def walk(self, graph):
+        for op in (aten.tanh.default, aten.neg.default):
+            while self.peel(graph, op):
+                pass
+
+
+def test_an_iteration_is_found_in_the_right_run_of_its_loop():
+    module = exported(lambda x: x.sin().neg().neg().neg()).graph_module
+    by = "PeelsWhileItCan#1/iteration 2"
+    answer = ask(lambda: PeelsWhileItCan()(copy.deepcopy(module)), "neg", by)
+    assert answer.verdict == "declined" and "neg_1" in values(answer).values()
+
+
+class FusesOneAtATime(Walk):
+    def walk(self, graph):
+        for node in graph.find_nodes(op="call_function", target=aten.relu.default):
+            fuse(node)
+            return
+
+
+def test_a_search_that_ends_early_never_reaches_the_next_node_of_its_op(why):
+    assert why(FusesOneAtATime, "relu_1").verdict == "not-reached"
+    assert why(FusesOneAtATime, "add").verdict == "not-looked-at"
+
+
+def test_an_iteration_that_ends_at_its_first_rewrite_never_reaches_the_next_node():
+    module = exported(lambda x: x.relu().sin().cos().relu()).graph_module
+    answer = ask(lambda: Restarting()(copy.deepcopy(module)), "relu_1", "Restarting#1/iteration 1")
+    assert "exited its loop at relu" in answer.reason and answer.verdict == "not-reached"

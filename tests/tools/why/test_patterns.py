@@ -31,6 +31,22 @@ class FuseGate(PassBase):
         return PassResult(gm, True)
 
 
+class FuseGateThenTidy(FuseGate):
+    def call(self, gm):
+        result = super().call(gm)
+        for node in gm.graph.nodes:
+            if "annotation" not in node.meta:
+                continue
+            node.meta["annotation"] = None
+        return result
+
+
+def test_bookkeeping_after_the_patterns_is_not_cited_as_the_reason():
+    module = fx.symbolic_trace(lambda x: torch.mul(torch.tanh(torch.add(x, 1)), x))
+    answer = ask(lambda: FuseGateThenTidy()(copy.deepcopy(module)), "mul", "FuseGateThenTidy")
+    assert answer.verdict == "mismatch" and "tanh where the pattern has sigmoid" in answer.reason
+
+
 def leaking(x):
     gate = torch.sigmoid(torch.add(x, 1))
     return torch.mul(gate, x), gate

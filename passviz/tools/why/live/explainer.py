@@ -18,12 +18,13 @@ from passviz.capture.conditions.causes import (
     rejection_in,
 )
 from passviz.capture.conditions.describe import conditions, place
-from passviz.capture.conditions.scopes import NodeVisit
+from passviz.capture.conditions.scopes import NodeVisit, Scope
 from passviz.capture.conditions.tracer import ConditionTracer
 from passviz.capture.locations import is_framework
 from passviz.capture.observer import IdOf
 from passviz.capture.pass_code import code_of
 from passviz.capture.snapshots.calls import target_name
+from passviz.tools.why.live.iterations import IterationTracer
 from passviz.tools.why.live.patterns import PatternTracer
 from passviz.tools.why.live.searches import SearchTracer
 from passviz.tools.why.result import Answer, Question
@@ -41,7 +42,12 @@ class PassExplainer:
         self._question, self._id_of, self._subject = question, id_of, subject
         self._code = code_of(subject)
         self._found: dict[fx.Graph, fx.Node | None] = {}
-        self._tracer = ConditionTracer(self._is_target, _is_pass_code)
+        self._iteration: IterationTracer | None = None
+        if question.iteration:
+            self._iteration = IterationTracer(
+                self._is_target, _is_pass_code, question.iteration, self._forget, self._answer
+            )
+        self._tracer = self._iteration or ConditionTracer(self._is_target, _is_pass_code)
         self._tracer.start()
         self._patterns = PatternTracer(self._tracer, self._is_target)
         self._searches = SearchTracer(self._tracer, self._node_in)
@@ -51,7 +57,27 @@ class PassExplainer:
         """Remove the probes."""
         self._tracer.stop()
 
+    def note_search(self, graph: fx.Graph) -> bool:
+        """Note that Inductor's matcher searches a graph, and return whether that is in question."""
+        if self._iteration is None:
+            return True
+        self._tracer.graphs.add(graph)
+        return self._iteration.is_examining
+
     def answer(self) -> Answer:
+        return self._iteration.chosen() if self._iteration else self._answer()
+
+    def _forget(self) -> None:
+        """Drop what was observed so far, because the iteration in question begins now."""
+        tracer = self._tracer
+        under_way = [scope.visit for scope in tracer.top.outwards()]
+        tracer.visits = [visit for visit in tracer.visits if visit in under_way]
+        tracer.loop_exit = None
+        self._patterns.misses, self._patterns.matched = [], False
+        self._searches.source_miss, self._searches.in_a_partition = None, False
+        self._found.clear()
+
+    def _answer(self) -> Answer:
         early_exit = early_return(self._tracer.root, self._code.ranks)
         visits = [
             visit for visit in self._tracer.visits if not self._is_incidental(visit, early_exit)
@@ -60,6 +86,9 @@ class PassExplainer:
         in_own_files = [visit for visit in visits if visit.body().site.path in self._code.ranks]
         if any(visit.is_own for visit in in_own_files) or self._searches.asked_for:
             visits = in_own_files
+        if self._patterns.misses and not self._patterns.matched:
+            # A loop that treats every node alike is bookkeeping, and not a rule for this op.
+            visits = [v for v in visits if not v.scope.site.searches or _tests_op(v.scope)]
         # Ties go to the latest visit, since that is the one on which a fixpoint loop ended.
         ranked = sorted(map(rejection_in, reversed(visits)), key=_rank, reverse=True)
         ranked = [
@@ -168,7 +197,10 @@ class PassExplainer:
             )
             return Answer("in-branch", reason, place(self._code.at))
         search = f" The pass searches the graph only for {_listed(asked)}." if asked else ""
-        if loop_exit and not asked and self._node_in(loop_exit[1].nodes[0].graph):
+        last = loop_exit[1].nodes[0] if loop_exit else None
+        node = self._node_in(last.graph) if last else None
+        # A loop over the results of `find_nodes` could only have reached a node of the same op.
+        if loop_exit and last and node and (not asked or node.target == last.target):
             site, visit = loop_exit
             reason = (
                 f"The pass exited its loop at {visit.nodes[0].name}, before reaching this node."
@@ -190,6 +222,10 @@ class PassExplainer:
 
 def _is_pass_code(callee: FunctionType | type) -> bool:
     return isinstance(callee, type) or not is_framework(callee.__code__.co_filename)
+
+
+def _tests_op(scope: Scope) -> bool:
+    return scope.checks_op or any(map(_tests_op, scope.inside))
 
 
 def _rank(decision: Rejection) -> tuple[object, ...]:

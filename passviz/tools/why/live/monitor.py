@@ -67,6 +67,8 @@ class WhyMonitor(Monitor):
         is_asked = question.by is None or (question.by, question.run) in self._passes
         if not (question.nodes and id_of and is_asked):
             return
+        if self._explainer and not self._explainer.note_search(graph):
+            return
         if self._patterns is None:
             # Importing Inductor takes seconds, and an ExecuTorch lowering does not need it.
             from passviz.tools.why.live.inductor.explainer import InductorExplainer

@@ -6,6 +6,7 @@ import re
 import sys
 from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import torch
@@ -83,13 +84,18 @@ def in_evaluation_mode(op: Op) -> Op:
 
 
 def _flag_place(op: Op) -> int | str | None:
-    names = [each.name for each in op.overload._schema.arguments] if op.overload else []
+    names = _argument_names(op.overload)
     for flag in ("training", "train"):
         if flag in op.kwargs:
             return flag
         if flag in names[: len(op.args)]:
             return names.index(flag)
     return None
+
+
+@cache
+def _argument_names(overload: Any) -> tuple[str, ...]:
+    return tuple(each.name for each in overload._schema.arguments) if overload else ()
 
 
 def _as_module(source: Any, body: Any) -> Any:

@@ -10,9 +10,8 @@ from passviz.analysis.lineage import events
 from passviz.analysis.op_times import method_name, method_times
 from passviz.analysis.pass_runs import owning_step
 from passviz.analysis.subgraphs import last_step_of
-from passviz.tools.delegation import cpu_reasons
+from passviz.tools.delegation import Decisions, cpu_reasons
 from passviz.trace import Node, Step, Trace
-from passviz.trace.node import Origin
 from passviz.trace.timings import MethodTimes, OpTime
 
 # Dynamo starts a module's path with the variable that holds the model, as in L['self'].fc.
@@ -27,6 +26,8 @@ class TimedOp:
     share: float
     node: Node | None
     fused: Sequence[Node]  # the other nodes of a fused kernel
+    module: str
+    source: str  # the user's line; empty if the op is only in torch's own layers
     graph: int | None
     step: Step | None  # a step at which a viewer can show the node
     made_by: Step | None  # None if the node is in the exported model
@@ -35,21 +36,6 @@ class TimedOp:
     @property
     def is_delegate_call(self) -> bool:
         return self.node is not None and self.node.id == self.time.delegate
-
-    @property
-    def module(self) -> str:
-        return _DYNAMO_ROOT.sub("", self._origin.module)
-
-    @property
-    def source(self) -> str:
-        return self._origin.source
-
-    @property
-    def _origin(self) -> Origin:
-        # A delegate call inherits the origin of one of its ops, which says nothing about it.
-        nodes = () if self.node is None or self.is_delegate_call else (self.node, *self.fused)
-        origins = (node.origin for node in nodes)
-        return next((each for each in origins if each.module or each.source), Origin())
 
 
 @dataclass(frozen=True)
@@ -96,29 +82,33 @@ def summarize(trace: Trace) -> list[MethodProfile] | None:
     nodes = {node.id: (node, graph) for graph in trace.graphs for node in trace.final(graph)}
     reasons = cpu_reasons(trace)
 
-    def timed(time: OpTime, whole: float) -> TimedOp:
+    def timed(time: OpTime, whole: float, decisions: Decisions) -> TimedOp:
         known = [nodes[each] for each in time.nodes if each in nodes]
         node, graph = known[0] if known else (None, None)
         shown_in = graph or nodes.get(time.delegate or 0, (None, None))[1]
+        # A delegate call inherits the origin of one of its ops, which says nothing about it.
+        own = (each for each, _ in known if each.id != time.delegate)
+        placed = next((each for each in own if each.origin.module or each.origin.source), None)
         return TimedOp(
             time,
             time.seconds / whole if whole else 0.0,
             node,
             [each for each, _ in known[1:]],
+            _DYNAMO_ROOT.sub("", placed.origin.module) if placed else "",
+            decisions.model_line(placed) if placed else "",
             shown_in,
             last_step_of(trace, shown_in) if shown_in and trace.steps else None,
             _maker(trace, node) if node else None,
             reasons.get(node.id) if node and time.where == "cpu" else None,
         )
 
-    return [
-        MethodProfile(
-            method_name(trace, method),
-            method,
-            [timed(op, method.seconds) for op in sorted(method.ops, key=lambda op: -op.seconds)],
-        )
-        for method in methods
-    ]
+    def profile(method: MethodTimes) -> MethodProfile:
+        decisions = Decisions(trace, method.graph)
+        slowest_first = sorted(method.ops, key=lambda op: -op.seconds)
+        ops = [timed(op, method.seconds, decisions) for op in slowest_first]
+        return MethodProfile(method_name(trace, method), method, ops)
+
+    return list(map(profile, methods))
 
 
 def _maker(trace: Trace, node: Node) -> Step | None:

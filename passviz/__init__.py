@@ -1,6 +1,6 @@
 """passviz: a debugger for torch.fx and ExecuTorch graph passes.
 
-`record`, `load`, `assert_clean`, `InputError` and the data classes of `passviz.trace` are the
+The names in `__all__` and the data classes of `passviz.trace` are the
 public API. Importing this package imports nothing else, so the command line starts at once.
 """
 
@@ -14,10 +14,11 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
     from os import PathLike
 
-    from passviz.trace import Trace
+    from passviz.render.step_summary import StepSummary
+    from passviz.trace import Step, Trace
     from passviz.worker.in_process import BlockRecording
 
-__all__ = ["InputError", "assert_clean", "load", "record"]
+__all__ = ["InputError", "apply_switches", "assert_clean", "load", "record", "summarize"]
 
 
 def record(
@@ -36,11 +37,27 @@ def record(
     exception in the block is recorded and raised again. No patch outlives the block.
 
     Raises InputError if the switches are bad, `path` cannot be written, or another recording is
-    under way.
+    under way. It is also raised at the end of the block if a name in `switches` matched no pass.
     """
     from passviz.worker.in_process import block_request, recording_block
 
     return recording_block(path, block_request(switches, switch_file, check, numerics))
+
+
+def apply_switches(
+    switches: str = "", *, switch_file: str | PathLike[str] | None = None
+) -> AbstractContextManager[None]:
+    """Turn passes off in the lowerings and compiles inside the `with` block, without recording.
+
+    `switches` has the form of `--switch` ("A:off;B:on") and overrides `switch_file`. No patch
+    outlives the block.
+
+    Raises InputError if the switches are bad. It is also raised at the end of the block if a name
+    in `switches` matched no pass, or if a pass that is switched off could not be skipped.
+    """
+    from passviz.apply.block import switched_block
+
+    return switched_block(switches, switch_file)
 
 
 def assert_clean(trace: Trace, *, allow_unchecked: bool = False) -> None:
@@ -54,6 +71,16 @@ def assert_clean(trace: Trace, *, allow_unchecked: bool = False) -> None:
 
     if reason := why_not_clean(trace, allow_unchecked):
         raise AssertionError(reason)
+
+
+def summarize(trace: Trace, step: Step | int | str) -> StepSummary:
+    """Return a step's op counts, its numbers of iterations and rewrites, and its diff as text.
+
+    `step` is a step, its id, or any text that `--step` takes. Raises InputError if it names none.
+    """
+    from passviz.render.step_summary import step_summary
+
+    return step_summary(trace, trace.step(step) if isinstance(step, int | str) else step)
 
 
 def load(path: str | PathLike[str]) -> Trace:

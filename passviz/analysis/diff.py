@@ -12,6 +12,7 @@ from passviz.analysis.pass_runs import outermost_pass
 from passviz.trace import Match, Node, Step, Trace, Value
 from passviz.trace.change import Edit
 from passviz.trace.history import History
+from passviz.trace.run_shapes import RunShapes
 
 Mark = Literal["added", "removed", "changed", "matched"]
 
@@ -63,8 +64,16 @@ def diff(trace: Trace, step: Step, graph: int | None = None) -> Diff:
     chosen = step.graph if graph is None else graph
     if chosen is None:
         return Diff((), (), (), ())
+    if creates(trace, step, chosen):
+        return Diff(tuple(trace.after(step, chosen)), (), (), ())
     matched = dict.fromkeys(n for m in matches(trace, step) if m.graph == chosen for n in m.nodes)
     return Diff(*_effect(trace.histories[chosen], step.span), tuple(matched))
+
+
+def creates(trace: Trace, step: Step, graph: int) -> bool:
+    """Return whether a graph is a partition that this step cut out of its own graph."""
+    info, is_next = trace.graphs[graph], trace.histories[graph].born == step.id - 1
+    return is_next and (info.kind, info.parent, step.kind) == ("partition", step.graph, "between")
 
 
 @lru_cache(maxsize=32)  # several TUI panes ask for the same step
@@ -157,15 +166,23 @@ def later_values(
     This covers the nodes without a value after the step, or before it if `before` is set. The value
     usually comes from the retrace at the end of the pass. A node whose op or constant arguments
     change first is left out, because the value would belong to a different computation.
+
+    A graph that never has meta["val"] gets the values that a numerics check saw as it ran it.
     """
     chosen = step.graph if graph is None else graph
     owner = outermost_pass(trace, step)
+    seen = _seen_in_runs(trace).get(chosen or 0, {})
     if chosen is None or owner is None or (owner.id == step.id and not before):
-        return {}
+        return seen
     history = trace.histories[chosen]
     now = history.version(step.span[0 if before else 1])
     found = _values_given(history, owner.span)
-    return {node: value for node, versions, value in found if now in versions}
+    return seen | {node: value for node, versions, value in found if now in versions}
+
+
+@lru_cache(maxsize=2)
+def _seen_in_runs(trace: Trace) -> dict[int, dict[int, Value]]:
+    return {each.graph: each.values for each in trace.results(RunShapes)}
 
 
 @lru_cache(maxsize=4)

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from passviz.analysis.diff import own_edits
 from passviz.errors import InputError, did_you_mean
-from passviz.trace import Node, Step, Trace, Value
+from passviz.trace import Binding, Node, Step, Trace, Value
 
 _Test = Callable[[Node], bool]
 
@@ -110,6 +110,11 @@ def searched_op(node: Node) -> str:
     return (node.target if node.is_call else node.op).lower()
 
 
+def searched_key(binding: Binding | None) -> str:
+    """Return a weight's name in the state dict, which a `name:` term also matches."""
+    return binding.key.lower() if binding else ""
+
+
 def searched_tensors(value: Value | None) -> list[tuple[str, list[str]]]:
     """Return the dtype and sizes of each tensor in a value, for `dtype:` and `shape:` terms."""
     if value is not None and value.items:
@@ -142,7 +147,7 @@ def _test(word: str) -> _Test:
 
 def _by_name(word: str) -> _Test:
     name = word.removeprefix("%")
-    return lambda node: name in node.name.lower()
+    return lambda node: name in node.name.lower() or name in searched_key(node.binding)
 
 
 def _by_op(word: str) -> _Test:

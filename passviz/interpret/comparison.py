@@ -332,7 +332,7 @@ class _Steering:
 
     def __init__(self, before: Replay, plan: FrozenGraph, tolerance: Tolerance) -> None:
         self._before, self._tolerance = before, tolerance
-        self._counterparts = _counterparts(before.plan, plan)
+        self._counterparts = counterparts(before.plan, plan)
         self._agreed: set[Op] = set()
         self.gaps: dict[Op | None, tuple[Op, Difference]] = {}  # with each node's counterpart
 
@@ -374,7 +374,7 @@ def _sources(op: Op) -> list[Op]:
     return [source for source in reversed((*op.inputs, *inner)) if isinstance(source, Op)]
 
 
-def _counterparts(before: FrozenGraph, after: FrozenGraph) -> dict[Op, list[Op]]:
+def counterparts(before: FrozenGraph, after: FrozenGraph) -> dict[Op, list[Op]]:
     """Map each node to the old nodes that it replaced as an operand, and to its earlier self."""
     old = {op.id: op for op in before.walk() if op.id is not None}
     readers = [(old[op.id], op) for op in after.walk() if op.id in old]

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from passviz.capture.observer import LivePart
+from passviz.interpret.closeness import Tolerance
 from passviz.interpret.comparison import Mismatch
 from passviz.interpret.frozen import BrokenGraph, FrozenGraph
+from passviz.interpret.node_errors import node_errors
 from passviz.interpret.replay import OpFailed, Replay, replay
 from passviz.interpret.rewrites import Rewrites
 from passviz.interpret.semantics.base import NotComparable
 from passviz.interpret.semantics.choice import semantics_of
 from passviz.interpret.weights import replaces_weights
+from passviz.trace.finding import NodeError
 
 Compare = Callable[[Replay, Replay], Mismatch | None]
 
@@ -33,6 +36,7 @@ class Blame:
     ] = ()  # several if the graph cannot run between them; none if unknown
     count: int = 1  # how many rewrites of the same pattern or line were found to be wrong
     why_unknown: str = ""  # why the graphs between the rewrites could not be run
+    errors: tuple[NodeError, ...] = ()  # between the graphs before and after `parts`
 
 
 class RewriteSearch:
@@ -48,15 +52,17 @@ class RewriteSearch:
         self._runs = 0
         self._run = lru_cache(_RUNS_KEPT)(self._run_graph)
 
-    def wrong_rewrites(self, found: Mismatch, after: Replay, compare: Compare) -> list[Blame]:
+    def wrong_rewrites(
+        self, found: Mismatch, after: Replay, compare: Compare, tolerance: Tolerance
+    ) -> list[Blame]:
         """Return each independent change to the results. `found` is that of the whole pass."""
         if len(self._ends) > 1 and (why := self._why_not_rebuilt(compare)):
             return [Blame(found, why_unknown=why)]
         blames: dict[object, Blame] = {}
-        for each in self._lasting_changes(after, compare):
+        for each in self._lasting_changes(after, compare, tolerance):
             first = blames.get(_cause(each.parts[-1]))
             blames[_cause(each.parts[-1])] = (
-                Blame(first.mismatch, first.parts, first.count + 1) if first else each
+                replace(first, count=first.count + 1) if first else each
             )
         # The rewrites of a pass that builds a new graph are inferred. If what remains of the pass
         # changes the results again, the graphs between them were not faithful.
@@ -89,7 +95,9 @@ class RewriteSearch:
                 return ""
         return "the pass also changes weights, which are not recorded rewrite by rewrite"
 
-    def _lasting_changes(self, after: Replay, compare: Compare) -> list[Blame]:
+    def _lasting_changes(
+        self, after: Replay, compare: Compare, tolerance: Tolerance
+    ) -> list[Blame]:
         changes: list[tuple[Replay, Blame]] = []  # each with the run before it
         low, good, last = 0, self._before, len(self._ends)
         while low < last and self._runs < _MOST_RUNS and (found := compare(good, after)):
@@ -107,7 +115,9 @@ class RewriteSearch:
             # A pass may break the results with one rewrite and restore them with a later one.
             undone = next((i for i, (run, _) in enumerate(changes) if not compare(run, bad)), None)
             if undone is None:
-                changes.append((good, Blame(compare(good, bad) or found, parts)))
+                own = compare(good, bad) or found
+                errors = node_errors(good, bad, own, tolerance)
+                changes.append((good, Blame(own, parts, errors=errors)))
             else:
                 del changes[undone:]
             low, good = high, bad

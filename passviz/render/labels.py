@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
+from itertools import count
 from math import prod
 from typing import Any
 
 from passviz.analysis.diff import Mark
 from passviz.analysis.match_folds import short_op
-from passviz.trace import Graph, Node, Ref, Symbol, Value
+from passviz.trace import Call, Graph, Node, Ref, Symbol, Value
 
 Namer = Callable[[int], str]  # returns the name of the node with a given id
 
@@ -92,10 +94,10 @@ def _short_dtype(dtype: str) -> str:
 
 
 def op_text(node: Node) -> str:
-    """Return a short label for a node: its op, such as `add`, or its name if it is an input."""
+    """Return a short label for a node: its op, such as `add` or `.add()`, or an input's name."""
     if node.op in ("placeholder", "get_attr"):
         return printable(node.name)
-    return printable(short_op(node))
+    return printable(f".{node.target}()" if node.op == "call_method" else short_op(node))
 
 
 def namer(*graphs: Graph) -> Namer:
@@ -127,6 +129,31 @@ def arguments_text(node: Node, name_of: Namer) -> str:
     return ", ".join(parts)
 
 
+def constants_text(node: Node) -> str:
+    """Format the arguments that are not other nodes, as in `[0,2,3,1]` or `-1, keepdim=True`."""
+    return _constants_text(node.call) if node.is_call else ""
+
+
+@lru_cache(maxsize=1 << 12)  # every row of the diagram asks, and calls repeat
+def _constants_text(call: Call) -> str:
+    args, kwargs = call.arguments(count())
+    named = [("", arg) for arg in args] + [(f"{key}=", arg) for key, arg in kwargs.items()]
+    texts = (k + _compact(arg) for k, arg in named if not _is_only_nodes(arg))
+    return printable(", ".join(texts))
+
+
+def _compact(argument: Any) -> str:
+    if isinstance(argument, list):
+        return f"[{','.join(map(_compact, argument))}]"
+    return argument_text(argument, lambda node_id: "·")
+
+
+def _is_only_nodes(argument: Any) -> bool:
+    if isinstance(argument, list):
+        return bool(argument) and all(map(_is_only_nodes, argument))
+    return isinstance(argument, Ref)
+
+
 def node_line(node: Node, name_of: Namer, later: Mapping[int, Value] | None = None) -> str:
     """Format a node as a line of code, such as `relu: f32[1,8] = aten.relu.default(conv)`."""
     if node.op == "output":
@@ -134,6 +161,10 @@ def node_line(node: Node, name_of: Namer, later: Mapping[int, Value] | None = No
     if node.op in ("placeholder", "get_attr"):
         binding = node.binding
         source = f"{binding.role} {binding.key}".strip() if binding else node.op
+    elif node.op == "call_method" and node.inputs:
+        owner = printable(name_of(node.inputs[0]))
+        rest = arguments_text(node, name_of).removeprefix(owner).removeprefix(", ")
+        source = f"{owner}.{node.target}({rest})"
     else:
         source = f"{node.target}({arguments_text(node, name_of)})"
     return printable(f"{node.name}: {node_value_text(node, later or {})} = {source}")

@@ -35,6 +35,25 @@ Symptom = Literal[
 ]
 
 
+class Spread(Data, frozen=True):
+    """The range of a tensor to three digits, and its NaN count. A tiny tensor has no range."""
+
+    low: str = ""
+    high: str = ""
+    nans: int = 0
+
+
+class NodeError(Data, frozen=True):
+    """How a step changed one node's value."""
+
+    node: int
+    before: Spread = Spread()
+    after: Spread = Spread()
+    # The index and the size of the largest differences. There are none if the values agree.
+    largest: tuple[tuple[tuple[int, ...], str], ...] = ()
+    relative: float = 0.0  # the norm of the error over that of the old value, up to 1
+
+
 class Finding(Data, frozen=True):
     """One result of a check. `message` is for people; code goes by the other fields."""
 
@@ -55,3 +74,5 @@ class Finding(Data, frozen=True):
     proven: bool = False
     # If the graphs before that rewrite could not be run, the fault lies in `first_step` to `step`.
     first_step: int | None = None
+    errors: tuple[NodeError, ...] = ()  # between the graphs before and after `step`
+    pass_errors: tuple[NodeError, ...] = ()  # the same for the whole pass, if `step` is inside one

@@ -70,8 +70,10 @@ class Keymap:
 
 
 def build_keymap(tool_actions: Sequence[Action], tool_tabs: Sequence[DrawerTab]) -> Keymap:
-    # Sort the tabs in keyboard order, with 0 last.
-    tabs = sorted((*TABS, *tool_tabs), key=lambda tab: (tab.key == "0", tab.key))
+    # Sort the tabs in keyboard order, with 0 after the other digits.
+    tabs = sorted(
+        (*TABS, *tool_tabs), key=lambda tab: (not tab.key.isdigit(), tab.key == "0", tab.key)
+    )
     groups = {title: [Action(*row) for row in rows] for title, rows in _GROUPS.items()}
     groups["The drawer"] = [tab.action for tab in tabs]
     groups["Tools"] = list(tool_actions)
@@ -132,6 +134,7 @@ _GROUPS: dict[str, list[tuple[str, str, str]]] = {
         ("close", "escape", "Close a panel, or return to the steps"),
     ],
     "The graph": [
+        ("legend", "K", "Explain the symbols"),
         ("flip", "b", "Show the graph before or after the step"),
         ("side_by_side", "v", "Show before and after side by side"),
         ("code_diff", "d", "Show a diff of the graph's code"),
@@ -165,7 +168,7 @@ _GROUPS: dict[str, list[tuple[str, str, str]]] = {
         ("next_hit", ";", "Next result of a search or a list"),
     ],
     "Switches and runs": [
-        ("toggle_pass", "space", "Switch this pass, or this rewrite's pattern, off or on"),
+        ("toggle_pass", "space", "Switch this pass or pattern off or on, or skip this rewrite"),
         ("toggle_run", "#", "Switch only this run of the pass"),
         ("switches", "t", "Switch panel: the table of all passes"),
         ("all_on", "+", "Turn all passes on"),

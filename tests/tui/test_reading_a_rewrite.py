@@ -58,7 +58,7 @@ async def test_the_fold_stands_beside_its_replacement_and_a_key_or_a_click_opens
 @story
 async def test_the_partition_step_shows_what_stayed_on_the_cpu(sample_trace):
     async with opened(sample_trace("tour"), step="partition/partition") as user:
-        assert "mean cpu" in diagram(user) and "repeat cpu" in diagram(user)
+        assert "mean [3], True cpu" in diagram(user) and "repeat cpu" in diagram(user)
         await user.sees("3 ops left on the CPU")
 
 

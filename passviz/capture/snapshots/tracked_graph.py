@@ -91,6 +91,8 @@ class TrackedGraph:
         self.weights: dict[fx.Node, Any] = {}  # of those, the placeholders that hold real tensors
         self.of_unknown_origin = 0  # how many nodes of the last graph read have no known origin
         self._tools = tools
+        # In a graph that has `val`, a node without one is a fault that must stay visible.
+        self._has_vals = True
         self._identities: dict[int, Identity] = {}
         self._seen: dict[fx.Node, _Seen] = {}
         self._specs = SpecIndex()
@@ -110,6 +112,7 @@ class TrackedGraph:
         ancestry = self._tools.ancestry
         ancestry.catch_up()
         live = [*graph.nodes]
+        self._has_vals = any("val" in read_meta(node) for node in live)
         identities = ancestry.of_all(live)
         feeds = self._checked_feeds(graph)
         if graph is not self.graph:
@@ -287,6 +290,8 @@ class TrackedGraph:
         val = meta.get("val")
         if val is None and self.info.role == "pre-grad":
             val = meta.get("example_value")  # Dynamo's name for `val`
+        if val is None and not self._has_vals:
+            val = meta.get("tensor_meta")  # what ShapeProp leaves after `symbolic_trace`
         parts = _parts_of(node)
         if seen and all(map(is_, seen.parts, parts[:_CALL_PARTS])):
             call, inputs = seen.node.call, seen.node.inputs

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch._subclasses import FakeTensor
+from torch.fx.passes.shape_prop import TensorMetadata
 
 from passviz.trace import Value
 
@@ -28,6 +29,9 @@ def describe_value(value: Any) -> Value | None:
         return _tensor(value)
     if value is None:
         return None
+    if isinstance(value, TensorMetadata):
+        sizes, strides = (tuple(map(_expression, each)) for each in (value.shape, value.stride))
+        return _described(value.dtype, sizes, strides, ())
     if isinstance(value, (tuple, list)):
         return Value(items=tuple(describe_value(item) or Value(text="None") for item in value))
     if isinstance(value, SYMBOLIC):

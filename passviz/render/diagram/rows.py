@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from textwrap import wrap
 from typing import NamedTuple
 
-from passviz.analysis.diff import Changed
+from passviz.analysis.diff import Changed, Mark
 from passviz.analysis.match_folds import MatchFold
+from passviz.render.changes import change_rows
 from passviz.render.diagram.folding import Fold
 from passviz.render.diagram.options import DiagramOptions
 from passviz.render.diagram.roles import NodeRoles, is_assert, is_stored
@@ -23,7 +25,16 @@ from passviz.render.diagram.spans import (
     tail_of,
     width_of,
 )
-from passviz.render.labels import GLYPHS, LATER, node_value_text, op_text, printable, value_text
+from passviz.render.ink import counted
+from passviz.render.labels import (
+    GLYPHS,
+    LATER,
+    constants_text,
+    node_value_text,
+    op_text,
+    printable,
+    value_text,
+)
 from passviz.render.step_graph import StepGraph
 from passviz.render.steps import counts_text
 from passviz.trace import GraphInfo, Node
@@ -33,11 +44,12 @@ LEGEND = (
     *((glyph, mark) for mark, glyph in GLYPHS.items()),
     ("◇in ◇out", "the inputs and outputs of a match"),
     ("+2w", "the op reads two weights"),
+    (".relu()", "a method call, as opposed to the function call relu"),
     ("↳", "a weight, an op on weights or an assert, listed under its op"),
     ("◂ name", "an input that is shown by name instead of a wire"),
     ("↓ name", "a value that later nodes refer to by name"),
     ("▸", "a folded module or large match"),
-    (f"{LATER}f32[8]", "a shape that the pass sets only later"),
+    (f"{LATER}f32[8]", "a shape that the pass sets only later, or that was seen in a run"),
     ("▁▃▅█", "a measured error or time, from none to the largest"),
     ("cpu", "an op that was not delegated"),
     ("»", "a branch or a delegate that can be entered"),
@@ -46,6 +58,10 @@ LEGEND = (
 )
 
 _MARGIN = 3  # the width of two glyphs and a space
+_SHORT_CONSTANTS = 20  # characters; arguments this short get a row if they do not fit beside the op
+_SHORTEST_CLIP = 8
+_MAX_CONSTANT_ROWS = 3
+_FEW_CHANGES = 8
 
 
 class BoxRow(NamedTuple):
@@ -134,7 +150,8 @@ class RowWriter:
 
     def _own(self, node: Node, weights: list[int], depth: int) -> list[BoxRow]:
         view, fold = self.view, self.folds.get(node.id)
-        badges = [Span(f" +{len(weights)}w", "muted")] if weights else []
+        short = f" +{len(weights)}w"
+        badges = [Span(short, "muted")] if weights else []
         if not view.match_inputs.isdisjoint(weights) and node.id in view.matched:
             badges.append(Span("◇", "matched"))
         if heat := view.heat_of(fold.members if fold else (node.id,)):
@@ -159,10 +176,58 @@ class RowWriter:
         room = spare_room(head + badges, value, self.width)
         if node.op in ("placeholder", "get_attr"):
             head[-1] = tail_of(head[-1], -room)
-        if change := view.changed.get(node.id):
-            hint = Span(_what_changed(change, self.before), "muted")
-            badges += [hint] if width_of([hint]) <= room else []
-        return self._fit(node.id, head, badges, value)
+        change = view.changed.get(node.id)
+        details = self._change_rows(change, depth) if change else []
+        if not (change and constants_text(change.before) != constants_text(change.after)):
+            inline, below = self._constants(node, room, depth)
+            badges[:0], details[:0] = inline, below
+        # Spend what room is left on words: first for the marks, then for the weights.
+        room = spare_room(head + badges, value, self.width)
+        room = room if room >= 0 else spare_room(head + badges, [], self.width) + 1
+        words = _mark_words(mark, node.id in view.matched, change)
+        word = next((f" ({each})" for each in words if len(each) + 3 <= room), "")
+        if weights and len(long := f" +{counted(len(weights), 'weight')}") - len(
+            short
+        ) <= room - len(word):
+            badges = [span._replace(text=long) if span.text == short else span for span in badges]
+        rows = self._fit(node.id, head, [*badges, Span(word, "muted")], value)
+        # If the value has moved to a row of its own, the first detail may fit beside it.
+        if len(rows) == 2 and details and spare_room(details[0], value, self.width) >= 0:
+            rows[1] = BoxRow(node.id, justified(details.pop(0), value, self.width))
+        return rows + [BoxRow(node.id, justified(each, [], self.width)) for each in details]
+
+    def _constants(self, node: Node, room: int, depth: int) -> tuple[Line, list[Line]]:
+        """Return a node's constant arguments, as a span beside its op or as rows below it.
+
+        Long ones, such as a convolution's, are cut short unless the node is a part of the change.
+        """
+        text, view = constants_text(node), self.view
+        if not text:
+            return [], []
+        is_marked = view.is_marked(node.id)
+        span = Span(f" {text}", "text" if is_marked or node.id in view.match_inputs else "muted")
+        if width_of([span]) <= room:
+            return [span], []
+        if not is_marked and len(text) > _SHORT_CONSTANTS:
+            return clipped([span], room) if room >= _SHORTEST_CLIP else [], []
+        rows = wrap(text, self._detail_width(depth), max_lines=_MAX_CONSTANT_ROWS, placeholder="…")
+        return [], [self._indented(span._replace(text=row), depth) for row in rows]
+
+    def _change_rows(self, change: Changed, depth: int) -> list[Line]:
+        fields = {*change.fields} - {"dialect", "strides"}  # whole passes change these everywhere
+        # A pass that tags or annotates every node would fill the diagram with its new entries.
+        is_annotation = {*change.before.meta} <= {*change.after.meta}
+        if is_annotation and len(self.view.changed) > _FEW_CHANGES:
+            fields.discard("meta")
+        rows = change_rows(change, self._detail_width(depth), fields)
+        return [self._indented(Span(row, "changed"), depth) for row in rows]
+
+    def _indented(self, span: Span, depth: int, room: int = 0) -> Line:
+        """Return a line to go below a node's own, leaving `room` cells on its right."""
+        return clipped([Span(" " * (_MARGIN + 2 * depth)), span], self.width - 1 - room)
+
+    def _detail_width(self, depth: int) -> int:
+        return max(self.width - _MARGIN - 2 * depth - 1, 1)
 
     def _match(self, node: Node, match: MatchFold, badges: Line) -> list[BoxRow]:
         """Return the rows of a folded match: a title such as `35 matched` with its value, then its
@@ -219,18 +284,17 @@ class RowWriter:
         return printable(node.name) if node else f"#{node_id}"
 
     def _detail(self, node_id: int, name: Span, note: Span, depth: int) -> BoxRow:
-        left = clipped([Span(" " * (_MARGIN + 2 * depth)), name], self.width - len(note.text) - 2)
+        left = self._indented(name, depth, len(note.text) + 1)
         return BoxRow(node_id, justified(left, [note], self.width))
 
     def _fit(self, node_id: int, head: Line, badges: Line, value: Line) -> list[BoxRow]:
         return [BoxRow(node_id, line) for line in fitted(head, badges, value, self.width)]
 
 
-def _what_changed(change: Changed, before: bool) -> str:
-    """Return a hint such as ` (meta)` for a change that the row does not otherwise show."""
-    if "target" in change.fields or "op" in change.fields:
-        other = op_text(change.after if before else change.before)
-        if other != op_text(change.before if before else change.after):
-            return f" ({'becomes' if before else 'was'} {other})"
-    unseen = [field for field in change.fields if before or field not in VALUE_FIELDS]
-    return f" ({unseen[0]})" if unseen else ""
+def _mark_words(mark: Mark | None, is_matched: bool, change: Changed | None) -> list[str]:
+    """Return ways to put a node's glyphs into words, longest first."""
+    if mark is None:
+        return []
+    field = next((f for f in change.fields if f not in VALUE_FIELDS), "") if change else ""
+    words = [f"new {field}", field] if field else [mark]
+    return [f"matched, {words[0]}"] * (is_matched and mark != "matched") + words

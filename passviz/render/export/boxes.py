@@ -10,19 +10,17 @@ from rich.cells import cell_len, set_cell_size
 
 from passviz.analysis.diff import Changed
 from passviz.render import labels
-from passviz.render.changes import change_lines
+from passviz.render.changes import change_rows
 from passviz.render.export.folds import FoldedGroup
 from passviz.render.export.geometry import BOX_PADDING, LINE_HEIGHT, LINE_LENGTH, NodeBox, TextLine
 from passviz.render.export.selection import SelectedNode
-from passviz.render.groups import common_start
+from passviz.render.ink import counted
 from passviz.render.labels import Namer
 from passviz.render.step_graph import StepGraph
-from passviz.trace import Node, Ref, Value
-from passviz.trace.change import ARGUMENT_FIELDS, VALUE_FIELDS
+from passviz.trace import Node, Value
 
 FAILED_GLYPH = "✗"
 
-_MAX_DETAILS = 3
 _OP_LINES = 4  # lines for listing the ops of a folded group
 _GROUP_VALUES = 3
 _GROUP_KINDS = {"matched": "matched, removed", "rewired": "users rewired"}
@@ -60,11 +58,14 @@ def _plain_box(item: SelectedNode, view: StepGraph, before: StepSide, after: Ste
     badge = labels.GLYPHS["matched"] if node.id in view.matched and item.mark != "matched" else ""
     length = LINE_LENGTH - 2 * len(badge)
     lines = _lines(item, node, failed, change, side, length)
-    if item.mark == "added":
-        lines += _constant_arguments(node, after.name_of)
-    elif change:
-        lines += _details(change, after.name_of, before.name_of)
-    earlier = _lines(item, item.before, False, None, before, length) if item.before else lines
+    if not change or labels.constants_text(change.before) == labels.constants_text(node):
+        lines += _constant_arguments(node, bool(item.mark))
+    if change:
+        lines += [TextLine(clipped(row), "changed") for row in change_rows(change, LINE_LENGTH)]
+    earlier = lines
+    if item.before:
+        earlier = _lines(item, item.before, False, None, before, length)
+        earlier += _constant_arguments(item.before, bool(item.mark))
     height = _height(max(len(lines), len(earlier)))
     colour = "error" if failed else item.mark
     is_op = node.op not in ("placeholder", "get_attr", "output")
@@ -76,8 +77,12 @@ def _height(lines: int) -> int:
     return LINE_HEIGHT * lines + 2 * BOX_PADDING
 
 
-def _weights(item: SelectedNode) -> str:
-    return f" +{item.weights}w" if item.weights else ""
+def _weights(item: SelectedNode, room: int = 0) -> str:
+    """Return the badge for a box's weights, as a word if that fits in `room` cells."""
+    if not item.weights:
+        return ""
+    word = f" +{counted(item.weights, 'weight')}"
+    return word if len(word) <= room else f" +{item.weights}w"
 
 
 def _group_box(item: SelectedNode, group: FoldedGroup, side: StepSide) -> NodeBox:
@@ -123,7 +128,12 @@ def _lines(
     is_call = node.is_call
     room = heading_length - 2 * len(glyphs) - len(_weights(item))
     heading = " ".join([*glyphs, clipped(name, room) if is_call else _truncate_start(name, room)])
-    lines = [TextLine(heading + _weights(item), "error" if failed else item.mark or "text")]
+    lines = [
+        TextLine(
+            heading + _weights(item, heading_length - cell_len(heading)),
+            "error" if failed else item.mark or "text",
+        )
+    ]
     if node.op == "output":
         return lines
     subtitle = node.binding.role if node.binding and not is_call else labels.printable(node.name)
@@ -149,57 +159,10 @@ def _truncate_start(name: str, room: int) -> str:
     return clipped(name if len(name) <= room else "…" + name[1 - room :], room)
 
 
-def _constant_arguments(node: Node, name_of: Namer) -> list[TextLine]:
-    """Return the lines that list a node's constant arguments."""
-    args, kwargs = node.arguments()
-    named = [("", arg) for arg in args] + [(f"{key}=", arg) for key, arg in kwargs.items()]
-    text = ", ".join(
-        k + labels.argument_text(arg, name_of) for k, arg in named if not _is_wire(arg)
-    )
-    text = labels.printable(text)
-    return [TextLine(line, "text") for line in wrapped(text, LINE_LENGTH, 2)] if text else []
-
-
-def _is_wire(argument: object) -> bool:
-    if isinstance(argument, list):
-        return any(map(_is_wire, argument))
-    return isinstance(argument, Ref)
-
-
-def _details(change: Changed, name_of: Namer, old_name_of: Namer) -> list[TextLine]:
-    """Return the lines for changes that the wires and the shape do not already show."""
-    before, after, fields = change
-    already_shown = set(VALUE_FIELDS)
-    if (before.call.args, before.call.kwargs) == (after.call.args, after.call.kwargs):
-        already_shown |= ARGUMENT_FIELDS
-    rest = Changed(before, after, tuple(field for field in fields if field not in already_shown))
-    details = change_lines(rest, name_of, old_name_of, checksums=False)
-    if len(details) > _MAX_DETAILS:
-        details[_MAX_DETAILS - 1 :] = [f"and {len(details) - _MAX_DETAILS + 1} more changes"]
-    return [TextLine(text, "changed") for detail in details for text in _fitted(detail)]
-
-
-def _fitted(detail: str) -> list[str]:
-    """Wrap `what: old → new` into a few short lines, keeping the part that differs."""
-    what, _, rest = detail.partition(": ")
-    was, arrow, now = rest.partition(" → ")
-    if not arrow or len(detail) <= LINE_LENGTH:
-        return wrapped(detail, LINE_LENGTH, 2)
-    if max(len(was), len(now)) > LINE_LENGTH - 3:
-        was, now = _differing(was, now)
-    for lines in ([f"{what}:", f" {was} → {now}"], [f"{what}: {was}", f" → {now}"]):
-        if max(map(len, lines)) <= LINE_LENGTH:
-            return [clipped(text) for text in lines]
-    old = [f"{what}:"] if was == "unset" else [f"{what}:", f"   {was}"]
-    return [clipped(text) for text in (*old, f" → {now}")]
-
-
-def _differing(was: str, now: str) -> tuple[str, str]:
-    """Replace the common leading items of two comma-separated lists with an ellipsis."""
-    old, new = was.split(", "), now.split(", ")
-    alike = len(common_start([old[:-1], new[:-1]]))
-    lead = "…" * bool(alike)
-    return lead + ", ".join(old[alike:]), lead + ", ".join(new[alike:])
+def _constant_arguments(node: Node, is_marked: bool) -> list[TextLine]:
+    text = labels.constants_text(node)
+    lines = wrapped(text, LINE_LENGTH, 3 if is_marked else 1) if text else []
+    return [TextLine(line, "text") for line in lines]
 
 
 def clipped(text: str, length: int = LINE_LENGTH) -> str:

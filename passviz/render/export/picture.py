@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -17,9 +18,10 @@ from passviz.render.ink import counted
 from passviz.render.step_graph import step_graph
 from passviz.trace import GraphInfo, Step, Trace
 
-LATER_LEGEND = f"{labels.LATER} set later in the pass"
+LATER_LEGEND = f"{labels.LATER} set later in the pass, or seen in a run"
 
 _OPS_NAMED = 3
+_SHORT_WEIGHTS = re.compile(r" \+\d+w$")
 
 
 def compose(trace: Trace, step: Step, graph: int | None, options: ExportOptions) -> Picture:
@@ -50,7 +52,7 @@ def compose(trace: Trace, step: Step, graph: int | None, options: ExportOptions)
         TextLine(" · ".join(place), "muted"),
         *_remarks(step, change),
     ]
-    legend = _legend(change, drawing, any(item.weights for item in chosen.items.values()))
+    legend = _legend(change, drawing)
     if view.heat and any(box.heat for box in drawing.boxes):
         legend.append(TextLine(view.heat.legend, "warning"))
     summary = _summary(folds, change)
@@ -100,7 +102,7 @@ def _summary(folds: Sequence[MatchFold], change: Diff) -> str:
     return f"{nodes}{where} became {named}{'…' * (len(ops) > _OPS_NAMED)}"
 
 
-def _legend(change: Diff, drawing: Drawing, has_weights: bool) -> list[TextLine]:
+def _legend(change: Diff, drawing: Drawing) -> list[TextLine]:
     """Return the step's counts and an explanation of each symbol that this drawing uses."""
     boxes = drawing.boxes
     shows_a_match = any(box.badge or box.colour == "matched" for box in boxes)
@@ -114,7 +116,7 @@ def _legend(change: Diff, drawing: Drawing, has_weights: bool) -> list[TextLine]
         legend.append(TextLine(f"{FAILED_GLYPH} failed here", "error"))
     if any(labels.LATER in line.text for box in boxes for line in (*box.lines, *box.lines_before)):
         legend.append(TextLine(LATER_LEGEND, "shape"))
-    if has_weights:
+    if any(_SHORT_WEIGHTS.search(box.lines[0].text) for box in boxes):
         legend.append(TextLine("+Nw reads N weights", "muted"))
     if any(wire.label for wire in drawing.wires):
         legend.append(TextLine("↓0 ↓1 operand order", "muted"))

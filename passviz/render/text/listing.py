@@ -67,7 +67,9 @@ def _fold_rows(fold: MatchFold, before: Graph, width: int) -> list[Text]:
 
 
 def _legend(known_later: Collection[int]) -> list[Text]:
-    text = f'{LATER} marks a value that the pass sets later. The node has no meta["val"] yet.'
+    text = (
+        f'{LATER} marks a value that is not in meta["val"]: it is set later, or was seen in a run.'
+    )
     return [line(), line((text, "muted"))] if known_later else []
 
 

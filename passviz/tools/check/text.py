@@ -20,7 +20,7 @@ from passviz.trace.finding import Severity
 
 _ROLES: dict[Severity, Role] = {"error": "failed", "warning": "warning", "note": "muted"}
 # Most passes that end in a retrace report a change, so these notes are combined into one.
-_FOLDED = "false-modified"
+FOLDED = "false-modified"
 _FIRST_NOTES = ("numerics", "runtime")
 _NOTE_LINES, _GAP_LINES = 3, 3  # with the runtime's line and the verdict, a clean check has 8
 _SLOWEST = 8
@@ -31,27 +31,31 @@ def findings_lines(trace: Trace, found: Sequence[Finding], full: bool = False) -
     """Return the findings as text. Unless `full`, only the first notes are shown, one a line."""
     lines: list[Text] = []
     for finding in found:
-        if finding.severity != "note" or (full and finding.kind != _FOLDED):
+        if finding.severity != "note" or (full and finding.kind != FOLDED):
             lines += [_heading(trace, finding), *_body(finding.message), line()]
-    idle = [finding.culprit or "" for finding in found if finding.kind == _FOLDED]
+    idle = [finding.culprit or "" for finding in found if finding.kind == FOLDED]
     if not full:
         return [*lines, *_note_lines(found, idle)]
     if idle:
         names = textwrap.fill(", ".join(idle), _WIDTH)
-        lines += [line(("note", "muted"), "  ", (_FOLDED, "title"))]
+        lines += [line(("note", "muted"), "  ", (FOLDED, "title"))]
         lines += [*_body(f"These reported a change and made none:\n{names}"), line()]
     return lines
 
 
+def idle_text(passes: Sequence[str]) -> str:
+    who = passes[0] if len(passes) == 1 else counted(len(passes), "pass", "passes")
+    return f"{who} reported a change and made none."
+
+
 def _note_lines(found: Sequence[Finding], idle: Sequence[str]) -> list[Text]:
-    notes = [f for f in found if f.severity == "note" and f.kind != _FOLDED]
+    notes = [f for f in found if f.severity == "note" and f.kind != FOLDED]
     notes.sort(key=lambda finding: finding.kind not in _FIRST_NOTES)
     rows: list[tuple[str, str]] = [
         (finding.kind, finding.message.partition("\n")[0]) for finding in notes
     ]
     if idle:
-        who = idle[0] if len(idle) == 1 else counted(len(idle), "pass", "passes")
-        rows.append((_FOLDED, f"{who} reported a change and made none."))
+        rows.append((FOLDED, idle_text(idle)))
     shown = rows if len(rows) <= _NOTE_LINES else rows[: _NOTE_LINES - 1]
     lines = [line((f"note  {kind}  {text}", "muted")) for kind, text in shown]
     if rest := rows[len(shown) :]:
@@ -67,8 +71,8 @@ def verdict_lines(trace: Trace, found: Sequence[Finding], full: bool = True) -> 
     lines = [line(("Not checked: ", "warning"), gap) for gap in gaps]
     if runtime_agrees(trace):
         lines.append(line(_agreement(trace, found)))
-    counts = Counter(f.severity for f in found if f.kind != _FOLDED)
-    counts["note"] += any(finding.kind == _FOLDED for finding in found)
+    counts = Counter(f.severity for f in found if f.kind != FOLDED)
+    counts["note"] += any(finding.kind == FOLDED for finding in found)
     tally = ", ".join(counted(counts[severity], severity) for severity in _ROLES)
     errors = (finding for finding in found if finding.severity == "error")
     guilty = list(dict.fromkeys(finding.culprit for finding in errors if finding.culprit))

@@ -23,6 +23,7 @@ _KEY_WIDTH = 13
 _TREE_LEGEND = (
     *((glyph, status) for status, glyph in STATUS_GLYPHS.items()),
     (META_GLYPH, "changed only node metadata, such as tags or specs"),
+    ("✗ at fault", "a check found an error in this step"),
     ("⚠", "the step has a warning or a note"),
     ("┄", "several steps that changed nothing or belong to another method"),
     ("›", "in a text pane, a link to a step or a node"),
@@ -33,21 +34,23 @@ class HelpDialog(Dialog[None]):
     """Lists the keys and explains the symbols."""
 
     AUTO_FOCUS = "VerticalScroll"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q", "cancel", priority=True)]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q,K", "cancel", priority=True)]
 
-    def __init__(self, keymap: Keymap) -> None:
+    def __init__(self, keymap: Keymap | None = None) -> None:
+        """Without a keymap, only the symbols are listed."""
         super().__init__()
         keys = {
             title: [(" ".join(action.key_labels), action.help) for action in actions]
-            for title, actions in keymap.groups.items()
+            for title, actions in (keymap.groups.items() if keymap else ())
         }
-        self._sections = {**keys, "In the tree": _TREE_LEGEND, "In the diagram": LEGEND}
+        self._sections = {**keys, "In the diagram": LEGEND, "In the tree": _TREE_LEGEND}
+        self._title = "Keys" if keymap else "Symbols"
 
     def compose(self) -> ComposeResult:
         rows = list(self._rows())
         height = -(-len(rows) // max(1, self.app.size.width // _COLUMN_WIDTH))
         with VerticalScroll(classes="box") as box, HorizontalGroup():
-            box.border_title = "Keys"
+            box.border_title = self._title
             box.border_subtitle = "↑ ↓ scroll, escape closes"
             for start in range(0, len(rows), height):
                 yield Static(Content("\n").join(rows[start : start + height]))

@@ -114,6 +114,10 @@ async def show_help(ui: MainScreen) -> None:
     await ui.ask(HelpDialog(ui.wiring.keymap))
 
 
+async def show_legend(ui: MainScreen) -> None:
+    await ui.ask(HelpDialog())
+
+
 def show_palette(ui: MainScreen) -> None:
     ui.app.push_screen(palette(ui.wiring.keymap))
 

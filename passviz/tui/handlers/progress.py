@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from functools import partial
 
-from passviz.analysis.pass_runs import owning_step
+from passviz.analysis.diff import rewrites
+from passviz.analysis.pass_runs import owning_step, runs_of
 from passviz.analysis.passes import switch_rows, unknown_switches
 from passviz.analysis.select import failure
 from passviz.render.steps import error_text, step_label
 from passviz.session.background import RunState
+from passviz.tools.bisect.result import Skip
 from passviz.trace import Trace
 from passviz.tui.listings.lines import Listing, line, paragraph
 from passviz.tui.listings.reports import comparison_listing, divergence_listing, output_listing
@@ -57,6 +59,7 @@ def _forget_the_old_run(ui: MainScreen) -> None:
         ui.drawer.put(tab, None)
     ui.status.remarks.clear()
     ui.urgent_hints.clear()
+    ui.steps.mark_at_fault(())
 
 
 def conclude(ui: MainScreen, run: RunState) -> None:
@@ -73,6 +76,8 @@ def conclude(ui: MainScreen, run: RunState) -> None:
 
 def _end_message(ui: MainScreen, trace: Trace) -> tuple[str, bool]:
     """Return the message to show when a run ends, and whether it reports a problem."""
+    if (skip := ui.runs.skipped) and (problem := _why_skipping_failed(skip, trace)):
+        return f"That rewrite cannot be skipped: {problem}. Press u to undo.", True
     if failed := failure(trace):
         error = f": {error_text(failed.error)}" if failed.error else "."
         here = ui.navigator.step.id == failed.id
@@ -87,6 +92,16 @@ def _end_message(ui: MainScreen, trace: Trace) -> tuple[str, bool]:
         return f"These switches match no pass: {', '.join(names)}", True
     notes = [*(each.gap for each in trace.coverage if each.state == "crashed"), *trace.notes]
     return "\n".join(notes[:_MAX_NOTES_SHOWN]), False
+
+
+def _why_skipping_failed(skip: Skip, trace: Trace) -> str:
+    for run in runs_of(trace, skip.name):
+        if run.run == skip.run:
+            if run.error:
+                return f"the pass then fails with {error_text(run.error)}"
+            if any(s.tick == skip.tick and s.status == "changed" for s in rewrites(trace, run)):
+                return "the pass made it anyway"
+    return ""
 
 
 async def _compare(ui: MainScreen, run: RunState) -> None:

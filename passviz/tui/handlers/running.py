@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from passviz.session.watch import FileWatch
 from passviz.switches import read_switch_file
+from passviz.tools.bisect.result import Skip
 from passviz.tui.handlers import panes, stepping
 from passviz.tui.handlers.progress import RUNNING, conclude
 from passviz.tui.handlers.questions import allowed
@@ -26,8 +27,8 @@ def begin(ui: MainScreen) -> None:
         ui.spawn(partial(_watch, ui), "watch")
 
 
-def start(ui: MainScreen) -> None:
-    ui.runs.start(ui.background.start, ui.drawer.tab)
+def start(ui: MainScreen, skip: Skip | None = None) -> None:
+    ui.runs.start(ui.background.start, ui.drawer.tab, skip)
     ui.switches.refresh()
     if ui.runs.baseline:
         ui.drawer.put("compare", RUNNING)

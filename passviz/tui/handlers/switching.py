@@ -13,6 +13,7 @@ from passviz.trace import Step
 from passviz.tui.handlers import panes, running
 from passviz.tui.handlers.progress import fill_switches
 from passviz.tui.handlers.questions import allowed
+from passviz.tui.handlers.skipping import skip_rewrite
 from passviz.tui.screen import MainScreen
 
 
@@ -25,6 +26,11 @@ async def toggle_panel(ui: MainScreen) -> None:
 
 
 async def toggle_pass(ui: MainScreen) -> None:
+    here = ui.navigator.cursor
+    is_rewrite = isinstance(here, Step) and here.kind == "rewrite" and not here.pattern
+    if is_rewrite and not ui.switches.display:
+        await skip_rewrite(ui)
+        return
     runs = _runs_of_the_pass(ui)
     await _switch(ui, lambda: ui.runs.switch_state.toggled(runs), runs[0])
 
@@ -49,7 +55,8 @@ async def all_off(ui: MainScreen) -> None:
 
 
 def undo(ui: MainScreen) -> None:
-    ui.runs.switch_state.undo()
+    if not ui.runs.skipped:  # Any new run ends the skipping of a rewrite.
+        ui.runs.switch_state.undo()
     _run_again(ui)
 
 

@@ -77,6 +77,7 @@ HANDLERS: dict[str, Handler] = {
     "copy_command": sharing.copy_command,
     "theme": panes.next_theme,
     "palette": panes.show_palette,
+    "legend": panes.show_legend,
     "help": panes.show_help,
     "suspend": lambda ui: ui.app.action_suspend_process(),
     "quit": lambda ui: ui.app.exit(),

@@ -48,7 +48,10 @@ def code_diff(trace: Trace, here: Place) -> Listing:
         return line((text, "removed" if sign == "-" else ""), place=place, hang=4)
 
     lines = LazyLines(len(rows or ids), make)
-    return Listing(lines, _WIDTH if len(lines) > _MAX_WRAPPED else None, marks_links=False)
+    first = next((index for index, (sign, _) in enumerate(rows or ()) if sign in "+-"), 0)
+    return Listing(
+        lines, _WIDTH if len(lines) > _MAX_WRAPPED else None, marks_links=False, top=first
+    )
 
 
 def _old_lines(

@@ -42,6 +42,7 @@ class Listing(NamedTuple):
     cursor: int | None = None
     caption: str = ""
     marks_links: bool = True  # whether to mark links with ›; off when every line is a link
+    top: int = 0  # the line to scroll to at first
 
 
 BLANK = Line(Text())

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from rich.filesize import decimal
 
 from passviz.analysis.diff import Changed, later_values
+from passviz.analysis.node_values import node_errors
 from passviz.render.changes import change_lines
 from passviz.render.ink import counted
 from passviz.render.labels import (
@@ -21,6 +22,7 @@ from passviz.render.labels import (
 )
 from passviz.trace import Node, Ref, Trace, Value
 from passviz.trace.change import Edit
+from passviz.trace.finding import NodeError, Spread
 from passviz.tui.listings.lines import MAX_LISTED, Line, Listing, field, fields, line, link, tinted
 from passviz.tui.state.navigation import Place
 
@@ -43,6 +45,7 @@ def node_facts(
     sources = node.inputs[:MAX_LISTED]
     lines = [
         line(tinted(node.target if node.op == "call_function" else _role(node), "key")),
+        *_error_lines(node_errors(trace, step).get(node.id)),
         *fields("out", _value_lines(node, later.get(node.id))),
         *_edit_lines(trace.edits(step, here.graph).get(node.id), name_of),
         *fields("in", map(neighbour, sources), len(node.inputs)),
@@ -63,7 +66,10 @@ def _role(node: Node) -> str:
 
 def _value_lines(node: Node, later: Value | None) -> Iterator[Line]:
     if node.val is None and later is not None:
-        yield line(tinted(later_value_text(later), "shape"), (" set later in the pass", "muted"))
+        yield line(
+            tinted(later_value_text(later), "shape"),
+            (" set later in the pass, or seen in a run", "muted"),
+        )
     elif node.val is None and node.op != "output":
         yield line(('unknown: it has no meta["val"]', "muted"))
     values = (node.val.items or (node.val,)) if node.val else ()
@@ -73,6 +79,26 @@ def _value_lines(node: Node, later: Value | None) -> Iterator[Line]:
         yield line((f"… and {len(values) - MAX_LISTED:,} more", "muted"))
     for symbol, span in dict(pair for value in values for pair in value.ranges).items():
         yield line(f"{symbol} in {span}")
+
+
+def _error_lines(error: NodeError | None) -> list[Line]:
+    """Describe how the step changed the node's value, as a numerics check measured it."""
+    if error is None:
+        return []
+
+    def spread(each: Spread) -> str:
+        return f"{each.low} to {each.high}, " * bool(each.low) + f"{each.nans:,} NaN"
+
+    if not error.largest:
+        return [field("values", ("same", "added"), f": {spread(error.after)}")]
+    largest = (
+        line((size, "failed"), f" at {list(at)}".replace(", ", ",")) for at, size in error.largest
+    )
+    return [
+        field("before", spread(error.before)),
+        field("after", spread(error.after)),
+        *fields("off by", largest),
+    ]
 
 
 def _layout(value: Value) -> str:

@@ -16,6 +16,8 @@ from passviz.render.text.blame import event_details, event_line, origin_lines
 from passviz.render.text.compare import brief_lines, divergence_lines
 from passviz.session.recipes import names_code
 from passviz.tools import tool_module, tools_with
+from passviz.tools.check import open_gaps
+from passviz.tools.check.progress import errors_change
 from passviz.trace import Node, Trace
 from passviz.tui.listings.lines import LazyLines, Line, Listing, line, tinted
 from passviz.tui.state.navigation import Place
@@ -46,7 +48,10 @@ def place_of(event: Event) -> Place:
 def comparison_listing(a: Trace, b: Trace) -> Listing:
     totals = {name: tool_module(name, "section").totals for name in tools_with("section")}
     comparison = compare(a, b, totals)
-    return _linked(list(map(Line, brief_lines(comparison))), comparison.divergence)
+    lines = brief_lines(comparison)
+    if change := errors_change(a, b):
+        lines.insert(0, change + ", but not everything was checked" * bool(open_gaps(b)))
+    return _linked(list(map(Line, lines)), comparison.divergence)
 
 
 def divergence_listing(a: Trace, b: Trace) -> Listing | None:

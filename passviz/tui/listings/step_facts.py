@@ -14,7 +14,8 @@ from passviz.render.labels import GLYPHS, Namer, namer, node_value_text, value_t
 from passviz.render.steps import step_label, summary_parts
 from passviz.render.text.details import source_line, step_remarks
 from passviz.render.text.titles import method_label
-from passviz.trace import Match, Node, Step, Trace, Value
+from passviz.tools.check.recorded import recorded_findings
+from passviz.trace import Finding, Match, Node, Step, Trace, Value
 from passviz.tui.listings.lines import (
     BLANK,
     MAX_LISTED,
@@ -42,6 +43,7 @@ def step_facts(trace: Trace, here: Place) -> Listing:
     effect = diff(trace, step, here.graph)
     lines = [
         *_summary(trace, step),
+        *_faults(trace, step),
         *(match_facts(trace, here, own) if own else []),
         *_tally(trace, step),
         *_current_node(step, here, name_of),
@@ -101,6 +103,18 @@ def _summary(trace: Trace, step: Step) -> Iterator[Line]:
         yield line(*parts or [("no change", "muted")])
     if step.kind == "pass" and step.claimed_modified is (step.status == "changed"):
         yield line((f"It reported modified={step.claimed_modified}.", "muted"))
+
+
+def _faults(trace: Trace, step: Step) -> Iterator[Line]:
+    """Yield the first line of each error that a check found in this very step."""
+    for finding in _recorded_errors(trace):
+        if finding.step == step.id:
+            yield line(("✗ " + finding.message.partition("\n")[0], "failed"))
+
+
+@lru_cache(maxsize=1)
+def _recorded_errors(trace: Trace) -> list[Finding]:
+    return [finding for finding in recorded_findings(trace) if finding.severity == "error"]
 
 
 def _tally(trace: Trace, step: Step) -> Iterator[Line]:

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from passviz.analysis.select import find_graph, find_step, first_stop
 from passviz.errors import InputError
-from passviz.protocol.request import Request
+from passviz.protocol.request import Numerics, Request
 from passviz.protocol.switch_names import check_switch_names
 from passviz.session.background import RunState
+from passviz.tools.bisect.result import Skip
 from passviz.trace import Trace
 from passviz.tui.state.navigation import Navigator, Place
 from passviz.tui.state.switches import SwitchState
@@ -38,8 +39,9 @@ class Runs:
         switches. `typed_switches` are the names in `--switch`, each of which must match a pass.
         """
         self.request = self.first_request = (
-            source if isinstance(source, Request) else Request(source.recipe, method=source.focus)
+            source if isinstance(source, Request) else _with_the_same_checks(source)
         )
+        self.skipped: Skip | None = None  # the rewrite that the latest run leaves out
         self._typed_switches = typed_switches
         self.agreed = agreed  # whether --yes allowed the trace's code to run
         # Functions that make a request record a tool's data, by the name of the tool's tab.
@@ -89,13 +91,20 @@ class Runs:
             return 0
         return int(run.trace.outcome is None or run.trace.outcome.status == "failed")
 
-    def start(self, launch: Callable[[int, Request], None], tab: str | None = None) -> None:
+    def start(
+        self,
+        launch: Callable[[int, Request], None],
+        tab: str | None = None,
+        skip: Skip | None = None,
+    ) -> None:
         """Start a run with the current switches, also recording what the open tab needs."""
+        self.skipped = skip
         self.request = replace(self.request, recipe=self.switch_state.recipe)
         self.baseline = self._last_good
         self.latest = RunState(self.latest.number + 1)
         asking = self.askings.get(tab or "")
-        launch(self.latest.number, asking(self.request) if asking else self.request)
+        request = self.request.with_task(skip)
+        launch(self.latest.number, asking(request) if asking else request)
 
     def take(self, run: RunState) -> None:
         """Accept a run's progress.
@@ -114,7 +123,7 @@ class Runs:
             self._last_good = run
         if run.done or run.number == self.shown.number or self._has_passed_the_cursor(run):
             self._show(run)
-        unswitched = self.request.recipe == self.first_request.recipe
+        unswitched = self.request.recipe == self.first_request.recipe and not self.skipped
         if run.done and run.trace and unswitched and (tell := self._on_first_run):
             self._on_first_run = None
             tell(run.trace)
@@ -169,3 +178,9 @@ class Runs:
             graph = find_graph(trace, graph_text, step) if graph_text else None
             navigator.go_to(Place(step.id, graph))
             navigator.moved = whole
+
+
+def _with_the_same_checks(trace: Trace) -> Request:
+    """Return the request that runs a trace again, so that the two runs' errors can be compared."""
+    numerics = Numerics() if trace.ran("values") else None
+    return Request(trace.recipe, check=trace.ran("graphs"), numerics=numerics, method=trace.focus)

@@ -82,7 +82,13 @@ class StatusBar(Bar):
         trace = self._runs.shown.trace
         recipe = trace.recipe if trace else self._runs.request.recipe
         method = self._runs.request.method or ""
-        facts = [method, "watching" if self._watching else "", *(_tally(trace) if trace else ())]
+        skipping = "1 rewrite skipped" if self._runs.skipped else ""
+        facts = [
+            method,
+            skipping,
+            "watching" if self._watching else "",
+            *(_tally(trace) if trace else ()),
+        ]
         left = ink.line(" ", title_line(recipe, [*recipe_facts(recipe), *filter(None, facts)]))
         remarks = () if self._runs.running else filter(None, self.remarks.values())
         right = Text(" · ").join([self._state(), *remarks]) + " "

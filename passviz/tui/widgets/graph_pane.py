@@ -112,7 +112,8 @@ class GraphPane(CachedLines):
             captions.append(name + (" (orphaned)" if orphaned else ""))
         if self.form != "code" and (scene := self.diagram.viewport.scene) and scene.view.heat:
             captions.append(scene.view.heat.legend)
-        return [*captions, _MODE_WORDS.get(self.diagram.mode, "")]
+        captions.append(_MODE_WORDS.get(self.diagram.mode, ""))
+        return [*captions, "K legend" * (self.form != "code")]
 
 
 def _breadcrumb(trace: Trace, step: Step) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Collection
 from functools import partial
 
 from rich.text import Text
@@ -41,6 +42,7 @@ class StepTree(ListPane):
         self._navigator: Navigator | None = None
         self._rows: TreeRows | None = None
         self._summaries: _Summaries = {}
+        self._at_fault: Collection[int] = ()
         self._summarising = asyncio.Lock()
         self._texts: dict[tuple[Handle, bool], Text] = {}  # by item, and whether it is open
 
@@ -67,6 +69,11 @@ class StepTree(ListPane):
         # Keep the user's scroll position when the only change is that the trace grew.
         if self.cursor != was or old_trace is navigator.trace:
             self.reveal_cursor()
+
+    def mark_at_fault(self, steps: Collection[int]) -> None:
+        """Mark the steps in which a check found an error."""
+        self._at_fault, self._texts = steps, {}
+        self.refresh()
 
     def move(self, rows: int) -> None:
         if navigator := self._navigator:
@@ -107,6 +114,8 @@ class StepTree(ListPane):
             summary = Text() if item.skip_reason else summary.copy()
             summary.remove_suffix(" nodes")
             summary = ink.line((method, "matched"), " " if summary else "", summary)
+        if item.id in self._at_fault and item.status != "failed":
+            summary = ink.line(("✗ at fault", "failed"), "  ", summary)
         return spread(label, summary, self.room)
 
     def row_clicked(self, index: int, column: int, chain: int) -> None:

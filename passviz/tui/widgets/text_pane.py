@@ -32,6 +32,7 @@ class TextPane(ListPane):
         self.listing = Listing()
         self._rows: Sequence[Line] = ()
         self._first_rows: Sequence[int] = ()  # the first row of each line, after wrapping
+        self._opening = False  # the user has not scrolled this listing yet
 
     @property
     def cursor_line(self) -> int | None:
@@ -41,11 +42,13 @@ class TextPane(ListPane):
         self.listing = listing
         self._lay_out(self.cursor_line if keep_place else listing.cursor)
         if not keep_place:
-            self.top = self.left = 0
+            self.left, self._opening = 0, True
+            self._scroll_to_the_opening_line()
             self.reveal_cursor(centre=True)
 
     def move(self, rows: int) -> None:
         """Move the cursor to the next nearby link, or scroll if there is none or when paging."""
+        self._opening = False
         if abs(rows) == 1 and (link := self._link_near(rows)) is not None:
             self.set_rows(self.count, link)
             self.reveal_cursor()
@@ -74,7 +77,12 @@ class TextPane(ListPane):
 
     def on_resize(self) -> None:
         self._lay_out(self.cursor_line)
+        if self._opening and self.listing.top:  # a pane that was hidden had no size to wrap to
+            self._scroll_to_the_opening_line()
         self.reveal_cursor(centre=self.listing.width is not None)
+
+    def _scroll_to_the_opening_line(self) -> None:
+        self.scroll_to_row(self._first_rows[self.listing.top] if self.listing.top else 0)
 
     def _link_near(self, direction: int) -> int | None:
         top, cursor = self.top, self.cursor

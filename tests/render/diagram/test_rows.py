@@ -24,9 +24,9 @@ def test_a_fused_away_node_stays_in_its_run_as_a_ghost():
     assert narrow(UNFUSED, FUSED).splitlines() == [
         "    ╭──────────────────────────────────╮",
         "    │   x                     f32[1,8] │",
-        "    │   conv +1w              f32[1,8] │",
-        "    │ - norm                  f32[1,8] │",
-        "    │ ~ relu (inputs)         f32[1,8] │",
+        "    │   conv +1 weight        f32[1,8] │",
+        "    │ - norm (removed)        f32[1,8] │",
+        "    │ ~ relu (new inputs)     f32[1,8] │",
         "    ╰───┬──────────────────────────────╯",
         "    ╭───┴──────────────────────────────╮",
         "    │   output                         │",
@@ -36,10 +36,10 @@ def test_a_fused_away_node_stays_in_its_run_as_a_ghost():
 
 def test_the_side_before_shows_what_will_go_and_not_what_will_come():
     after = [*FUSED[:3], call(7, "clamp", 3), output(6, 7)]
-    assert row_of(narrow(UNFUSED, after), "clamp") == "│ + clamp f32[1,8] │"
+    assert row_of(narrow(UNFUSED, after), "clamp") == "│ + clamp (added) f32[1,8] │"
     before = narrow(UNFUSED, after, side_before=True)
     assert "clamp" not in before
-    assert row_of(before, "norm") == "│ - norm f32[1,8] │"
+    assert row_of(before, "norm") == "│ - norm (removed) f32[1,8] │"
 
 
 def test_a_weight_unfolds_when_its_shape_changes():
@@ -51,7 +51,7 @@ def test_a_weight_unfolds_when_its_shape_changes():
 def test_chains_of_weights_and_asserts_are_listed_under_their_op():
     nodes = [WEIGHT, X, call(7, "permute", 2), call(3, "mm", 1, 7), call(8, "_assert_scalar", 3)]
     text = narrow([*nodes, call(5, "relu", 3), output(6, 5)])
-    assert row_of(text, "permute") == "│ ↳ permute +1w f32[1,8] │"
+    assert row_of(text, "permute") == "│ ↳ permute +1 weight f32[1,8] │"
     assert row_of(text, "_assert_scalar").startswith("│ ↳ _assert_scalar")
     assert text.count("╭") == 2
 
@@ -71,8 +71,8 @@ def test_a_match_shows_its_nodes_its_inputs_and_its_outputs():
     trace = builder.finish()
     text = text_of(Scene(trace, trace.steps[1], before=True, options=DiagramOptions(40)))
     assert row_of(text, "x") == "│ x ◇in f32[1,8] │"
-    assert row_of(text, "conv") == "│◆ conv +1w◇ f32[1,8] │"
-    assert row_of(text, "norm") == "│◆- norm ◇out f32[1,8] │"
+    assert row_of(text, "conv") == "│◆ conv +1w◇ (matched) f32[1,8] │"
+    assert row_of(text, "norm") == "│◆- norm ◇out (removed) f32[1,8] │"
 
 
 def test_a_branch_and_the_call_that_uses_it_can_be_entered():
@@ -136,3 +136,33 @@ def test_marks_take_the_themes_colours_and_the_cursor_needs_none():
     assert styles["norm"].color.name == theme.removed
     assert styles["relu"].color.name == theme.changed
     assert "▶ ~ relu" in "".join(segment.text for segment in segments)
+
+
+def permute(node_id, source, dims):
+    args = f"[{{}}, {dims}]"
+    return replace(
+        call(node_id, "permute", source), call=Call("call_function", "permute", args=args)
+    )
+
+
+def test_constant_arguments_show_and_a_change_gives_the_old_and_the_new():
+    before = [X, permute(2, 1, [1, 0]), permute(3, 2, [0, 1]), output(4, 3)]
+    text = narrow(before, [*before[:2], permute(3, 2, [1, 0]), output(4, 3)])
+    assert row_of(text, r"permute \[1,0") == "│ permute [1,0] f32[1,8] │"
+    assert row_of(text, "args:? .0") == "│ args: [0,1] → [1,0] │"
+
+
+def test_a_long_meta_entry_is_shortened_only_where_it_is_the_same():
+    def noted(last):
+        return [X, call(2, "relu", 1, meta=(("k", f"Spec({'size=12, ' * 30}at={last})"),))]
+
+    assert row_of(narrow(noted(16), noted(32)), "meta.k") == "│ meta[k]: …at=16) → …at=32) │"
+
+
+def test_a_method_call_differs_from_a_function_call():
+    method = replace(call(3, "relu", 2), call=Call("call_method", "relu", args="[{}]"))
+    text = narrow([X, call(2, "relu", 1), method])
+    assert (row_of(text, "relu"), row_of(text, r"\.relu")) == (
+        "│ relu f32[1,8] │",
+        "│ .relu() f32[1,8] │",
+    )

@@ -55,6 +55,7 @@ WEBDRIVER_KEYS = {
     "ArrowRight": "\ue014",
     "ArrowDown": "\ue015",
 }
+VIRTUAL_KEYS = {"PageDown": 34, "ArrowDown": 40}  # Chromium scrolls by these, not by `key`
 SIZE = (1400, 850)
 
 
@@ -76,6 +77,9 @@ class Browser:
     def open(self, path, fragment=""):
         self.navigate("about:blank")
         self.navigate(path.as_uri() + fragment)
+        self.wait_until_drawn()
+
+    def wait_until_drawn(self):
         self.wait_for("document.body.getAttribute('aria-busy') === 'false'")
 
     def wait_for(self, expression):
@@ -129,7 +133,10 @@ class Chromium(Browser):
         target = self.call("Target.createTarget", url="about:blank")
         self.session = self.call("Target.attachToTarget", flatten=True, **target)
         self.call("Page.enable")
-        size = {"width": SIZE[0], "height": SIZE[1], "deviceScaleFactor": 1, "mobile": False}
+        self.resize(*SIZE)
+
+    def resize(self, width, height):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **size)
 
     def close(self):
@@ -155,8 +162,15 @@ class Chromium(Browser):
         return json.loads(message)
 
     def navigate(self, url):
+        self._load("Page.navigate", url=url)
+
+    def reload(self):
+        self._load("Page.reload")
+        self.wait_until_drawn()
+
+    def _load(self, method, **params):
         self.events = []
-        self.call("Page.navigate", url=url)
+        self.call(method, **params)
         while "Page.loadEventFired" not in self.events:
             self.events.append(self._receive()["method"])
 
@@ -170,6 +184,7 @@ class Chromium(Browser):
     def press(self, *keys, shift=False):
         for key in keys:
             event = {"key": key, "text": key * (len(key) == 1), "modifiers": 8 * shift}
+            event["windowsVirtualKeyCode"] = VIRTUAL_KEYS.get(key, 0)
             self.call("Input.dispatchKeyEvent", type="keyDown", **event)
 
     def drag(self, start, end):
@@ -209,8 +224,15 @@ class Firefox(Browser):
             self.stream = connection.makefile("rwb")
         self._receive()
         self.call("WebDriver:NewSession")
+        self.resize(*SIZE)
+
+    def resize(self, width, height):
         frame = self.value("outerHeight - innerHeight")
-        self.call("WebDriver:SetWindowRect", width=SIZE[0], height=SIZE[1] + frame)
+        self.call("WebDriver:SetWindowRect", width=width, height=height + frame)
+
+    def reload(self):
+        self.call("WebDriver:Refresh")
+        self.wait_until_drawn()
 
     def close(self):
         self.call("Marionette:Quit", flags=["eForceQuit"])

@@ -47,7 +47,7 @@ def test_a_long_change_keeps_the_part_that_differs():
         return [call(1, "ones", meta=(("spec", spec),)), output(2, 1)]
 
     box = picture(stories.one_step(graph(None), graph(64))).drawing.boxes[0]
-    assert [line.text for line in box.lines[-2:]] == ["meta[spec]:", " …offset=None) → …offset=64)"]
+    assert [line.text for line in box.lines[-2:]] == ["meta[spec]:", "…offset=None) → …offset=64)"]
 
 
 def test_an_op_with_many_new_weights_stays_three_columns_wide():

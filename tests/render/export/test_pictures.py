@@ -33,7 +33,7 @@ def drawn(tmp_path):
 
 def test_an_inserted_node_shows_with_its_shape_under_a_title_and_a_legend(drawn, tmp_path):
     texts = drawn(stories.broadcast())
-    assert texts["n8"] == ["+ repeat", "f32[4,8]", "[4, 1]"]
+    assert texts["n8"] == ["+ repeat", "f32[4,8]", "[4,1]"]
     assert texts["n4"] == ["~ add", "add_4", "f32[4,8]"]
     assert (texts["n1->n4"], texts["n8->n4"]) == (["0"], ["1"])
     assert texts["title"][0] == "Broadcast"
@@ -44,7 +44,7 @@ def test_an_inserted_node_shows_with_its_shape_under_a_title_and_a_legend(drawn,
 def test_a_weight_is_folded_until_a_step_changes_it(drawn):
     untouched, reshaped = drawn(stories.broadcast(), 1), drawn(stories.broadcast(), 2)
     assert "n3" not in untouched
-    assert untouched["n6"][0] == "mul +1w"
+    assert untouched["n6"][0] == "mul +1 weight"
     assert reshaped["n3"] == ["~ scale", "buffer", "f32[] → f32[1]"]
 
 

@@ -64,10 +64,10 @@ def many_rewrites(count):
 def test_it_opens_on_the_first_change_and_fetches_nothing(visit):
     page = visit(stories.broadcast(), theme="light")
     assert page.text("#title") == "Broadcast"
-    assert page.texts(".box.added text") == ["+ repeat", "f32[4,8]", "[4, 1]"]
+    assert page.texts(".box.added text") == ["+ repeat", "f32[4,8]", "[4,1]"]
     assert page.value("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
     assert page.value("performance.getEntriesByType('resource').length") == 0
-    assert page.texts("[src], [href]") == []
+    assert page.texts("[src], [href]:not([href^='#'])") == []
 
 
 def test_the_upsample_rewrite_is_in_sight_and_legible_on_every_side(upsample):
@@ -88,11 +88,11 @@ def test_one_click_opens_the_match_where_no_side_is_blank_and_fit_stays_legible(
     page.click(".box.fold.matched")
     assert page.texts(".box.removed .corner") == ["◆"] * matched
     assert in_sight(page, ".box.removed") > 5
-    page.press("0")
+    page.press("o")
     assert text_pixels(page) >= 8.9
     page.click("#sides button:nth-child(3)")
     assert in_sight(page, ".box.added") == 1
-    page.press("o")
+    page.press("0")
     assert in_sight(page, ".box") == len(page.texts(".box"))
     page.back()
     assert len(page.texts(".box.fold.matched")) == 1

@@ -46,7 +46,7 @@ def page(visit, monkeypatch):
 def test_the_svg_replaces_the_drawn_rows_and_rows_lead_to_their_nodes(page):
     assert page.texts("#tabs button") == ["Graph", "Costs", "Power", "heat"]
     page.click("#tabs button:nth-child(2)")
-    assert page.each(".shown > *", "e.tagName") == ["P", "FIGURE", "DIV", "DIV"]
+    assert page.each(".shown > *", "e.tagName") == ["P", "FIGURE", "A", "A"]
     assert page.texts(".shown .warning") == ["1 op"]
     assert "</script><b a=" in page.text(".shown p")
     for row, fragment in (

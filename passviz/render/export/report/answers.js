@@ -2,11 +2,11 @@
 
 const FOLDED_KIND = "false-modified"; // collapsed, as most passes that retrace have one
 
-function drawFindings({ findings, notes, unchecked }, follow) {
+function drawFindings({ findings, notes, unchecked }, to) {
   const line = ({ severity, kind, culprit, pattern, method, message, link }) => {
     const who = [culprit, pattern && `(${pattern})`, method && `in ${method}`].filter(Boolean).join(" ");
     const words = [coloured([[`${severity} ${kind} `, severity], [who, "title"]]), html("div", {}, message)];
-    return link ? entry(() => follow(link), words) : html("p", {}, words);
+    return link ? entry(to(link), words) : html("p", {}, words);
   };
   const remark = (text) => html("p", { class: "muted" }, text);
   const folded = findings.filter(({ kind }) => kind === FOLDED_KIND);
@@ -24,22 +24,22 @@ function drawFindings({ findings, notes, unchecked }, follow) {
 }
 
 // Names the pass that caused a crash, which is often not the pass that raised.
-function drawBlame({ findings }, step, follow) {
+function drawBlame({ findings }, step, to) {
   const crash = findings.find(({ failedSteps }) => failedSteps.includes(step.id));
   byId("blame").hidden = !crash;
   if (!crash) return refill(byId("blame"));
   const { culprit, link, message } = crash;
   const verdict = culprit && link
-    ? entry(() => follow(link), html("strong", {}, `At fault: ${culprit}`), ` (step ${link.step})`)
+    ? entry(to(link), html("strong", {}, `At fault: ${culprit}`), ` (step ${link.step})`)
     : html("strong", {}, "The trace does not show which pass is at fault.");
   refill(byId("blame"), verdict, html("div", { class: "text" }, message.split("\n").slice(0, 2).join("\n")));
 }
 
 // The tab bar, and the tools' sections that it shows in place of the graph.
 class SectionTabs {
-  constructor(sections, follow, onChoose) {
+  constructor(sections, to, onChoose) {
     this.tabs = new Map();
-    this.pages = new Map(sections.map((section) => [section.name, this.page(section, follow)]));
+    this.pages = new Map(sections.map((section) => [section.name, this.page(section, to)]));
     for (const { name, title } of sections.length ? [{ name: null, title: "Graph" }, ...sections] : []) {
       this.tabs.set(name, html("button", { click: () => onChoose(name) }, title));
     }
@@ -52,6 +52,9 @@ class SectionTabs {
     for (const [name, tab] of this.tabs) tab.setAttribute("aria-pressed", name === shown);
     for (const [name, page] of this.pages) page.classList.toggle("shown", name === shown);
     document.body.classList.toggle("in-section", shown !== null);
+    // The browser scrolls the focused element when an arrow or a page key is pressed.
+    if (shown !== this.shown) this.pages.get(shown)?.focus({ preventScroll: true });
+    this.shown = shown;
   }
 
   after(name) {
@@ -59,12 +62,12 @@ class SectionTabs {
     return names[(names.indexOf(name) + 1) % names.length];
   }
 
-  page({ name, rows, needsRerun, svg: markup }, follow) {
+  page({ name, rows, needsRerun, svg: markup }, to) {
     const lines = [];
-    const pictures = this.pictures(markup, follow); // each replaces one text diagram
+    const pictures = this.pictures(markup, to); // each replaces one text diagram
     rows.forEach(({ parts, link, drawing }, index) => {
       if (!(drawing && markup)) {
-        lines.push(link ? entry(() => follow(link), coloured(parts)) : html("p", {}, coloured(parts)));
+        lines.push(link ? entry(to(link), coloured(parts)) : html("p", {}, coloured(parts)));
       } else if (!rows[index - 1]?.drawing) {
         lines.push(pictures.shift());
       }
@@ -72,13 +75,13 @@ class SectionTabs {
     const advice = "This trace lacks the data for this section. Record it with: " +
       `passviz export MODEL -o report.html --section ${name}`;
     const rerun = needsRerun && html("p", { class: "rerun warning" }, advice);
-    return html("section", { id: `section-${name}` }, lines, pictures, rerun);
+    return html("section", { id: `section-${name}`, tabindex: 0 }, lines, pictures, rerun);
   }
 
-  pictures(markup, follow) {
+  pictures(markup, to) {
     const click = ({ target }) => {
       const { step, graph, node } = target.closest("[data-step], [data-node]")?.dataset ?? {};
-      if (step || node) follow({ step: Number(step), graph: Number(graph), node: Number(node) || null });
+      if (step || node) to({ step: Number(step), graph: Number(graph), node: Number(node) || null }).choose();
     };
     const holder = html("div", {});
     holder.innerHTML = markup; // safe, because the tool has escaped all user text

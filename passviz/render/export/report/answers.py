@@ -16,7 +16,7 @@ from passviz.render.section import Section, SectionRow
 from passviz.render.text.titles import method_label
 from passviz.tools import tool_module, tools_with
 from passviz.tools.check import findings
-from passviz.trace import Trace
+from passviz.trace import Finding, Trace
 
 _SECTION_WIDTH = 110  # columns
 
@@ -33,11 +33,17 @@ def finding_entries(trace: Trace) -> list[Json]:
             "pattern": labels.printable(found.pattern or ""),
             "method": labels.printable(method_label(trace, found)),
             "message": "\n".join(labels.printable_lines(found.message)),
-            "link": _link(trace, found.step, found.graph, found.node),
+            "link": _link(trace, found.step, found.graph, _blamed_node(trace, found)),
             "failedSteps": broken if found.kind == "crash" else [],
         }
         for found in findings(trace)
     ]
+
+
+def _blamed_node(trace: Trace, found: Finding) -> int | None:
+    """Return the node that a finding's step got wrong. A crash's own node is where it surfaced."""
+    causes = (f for f in trace.findings if f.kind != "crash" and f.step == found.step and f.node)
+    return next(causes, found).node if found.kind == "crash" and found.culprit else found.node
 
 
 def section_entries(trace: Trace) -> Iterator[Json]:

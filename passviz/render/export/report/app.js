@@ -3,7 +3,7 @@
 const SIDES = ["change", "before", "after"];
 
 // Returns a fragment such as `#step-60&graph=2&node=117&side=before`, omitting default values.
-function toAddress({ step, view, node, side, unfolded, section }) {
+function toAddress({ step, view, node, side, unfolded, section }, { text, inGraph } = {}) {
   const parts = [
     `#step-${step.id}`,
     view !== step.views[0] && `graph=${view.graph}`,
@@ -11,6 +11,7 @@ function toAddress({ step, view, node, side, unfolded, section }) {
     side !== "change" && `side=${side}`,
     unfolded && "unfolded",
     section && `section=${section}`,
+    text && `${inGraph ? "search-graph" : "search"}=${encodeURIComponent(text.toWellFormed())}`,
   ];
   return parts.filter(Boolean).join("&");
 }
@@ -18,28 +19,30 @@ function toAddress({ step, view, node, side, unfolded, section }) {
 function fromAddress(address) {
   const given = new URLSearchParams(address.replace(/^#step-/, "step="));
   const [step, graph, node] = ["step", "graph", "node"].map((name) => Number(given.get(name)) || null);
-  return { step, graph, node, side: given.get("side"), unfolded: given.has("unfolded"), section: given.get("section") };
+  const search = { text: given.get("search-graph") ?? given.get("search") ?? "", inGraph: given.has("search-graph") };
+  const [side, section] = ["side", "section"].map((name) => given.get(name));
+  return { step, graph, node, side, section, search, unfolded: given.has("unfolded") };
 }
 
 class ReportApp {
   constructor(data) {
-    const follow = (link) => this.follow(link);
-    const pick = (node) => this.pick(node);
+    const to = (link) => this.to(link);
+    const toNode = (node) => ({ href: toAddress({ ...this.place, node }), choose: () => this.pick(node) });
     this.data = data;
     data.steps = data.steps.map((step) => ({ name: step.label, title: step.label, ...step }));
     byId("headline").textContent = data.headline;
-    drawFindings(data, follow);
     if (!data.start) {
+      drawFindings(data, to);
       byId("title").textContent = "This trace has no steps.";
       return;
     }
     this.graphs = new Graphs(data.nodes);
     this.tree = new StepTree(data, (step) => this.toStep(step));
-    this.canvas = new Canvas(data, pick, (node) => this.unfold(node));
-    this.panel = new SidePanel(data, pick);
+    this.canvas = new Canvas(data, toNode, (node) => this.unfold(node));
+    this.panel = new SidePanel(data, toNode);
     this.search = new SearchPane(this);
-    this.tabs = new SectionTabs(data.sections, follow, (section) => this.go({ section }));
-    this.chosenSide = "change"; // kept between steps, unlike the side that a search result sets
+    this.tabs = new SectionTabs(data.sections, to, (section) => this.go({ section }));
+    drawFindings(data, to);
     this.withMetaOnly = false;
     bindKeys(this);
     byId("graph").addEventListener("change", ({ target }) => {
@@ -57,8 +60,15 @@ class ReportApp {
 
   openAddress() {
     const linked = fromAddress(location.hash);
-    this.show(this.placeOf(this.step(linked.step) ? linked : this.data.start));
-    this.chosenSide = this.place.side;
+    const exists = Boolean(this.step(linked.step));
+    this.show(this.placeOf(exists ? linked : this.data.start));
+    // The side that the user chose is kept between steps, unlike one that a link or a result sets.
+    this.chosenSide = history.state?.chosenSide ?? "change";
+    this.search.restore(linked.search);
+    if (!exists && location.hash.startsWith("#step-")) {
+      const asked = location.hash.slice("#step-".length).split("&")[0];
+      byId("missing").textContent = `There is no step ${asked}. This report has steps 1 to ${this.data.steps.length}.`;
+    }
     this.remember(false);
   }
 
@@ -71,18 +81,18 @@ class ReportApp {
       node,
       side: SIDES.includes(side) ? side : "change",
       unfolded,
-      section: this.tabs.pages.has(section) ? section : null,
+      section: this.data.sections.some(({ name }) => name === section) ? section : null,
     };
   }
 
-  // Follows the link of a search result, a finding or a section row.
-  follow(link) {
+  // Returns the address and the action for the link of a search result, a finding or a section row.
+  to(link) {
     if (!this.step(link.step)) {
-      const first = this.graphs.appearances(({ id }) => id === link.node).next().value;
-      if (!first) return;
-      link = { ...first, node: link.node, side: first.event === "present" ? "before" : "change" };
+      const first = this.graphs?.firstAppearance(link.node);
+      link = first ? { ...first, node: link.node, side: first.event === "present" ? "before" : "change" } : {};
     }
-    this.go(this.placeOf(link));
+    if (!link.step) return { href: "#", choose: () => say("That node is not in this report.") };
+    return { href: toAddress(this.placeOf(link)), choose: () => this.go(this.placeOf(link)) };
   }
 
   // Updates the place. If `isMove` is set, the browser's Back button returns to the previous one.
@@ -92,10 +102,11 @@ class ReportApp {
   }
 
   remember(isMove) {
-    const address = toAddress(this.place);
+    const address = toAddress(this.place, this.search.query);
     // Browsers limit the rate of history updates, so a held key makes one update on release.
-    if (address === location.hash || this.keyIsHeld) return;
-    history[isMove ? "pushState" : "replaceState"](null, "", address);
+    if (this.keyIsHeld) return;
+    const isNew = isMove && address !== location.hash;
+    history[isNew ? "pushState" : "replaceState"]({ chosenSide: this.chosenSide }, "", address);
   }
 
   show(place) {
@@ -106,6 +117,8 @@ class ReportApp {
     this.place = place;
     this.drawing = this.findDrawing(was);
     if (step !== was?.step) this.tree.select(step);
+    byId("missing").textContent = "";
+    if (view !== was?.view || place.side !== was?.side) this.search.graphChanges();
     this.tabs.show(place.section);
     this.drawHeading();
     this.panel.draw(place, this.change);
@@ -151,7 +164,7 @@ class ReportApp {
       html("div", {}, drawing?.summary && `${drawing.summary}  `, coloured(effect)),
       html("div", { class: "muted" }, this.caption()),
     );
-    drawBlame(data, step, (link) => this.follow(link));
+    drawBlame(data, step, (link) => this.to(link));
     refill(byId("legend"), coloured(drawing?.legend ?? []));
   }
 
@@ -161,6 +174,7 @@ class ReportApp {
     const parts = [
       this.graphs.label(view.graph),
       `${view.sizes.map(count).join(" → ")} nodes`,
+      view.isNew && "this step created this graph",
       !view.changes.length && "no change",
       step.metaOnly && "only node metadata changed",
       ...(this.drawing?.omitted ?? []),
@@ -199,15 +213,16 @@ class ReportApp {
     this.go({ section: this.tabs.after(this.place.section) });
   }
 
-  pick(node) {
+  // Selects a node. Going from one node to another is a move, which Back undoes.
+  pick(node, isMove = Boolean(node && this.place.node)) {
     const { side } = this.place;
-    this.go({ node, side: !node || this.change.node(node, side) ? side : "change" }, false);
+    this.go({ node, side: !node || this.change.node(node, side) ? side : "change" }, isMove);
   }
 
   toNode(direction) {
     const nodes = (this.change?.changes ?? []).map(([, id]) => id);
     const next = Math.max(nodes.indexOf(this.place.node) + direction, -1);
-    if (nodes.length) this.pick(nodes.at(next % nodes.length));
+    if (nodes.length) this.pick(nodes.at(next % nodes.length), false);
   }
 
   flip(side = this.place.side === "before" ? "change" : "before") {
@@ -220,11 +235,15 @@ class ReportApp {
     const { members } = boxesOf(this.drawing).find(({ node }) => node === fold);
     const isOutside = (id) => !members.includes(id) && this.change.node(id)?.isWeight === false;
     const node = members.find((id) => this.change.node(id).inputs.some(isOutside)) ?? fold;
-    this.go({ unfolded: true, node });
+    const { side } = this.place;
+    this.go({ unfolded: true, node, side: this.change.node(node, side) ? side : "change" });
   }
 
   toggleFold() {
-    this.go({ unfolded: !this.place.unfolded, node: null });
+    const folds = boxesOf(this.drawing).filter(({ members }) => members.length);
+    const fold = folds.find(({ mark }) => mark === "removed") ?? folds[0];
+    if (fold) this.unfold(fold.node);
+    else this.go({ unfolded: !this.place.unfolded, node: null });
   }
 
   escape() {

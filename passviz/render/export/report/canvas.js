@@ -14,8 +14,8 @@ const hasBox = (drawing, node) => boxesOf(drawing).some((box) => box.node === no
 
 // The pane that shows the drawing.
 class Canvas {
-  constructor({ metrics, glyphs }, onPick, onUnfold) {
-    Object.assign(this, metrics, { glyphs, onPick, onUnfold });
+  constructor({ metrics, glyphs }, toNode, onUnfold) {
+    Object.assign(this, metrics, { glyphs, toNode, onUnfold });
     this.element = byId("canvas");
     this.boxes = [];
     this.view = { x: 0, y: 0, scale: ZOOM.usual };
@@ -26,6 +26,10 @@ class Canvas {
   draw(drawing, side, picked) {
     if (drawing !== this.drawing || side !== this.side) this.redraw(drawing, side);
     this.picked = picked;
+    // Steps that change nothing share a drawing, so the links are set on every draw.
+    for (const box of this.element.querySelectorAll(".box")) {
+      box.setAttribute("href", this.toNode(Number(box.dataset.node)).href);
+    }
     this.element.querySelector(".picked")?.classList.remove("picked");
     this.element.querySelector(`.box:not(.fold)[data-node="${picked}"]`)?.classList.add("picked");
   }
@@ -54,8 +58,8 @@ class Canvas {
     const corner = (text, row, role) =>
       svg("text", { x: x + this.boxWidth - this.padding - 1, y: baseline(row), class: `corner ${role}` }, text);
     return svg(
-      "g",
-      { class: classes.filter(Boolean).join(" "), "data-node": node },
+      "a",
+      { class: classes.filter(Boolean).join(" "), "data-node": node, tabindex: -1 },
       svg("rect", { x, y, width: this.boxWidth, height, rx: 9 }),
       shown.map(([text, role], row) =>
         svg("text", { x: x + this.padding + 1, y: baseline(row), class: role }, text)),
@@ -119,6 +123,13 @@ class Canvas {
     this.move({ scale, x: atX - (atX - this.view.x) * ratio, y: atY - (atY - this.view.y) * ratio });
   }
 
+  // Zooms around a finger that rests, as another moves between two places.
+  pinch(resting, from, to) {
+    const apart = ({ clientX, clientY }) => Math.hypot(clientX - resting.clientX, clientY - resting.clientY) || 1;
+    const { left, top } = this.size;
+    this.zoom(apart(to) / apart(from), resting.clientX - left, resting.clientY - top);
+  }
+
   // Zooms to fit the drawing, but not below the scale `least`.
   fit(least = ZOOM.legible) {
     if (!this.drawing?.width) return;
@@ -160,10 +171,21 @@ class Canvas {
 
   listen() {
     let drag = null;
+    const fingers = new Map();
+    this.element.addEventListener("dragstart", (event) => event.preventDefault());
+    this.element.addEventListener("click", (event) => opensElsewhere(event) || event.preventDefault());
     this.element.addEventListener("pointerdown", (event) => {
-      if (event.button === 0) drag = { x: event.clientX, y: event.clientY, from: { ...this.view }, moved: false };
+      if (event.pointerType === "touch") fingers.set(event.pointerId, event);
+      const starts = event.button === 0 && fingers.size < 2 && !opensElsewhere(event);
+      drag = starts ? { x: event.clientX, y: event.clientY, from: { ...this.view }, moved: false } : null;
     });
+    addEventListener("pointercancel", (event) => fingers.delete(event.pointerId));
     addEventListener("pointermove", (event) => {
+      if (fingers.has(event.pointerId)) {
+        const other = [...fingers.values()].find(({ pointerId }) => pointerId !== event.pointerId);
+        if (other) this.pinch(other, fingers.get(event.pointerId), event);
+        fingers.set(event.pointerId, event);
+      }
       if (!drag || !event.buttons) return;
       const [dx, dy] = [event.clientX - drag.x, event.clientY - drag.y];
       drag.moved ||= Math.hypot(dx, dy) > 3;
@@ -172,15 +194,16 @@ class Canvas {
     addEventListener("pointerup", (event) => {
       const [box, clicked] = [event.target.closest?.(".box"), drag && !drag.moved];
       drag = null;
+      fingers.delete(event.pointerId);
       if (!clicked) return;
       const node = box ? Number(box.dataset.node) : null;
       if (box?.matches(".fold")) this.onUnfold(node);
-      else this.onPick(node);
+      else this.toNode(node).choose();
     });
     const onWheel = (event) => {
       event.preventDefault();
       const { left, top } = this.size;
-      // Browsers report a pinch as a wheel event with Ctrl held.
+      // Browsers report a pinch on a trackpad as a wheel event with Ctrl held.
       if (event.ctrlKey || event.metaKey) {
         const notch = Math.max(-30, Math.min(30, event.deltaY));
         this.zoom(Math.exp(-notch / 150), event.clientX - left, event.clientY - top);

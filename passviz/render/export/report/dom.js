@@ -7,7 +7,7 @@ function filled(element, attributes, children) {
     if (typeof value === "function") element.addEventListener(name, value);
     else element.setAttribute(name, value);
   }
-  for (const child of children.flat(2)) if (child) element.append(child);
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
   return element;
 }
 
@@ -24,17 +24,31 @@ function refill(element, ...children) {
 
 const coloured = (parts) => parts.map(([text, role]) => html("span", { class: role }, text));
 
-// Returns a line that responds to a click or Enter. Unlike a button, it has selectable text.
-function entry(choose, ...children) {
-  const click = () => getSelection().isCollapsed && choose();
-  const keydown = (event) => event.key === "Enter" && choose();
-  return html("div", { class: "entry", role: "link", tabindex: 0, click, keydown }, ...children);
+// Lets a line break after each comma of a shape, so that it need not break inside a number.
+const breakable = (text) =>
+  text.split(/(?<=\[[^[\]]{0,80},)/).map((part, index) => [index > 0 && html("wbr", {}), part]);
+
+const shapeText = (text) => html("span", { class: "shape" }, breakable(text));
+
+// Returns whether a click asks the browser itself to open a link, as in a new tab.
+const opensElsewhere = (event) => event.ctrlKey || event.metaKey || event.shiftKey;
+
+// Returns a line that links to `href`. A plain click calls `choose` instead, and its text is selectable.
+function entry({ href, choose }, ...children) {
+  const click = (event) => {
+    if (opensElsewhere(event)) return;
+    event.preventDefault();
+    if (getSelection().isCollapsed) choose();
+  };
+  return html("a", { class: "entry", href, draggable: false, click }, ...children);
 }
 
 function factList(facts) {
   const pair = ([name, fact]) => [
     html("dt", {}, name),
-    html("dd", { class: typeof fact === "string" && fact.length > 120 ? "long" : "" }, fact),
+    typeof fact !== "string"
+      ? html("dd", {}, fact)
+      : html("dd", fact.length > 120 ? { class: "long", tabindex: 0 } : {}, breakable(fact)),
   ];
   return html("dl", {}, facts.filter(([, fact]) => fact?.length).map(pair));
 }

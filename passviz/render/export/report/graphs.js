@@ -54,6 +54,14 @@ class Graphs {
     return state;
   }
 
+  firstAppearance(id) {
+    if (!this.firsts) {
+      this.firsts = new Map();
+      for (const each of this.appearances(({ id }) => !this.firsts.has(id))) this.firsts.set(each.node.id, each);
+    }
+    return this.firsts.get(id);
+  }
+
   // Yields every node version that passes the test, in step order.
   *appearances(test) {
     for (const [step, graph, event, indices] of this.table.appearances) {
@@ -70,6 +78,7 @@ class GraphChange {
   constructor(graphs, step, view) {
     Object.assign(this, view);
     [this.before, this.after] = step.span.map((position) => graphs.state(view.graph, position));
+    if (view.isNew) this.before = new Map();
     this.edits = new Map(view.changes.map(([mark, id, lines = []]) => [id, { mark, lines }]));
     this.matched = new Set(view.matched);
   }

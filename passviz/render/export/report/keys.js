@@ -23,8 +23,8 @@ const ACTIONS = [
   { keys: ["PageDown"], name: "pan down a page", run: (app) => app.canvas.pan(0, 1 - PAN) },
   { keys: ["+", "="], name: "zoom in", footer: true, run: (app) => app.canvas.zoom(1.25) },
   { keys: ["-"], name: "zoom out", footer: true, run: (app) => app.canvas.zoom(0.8) },
-  { keys: ["0"], name: "fit", footer: true, run: (app) => app.canvas.fit() },
-  { keys: ["o"], name: "fit the whole drawing", run: (app) => app.canvas.fit(ZOOM.least) },
+  { keys: ["0"], name: "fit", footer: true, run: (app) => app.canvas.fit(ZOOM.least) },
+  { keys: ["o"], name: "zoom back to the change", run: (app) => app.canvas.fit() },
   { keys: ["t"], name: "next tab", inSections: true, run: (app) => app.nextSection() },
   { keys: ["/"], name: "search", footer: true, inSections: true, run: () => byId("search").select() },
   { keys: ["Escape"], name: "leave the search, tab or node", inSections: true, run: (app) => app.escape() },
@@ -40,8 +40,9 @@ function bindKeys(app) {
     const typing = event.target.matches?.("input, select") || byId("help").open;
     const shortcut = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
     app.keyIsHeld = event.repeat;
-    // In a section, leave the arrow and page keys to the browser for scrolling.
-    if (!action || typing || shortcut || (app.place.section && !action.inSections)) return;
+    // In a section or a long text, leave the arrow and page keys to the browser for scrolling.
+    const scrolls = event.target.matches?.(".long") && /^(Arrow|Page)/.test(event.key);
+    if (!action || typing || shortcut || scrolls || (app.place.section && !action.inSections)) return;
     event.preventDefault();
     action.run(app);
   });
@@ -56,6 +57,6 @@ function bindKeys(app) {
     html("button", { class: inSections ? "" : "for-graph", click: () => run(app) }, html("kbd", {}, keys[0]), ` ${name}`);
   refill(byId("keys"), ACTIONS.filter(({ footer }) => footer).map(button));
   const keys = ACTIONS.map(({ keys, name }) => [keys.join("  "), name]);
-  refill(byId("help"), factList([...keys, ["drag, wheel", "pan"], ["Ctrl+wheel", "zoom"]]));
+  refill(byId("help"), factList([...keys, ["drag, wheel", "pan"], ["pinch, Ctrl+wheel", "zoom"]]));
   byId("help").addEventListener("click", () => byId("help").close());
 }

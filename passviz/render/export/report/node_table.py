@@ -6,7 +6,13 @@ from collections.abc import Callable, Hashable
 from itertools import groupby
 from typing import Any, Generic, TypeVar
 
-from passviz.analysis.search import appearances, parse_query, searched_op, searched_tensors
+from passviz.analysis.search import (
+    appearances,
+    parse_query,
+    searched_key,
+    searched_op,
+    searched_tensors,
+)
 from passviz.render import labels
 from passviz.render.export.picture import graph_label
 from passviz.render.ink import counted
@@ -128,6 +134,7 @@ def _meta(meta: tuple[tuple[str, str], ...]) -> Facts:
 def _binding(binding: Binding | None) -> Json:
     constant = binding.constant if binding else None
     return {
+        "searched": searched_key(binding),
         "role": binding.role if binding else "",
         "facts": printable_facts(
             ("bound to", binding and f"{binding.role} {binding.key}"),

@@ -3,9 +3,9 @@
 const LISTED = { changes: 200, neighbours: 20 };
 
 class SidePanel {
-  constructor(data, onPick) {
+  constructor(data, toNode) {
     this.data = data;
-    this.onPick = onPick;
+    this.toNode = toNode;
     this.scrolls = new Map(); // the scroll position of each list of changes
   }
 
@@ -31,7 +31,7 @@ class SidePanel {
       const known = [...new Set(ids)].filter((other) => change[state].has(other));
       const more = known.length - LISTED.neighbours;
       const shown = known.slice(0, LISTED.neighbours);
-      const entries = shown.map((other) => entry(() => this.onPick(other), nameOf(other)));
+      const entries = shown.map((other) => entry(this.toNode(other), nameOf(other)));
       return more > 0 ? [...entries, `and ${count(more)} more`] : entries;
     };
     const later = change.laterValue(id, side);
@@ -48,7 +48,7 @@ class SidePanel {
       ["id", `${id}`],
     ];
     const differences = side === "change" ? (change.edits.get(id)?.lines ?? []) : [];
-    const lines = differences.map((line) => html("p", { class: "changed" }, line));
+    const lines = differences.map((line) => html("p", { class: "changed" }, breakable(line)));
     return html("section", { id: "node" }, heading, when, lines, factList(facts));
   }
 
@@ -76,13 +76,13 @@ class SidePanel {
     list.querySelector(".more")?.remove();
     for (const [mark, id, lines] of changes.slice(entries.length, length)) {
       const node = change.node(id);
-      const words = [[`${this.data.glyphs[mark]}\u00a0${node.name} `, mark], [change.valueText(id), "shape"]];
-      entries.push(entry(() => this.onPick(id), coloured(words), html("small", {}, lines?.join("\n") ?? node.call.op)));
+      const words = [coloured([[`${this.data.glyphs[mark]}\u00a0${node.name} `, mark]]), shapeText(change.valueText(id))];
+      entries.push(entry(this.toNode(id), words, html("small", {}, breakable(lines?.join("\n") ?? node.call.op))));
       list.append(entries.at(-1));
     }
     if (entries.length < changes.length) {
-      const more = entry(() => this.extend(Infinity), `… and ${count(changes.length - entries.length)} more`);
-      list.append(html("div", { class: "more" }, more));
+      const text = `… and ${count(changes.length - entries.length)} more`;
+      list.append(html("button", { class: "more", click: () => this.extend(Infinity) }, text));
     }
   }
 }

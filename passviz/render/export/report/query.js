@@ -54,7 +54,7 @@ function wordTest(word) {
 
 function byName(word) {
   const name = word.replace(/^%/, "");
-  return (node) => node.name.toLowerCase().includes(name);
+  return (node) => node.name.toLowerCase().includes(name) || node.binding.searched.includes(name);
 }
 
 function byOp(word) {

@@ -14,8 +14,26 @@ class SearchPane {
     this.scope = SCOPES[0];
     this.entries = [];
     this.input = byId("search");
-    this.input.addEventListener("input", () => this.run());
+    this.input.addEventListener("input", () => {
+      this.run();
+      app.remember(false);
+    });
     this.input.addEventListener("keydown", (event) => this.onKey(event));
+  }
+
+  get query() {
+    return { text: this.input.value.trim(), inGraph: this.scope === SCOPES[1] };
+  }
+
+  restore({ text, inGraph }) {
+    if (text === this.query.text && (!text || inGraph === this.query.inGraph)) return;
+    this.input.value = text;
+    this.scope = SCOPES[Number(inGraph)];
+    this.run();
+  }
+
+  graphChanges() {
+    if (this.query.inGraph) this.run();
   }
 
   // Returns each matching node once, at the step where it first matched.
@@ -70,7 +88,7 @@ class SearchPane {
     }
     return [
       this.list("Nodes", nodes, ({ node, where, link }) =>
-        this.hit(link, coloured([[`${node.name} `, "text"], [node.value.text, "shape"]]), where)),
+        this.hit(link, [`${node.name} `, shapeText(node.value.text)], where)),
       this.list("Steps", steps, ({ id, label, method, summary }) =>
         this.hit({ step: id }, label, [method && `${method}  `, ...coloured(summary)])),
     ];
@@ -78,7 +96,7 @@ class SearchPane {
 
   hit(link, heading, remark) {
     const index = this.entries.length;
-    const element = entry(() => this.choose(index), heading, html("small", {}, remark));
+    const element = entry({ ...this.app.to(link), choose: () => this.choose(index) }, heading, html("small", {}, remark));
     element.dataset.link = JSON.stringify(link);
     this.entries.push(element);
     return element;
@@ -87,7 +105,7 @@ class SearchPane {
   choose(index) {
     this.cursor = index;
     highlight(byId("results"), this.entries[index]);
-    this.app.follow(JSON.parse(this.entries[index].dataset.link));
+    this.app.to(JSON.parse(this.entries[index].dataset.link)).choose();
   }
 
   list(name, hits, line) {
@@ -104,6 +122,7 @@ class SearchPane {
   setScope(scope) {
     this.scope = scope;
     this.run();
+    this.app.remember(false);
     this.input.focus();
   }
 
@@ -124,6 +143,7 @@ class SearchPane {
     this.input.value = "";
     this.input.blur();
     this.run();
+    this.app.remember(false);
     byId("tree").querySelector('[aria-selected="true"]')?.scrollIntoView({ block: "nearest" });
   }
 }

@@ -9,7 +9,15 @@ from itertools import accumulate
 
 import msgspec
 
-from passviz.analysis.diff import Diff, changed_graphs, diff, later_values, meta_only, own_edits
+from passviz.analysis.diff import (
+    Diff,
+    changed_graphs,
+    creates,
+    diff,
+    later_values,
+    meta_only,
+    own_edits,
+)
 from passviz.analysis.search import steps_named
 from passviz.render import labels, steps
 from passviz.render.changes import change_lines
@@ -128,12 +136,14 @@ class StepPages:
                 for each in change.changed
             ),
         ]
+        is_new, (before, after) = creates(self.trace, step, graph), self.trace.sizes(step, graph)
         return {
             "graph": graph,
-            "sizes": self.trace.sizes(step, graph),
+            "isNew": is_new,
+            "sizes": (0 if is_new else before, after),
             "changes": changes,
             "matched": change.matched,
-            "later": [self._later(step, graph, change, before) for before in (True, False)],
+            "later": [self._later(step, graph, change, side) for side in (True, False)],
             "drawings": self._drawings(step, graph, change) if step.id in self._pictured else [],
         }
 

@@ -95,13 +95,16 @@ class StepTree {
     const summary = item.summary ?? [];
     const method = item.method !== this.parent(item)?.method && item.method;
     const isQuiet = !item.id || item.status === "unchanged" || item.metaOnly;
-    const click = (event) =>
-      item.id && item !== this.current && !event.target.matches(".twist")
-        ? this.onChoose(item)
-        : this.toggle(item);
+    const click = (event) => {
+      if (item.id && opensElsewhere(event)) return;
+      event.preventDefault();
+      if (item.id && item !== this.current && !event.target.matches(".twist")) this.onChoose(item);
+      else this.toggle(item);
+    };
     return html(
-      "div",
+      item.id ? "a" : "div",
       {
+        ...(item.id && { href: `#step-${item.id}`, tabindex: -1 }),
         class: "row",
         role: "treeitem",
         style: `padding-left: ${8 + depth * 12}px`,

@@ -22,6 +22,8 @@ class RewriteSkipper(Monitor):
         skip = context.request.task(Skip)
         assert skip
         self._skip = skip
+        # The recipe does not say this, and the TUI can save such a run.
+        context.writer.note(f"This run was asked to skip rewrites of {skip.name}#{skip.run}.")
         self._first: fx.Node | None = None
         self._patches = Patches()
 

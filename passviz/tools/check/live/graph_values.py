@@ -5,16 +5,19 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from passviz.capture.observer import LiveStep
+from passviz.capture.snapshots.values import describe_value
 from passviz.interpret.cases import InputCase, later_calls
 from passviz.interpret.frozen import FrozenGraph
 from passviz.interpret.rewrites import Rewrites
 from passviz.interpret.semantics.choice import semantics_of
+from passviz.interpret.tensors import is_plain
 from passviz.tools.check.compared import Compared
 from passviz.tools.check.live import intended
 from passviz.tools.check.live.value_faults import Lines
 from passviz.tools.check.live.values import Link, ValueCheck
-from passviz.trace import GraphInfo
+from passviz.trace import GraphInfo, Value
 from passviz.trace.coverage import Coverage
+from passviz.trace.run_shapes import RunShapes
 from passviz.trace.writer import TraceWriter
 
 
@@ -25,6 +28,8 @@ class GraphValues:
         self.info, self.first, self.example = info, example.first, example
         self._checks, self._writer = [example], writer
         self._modes = intended.modes(self.first)
+        self._shapes: dict[int, Value | None] = {}  # None if a step has changed it
+        self._note_shapes()
 
     @property
     def checks(self) -> list[ValueCheck]:
@@ -57,6 +62,7 @@ class GraphValues:
                 check.graph_changes(step, plan, rewrites)
             if check.faults and check.faults[-1].step is step:
                 rewrites = Rewrites()  # one search for the wrong rewrite is enough
+        self._note_shapes()
         if plan:
             self._modes = intended.modes(plan)
         for case, _ in later_calls(self.example.last) if switches and self.example.last else ():
@@ -108,6 +114,18 @@ class GraphValues:
         labels = tuple(check.case.label for check in self.checks)
         tally = Compared("values", self.info.id, labels, self.example.compared, tuple(missed))
         self._writer.result(tally)
+        if shapes := {node: value for node, value in self._shapes.items() if value}:
+            self._writer.result(RunShapes(self.info.id, shapes))
+
+    def _note_shapes(self) -> None:
+        """Keep the shapes of the latest run, if the graph has none, as after `symbolic_trace`."""
+        run = self.example.last
+        if run is None or any(op.meta.keys() & {"val", "example_value"} for op in run.plan.ops):
+            return
+        for op, value in run.values.items():
+            if op.id is not None and is_plain(value) and "tensor_meta" not in op.meta:
+                seen = describe_value(value)
+                self._shapes[op.id] = seen if self._shapes.get(op.id, seen) == seen else None
 
     def _report_stuck(self, check: ValueCheck, did_harm: bool) -> None:
         assert check.stuck

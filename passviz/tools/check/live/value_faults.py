@@ -18,7 +18,7 @@ from passviz.interpret.semantics.base import NotComparable
 from passviz.interpret.semantics.choice import semantics_of
 from passviz.interpret.text import step_text
 from passviz.trace import Finding, Origin
-from passviz.trace.finding import Severity
+from passviz.trace.finding import NodeError, Severity
 
 Lines = Mapping[int | None, str]  # by node id, the model's line for nodes without a stack trace
 GraphHistory = Sequence[tuple[LiveStep | None, FrozenGraph | None]]  # None stands for the start
@@ -36,6 +36,7 @@ class ValueFault:
     dropped: Op | None = None  # an op with a side effect that the step removed
     is_slight: bool = False
     excuse: str = ""  # why it turned out to do no harm
+    errors: tuple[NodeError, ...] = ()  # between the graphs before and after the whole step
 
     @property
     def is_error(self) -> bool:
@@ -85,6 +86,8 @@ class ValueFault:
                 found.kind if found.kind in ("alias", "uninitialized") else None,
                 proven=bool(parts),
                 first_step=parts[0].id if len(parts) > 1 else None,
+                errors=blame.errors if parts else self.errors,
+                pass_errors=self.errors if parts and blame is self.blames[0] else (),
             )
 
     def _node_text(self, blame: Blame, op: Op | None, lines: Lines) -> str:

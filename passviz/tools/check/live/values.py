@@ -14,6 +14,7 @@ from passviz.interpret.closeness import Tolerance
 from passviz.interpret.comparison import Alias, Mismatch, aliases, find_mismatch, results
 from passviz.interpret.frozen import FrozenGraph, Op
 from passviz.interpret.inputs import fits, inputs_for, is_in_range
+from passviz.interpret.node_errors import node_errors
 from passviz.interpret.replay import OpFailed, Replay, replay
 from passviz.interpret.rewrite_search import Blame, RewriteSearch
 from passviz.interpret.rewrites import Rewrites
@@ -227,6 +228,8 @@ class ValueCheck:
             return
         fault = ValueFault(step_text(step), step, [Blame(found)], before, (), _dropped(before, run))
         fault.is_slight = step.is_shipped and self._is_approximation(found, before)
+        if len(steps) == 1:
+            fault.errors = node_errors(before, run, found, self.tolerance)
         if len(steps) > 1:
             fault.who = f"A step from {steps[0].name} to {step.name}"
             fault.step = replace(step, kind="between")  # so that it is not named as the culprit
@@ -234,7 +237,9 @@ class ValueCheck:
         elif not fault.is_slight:
             search = RewriteSearch(edits, before, run.plan)
             with suppress(NotComparable):
-                fault.blames = search.wrong_rewrites(found, run, self._beyond_rounding)
+                fault.blames = search.wrong_rewrites(
+                    found, run, self._beyond_rounding, self.tolerance
+                )
         self.faults.append(fault)
 
     def _is_approximation(self, found: Mismatch, before: Replay) -> bool:

@@ -109,11 +109,11 @@ def test_a_full_disk_ends_the_trace_but_not_the_users_lowering(room, monkeypatch
 @pytest.mark.parametrize("output", ["old.html", "old.svg", "old.png", "old.dot"])
 def test_a_full_disk_leaves_an_old_export_whole(output, tmp_path):
     trace = saved(lowering(), tmp_path / "story.passviz")
-    Path(output).write_text('{"passviz":2}')
+    Path(output).write_text("yesterday's")
     with room_for(100):
-        result = CliRunner().invoke(main, ["export", str(trace), "-o", output])
+        result = CliRunner().invoke(main, ["export", str(trace), "-o", output, "--force"])
     assert (result.exit_code, "File too large" in result.stderr) == (2, True), result.output
-    assert Path(output).read_text() == '{"passviz":2}'
+    assert Path(output).read_text() == "yesterday's"
     assert {path.name for path in Path().iterdir()} == {output, trace.name}
 
 

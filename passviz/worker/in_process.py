@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ import msgspec
 from passviz import signals
 from passviz.capture.tracebacks import format_without_us
 from passviz.errors import InputError
+from passviz.files import write_whole
 from passviz.outputs import TRACE, ForeignFile, check_output
 from passviz.protocol.messages import encoded
 from passviz.protocol.request import Numerics, Request
@@ -24,7 +26,7 @@ from passviz.scratch import scratch_folder
 from passviz.switches import parse_option, read_switch_file
 from passviz.trace import Recipe, Trace, load
 from passviz.trace.coverage import Coverage
-from passviz.trace.saving import save_copy
+from passviz.trace.saving import shareable
 from passviz.worker.run import Run
 from passviz.worker.script_target import ScriptTarget
 from passviz.worker.target import Target
@@ -53,6 +55,22 @@ class BlockRecording:
         trace = load(self._live)
         self._trace = trace if self._ended else None
         return trace
+
+    def _save(self) -> None:
+        """Write the trace to its path. A full disk gives a warning, and does not end the program."""
+        live = self._live.read_bytes() if self._live.exists() else b""
+        if b"\n" not in live:  # not even the header was written
+            return
+        content = shareable(live)
+        with suppress(OSError):
+            self.path.parent.mkdir(parents=True, exist_ok=True)  # the block may have removed it
+        try:
+            write_whole(self.path, content)
+        except InputError as error:
+            warnings.warn(f"passviz: {error}", stacklevel=1)
+            # As much as fits is still a trace, but it must not replace an earlier one.
+            with suppress(OSError), self.path.open("xb") as file:
+                file.write(content)
 
 
 def block_request(
@@ -91,9 +109,7 @@ def recording_block(path: PathLike | None, request: Request) -> Iterator[BlockRe
     finally:
         recording._ended = True
         if path is not None and os.getpid() == pid:  # A forked child leaves that to its parent.
-            # The block may have removed the folder.
-            recording.path.parent.mkdir(parents=True, exist_ok=True)
-            save_copy(recording._live, recording.path)
+            recording._save()
     if (typed := request.recipe.option_switches) and os.getpid() == pid:
         check_switch_names(recording.trace, typed)
 

@@ -120,10 +120,10 @@ def model_line_text(op: Op, lines: Lines | None = None) -> str:
 
 def _changed_arguments(old: Op, new: Op) -> str:
     """Return a sentence on the constant arguments that differ between two calls of one operator."""
-    overload = old.overload
-    if overload is None:
+    if (overload := old.overload) is None:
         return ""
-    schema = overload._schema.arguments if overload is new.overload else ()
+    arguments = overload._schema.arguments
+    schema = arguments if overload is new.overload else ()
     defaults = {each.name: each.default_value for each in schema}
     was, now = (
         {**defaults, **dict(zip(defaults, op.args, strict=False)), **op.kwargs} for op in (old, new)

@@ -97,6 +97,7 @@ def test_shown_output_must_have_the_real_numbers_in_the_real_order(shown, matche
 @pytest.fixture
 def passviz(runner, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COLUMNS", raising=False)  # pytest-xdist sets it, which narrows the output
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setattr("passviz.cli.source.Recording", runner.start)
     for module in ("tools.check.command", "cli.trials", "tools.why.command"):

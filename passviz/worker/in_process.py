@@ -57,7 +57,7 @@ class BlockRecording:
         return trace
 
     def _save(self) -> None:
-        """Write the trace to its path. A full disk gives a warning, and does not end the program."""
+        """Write the trace to its path. A full disk gives a warning, and not an exception."""
         live = self._live.read_bytes() if self._live.exists() else b""
         if b"\n" not in live:  # not even the header was written
             return

@@ -16,6 +16,7 @@ import statistics
 import sys
 import tempfile
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -96,11 +97,14 @@ def print_reference(model: Path, dump: Path) -> None:
     for _ in range(_RUNS):
         method.execute(inputs)
     program.write_etdump_result_to_file(str(dump), f"{dump}.debug")
-    inspector = Inspector(str(dump), etrecord=built.get_etrecord(), target_time_scale=TimeScale.NS)
+    # The Inspector finds no nodes in an ETRecord that has not been through a file.
+    built.get_etrecord().save(f"{dump}.etrecord")
+    inspector = Inspector(str(dump), etrecord=f"{dump}.etrecord", target_time_scale=TimeScale.NS)
     events = [event for block in inspector.event_blocks for event in block.events]
+    # The Inspector has an op's module only on its kernel's event, which comes just before.
     cpu = [
-        (statistics.median(event.perf_data.raw), _module(event))
-        for event in events
+        (statistics.median(event.perf_data.raw), _module(kernel))
+        for kernel, event in pairwise(events)
         if event.name == "OPERATOR_CALL"
     ]
     (whole,) = (event.perf_data.raw for event in events if event.name == "Method::execute")
@@ -131,6 +135,8 @@ def measure(table: Table, name: str, model: Path) -> str:
     if sorted(time for time, _ in times) != sorted(round(time) for time, _ in reference["cpu"]):
         sys.exit(f"{name}: the Inspector reads other times from the dump than passviz does.")
     placed = [(round(time), module) for time, module in reference["cpu"] if module]
+    if any(module for _, module in times) and not placed:
+        sys.exit(f"{name}: the Inspector names no module, so there is nothing to compare.")
     if misplaced := [each for each in placed if each not in times]:
         sys.exit(f"{name}: passviz has other modules than the Inspector for {misplaced}.")
 

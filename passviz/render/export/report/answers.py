@@ -23,7 +23,7 @@ _SECTION_WIDTH = 110  # columns
 
 def finding_entries(trace: Trace) -> list[Json]:
     """Return an entry for each finding. A crash's entry also lists the steps that it made fail."""
-    failed = failure(trace)
+    failed, everything = failure(trace), findings(trace)
     broken = [step.id for step in (failed, *trace.ancestors(failed))] if failed else []
     return [
         {
@@ -33,16 +33,16 @@ def finding_entries(trace: Trace) -> list[Json]:
             "pattern": labels.printable(found.pattern or ""),
             "method": labels.printable(method_label(trace, found)),
             "message": "\n".join(labels.printable_lines(found.message)),
-            "link": _link(trace, found.step, found.graph, _blamed_node(trace, found)),
+            "link": _link(trace, found.step, found.graph, _blamed_node(found, everything)),
             "failedSteps": broken if found.kind == "crash" else [],
         }
-        for found in findings(trace)
+        for found in everything
     ]
 
 
-def _blamed_node(trace: Trace, found: Finding) -> int | None:
+def _blamed_node(found: Finding, everything: list[Finding]) -> int | None:
     """Return the node that a finding's step got wrong. A crash's own node is where it surfaced."""
-    causes = (f for f in trace.findings if f.kind != "crash" and f.step == found.step and f.node)
+    causes = (f for f in everything if f.kind != "crash" and f.step == found.step and f.node)
     return next(causes, found).node if found.kind == "crash" and found.culprit else found.node
 
 

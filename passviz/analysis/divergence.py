@@ -56,7 +56,7 @@ def first_divergence(a: Trace, b: Trace) -> Divergence | None:
             return _divergence(step_a, step_b) if ended and (step_a or step_b) else None
 
 
-def starts_apart(a: Trace, b: Trace) -> bool:
+def starts_differently(a: Trace, b: Trace) -> bool:
     """Return whether the runs' initial graphs differ for a reason other than their switches.
 
     Only methods first seen before the runs' steps differ are compared.

@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from passviz import signals
-from passviz.analysis.divergence import starts_apart
+from passviz.analysis.divergence import starts_differently
 from passviz.errors import InputError
 from passviz.files import copy_whole
 from passviz.protocol.messages import BadInput, Job, Parking
@@ -180,7 +180,7 @@ class Recording:
             self.died = True
             self._append(records.End(self._outcome()))
         self._deliver_program()
-        if self.trace and self._earlier and starts_apart(self._earlier, self.trace):
+        if self.trace and self._earlier and starts_differently(self._earlier, self.trace):
             self.differs = True
             self._append(records.Note(DIFFERS))
         if self.trace and self._remark:

@@ -75,7 +75,7 @@ class StepRow(Struct, array_like=True, gc=False):
     graph: int | None = None
     seconds: float | None = None
     tick: int = 0
-    hand: int | None = None
+    current_node: int | None = None
     match: MatchRow | None = None
 
 

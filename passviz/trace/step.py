@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+from msgspec import field
+
 from passviz.trace.node import Data
 
 Kind = Literal["stage", "graph", "round", "pass", "iteration", "rewrite", "between"]
@@ -80,7 +82,7 @@ class Step(Data, frozen=True):
     # These fields are for rewrites and iterations.
     match: Match | None = None
     pattern: str = ""  # the named pattern that made it or failed in it, as a switch names it
-    hand: int | None = None  # the id of the current node; the file format fixes this field's name
+    current_node: int | None = field(default=None, name="hand")  # the file format has that name
     tick: int = 0  # how many loop turns and retraced nodes of its pass came before it
     loop: str = ""  # for a turn or a round: its loop's function, or its manager
     turn: int = 0  # its number in this run of its loop, from 1

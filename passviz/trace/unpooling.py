@@ -27,11 +27,11 @@ class Unpooler:
         match = Match(**asdict(row.match), graph=row.graph or 0) if row.match else like.match
         return replace(
             like,
-            name=like.name or (self._last[row.hand].name if row.hand else ""),
+            name=like.name or (self._last[row.current_node].name if row.current_node else ""),
             graph=row.graph,
             seconds=row.seconds,
             tick=row.tick,
-            hand=row.hand,
+            current_node=row.current_node,
             match=match,
         )
 

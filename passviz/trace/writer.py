@@ -118,8 +118,8 @@ class TraceWriter:
         )
 
     def _step_row(self, step: Step) -> Any:
-        shared = replace(step, graph=None, seconds=None, tick=0, hand=None)
-        if step.hand and self._names.get(step.hand) == step.name:
+        shared = replace(step, graph=None, seconds=None, tick=0, current_node=None)
+        if step.current_node and self._names.get(step.current_node) == step.name:
             shared = replace(shared, name="")
         match, match_row = step.match, None
         if match and match.applied and match.graph == step.graph:
@@ -127,7 +127,14 @@ class TraceWriter:
             parts = match.nodes, match.inputs, match.outputs, match.pattern
             match_row = _shortened(parts, (None, (), (), ""))
         seconds = step.seconds and round(step.seconds, 5)
-        row = self._index("steps", shared), step.graph, seconds, step.tick, step.hand, match_row
+        row = (
+            self._index("steps", shared),
+            step.graph,
+            seconds,
+            step.tick,
+            step.current_node,
+            match_row,
+        )
         return _shortened(row, (None, None, None, 0, None, None))
 
     def _rows(self, nodes: Iterable[Node]) -> tuple[Any, ...]:

@@ -107,9 +107,9 @@ def test_edits_by_node(seed, style, retrace):
         "bypass": lambda node: ([], [node], []),
         "mark": lambda node: ([], [], [node]),
     }
-    assert [(each.kind, each.hand, summary(trace, each)) for each in trace.children(step)] == [
-        ("rewrite", ids[name], expected[edit](ids[name])) for name, edit in plan.items()
-    ]
+    assert [
+        (each.kind, each.current_node, summary(trace, each)) for each in trace.children(step)
+    ] == [("rewrite", ids[name], expected[edit](ids[name])) for name, edit in plan.items()]
     assert_same_graph(trace.final(step.graph), result.graph_module.graph)
 
 

@@ -58,7 +58,7 @@ def test_nested_loops_have_their_own_names_and_a_lone_turn_has_not_converged():
         ("_fuse_sequential_ops", 1, 2, None),
         ("_fuse_sequential_ops", 2, 2, "converged"),
     ]
-    chains = [trace.before(each).nodes[each.hand].name for each in trace.children(step)[:2]]
+    chains = [trace.before(each).nodes[each.current_node].name for each in trace.children(step)[:2]]
     assert chains == ["aten_permute_copy_default", "aten_permute_copy_default_1"]
 
 

@@ -148,7 +148,7 @@ class StepBuilder:
                 finished=finished,
                 seconds=turn.seconds if finished else None,
                 at=at,
-                hand=turn.node_id or current_node,
+                current_node=turn.node_id or current_node,
                 tick=turn.tick,
                 loop=self._name_of(site),
                 turn=number,
@@ -184,7 +184,7 @@ class StepBuilder:
             seconds=turn.seconds if turn else None,
             at=self._sources.name(next((change.at for change in real if change.at), None)),
             match=match,
-            hand=current_node,
+            current_node=current_node,
             tick=turn.tick if turn else first.tick,
         )
         return PendingStep(step, changes)

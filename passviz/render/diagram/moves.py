@@ -109,7 +109,7 @@ def main_change(scene: Scene) -> int | None:
             for node_id in found:
                 if not wanted_op or flow.nodes[node_id].op not in ("placeholder", "get_attr"):
                     return node_id
-    return scene.step.hand if scene.step.hand in flow.nodes else None
+    return scene.step.current_node if scene.step.current_node in flow.nodes else None
 
 
 def related_nodes(scene: Scene, node_id: int) -> list[Container[int]]:

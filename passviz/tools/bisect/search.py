@@ -21,7 +21,7 @@ from passviz.tools.bisect.result import Bisection
 from passviz.tools.bisect.rewrites import narrow, switch_of
 from passviz.tools.bisect.suspects import Suspects, is_outside_passes, suspects
 from passviz.tools.bisect.trials import CommandTrials, FlakyResult, Trials, listed
-from passviz.tools.check import Fault, diagnose, faults, findings, open_gaps, why_no_cure
+from passviz.tools.check import Fault, diagnose, faults, findings, open_gaps, why_not_a_workaround
 
 _EXTRA_RUNS = 3  # beyond log2(passes): the first run, the switch, and the first run again
 _TEST_OUTPUT_LINES = 5
@@ -51,7 +51,7 @@ def bisect(runner: TrialRunner, request: Request, test: Sequence[str] = ()) -> B
             search.update(workaround=trials.smallest_workaround(), runs=runner.runs)
     if workaround := search.result.workaround:
         trace = trials.without(workaround).trace
-        why_unsafe = why_no_cure(trace, trials.baseline)
+        why_unsafe = why_not_a_workaround(trace, trials.baseline)
         search.update(why_unsafe=why_unsafe, unchecked=tuple(open_gaps(trace)))
     if runner.differed:
         search.update(DIFFERS)

@@ -13,7 +13,7 @@ from passviz.tools.check.fault import (
     fault_document,
     faults,
     judge,
-    why_no_cure,
+    why_not_a_workaround,
 )
 from passviz.tools.check.result import findings
 from passviz.tools.check.verdict import EXIT_CODES, Verdict, open_gaps, unchecked, verdict
@@ -32,5 +32,5 @@ __all__ = [
     "open_gaps",
     "unchecked",
     "verdict",
-    "why_no_cure",
+    "why_not_a_workaround",
 ]

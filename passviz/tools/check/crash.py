@@ -108,7 +108,7 @@ def _fatal_failure(trace: Trace) -> Step | None:
 def _diagnosed(trace: Trace, failed: Step) -> Crash:
     assert failed.error is not None
     raiser = outermost_pass(trace, failed)
-    current = failed.error.node or failed.hand
+    current = failed.error.node or failed.current_node
     node = node_at(trace, current, failed) if current else None
     start = (raiser or failed).span[0]
     story = (_headline(failed, raiser, node), *(_history(trace, node, failed) if node else ()))

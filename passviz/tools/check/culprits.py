@@ -15,7 +15,7 @@ from passviz.files import write_whole
 from passviz.protocol.request import Numerics, Request
 from passviz.session.trial_runner import trial_timeout
 from passviz.tools.check.crash import Crash, diagnose
-from passviz.tools.check.fault import Fault, Trial, fault_of, faults, judge, why_no_cure
+from passviz.tools.check.fault import Fault, Trial, fault_of, faults, judge, why_not_a_workaround
 from passviz.tools.check.recorded import indexed_findings, stale_source
 from passviz.trace import Finding, Step, Trace
 from passviz.trace.saving import with_findings
@@ -80,7 +80,7 @@ class _SwitchTrials:
         return self.without(step).verdict == "gone"
 
     def workaround(self, step: Step) -> str:
-        if doubt := why_no_cure(self.without(step).trace, self._trace):
+        if doubt := why_not_a_workaround(self.without(step).trace, self._trace):
             return f"The fault is gone without {step.name}, but that is no workaround: {doubt}"
         return f"--switch {step.name}:off avoids it: the lowering then passes every check."
 

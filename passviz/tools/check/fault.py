@@ -110,7 +110,7 @@ def judge(trace: Trace, fault: Fault, baseline: Trace, known: Sequence[Fault]) -
     return Trial("gone", trace)
 
 
-def why_no_cure(trial: Trace, baseline: Trace) -> str:
+def why_not_a_workaround(trial: Trace, baseline: Trace) -> str:
     """Return why the switches of a trial without the fault are not a safe workaround, or "".
 
     The trial must pass every check, and must be checked as fully as the baseline was.

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from passviz.analysis.select import failure
 from passviz.trace import Trace
-from passviz.tui.handlers.terminal import hand_over, may_hand_over
+from passviz.tui.handlers.terminal import may_run_in_terminal, run_in_terminal
 from passviz.tui.keymap import Action
 from passviz.tui.screen import MainScreen, ToolPanel
 
 
 async def debug(ui: MainScreen) -> None:
     step = ui.navigator.step
-    if await may_hand_over(ui):
+    if await may_run_in_terminal(ui):
         failed = failure(ui.navigator.trace) is not None
-        hand_over(ui, "debug", "--step", step.key, silent=(0, int(failed)))
+        run_in_terminal(ui, "debug", "--step", step.key, silent=(0, int(failed)))
 
 
 async def mention_debug_key(ui: MainScreen, trace: Trace) -> None:

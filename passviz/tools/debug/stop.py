@@ -50,7 +50,7 @@ def stop_at(trace: Trace, step: Step, before_failure: bool = False) -> Stop:
     if step.pattern:
         return Stop("pattern", title, outermost.name, outermost.run, step.tick, step.pattern)
     if step.tick:
-        node = step.hand if step.kind == "rewrite" else None
+        node = step.current_node if step.kind == "rewrite" else None
         return Stop("turn", title, outermost.name, outermost.run, tick=step.tick, node=node)
     label, line = split_location(step.at or "")
     if step.kind == "rewrite" and line and label in trace.sources:

@@ -185,7 +185,7 @@ def _suspect_nodes(trace: Trace, fault: Fault, method: GraphInfo | None) -> set[
     if fault.step is None:
         return set()
     step = trace.step(fault.step)
-    ids = [fault.node, step.hand, *(step.match.nodes if step.match else ())]
+    ids = [fault.node, step.current_node, *(step.match.nodes if step.match else ())]
     nodes = filter(None, (node_at(trace, i, step) for i in ids if i))
     found = {original.id for node in nodes for original in blame(trace, node).originals}
     graphs = {graph.info.id: graph for graph in exported_graphs(trace, method)}

@@ -67,14 +67,14 @@ def _examine_pass(trace: Trace, case: Case, step: Step) -> Answer | Question:
     if home is None:
         return absent(trace, node, scope, who, graphs)
     rewrites = [each for each in trace.descendants(scope) if each.kind == "rewrite"]
-    if around := next((each for each in rewrites if each.hand == node.id), None):
+    if around := next((each for each in rewrites if each.current_node == node.id), None):
         reason = f"{who} did handle this node: step {around.id} edits the graph around it."
         return Answer("changed", reason, around.at)
     is_last = scope.span[1] == step.span[1] and scope.turn == scope.turns
     if step.error and step.error.node == node.id and is_last:
         reason = f"{who} raised {step.error.type} while visiting it: {step.error.message}"
         return Answer("declined", reason, step.error.at)
-    rewritten = tuple(each.hand for each in rewrites if each.hand)
+    rewritten = tuple(each.current_node for each in rewrites if each.current_node)
     notes = (*_rewritten_later(trace, node, scope, step), *_notes(trace, node, step, inside))
     branch = home.info.name if home is not graphs[0] else ""
     # A re-run checks the node's name as the pass begins, and a retrace in its loop may rename it.
@@ -150,7 +150,7 @@ def _notes(trace: Trace, node: Node, step: Step, inside: list[Event]) -> Iterato
 
 def _is_side_effect(event: Event) -> bool:
     before, after = event.edit.before, event.edit.after
-    if not (before and after) or event.step.hand == after.id or before.call != after.call:
+    if not (before and after) or event.step.current_node == after.id or before.call != after.call:
         return False
     fields = set(event.edit.fields)
     return fields <= (_CONSEQUENCES | {"meta"} if event.step.name == "retrace" else _CONSEQUENCES)

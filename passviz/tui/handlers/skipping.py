@@ -32,7 +32,7 @@ async def skip_rewrite(ui: MainScreen) -> None:
 def _why_not(trace: Trace, step: Step, run: Step | None) -> str:
     if run is None or not run.switchable:
         return "its function was noticed only once it was running"
-    if step.hand is None or not step.tick:
+    if step.current_node is None or not step.tick:
         return "it is not one turn of a loop over nodes"
     if trace.pass_of(step) != run:
         return f"its pass runs inside another, {run.name}"

@@ -18,7 +18,7 @@ from passviz.tui.handlers.questions import allowed
 from passviz.tui.screen import MainScreen
 
 
-async def may_hand_over(ui: MainScreen) -> bool:
+async def may_run_in_terminal(ui: MainScreen) -> bool:
     """Check that a command can run on the current trace. Return False if the user declines."""
     if ui.runs.running:
         raise InputError("Wait for the lowering to end, or stop it with ctrl+c.")
@@ -27,7 +27,9 @@ async def may_hand_over(ui: MainScreen) -> bool:
     return await allowed(ui)
 
 
-def hand_over(ui: MainScreen, command: str, *options: str, silent: Container[int] = ()) -> None:
+def run_in_terminal(
+    ui: MainScreen, command: str, *options: str, silent: Container[int] = ()
+) -> None:
     """Run a passviz command on the current trace. The user must already have agreed to run it.
 
     Afterwards this waits for Enter so that the output can be read, unless the exit code is in

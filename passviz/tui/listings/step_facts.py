@@ -124,8 +124,10 @@ def _tally(trace: Trace, step: Step) -> Iterator[Line]:
 
 
 def _current_node(step: Step, here: Place, name_of: Namer) -> Iterator[Line]:
-    if step.hand is not None and step.match is None:
-        yield field("current", name_of(step.hand), place=here._replace(node=step.hand))
+    if step.current_node is not None and step.match is None:
+        yield field(
+            "current", name_of(step.current_node), place=here._replace(node=step.current_node)
+        )
 
 
 def _match(match: Match | None, here: Place, name_of: Namer) -> Iterator[Line]:

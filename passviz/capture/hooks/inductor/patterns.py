@@ -178,7 +178,7 @@ class PatternSteps:
             at=flow.sources.name(code.at, embed=False),
             pattern=name,
             match=found,
-            hand=flow.tracks.ancestry.id_of(node),
+            current_node=flow.tracks.ancestry.id_of(node),
             tick=journal.tick,
         )
         self._list(name)

@@ -106,8 +106,9 @@ def install(writable: str) -> int:
     release = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
     if release < (5, 5):
         raise OSError(errno.ENOSYS, "the write guard needs Linux 5.5 or later")
-    with tempfile.TemporaryFile("ab+") as file:
+    with tempfile.TemporaryFile() as file:
         log = os.dup(file.fileno())
+    fcntl.fcntl(log, fcntl.F_SETFL, os.O_APPEND)
     status_reader, status_writer = os.pipe()
     group = os.getpgrp()
     if os.fork():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import stat
 import tempfile
@@ -38,8 +39,9 @@ class Snapshot:
         if sum(status.st_size for _, status in listed) > MAX_BYTES:
             raise TooLarge(f"it has written more than {MAX_BYTES >> 30} GiB of files")
         self._entries = []
-        # In append mode, the file does not count as one that forks would fight over.
-        self._contents = tempfile.TemporaryFile("a+b", 0, dir=folder.parent)  # noqa: SIM115
+        self._contents = tempfile.TemporaryFile(buffering=0, dir=folder.parent)  # noqa: SIM115
+        # In append mode, it does not count as an open file that rules out further checkpoints.
+        fcntl.fcntl(self._contents, fcntl.F_SETFL, os.O_APPEND)
         for path, status in listed:
             link = os.readlink(path) if stat.S_ISLNK(status.st_mode) else ""
             self._entries.append(_Entry(path.relative_to(folder), status, link, _attributes(path)))

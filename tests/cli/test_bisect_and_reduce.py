@@ -91,7 +91,7 @@ def test_bisect_exits_with_3_if_it_finds_no_fault_but_could_not_check(cli):
         (("reduce", "-o", "small"), "-o small.pt2"),
         (("reduce", "-o", "nowhere/small.pt2"), "no folder"),
         (("bisect", "--test", "true", "--backend", "none"), "makes no .pte"),
-        (("bisect", "--rtol", "-1"), "no tolerance"),
+        (("bisect", "--rtol", "-1"), "not a valid tolerance"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_lowering(cli, model, words, says):

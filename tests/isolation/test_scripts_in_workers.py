@@ -109,9 +109,13 @@ def test_a_resumed_run_sees_the_files_as_they_were_at_its_checkpoint(
         log.write("after\\n")
         print(os.listdir("build"), os.path.exists("gone.txt"), Path("build/log.txt").read_text())
         Path("build/model.pte").touch()
+        worth_a_checkpoint = time.process_time() + 0.6
+        while time.process_time() < worth_a_checkpoint: pass
+        Swap()(module)
     """
     expected = "['log.txt'] False before after\n"
-    assert expected in lower(code)[1]
+    trace, printed = lower(code)
+    assert expected in printed and not trace.notes  # nothing ruled out the second checkpoint
     wait_until(
         lambda: any(
             c.holds == "lowering" and c.request.recipe.directory == os.getcwd()

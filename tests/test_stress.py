@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from passviz.scratch import SUFFIX
 from tests.processes import is_gone, wait_until
 from tests.stories import lowering, saved
 
@@ -44,17 +45,21 @@ def test_a_path_that_is_not_utf8_opens_as_a_trace_and_is_refused_as_a_script(tmp
 
 
 def test_a_worker_in_a_native_call_goes_with_its_killed_viewer(tmp_path):
+    shared = tmp_path / "scratch" / f"passviz-test{SUFFIX}"  # the worker's writes are real here
+    shared.mkdir(parents=True)
+    pid = shared / "pid"
     # A function that is called through PyDLL keeps the interpreter's lock.
-    stuck = "import ctypes, os\nos.symlink(str(os.getpid()), 'pid')\nctypes.PyDLL(None).sleep(600)"
+    stuck = (
+        f"import ctypes, os\nos.symlink(str(os.getpid()), '{pid}')\nctypes.PyDLL(None).sleep(600)"
+    )
     (tmp_path / "stuck.py").write_text(stuck)
-    (tmp_path / "scratch").mkdir()
-    environment = os.environ | {"TMPDIR": str(tmp_path / "scratch")}
+    folders = {"TMPDIR": str(shared.parent), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "kernels")}
     command = [sys.executable, "-m", "passviz", "steps", "stuck.py"]
-    with subprocess.Popen(command, cwd=tmp_path, env=environment) as viewer:
-        wait_until((tmp_path / "pid").is_symlink)
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | folders) as viewer:
+        wait_until(pid.is_symlink)
         viewer.send_signal(signal.SIGKILL)
-    wait_until(lambda: is_gone(int(os.readlink(tmp_path / "pid"))))
-    wait_until(lambda: not os.listdir(tmp_path / "scratch"))
+    wait_until(lambda: is_gone(int(os.readlink(pid))))
+    wait_until(lambda: os.listdir(shared.parent) == [shared.name])
 
 
 def test_the_debug_log_tells_of_each_worker(tmp_path):

@@ -53,11 +53,16 @@ class ChildRecording(Observer):
 
     @classmethod
     def end_current(cls) -> None:
-        child, cls._current = cls._current, None
+        child = cls._current
         if child and Run.active is child._run and os.getpid() == child._pid:
+            child._is_ending = True
             child._patches.remove()
             with suppress(InputError):  # `--inputs` may be meant for another process's model.
                 child._run.end(None)
+            child._is_ending = False
+        cls._current = None
+        if child and child._is_terminated:
+            signal.raise_signal(signal.SIGTERM)
 
     def __init__(self, parent: Parent) -> None:
         request = msgspec.json.decode(parent.request, type=Request)
@@ -71,6 +76,7 @@ class ChildRecording(Observer):
         if parent.is_contained and not Containment.active:
             Containment(None, lambda: Path(os.devnull))
         self._pid = os.getpid()
+        self._is_ending = self._is_terminated = False
         self._patches = Patches()
         number, file = _new_trace(Path(parent.folder))
         self._run = Run(request, file, Target(), parent=parent, child_number=number)
@@ -93,6 +99,10 @@ class ChildRecording(Observer):
             self._exit(status)
 
     def _end_and_terminate(self, number: int, frame: object) -> None:
+        # A pool terminates workers that are already exiting, which must not cut their traces short.
+        if self._is_ending:
+            self._is_terminated = True
+            return
         try:
             self._end_if_idle()
         finally:

@@ -62,7 +62,7 @@ class CheckpointMaker:
         work = self._work()
         if work - self._tried_at < work * _SPACING:
             return
-        assert Containment.active
+        assert Containment.active and self._parking
         view = Containment.active.view
         reason = why_not_forkable() or run.why_not_forkable() or self._why_too_large()
         if reason := reason or self._update_snapshot(view):
@@ -78,7 +78,8 @@ class CheckpointMaker:
         numerics = run.request.numerics
         read = [
             *run.target.files_read(),
-            *opened.paths,
+            # The worker itself reads the list of checkpoints, which is no input of the lowering.
+            *(path for path in opened.paths if os.path.dirname(path) != self._parking.folder),
             *view.copied_paths(),
             numerics.inputs if numerics else None,
         ]

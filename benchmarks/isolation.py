@@ -4,7 +4,7 @@
 
 The baseline is the same command with neither mounts nor a write guard. It runs in a folder that
 holds only the script, so its private copy costs next to nothing. Times are wall time, because a
-worker's CPU time is not its parent's, and the two sides run at once on an idle machine.
+worker's CPU time is not its parent's, and the two sides alternate on an idle machine.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import Table, at_once
+from benchmarks.measure import Table
 
 _SCRIPT = """
 import pathlib, torch
@@ -61,7 +61,7 @@ def main() -> int:
     baseline = partial(check_seconds, "unguarded", 8, 0)
     for label, mechanism in _MECHANISMS.items():
         isolated = partial(check_seconds, mechanism, 8, _PROJECT_FILES)
-        pairs = [at_once(isolated, baseline) for _ in range(int(os.environ.get("REPEATS", 4)))]
+        pairs = [(isolated(), baseline()) for _ in range(int(os.environ.get("REPEATS", 3)))]
         table.spread(f"check with {label}", [(ours, plain) for ours, plain in pairs], "s", 1.10)
     return table.exit_code
 

@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 MIRROR = "mirror-of-root"
 
 _MAX_ENTRIES = 2_000
-_MAX_BYTES = 16 << 20 if sys.platform == "linux" else 1 << 30  # elsewhere, links stay read-only
+# On Linux the guard copies any other file when it is first written. Elsewhere those stay read-only.
+_MAX_FILES, _MAX_BYTES = (200, 16 << 20) if sys.platform == "linux" else (_MAX_ENTRIES, 1 << 30)
 _LOCK_SECONDS = 1.0  # for a run that was just killed to let go of its copy
 
 
@@ -87,55 +88,56 @@ class PrivateCopy(View):
 
     def _copy_nearest(self, folders: Sequence[Path]) -> None:
         """Copy the contents of these folders, breadth first, as far as the limits allow."""
-        entries, size = _MAX_ENTRIES, _MAX_BYTES
-        pending = deque(
-            Path(self.private_path(str(each.resolve()))) for each in dict.fromkeys(folders)
-        )
+        entries, files, size = _MAX_ENTRIES, _MAX_FILES, _MAX_BYTES
+        pending = deque(str(each.resolve()) for each in dict.fromkeys(folders))
         while pending and entries > 0:
-            folder = pending.popleft()
+            real = pending.popleft()
             with suppress(OSError):  # what cannot be read stays a link
-                self._copy(folder)
-                for path in sorted(filter(_is_stand_in, folder.iterdir())):
+                make_private(self.private_path(real))
+                self._copied.append(real)
+                for entry in sorted(os.scandir(real), key=lambda entry: entry.name):
                     entries -= 1
-                    if path.is_file() and entries > 0 and path.stat().st_size <= size // 4:
-                        size -= path.stat().st_size
-                        self._copy(path)
-                    elif path.is_dir() and not _holds_tools(path):
-                        pending.append(path)
-
-    def _copy(self, path: Path) -> None:
-        make_private(str(path))
-        self._copied.append(self.real_path(str(path)))
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.extend([] if _holds_tools(Path(entry)) else [entry.path])
+                    elif (
+                        entry.is_file(follow_symlinks=False)
+                        and files > 0
+                        and entry.stat().st_size <= size // 4
+                    ):
+                        files, size = files - 1, size - entry.stat().st_size
+                        replace_stand_in(self.private_path(entry.path))
+                        self._copied.append(entry.path)
 
 
 def make_private(path: str) -> None:
-    """Replace each link that stands for a real folder or file on this path with a copy.
+    """Replace each link that stands for a real folder or file on this path with a copy."""
+    chain = [*map(str, Path(path).parents[::-1]), path]
+    for outer, inner in zip(chain, [*chain[1:], None], strict=True):
+        replace_stand_in(outer)
+        # A folder that can be entered but not listed gets the one entry that is known.
+        if inner and f"/{MIRROR}/" in inner and not os.path.lexists(inner):
+            os.symlink(inner.partition(f"/{MIRROR}")[2], inner)
 
-    A copied folder holds such links for its entries. A path outside any mirror is left alone.
+
+def replace_stand_in(link: str) -> None:
+    """If this is a mirror's link to the real path of the same name, replace it with a copy.
+
+    A copied folder holds such links for its entries.
     """
-    parts = Path(path).parts
-    for end in range(
-        parts.index(MIRROR) + 1 if MIRROR in parts else len(parts) + 1, len(parts) + 1
-    ):
-        link = Path(*parts[:end])
-        if not _is_stand_in(link):
-            continue
-        real = Path(os.readlink(link))
-        if real.is_dir():
-            names = os.listdir(real) if os.access(real, os.R_OK) else parts[end : end + 1]
-            link.unlink()
-            link.mkdir()
-            for name in names:
-                entry = real / name
-                (link / name).symlink_to(os.readlink(entry) if entry.is_symlink() else entry)
-        elif real.is_file() and os.access(real, os.R_OK):
-            link.unlink()
-            shutil.copy2(real, link)
-
-
-def _is_stand_in(path: Path) -> bool:
-    """Return whether this is a link of the mirror's to the real path of the same name."""
-    return path.is_symlink() and os.readlink(path) == (str(path).partition(f"/{MIRROR}")[2] or "/")
+    _, in_mirror, real = link.partition(f"/{MIRROR}")
+    real = real or "/"
+    if not (in_mirror and os.path.islink(link) and os.readlink(link) == real):
+        return
+    if os.path.isdir(real):
+        entries = list(os.scandir(real)) if os.access(real, os.R_OK) else []
+        os.unlink(link)
+        os.mkdir(link)
+        for entry in entries:
+            target = os.readlink(entry) if entry.is_symlink() else entry.path
+            os.symlink(target, os.path.join(link, entry.name))
+    elif os.path.isfile(real) and os.access(real, os.R_OK):
+        os.unlink(link)
+        shutil.copy2(real, link)
 
 
 def _holds_tools(folder: Path) -> bool:

@@ -24,7 +24,7 @@ from contextlib import suppress
 from typing import Literal, NamedTuple, NoReturn
 
 from passviz.isolation.libc import call
-from passviz.isolation.private_copy import make_private
+from passviz.isolation.private_copy import replace_stand_in
 
 _Effect = Literal["opens", "creates", "removes", "renames", "edits"]
 # The positions of a folder descriptor and of a path among a call's arguments.
@@ -266,8 +266,10 @@ def _resolved(path: str, effect: _Effect) -> str:
     resolved, pending, hops = "/", [part for part in path.split("/") if part], 0
     while pending:
         resolved = os.path.normpath(os.path.join(resolved, pending.pop(0)))
+        if not os.path.islink(resolved):
+            continue
         if pending or effect not in ("creates", "removes"):
-            make_private(resolved)
+            replace_stand_in(resolved)
         if os.path.islink(resolved) and (pending or effect in ("opens", "edits")):
             if (hops := hops + 1) > 40:
                 raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))

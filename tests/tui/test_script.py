@@ -36,12 +36,17 @@ with open("waves.pte", "wb") as file:
 
 
 @story
-async def test_space_fixes_a_script_keeps_a_breakpoint_and_saves_no_program(warm, tmp_path):
-    Path("waves.py").write_text(SCRIPT)
+async def test_space_fixes_a_script_keeps_a_breakpoint_and_saves_no_program(
+    warm, tmp_path, shared_folder
+):
+    typed = shared_folder / "typed"  # the script waits for this, or a warm worker could be first
+    waiting = f"import os, time\nwhile not os.path.exists('{typed}'): time.sleep(0.01)\n"
+    Path("waves.py").write_text(SCRIPT.replace("functions = ", f"{waiting}functions = "))
     recipe = Recipe(script=("waves.py",), backend="", directory=str(tmp_path))
     request, ended = Request(recipe, check=True, numerics=Numerics(), method="wave"), []
     async with opened(request, on_first_run=ended.append) as user:
         await user.press("v", "-", "/", "q", "escape")  # before the first step, so no commands
+        typed.touch()
         await user.sees("1 error", "1 step of grow", "after · wave", "+ cos")
         assert (user.step.name, user.ui.runs.latest.number) == ("SineToCosine", 1)
         await user.press("]", "B", "down", "enter", "space")

@@ -29,15 +29,14 @@ class Sources:
 
     def __init__(self, writer: TraceWriter) -> None:
         self._writer = writer
-        self._labels: dict[str, str] = {}
-        self.labels = self._labels  # by path
+        self.labels: dict[str, str] = {}  # by path
         self._embedded: dict[str, set[int]] = defaultdict(set)
 
     def name(self, line: SourceLine | None, embed: bool = True) -> str | None:
         if line is None:
             return None
         path, number = line
-        label = self._labels.get(path) or self._new_label(path)
+        label = self.labels.get(path) or self._new_label(path)
         if embed and number not in self._embedded[path]:
             self._embed(label, path, number)
         return f"{label}:{number}"
@@ -61,9 +60,9 @@ class Sources:
 
     def _new_label(self, path: str) -> str:
         parts = PurePath(encodable(path)).parts
-        taken = set(self._labels.values())
+        taken = set(self.labels.values())
         tails = ("/".join(parts[-length:]) for length in range(1, len(parts)))
-        label = self._labels[path] = next(
+        label = self.labels[path] = next(
             (tail for tail in tails if tail not in taken), encodable(path)
         )
         return label

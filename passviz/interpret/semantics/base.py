@@ -61,7 +61,10 @@ class BackendSemantics:
         return call(*op.arguments(value_of))
 
     def result(self, op: Op, value: Any, first: Op | None) -> Any:
-        """Return an output as its caller reads it. `first` computed it in the original graph."""
+        """Convert an output's value to the form in which the graph's caller receives it.
+
+        `first` is the op that computed this output before any pass ran.
+        """
         return value
 
     def excuse(self, step: LiveStep, before: FrozenGraph) -> str | None:

@@ -17,7 +17,7 @@ from importlib import import_module
 from typing import Any
 
 from passviz.capture.hooks.installer import HookInstaller
-from passviz.scratch import ScratchFolder
+from passviz.scratch import ScratchFolder, scratch_folder
 
 _LOSS = "a compile that a cache serves is not recorded"
 _AUTOGRAD = "torch._functorch._aot_autograd.autograd_cache"
@@ -59,7 +59,7 @@ class _PrivateCaches:
 
     @cached_property
     def _scratch(self) -> ScratchFolder:
-        return ScratchFolder()
+        return scratch_folder()
 
     def compiling(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         self._compiling[threading.get_ident()] += 1

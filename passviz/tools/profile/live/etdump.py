@@ -10,6 +10,8 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from passviz.pte.flatbuffer import Table
+
 _IDENTIFIER = b"ED00"
 WHOLE_CALL, OPERATOR_CALL, DELEGATE_CALL = "Method::execute", "OPERATOR_CALL", "DELEGATE_CALL"
 
@@ -37,58 +39,20 @@ def calls_in(dump: bytes) -> list[list[Event]]:
     if start is None:  # it comes after the root's offset, and usually after a size as well
         raise NotAnEtdump
     try:
-        root = _Table(dump, start)
+        root = Table(dump, start)
         blocks = [list(_events(block)) for block in root.tables(_RUN_DATA)]
     except struct.error as error:
         raise NotAnEtdump from error
     return [events for events in blocks if any(event.name == WHOLE_CALL for event in events)]
 
 
-def _events(block: _Table) -> Iterator[Event]:
+def _events(block: Table) -> Iterator[Event]:
     for entry in block.tables(_EVENTS):
-        if at := entry.field(_PROFILE_EVENT):
-            event = _Table(block.data, at)
-            inner, number = event.text(_DELEGATE_NAME), event.number(_DELEGATE_NUMBER, "<i", -1)
+        if event := entry.table(_PROFILE_EVENT):
+            inner, number = event.text(_DELEGATE_NAME), event.number(_DELEGATE_NUMBER, "i", -1)
             yield Event(
                 inner or event.text(_NAME) or f"op {number}",
-                event.number(_INSTRUCTION, "<i", -1),
-                max(event.number(_END, "<Q", 0) - event.number(_START, "<Q", 0), 0),
+                event.number(_INSTRUCTION, "i", -1),
+                max(event.number(_END, "Q") - event.number(_START, "Q"), 0),
                 bool(inner) or number != -1,
             )
-
-
-class _Table:
-    """A table of a flatbuffer, built from the position of the offset that points to it."""
-
-    def __init__(self, data: bytes, pointer: int) -> None:
-        self.data = data
-        self._at = self._follow(pointer)
-        vtable = self._at - struct.unpack_from("<i", data, self._at)[0]
-        (size,) = struct.unpack_from("<H", data, vtable)
-        self._offsets = struct.unpack_from(f"<{size // 2}H", data, vtable)[2:]
-
-    def field(self, index: int) -> int:
-        """Return the position of a field, or 0 if it is absent."""
-        offset = self._offsets[index] if index < len(self._offsets) else 0
-        return offset and self._at + offset
-
-    def number(self, index: int, form: str, default: int) -> int:
-        at = self.field(index)
-        return struct.unpack_from(form, self.data, at)[0] if at else default
-
-    def text(self, index: int) -> str:
-        start, length = self._vector(index)
-        return self.data[start : start + length].decode(errors="replace")
-
-    def tables(self, index: int) -> Iterator[_Table]:
-        start, length = self._vector(index)
-        return (_Table(self.data, start + 4 * each) for each in range(length))
-
-    def _vector(self, index: int) -> tuple[int, int]:
-        if not (pointer := self.field(index)):
-            return 0, 0
-        at = self._follow(pointer)
-        return at + 4, struct.unpack_from("<I", self.data, at)[0]
-
-    def _follow(self, pointer: int) -> int:
-        return pointer + int(struct.unpack_from("<I", self.data, pointer)[0])

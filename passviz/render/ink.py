@@ -26,6 +26,7 @@ ANSI: Mapping[str, str] = {
     "warning": "yellow",
     "failed": "bold red",
 }
+_BYTE_UNITS = ("kB", "MB", "GB", "TB")
 
 
 def line(*parts: str | Part | Text) -> Text:
@@ -62,6 +63,18 @@ def table(rows: Sequence[Sequence[str | Part | Text]], align: str) -> list[Text]
         lines.append(Text("  ").join(row))
         lines[-1].rstrip()
     return lines
+
+
+def bytes_text(count: int) -> str:
+    """Format a size to three significant figures, in powers of 1000."""
+    if count < 1000:
+        return f"{count} B"
+    size = float(count)
+    for unit in _BYTE_UNITS:
+        size /= 1000
+        if size < 999.5:
+            return f"{size:#.3g}".removesuffix(".") + f" {unit}"
+    return f"{size:,.0f} {_BYTE_UNITS[-1]}"
 
 
 def seconds_text(seconds: float | None) -> str:

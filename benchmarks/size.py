@@ -29,8 +29,9 @@ def lower_plainly(model: Path) -> dict[str, object]:
     from executorch.exir._serialize._program import deserialize_pte_binary
 
     from passviz.backends.xnnpack import BACKEND
+    from passviz.pte.program import program_of
     from passviz.tools.size.live.arenas import planned_arenas
-    from passviz.tools.size.live.files import stored_parts
+    from passviz.tools.size.live.files import parts_with_nodes
 
     program = torch.export.load(model)
     start = time.process_time()
@@ -38,7 +39,7 @@ def lower_plainly(model: Path) -> dict[str, object]:
     lowered = time.process_time()
 
     def read_layout() -> None:
-        stored_parts(manager, lambda node: None, {})
+        list(parts_with_nodes(manager, program_of(manager), lambda node: None, {}))
         list(planned_arenas(manager, lambda node: None))
 
     read_layout()

@@ -3,30 +3,80 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 from msgspec.structs import replace
 
 from passviz.analysis.passes import fusion_result
+from passviz.cli.options import FILE
 from passviz.cli.output import note, tell
 from passviz.cli.progress import terminal_if_any, wait_for
 from passviz.cli.recording_options import RecordingOptions
 from passviz.cli.report import report_printed, report_trace
-from passviz.errors import InputError
+from passviz.errors import InputError, did_you_mean
 from passviz.files import write_whole
 from passviz.outputs import FUSION_RESULT, PROGRAM, TRACE, check_output
 from passviz.protocol.request import Request
+from passviz.pte.opening import open_program
+from passviz.pte.program import Program
 from passviz.session.recipes import input_files
 from passviz.session.recording import Recording
 from passviz.session.runner import Runner
-from passviz.session.sources import check_module_exists, fingerprinted, source_kind
+from passviz.session.sources import check_module_exists, fingerprinted, is_program, source_kind
 from passviz.trace import Recipe, Trace, load
 from passviz.trace.saving import shareable
 
 _LOWERING_FAILED = 1
+_RUNNING_FLAGS = ("--import", "--timeout")
+
+data_option = click.option(
+    "--data",
+    type=FILE,
+    multiple=True,
+    metavar="FILE",
+    help="A .ptd file of the .pte. Default: those in its folder that have its data.",
+)
+
+
+class ProgramFile(NamedTuple):
+    """A .pte that was given as SOURCE."""
+
+    path: Path
+    data: Sequence[Path]
+    program: Program
+
+
+def program_file(
+    source: Path,
+    data: Sequence[Path],
+    options: RecordingOptions,
+    output: Path | None,
+    runs: bool = False,
+) -> ProgramFile | None:
+    """Open SOURCE if it is a .pte. `runs` says whether the command will run it."""
+    if options.is_module or not is_program(source):
+        if data:
+            raise InputError(f"--data names the .ptd files of a .pte, and {source} is not one.")
+        return None
+    flags = [flag for flag in options.given if not (runs and flag in _RUNNING_FLAGS)]
+    others = {"-o": output, "--fusion-result": options.fusion_result, "--": options.script_args}
+    if flags := flags + [flag for flag, given in others.items() if given]:
+        raise InputError(
+            f"{source} is already lowered, so {' and '.join(flags)} cannot apply. Name the model "
+            "or script instead, to lower it again."
+        )
+    program, found = open_program(source, data)
+    names = [method.name for method in program.methods if not method.is_constant]
+    if options.method is not None and options.method not in names:
+        raise InputError(
+            f"There is no method {options.method!r}.{did_you_mean(options.method, names)} "
+            f"{source} has: {', '.join(names) or 'none'}."
+        )
+    return ProgramFile(source, found, program)
 
 
 def is_trace(source: Path, options: RecordingOptions) -> bool:

@@ -31,7 +31,7 @@ def program_cost(program: Program, method: str | None = None) -> ProgramCost:
     """Return the cost of all methods, or of one. The files always count in full."""
     methods = [each for each in program.methods if method in (None, each.name)]
     calls = [call for each in methods for call in each.instructions]
-    blobs = (read_vela(delegate) for each in methods for delegate in each.delegates)
+    blobs = (read_vela(d, program.named_data) for each in methods for d in each.delegates)
     return ProgramCost(
         sum(file.size for file in program.files),
         sum(size for each in methods for size in each.arenas.values()),

@@ -5,6 +5,8 @@ The field numbers are those of ExecuTorch's program.fbs and flat_tensor.fbs.
 
 from __future__ import annotations
 
+import mmap
+import os
 import struct
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
@@ -55,6 +57,8 @@ class File:
 
     def __init__(self, name: str, pieces: Sequence[Any]) -> None:
         self.name = name  # empty for the .pte
+        # A backend may leave a large blob on disk, as a `FileBackedData`.
+        pieces = [mapped(piece._path) if hasattr(piece, "_path") else piece for piece in pieces]
         self._pieces = [piece for piece in pieces if len(piece)]
         *self._starts, self.size = accumulate(map(len, self._pieces), initial=0)
 
@@ -65,10 +69,7 @@ class File:
         views = []
         while size:
             index = bisect_right(self._starts, start) - 1
-            piece = self._pieces[index]
-            # A `FileBackedData` is a large blob that a backend left on disk.
-            data = piece.to_bytes() if hasattr(piece, "to_bytes") else piece
-            views.append(memoryview(data)[start - self._starts[index] :][:size])
+            views.append(memoryview(self._pieces[index])[start - self._starts[index] :][:size])
             start, size = start + len(views[-1]), size - len(views[-1])
         return views[0] if len(views) == 1 else memoryview(b"".join(views))
 
@@ -102,6 +103,10 @@ class Tensor:
     data: Span | None  # its value or initial value, if the files have it
     place: tuple[int, int] | None  # its memory id and offset, if its memory is planned
 
+    def __post_init__(self) -> None:
+        if min(self.shape, default=0) < 0 or sorted(self.dim_order) != [*range(len(self.shape))]:
+            raise struct.error("a tensor's shape is impossible")
+
     @property
     def bytes(self) -> int:
         return tensor_bytes(self.dtype, self.shape)
@@ -124,6 +129,11 @@ class Instruction:
     name: str  # a kernel's operator, as in "aten::add.out", or a delegate's backend
     args: tuple[int, ...] = ()  # indices of values; a kernel call ends with its result
     delegate: int | None = None
+
+    @property
+    def op(self) -> str:
+        """The operator without its namespace and overload, such as "add"."""
+        return self.name.rpartition("::")[2].partition(".")[0]
 
 
 @dataclass(frozen=True)
@@ -168,6 +178,20 @@ class CutShort(Exception):
         self.file, self.expected = file, expected
 
 
+class WrongData(Exception):
+    """A .ptd has a tensor's name, but too few bytes for it."""
+
+    def __init__(self, file: File, tensor: str) -> None:
+        self.file, self.tensor = file, tensor
+
+
+def mapped(path: str | os.PathLike[str]) -> mmap.mmap | bytes:
+    """Return a file's bytes, of which only those that are used will be read."""
+    with open(path, "rb") as file:
+        is_empty = not os.fstat(file.fileno()).st_size
+        return b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
 def tensor_bytes(dtype: str, shape: Sequence[int]) -> int:
     return -(-prod(shape) * BITS.get(dtype, 8) // 8)
 
@@ -186,6 +210,8 @@ def read_program(pte: File, data: Sequence[File] = ()) -> Program:
     size, base = pte.size, 0
     if pte.read(8, 4) == b"eh00":  # otherwise the whole file is the flatbuffer
         size, base = struct.unpack("<QQ", pte.read(16, 16))
+    elif size % 4:
+        raise struct.error("a flatbuffer is a whole number of words")
     header = _header(pte, size)
     root = Table(header.read())
     segments = _segments(pte, base, root.tables(4))
@@ -268,11 +294,16 @@ class _MethodReader:
         data = None
         if is_external:
             data = self._named.get(name)
+            if data and data.size < tensor_bytes(dtype, shape):
+                raise WrongData(data.file, name)
         elif index:
             own = self._states[extra.number(0, "Q") if extra else 0] if planned else self._constants
             data = own[index].part(0, tensor_bytes(dtype, shape))
-        place = planned and (planned.number(0), planned.number(1) | planned.number(2) << 32)
+        place = None
+        if planned:
+            place = planned.number(0), planned.number(1) | planned.number(2) << 32
         order, is_dynamic = table.numbers(3, "B"), bool(table.number(8, "b"))
+        order = order or tuple(range(len(shape)))
         return Tensor(dtype, shape, order, is_dynamic, name, is_external, data, place)
 
     def _delegate(self, table: Table) -> Delegate:

@@ -22,6 +22,7 @@ _EXPORT = "torch.export.save(torch.export.export(model, example_inputs), 'model.
 _EXPORT_ORIGINAL = f"Export the PyTorch model that it came from: {_EXPORT}."
 _CHECKPOINT = f"a torch.save checkpoint, which holds no graph. Load it, then export it: {_EXPORT}."
 _TRUNCATED = "cut short or damaged: its zip directory is unreadable. Copy or export it again."
+_PROGRAM = rb"....ET\d\d"
 
 # Each table is tried in order. The text completes "FILE is ...".
 _BY_MEMBER = {
@@ -32,10 +33,12 @@ _BY_MEMBER = {
     r"\.(pt2|passviz)$": "a zip archive. Unpack it, and give passviz the file inside.",
 }
 _BY_START = {
-    rb"....(ET|BP)\d\d": (
-        "an ExecuTorch program (.pte), which is already lowered. Give passviz the .pt2 that it "
-        "came from, or the script that made it."
+    _PROGRAM: (
+        "an ExecuTorch program (.pte), which is already lowered. Only `size`, `delegation` and "
+        "`profile` take one. Here, give the .pt2 that it came from, or the script that made it."
     ),
+    rb"....FT\d\d": "an ExecuTorch data file (.ptd). Give the .pte that it belongs to.",
+    rb"....BP\d\d": "a bundled program (.bpte). Give the .pte that it was made from.",
     rb"\x80\x02\x8a\x0a": _CHECKPOINT,
     rb"\x80[\x02-\x05]": f"a pickle. Load it, then export the model: {_EXPORT}.",
     rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x3a]": f"an ONNX model. {_EXPORT_ORIGINAL}",
@@ -71,6 +74,11 @@ def source_kind(path: Path) -> Literal["trace", "model", "script"]:
         if any(re.search(pattern, member) for member in members):
             raise InputError(f"{path} is {what}")
     raise InputError(f"{path} is a zip archive with no exported program. Make one: {_EXPORT}.")
+
+
+def is_program(path: Path) -> bool:
+    """Return whether a file is a .pte. Raises InputError if it cannot be read."""
+    return bool(re.match(_PROGRAM, _head(path), re.DOTALL))
 
 
 def is_script_name(word: str) -> bool:
@@ -111,7 +119,7 @@ def _head(path: Path) -> bytes:
             example = f", such as {inside[0]}" if inside else ""
             raise InputError(f"{path} is a folder. Name a .pt2 model or a trace{example}.")
         if not path.exists():
-            kinds = (".py",) if is_script_name(path.name) else (".pt2", ".passviz")
+            kinds = (".py",) if is_script_name(path.name) else (".pt2", ".pte", ".passviz")
             beside = [p.name for p in path.parent.glob("*") if p.suffix in kinds]
             hint = did_you_mean(path.name, beside) or " Check the path, or try `passviz demo`."
             raise InputError(f"{path} does not exist.{hint}")
@@ -131,4 +139,6 @@ def _what_starts(head: bytes, path: Path) -> str:
             return what
     if path.suffix.lower() == ".passviz":
         return "cut short or damaged: it does not start as a trace does. Record it again."
+    if path.suffix.lower() == ".pte":
+        return "not an ExecuTorch program: it does not start as a .pte does. Export it again."
     return f"neither a .pt2 model nor a script nor a trace. To make a model: {_EXPORT}."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from passviz.trace.node import Data
+from passviz.trace.node import Data, Value
 from passviz.trace.tool_result import ToolResult
 
 Where = Literal["cpu", "delegate", "npu", "kernel"]
@@ -23,6 +23,8 @@ class OpTime(Data, frozen=True):
     # that no op inside it accounts for.
     delegate: int | None = None
     cycles: int | None = None  # set for an estimate
+    # Set for a bare .pte, which has no nodes: a CPU op's result, or the weight of a delegate's op.
+    value: Value | None = None
 
 
 class MethodTimes(Data, frozen=True):

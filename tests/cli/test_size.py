@@ -3,7 +3,9 @@
 
 def test_the_demo_leads_with_its_tied_weight_and_its_dynamic_length(cli, sample_path):
     lines = cli("size", sample_path("size")).stdout.splitlines()
-    assert lines[1] == "Storing embed.weight more than once costs 128 kB."
+    assert " ".join(lines).startswith(
+        "128 of 295 kB is the float32 embedding embed.weight, which is also stored as head.weight"
+    )
     assert "tokens.shape[1], planned at its upper bound of 256" in " ".join(map(str.strip, lines))
 
 

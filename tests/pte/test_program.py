@@ -1,13 +1,17 @@
 """The reader of .pte files agrees with ExecuTorch's own deserializer."""
 
+import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
+from executorch.backends.xnnpack.serialization import xnnpack_graph_serialize
 from executorch.exir import schema
 from executorch.exir._serialize._program import deserialize_pte_binary
 
 from passviz.pte.cost import program_cost
 from passviz.pte.program import program_of
+from passviz.pte.xnnpack import OP_NAMES
 from tests.tools.size import lowerings
 
 
@@ -34,3 +38,12 @@ def test_methods_data_and_cost_are_those_that_executorch_reads(name):
     cost = program_cost(ours)
     assert (cost.cpu_calls, cost.memory_bytes) == (kernels, arenas)
     assert cost.file_bytes == len(manager.buffer) + sum(map(len, manager._tensor_data.values()))
+
+
+def test_xnnpacks_ops_have_the_numbers_of_the_installed_schema():
+    text = Path(xnnpack_graph_serialize.__file__).with_name("schema.fbs").read_text()
+    union = re.search(r"union XNodeUnion \{(.*?)\}", text, re.S)[1]
+    installed = dict(enumerate(re.findall(r"^\s*XNN(\w+)", union, re.M), 1))
+    shared = installed.keys() & OP_NAMES.keys()
+    assert len(shared) > 40
+    assert {n: OP_NAMES[n] for n in shared} == {n: installed[n] for n in shared}

@@ -57,7 +57,7 @@ def headline(trace: Trace, summary: DelegationSummary) -> str:
         stay, take = ("stays", "takes") if cpu == 1 else ("stay", "take")
         text = f"{cpu:,} of {total} {stay} on the CPU."
         if summary.seconds:
-            share = _share(summary.cpu_seconds or 0, summary.seconds)
+            share = share_text(summary.cpu_seconds or 0, summary.seconds)
             text = f"{text[:-1]}, and {take} {share} of the measured time."
         splitting = sum(op.splits for group in summary.groups for op in group.ops)
         text += f" The others are in {partitions}"
@@ -171,7 +171,7 @@ class _CauseRows:
 
     def _share(self, ops: Sequence[CpuOp]) -> str:
         whole = self._summary.seconds
-        return f", {_share(sum(op.seconds for op in ops), whole)} of the time" if whole else ""
+        return f", {share_text(sum(op.seconds for op in ops), whole)} of the time" if whole else ""
 
     def _wrapped(self, text: str, op: CpuOp, indent: str, role: Role) -> Iterator[SectionRow]:
         parts = textwrap.wrap(
@@ -201,7 +201,7 @@ def _ending(trace: Trace, summary: DelegationSummary) -> str:
     return f"The lowering {'failed' if summary.status == 'failed' else 'was stopped'}{where}"
 
 
-def _share(part: float, whole: float) -> str:
+def share_text(part: float, whole: float) -> str:
     share = 100 * part / whole if whole else 0
     if part and share < 0.1:
         return "<0.1%"

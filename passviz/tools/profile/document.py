@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from passviz.render.documents import Document
+from passviz.render.labels import value_text
 from passviz.tools.profile.summary import MethodProfile, TimedOp, Total
 from passviz.tools.profile.text import verdict_text
 from passviz.tools.profile.worth import Worth
@@ -50,6 +51,7 @@ def _op(op: TimedOp) -> Document:
         "kernel": op.time.kernel,
         "fused": [each.name for each in op.fused],
         "cycles": op.time.cycles,
+        "value": value_text(value) if (value := node.val if node else op.time.value) else None,
     }
 
 

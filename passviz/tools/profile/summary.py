@@ -35,7 +35,7 @@ class TimedOp:
 
     @property
     def is_delegate_call(self) -> bool:
-        return self.node is not None and self.node.id == self.time.delegate
+        return self.time.nodes == (self.time.delegate,)
 
 
 @dataclass(frozen=True)

@@ -20,3 +20,11 @@ class TimeProgram(Task, frozen=True):
     # that file as `baseline`, and compares its own methods with them instead of timing each op.
     save_to: str | None = None
     baseline: str | None = None
+
+
+class TimeFile(TimeProgram, frozen=True):
+    """Asks the worker to time the .pte that the recipe names as its model."""
+
+    is_job = True
+
+    data: tuple[str, ...] = ()  # its .ptd files

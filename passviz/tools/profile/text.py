@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from passviz.render.ink import Part, Role, counted, line, table
-from passviz.render.labels import op_text
+from passviz.render.labels import op_text, value_text
 from passviz.render.section import SectionRow
 from passviz.tools.profile.summary import MethodProfile, TimedOp, Total
 from passviz.tools.profile.worth import Worth
@@ -51,6 +51,16 @@ def profile_rows(
             rows += _op_rows(method, width, most)
             rows += _module_rows(method.by_module(), width, most and _TOTALS_SHOWN)
     return rows
+
+
+def file_rows(width: int) -> list[SectionRow]:
+    """Return the closing remark for a .pte."""
+    text = (
+        "With the script or the .pt2 that made this file, `profile` also gives each op's module "
+        "and line and why it was not delegated, uses the example inputs, and has Vela's estimates "
+        "for an Ethos-U."
+    )
+    return [_BLANK, *_wrapped(text, "muted", width)]
 
 
 def headline(method: MethodProfile) -> str:
@@ -167,7 +177,7 @@ def _op_rows(method: MethodProfile, width: int, most: int | None) -> Iterator[Se
             *_amount(op.share, op.time.seconds),
             (_PLACES[op.time.where], "warning" if op.reason else ""),
             _cut(line((_op_label(op), "matched")), _WIDEST_LABEL),
-            op.module,
+            op.module or _value_label(op),
             (op.source.partition(": ")[0], "muted"),
             (
                 f"made by {op.made_by.name}" if op.made_by and not op.is_delegate_call else "",
@@ -202,13 +212,18 @@ def _module_rows(modules: Sequence[Total], width: int, most: int | None) -> Iter
 
 
 def _op_label(op: TimedOp) -> str:
-    if op.node is None:
-        return op.time.kernel
     if op.is_delegate_call:
         return f"{op.time.kernel} call"
+    if op.node is None:
+        return op.time.kernel.partition(" (")[0] if op.time.value else op.time.kernel
     others = list(dict.fromkeys(map(op_text, (op.node, *op.fused))))[1:]
     more = f" + {len(others) - _FUSED_SHOWN} more" * (len(others) > _FUSED_SHOWN)
     return " + ".join((op_text(op.node), *others[:_FUSED_SHOWN])) + more
+
+
+def _value_label(op: TimedOp) -> str:
+    is_weight = op.time.where != "cpu" and not op.is_delegate_call
+    return "weight " * is_weight + value_text(op.time.value) if op.time.value else ""
 
 
 def _amount(share: float, seconds: float) -> tuple[str, str]:

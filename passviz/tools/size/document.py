@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
+
 from passviz.render.documents import Document
 from passviz.render.labels import value_text
 from passviz.tools.size.answer import answer
-from passviz.tools.size.labels import part_where
+from passviz.tools.size.labels import part_value, part_where
 from passviz.tools.size.memory import ArenaUse, LiveTensor
 from passviz.tools.size.nodes import weight_bytes
 from passviz.tools.size.parts import Duplicate, FilePart, WidenedWeight
@@ -16,7 +18,7 @@ from passviz.trace import Step, Trace
 def size_document(trace: Trace, summary: SizeSummary) -> Document:
     """Build the JSON. If a script made several programs, each list covers all of them."""
     lists: dict[str, list[Document]] = {
-        key: [] for key in ("parts", "duplicates", "arenas", "widened", "files")
+        key: [] for key in ("parts", "duplicates", "arenas", "widened", "files", "npu")
     }
     for program in summary.programs:
         own = {
@@ -25,6 +27,7 @@ def size_document(trace: Trace, summary: SizeSummary) -> Document:
             "arenas": [_arena(arena) for arena in program.arenas],
             "widened": [_widened(trace, each) for each in program.widened],
             "files": [{"file": name or ".pte", "bytes": n} for name, n in program.files.items()],
+            "npu": [asdict(each) for each in program.npu],
         }
         for key, entries in own.items():
             lists[key] += [{**entry, "program": program.number} for entry in entries]
@@ -34,6 +37,7 @@ def size_document(trace: Trace, summary: SizeSummary) -> Document:
         "answer": " ".join(answer(trace, summary)),
         "status": summary.status,
         "missing": summary.absence,
+        "missing_constants": summary.missing_data,
         **lists,
     }
 
@@ -46,7 +50,9 @@ def _part(trace: Trace, part: FilePart) -> Document:
         "where": part_where(trace, part),
         "file": part.file or ".pte",
         "names": list(part.names),
-        "value": value_text(part.weights[0].val) if part.weights else None,
+        "value": part_value(part) or None,
+        "dtype": part.value and part.value.dtype,
+        "role": (part.form and part.form.role) or None,
         "node": part.place.node,
         "unread": part.unread,
     }

@@ -52,6 +52,7 @@ class ArenaUse:
     peak: tuple[LiveTensor, ...]  # the largest first
     lower_bound: int  # no plan can use less, given this order of ops
     bounds: tuple[DynamicBound, ...]
+    is_dynamic: bool
 
     @property
     def duration(self) -> int:
@@ -65,9 +66,8 @@ def arena_use(index: NodeIndex, arena: PlannedArena, method: int | None) -> Aren
     peak = tuple(sorted(alive, key=lambda tensor: -tensor.planned.bytes))
     least = _covered_bytes([tensor.planned for tensor in peak])
     bounds = sorted(_bounds(index, peak, method), key=lambda b: (-b.bytes, b.of, b.dimension or 0))
-    return ArenaUse(
-        arena.method, arena.memory_id, arena.bytes, tensors, time, peak, least, tuple(bounds)
-    )
+    facts = tensors, time, peak, least, tuple(bounds), arena.is_dynamic or bool(bounds)
+    return ArenaUse(arena.method, arena.memory_id, arena.bytes, *facts)
 
 
 def _peak_time(tensors: Sequence[PlannedTensor]) -> int:

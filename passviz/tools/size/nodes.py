@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from math import prod
@@ -12,6 +13,8 @@ from passviz.trace import Node, Step, Trace
 
 _TINY_BYTES = 8  # the checksum of so small a weight is too short to identify it
 _MOST_FOLDED_NODES = 200  # the limit on nodes searched behind a folded constant
+# To export a quantized weight, torchao splits it into `fc.parametrizations.weight.original0` etc.
+_PARAMETRIZED = re.compile(r"\bparametrizations\.(\w+)\.original0?$")
 
 
 class NodePlace(NamedTuple):
@@ -48,7 +51,8 @@ def weight_identity(node: Node) -> tuple[str, int]:
 
 
 def _key(node: Node) -> str:
-    return node.binding.key if node.binding and node.binding.key else node.name
+    key = node.binding.key if node.binding and node.binding.key else node.name
+    return _PARAMETRIZED.sub(r"\1", key)
 
 
 class NodeIndex:

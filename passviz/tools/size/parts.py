@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import prod
 
 from passviz.analysis.pass_runs import owning_step
 from passviz.tools.size.nodes import (
@@ -14,8 +15,8 @@ from passviz.tools.size.nodes import (
     weight_bytes,
     weight_identity,
 )
-from passviz.tools.size.result import PartKind, ProgramLayout, StoredPart
-from passviz.trace import Node, Step
+from passviz.tools.size.result import PartKind, ProgramLayout, StoredPart, TensorForm
+from passviz.trace import Node, Step, Value
 
 LEAST_WASTE = 256  # in bytes; smaller waste is ignored, since alignment alone costs as much
 
@@ -32,6 +33,19 @@ class FilePart:
     weights: tuple[Node, ...]
     place: NodePlace
     unread: bool = False  # no op reads it
+    form: TensorForm | None = None
+    places: tuple[str, ...] = ()  # where the file says it belongs, for a part without `graphs`
+    is_named: bool = True  # if not, its name only describes it
+    position: int = -1  # in the layout, which tells apart parts that look alike
+
+    @property
+    def value(self) -> Value | None:
+        """Its dtype as stored. The shape is that of its node, since a delegate may permute it."""
+        own = self.weights[0].val if self.weights else None
+        if self.form is None:
+            return own
+        is_whole = own and element_count(self.weights[0]) == prod(self.form.shape)
+        return Value(self.form.dtype, own.shape if own and is_whole else self.form.shape)
 
 
 @dataclass(frozen=True)
@@ -39,7 +53,7 @@ class WeightCopy:
     """One place that a weight is stored in."""
 
     part: FilePart
-    step: Step | None  # the step that made this copy, or None for the original
+    step: Step | None  # the step that made this copy, or None if the exported model had it
     # It is presumed to be inside a delegate's blob, which passviz cannot read.
     in_blob: bool = False
 
@@ -84,16 +98,22 @@ class WidenedWeight:
 
 def named_parts(index: NodeIndex, layout: ProgramLayout) -> list[FilePart]:
     """Return the layout's parts in order, with their names."""
-    return [_named(index, part) for part in layout.parts]
+    parts = [_named(index, part, position) for position, part in enumerate(layout.parts)]
+    for position, (stored, part) in enumerate(zip(layout.parts, parts, strict=True)):
+        if stored.form and stored.form.role and (owners := [parts[i] for i in stored.belongs_to]):
+            names = dict.fromkeys(f"{stored.form.role} of {each.names[0]}" for each in owners)
+            parts[position] = replace(part, names=tuple(names), is_named=owners[0].is_named)
+    return parts
 
 
 def duplicates(index: NodeIndex, layout: ProgramLayout, parts: list[FilePart]) -> list[Duplicate]:
     """Return the weights that are stored more than once, the most wasteful first."""
     groups: dict[object, list[tuple[FilePart, int | None]]] = defaultdict(list)
-    keys: dict[int, object] = {}  # keyed by the first part with the same bytes
+    keys: dict[int, object] = {}  # keyed by the first part with the same values
     for position, (stored, part) in enumerate(zip(layout.parts, parts, strict=True)):
         content = position if stored.same_as is None else stored.same_as
-        key = keys.setdefault(content, _whole_original(index, part) or content)
+        values = content if stored.resembles is None else stored.resembles
+        key = keys.setdefault(values, _whole_original(index, parts[values]) or values)
         groups[key].append((part, content))
     for part in _inside_blobs(index, parts):
         groups[_whole_original(index, part) or weight_identity(part.weights[0])].append(
@@ -101,10 +121,13 @@ def duplicates(index: NodeIndex, layout: ProgramLayout, parts: list[FilePart]) -
         )
     found = []
     for group in (group for group in groups.values() if len(group) > 1):
-        steps = _copying_steps(index, [part for part, _ in group])
+        own, contents = [part for part, _ in group], {content for _, content in group}
+        identical = len(contents) == 1 and None not in contents
+        # If the copies come from different weights of the model, then no step made them.
+        is_traceable = identical or _have_one_original(index, own)
+        steps = _copying_steps(index, own) if is_traceable else [None] * len(own)
         copies = (WeightCopy(p, s, c is None) for (p, c), s in zip(group, steps, strict=True))
-        contents = {content for _, content in group}
-        found.append(Duplicate(tuple(copies), len(contents) == 1 and None not in contents))
+        found.append(Duplicate(tuple(copies), identical))
     return sorted((d for d in found if d.wasted >= LEAST_WASTE), key=lambda d: -d.wasted)
 
 
@@ -134,7 +157,7 @@ def _widening_step(index: NodeIndex, weight: Node, before: int) -> Step | None:
     return step
 
 
-def _named(index: NodeIndex, part: StoredPart) -> FilePart:
+def _named(index: NodeIndex, part: StoredPart, position: int) -> FilePart:
     def known(ids: Sequence[int]) -> list[Node]:
         return [index.nodes[i] for i in ids if i in index.nodes]
 
@@ -156,7 +179,7 @@ def _named(index: NodeIndex, part: StoredPart) -> FilePart:
     elif part.kind == "delegate":
         names = [f"{part.label} blob"]
     else:
-        names = [part.label or part.kind]
+        names = [part.label or _description(part)]
     return FilePart(
         part.kind,
         part.bytes,
@@ -166,7 +189,22 @@ def _named(index: NodeIndex, part: StoredPart) -> FilePart:
         tuple(weights),
         index.place(nodes[0].id if nodes else None),
         unread=part.kind == "constant" and bool(weights) and not any(map(index.users, weights)),
+        form=part.form,
+        places=part.places,
+        is_named=part.kind != "delegate" and bool(served or part.label),
+        position=position,
     )
+
+
+def _description(part: StoredPart) -> str:
+    """Describe a part that has no name, by the op that reads it."""
+    if (form := part.form) is None:
+        return part.kind
+    if part.kind == "initial_state":
+        return "initial value of a buffer"
+    if not form.reader:
+        return f"a constant of {part.places[0]}"
+    return f"{form.reader} {form.role or ('weight' if len(form.shape) > 1 else 'constant')}"
 
 
 def _is_within(index: NodeIndex, node: Node, partitions: Sequence[int]) -> bool:
@@ -180,6 +218,12 @@ def _whole_original(index: NodeIndex, part: FilePart) -> tuple[str, int] | None:
     if original and element_count(original) == element_count(part.weights[0]):
         return weight_identity(original)
     return None
+
+
+def _have_one_original(index: NodeIndex, parts: Sequence[FilePart]) -> bool:
+    originals = (index.original(part.weights[0]) if part.weights else None for part in parts)
+    identities = {weight_identity(each) if each else None for each in originals}
+    return len(identities) == 1 and None not in identities
 
 
 def _inside_blobs(index: NodeIndex, parts: Sequence[FilePart]) -> Iterator[FilePart]:

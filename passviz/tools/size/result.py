@@ -18,6 +18,16 @@ PartKind = Literal[
 ]
 
 
+class TensorForm(Data, frozen=True):
+    """How a file stores a tensor."""
+
+    dtype: str  # "int4" and "int2" are packed, so the shape counts values and not bytes
+    shape: tuple[int, ...]
+    reader: str = ""  # the first op that reads it
+    role: Literal["", "scales", "zero points"] = ""
+    holds_int4: bool = False  # it is quantized to 4 bits, but each value takes a byte
+
+
 class StoredPart(Data, frozen=True):
     """A range of bytes in a file. All of a file's padding counts as one part."""
 
@@ -29,6 +39,10 @@ class StoredPart(Data, frozen=True):
     serves: tuple[int, ...] = ()  # or the nodes that it belongs to, as scales belong to a weight
     delegates: tuple[int, ...] = ()  # the nodes of the delegates that use it
     same_as: int | None = None  # the index of an earlier part with identical bytes
+    resembles: int | None = None  # the index of a part with the same values in another form
+    form: TensorForm | None = None  # None unless it is a tensor that passviz can read
+    belongs_to: tuple[int, ...] = ()  # for scales and zero points, the indices of their weights
+    places: tuple[str, ...] = ()  # the methods and delegates that use it, as the file has them
 
 
 class PlannedTensor(Data, frozen=True, array_like=True):
@@ -51,6 +65,21 @@ class PlannedArena(Data, frozen=True):
     memory_id: int
     bytes: int
     tensors: tuple[PlannedTensor, ...] = ()
+    is_dynamic: bool = False  # set where there are no nodes to name the dynamic sizes
+
+
+class NpuMemory(Data, frozen=True):
+    """What one Ethos-U partition needs outside the arenas."""
+
+    method: str
+    target: str
+    system_config: str
+    memory_mode: str
+    scratch_bytes: int
+    weight_bytes: int
+    command_bytes: int
+    # The SRAM that caches a scratch area in DRAM. Vela reports it, but it is not in the file.
+    cache_bytes: int | None
 
 
 class ProgramLayout(ToolResult, frozen=True):
@@ -61,3 +90,4 @@ class ProgramLayout(ToolResult, frozen=True):
     methods: dict[str, int]  # the graph id of each recorded method, by name
     parts: tuple[StoredPart, ...]
     arenas: tuple[PlannedArena, ...]
+    npu: tuple[NpuMemory, ...] = ()

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from passviz.analysis.pass_runs import owning_step
 from passviz.analysis.select import failure
+from passviz.pte.opening import missing_keys
+from passviz.pte.program import Program
+from passviz.tools.size.layout import file_layout
 from passviz.tools.size.memory import ArenaUse, arena_use
 from passviz.tools.size.nodes import NodeIndex
+from passviz.tools.size.npu import NpuUse, npu_uses
 from passviz.tools.size.parts import (
     Duplicate,
     FilePart,
@@ -18,7 +23,7 @@ from passviz.tools.size.parts import (
     widened_weights,
 )
 from passviz.tools.size.result import ProgramLayout
-from passviz.trace import Step, Trace
+from passviz.trace import Outcome, Recipe, Step, Trace
 
 # Why a trace has no program to report on.
 Absence = Literal["not-recorded", "compiled", "no-program", "method-not-in-program"]
@@ -34,6 +39,16 @@ class ProgramSize:
     duplicates: tuple[Duplicate, ...]
     widened: tuple[WidenedWeight, ...]
     arenas: tuple[ArenaUse, ...]
+    npu: tuple[NpuUse, ...]
+
+    @property
+    def groups(self) -> list[list[FilePart]]:
+        """The parts by kind and dtype, the largest group first."""
+        groups: dict[object, list[FilePart]] = {}
+        for part in self.parts:
+            form = part.form and (part.form.dtype, part.form.role, part.form.holds_int4)
+            groups.setdefault((part.kind, form), []).append(part)
+        return sorted(groups.values(), key=lambda group: -sum(part.bytes for part in group))
 
     @property
     def files(self) -> dict[str, int]:
@@ -58,6 +73,8 @@ class SizeSummary:
     absence: Absence | None
     # The total of the .pte files, known even for a trace without a layout.
     program_bytes: int | None
+    is_from_file: bool = False
+    missing_data: int = 0  # how many constants are in a .ptd that was not found
 
     @property
     def data_bytes(self) -> int:
@@ -65,7 +82,17 @@ class SizeSummary:
 
 
 def summarize(trace: Trace) -> SizeSummary:
-    layouts = trace.results(ProgramLayout)
+    return _summary(trace, trace.results(ProgramLayout))
+
+
+def summarize_file(program: Program, method: str | None) -> tuple[Trace, SizeSummary]:
+    """Summarize a .pte as a lowering whose trace has no graphs, and return that trace too."""
+    trace = Trace(Recipe(), (), {}, (), {}, (), (), Outcome("done"), focus=method)
+    summary = _summary(trace, [file_layout(program)])
+    return trace, replace(summary, is_from_file=True, missing_data=len(missing_keys(program)))
+
+
+def _summary(trace: Trace, layouts: Sequence[ProgramLayout]) -> SizeSummary:
     chosen = [
         (n, each) for n, each in enumerate(layouts, 1) if trace.focus in (None, *each.methods)
     ]
@@ -99,4 +126,5 @@ def _program_size(index: NodeIndex, number: int, layout: ProgramLayout) -> Progr
         tuple(duplicates(index, layout, parts)),
         tuple(widened_weights(index, parts)),
         tuple(arena_use(index, arena, layout.methods.get(arena.method)) for arena in arenas),
+        tuple(npu_uses(each for each in layout.npu if index.trace.focus in (None, each.method))),
     )

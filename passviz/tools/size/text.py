@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
@@ -14,6 +14,8 @@ from passviz.tools.size.answer import answer, program_answer
 from passviz.tools.size.labels import (
     bytes_text,
     first_of,
+    group_text,
+    part_value,
     part_where,
     share_text,
     step_text,
@@ -21,23 +23,16 @@ from passviz.tools.size.labels import (
 )
 from passviz.tools.size.memory import ArenaUse, DynamicBound
 from passviz.tools.size.nodes import NodePlace, weight_bytes
+from passviz.tools.size.npu import NpuUse
 from passviz.tools.size.parts import Duplicate, FilePart, WeightCopy, WidenedWeight
 from passviz.tools.size.plan_picture import LETTERED, letters, plan_lines
-from passviz.tools.size.result import PartKind
 from passviz.tools.size.summary import ProgramSize, SizeSummary
 from passviz.trace import Trace
 
-_KINDS: dict[PartKind, tuple[str, str]] = {
-    "constant": ("constant on the CPU", "constants on the CPU"),
-    "initial_state": ("initial buffer value", "initial buffer values"),
-    "delegate_constant": ("constant in a delegate", "constants in delegates"),
-    "delegate": ("delegate blob", "delegate blobs"),
-}
-_UNCOUNTED_KINDS: dict[PartKind, str] = {
-    "program": "program headers, instructions and tables",
-    "padding": "padding",
-    "unknown": "unidentified bytes",
-}
+_SCRIPT_ADDS = (
+    "With the script or the .pt2 that made this file, `size` also gives the names of the weights "
+    "and modules, the pass that copied or widened a weight, and the inputs that memory grows with."
+)
 _BAR = 12
 _BLANK = SectionRow(line())
 _Cells = Sequence[str | Part | Text]
@@ -46,50 +41,72 @@ _Cells = Sequence[str | Part | Text]
 def size_rows(trace: Trace, summary: SizeSummary, width: int, most: int | None) -> list[SectionRow]:
     """Return all the rows. `most` limits the length of each list."""
     failed = summary.failed_in.id if summary.failed_in else None
-    rows = [SectionRow(line((each, "title")), failed) for each in answer(trace, summary)]
+    rows = _sentences(answer(trace, summary), "title", width, failed)
     for program in summary.programs:
         if len(summary.programs) > 1:
-            subject = f"Program {program.number} ({first_of(program.methods)})"
-            sentences = program_answer(program, subject)
-            rows += [_BLANK, *(SectionRow(line((each, "title"))) for each in sentences)]
-        rows += _kind_rows(program)
+            rows += _heading(f"Program {program.number} ({first_of(program.methods)})")
+            rows += _sentences(program_answer(program), "title", width)
+        rows += _group_rows(program)
         rows += _duplicate_rows(trace, program.duplicates, most)
         rows += _widened_rows(program.widened, most)
         rows += _part_rows(trace, program.parts, most)
+        for npu in program.npu:
+            rows += _npu_rows(npu)
         for arena in program.arenas:
             rows += _arena_rows(arena, _arena_name(program, arena), width, most)
-    if any(part.kind == "delegate" for program in summary.programs for part in program.parts):
-        text = "Memory that a delegate allocates for itself is outside the arenas, and not counted."
-        rows += _heading(text, "muted")
-    return rows
+    notes = [_SCRIPT_ADDS] * summary.is_from_file
+    if any(p.kind == "delegate" for each in summary.programs if not each.npu for p in each.parts):
+        notes.insert(0, "Memory that a delegate allocates for itself is not counted.")
+    return rows + [_BLANK] * bool(notes) + _sentences(notes, "muted", width)
 
 
 def is_drawn(arena: ArenaUse) -> bool:
     return bool(arena.tensors)
 
 
-def _kind_rows(program: ProgramSize) -> Iterator[SectionRow]:
+def _group_rows(program: ProgramSize) -> Iterator[SectionRow]:
     files = (f"{size:,} bytes of {name or '.pte'}" for name, size in program.files.items())
-    kinds: dict[PartKind, list[int]] = {}
-    for part in program.parts:
-        kinds.setdefault(part.kind, []).append(part.bytes)
     cells: list[_Cells] = []
-    for kind, sizes in sorted(kinds.items(), key=lambda item: -sum(item[1])):
-        size, whole = sum(sizes), max(program.bytes, 1)
+    for group in program.groups:
+        size, whole = sum(part.bytes for part in group), max(program.bytes, 1)
         bar = "█" * min(round(_BAR * size / whole), _BAR) or "▏"
-        name = counted(len(sizes), *_KINDS[kind]) if kind in _KINDS else _UNCOUNTED_KINDS[kind]
-        cells.append((bytes_text(size), share_text(size, whole), (bar, "matched"), name))
+        cells.append(
+            (bytes_text(size), share_text(size, whole), (bar, "matched"), group_text(group))
+        )
     yield from _heading(", ".join(files))
     yield from _table(cells, ">><<", [NodePlace()] * len(cells))
 
 
+def _npu_rows(npu: NpuUse) -> Iterator[SectionRow]:
+    """List the figures in KiB as well, which is how Vela prints them."""
+    several = npu.partitions > 1
+    figures = (
+        (
+            npu.scratch_bytes,
+            npu.scratch_memory,
+            "scratch" + ", for the largest partition" * several,
+        ),
+        (npu.cache_bytes, "SRAM", "cache"),
+        (npu.weight_bytes, npu.weight_memory, "weights, as Vela encoded them"),
+        (npu.command_bytes, npu.weight_memory, "commands, which Vela's total leaves out"),
+    )
+    cells: list[_Cells] = [
+        (bytes_text(size), (f"{size / 1024:,.2f} KiB", "muted"), memory, what)
+        for size, memory, what in figures
+        if size
+    ]
+    setup = ", ".join(filter(None, (npu.target, npu.memory_mode)))
+    yield from _heading(f"NPU memory of {npu.method} ({setup})")
+    yield from _table(cells, ">><<", [NodePlace()] * len(cells))
+
+
 def _part_rows(trace: Trace, parts: Sequence[FilePart], most: int | None) -> Iterator[SectionRow]:
-    named = [part for part in parts if part.kind in _KINDS]
+    named = [part for part in parts if part.kind not in ("program", "padding", "unknown")]
     cells: list[_Cells] = [
         (
             bytes_text(part.bytes),
             (first_of(part.names), "matched"),
-            _part_value(part),
+            part_value(part),
             line((part_where(trace, part), "muted"), (part.unread * "  never read", "warning")),
         )
         for part in named[:most]
@@ -106,22 +123,21 @@ def _duplicate_rows(
     for each in found[:most]:
         times = "twice" if len(each.copies) == 2 else f"{len(each.copies):,} times"
         form = "byte for byte" if each.identical else "in different forms"
-        yield from _heading(
-            f"{first_of(each.names) if len(each.names) > 2 else ' = '.join(each.names)} is stored "
-            f"{times}{f', {form}' if each.is_measured else ''}",
-            "warning",
-        )
+        form = f", {form}" if each.is_measured else ""
+        name = each.names[0] if each.copies[0].part.is_named else "One weight"
+        yield from _heading(f"{name} is stored {times}{form}", "warning")
         copies = each.copies[:most]
         cells: list[_Cells] = [
             (
                 "≤ " * copy.in_blob + bytes_text(copy.part.bytes),
-                _part_value(copy.part),
+                (first_of(copy.part.names), "matched"),
+                part_value(copy.part),
                 ("inside the blob of " * copy.in_blob + part_where(trace, copy.part), "muted"),
-                f"copied by {step_text(copy.step)}" if copy.step else "the original",
+                f"copied by {step_text(copy.step)}" if copy.step else "",
             )
             for copy in copies
         ]
-        yield from _table(cells, "><<<", [_copy_place(copy) for copy in copies])
+        yield from _table(cells, "><<<<", [_copy_place(copy) for copy in copies])
         yield from _rest([copy.part.bytes for copy in each.copies[len(copies) :]])
     yield from _rest([each.wasted for each in found[most or len(found) :]], "stored more than once")
 
@@ -135,7 +151,7 @@ def _widened_rows(found: Sequence[WidenedWeight], most: int | None) -> Iterator[
         (
             f"{bytes_text(weight_bytes(each.original))} → {bytes_text(each.part.bytes)}",
             (first_of(each.part.names), "matched"),
-            value_text(each.original.val) + (f" → {_part_value(each.part)}" if each.step else ""),
+            value_text(each.original.val) + (f" → {part_value(each.part)}" if each.step else ""),
             f"by {step_text(each.step)}" if each.step else "by the delegate, during serialization",
         )
         for each in found[:most]
@@ -201,8 +217,14 @@ def _bound_text(bound: DynamicBound) -> str:
     return text
 
 
-def _part_value(part: FilePart) -> str:
-    return value_text(part.weights[0].val) if part.weights else ""
+def _sentences(
+    texts: Iterable[str], role: Role, width: int, step: int | None = None
+) -> list[SectionRow]:
+    return [SectionRow(line((each, role)), step) for text in texts for each in _wrap(text, width)]
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    return textwrap.wrap(text, max(width, 20), break_on_hyphens=False, break_long_words=False)
 
 
 def _heading(text: str, role: Role = "title") -> list[SectionRow]:
@@ -220,5 +242,5 @@ def _rest(sizes: Sequence[int], what: str = "") -> list[SectionRow]:
 
 
 def _wrapped(text: str, role: Role, width: int, place: NodePlace | None = None) -> list[SectionRow]:
-    lines = textwrap.wrap(text, max(width - 2, 20), break_on_hyphens=False)
+    lines = _wrap(text, width - 2)
     return [SectionRow(line("  ", (each, role)), *(place or ())) for each in lines]

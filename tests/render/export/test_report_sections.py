@@ -77,7 +77,7 @@ def test_each_real_tool_has_its_section(visit, sample_trace):
 
 def test_the_memory_plan_is_a_picture_whose_tensors_lead_to_their_nodes(visit, sample_trace):
     page = visit(sample_trace("size"), "#step-1&section=size")
-    assert "embed.weight = head.weight is stored twice" in page.text(".shown")
+    assert "embed.weight is stored twice" in page.text(".shown")
     assert "AAA" not in page.text(".shown")
     largest = ".shown rect[data-node]"
     page.value(f"document.querySelector('{largest}').scrollIntoView({{ block: 'center' }})")

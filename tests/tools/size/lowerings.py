@@ -1,5 +1,6 @@
 """Small lowerings whose bytes are known. Each function returns its ExecutorchProgramManager."""
 
+import executorch.kernels.quantized  # noqa: F401  (it registers the out variants)
 import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
@@ -15,6 +16,12 @@ from executorch.exir.passes.external_constants_pass import delegate_external_con
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch import nn
 from torch.export import Dim, export
+from torchao.quantization import (
+    Int8DynamicActivationIntxWeightConfig,
+    IntxWeightOnlyConfig,
+    PerGroup,
+    quantize_,
+)
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 
@@ -65,6 +72,51 @@ def tied_and_shared():
     delegate_external_constants_pass_unlifted(module, lambda node: "weights")
     program = export(module, program.example_inputs[0])
     return for_xnnpack(program, external_constants=lambda node: "weights")
+
+
+def _with_int4_head(embedding_config=None):
+    """The head is quantized from the embedding's values, as in a language model."""
+    net = Net(
+        lambda m, x: m.head(m.other(m.words(x))),
+        words=nn.Embedding(640, 64),
+        other=nn.Linear(64, 64),
+        head=nn.Linear(64, 640, bias=False),
+    )
+    net.head.weight.data.copy_(net.words.weight)
+    if embedding_config:
+        quantize_(net, embedding_config, lambda module, _: module is net.words)
+    int4 = Int8DynamicActivationIntxWeightConfig(torch.int4, PerGroup(32))
+    quantize_(net, int4, lambda module, _: module is net.head)
+    program = export(net, (torch.tensor([[1, 2]]),))
+    return for_xnnpack(program, do_quant_fusion_and_const_prop=True)
+
+
+def float_embedding():
+    return _with_int4_head()
+
+
+def int4_embedding():
+    return _with_int4_head(IntxWeightOnlyConfig(torch.int4, PerGroup(16)))
+
+
+def int4_on_the_cpu():
+    """Nothing packs this weight, and its zero points are stored."""
+    ops = torch.ops.quantized_decomposed
+    net = Net(
+        lambda m, x: x + ops.dequantize_per_channel(m.w, m.s, m.z, 0, -8, 7, torch.int8),
+        w=torch.randint(-8, 8, (64, 64), dtype=torch.int8),
+        s=torch.rand(64),
+        z=torch.randint(-2, 2, (64,)),
+    )
+    return to_edge(export(net, (torch.ones(64),))).to_executorch()
+
+
+def with_constants(*tensors):
+    net = Net(
+        lambda m, x: [buffer[x] for buffer in m.buffers()],
+        **{f"t{i}": tensor for i, tensor in enumerate(tensors)},
+    )
+    return to_edge(export(net, (torch.tensor([0]),))).to_executorch()
 
 
 def half_convolution():
@@ -118,6 +170,23 @@ def quantized():
     prepared = prepare_pt2e(program.module(), XNNPACKQuantizer().set_global(config))
     prepared(*inputs)
     return for_xnnpack(export(convert_pt2e(prepared), inputs))
+
+
+def ethos_u(memory_mode):
+    from executorch.backends.arm import quantizer
+    from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
+
+    target = "ethos-u55-128" if memory_mode == "Shared_Sram" else "ethos-u85-256"
+    spec, inputs = EthosUCompileSpec(target, memory_mode=memory_mode), (torch.randn(1, 3, 9, 9),)
+    net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3)).eval()
+    chosen = quantizer.EthosUQuantizer(spec)
+    chosen.set_global(quantizer.get_symmetric_quantization_config())
+    prepared = prepare_pt2e(export(net, inputs).module(), chosen)
+    prepared(*inputs)
+    program = export(convert_pt2e(prepared), inputs)
+    return to_edge_transform_and_lower(
+        program, partitioner=[EthosUPartitioner(spec)]
+    ).to_executorch()
 
 
 def folded():

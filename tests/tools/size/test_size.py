@@ -1,6 +1,7 @@
 """`size` on real lowerings, against the files that ExecuTorch writes for them."""
 
 import dataclasses
+import re
 import tracemalloc
 from functools import cache
 from xml.etree import ElementTree
@@ -12,12 +13,13 @@ from executorch.exir._serialize._program import deserialize_pte_binary
 from msgspec.structs import replace
 
 import passviz
+from passviz.pte.program import program_of
 from passviz.tools.size.document import size_document
 from passviz.tools.size.labels import bytes_text
 from passviz.tools.size.live.arenas import planned_arenas
-from passviz.tools.size.live.files import stored_parts
+from passviz.tools.size.live.files import parts_with_nodes
 from passviz.tools.size.section import section, totals
-from passviz.tools.size.summary import summarize
+from passviz.tools.size.summary import summarize, summarize_file
 from passviz.trace import GraphInfo
 from tests.builder import TraceBuilder, output, placeholder
 from tests.tools.size import lowerings
@@ -31,6 +33,7 @@ ALL = (
     "quantized",
     "folded",
     "two_methods",
+    "float_embedding",
 )
 
 
@@ -134,7 +137,109 @@ def test_fused_rearranged_and_quantized_weights_keep_the_models_names(name, each
 
 def test_scales_are_not_taken_for_their_weight():
     sizes = {part["name"]: part["bytes"] for part in size_of("quantized")["parts"]}
-    assert sizes["data for second.weight"] == 32
+    assert sizes["scales of second.weight"] == 32
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_the_file_alone_gives_the_parts_and_the_peaks_that_the_lowering_does(name):
+    def facts(size):
+        parts = [(p["kind"], p["bytes"], p["file"], p["dtype"], p["role"]) for p in size["parts"]]
+        arenas = {a["method"]: (a["bytes"], a["lower_bound"]) for a in size["arenas"]}
+        # The planner holds a branch's operands and results for longer than its instructions do.
+        assert arenas.pop("count", None) in (None, (3296, 3296), (3296, 3264))
+        copies = [d["wasted"] for d in size["duplicates"] if not d["copies"][-1]["in_blob"]]
+        return parts, arenas, copies
+
+    alone = size_document(*summarize_file(program_of(lowered(name)[1]), None))
+    assert facts(alone) == facts(size_of(name))
+    assert alone.keys() == size_of(name).keys()
+
+
+def test_the_answer_is_the_float_embedding_that_is_also_the_int4_head():
+    size = size_of("float_embedding")
+    assert size["answer"].startswith("164 of ")
+    assert (
+        " kB is the float32 embedding words.weight, which is also stored in packed int4 as "
+        "head.weight (20.5 kB)."
+    ) in size["answer"]
+    parts = {p["name"]: (p["value"], p["bytes"]) for p in size["parts"]}
+    assert parts["head.weight"] == ("i4[640,64]", 640 * 64 // 2)
+    assert parts["scales of head.weight"] == ("bf16[640,2]", 640 * 2 * 2)
+
+
+def test_two_quantized_forms_of_a_weight_are_recognised_and_no_step_is_blamed():
+    size = size_of("int4_embedding")
+    [twice] = size["duplicates"]
+    assert [(c["name"], c["value"], c["step"]) for c in twice["copies"]] == [
+        ("words.weight", "i4[640,64]", None),
+        ("head.weight", "i4[640,64]", None),
+    ]
+    assert "scales of words.weight" in [part["name"] for part in size["parts"]]
+
+
+def test_int4_that_takes_a_byte_each_and_zero_points_are_called_so():
+    size = size_of("int4_on_the_cpu")
+    assert " kB is the unpacked int4 tensor w." in size["answer"]
+    named = {part["name"]: part["bytes"] for part in size["parts"] if part["role"]}
+    assert named == {"scales of w": 256, "zero points of w": 512}
+
+
+def test_only_the_values_decide_whether_a_weight_is_stored_again():
+    torch.manual_seed(0)
+    weight, kernel = torch.randn(64, 64), torch.randn(32, 16, 3, 3)
+    angles = torch.arange(64.0)[:, None] / 100 ** (torch.arange(64) / 64)
+
+    def int8(tensor):
+        return (tensor * 127 / tensor.abs().amax(1, keepdim=True)).round().to(torch.int8)
+
+    tensors = {
+        "weight": weight,
+        "transposed": weight.t().contiguous(),
+        "half": weight.half(),
+        "bfloat16, transposed": weight.t().bfloat16().contiguous(),
+        "int8 by column": int8(weight.t()),
+        "kernel": kernel,
+        "channels last": kernel.permute(0, 2, 3, 1).contiguous(),
+        "doubled": 2 * weight,
+        "fine-tuned": int8(weight + 0.05 * torch.randn(64, 64)),
+        "unrelated": int8(torch.randn(64, 64)),
+        "mask": torch.ones(64, 64).tril(),
+        "ramp": torch.arange(64, dtype=torch.int8).repeat(64, 1),
+        "cos": angles.cos(),
+        "sin": int8(angles.sin()),
+    }
+    with passviz.record() as recording:
+        lowerings.with_constants(*tensors.values())
+    names = {f"t{i}": name for i, name in enumerate(tensors)}
+    found = [{names[n] for n in each["names"]} for each in document(recording.trace)["duplicates"]]
+    assert found == [{*list(tensors)[:5]}, {"kernel", "channels last"}]
+
+
+def test_without_one_large_tensor_the_answer_is_the_largest_kind_of_part():
+    answer = size_of("convolutions")["answer"]
+    assert (
+        " is 6 float32 constants in delegates. The largest is first.weight, at 2.30 kB." in answer
+    )
+
+
+@pytest.mark.parametrize("mode", ["Shared_Sram", "Dedicated_Sram_384KB"])
+def test_an_ethos_u_needs_the_memory_that_vela_prints(mode, capfd):
+    pytest.importorskip("ethosu.vela")
+    with passviz.record() as recording:
+        manager = lowerings.ethos_u(mode)
+    printed = dict(re.findall(r"Total (.+) used +([\d.]+) KiB", capfd.readouterr().out))
+    size = document(recording.trace)
+    [npu], [arena] = size["npu"], size["arenas"]
+    [alone] = size_document(*summarize_file(program_of(manager), None))["npu"]
+    if mode == "Shared_Sram":
+        ours = {"SRAM": npu["scratch_bytes"], "Off-chip Flash": npu["weight_bytes"]}
+        total, sram = (bytes_text(npu["scratch_bytes"] + n) for n in (arena["bytes"], 0))
+        assert f"takes {total}: {sram} of SRAM for the NPU" in size["answer"]
+        assert alone == npu
+    else:
+        ours = {"SRAM": npu["cache_bytes"], "DRAM": npu["scratch_bytes"] + npu["weight_bytes"]}
+        assert alone == {**npu, "cache_bytes": None}
+    assert {memory: f"{count / 1024:.2f}" for memory, count in ours.items()} == printed
 
 
 def test_the_pass_that_widened_one_weight_and_transposed_another_is_named():
@@ -231,7 +336,7 @@ def test_reading_the_layout_copies_no_weight():
     manager = to_edge(torch.export.export(net, (torch.ones(1, 500),))).to_executorch()
     tracemalloc.start()
     try:
-        parts = stored_parts(manager, lambda node: None, {})
+        parts = list(parts_with_nodes(manager, program_of(manager), lambda node: None, {}))
         list(planned_arenas(manager, lambda node: None))
         _, most = tracemalloc.get_traced_memory()
     finally:

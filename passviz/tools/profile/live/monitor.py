@@ -82,7 +82,8 @@ class ProfileMonitor(Monitor):
                 self._for_dump.append(method)
             elif self._focus in (None, name, info.name):
                 inputs, origin = self._inputs(program.manager.exported_program(name), name, info.id)
-                workload = programs.runnable(program, method, inputs)
+                data = [bytes(each) for each in program.manager._tensor_data.values()]
+                workload = programs.runnable(program.pte, data, method, inputs)
                 self._keep(info.name, workload)
                 if not self._task.baseline:
                     times = programs.time_here(method, workload, self._threads)

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from passviz.capture.observer import LiveProgram
 from passviz.errors import InputError
 from passviz.interpret.frozen import freeze_program
 from passviz.interpret.inputs import fits, inputs_for
@@ -58,11 +57,13 @@ def chosen_inputs(
     return list(laid_out), origin
 
 
-def runnable(program: LiveProgram, method: FinishedMethod, inputs: list[Any]) -> RuntimeMethod:
+def runnable(
+    pte: bytes, data: Sequence[bytes], method: FinishedMethod, inputs: list[Any]
+) -> RuntimeMethod:
     return RuntimeMethod(
         method.times.method,
-        program.pte,
-        [bytes(each) for each in program.manager._tensor_data.values()],
+        pte,
+        data,
         inputs,
         frozenset(each.name for each in method.instructions if each.is_delegate),
         # Users link in other kernels themselves. A missing ATen kernel is the program's fault.
@@ -85,7 +86,7 @@ def time_here(method: FinishedMethod, workload: RuntimeMethod, threads: int) -> 
     except ChildFailed as failure:
         return replace(times, problem=f"it fails on the runtime: {' '.join(str(failure).split())}")
     if isinstance(runs, str):
-        return replace(times, problem=f"{runs}. To time it on a device, use --etdump")
+        return replace(times, problem=f"{runs}. To time it on a device, use `profile --etdump`")
     if not runs.calls:
         return replace(times, problem="the installed runtime was built without its event tracer")
     times = replace(times, basis="measured", machine=this_machine(), threads=threads)

@@ -68,7 +68,7 @@ class XnnpackWatcher:
 
     def _serialize(self, original: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
         blob = original(graph, *args, **kwargs)
-        kinds = (_kind(type(each.xnode_union).__name__) for each in graph.xnodes)
+        kinds = (op_kind(type(each.xnode_union).__name__) for each in graph.xnodes)
         self._found(blob, [SerializedOp(k, self._nodes.get(i)) for i, k in enumerate(kinds)])
         return blob
 
@@ -84,7 +84,7 @@ def candidates(ops: Sequence[SerializedOp], events: Sequence[str]) -> list[list[
     XNNPACK keeps the order of the ops, but merges some and inserts others. So the two lists are
     aligned by kind, and an event's candidates are its partners in all the best alignments.
     """
-    kinds = np.array([_kind(operator_name(name).partition(" (")[0]) for name in events])
+    kinds = np.array([op_kind(operator_name(name).partition(" (")[0]) for name in events])
     fits = np.array([np.isin(kinds, (op.kind, *_RUNS_AS.get(op.kind, ()))) for op in ops], bool)
     fits = fits.reshape(len(ops), len(events))
     before, after = _longest_matches(fits), _longest_matches(fits[::-1, ::-1])[::-1, ::-1]
@@ -101,5 +101,5 @@ def _longest_matches(fits: np.ndarray) -> np.ndarray:
     return lengths
 
 
-def _kind(name: str) -> str:
+def op_kind(name: str) -> str:
     return _NOT_PART_OF_KIND.sub("", name).lower()

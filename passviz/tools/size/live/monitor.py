@@ -6,9 +6,13 @@ This monitor runs in every recording, so it must be cheap and must change nothin
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from functools import wraps
+from pathlib import Path
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
+
+from xxhash import xxh3_128_digest
 
 from passviz.capture.monitor import Monitor, MonitorContext
 from passviz.capture.observer import IdOf, LiveGraph, LiveProgram
@@ -33,21 +37,46 @@ class SizeMonitor(Monitor):
         self._owners: DataOwners = {}
         self._patches = Patches()
         self._patches.after_import(_STORE, self._hook_store)
+        self._caches: dict[bytes, int] = {}  # by the hash of a partition's commands
+        self._patches.after_import("ethosu.vela.vela", self._hook_vela)
 
     def graph_appears(self, graph: LiveGraph) -> None:
         self._id_of = graph.id_of
 
     def program_finished(self, program: LiveProgram) -> None:
+        from passviz.pte.program import program_of
+        from passviz.tools.size.layout import npu_memory
         from passviz.tools.size.live.arenas import planned_arenas
-        from passviz.tools.size.live.files import stored_parts
+        from passviz.tools.size.live.files import parts_with_nodes
 
         methods = {name: info.id for name, info in program.methods.items()}
-        parts = stored_parts(program.manager, self._id_of, self._owners)
+        files = program_of(program.manager)
+        parts = parts_with_nodes(program.manager, files, self._id_of, self._owners)
         arenas = planned_arenas(program.manager, self._id_of)
-        self._writer.result(ProgramLayout(methods, tuple(parts), tuple(arenas)))
+        npu = npu_memory(files, self._caches)
+        self._writer.result(ProgramLayout(methods, tuple(parts), tuple(arenas), tuple(npu)))
 
     def recording_ends(self, error: BaseException | None) -> None:
         self._patches.remove()
+
+    def _hook_vela(self, module: ModuleType) -> None:
+        """Note the size of each partition's cache, which ExecuTorch drops from Vela's output."""
+        import numpy as np
+
+        original = module.main
+
+        @wraps(original)
+        def main(args: list[str] | None = None) -> Any:
+            result = original(args)
+            options = dict(each.partition("=")[::2] for each in args or ())
+            output = Path(options.get("--output-dir", ""), "out_vela.npz")
+            # Without it, the report says that the size is not known.
+            with suppress(OSError, LookupError, ValueError), np.load(output) as data:
+                key = xxh3_128_digest(data["cmd_data"].tobytes())
+                self._caches[key] = int(data["scratch_fast_shape"][0])
+            return result
+
+        self._patches.set(module, "main", main)
 
     def _hook_store(self, module: ModuleType) -> None:
         original = module.NamedDataStore.add_named_data

@@ -82,8 +82,8 @@ def print_reference(model: Path, dump: Path) -> None:
     from executorch.extension.pybindings.portable_lib import _unsafe_reset_threadpool
     from executorch.runtime import Runtime
 
-    from passviz.tools.profile.live.alternation import slowdown
-    from passviz.tools.profile.live.runtime import RuntimeMethod
+    from passviz.interpret.timing.alternation import slowdown
+    from passviz.interpret.timing.runtime import RuntimeMethod
 
     torch.set_num_threads(1)
     _unsafe_reset_threadpool(1)

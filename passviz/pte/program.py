@@ -11,6 +11,7 @@ import struct
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import accumulate
 from math import prod
 from typing import Any, NamedTuple
@@ -61,6 +62,11 @@ class File:
         pieces = [mapped(piece._path) if hasattr(piece, "_path") else piece for piece in pieces]
         self._pieces = [piece for piece in pieces if len(piece)]
         *self._starts, self.size = accumulate(map(len, self._pieces), initial=0)
+
+    @cached_property
+    def contents(self) -> bytes:
+        """A copy of the whole file."""
+        return b"".join(self._pieces)
 
     def read(self, start: int, size: int) -> memoryview:
         """Return a range of the file. It is copied only if it spans several pieces."""

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from passviz.render.ink import counted
+from passviz.render.ink import bytes_text, counted
 from passviz.tools.size.labels import (
-    bytes_text,
     dtype_text,
     first_of,
     group_text,

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from passviz.analysis.subgraphs import graph_path
-from passviz.render.ink import counted
+from passviz.render.ink import bytes_text, counted
 from passviz.render.labels import value_text
 from passviz.tools.size.memory import LiveTensor
 from passviz.tools.size.parts import FilePart
 from passviz.tools.size.result import PartKind
 from passviz.trace import Step, Trace, Value
 
-_UNITS = ("kB", "MB", "GB", "TB")
 _KINDS: dict[PartKind, tuple[str, str]] = {
     "constant": ("constant on the CPU", "constants on the CPU"),
     "initial_state": ("initial buffer value", "initial buffer values"),
@@ -24,18 +23,6 @@ _UNCOUNTED_KINDS: dict[PartKind, str] = {
     "padding": "padding",
     "unknown": "unidentified bytes",
 }
-
-
-def bytes_text(count: int) -> str:
-    """Format a size to three significant figures, in powers of 1000."""
-    if count < 1000:
-        return f"{count} B"
-    size = float(count)
-    for unit in _UNITS:
-        size /= 1000
-        if size < 999.5:
-            return f"{size:#.3g}".removesuffix(".") + f" {unit}"
-    return f"{size:,.0f} {_UNITS[-1]}"
 
 
 def share_of(part: int, whole: int) -> str:

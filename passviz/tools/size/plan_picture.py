@@ -8,9 +8,9 @@ from string import ascii_uppercase
 
 from rich.text import Text
 
-from passviz.render.ink import Part, line
+from passviz.render.ink import Part, bytes_text, line
 from passviz.render.labels import printable
-from passviz.tools.size.labels import bytes_text, tensor_value
+from passviz.tools.size.labels import tensor_value
 from passviz.tools.size.memory import ArenaUse, LiveTensor
 
 LETTERED = 6  # this many of the tensors at the peak are labelled with a letter

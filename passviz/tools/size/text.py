@@ -7,12 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
-from passviz.render.ink import Part, Role, counted, line, table
+from passviz.render.ink import Part, Role, bytes_text, counted, line, table
 from passviz.render.labels import value_text
 from passviz.render.section import SectionRow
 from passviz.tools.size.answer import answer, program_answer
 from passviz.tools.size.labels import (
-    bytes_text,
     first_of,
     group_text,
     part_value,

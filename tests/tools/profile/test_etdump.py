@@ -8,7 +8,7 @@ from executorch.runtime import Runtime
 from msgspec.structs import replace
 
 from passviz.errors import InputError
-from passviz.tools.profile.live.etdump import NotAnEtdump, calls_in
+from passviz.interpret.timing.etdump import NotAnEtdump, calls_in
 from passviz.tools.profile.summary import summarize
 
 MODEL = """

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from passviz.tools.profile.live.statistics import median_interval, medians
+from passviz.interpret.timing.statistics import median_interval, medians
 from passviz.tools.profile.live.xnnpack import SerializedOp, candidates
 from passviz.tools.profile.text import duration_text, verdict_text
 from passviz.tools.profile.worth import Worth

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 import passviz
 from passviz.pte.program import program_of
+from passviz.render.ink import bytes_text
 from passviz.tools.size.document import size_document
-from passviz.tools.size.labels import bytes_text
 from passviz.tools.size.live.arenas import planned_arenas
 from passviz.tools.size.live.files import parts_with_nodes
 from passviz.tools.size.section import section, totals

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from passviz.tools.profile.live.etdump import DELEGATE_CALL, OPERATOR_CALL, WHOLE_CALL, Event
+from passviz.interpret.timing.etdump import DELEGATE_CALL, OPERATOR_CALL, WHOLE_CALL, Event
+from passviz.interpret.timing.runtime import Runs
+from passviz.interpret.timing.statistics import medians
 from passviz.tools.profile.live.instructions import Instruction
-from passviz.tools.profile.live.runtime import Runs
-from passviz.tools.profile.live.statistics import medians
 from passviz.tools.profile.live.vela import VelaEstimate
 from passviz.tools.profile.live.xnnpack import candidates, operator_name
 from passviz.trace.timings import MethodTimes, OpTime

@@ -25,8 +25,8 @@ from msgspec.structs import replace
 
 from passviz.capture.observer import IdOf
 from passviz.capture.patches import Patches
-from passviz.tools.profile.live.statistics import medians
-from passviz.tools.profile.live.workloads import (
+from passviz.interpret.timing.statistics import medians
+from passviz.interpret.timing.workloads import (
     CannotRun,
     copies,
     this_machine,

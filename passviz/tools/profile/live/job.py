@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from passviz.errors import InputError
 from passviz.interpret.samples_file import SamplesFile
 from passviz.interpret.text import tensor_text
+from passviz.interpret.timing.runtime import RuntimeMethod
 from passviz.protocol.request import Request
 from passviz.pte.opening import missing_keys, open_program
 from passviz.pte.program import Method, Program, Tensor
@@ -95,8 +96,8 @@ def _time(
         with suppress(ImportError, OSError, AssertionError):  # then the kernel is reported missing
             import_module("executorch.extension.pybindings.portable_lib")
             import_module(_LLM_KERNELS)
-    pte, *data = (bytes(file.read(0, file.size)) for file in program.files)
-    return programs.time_here(method, programs.runnable(pte, data, method, inputs), threads)
+    workload = RuntimeMethod.of(program, method.times.method, inputs)
+    return programs.time_here(method, workload, threads)
 
 
 def _inputs(

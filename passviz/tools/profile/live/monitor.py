@@ -19,10 +19,12 @@ from passviz.interpret.inputs import model_inputs
 from passviz.interpret.isolation import ChildFailed, isolated
 from passviz.interpret.samples_file import SamplesFile
 from passviz.interpret.text import error_text
+from passviz.interpret.timing.alternation import slowdown
+from passviz.interpret.timing.runtime import RuntimeMethod
+from passviz.interpret.timing.workloads import TIMEOUT_SECONDS, CannotRun, Workload, inputs_text
+from passviz.pte.program import program_of
 from passviz.tools.profile.live import inductor, programs
-from passviz.tools.profile.live.alternation import slowdown
 from passviz.tools.profile.live.instructions import EmissionWatcher
-from passviz.tools.profile.live.workloads import TIMEOUT_SECONDS, CannotRun, Workload, inputs_text
 from passviz.tools.profile.task import TimeProgram
 from passviz.trace.timings import MethodTimes, Slowdown, Timings
 
@@ -76,14 +78,14 @@ class ProfileMonitor(Monitor):
 
     def program_finished(self, program: LiveProgram) -> None:
         emitted = self._emission.take(program.manager.executorch_program.execution_plan)
+        files = program_of(program.manager)
         for name, info in program.methods.items():
             method = programs.FinishedMethod(MethodTimes(name, info.id), emitted[name])
             if self._dump:
                 self._for_dump.append(method)
             elif self._focus in (None, name, info.name):
                 inputs, origin = self._inputs(program.manager.exported_program(name), name, info.id)
-                data = [bytes(each) for each in program.manager._tensor_data.values()]
-                workload = programs.runnable(program.pte, data, method, inputs)
+                workload = RuntimeMethod.of(files, name, inputs)
                 self._keep(info.name, workload)
                 if not self._task.baseline:
                     times = programs.time_here(method, workload, self._threads)

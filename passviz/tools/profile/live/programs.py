@@ -17,11 +17,11 @@ from passviz.interpret.inputs import fits, inputs_for
 from passviz.interpret.isolation import ChildFailed, isolated
 from passviz.interpret.samples_file import SamplesFile
 from passviz.interpret.sizes import memory_format
+from passviz.interpret.timing.etdump import Event, NotAnEtdump, calls_in
+from passviz.interpret.timing.runtime import Runs, RuntimeMethod
+from passviz.interpret.timing.workloads import TIMEOUT_SECONDS, inputs_text, this_machine
 from passviz.tools.profile.live.attribution import attributed, estimated, misfit
-from passviz.tools.profile.live.etdump import Event, NotAnEtdump, calls_in
 from passviz.tools.profile.live.instructions import Instruction
-from passviz.tools.profile.live.runtime import Runs, RuntimeMethod
-from passviz.tools.profile.live.workloads import TIMEOUT_SECONDS, inputs_text, this_machine
 from passviz.tools.profile.task import NANOSECONDS
 from passviz.trace.timings import MethodTimes
 
@@ -55,25 +55,6 @@ def chosen_inputs(
         for value, op in zip(values, plan.inputs, strict=True)
     )
     return list(laid_out), origin
-
-
-def runnable(
-    pte: bytes, data: Sequence[bytes], method: FinishedMethod, inputs: list[Any]
-) -> RuntimeMethod:
-    return RuntimeMethod(
-        method.times.method,
-        pte,
-        data,
-        inputs,
-        frozenset(each.name for each in method.instructions if each.is_delegate),
-        # Users link in other kernels themselves. A missing ATen kernel is the program's fault.
-        frozenset(
-            each.name
-            for each in method.instructions
-            if each.is_kernel and not each.name.startswith(("aten::", "executorch_prim::"))
-        ),
-        sorted(torch.ops.loaded_libraries),
-    )
 
 
 def time_here(method: FinishedMethod, workload: RuntimeMethod, threads: int) -> MethodTimes:

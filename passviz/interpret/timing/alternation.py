@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from passviz.tools.profile.live.statistics import median_interval
-from passviz.tools.profile.live.workloads import CannotRun, Workload
+from passviz.interpret.timing.statistics import median_interval
+from passviz.interpret.timing.workloads import CannotRun, Workload
 from passviz.trace.timings import Slowdown
 
 _TURN_SECONDS = 0.002  # a fast method is called repeatedly, so that a turn takes about this long

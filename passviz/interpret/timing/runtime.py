@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from passviz.tools.profile.live.etdump import Event, calls_in
-from passviz.tools.profile.live.workloads import CannotRun, copies, timed_runs, wait_during
+from passviz.interpret.timing.etdump import Event, calls_in
+from passviz.interpret.timing.workloads import CannotRun, copies, timed_runs, wait_during
+from passviz.pte.program import Program
 
 
 class Runs(NamedTuple):
@@ -34,6 +35,16 @@ class RuntimeMethod:
     backends: frozenset[str]
     operators: frozenset[str]
     libraries: Sequence[str]  # those that the script loaded, which may hold kernels
+
+    @classmethod
+    def of(cls, program: Program, name: str, inputs: Sequence[Any]) -> RuntimeMethod:
+        method = next(each for each in program.methods if each.name == name)
+        pte, *data = (file.contents for file in program.files)
+        kernels = (each.name for each in method.instructions if each.kind == "KernelCall")
+        # Users link in other kernels themselves. A missing ATen kernel is the program's fault.
+        others = (each for each in kernels if not each.startswith(("aten::", "executorch_prim::")))
+        needs = frozenset(each.backend for each in method.delegates), frozenset(others)
+        return cls(name, pte, data, inputs, *needs, sorted(torch.ops.loaded_libraries))
 
     def identity(self) -> object:
         return self.pte, *self.data

@@ -136,5 +136,5 @@ def _memory_sentence(program: ProgramSize) -> Iterator[str]:
         text += f" and {bytes_text(npu.cache_bytes)} of SRAM" if npu.cache_bytes else ""
         text += f" for the NPU, and {bytes_text(planned[method])} of planned memory{why}."
         if npu.cache_bytes is None:
-            text += " That leaves out the NPU's cache in SRAM, whose size is not in the file."
+            text += " That leaves out any cache that the NPU has in SRAM, which is not in the file."
         yield f"Running {method} takes {bytes_text(size)}: {text}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from passviz.tools.size.result import PartKind, ProgramLayout, StoredPart, Tenso
 from passviz.trace import Node, Step, Value
 
 LEAST_WASTE = 256  # in bytes; smaller waste is ignored, since alignment alone costs as much
+_HASH = re.compile(r"[0-9a-f]{32,}")  # most backends key their named data by its hash
 
 
 @dataclass(frozen=True)
@@ -171,6 +173,7 @@ def _named(index: NodeIndex, part: StoredPart, position: int) -> FilePart:
     # A backend may store what it computed for an op.
     weights, served = [n for n in weights if n.is_weight], [*weights, *served]
     nodes = weights or served or known(part.delegates)
+    label = "" if _HASH.fullmatch(part.label) else part.label
     graphs = [index.graphs[node.id] for node in weights or served] or partitions
     if weights:
         names = [index.model_name(node) for node in weights]
@@ -179,7 +182,7 @@ def _named(index: NodeIndex, part: StoredPart, position: int) -> FilePart:
     elif part.kind == "delegate":
         names = [f"{part.label} blob"]
     else:
-        names = [part.label or _description(part)]
+        names = [label or _description(part)]
     return FilePart(
         part.kind,
         part.bytes,
@@ -191,7 +194,7 @@ def _named(index: NodeIndex, part: StoredPart, position: int) -> FilePart:
         unread=part.kind == "constant" and bool(weights) and not any(map(index.users, weights)),
         form=part.form,
         places=part.places,
-        is_named=part.kind != "delegate" and bool(served or part.label),
+        is_named=part.kind != "delegate" and bool(served or label),
         position=position,
     )
 
@@ -199,7 +202,7 @@ def _named(index: NodeIndex, part: StoredPart, position: int) -> FilePart:
 def _description(part: StoredPart) -> str:
     """Describe a part that has no name, by the op that reads it."""
     if (form := part.form) is None:
-        return part.kind
+        return f"delegate data {part.label[:8]}" if part.label else part.kind
     if part.kind == "initial_state":
         return "initial value of a buffer"
     if not form.reader:

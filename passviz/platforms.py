@@ -19,6 +19,11 @@ def forks_safely() -> bool:
     return sys.platform == "linux" and not os.environ.get("PASSVIZ_NO_FORK")
 
 
+def usable_cores() -> int:
+    """Return how many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 @contextmanager
 def _socket_address(path: str) -> Iterator[str]:
     """Yield an address for a Unix socket that fits the limit of about 100 bytes."""

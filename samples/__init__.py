@@ -66,6 +66,7 @@ SAMPLES = {
         "inductor",
         has_passes=False,
     ),
+    "fuzz": Sample("A pass is right on its model, and `fuzz` finds models on which it is wrong"),
     "size": Sample("A tied weight is stored twice", "xnnpack", has_passes=False),
 }
 

@@ -25,6 +25,19 @@ _STDIN, _STDERR = 0, 2
 def progress_line(
     recipe: Recipe, at_first: str = "starting"
 ) -> Iterator[Callable[[Trace | None], None]]:
+    with status_line(f"{recipe.title}: {at_first}") as show:
+
+        def update(trace: Trace | None) -> None:
+            if trace and trace.steps:
+                last = trace.steps[-1]
+                show(f"step {last.id}: {owning_step(trace, last).key}")
+
+        yield update
+
+
+@contextmanager
+def status_line(at_first: str = "") -> Iterator[Callable[[str], None]]:
+    """Show a spinner and the time on a terminal. Yield a function that sets their text."""
     console = Console(stderr=True)
     text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
     bar = Progress(
@@ -36,21 +49,14 @@ def progress_line(
         refresh_per_second=5,
         disable=not console.is_terminal,
     )
-    task = bar.add_task(printable(f"{recipe.title}: {at_first}"), total=None)
-
-    def update(trace: Trace | None) -> None:
-        if trace and trace.steps:
-            last = trace.steps[-1]
-            where = owning_step(trace, last).key
-            bar.update(task, description=printable(f"step {last.id}: {where}"))
-
+    task = bar.add_task(printable(at_first), total=None)
     try:
         # A display that is interrupted as it starts cannot be stopped, and hides the cursor.
         with signals.collecting(*signals.ENDINGS) as held_back:
             bar.start()
         for number in held_back:
             signal.raise_signal(number)
-        yield update
+        yield lambda text: bar.update(task, description=printable(text))
     finally:
         bar.stop()
 

@@ -50,7 +50,7 @@ class TrialRunner:
         self.runs = 0
         self.differed = False  # two runs of the script started from different graphs or weights
         self.timeout: float | None = None  # for every run after the first
-        self._runner = runner
+        self.runner = runner
         self._scratch = scratch_folder()
         self.folder = Path(self._scratch.name)
 
@@ -78,7 +78,7 @@ class TrialRunner:
 
     def _record(self, request: Request) -> Trace:
         # `Recording.wait` is no use here, because Ctrl-C would then stop only this run.
-        with self._runner.start(request) as recording:
+        with self.runner.start(request) as recording:
             while not recording.done:
                 self.watcher.waiting(recording.trace)
                 time.sleep(POLL_SECONDS)

@@ -29,6 +29,7 @@ TOOLS = {
     "why": Tool("Show why a pass or the partitioner rejected a node."),
     "bisect": Tool("Find the pass, then the rewrite, that introduces a fault."),
     "reduce": Tool("Shrink a model to the smallest one with the same fault."),
+    "fuzz": Tool("Search for models on which a pass goes wrong, near those that it handles."),
     "debug": Tool("Stop in pdb inside a pass, an iteration or a rewrite."),
     "delegation": Tool("List the ops that are not delegated, and why.", key="8", cheap=True),
     "profile": Tool("Time each op of the program, and trace it to its cause.", key="H"),

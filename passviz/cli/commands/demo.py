@@ -48,6 +48,9 @@ def command(
         print_lines(table(rows, "<<"))
         return
     request = replace(options.request(recipe(name)), check=True)  # several samples are faults
+    if name == "fuzz" and output is None:  # it is a search, with nothing to step through
+        tool_module(name, "command").demo(request, options)
+        return
     tool = name if name in tools_with("section") else None  # the sample that shows that tool
     if output is None:
         view(request, options, dataclasses.replace(viewing, tool=tool))

@@ -48,7 +48,7 @@ class Signature(NamedTuple):
 class Fault:
     """An error finding, in a form that can be compared between runs."""
 
-    kind: FindingKind | Literal["test"]
+    kind: FindingKind | Literal["test", "hang"]
     summary: str
     detail: str = ""
     signature: Signature = field(default_factory=Signature)

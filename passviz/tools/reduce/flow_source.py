@@ -31,7 +31,7 @@ _CONVERSIONS: dict[tuple[Form, Form], str] = {
 }
 
 # A trial script ends with these lines, which run only if it is given a model's file.
-_RUN_MODEL: dict[ModelKind, str] = {
+RUN_MODEL: dict[ModelKind, str] = {
     "exported": f"""with open(sys.argv[1], "rb") as _file:
     _program = torch.export.load(_file)
 {TRIAL_FUNCTION}(_program, *(_program.example_inputs or ((), {{}})))""",
@@ -65,7 +65,7 @@ def trial_script(flow: Flow) -> str:
     head += [*settings, *warm] if flow.sets_environment_first else [*warm, *settings]
     folders = dict.fromkeys(each.folder for each in used if each.folder)
     paths = [f"sys.path.append({folder!r})" for folder in folders]
-    run = block("if sys.argv[1:]:", [_RUN_MODEL[flow.kind]])
+    run = block("if sys.argv[1:]:", [RUN_MODEL[flow.kind]])
     lines = [*head, *texts("import"), *paths, *texts("user-import"), *texts("code"), function, run]
     return "\n".join(lines) + "\n"
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from passviz.analysis.pass_runs import outermost_pass, runs_of
 from passviz.errors import InputError
+from passviz.protocol.request import Request
 from passviz.session.trial_runner import TrialRunner
 from passviz.tools.bisect import Trials
 from passviz.tools.check import Fault
@@ -19,7 +20,7 @@ from passviz.tools.reduce.flow import Extraction, Flow, candidate_flows
 from passviz.tools.reduce.flow_source import trial_script
 from passviz.tools.reduce.jobs import Extract, FaultPosition, ScriptModel
 from passviz.tools.reduce.shrinking import fewest_needed
-from passviz.trace import GraphInfo, Trace
+from passviz.trace import Trace
 
 _ALTERNATIVES = "`passviz bisect` and `passviz debug` still work on the script."
 
@@ -35,7 +36,7 @@ def case_from_script(
     if method is None:
         raise InputError(f"{title} fails before it has any graph: {fault.summary}")
     runner.watcher.say(f"Taking {method.name} out of {title}.")
-    extraction = _extract(runner, whole, fault, method)
+    extraction = extract(runner, whole.request, whole.baseline, fault)
     if extraction.problem:
         raise InputError(f"{method.name} cannot be reduced. {extraction.problem} {_ALTERNATIVES}")
     search = _FlowSearch(runner, whole, fault, extraction.model)
@@ -64,11 +65,11 @@ class _FlowSearch:
         """Look for the fault with as few of the script's private values as possible."""
 
         def has_fault(real: Collection[str]) -> bool:
-            return self._run(_with_real(flow, real))
+            return self._run(with_real(flow, real))
 
         hidden = trial_script(flow)
         markers = (each.marker for each in flow.private)
-        used = [each for each in markers if trial_script(_with_real(flow, [each])) != hidden]
+        used = [each for each in markers if trial_script(with_real(flow, [each])) != hidden]
         if keep_values or not used:
             has_fault(used)
         elif not has_fault([]) and has_fault(used):
@@ -96,12 +97,16 @@ class _FlowSearch:
         return False
 
 
-def _extract(runner: TrialRunner, whole: Trials, fault: Fault, method: GraphInfo) -> Extraction:
-    inputs = whole.request.numerics.inputs if whole.request.numerics else None
+def extract(runner: TrialRunner, request: Request, trace: Trace, fault: Fault) -> Extraction:
+    """Run a script again, and take out the method that has the fault, with its flow."""
+    method = faulty_method(trace, fault)
+    assert method
+    inputs = request.numerics.inputs if request.numerics else None
     answer = runner.folder / "extraction.json"
-    position = _position(whole.baseline, fault)
+    answer.unlink(missing_ok=True)
+    position = _position(trace, fault)
     task = Extract(method.id, method.name, position, str(answer), inputs, bool(method.role))
-    again = runner.lower(replace(whole.request, check=False, numerics=None).with_task(task))
+    again = runner.lower(replace(request, check=False, numerics=None).with_task(task))
     if answer.exists():
         return json.decode(answer.read_bytes(), type=Extraction)
     ending = again.outcome.message if again.outcome else ""
@@ -121,7 +126,8 @@ def _position(trace: Trace, fault: Fault) -> FaultPosition | None:
     return FaultPosition(*((previous.name, previous.run) if previous else ("", 0)), is_after=True)
 
 
-def _with_real(flow: Flow, markers: Collection[str]) -> Flow:
+def with_real(flow: Flow, markers: Collection[str]) -> Flow:
+    """Return the flow with the real values of these private values, and stand-ins for the rest."""
     private = (replace(each, is_needed=each.marker in markers) for each in flow.private)
     return replace(flow, private=tuple(private))
 

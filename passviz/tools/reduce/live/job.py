@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any, BinaryIO
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 from passviz.interpret.inputs import model_inputs
 from passviz.interpret.text import error_text
 from passviz.protocol.request import Request
-from passviz.tools.reduce.flow_source import TRIAL_FUNCTION
+from passviz.tools.reduce.flow_source import RUN_MODEL, TRIAL_FUNCTION
 from passviz.tools.reduce.jobs import (
     Cut,
     DescribeFlows,
@@ -55,6 +56,22 @@ def run_job(request: Request, file: BinaryIO) -> None:
         writer.end(Outcome("done"))
 
 
+def load_flow(model: ScriptModel) -> Callable[[str], None]:
+    """Run a trial script's definitions. Return a function that lowers the model in a file."""
+    namespace = _definitions(model.trial_script)
+
+    def lower(file: str) -> None:
+        sys.argv = [model.trial_script, file]
+        exec(RUN_MODEL[model.kind], namespace)
+
+    return lower
+
+
+def _definitions(script: str) -> dict[str, Any]:
+    sys.argv = [script]  # given no model, it only defines what a model may need
+    return _run_file(script, "__main__", script)
+
+
 def _answer(request: Request, job: ReduceJob) -> object:
     work, inputs_file = job.work, request.numerics.inputs if request.numerics else None
     if isinstance(work, Draft):
@@ -80,9 +97,7 @@ def _load_model(request: Request, job: ReduceJob) -> tuple[Any, Any, RunFunction
         from passviz.worker.model import load_program  # this may import ExecuTorch
 
         return load_program(request.recipe, job.method), None, None
-    script = job.model.trial_script
-    sys.argv = [script]  # given no model, it only defines what a model may need
-    run = _run_file(script, "__main__", script)[TRIAL_FUNCTION]
+    run = _definitions(job.model.trial_script)[TRIAL_FUNCTION]
     if job.model.kind == "compiled":
         return *traced_model(run, job.model.file), run
     if job.model.kind == "fx":

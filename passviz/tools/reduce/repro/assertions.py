@@ -61,6 +61,9 @@ def assertions(case: Case, flow: Flow, model: ModelDescription) -> Iterator[Asse
     if fault.kind == "crash":
         yield _crash(case)
         return
+    if fault.kind == "hang":
+        yield Assertion("lowers", ("Timeout",), aborts=True)
+        return
     if not _switches(case, flow):
         yield from _comparisons(case, flow, model)
     yield Assertion("checker", ("assert_clean", f"{fault.kind}: ", fault.culprit or ""))
@@ -229,6 +232,9 @@ def _comparisons(case: Case, flow: Flow, model: ModelDescription) -> Iterator[As
             yield Assertion("gradients", _DIFFERS)
         if flow.compile and model.is_flat:  # generated code that is wrong has no symptom
             yield Assertion("aliasing", _ALIASES)
+        if trace.outcome and trace.outcome.status == "failed":  # a wrong shape breaks what follows
+            error_type = tuple(re.findall(r"\w+Error", trace.outcome.message)[:1])
+            yield Assertion("results", error_type, raises=True)
 
 
 def _switches(case: Case, flow: Flow) -> str:

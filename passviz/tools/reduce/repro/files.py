@@ -6,7 +6,7 @@ import dataclasses
 import os
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import count, product
@@ -106,19 +106,26 @@ class ReproFiles:
     """Writes the files of one case. `notes` says what could not be written, and why."""
 
     def __init__(
-        self, runner: TrialRunner, case: Case, culprit: str | None, keep_values: bool
+        self,
+        runner: TrialRunner,
+        case: Case,
+        culprit: str | None,
+        keep_values: bool,
+        shorter_flows: Sequence[Flow] = (),  # to try before the case's own
     ) -> None:
         self._runner, self._case, self._culprit = runner, case, culprit
-        self._keep_values = keep_values
+        self._keep_values, self._shorter_flows = keep_values, shorter_flows
         self._numbers = count(1)
         self.model: Path | None = None
         self.script: Repro | None = None
         self.test: Repro | None = None
         self.notes: list[str] = []
+        self.draft_showed_fault = False  # the latest script or test did, in a warm worker
 
-    def write(self, model: Path | None, test: Path | None) -> None:
+    def write(self, model: Path | None, test: Path | None, script: bool = True) -> None:
         if model:
             self._write_model(model)
+        if model and script:
             saved = model.name if self._case.lowering.is_exported else ""
             self.script = self._write_source("script", script_path(model), saved)
         if test:
@@ -152,8 +159,8 @@ class ReproFiles:
                 self.notes.append(f"{path} was not written: torch cannot export the graph. {error}")
                 return
             self.notes.append(
-                f"The script contains the model as source. {path} is an export of that model, so "
-                "it has ATen ops, and the fault was not tested on it."
+                "The fault was found on the model as source. The .pt2 is an export of that model, "
+                "so it has ATen ops, and the fault was not tested on it."
             )
         copy_whole(file, path)
         self.model = path
@@ -189,13 +196,16 @@ class ReproFiles:
                 writer.environment,
             )
             tried[candidate.text] = candidate, draft
-            if self._shows_fault(draft):
+            self.draft_showed_fault = self._shows_fault(draft)
+            if self.draft_showed_fault:
                 return candidate, draft
         if not tried:
             raise InputError(self._description.problem)
         return list(tried.values())[-1]
 
     def _shows_fault(self, draft: Draft) -> bool:
+        if self._case.fault.kind == "hang":  # only waiting for its time limit would show it
+            return True
         try:
             return self._case.lowering.ask(self._runner, draft, bool)
         except InputError:  # the worker died
@@ -230,7 +240,7 @@ class ReproFiles:
     def _flows(self) -> tuple[Flow, ...]:
         lowering = self._case.lowering
         if lowering.flow:
-            return (lowering.flow,)
+            return (*self._shorter_flows, lowering.flow)
         return lowering.ask(self._runner, DescribeFlows(self._culprit), tuple[Flow, ...])
 
 

@@ -46,10 +46,12 @@ _STANDARD_IMPORTS = (
 _QUANTIZED_KERNELS = Definition(
     "kernels", "import executorch.kernels.quantized  # noqa: F401", "import", always=True
 )
+_TIME_LIMIT = "faulthandler.dump_traceback_later(30, exit=True)"
 _FLAG = re.compile(r"\d{0,2}|true|false|on|off", re.IGNORECASE)
 # For each kind of fault: what the pass does wrong, and the end of the test's name.
 _WORDING = {
     "crash": ("fails on", "does_not_fail"),
+    "hang": ("does not finish on", "finishes"),
     "numerics": ("changes the results of", "keeps_the_results"),
     "runtime": ("makes a wrong program from", "keeps_the_results"),
     "dynamic-size": ("freezes a dynamic size of", "keeps_sizes_dynamic"),
@@ -151,11 +153,12 @@ class ReproWriter:
     def _functions(self, lines: list[str], aborts: bool) -> list[str]:
         if self.test_name and not aborts:
             return [block(f"def {self.test_name}():", lines)]
-        lines = ["faulthandler.enable()"] * aborts + lines + ['print("The fault is not there.")']
+        watch = _TIME_LIMIT if self._case.fault.kind == "hang" else "faulthandler.enable()"
+        lines = [watch] * aborts + lines + ['print("The fault is not there.")']
         functions = [block("def reproduce():", lines)]
         if self.test_name:
             child = [
-                "# The fault kills the process, so it must happen in a child.",
+                "# The fault ends or blocks the process, so it must happen in a child.",
                 "done = subprocess.run([sys.executable, __file__], capture_output=True, text=True)",
                 "assert done.returncode == 0, done.stderr",
             ]
@@ -173,11 +176,14 @@ class ReproWriter:
         blocks = [each.text for each in code]
         if access == "import" and flow.script and any(each.in_script for each in code):
             script = Path(flow.script.path)
-            names = [each.name for each in code if each.in_script and each.name.isidentifier()]
+            # A matcher that the script's patterns are registered in must be the script's own too.
+            read = names_in("\n".join(each.text for each in code if each.in_script))
+            own = [each for each in code if each.in_script or each.name in read]
+            names = [each.name for each in own if each.name.isidentifier()]
             local += [f"from {script.stem} import {name}" for name in names]
             local += [f"import {script.stem}  # noqa: F401"] * (not names)
             folders += [str(script.parent), *flow.script.folders]
-            blocks = [each.text for each in code if not each.in_script]
+            blocks = [each.text for each in code if each not in own]
         elif access == "load" and flow.script and any(each.in_script for each in code):
             folders += flow.script.folders
             code = [each for each in needed(definitions, source) if each.kind == "code"]

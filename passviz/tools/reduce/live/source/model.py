@@ -201,7 +201,8 @@ class ModelSource:
             return [call_text("self.register_buffer", [quoted(name), self._tensor(held)], _ROOM)]
         if not isinstance(held, nn.Module):
             raise NotExpressible(f"{name}, a {type(held).__name__}")
-        made = f"{self._expression(type(held))}({self._expressions.arguments((), _settings(held))})"
+        settings = self._expressions.arguments((), module_settings(held))
+        made = f"{self._expression(type(held))}({settings})"
         lines = [f"self.{name} = {made}{'' if held.training else '.eval()'}"]
         tensors = held.state_dict().items()
         return lines + [f"self.{name}.{key}.data = {self._tensor(each)}" for key, each in tensors]
@@ -221,7 +222,7 @@ class ModelSource:
         return value.__name__ if is_defined and value.__module__ == "__main__" else None
 
 
-def _settings(module: nn.Module) -> dict[str, Any]:
+def module_settings(module: nn.Module) -> dict[str, Any]:
     """Return a module's constructor arguments, which torch's modules keep as attributes."""
     settings = {}
     for name, parameter in inspect.signature(type(module)).parameters.items():

@@ -1,0 +1,69 @@
+"""Runs work in a forked process, so that a variant which hangs or crashes ends only that."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from multiprocessing import Pipe
+from typing import Any
+
+import torch
+
+from passviz.tools.fuzz.live.sketch import dumps
+
+HANG = "hang"
+
+_WALL_FACTOR = 10  # a limit is in CPU time, so that a busy machine does not look like a hang
+
+
+class Died(Exception):
+    """The process ended before its work did. The message is `HANG`, or says how it died."""
+
+
+def forked(work: Callable[[], Iterable[Any]], seconds: float) -> Iterator[Any]:
+    """Yield what `work` yields in a fork. Raises Died, as when one item takes over `seconds`."""
+    ours, theirs = Pipe(duplex=False)
+    if (pid := os.fork()) == 0:
+        try:
+            torch.set_num_threads(1)
+            signal.signal(signal.SIGPROF, signal.SIG_DFL)
+            signal.setitimer(signal.ITIMER_PROF, seconds)
+            for item in work():
+                theirs.send_bytes(dumps((item, "")))
+                signal.setitimer(signal.ITIMER_PROF, seconds)
+            theirs.send_bytes(b"")
+        except BaseException:
+            theirs.send_bytes(dumps((None, traceback.format_exc())))
+        finally:
+            os._exit(0)
+    theirs.close()
+    try:
+        while True:
+            if not ours.poll(_WALL_FACTOR * seconds):
+                raise Died(HANG)
+            if not (message := ours.recv_bytes()):
+                return
+            item, failure = pickle.loads(message)
+            if failure:
+                raise RuntimeError(f"A fork of the search failed.\n{failure}")
+            yield item
+    except EOFError:
+        code, pid = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), 0
+        if code == -signal.SIGPROF:
+            raise Died(HANG) from None
+        how = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
+        raise Died(how) from None
+    finally:
+        ours.close()
+        if pid:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+
+
+def in_fork(work: Callable[[], Any], seconds: float) -> Any:
+    """Return the result of `work` from a fork. Raises Died."""
+    (result,) = forked(lambda: [work()], seconds)
+    return result

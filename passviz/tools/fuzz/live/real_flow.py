@@ -1,0 +1,215 @@
+"""Exports a variant, lowers it as the user does, and asks `check` if the target is at fault."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from msgspec.structs import replace
+from torch import fx
+from torch._decomp import decomposition_table
+from torch.utils import _pytree as pytree
+
+from passviz.errors import InputError
+from passviz.interpret.closeness import Tolerance, gap
+from passviz.protocol.request import Request
+from passviz.tools.check import Fault, faults
+from passviz.tools.fuzz.live.forks import Died, forked
+from passviz.tools.fuzz.live.sketch import Call, Sketch, called
+from passviz.tools.fuzz.live.subject import Subject, SubjectCatcher
+from passviz.tools.reduce import ScriptModel
+from passviz.tools.reduce.live import load_flow, save_compiled, save_plain, save_reduced
+from passviz.trace import Step, Trace, load
+from passviz.worker.run import Run
+from passviz.worker.target import Target
+
+_FROM_DIM_ORDER = {"_to_dim_order_copy": "_to_copy", "_clone_dim_order": "clone"}
+
+
+class Verdict(NamedTuple):
+    """What the real flow showed of one variant."""
+
+    is_rewritten: bool = False
+    symptom: str = ""  # set if the target is at fault
+    fault: int | None = None  # as in `Confirmed`
+    ending: str = ""
+    elsewhere: str = ""  # a fault that the target cannot be blamed for
+    is_aliased: bool = False
+    is_lowered: bool = True  # False if it could not even be exported
+
+
+class RealFlow:
+    """Lowers variants with the flow of one source. The files of each are `STEM.pt2` and so on."""
+
+    def __init__(self, request: Request, model: ScriptModel | None) -> None:
+        self._request = replace(request, tasks={}, job=None, check=True, timeout=None)
+        self._kind = model.kind if model else "exported"
+        self._lower = load_flow(model) if model else None
+        self.seconds = 60.0  # of CPU time, after which a lowering counts as hung
+
+    def catch(self, sketch: Sketch, targets: Sequence[str], stem: Path) -> dict[str, Subject]:
+        """Lower a seed in this process, which also makes later forks faster. Return the targets."""
+        catcher = SubjectCatcher(targets)
+        if self._save(sketch, stem):
+            with suppress(InputError):
+                self._record(stem, self._request, catcher)
+        if self._kind == "compiled":
+            torch._dynamo.reset()
+        return catcher.subjects
+
+    def verdict(self, sketch: Sketch, target: str, subject: Subject, stem: Path) -> Verdict:
+        def work() -> Iterator[Verdict]:
+            if is_well_defined(sketch) and self._save(sketch, stem):
+                yield Verdict()
+                with suppress(InputError):
+                    yield self._judged(self._record(stem, self._request), target, subject, stem)
+
+        last = Verdict(is_lowered=False)
+        try:
+            for each in forked(work, self.seconds):
+                last = each
+        except Died as death:
+            if last.is_lowered and _was_running(stem, (target, subject.host)):
+                return Verdict(True, str(death), None, str(death))
+            return last._replace(elsewhere=f"A lowering ends with {death}." * last.is_lowered)
+        return last
+
+    def _judged(self, trace: Trace, target: str, subject: Subject, stem: Path) -> Verdict:
+        own = [step for step in trace.steps if _is_of(step, target)]
+        is_rewritten = any(step.status in ("changed", "failed") for step in own)
+        found = [(i, f) for i, f in enumerate(faults(trace)) if not f.is_in_model]
+        is_aliased = False
+        if subject.style.config is None:
+            is_aliased = any(f.signature.symptom == "alias" for _, f in found)
+            found = [(i, f) for i, f in found if f.signature.symptom != "alias"]
+        blamed = [(i, f) for i, f in found if _blames(f, trace, target)]
+        # What goes wrong before the target runs may be the reason for whatever follows.
+        start = min((step.id for step in own), default=0)
+        if any(
+            fault.step
+            and fault.step < start
+            and not _blames(fault, trace, target)
+            and fault.culprit != subject.host
+            for _, fault in found
+        ):
+            blamed = []
+        elif found and is_rewritten and not blamed:
+            # A wrong program from right graphs is the fault of the backend, and so only of a pass
+            # that is a part of that.
+            late = ("crash", "runtime") if subject.acts_in_backend else ("crash",)
+            later = [(i, f) for i, f in found if f.kind in late and not f.culprit]
+            blamed = later if later and self._is_cured(stem, target) else []
+        if not blamed:
+            return Verdict(
+                is_rewritten, elsewhere=found[0][1].summary if found else "", is_aliased=is_aliased
+            )
+        index, fault = blamed[0]
+        error_type, at, symptom = fault.signature[2:]
+        return Verdict(True, " ".join(filter(None, (fault.kind, error_type, at, symptom))), index)
+
+    def _is_cured(self, stem: Path, target: str) -> bool:
+        """Return whether the lowering has no fault with the target switched off."""
+        if self._kind == "compiled":
+            torch._dynamo.reset()
+        trace = self._record(stem, self._request.without([target]), suffix=".off")
+        return trace.outcome is not None and trace.outcome.status == "done" and not faults(trace)
+
+    def _save(self, sketch: Sketch, stem: Path) -> bool:
+        held, path = sketch.held(), stem.with_suffix(".pt2")
+        graph, _ = sketch.graph(lambda leaf: leaf.role == "input")
+        inputs = tuple(held[node.target] for node in graph.find_nodes(op="placeholder"))
+        for node in graph.nodes:
+            _restore_memory_format(node)
+        if len(results := graph.output_node().args[0]) == 1:
+            graph.output_node().args = results
+        # Under `torch.compile`, a weight that needs a gradient would give the pass another graph.
+        module = fx.GraphModule(sketch.root(held, self._kind != "compiled"), graph)
+        try:
+            if self._kind == "exported":
+                save_reduced(torch.export.export(module, inputs), str(path))
+            else:
+                (save_plain if self._kind == "fx" else save_compiled)(module, inputs, path)
+        except Exception:
+            return False
+        return True
+
+    def _record(
+        self, stem: Path, request: Request, catcher: SubjectCatcher | None = None, suffix: str = ""
+    ) -> Trace:
+        model, path = str(stem.with_suffix(".pt2")), stem.with_suffix(f"{suffix}.passviz")
+        target: Target
+        if lower := self._lower:
+            target = _FlowTarget(lambda: lower(model))
+        else:
+            from passviz.worker.model_target import ModelTarget  # this imports ExecuTorch
+
+            recipe = replace(request.recipe, model=model, model_sha256=None, sample=None)
+            request = replace(request, recipe=recipe)
+            target = ModelTarget(request)
+        if catcher:
+            attach = target.attach
+            target.attach = lambda recorder: attach(recorder) or catcher.attach(recorder)  # type: ignore[method-assign, func-returns-value]
+        with path.open("wb") as file:
+            Run(request, file, target).record([catcher] if catcher else [])
+        return load(path)
+
+
+class _FlowTarget(Target):
+    def __init__(self, lower: Callable[[], None]) -> None:
+        super().__init__()
+        self.execute = lower  # type: ignore[method-assign]
+
+
+def is_well_defined(sketch: Sketch) -> bool:
+    """Return whether each op agrees with torch's own definition of it in terms of others.
+
+    Some kernels do not check their operands, and read beyond a tensor that is too small.
+    """
+    values = sketch.run()
+    for name, call in sketch.each(Call):
+        definition = decomposition_table.get(call.target) if not call.is_in_place else None
+        if definition is None or any(each.is_in_place for _, each in sketch.each(Call)):
+            continue
+        try:
+            with torch.no_grad():
+                defined = called(Call(definition, call.args, call.kwargs), values)
+        except Exception:
+            return False
+        if defined is NotImplemented or torch.Tag.nondeterministic_seeded in call.target.tags:
+            continue
+        first, second = (pytree.tree_leaves(each)[0] for each in (values[name], defined))
+        if gap(first, second, Tolerance(slack=10.0)):
+            return False
+    return True
+
+
+def _restore_memory_format(node: fx.Node) -> None:
+    """Turn an op that only the edge dialect has back into the one that `to_edge` makes it from."""
+    packet = getattr(node.target, "overloadpacket", None)
+    if name := _FROM_DIM_ORDER.get(getattr(packet, "__name__", "")):
+        kwargs: dict[str, Any] = dict(node.kwargs)
+        if (order := kwargs.pop("dim_order", None)) is not None:
+            is_plain = list(order) == sorted(order)
+            kwargs["memory_format"] = torch.contiguous_format if is_plain else torch.channels_last
+        node.target, node.kwargs = getattr(torch.ops.aten, name).default, kwargs
+
+
+def _is_of(step: Step, target: str) -> bool:
+    return step.pattern == target or (step.kind == "pass" and step.name == target)
+
+
+def _blames(fault: Fault, trace: Trace, target: str) -> bool:
+    if target in (fault.culprit, fault.pattern):
+        return True
+    step = trace.step(fault.step) if fault.step and fault.culprit else None
+    return step is not None and any(_is_of(e, target) for e in (step, *trace.ancestors(step)))
+
+
+def _was_running(stem: Path, names: Sequence[str]) -> bool:
+    with suppress(InputError):
+        steps = load(stem.with_suffix(".passviz")).steps
+        return any(s.kind == "pass" and not s.finished and s.name in names for s in steps)
+    return False

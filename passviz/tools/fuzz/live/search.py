@@ -1,0 +1,354 @@
+"""Searches the neighbourhood of one target's seeds.
+
+No choice here depends on the clock, so the same random seed gives the same variants in the same
+order. A longer run only gets further.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple
+
+from passviz.tools.fuzz.jobs import Cause, Confirmed, Tally
+from passviz.tools.fuzz.live.forks import Died, forked, in_fork
+from passviz.tools.fuzz.live.mutations import FAMILIES, Mutation, Mutator, mutated, reductions
+from passviz.tools.fuzz.live.real_flow import RealFlow, Verdict
+from passviz.tools.fuzz.live.screen import Outcome, Screen
+from passviz.tools.fuzz.live.seeds import SCREEN_SECONDS, ReadySeed
+from passviz.tools.fuzz.live.sketch import Call, Invalid, Sketch
+
+_BATCH = 100  # variants for each fork
+_SLOW_BATCH = 2
+_DRAWS = 6  # for each variant of a batch, since many draws are invalid or were tried before
+_DEEPEST = 4  # mutations in one variant
+_TRIES = 3  # how often a kind of suspect gets the real flow before it is taken for unreachable
+_AUDIT_EVERY = 3  # batches
+
+
+class Variant(NamedTuple):
+    """A seed, and the mutations to apply to it."""
+
+    seed: int
+    mutations: tuple[Mutation, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return repr(self)
+
+    def cause(self, target: str, symptom: str) -> Cause:
+        # The line that raises tells a crash from others, whatever leads to it.
+        topics = (each.topic for each in self.mutations if " at line " not in symptom)
+        return Cause(target, symptom, frozenset(topics))
+
+
+class TargetSearch:
+    """Keeps the variants worth mutating further, and the suspects that wait for the real flow."""
+
+    def __init__(
+        self,
+        target: str,
+        seeds: Sequence[ReadySeed],
+        screen: Screen,
+        flow: RealFlow,
+        tally: Tally,
+        random: Random,
+        folder: Path,
+    ) -> None:
+        self._target, self._seeds, self._screen, self._flow = target, seeds, screen, flow
+        self.tally, self._random, self._folder = tally, random, folder
+        self.found: list[Confirmed] = []
+        self._vocabulary = screen.subject.vocabulary()
+        self._corpus: list[Variant] = []
+        self._unaudited: list[Variant] = []
+        self._features: set[Any] = {branch for seed in seeds for branch in seed.taken}
+        self._tried: set[str] = set()
+        self._suspects: dict[Cause, list[Variant]] = {}
+        self._rejected: Counter[Cause] = Counter()
+        self._known: list[Cause] = []  # the suspects' causes that have been confirmed
+        self._batches, self._stems = count(), count()
+        self._began = time.monotonic()
+        self.is_exhausted = False
+        for number, seed in enumerate(seeds):
+            if seed.is_faulty:
+                self._suspects.setdefault(Cause(target, seed.symptom), []).append(Variant(number))
+
+    def step(self, deadline: float, most: int) -> None:
+        """Try one batch of at most `most` variants, and give a few of them the real flow."""
+        batch, tried = next(self._batches), len(self._tried)
+        fast = [number for number, seed in enumerate(self._seeds) if seed.is_fast]
+        slow = [number for number, seed in enumerate(self._seeds) if not seed.is_fast]
+        self.confirm_some()
+        if fast:
+            self._screen_batch(fast, deadline, min(most, _BATCH))
+        if slow and (not fast or batch % _AUDIT_EVERY == 1):
+            self._slow_batch(slow, deadline, min(most, _SLOW_BATCH))
+        self.is_exhausted = len(self._tried) == tried and time.monotonic() < deadline
+        if not self.confirm_some() and self._unaudited and batch % _AUDIT_EVERY == 0:
+            # Some faults show only in later passes, or on the runtime.
+            self._lower_unscreened(
+                self._unaudited.pop(self._random.randrange(len(self._unaudited)))
+            )
+
+    def confirm_some(self, only_new: bool = False) -> bool:
+        """Lower suspects until one is not confirmed. Return whether there was any."""
+        is_busy = False
+        while waiting := self._waiting(only_new):
+            cause, is_busy = waiting[0], True
+            variant = self._suspects[cause].pop(0)
+            if not self._confirm(variant, cause):
+                self._rejected[cause] += 1
+                break
+            self._known.append(cause)
+        self.tally.unconfirmed = len(self._waiting(only_new=True))
+        return is_busy
+
+    def _waiting(self, only_new: bool) -> list[Cause]:
+        """Return the kinds of suspects to try, starting with those least often rejected."""
+
+        def rank(cause: Cause) -> tuple[int, int, int]:
+            alike = sum(n for each, n in self._rejected.items() if each.symptom == cause.symptom)
+            return self._rejected[cause], len(cause.topics), alike
+
+        def is_new(cause: Cause) -> bool:
+            return not any(each.explains(cause) for each in self._rejected)
+
+        waiting = (cause for cause, variants in self._suspects.items() if variants)
+        open_ = (each for each in waiting if self._is_open(each) and (is_new(each) or not only_new))
+        return sorted(open_, key=rank)
+
+    def _is_open(self, cause: Cause) -> bool:
+        return not any(each.explains(cause) for each in self._known)
+
+    def _screen_batch(self, seeds: list[int], deadline: float, size: int) -> None:
+        random, running = Random(self._random.random()), None
+        try:
+            work = forked(lambda: self._screened(seeds, random, deadline, size), SCREEN_SECONDS)
+            for kind, *message in work:
+                if kind == "drawn":
+                    self._tried.add(message[0])
+                elif kind == "running":
+                    running = message[0]
+                elif kind == "screened":
+                    self._count(*message)
+                    running = None
+                elif kind == "suspect":
+                    self._suspect(*message)
+                else:
+                    self.tally.branches |= message[0]
+        except Died as death:
+            if running:
+                self._count(running, Outcome(True, str(death)))
+                cause = running.cause(self._target, str(death))
+                if self._is_open(cause):
+                    self._suspect(
+                        self._fewest(running, lambda v: self._dies(v) == cause.symptom), str(death)
+                    )
+
+    def _screened(
+        self, seeds: list[int], random: Random, deadline: float, size: int
+    ) -> Iterator[Any]:
+        """Run a batch, and yield what the parent must know. This runs in a fork."""
+        screen = self._screen
+        with screen.probe.watching():
+            for variant, sketch, values in self._draws(seeds, random, deadline, size):
+                yield "drawn", variant.key
+                if values is None:
+                    continue
+                yield "running", variant
+                try:
+                    outcome = screen.outcome(sketch, values)
+                except Invalid:
+                    yield "running", None
+                    continue
+                yield "screened", variant, outcome
+                if outcome.symptom and self._is_open(variant.cause(self._target, outcome.symptom)):
+                    simplest = self._fewest(variant, self._shows(outcome.symptom))
+                    yield "suspect", simplest, outcome.symptom
+        yield "branches", screen.probe.branches()
+
+    def _draws(
+        self, seeds: list[int], random: Random, deadline: float, size: int
+    ) -> Iterator[tuple[Variant, Sketch, Any]]:
+        """Yield new variants, each with its values, or with None if eager mode rejects it."""
+        options: dict[Any, list[Mutation]] = {}
+        corpus = [each for each in self._corpus if each.seed in seeds]
+        for _ in range(size * _DRAWS):
+            if not size or time.monotonic() > deadline:
+                return
+            base = Variant(random.choice(seeds))
+            family = random.randrange(len(FAMILIES))
+            # A seed's own neighbours come first, and then those of variants that took a new way.
+            for attempt in range(2):
+                if corpus and (attempt or random.random() < 0.4):
+                    base = random.choice(corpus)
+                if (key := (base.key, family)) not in options:
+                    options[key] = self._mutations(base, family, random)
+                if options[key]:
+                    break
+            else:
+                continue
+            variant = Variant(base.seed, (*base.mutations, options[key].pop()))
+            try:
+                sketch = self._sketch(variant)
+                values = sketch.run()
+            except Invalid:
+                yield variant, self._seeds[variant.seed].sketch, None
+            else:
+                size -= 1
+                yield variant, sketch, values
+
+    def _mutations(self, base: Variant, family: int, random: Random) -> list[Mutation]:
+        sketch, style = self._sketch(base), self._screen.subject.style
+        mutator = Mutator(
+            sketch, sketch.run(), self._vocabulary, style.is_functional, not style.is_edge
+        )
+        found = list(FAMILIES[family](mutator))
+        random.shuffle(found)
+        untried = (
+            m for m in found if Variant(base.seed, (*base.mutations, m)).key not in self._tried
+        )
+        return [mutation for mutation, _ in zip(untried, range(_BATCH // 4), strict=False)]
+
+    def _count(self, variant: Variant, outcome: Outcome) -> None:
+        tally = self.tally
+        tally.variants += 1
+        tally.rewritten += outcome.is_rewritten
+        tally.compared += outcome.is_rewritten and outcome.is_compared
+        tally.taken |= outcome.taken
+        last = variant.mutations[-1]
+        features: set[Any] = {*outcome.taken}
+        if outcome.is_rewritten and len(variant.mutations) == 1:
+            features.add((variant.seed, last.topic, *{edit.what for edit in last.edits[-1:]}))
+        if not outcome.symptom and not features <= self._features:
+            self._features |= features
+            # Ops skip their checks on an empty tensor, so its variants need not be models at all.
+            is_empty = any(edit.what == "shape" and 0 in edit.value for edit in last.edits)
+            self._corpus += [variant] * (len(variant.mutations) < _DEEPEST and not is_empty)
+            self._unaudited += [variant] * outcome.is_rewritten
+
+    def _suspect(self, variant: Variant, symptom: str) -> None:
+        cause = variant.cause(self._target, symptom)
+        waiting = self._suspects.setdefault(cause, [])
+        texts = {each.mutations[-1].text for each in waiting if each.mutations}
+        is_other = not variant.mutations or variant.mutations[-1].text not in texts
+        if is_other and f"suspect {variant.key}" not in self._tried and len(waiting) < _TRIES:
+            self._tried.add(f"suspect {variant.key}")
+            waiting.append(variant)
+            waiting.sort(key=lambda each: len(each.mutations))
+
+    def _slow_batch(self, seeds: list[int], deadline: float, size: int) -> None:
+        random = Random(self._random.random())
+
+        def drawn() -> Iterator[tuple[Variant, bool]]:
+            for variant, _, values in self._draws(seeds, random, deadline, size):
+                yield variant, values is not None
+
+        with suppress(Died):
+            for variant, is_valid in list(forked(drawn, SCREEN_SECONDS)):
+                self._tried.add(variant.key)
+                if is_valid and (verdict := self._lower_unscreened(variant)).is_lowered:
+                    self._count(variant, Outcome(verdict.is_rewritten, verdict.symptom))
+
+    def _lower_unscreened(self, variant: Variant) -> Verdict:
+        verdict, _ = self._lower(self._sketch(variant))
+        if verdict.symptom and not self._is_found(self._real_cause(variant, verdict)):
+            variant = self._fewest(variant, lambda v: self._keeps(self._sketch(v), verdict))
+            sketch = _smallest(self._sketch(variant), lambda each: self._keeps(each, verdict))
+            self._report(variant, sketch, *self._lower(sketch))
+        return verdict
+
+    def _confirm(self, variant: Variant, cause: Cause) -> bool:
+        """Lower a suspect: first as small as its symptom allows, and then as it is."""
+        whole = smallest = self._sketch(variant)
+        with suppress(Died):
+            shows = self._shows(cause.symptom)
+            smallest = in_fork(lambda: _smallest(whole, shows), SCREEN_SECONDS)
+        is_smaller = len(smallest.items) < len(whole.items) or smallest.outputs != whole.outputs
+        for sketch in (smallest, whole)[: 1 + is_smaller]:
+            verdict, stem = self._lower(sketch)
+            if verdict.symptom:
+                self._report(variant, sketch, verdict, stem)
+                return True
+            if verdict.is_rewritten:  # it did reach the pass, and a larger one would do no better
+                break
+        return False
+
+    def _report(self, variant: Variant, sketch: Sketch, verdict: Verdict, stem: Path) -> None:
+        cause = self._real_cause(variant, verdict)
+        if verdict.symptom and not self._is_found(cause):
+            files = str(stem.with_suffix(".pt2")), str(stem.with_suffix(".passviz"))
+            changes = tuple(mutation.text for mutation in variant.mutations)
+            size, seconds = len(list(sketch.each(Call))), time.monotonic() - self._began
+            facts = verdict.fault, verdict.ending, size, seconds
+            self.found.append(Confirmed(cause, changes, *files, *facts))
+
+    def _real_cause(self, variant: Variant, verdict: Verdict) -> Cause:
+        if verdict.symptom.startswith("crash") or verdict.ending:
+            return Cause(self._target, verdict.symptom)
+        # A graph that is wrong in its shapes may be found invalid, stale or merely different.
+        return variant.cause(self._target, "wrong")
+
+    def _is_found(self, cause: Cause) -> bool:
+        return any(each.cause.explains(cause) for each in self.found)
+
+    def _lower(self, sketch: Sketch) -> tuple[Verdict, Path]:
+        stem = self._folder / f"{id(self)}_{next(self._stems)}"
+        verdict = self._flow.verdict(sketch, self._target, self._screen.subject, stem)
+        self.tally.lowered += verdict.is_lowered
+        if verdict.elsewhere:
+            self.tally.notes.setdefault("elsewhere", verdict.elsewhere)
+        if verdict.is_aliased:
+            self.tally.notes["alias"] = ""
+        for file in () if verdict.symptom else self._folder.glob(f"{stem.name}.*"):
+            file.unlink()
+        return verdict, stem
+
+    def _keeps(self, sketch: Sketch, verdict: Verdict) -> bool:
+        return self._lower(sketch)[0].symptom == verdict.symptom
+
+    def _sketch(self, variant: Variant) -> Sketch:
+        return mutated(self._seeds[variant.seed].sketch, variant.mutations)
+
+    def _shows(self, symptom: str) -> Callable[[Any], bool]:
+        def shows(thing: Variant | Sketch) -> bool:
+            sketch = self._sketch(thing) if isinstance(thing, Variant) else thing
+            return self._screen.outcome(sketch).symptom == symptom
+
+        return shows
+
+    def _dies(self, variant: Variant) -> str:
+        def screen() -> None:
+            with suppress(Invalid):
+                self._screen.outcome(self._sketch(variant))
+
+        try:
+            in_fork(screen, SCREEN_SECONDS)
+        except Died as death:
+            return str(death)
+        return ""
+
+    def _fewest(self, variant: Variant, is_faulty: Callable[[Variant], bool]) -> Variant:
+        """Leave out each mutation that the fault does not need. It needs the last one."""
+        for mutation in variant.mutations[:-1]:
+            fewer = variant._replace(
+                mutations=tuple(m for m in variant.mutations if m is not mutation)
+            )
+            with suppress(Invalid):
+                variant = fewer if is_faulty(fewer) else variant
+        return variant
+
+
+def _smallest(sketch: Sketch, is_faulty: Callable[[Sketch], bool]) -> Sketch:
+    for reduction in reductions(sketch, sketch.run()):
+        with suppress(Invalid):
+            smaller = mutated(sketch, [reduction])
+            smaller.run()
+            if is_faulty(smaller):
+                return _smallest(smaller, is_faulty)
+    return sketch

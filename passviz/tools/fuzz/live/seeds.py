@@ -1,0 +1,101 @@
+"""Prepares seeds: makes them small, and verifies that the target still rewrites them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from passviz.tools.fuzz.jobs import Branch
+from passviz.tools.fuzz.live.forks import Died, in_fork
+from passviz.tools.fuzz.live.mutations import Edit, Mutation, mutated, resized
+from passviz.tools.fuzz.live.real_flow import RealFlow
+from passviz.tools.fuzz.live.screen import Outcome, Screen
+from passviz.tools.fuzz.live.sketch import Invalid, Layer, Leaf, Sketch
+
+SCREEN_SECONDS = 4.0  # of CPU time, after which a pass that runs alone counts as hung
+
+_LARGE = 16
+_SMALL_SIZES = (6, 8, 10, 12, 14, 16, 18, 20)
+_SETUP_SECONDS = 60.0
+
+
+class ReadySeed(NamedTuple):
+    """A seed that the target rewrites in the real flow."""
+
+    sketch: Sketch
+    is_fast: bool  # the target also does so alone, with the same result
+    is_faulty: bool
+    symptom: str
+    taken: frozenset[Branch]
+
+
+def runnable(seed: Sequence[Sketch]) -> Iterator[Sketch]:
+    """Yield the versions of a seed that run, with smaller sizes, and positive inputs if needed."""
+    for sketch in seed:
+        inputs = [name for name, leaf in sketch.each(Leaf) if leaf.bounds == Leaf(()).bounds]
+        positive = Mutation("", "", [Edit(name, "bounds", (0.5, 2.0)) for name in inputs])
+        smaller = resized(sketch, _smaller_sizes(sketch))
+        is_large = any(max(leaf.shape, default=0) > _LARGE for _, leaf in sketch.each(Leaf))
+        for start in ([smaller], []) if is_large else ([],):
+            for ending in ([], [positive]):
+                with suppress(Invalid):
+                    (each := mutated(sketch, [*start, *ending])).run()
+                    yield each
+                    break
+
+
+def ready(
+    seed: Sequence[Sketch], target: str, screen: Screen, flow: RealFlow, stem: Path
+) -> ReadySeed | None:
+    """Return the smallest version of a seed that the target rewrites, if there is any."""
+
+    def screened(sketch: Sketch) -> tuple[Sketch, Outcome]:
+        with screen.probe.watching(), suppress(Invalid):
+            return _simplified(sketch, screen)
+        return sketch, Outcome()
+
+    versions: list[tuple[Sketch, Sketch, Outcome]] = []
+    for sketch in runnable(seed):
+        with suppress(Died):
+            simple, outcome = in_fork(partial(screened, sketch), _SETUP_SECONDS)
+            versions.append((sketch, simple, outcome))
+            if outcome.is_rewritten:
+                versions.insert(0, versions.pop())
+                break
+    for whole, simple, outcome in versions[:1] + versions[1:][-1:]:
+        for sketch in dict.fromkeys((simple, whole)):
+            verdict = flow.verdict(sketch, target, screen.subject, stem)
+            if verdict.is_rewritten:
+                is_judged = outcome.is_rewritten and outcome.is_compared
+                is_fast = is_judged and bool(outcome.symptom) <= bool(verdict.symptom)
+                return ReadySeed(
+                    sketch, is_fast, bool(verdict.symptom), outcome.symptom, outcome.taken
+                )
+    return None
+
+
+def _simplified(sketch: Sketch, screen: Screen) -> tuple[Sketch, Outcome]:
+    """Give generic values to weights that are all zero or one, which would hide most mistakes."""
+    outcome = screen.outcome(sketch)
+    if not outcome.is_rewritten:
+        return sketch, outcome
+    for name, leaf in list(sketch.each(Leaf)):
+        if leaf.bounds in ((0, 0), (1, 1)) and leaf.shape and leaf.dtype.is_floating_point:
+            generic = replace(
+                sketch, items={**sketch.items, name: replace(leaf, bounds=(0.5, 2.0))}
+            )
+            with suppress(Invalid):
+                sketch = generic if screen.outcome(generic) == outcome else sketch
+    return sketch, outcome
+
+
+def _smaller_sizes(sketch: Sketch) -> dict[int, int]:
+    sizes = {size for _, leaf in sketch.each(Leaf) for size in leaf.shape}
+    settings = (value for _, layer in sketch.each(Layer) for value in layer.settings.values())
+    sizes |= {value for value in settings if type(value) is int}
+    free = (size for size in _SMALL_SIZES if size not in sizes)
+    return dict(zip(sorted(size for size in sizes if size > _LARGE), free, strict=False))

@@ -50,12 +50,13 @@ class Cause(Struct, frozen=True):
     """What two failing variants must share to count as one fault."""
 
     target: str
-    symptom: str  # for a crash, this includes the line that raised
+    symptom: str  # for a crash, this includes the exception's type
     topics: frozenset[str] = frozenset()  # what the mutations that it needs are about
+    place: str = ""  # the line that raised, or else how the process ended
 
     def explains(self, other: Cause) -> bool:
         same = (self.target, self.symptom) == (other.target, other.symptom)
-        return same and self.topics <= other.topics
+        return same and (self.topics <= other.topics or "" != self.place == other.place)
 
 
 class Confirmed(Struct, frozen=True):

@@ -7,20 +7,43 @@ import pickle
 import signal
 import traceback
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from multiprocessing import Pipe
 from typing import Any
 
 import torch
 
+from passviz import signals
 from passviz.tools.fuzz.live.sketch import dumps
 
 HANG = "hang"
 
-_WALL_FACTOR = 10  # a limit is in CPU time, so that a busy machine does not look like a hang
+_WALL_FACTOR = 3  # a limit is in CPU time, so that a busy machine does not look like a hang
 
 
 class Died(Exception):
     """The process ended before its work did. The message is `HANG`, or says how it died."""
+
+
+class Overdue(BaseException):
+    """Interrupts code that has run beyond its `time_limit`."""
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Raise Overdue in Python code that runs too long, which is cheaper than losing the fork."""
+
+    def interrupt(number: int, frame: object) -> None:
+        raise Overdue
+
+    with signals.handling({signal.SIGVTALRM: interrupt, signal.SIGALRM: interrupt}):
+        signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+        signal.setitimer(signal.ITIMER_REAL, _WALL_FACTOR * seconds)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def forked(work: Callable[[], Iterable[Any]], seconds: float) -> Iterator[Any]:

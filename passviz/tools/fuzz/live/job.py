@@ -94,6 +94,9 @@ def _prepared(
             # This fills torch's caches and compiles the probes, which each fork would do anew.
             with screen.probe.watching(), suppress(Invalid):
                 screen.outcome(fast.sketch)
+                start = _cpu_seconds()
+                screen.outcome(fast.sketch)
+                screen.seconds = max(1.0, _HANG_FACTOR**2 * (_cpu_seconds() - start))
         tally.taken = {branch for seed in kept if seed.is_fast for branch in seed.taken}
         if kept:
             prepared[target] = screen, kept
@@ -144,7 +147,7 @@ def _run_lane(
                 publish()
     for search in searches:
         for _ in range(_LAST_SUSPECTS):
-            search.confirm_some(only_new=True)
+            search.confirm_some(most_rejections=0)
     publish(is_done=True)
 
 

@@ -155,7 +155,10 @@ class Mutator:
             alike = [s for s in slots if (s.parameter.name, s.value) == (name, slot.value)]
             for new in schemas.other_values(slot.parameter, slot.value, slot.rank, numbers):
                 change = f"{name}={_shown(new)} instead of {_shown(slot.value)}"
-                yield Mutation(name, f"{slot.label} has {change}", slot.edits(new))
+                edits = slot.edits(new)
+                is_dropped = edits[0].what == "args"
+                what = f"leaves `{name}` at its default" if is_dropped else f"has {change}"
+                yield Mutation(name, f"{slot.label} {what}", edits)
                 if slot is alike[0] and len(alike) > 1:
                     edits = [edit for each in alike for edit in each.edits(new)]
                     yield Mutation(name, f"every op has {change}", edits)
@@ -168,7 +171,8 @@ class Mutator:
         for slot in self._slots():
             for words, new, added in self._other_operands(slot):
                 text = f"{slot.label} has {words} as `{slot.parameter.name}`"
-                yield Mutation("structure", text, [*added, *slot.edits(new)])
+                topic = "sharing" if isinstance(new, Ref) and not added else "structure"
+                yield Mutation(topic, text, [*added, *slot.edits(new)])
         for name, call in self.sketch.each(Call):
             for a, b in combinations(range(len(call.args)), 2):
                 if isinstance(call.args[a], Ref) and (b == 1 or isinstance(call.args[b], Ref)):

@@ -108,7 +108,7 @@ class RealFlow:
             )
         index, fault = blamed[0]
         error_type, at, symptom = fault.signature[2:]
-        return Verdict(True, " ".join(filter(None, (fault.kind, error_type, at, symptom))), index)
+        return Verdict(True, f"{fault.kind} {symptom or error_type} at {at or ''}", index)
 
     def _is_cured(self, stem: Path, target: str) -> bool:
         """Return whether the lowering has no fault with the target switched off."""

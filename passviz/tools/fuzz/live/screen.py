@@ -41,6 +41,7 @@ from passviz.interpret.semantics.inductor import INDUCTOR
 from passviz.interpret.value_types import described, differ
 from passviz.tools.fuzz.jobs import Branch
 from passviz.tools.fuzz.live.branches import BranchProbe
+from passviz.tools.fuzz.live.forks import HANG, Overdue, time_limit
 from passviz.tools.fuzz.live.sketch import Invalid, Leaf, Sketch
 from passviz.tools.fuzz.live.subject import Subject
 from passviz.trace import GraphInfo
@@ -64,6 +65,7 @@ class Screen:
     def __init__(self, subject: Subject, tolerance: Tolerance) -> None:
         self.subject, self._style, self._tolerance = subject, subject.style, tolerance
         self.probe = BranchProbe(subject.functions)
+        self.seconds = 30.0  # of CPU time, after which the pass counts as hung
         self._files = {each.__code__.co_filename for each in subject.functions}
 
     def outcome(self, sketch: Sketch, values: dict[str, Any] | None = None) -> Outcome:
@@ -78,8 +80,10 @@ class Screen:
             raise Invalid(str(error)) from error
         self.probe.take()
         try:
-            with self.subject.surroundings(mode):
+            with self.subject.surroundings(mode), time_limit(self.seconds):
                 result = self.subject.call(module, program)
+        except Overdue:
+            return Outcome(True, HANG)
         except (Exception, SystemExit) as error:
             return Outcome(True, self._crash(error), taken=self.probe.take())
         return self._judged(before, result, module, program)._replace(taken=self.probe.take())

@@ -16,19 +16,20 @@ from random import Random
 from typing import Any, NamedTuple
 
 from passviz.tools.fuzz.jobs import Cause, Confirmed, Tally
-from passviz.tools.fuzz.live.forks import Died, forked, in_fork
+from passviz.tools.fuzz.live.forks import HANG, Died, forked, in_fork
 from passviz.tools.fuzz.live.mutations import FAMILIES, Mutation, Mutator, mutated, reductions
 from passviz.tools.fuzz.live.real_flow import RealFlow, Verdict
 from passviz.tools.fuzz.live.screen import Outcome, Screen
-from passviz.tools.fuzz.live.seeds import SCREEN_SECONDS, ReadySeed
-from passviz.tools.fuzz.live.sketch import Call, Invalid, Sketch
+from passviz.tools.fuzz.live.seeds import ReadySeed
+from passviz.tools.fuzz.live.sketch import Call, Invalid, Sketch, unchecked_operands
 
 _BATCH = 100  # variants for each fork
 _SLOW_BATCH = 2
 _DRAWS = 6  # for each variant of a batch, since many draws are invalid or were tried before
+_FATAL = "dies: "  # starts the symptom of a variant that ended its process
 _DEEPEST = 4  # mutations in one variant
-_TRIES = 3  # how often a kind of suspect gets the real flow before it is taken for unreachable
-_AUDIT_EVERY = 3  # batches
+_TRIES = 2  # how often a kind of suspect gets the real flow before it is taken for unreachable
+_AUDIT_EVERY = 4  # batches
 
 
 class Variant(NamedTuple):
@@ -42,9 +43,11 @@ class Variant(NamedTuple):
         return repr(self)
 
     def cause(self, target: str, symptom: str) -> Cause:
-        # The line that raises tells a crash from others, whatever leads to it.
-        topics = (each.topic for each in self.mutations if " at line " not in symptom)
-        return Cause(target, symptom, frozenset(topics))
+        """Return its cause. A symptom may end in " at " and the line that raised."""
+        kind, _, place = symptom.partition(" at ")
+        is_ending = symptom == HANG or symptom.startswith(_FATAL)
+        topics = frozenset(each.topic for each in self.mutations)
+        return Cause(target, kind, topics, symptom if is_ending else place)
 
 
 class TargetSearch:
@@ -64,11 +67,12 @@ class TargetSearch:
         self.tally, self._random, self._folder = tally, random, folder
         self.found: list[Confirmed] = []
         self._vocabulary = screen.subject.vocabulary()
+        self._seconds = 10 * screen.seconds  # for one piece of work in a fork
         self._corpus: list[Variant] = []
         self._unaudited: list[Variant] = []
         self._features: set[Any] = {branch for seed in seeds for branch in seed.taken}
         self._tried: set[str] = set()
-        self._suspects: dict[Cause, list[Variant]] = {}
+        self._suspects: dict[Cause, list[tuple[Variant, str]]] = {}
         self._rejected: Counter[Cause] = Counter()
         self._known: list[Cause] = []  # the suspects' causes that have been confirmed
         self._batches, self._stems = count(), count()
@@ -76,51 +80,48 @@ class TargetSearch:
         self.is_exhausted = False
         for number, seed in enumerate(seeds):
             if seed.is_faulty:
-                self._suspects.setdefault(Cause(target, seed.symptom), []).append(Variant(number))
+                self._suspect(Variant(number), seed.symptom)
 
     def step(self, deadline: float, most: int) -> None:
         """Try one batch of at most `most` variants, and give a few of them the real flow."""
         batch, tried = next(self._batches), len(self._tried)
         fast = [number for number, seed in enumerate(self._seeds) if seed.is_fast]
         slow = [number for number, seed in enumerate(self._seeds) if not seed.is_fast]
-        self.confirm_some()
+        self.confirm_some(most_rejections=0)
         if fast:
             self._screen_batch(fast, deadline, min(most, _BATCH))
         if slow and (not fast or batch % _AUDIT_EVERY == 1):
             self._slow_batch(slow, deadline, min(most, _SLOW_BATCH))
         self.is_exhausted = len(self._tried) == tried and time.monotonic() < deadline
-        if not self.confirm_some() and self._unaudited and batch % _AUDIT_EVERY == 0:
+        # A kind of suspect that keeps being rejected is still tried now and then.
+        self.confirm_some(_TRIES if batch % _AUDIT_EVERY != 2 else batch)
+        if self._unaudited and batch % _AUDIT_EVERY == 0:
             # Some faults show only in later passes, or on the runtime.
             self._lower_unscreened(
                 self._unaudited.pop(self._random.randrange(len(self._unaudited)))
             )
 
-    def confirm_some(self, only_new: bool = False) -> bool:
-        """Lower suspects until one is not confirmed. Return whether there was any."""
-        is_busy = False
-        while waiting := self._waiting(only_new):
-            cause, is_busy = waiting[0], True
-            variant = self._suspects[cause].pop(0)
-            if not self._confirm(variant, cause):
+    def confirm_some(self, most_rejections: int) -> None:
+        """Lower suspects, of kinds that were rejected at most so often, until one is rejected."""
+        while waiting := self._waiting(most_rejections):
+            cause = waiting[0]
+            if not self._confirm(*self._suspects[cause].pop(0)):
                 self._rejected[cause] += 1
                 break
             self._known.append(cause)
-        self.tally.unconfirmed = len(self._waiting(only_new=True))
-        return is_busy
+        self.tally.unconfirmed = len(self._waiting(0))
 
-    def _waiting(self, only_new: bool) -> list[Cause]:
+    def _waiting(self, most_rejections: int) -> list[Cause]:
         """Return the kinds of suspects to try, starting with those least often rejected."""
 
         def rank(cause: Cause) -> tuple[int, int, int]:
-            alike = sum(n for each, n in self._rejected.items() if each.symptom == cause.symptom)
-            return self._rejected[cause], len(cause.topics), alike
-
-        def is_new(cause: Cause) -> bool:
-            return not any(each.explains(cause) for each in self._rejected)
+            alike = {e: n for e, n in self._rejected.items() if e.symptom == cause.symptom}
+            own = sum(number for each, number in alike.items() if each.explains(cause))
+            return own, len(cause.topics), sum(alike.values())
 
         waiting = (cause for cause, variants in self._suspects.items() if variants)
-        open_ = (each for each in waiting if self._is_open(each) and (is_new(each) or not only_new))
-        return sorted(open_, key=rank)
+        due = (each for each in waiting if rank(each)[0] <= most_rejections)
+        return sorted(filter(self._is_open, due), key=rank)
 
     def _is_open(self, cause: Cause) -> bool:
         return not any(each.explains(cause) for each in self._known)
@@ -128,7 +129,7 @@ class TargetSearch:
     def _screen_batch(self, seeds: list[int], deadline: float, size: int) -> None:
         random, running = Random(self._random.random()), None
         try:
-            work = forked(lambda: self._screened(seeds, random, deadline, size), SCREEN_SECONDS)
+            work = forked(lambda: self._screened(seeds, random, deadline, size), self._seconds)
             for kind, *message in work:
                 if kind == "drawn":
                     self._tried.add(message[0])
@@ -144,11 +145,8 @@ class TargetSearch:
         except Died as death:
             if running:
                 self._count(running, Outcome(True, str(death)))
-                cause = running.cause(self._target, str(death))
-                if self._is_open(cause):
-                    self._suspect(
-                        self._fewest(running, lambda v: self._dies(v) == cause.symptom), str(death)
-                    )
+                if self._is_open(running.cause(self._target, symptom := f"{_FATAL}{death}")):
+                    self._suspect(self._fewest(running, self._shows(symptom)), symptom)
 
     def _screened(
         self, seeds: list[int], random: Random, deadline: float, size: int
@@ -197,6 +195,8 @@ class TargetSearch:
             try:
                 sketch = self._sketch(variant)
                 values = sketch.run()
+                if not unchecked_operands(sketch, values) <= self._seeds[base.seed].unchecked:
+                    raise Invalid("a private op gets an operand that it may not check")
             except Invalid:
                 yield variant, self._seeds[variant.seed].sketch, None
             else:
@@ -235,12 +235,9 @@ class TargetSearch:
     def _suspect(self, variant: Variant, symptom: str) -> None:
         cause = variant.cause(self._target, symptom)
         waiting = self._suspects.setdefault(cause, [])
-        texts = {each.mutations[-1].text for each in waiting if each.mutations}
-        is_other = not variant.mutations or variant.mutations[-1].text not in texts
-        if is_other and f"suspect {variant.key}" not in self._tried and len(waiting) < _TRIES:
-            self._tried.add(f"suspect {variant.key}")
-            waiting.append(variant)
-            waiting.sort(key=lambda each: len(each.mutations))
+        if len(waiting) < _TRIES and (key := f"suspect {variant.key}") not in self._tried:
+            self._tried.add(key)
+            waiting.append((variant, symptom))
 
     def _slow_batch(self, seeds: list[int], deadline: float, size: int) -> None:
         random = Random(self._random.random())
@@ -250,7 +247,7 @@ class TargetSearch:
                 yield variant, values is not None
 
         with suppress(Died):
-            for variant, is_valid in list(forked(drawn, SCREEN_SECONDS)):
+            for variant, is_valid in list(forked(drawn, self._seconds)):
                 self._tried.add(variant.key)
                 if is_valid and (verdict := self._lower_unscreened(variant)).is_lowered:
                     self._count(variant, Outcome(verdict.is_rewritten, verdict.symptom))
@@ -263,12 +260,12 @@ class TargetSearch:
             self._report(variant, sketch, *self._lower(sketch))
         return verdict
 
-    def _confirm(self, variant: Variant, cause: Cause) -> bool:
+    def _confirm(self, variant: Variant, symptom: str) -> bool:
         """Lower a suspect: first as small as its symptom allows, and then as it is."""
         whole = smallest = self._sketch(variant)
         with suppress(Died):
-            shows = self._shows(cause.symptom)
-            smallest = in_fork(lambda: _smallest(whole, shows), SCREEN_SECONDS)
+            shows = self._shows(symptom)
+            smallest = in_fork(lambda: _smallest(whole, shows), self._seconds)
         is_smaller = len(smallest.items) < len(whole.items) or smallest.outputs != whole.outputs
         for sketch in (smallest, whole)[: 1 + is_smaller]:
             verdict, stem = self._lower(sketch)
@@ -289,8 +286,10 @@ class TargetSearch:
             self.found.append(Confirmed(cause, changes, *files, *facts))
 
     def _real_cause(self, variant: Variant, verdict: Verdict) -> Cause:
-        if verdict.symptom.startswith("crash") or verdict.ending:
-            return Cause(self._target, verdict.symptom)
+        if verdict.ending:
+            return variant.cause(self._target, f"{_FATAL}{verdict.ending}")
+        if verdict.symptom.startswith("crash"):
+            return variant.cause(self._target, verdict.symptom)
         # A graph that is wrong in its shapes may be found invalid, stale or merely different.
         return variant.cause(self._target, "wrong")
 
@@ -316,22 +315,22 @@ class TargetSearch:
         return mutated(self._seeds[variant.seed].sketch, variant.mutations)
 
     def _shows(self, symptom: str) -> Callable[[Any], bool]:
-        def shows(thing: Variant | Sketch) -> bool:
-            sketch = self._sketch(thing) if isinstance(thing, Variant) else thing
-            return self._screen.outcome(sketch).symptom == symptom
+        """Return a test of whether a variant or a sketch has a symptom, with the pass alone."""
 
-        return shows
-
-    def _dies(self, variant: Variant) -> str:
-        def screen() -> None:
+        def symptom_of(thing: Variant | Sketch) -> str:
             with suppress(Invalid):
-                self._screen.outcome(self._sketch(variant))
+                sketch = self._sketch(thing) if isinstance(thing, Variant) else thing
+                return self._screen.outcome(sketch).symptom
+            return ""
 
-        try:
-            in_fork(screen, SCREEN_SECONDS)
-        except Died as death:
-            return str(death)
-        return ""
+        def kills(thing: Variant | Sketch) -> bool:
+            try:
+                in_fork(lambda: symptom_of(thing), self._seconds)
+            except Died as death:
+                return f"{_FATAL}{death}" == symptom
+            return False
+
+        return kills if symptom.startswith(_FATAL) else lambda thing: symptom_of(thing) == symptom
 
     def _fewest(self, variant: Variant, is_faulty: Callable[[Variant], bool]) -> Variant:
         """Leave out each mutation that the fault does not need. It needs the last one."""

@@ -14,9 +14,7 @@ from passviz.tools.fuzz.live.forks import Died, in_fork
 from passviz.tools.fuzz.live.mutations import Edit, Mutation, mutated, resized
 from passviz.tools.fuzz.live.real_flow import RealFlow
 from passviz.tools.fuzz.live.screen import Outcome, Screen
-from passviz.tools.fuzz.live.sketch import Invalid, Layer, Leaf, Sketch
-
-SCREEN_SECONDS = 4.0  # of CPU time, after which a pass that runs alone counts as hung
+from passviz.tools.fuzz.live.sketch import Invalid, Layer, Leaf, Sketch, unchecked_operands
 
 _LARGE = 16
 _SMALL_SIZES = (6, 8, 10, 12, 14, 16, 18, 20)
@@ -31,6 +29,7 @@ class ReadySeed(NamedTuple):
     is_faulty: bool
     symptom: str
     taken: frozenset[Branch]
+    unchecked: set[tuple[str, int, int]]  # as `unchecked_operands` gives them
 
 
 def runnable(seed: Sequence[Sketch]) -> Iterator[Sketch]:
@@ -72,9 +71,8 @@ def ready(
             if verdict.is_rewritten:
                 is_judged = outcome.is_rewritten and outcome.is_compared
                 is_fast = is_judged and bool(outcome.symptom) <= bool(verdict.symptom)
-                return ReadySeed(
-                    sketch, is_fast, bool(verdict.symptom), outcome.symptom, outcome.taken
-                )
+                facts = outcome.symptom, outcome.taken, unchecked_operands(sketch, sketch.run())
+                return ReadySeed(sketch, is_fast, bool(verdict.symptom), *facts)
     return None
 
 

@@ -198,6 +198,21 @@ def called(call: Call, values: Mapping[str, Any]) -> Any:
     return function(*args, **kwargs)
 
 
+def unchecked_operands(sketch: Sketch, values: Mapping[str, Any]) -> set[tuple[str, int, int]]:
+    """Return the op, position and rank of each further operand of one of ATen's private ops.
+
+    The public function that calls such an op is what checks its operands. So a variant that gives
+    it other ranks may run, and yet be no model that anybody could write.
+    """
+    return {
+        (call.function, at, getattr(values[each.name], "ndim", 0))
+        for _, call in sketch.each(Call)
+        if call.function.startswith(("_", "native_")) and not call.function.endswith("__")
+        for at, each in enumerate(call.args)
+        if at and isinstance(each, Ref)
+    }
+
+
 def map_refs(arguments: Any, function: Callable[[str], Any]) -> Any:
     return fx.node.map_aggregate(arguments, lambda a: function(a.name) if isinstance(a, Ref) else a)
 

@@ -38,6 +38,11 @@ class Patches:
             self._undo.callback(delattr, owner, name)
         setattr(owner, name, value)
 
+    def set_item(self, owner: dict[Any, Any], key: object, value: Any) -> None:
+        """Add an entry to a library's table, such as one of hooks."""
+        self._undo.callback(owner.pop, key, None)
+        owner[key] = value
+
     def swap_code(self, function: FunctionType, code: CodeType) -> None:
         self._undo.callback(setattr, function, "__code__", function.__code__)
         function.__code__ = code

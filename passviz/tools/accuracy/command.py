@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -16,11 +17,18 @@ from passviz.cli.recording_options import RecordingOptions, recording_options, s
 from passviz.cli.source import exit_if_failed, obtain, resolve
 from passviz.errors import InputError
 from passviz.outputs import TRACE, check_output
+from passviz.protocol.pass_option import is_file
 from passviz.protocol.request import Request
 from passviz.render.ink import line
 from passviz.session.sources import is_script_name, source_kind
 from passviz.tools.accuracy.document import accuracy_document
-from passviz.tools.accuracy.result import AccuracyTask, methods_of
+from passviz.tools.accuracy.result import (
+    BUILT_IN_METRICS,
+    Accuracy,
+    AccuracyTask,
+    methods_of,
+    split_metric,
+)
 from passviz.tools.accuracy.section import section
 from passviz.trace import Trace
 
@@ -31,6 +39,7 @@ Examples:
   passviz accuracy model.pt2 --quantize
   passviz accuracy model.pt2 --calibration samples.pt --inputs held_out.pt
   passviz accuracy export.py -o accuracy.passviz
+  passviz accuracy export_llm.py --inputs tokens.pt --metric top1 --metric kl
   passviz accuracy quantized.pt2 --against float.pt2
 """
 
@@ -50,10 +59,17 @@ Examples:
     help="Samples to measure on (.pt, .npy or .npz). Default: the calibration samples.",
 )
 @click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    metavar="NAME",
+    help="Also give cosine, top1, kl, or your own FILE.py:FUNCTION. Repeat it for several.",
+)
+@click.option(
     "--trials",
     type=click.IntRange(min=0),
     metavar="N",
-    help="Try at most this many quantizer settings. Default: 24, within 30 s.",
+    help="Try at most this many fixes, with no time limit. 0 only measures.",
 )
 @click.option("--all", "everything", is_flag=True, help=f"List every layer, not only {_LISTED}.")
 @click.option("-o", "--output", type=FILE, metavar="TRACE", help="Save the trace and the results.")
@@ -64,6 +80,7 @@ def command(
     source: Path,
     against: Path | None,
     inputs: Path | None,
+    metrics: tuple[str, ...],
     trials: int | None,
     everything: bool,
     output: Path | None,
@@ -71,7 +88,7 @@ def command(
     as_json: bool,
     options: RecordingOptions,
 ) -> None:
-    """Find the layers that lose accuracy to quantization, and try leaving them in float.
+    """Find the layers that lose accuracy to quantization, and try and price fixes.
 
     Exits with 1 if the lowering failed, or a quantized method could not be measured.
     """
@@ -89,6 +106,7 @@ def command(
         str(against.absolute()) if against else None,
         samples_path(inputs) if inputs else None,
         trials,
+        _checked_metrics(metrics),
     )
     subject = _subject(source, options, task, yes)
     if output and isinstance(subject, Trace):
@@ -105,9 +123,38 @@ def command(
         width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
         rows = section(trace, width, None if everything else _LISTED).rows
         print_lines([row.text for row in rows])
-    if methods is None or any(each.state in ("failed", "no-reference") for each in methods):
+    unexported = not methods and any(each.unexported for each in trace.results(Accuracy))
+    if methods is None or unexported or any(e.state in ("failed", "no-reference") for e in methods):
         raise click.exceptions.Exit(_NOT_MEASURED)
     exit_if_failed(subject, trace)
+
+
+def _checked_metrics(given: Sequence[str]) -> tuple[str, ...]:
+    """Return the metrics with absolute paths. A mistake is refused before the lowering runs."""
+    metrics = []
+    for each in (word.strip() for value in given for word in _words(value)):
+        place, function = split_metric(each)
+        if (name := each.lower().replace("-", "")) in BUILT_IN_METRICS:
+            metrics.append(name)
+        elif not (place and function.isidentifier()):
+            raise InputError(
+                f"--metric {each} names no metric. Choose from {', '.join(BUILT_IN_METRICS)}, or "
+                "write FILE.py:FUNCTION."
+            )
+        elif not is_file(place):
+            metrics.append(each)
+        elif (path := Path(place).expanduser()).is_file():
+            metrics.append(f"{path.absolute()}:{function}")
+        else:
+            raise InputError(f"There is no file {place}, which --metric names. Check its path.")
+    names = [split_metric(each)[1] for each in dict.fromkeys(metrics)]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise InputError(f"Two metrics are called {twice}. Rename one.")
+    return tuple(dict.fromkeys(metrics))
+
+
+def _words(value: str) -> list[str]:
+    return [value] if ":" in value else value.split(",")
 
 
 def _subject(

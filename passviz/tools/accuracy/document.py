@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from passviz.tools.accuracy import text
-from passviz.tools.accuracy.result import MethodAccuracy, origins_of
+from passviz.tools.accuracy import fix_text, text
+from passviz.tools.accuracy.result import MethodAccuracy, Price, TriedFix, origins_of
 from passviz.trace import Trace
 
 
@@ -27,17 +27,20 @@ def _layers(trace: Trace, method: MethodAccuracy) -> Iterator[dict[str, Any]]:
     origins = origins_of(trace, method)
     for layer in method.layers:
         yield asdict(layer) | {
-            "module": origins[layer.node].module,
+            "module": layer.module or origins[layer.node].module,
+            "share": method.share_of(layer),
             "source": origins[layer.node].source,
             "method": trace.graphs[method.graph].name,
-            "causes": [asdict(each) | {"text": text.cause_text(each)} for each in layer.causes],
+            "causes": [
+                asdict(each) | {"text": text.cause_text(each, layer)} for each in layer.causes
+            ],
         }
 
 
 def _method(trace: Trace, method: MethodAccuracy) -> dict[str, Any]:
     name = trace.graphs[method.graph].name
     is_measured = method.state == "measured"
-    facts = {key: value for key, value in asdict(method).items() if key != "layers"}
+    facts = {k: v for k, v in asdict(method).items() if k not in ("layers", "other_fixes")}
     return {
         "method": name,
         "sqnr": method.sqnr,
@@ -47,5 +50,19 @@ def _method(trace: Trace, method: MethodAccuracy) -> dict[str, Any]:
         **facts,
         "samples_from": method.samples_from if is_measured else None,
         "lost_slices": list(map(asdict, method.lost_slices)),
-        "fix": method.fix and asdict(method.fix),
+        "stages": [asdict(each) | {"share": method.share_of(each)} for each in method.stages],
+        "price": _price(method.price),
+        "fix": method.fix and _fix(method.fix),
+        "fixes": list(map(_fix, method.offered_fixes)),
+        "rejected_fixes": [_fix(each) for each in method.tried_fixes if each.rejection],
     }
+
+
+def _fix(fix: TriedFix) -> dict[str, Any]:
+    return asdict(fix) | {"price": _price(fix.price), "text": fix_text.title(fix)}
+
+
+def _price(price: Price | None) -> dict[str, Any] | None:
+    if price is None:
+        return None
+    return asdict(price) | {"slowdown": price.slowdown and asdict(price.slowdown)}

@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 from passviz.render.ink import counted
 from passviz.tools.accuracy.result import (
     EXACT,
+    NEARLY_EXACT,
+    Accuracy,
     LayerAccuracy,
     LossCause,
     LostSlice,
     MethodAccuracy,
-    NoFixReason,
-    TriedFix,
+    StageLoss,
 )
 from passviz.trace import Trace
 
 _NAMED = 6
 _NEAR_WORST = 3.0  # in decibels, so a layer with half the noise of the worst is still named
-_NO_FIX: dict[NoFixReason, str] = {
-    "not-asked": "",
-    "quantized-elsewhere": "No fix was tried, because that needs the quantizer. Give passviz the "
-    "script that quantizes the model.",
-    "trained": "No fix was tried, because the model went through quantization-aware training.",
-    "unrepeatable": "No fix was tried: quantizing again with the same quantizer and samples gave a "
-    "different result, so something else between prepare_pt2e and convert_pt2e affects the model.",
-    "trial-failed": "No fix could be tried",
-    "no-gain": "Leaving the worst layers in float gains less than 1 dB, so no fix is suggested.",
-}
+_SOME_GAIN = 0.3  # in decibels
+_MOST_WORST = 3  # with more layers near the worst than this, the loss counts as spread
+_ADDS_UP = 1.5  # decibels by which the layers' summed noise may miss the model's
 
 
 def decibels(value: float | None, unit: str = " dB") -> str:
@@ -35,6 +30,8 @@ def decibels(value: float | None, unit: str = " dB") -> str:
         return ""
     if abs(value) >= EXACT:
         return "exact" if value > 0 else f"-inf{unit}"
+    if value >= NEARLY_EXACT:
+        return f">{NEARLY_EXACT:.0f}{unit}"
     return f"{round(value, 1) + 0:.1f}{unit}"  # adding zero drops the sign of -0.0
 
 
@@ -51,25 +48,90 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
+def layer_name(layer: LayerAccuracy) -> str:
+    """Return what the user calls a layer: its module if that was quantized, and else its node."""
+    if layer.module.rpartition(".")[2].isdigit():
+        return f"{layer.name} (module {layer.module})"
+    return layer.module or layer.name
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else "<1%" if share < 0.005 else f"{share:.0%}"
+
+
+def metric_text(name: str, value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    return (
+        f"{value:.1%}" if name == "top1" else f"{value:.4f}" if name == "cosine" else f"{value:.4g}"
+    )
+
+
+def metric_name(name: str) -> str:
+    return {"top1": "top-1", "kl": "KL"}.get(name, name)
+
+
 def worst_layers(method: MethodAccuracy) -> list[LayerAccuracy]:
-    """Return the layers that degrade the outputs about as much as the worst one does."""
-    measured = [(each, each.output_sqnr) for each in method.layers if each.output_sqnr is not None]
-    return [
-        layer for layer, sqnr in measured if sqnr <= measured[0][1] + _NEAR_WORST and sqnr < EXACT
-    ]
+    """Return the layers that degrade the outputs about as much as the worst one does.
+
+    If any layer was tried in float, only those count whose fix gained something.
+    """
+    layers = [each for each in method.layers if each.output_sqnr is not None]
+    if any(each.gain is not None for each in layers):
+        layers = [each for each in layers if (each.gain or 0) >= _SOME_GAIN]
+    limit = (layers[0].output_sqnr or 0) + _NEAR_WORST if layers else 0
+    return [each for each in layers if (each.output_sqnr or 0) <= limit]
 
 
 def headline(name: str, method: MethodAccuracy) -> str:
-    which = " in its worst output" * (len(method.outputs) > 1)
-    text = f"{name} has an SQNR of {decibels(method.sqnr)}{which}"
     if method.worst_sqnr >= EXACT:
-        return f"{name} gives exactly the float model's outputs."
+        return f"{name} gives exactly the float model's outputs on the samples measured."
+    which = f" in output {method.outputs.index(min(method.outputs))}" * (len(method.outputs) > 1)
+    text = f"{name} has an SQNR of {decibels(method.sqnr)}{which}"
+    if method.metrics:
+        each = (f"{metric_name(k)} {metric_text(k, v)}" for k, v in method.metrics.items())
+        text += f" ({', '.join(each)})"
     if method.lost_slices:
         lost = min(method.lost_slices, key=lambda each: each.sqnr)
         text += f", but {slice_text(lost, method)} has only {decibels(lost.sqnr)}"
-    if worst := [layer.name for layer in worst_layers(method)]:
-        text += f". The worst {'layers are' if worst[1:] else 'layer is'} {listed(worst)}"
-    return f"{text}."
+    return f"{text}.{_blame(method)}"
+
+
+def _blame(method: MethodAccuracy) -> str:
+    stage = min(method.stages, key=lambda each: each.output_sqnr, default=None)
+    if stage and all(
+        (method.share_of(stage) or 0) >= (method.share_of(e) or 0) for e in method.layers
+    ):
+        return f" The main cause is {stage_name(stage)}, and not a layer's rounding."
+    if not (worst := worst_layers(method)):
+        tried = any(each.gain is not None for each in method.layers)
+        return " No layer that was tried gains anything from being left in float." * tried
+    if len(worst) > _MOST_WORST:
+        share = percent(method.share_of(worst[0]))
+        return (
+            f" The loss is spread over many layers. {layer_name(worst[0])} has the most, {share}."
+        )
+    names = listed(list(dict.fromkeys(map(layer_name, worst))))
+    share = percent(sum(method.share_of(each) or 0 for each in worst))
+    subject = "layers are" if worst[1:] else "layer is"
+    return f" The worst {subject} {names}, with {share} of the noise."
+
+
+def stage_name(stage: StageLoss) -> str:
+    return "other source transformations" if stage.kind == "source-transformations" else stage.name
+
+
+def stage_text(stage: StageLoss) -> str:
+    left = f"That alone leaves {decibels(stage.output_sqnr)}."
+    match stage.kind:
+        case "preparing":
+            return f"It changes the float model's results before anything is quantized. {left}"
+        case "source-transformations":
+            return (
+                "export_llm changes the results in another way than by quantizing weights, such as "
+                f"with a quantized KV cache or a narrower dtype. {left}"
+            )
+    return f"Its integer arithmetic gives other results than the quantized graph. {left}"
 
 
 def slice_text(lost: LostSlice, method: MethodAccuracy) -> str:
@@ -78,10 +140,15 @@ def slice_text(lost: LostSlice, method: MethodAccuracy) -> str:
 
 
 def no_methods(trace: Trace) -> str:
+    if any(each.unexported for each in trace.results(Accuracy)):
+        return (
+            "The script quantizes a model, but does not export it, so its accuracy was not "
+            "measured. Pass it to torch.export.export and to_edge in the script."
+        )
     if any(graph.role for graph in trace.graphs.values()):
         return (
-            "This is a run of torch.compile in which nothing went through prepare_pt2e, so there "
-            "is no quantization to measure. `passviz check --numerics` compares it with eager."
+            "This is a run of torch.compile that exports no model, so there is nothing to measure. "
+            "`passviz check --numerics` compares it with eager."
         )
     return "No method was recorded, so there is nothing to measure."
 
@@ -90,9 +157,10 @@ def unmeasured(name: str, method: MethodAccuracy, trace: Trace) -> str:
     if method.state == "failed":
         return f"{name} is quantized, but could not be measured: {method.error}."
     if method.state == "no-reference":
+        why = method.error or "it was that way when passviz first saw it"
         return (
-            f"{name} was quantized before passviz saw it, so there is no float model to compare "
-            "it with. Save the float model too, and add --against FLOAT.pt2."
+            f"{name} has quantized weights or ops, but there is no float model to compare it with: "
+            f"{why}. Save the float model too, and add --against FLOAT.pt2."
         )
     is_model = bool(trace.recipe.model or trace.recipe.sample)
     has_failed = trace.outcome and trace.outcome.status == "failed"
@@ -103,11 +171,12 @@ def unmeasured(name: str, method: MethodAccuracy, trace: Trace) -> str:
     if method.step is not None:
         return f"{name} is not quantized: the quantizer annotated nothing in it."
     advice = " Add --quantize." * is_model
-    return f"{name} is not quantized, so it loses nothing to quantization.{advice}"
+    return f"{name} is not quantized: it has no low-bit weights and no quantize ops.{advice}"
 
 
-def cause_text(cause: LossCause) -> str:
-    tensor = f"its input {cause.tensor}" if cause.tensor else "its output"
+def cause_text(cause: LossCause, layer: LayerAccuracy) -> str:
+    given = "its input" if layer.module else f"its input {cause.tensor}"
+    tensor = given if cause.tensor else "its output"
     extreme, usual, sqnr = number(cause.extreme), number(cause.usual), decibels(cause.sqnr)
     scale = f"The scale is {number(cause.scale)}, but" if cause.scale else ""
     needed = number(cause.needed_scale)
@@ -146,6 +215,10 @@ def cause_text(cause: LossCause) -> str:
                 f"Clipping: {_percent(cause.share)} of {tensor} lies outside the calibrated range, "
                 f"and {extreme} is clamped to {usual}. Its SQNR is {sqnr}."
             )
+        case "input-rounding":
+            text = f"Rounding {tensor} causes {_percent(cause.noise_share)} of the layer's noise."
+            outlier = f" Channel {cause.channel} reaches {extreme}, while most stay within {usual}."
+            return text + outlier * (cause.channel is not None)
         case "weight-outlier":
             # Older traces store the two magnitudes, which are weight values and are not shown.
             ratio = cause.ratio or (cause.usual and (cause.extreme or 0) / cause.usual)
@@ -159,25 +232,6 @@ def cause_text(cause: LossCause) -> str:
 
 def _percent(share: float | None) -> str:
     return f"{(share or 0) * 100:.3g}%"
-
-
-def fix_text(fix: TriedFix, method: MethodAccuracy) -> str:
-    what = "the worst slice" if method.lost_slices else "the output"
-    what = "the worst output" if len(method.outputs) > 1 and not method.lost_slices else what
-    change = f"from {decibels(fix.worst_sqnr - fix.gain, '')} to {decibels(fix.worst_sqnr)}"
-    fewer = fix.calibrated_on < method.calibrations
-    how = f" on the first {fix.calibrated_on} of {method.calibrations:,} samples" * fewer
-    return (
-        f"Leaving {listed(fix.layers)} in float improves {what} {change}, measured by quantizing "
-        f"again{how}. Apply this to your {fix.quantizer} before prepare_pt2e:"
-    )
-
-
-def no_fix_text(method: MethodAccuracy) -> str:
-    text = _NO_FIX[method.no_fix] if method.no_fix else ""
-    if method.no_fix == "trial-failed":
-        return f"{text}: {method.error or 'no setting left the worst layers in float'}."
-    return text
 
 
 def caveats(method: MethodAccuracy, is_script: bool) -> Iterator[str]:
@@ -196,11 +250,37 @@ def caveats(method: MethodAccuracy, is_script: bool) -> Iterator[str]:
         else:
             alone = " The model was calibrated on only one." * (method.calibrations == 1)
             yield f"Measured on {samples} given.{alone}"
+    if method.state_buffers and method.samples > 1:
+        yield f"They ran in order, each with the {_state(method)} that the one before left."
+    elif method.state_buffers:
+        yield f"One call says little about a model that keeps {_state(method)}, so give a sequence."
+    if method.layer_samples and method.layer_samples < method.samples:
+        part = f"{'the first ' * bool(method.state_buffers)}{method.layer_samples} of these samples"
+        yield f"To save time, the shares and the figures for one layer alone come from {part}."
+    if idle := [layer_name(each) for each in method.layers if not each.exercised]:
+        example = " (one token on an empty cache attends only to itself)" * bool(
+            method.state_buffers
+        )
+        yield (
+            f"Not rated: {listed(idle)}. The outputs do not depend on "
+            f"{'their' if idle[1:] else 'its'} rounding for these samples{example}."
+        )
+    if method.summed_noise and method.layer_samples == method.samples:
+        summed = -10 * math.log10(method.summed_noise)
+        if abs(summed - method.worst_sqnr) > _ADDS_UP:
+            yield (
+                f"The rows' noise adds up to {decibels(summed)}, and the model has "
+                f"{decibels(method.worst_sqnr)}, so their errors interact or a cause has no row."
+            )
     if method.measured_at:
         yield f"No output is a float, so the SQNR is measured at {listed(method.measured_at)}."
     if method.unpaired:
         yield f"Not measured: {counted(method.unpaired, 'layer')} not found in the float model."
-    if untried := sum(layer.output_sqnr is None for layer in method.layers):
+    if untried := sum(each.exercised and each.output_sqnr is None for each in method.layers):
         yield f"The effect on the outputs was not measured for {counted(untried, 'layer')}."
     if method.trials_ran_out:
         yield f"The search ended after {counted(method.trials, 'setting')}. --trials N tries more."
+
+
+def _state(method: MethodAccuracy) -> str:
+    return f"state ({counted(len(method.state_buffers), 'buffer')})"

@@ -16,8 +16,8 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from passviz.capture.patches import Patches
 from passviz.protocol.request import Request
-from passviz.tools.accuracy.live import quantization
-from passviz.tools.accuracy.live.caching import cached_quantization
+from passviz.tools.accuracy.live import monitor
+from passviz.tools.accuracy.live.fixes.caching import cached_quantization
 from passviz.tools.accuracy.result import AccuracyTask, methods_of
 from passviz.trace import Recipe
 from passviz.worker.in_process import recording_block
@@ -46,13 +46,13 @@ def quantized(program, quantizer, calls=()):
 
 
 @contextmanager
-def recording(**task):
+def recording(switches=(), **task):
     """Record in this process, and remove the tool's hooks afterwards."""
     patches = Patches()
-    request = Request(Recipe(backend="")).with_task(AccuracyTask(**task))
+    request = Request(Recipe(backend="", option_switches=dict(switches))).with_task(AccuracyTask(**task))
     try:
         with (
-            mock.patch.object(quantization, "Patches", lambda: patches),
+            mock.patch.object(monitor, "Patches", lambda: patches),
             recording_block(None, request) as block,
         ):
             yield block

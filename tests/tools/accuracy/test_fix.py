@@ -8,7 +8,7 @@ from executorch.backends.arm.quantizer import TOSAQuantizer, get_symmetric_quant
 from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from torch import nn
 
-from passviz.tools.accuracy.live.caching import cached_quantization
+from passviz.tools.accuracy.live.fixes.caching import cached_quantization
 from passviz.tools.accuracy.result import methods_of
 from passviz.tools.accuracy.section import section
 from tests import models

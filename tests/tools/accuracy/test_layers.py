@@ -77,7 +77,7 @@ def test_one_scale_for_uneven_weights_is_named():
     assert (kinds(layer), layer.causes[0].channel) == (["weight-outlier"], 3)
     [cause] = layer.causes
     assert (cause.extreme, cause.usual) == (None, None)  # these would be weight values
-    assert "larger than most" in text.cause_text(cause)
+    assert "larger than most" in text.cause_text(cause, layer)
 
 
 def test_a_constant_that_shares_a_scale_is_named_without_its_values():
@@ -86,9 +86,10 @@ def test_a_constant_that_shares_a_scale_is_named_without_its_values():
 
     torch.manual_seed(0)
     model = models.Function(forward, token=nn.Parameter(torch.full((4, 2), 731.0)))
-    [cause] = q.measured(models.exported(model, 4, 8), trials=0).layers[0].causes
+    layer = q.measured(models.exported(model, 4, 8), trials=0).layers[0]
+    [cause] = layer.causes
     assert (cause.kind, cause.extreme, cause.usual) == ("shared-scale", None, None)
-    assert cause.ratio > 100 and "731" not in text.cause_text(cause)
+    assert cause.ratio > 100 and "731" not in text.cause_text(cause, layer)
 
 
 def test_inputs_beyond_the_calibration_are_clipped(tmp_path):

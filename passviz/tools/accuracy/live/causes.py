@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, partial
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 from torch import Tensor
@@ -18,7 +20,7 @@ from passviz.tools.accuracy.result import CauseKind, LossCause
 
 _POOR = 30.0  # int8 gives a well-behaved tensor about 40 dB, so only lower SQNRs need a cause
 _STRETCH = 8.0  # a range this much wider than the values need costs them three bits
-_MOST_OF_THE_NOISE = 0.5
+_MOST_OF_THE_NOISE, _SOME_OF_THE_NOISE = 0.5, 0.1
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,17 @@ class _Rounded:
         )
 
 
+class _Shares(NamedTuple):
+    """The fractions of a layer's noise that come from rounding each of its parts."""
+
+    weights: float
+    inputs: float
+    output: float
+    weights_sqnr: float  # of the layer, if only its weights are rounded
+
+
 def causes_of(run: LocalRun) -> tuple[LossCause, ...]:
+    """Return the causes that a layer's values show, the one with the most noise first."""
     layer = run.layer
     tensors = [
         _Rounded(source_of(op).name, run.value(source_of(op)), run.value(op), op)
@@ -54,14 +66,32 @@ def causes_of(run: LocalRun) -> tuple[LossCause, ...]:
         return (shared,)
     if layer.rounds_result and (infinite := _infinite_mask(run)):
         return (infinite,)
-    found = [
-        (None if layer.weights and _has_matrix(run) else _mask(each))
-        or _outlier_channel(each)
-        or _clipping(each)
-        for each in tensors
-        if each.exact.numel()
-    ]
-    return tuple(filter(None, [*found, _weights(run)]))
+    noise = Noise.of(run.expected, run.result)
+    # Splitting the noise takes another run of the layer, which a healthy one does not need.
+    shares = cache(partial(_noise_shares, run))
+    found = []
+    for each in filter(lambda each: each.exact.numel(), tensors):
+        mask = None if layer.weights and _has_matrix(run) else _mask(each)
+        if cause := mask or _outlier_channel(each) or _clipping(each):
+            share = shares().inputs if each.name else shares().output
+            found.append(replace(cause, noise_share=share))
+    if layer.weights and noise.sqnr < _POOR and math.isfinite(noise.error):
+        found += filter(None, [_weights(run, shares()), None if found else _inputs(run, shares())])
+    found.sort(key=lambda cause: -(cause.noise_share or 0))
+    return (
+        *found[:1],
+        *(each for each in found[1:] if (each.noise_share or 0) >= _SOME_OF_THE_NOISE),
+    )
+
+
+def _noise_shares(run: LocalRun) -> _Shares:
+    """Split a layer's noise by rounding first its weights, then its inputs, then its output."""
+    with_weights = run.with_weights_alone()
+    values = run.expected, with_weights, run.value(run.layer.tail), run.result
+    errors = [Noise.of(before, after).error for before, after in pairwise(values)]
+    total = sum(errors)
+    weights, inputs, output = (error / total if 0 < total < math.inf else 0 for error in errors)
+    return _Shares(weights, inputs, output, Noise.of(run.expected, with_weights).sqnr)
 
 
 def _has_matrix(run: LocalRun) -> bool:
@@ -166,18 +196,28 @@ def _clipping(tensor: _Rounded) -> LossCause | None:
     return LossCause("clipping", tensor.name, noise.sqnr, extreme, end, scale, share=share)
 
 
-def _weights(run: LocalRun) -> LossCause | None:
-    noise = Noise.of(run.expected, run.result)
-    if not run.layer.weights or noise.sqnr >= _POOR or not math.isfinite(noise.error):
-        return None
-    alone = Noise.of(run.expected, run.with_weights_alone())
-    share = min(alone.error / noise.error, 1.0)
+def _weights(run: LocalRun, shares: _Shares) -> LossCause | None:
+    share = shares.weights
     if not share >= _MOST_OF_THE_NOISE:
         return None
     weight = max(run.layer.weights, key=lambda op: run.value(op).numel())
     values, scale = run.value(weight), static_scale(weight)
+    cause = LossCause("weight-rounding", "", shares.weights_sqnr, share=share, noise_share=share)
     if scale and values.ndim > 1 and (far := _outlier_channels(values, 0)):
-        usual = float(values[far[2]].abs().max())
-        cause = LossCause("weight-outlier", "", alone.sqnr, far[1], usual, scale, share=share)
-        return _without_values(replace(cause, channel=far[0], dim=0))
-    return LossCause("weight-rounding", "", alone.sqnr, scale=scale, share=share)
+        ratio = far[1] / (float(values[far[2]].abs().max()) or math.inf) or None
+        cause = replace(cause, kind="weight-outlier", channel=far[0], dim=0, ratio=ratio)
+    return replace(cause, scale=scale)
+
+
+def _inputs(run: LocalRun, shares: _Shares) -> LossCause | None:
+    """Report rounded inputs that no other cause explains, as when the op itself rounds them."""
+    if not shares.inputs > _MOST_OF_THE_NOISE:
+        return None
+    source = source_of(run.layer.head.inputs[0])
+    sqnr, values = Noise.of(run.expected, run.result).sqnr, run.value(source)
+    cause = LossCause("input-rounding", source.name, sqnr, noise_share=shares.inputs)
+    is_activation = not run.is_constant(source) and values.is_floating_point() and values.ndim
+    if is_activation and (far := _outlier_channels(values, values.ndim - 1)):
+        usual = float(values[..., far[2]].abs().max())
+        return replace(cause, channel=far[0], dim=values.ndim - 1, extreme=far[1], usual=usual)
+    return cause

@@ -16,17 +16,21 @@ from torch.utils import _pytree as pytree
 from passviz.interpret.frozen import Op
 from passviz.interpret.kernels import call_op
 from passviz.interpret.replay import Replay
+from passviz.tools.accuracy.live.evidence import can_dequantize, is_low_bit
+from passviz.tools.accuracy.live.fixes.settings import specs_of
 from passviz.tools.accuracy.live.pairing import (
     Dataflow,
     is_dequantize,
     is_quantize,
+    module_calls,
+    module_of,
     op_kind,
     paired,
     source_of,
 )
-from passviz.tools.accuracy.live.settings import specs_of
 
 _CAT_OPS = ("cat", "concat", "concatenate")
+_TRANSPOSES = ("t", "permute", "transpose")
 _CLAMPS = ("relu", "relu6", "hardtanh", "clamp")
 
 
@@ -35,9 +39,9 @@ class QuantizedLayer:
     """An op of the quantized graph, with its fused activation and the rounding attributed to it."""
 
     head: Op
-    tail: Op  # the activation, or the head itself
+    tail: Op  # the activation, the last op of a quantized module, or the head itself
     result: Op  # the dequantize after the tail, or the tail itself
-    weights: list[Op]  # the dequantize of each constant that it reads
+    weights: list[Op]  # for each quantized constant that it reads, its dequantize or else itself
     rounds_result: bool = False  # the rounding of its output is attributed to it
     rounded_inputs: list[Op] = field(default_factory=list)  # the input dequantizes attributed to it
 
@@ -50,6 +54,14 @@ class QuantizedLayer:
         rounded = [self.result, *self.rounded_inputs]
         return next(filter(None, map(static_scale, rounded)), None)
 
+    @property
+    def range(self) -> tuple[float, float] | None:
+        """The lowest and the highest value that its output can have, if that is fixed."""
+        if not (scale := static_scale(self.result)):
+            return None
+        zero, low, high = self.result.args[2:5]
+        return (low - zero) * scale, (high - zero) * scale
+
 
 def static_scale(op: Op) -> float | None:
     is_per_tensor = op_kind(op) == "dequantize_per_tensor"
@@ -60,10 +72,15 @@ class LayerMap:
     """The layers of a quantized graph, each with its counterpart in the float graph."""
 
     def __init__(self, quantized: Replay, reference: Replay) -> None:
-        self.flow = Dataflow(quantized.plan)
+        self.flow = Dataflow(quantized)
         self.pairs = paired(quantized, reference)
-        self._is_annotated = any(specs_of(op.meta) for op in reference.plan.ops)
-        found = list(self._find())
+        self.constants = {
+            op: v for op, v in quantized.values.items() if op not in self.flow.varying
+        }
+        self.is_annotated = any(specs_of(op.meta) for op in reference.plan.ops)
+        weights = self._quantized_weights(reference)
+        ends = {} if self.is_annotated else self._pair_modules(weights, quantized, reference)
+        found = list(self._find(weights, ends))
         # The quantize ops that are attributed to their producers.
         self.attributed = self._attribute_rounding(found)
         self.layers = [
@@ -73,6 +90,10 @@ class LayerMap:
         ]
         self.unpaired = sum(layer.tail not in self.pairs for layer in found)
         self._by_head = {layer.head: layer for layer in self.layers}
+
+    def prepared_name(self, op: Op) -> str:
+        """Return the name that an op had when the quantizer saw it."""
+        return self.pairs.get(op, op).name if self.is_annotated else op.name
 
     def user_layers(
         self, layer: QuantizedLayer, through: Collection[QuantizedLayer]
@@ -91,26 +112,57 @@ class LayerMap:
         for user in self.flow.users[op]:
             yield from self._consumers(user) if source_of(user) is not user else [user]
 
-    def _find(self) -> Iterator[QuantizedLayer]:
-        flow, fused = self.flow, set()
-        constants: dict[Op, Op] = {}  # the dequantize that each constant is computed from
-        for op in flow.plan.ops:
-            source = (
-                op if is_dequantize(op) else next(filter(None, map(constants.get, op.inputs)), None)
-            )
-            if source and op not in flow.varying:
-                constants[op] = source
-        for head in flow.computing:
-            if head in fused:
+    def _quantized_weights(self, reference: Replay) -> dict[Op, list[Op]]:
+        """Return the quantized constants that each op reads, for the ops that read any."""
+        held = (op.held for op in reference.plan.ops if is_low_bit(op.held))
+        in_both = {(each.dtype, each.shape) for each in held}  # such as a mask or a table
+        sources: dict[Op, Op] = {}  # what each constant is computed from
+        for op in self.constants:
+            is_weight = is_low_bit(op.held) and (op.held.dtype, op.held.shape) not in in_both
+            inherited = next(filter(None, map(sources.get, op.inputs)), None)
+            if source := op if is_weight or is_dequantize(op) else inherited:
+                sources[op] = source
+        read = ((op, [sources[i] for i in op.inputs if i in sources]) for op in self.flow.computing)
+        return {op: found for op, found in read if found and not op_kind(op).startswith("assert")}
+
+    def _pair_modules(self, heads: Collection[Op], ours: Replay, theirs: Replay) -> dict[Op, Op]:
+        """Pair a quantized module with the float one as a whole, if it has other ops than that.
+
+        Return the last op of each such module, by the op that reads its weight.
+        """
+        ends, float_calls = dict[Op, Op](), module_calls(Dataflow(theirs))
+        for key, ops in module_calls(self.flow).items():
+            own, floats = [op for op in ops if op in heads], float_calls.get(key)
+            if not (floats and own and all(module_of(op) == key[0] for op in own)):
                 continue
-            weights = [constants[op] for op in head.inputs if op in constants]
+            if list(map(op_kind, ops)) == list(map(op_kind, floats)):
+                continue
+            shapes = [
+                getattr(v, "shape", None) for v in (ours.values[ops[-1]], theirs.values[floats[-1]])
+            ]
+            # A module with several float weights has several layers, which must stay apart.
+            if shapes[0] is not None and shapes[0] == shapes[1] and _weight_count(floats) == 1:
+                for op in ops:
+                    self.pairs.pop(op, None)
+                self.pairs[ops[-1]] = floats[-1]
+                ends |= dict.fromkeys(own, ops[-1])
+        return ends
+
+    def _find(
+        self, quantized_weights: Mapping[Op, list[Op]], module_ends: Mapping[Op, Op]
+    ) -> Iterator[QuantizedLayer]:
+        flow, fused = self.flow, set()
+        for head in flow.computing:
+            weights, end = quantized_weights.get(head, []), module_ends.get(head, head)
+            if end in fused:
+                continue
             reads_rounded = any(map(is_dequantize, head.inputs))
-            tail = head
-            if not self._dequantize_after(head) and len(users := flow.users[head]) == 1:
-                is_activation = [op for op in users[0].inputs if op in flow.varying] == [head]
-                tail = users[0] if is_activation and self._dequantize_after(users[0]) else head
+            tail = end
+            if not self._dequantize_after(end) and len(users := flow.users[end]) == 1:
+                is_activation = [op for op in users[0].inputs if op in flow.varying] == [end]
+                tail = users[0] if is_activation and self._dequantize_after(users[0]) else end
             result = self._dequantize_after(tail)
-            if self._is_annotated and head in self.pairs:
+            if self.is_annotated and head in self.pairs:
                 is_layer = bool(specs_of(self.pairs[head].meta) and (reads_rounded or result))
             else:  # without annotations, a float op between two quantized ones looks quantized too
                 is_fused = tail is head or op_kind(tail) in _CLAMPS
@@ -147,6 +199,13 @@ class LayerMap:
         return attributed
 
 
+def _weight_count(ops: Collection[Op]) -> int:
+    """Count the weights of two or more dimensions that some ops read, directly or transposed."""
+    near = {op for each in ops for op in each.inputs if op not in ops}
+    near |= {op for each in near if op_kind(each) in _TRANSPOSES for op in each.inputs}
+    return sum(getattr(op.held, "ndim", 0) > 1 for op in near)
+
+
 class LocalRun:
     """Evaluates one quantized layer with all of its inputs taken from the float graph."""
 
@@ -154,17 +213,17 @@ class LocalRun:
         self,
         layers: LayerMap,
         layer: QuantizedLayer,
-        quantized: Replay,
-        reference: Replay,
+        floats: Mapping[Op, Any],  # the values of the float graph's ops
         rounds_inputs: bool = True,
     ) -> None:
-        self._map, self.layer, self._runs = layers, layer, (quantized, reference)
+        self._map, self.layer, self._floats = layers, layer, floats
         self._rounds_inputs = rounds_inputs
         self._values: dict[Op, Any] = {}
+        self.reads: set[Op] = set()  # the float ops that it has taken values from
 
     @property
     def expected(self) -> torch.Tensor:
-        return self._runs[1].values[self._map.pairs[self.layer.tail]]
+        return self._floats[self._map.pairs[self.layer.tail]]
 
     @property
     def result(self) -> torch.Tensor:
@@ -172,11 +231,14 @@ class LocalRun:
 
     @property
     def reads_constant(self) -> bool:
-        return any(op not in self._map.flow.varying for op in self.layer.head.inputs)
+        return any(map(self.is_constant, self.layer.head.inputs))
+
+    def is_constant(self, op: Op) -> bool:
+        return op not in self._map.flow.varying
 
     def with_weights_alone(self) -> torch.Tensor:
         """Return the layer's output with only its weights quantized."""
-        run = LocalRun(self._map, self.layer, *self._runs, rounds_inputs=False)
+        run = LocalRun(self._map, self.layer, self._floats, rounds_inputs=False)
         return run.value(self.layer.tail)
 
     def value(self, op: Op) -> Any:
@@ -187,10 +249,17 @@ class LocalRun:
     def _evaluated(self, op: Op) -> Any:
         layer, pairs = self.layer, self._map.pairs
         if op not in self._map.flow.varying:
-            return self._runs[0].values[op]
+            value = self._map.constants[op]
+            # A weight of a tensor subclass may quantize the input of the op that it is given to.
+            return (
+                value.dequantize() if not self._rounds_inputs and can_dequantize(value) else value
+            )
         if op not in (layer.head, layer.tail, layer.result):
             if op in pairs:
-                return self._runs[1].values[pairs[op]]
+                self.reads.add(pairs[op])
+                return self._floats[pairs[op]]
+            if op in self._map.flow.state:  # it has no counterpart in the float graph
+                return op.held
             if is_dequantize(op) and (
                 op.inputs[0] in self._map.attributed or not self._rounds_inputs
             ):

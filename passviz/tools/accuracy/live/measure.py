@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from passviz.interpret.frozen import FrozenGraph, Op
 from passviz.interpret.replay import Replay, replay
-from passviz.interpret.semantics.base import NotComparable
+from passviz.interpret.samples_file import Sample
+from passviz.interpret.tensors import cloned
 from passviz.tools.accuracy.live.causes import causes_of
 from passviz.tools.accuracy.live.layers import LayerMap, LocalRun, QuantizedLayer, cat_segments
-from passviz.tools.accuracy.live.noise import CatSegments, Noise, OutputMeter
+from passviz.tools.accuracy.live.meter import Meter, Score
+from passviz.tools.accuracy.live.noise import CatSegments, Noise
 from passviz.tools.accuracy.live.pairing import is_dequantize, source_of
-from passviz.tools.accuracy.result import EXACT, LayerAccuracy, LossCause
+from passviz.tools.accuracy.live.runs import (
+    Result,
+    State,
+    fitting,
+    in_order,
+    measured_ops,
+    result_of,
+)
+from passviz.tools.accuracy.result import EXACT, LossCause
 
-Sample = Sequence[Any]
-
-# Measuring a layer's effect on the outputs takes one run of the model per sample. These two limit
-# the number of runs.
-_MAX_OUTPUT_RUNS, _MAX_OUTPUT_LAYERS = 64, 200
+# A layer whose rounding leaves the outputs this close has not reached them at all. What is left is
+# the rounding of float32.
+_NO_EFFECT = 120.0
 
 
 @dataclass
@@ -37,70 +44,57 @@ class LayerLoss:
     worst_own: float = EXACT + 1
     causes: tuple[LossCause, ...] = ()
     adds_noise: bool = False  # false for an op such as a view, which only forwards rounded values
-    output_sqnr: float | None = None  # of the model, if only this layer is quantized
+    reads: set[Op] = field(default_factory=set)  # the float ops that its inputs come from
+    alone: Score | None = None  # of the model, if only this layer is quantized
 
-    def result(self) -> LayerAccuracy:
-        head = self.layer.head
-        target = str(head.overload or getattr(head.target, "__name__", head.target))
-        facts = (
-            self.accumulated.sqnr,
-            self.own.sqnr,
-            self.output_sqnr,
-            self.layer.scale,
-            self.causes,
-        )
-        return LayerAccuracy(head.id, head.name, target, *facts)
+    @property
+    def is_exercised(self) -> bool:
+        return self.alone is None or self.alone.worst < _NO_EFFECT
+
+    @property
+    def output_sqnr(self) -> float | None:
+        return self.alone.worst if self.alone and self.is_exercised else None
 
 
 class Measurement:
-    """The errors of one quantized graph. Raises OpFailed or NotComparable if it cannot run."""
+    """The errors of the layers of a quantized graph, against a float graph with the same layers.
+
+    Raises OpFailed or NotComparable if a graph cannot run.
+    """
 
     def __init__(
-        self, quantized: FrozenGraph, reference: FrozenGraph, samples: Sequence[Sample]
+        self,
+        quantized: FrozenGraph,
+        reference: FrozenGraph,
+        samples: Sequence[Sample],
+        start: State,
     ) -> None:
-        self._plans, self._samples = (quantized, reference), samples
-        expected, self._outputs = {}, {}
-        for index, sample in enumerate(samples):
-            ours, theirs = self._both(sample)
-            if index == 0:
+        self.samples, self.start, self._reference = samples, start, reference
+        self.expected: list[Result] = []
+        self.actual: list[Result] = []
+        constants: dict[Op, Any] = {}
+        both = in_order(quantized, samples, start, constants), in_order(reference, samples, start)
+        for ours, theirs in zip(*both, strict=True):
+            if not self.expected:
                 self.map = LayerMap(ours, theirs)
+                constants |= self.map.constants
                 losses = [LayerLoss(layer) for layer in self.map.layers]
-                segments = _output_segments(theirs)
-                ends = _measured_ops(theirs)
-                self.measured_at = [
-                    source_of(op).name for op in ends if op not in theirs.plan.outputs
-                ]
-            expected[index], self._outputs[index] = _float_outputs(theirs), _float_outputs(ours)
-            if not expected[index] or len(expected[index]) != len(self._outputs[index]):
-                raise NotComparable("the two models do not give the same float outputs")
+                self.segments = _output_segments(theirs)
+                ends = (op for op in measured_ops(theirs) if op not in reference.outputs)
+                self.measured_at = [source_of(op).name for op in ends]
+            self.expected.append(result_of(theirs))
+            self.actual.append(result_of(ours))
             for loss in losses:
                 self._add(loss, ours, theirs)
-        self.meter = OutputMeter(expected, self._outputs, segments)
-        self.outputs = self.meter.output_sqnrs(self._outputs)
-        self.worst = self.meter.worst(self._outputs)
         self.pass_through = {loss.layer for loss in losses if not loss.adds_noise}
-        self.losses = [loss for loss in losses if loss.adds_noise]  # the worst first
-        self._measure_output_sqnr()
-        self.losses.sort(
-            key=lambda loss: (loss.output_sqnr is None, loss.output_sqnr, loss.own.sqnr)
-        )
-
-    def score(self, plan: FrozenGraph) -> tuple[float, float]:
-        """Return another quantization's SQNR for its worst output, and worst output or slice."""
-        outputs, weights = {}, dict[Op, Any]()
-        for index, sample in enumerate(self._samples):
-            run = replay(plan, sample, known=weights)
-            outputs[index], weights = _float_outputs(run), _dequantized_weights(run)
-        return min(self.meter.output_sqnrs(outputs)), self.meter.worst(outputs)
-
-    def _both(self, sample: Sample) -> tuple[Replay, Replay]:
-        return replay(self._plans[0], sample), replay(self._plans[1], sample)
+        self.losses = [loss for loss in losses if loss.adds_noise]
 
     def _add(self, loss: LayerLoss, ours: Replay, theirs: Replay) -> None:
         layer = loss.layer
-        run = LocalRun(self.map, layer, ours, theirs)
+        run = LocalRun(self.map, layer, theirs.values)
         own = Noise.of(run.expected, run.result)
         loss.own += own
+        loss.reads |= run.reads
         loss.accumulated += Noise.of(run.expected, ours.values[layer.result])
         rounds = layer.rounds_result and (
             layer.is_cat or not torch.equal(ours.values[layer.tail], ours.values[layer.result])
@@ -111,64 +105,60 @@ class Measurement:
         if own.sqnr < loss.worst_own:
             loss.worst_own, loss.causes = own.sqnr, causes_of(run)
 
-    def _measure_output_sqnr(self) -> None:
-        """Substitute each layer's quantized output into the float graph, on the worst samples."""
-        likeliest = sorted(self.losses, key=lambda loss: (not loss.causes, loss.own.sqnr))
-        outputs: dict[int, dict[int, list[Tensor]]] = {}
-        losses = likeliest[:_MAX_OUTPUT_LAYERS]
-        count = max(1, _MAX_OUTPUT_RUNS // max(1, len(losses)))
-        worst_first = sorted(self._outputs, key=lambda i: self.meter.worst({i: self._outputs[i]}))
-        for index in worst_first[:count] if losses else ():
-            ours, theirs = self._both(self._samples[index])
-            for number, loss in enumerate(losses):
-                result = LocalRun(self.map, loss.layer, ours, theirs).result
-                steered = _with_value(theirs, self.map.pairs[loss.layer.tail], result)
-                outputs.setdefault(number, {})[index] = _float_outputs(steered)
-                if len(outputs[number]) == min(count, len(worst_first)):
-                    loss.output_sqnr = self.meter.worst(outputs.pop(number))
+    def measure_alone(self, meter: Meter, sequences: Sequence[Sequence[int]]) -> None:
+        """Score the float graph with one layer quantized, for each layer. Sort them worst first.
+
+        Each of `sequences` lists samples that run in order, from the initial state.
+        """
+        start = fitting(self._reference, self.start)
+        for sequence in sequences if self.losses else ():
+            first = replay(self._reference, self.samples[sequence[0]], state=start)
+            for loss in self.losses:
+                where, state = self.map.pairs[loss.layer.tail], start
+                earlier = takewhile(lambda op: op is not where, self._reference.ops)  # noqa: B023
+                known = {op: first.values[op] for op in (*earlier, where)}
+                loss.alone = loss.alone or Score(meter)
+                for index in sequence:
+                    run = self._run_alone(loss, self.samples[index], state, known)
+                    if _has_new_infinities(result_of(run), meter.expected[index]):
+                        run = self._run_alone(loss, self.samples[index], state, known, True)
+                    state, known = {**state, **run.new_state}, {}
+                    loss.alone.add(index, result_of(run))
+        self.losses.sort(key=lambda each: (each.output_sqnr is None, each.output_sqnr or 0))
+
+    def _run_alone(
+        self,
+        loss: LayerLoss,
+        sample: Sample,
+        state: State,
+        known: Mapping[Op, Any],
+        saturate: bool = False,
+    ) -> Replay:
+        """Run the float graph with one layer quantized.
+
+        Rounding can lead to an infinity, as in the log of zero, which the quantized graph clamps
+        at its next quantize. With `saturate`, this run does so too.
+        """
+        ranges = {self.map.pairs[each.tail]: each.range for each in self.map.layers if saturate}
+        where, seen = self.map.pairs[loss.layer.tail], {}
+
+        def steer(op: Op, own: Any) -> Any:
+            if op in loss.reads:
+                seen[op] = cloned(own)  # the layer itself may write to its input
+            if op is not where:
+                ends = ranges.get(op)
+                return own.nan_to_num(neginf=ends[0], posinf=ends[1]) if ends else own
+            # Keep the float tensor's strides, which later views rely on.
+            return torch.empty_like(own).copy_(LocalRun(self.map, loss.layer, seen).result)
+
+        return replay(self._reference, sample, steer=steer, state=state, known=known)
 
 
-def _with_value(run: Replay, where: Op, value: Tensor) -> Replay:
-    """Run the graph again from `where`, with that op's result replaced by `value`."""
-
-    def steer(op: Op, own: Any) -> Any:
-        # Keep the float tensor's strides, which later views rely on.
-        return torch.empty_like(own).copy_(value) if op is where else own
-
-    earlier = takewhile(lambda op: op is not where, run.plan.ops)
-    known = {op: run.values[op] for op in (*earlier, where)}
-    return replay(run.plan, run.inputs, steer=steer, known=known)
-
-
-def _dequantized_weights(run: Replay) -> dict[Op, Any]:
-    """Return the dequantized weights, which can be reused for every sample."""
-    ops = (op for op in run.plan.ops if op.dequantizes)
-    return {op: run.values[op] for op in ops if all(i.kind == "get_attr" for i in op.inputs)}
-
-
-def _is_float(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.is_floating_point()
-
-
-def _measured_ops(run: Replay) -> list[Op]:
-    """Return the float outputs or, if there are none, the last floats before them (logits)."""
-    outputs = [op for op in run.plan.outputs if isinstance(op, Op)]
-    if floats := [op for op in outputs if _is_float(run.values[op])]:
-        return floats
-    ends = []
-    for op in outputs:
-        while op.inputs and not _is_float(run.values[op]):
-            op = op.inputs[0]
-        ends += [op] * _is_float(run.values[op])
-    return list(dict.fromkeys(ends))
-
-
-def _float_outputs(run: Replay) -> list[Tensor]:
-    # An output may have been mutated through a view after its op ran.
-    last = dict(zip(run.plan.outputs, run.outputs, strict=True))
-    return [last.get(op, run.values[op]) for op in _measured_ops(run)]
+def _has_new_infinities(actual: Result, expected: Result) -> bool:
+    pairs = zip(actual.floats, expected.floats, strict=False)
+    return any(a.isfinite().sum() < b.isfinite().sum() for a, b in pairs)
 
 
 def _output_segments(run: Replay) -> dict[int, CatSegments]:
-    segments = (cat_segments(source_of(op), run.values) for op in _measured_ops(run))
+    segments = (cat_segments(source_of(op), run.values) for op in measured_ops(run))
     return {index: each for index, each in enumerate(segments) if each}

@@ -1,126 +1,181 @@
-"""Measures one quantized method, searches for a fix, and builds the stored result."""
+"""Measures one quantized method, and builds the stored result."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
-
-from msgspec.structs import replace
-from torch import fx
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from passviz.interpret.frozen import FrozenGraph
 from passviz.interpret.inputs import inputs_for
-from passviz.interpret.replay import OpFailed
+from passviz.interpret.replay import OpFailed, replay
+from passviz.interpret.samples_file import Sample
 from passviz.interpret.semantics.base import NotComparable
-from passviz.tools.accuracy.live.measure import Measurement
-from passviz.tools.accuracy.live.quantization import Call, Quantization, flattened, frozen
-from passviz.tools.accuracy.result import MethodAccuracy, SampleSource, TriedFix
+from passviz.tools.accuracy.live.measure import LayerLoss, Measurement
+from passviz.tools.accuracy.live.meter import Meter, Score
+from passviz.tools.accuracy.live.metrics import Metric
+from passviz.tools.accuracy.live.noise import lost_slices
+from passviz.tools.accuracy.live.pairing import module_of
+from passviz.tools.accuracy.live.runs import Result, results, work_of
+from passviz.tools.accuracy.live.versions import QuantizedMethod, versions_of
+from passviz.tools.accuracy.live.watching.pt2e import flattened
+from passviz.tools.accuracy.result import (
+    EXACT,
+    LayerAccuracy,
+    MethodAccuracy,
+    SampleSource,
+    StageKind,
+    StageLoss,
+)
 
-_MOST_SAMPLES = 16
-_SAME = 0.5  # quantizing again must reproduce the user's SQNR to within this many decibels
-
-
-@dataclass(frozen=True)
-class QuantizedMethod:
-    """Private copies of a method's quantized graph and its float graph."""
-
-    graph: int
-    step: int | None
-    quantized: fx.GraphModule
-    reference: fx.GraphModule | None
-    ids: dict[str, int | None] = field(default_factory=dict)
-    example: Call | None = None
-    quantization: Quantization | None = None  # None if the model was already quantized
-
-
-def accuracy_of(
-    method: QuantizedMethod, from_file: Sequence[Any], trials: int | None
-) -> MethodAccuracy:
-    source = method.quantization
-    if source and source.is_trained:
-        from torchao.quantization.pt2e import move_exported_model_to_eval
-
-        for module in (method.quantized, method.reference):
-            move_exported_model_to_eval(module)
-    plan, reference = frozen(method.quantized, method.ids), frozen(method.reference)
-    samples, samples_from = _samples(method, reference, from_file)
-    chosen = [samples[i * len(samples) // _MOST_SAMPLES] for i in range(_MOST_SAMPLES)]
-    chosen = chosen if len(samples) > _MOST_SAMPLES else list(samples)
-    try:
-        measured = Measurement(plan, reference, chosen)
-    except (OpFailed, NotComparable) as error:
-        return MethodAccuracy(method.graph, "failed", method.step, str(error))
-    calibrations = source.call_count if source else 0
-    result = MethodAccuracy(
-        method.graph,
-        "measured",
-        method.step,
-        outputs=tuple(measured.outputs),
-        measured_at=tuple(measured.measured_at),
-        lost_slices=tuple(measured.meter.lost),
-        layers=tuple(loss.result() for loss in measured.losses),
-        unpaired=measured.map.unpaired,
-        samples=len(chosen),
-        samples_given=calibrations if samples_from == "calibration" else len(samples),
-        samples_from=samples_from,
-        calibrations=calibrations,
-    )
-    if source is None or source.is_trained:
-        return replace(result, no_fix="trained" if source else "quantized-elsewhere")
-    if trials == 0 or not measured.losses:
-        return replace(result, no_fix="not-asked")
-    if source.error:
-        return replace(result, no_fix="trial-failed", error=source.error)
-    return _with_fix(result, source, measured, reference, trials)
+# How much work, in the units of `work_of`, goes into the samples and into the runs with one layer
+# quantized. The second is about 20 s of one core.
+_SAMPLES_WORK, _ALONE_WORK = 10**9, 3 * 10**10
+_FEWEST_SAMPLES, _MOST_SAMPLES = 16, 256
+_FEWEST_IN_SEQUENCE = 3  # with fewer, a model's state has hardly any effect
+_ONLY_ROUNDING = 80.0  # a step that keeps this many decibels has only reordered float arithmetic
 
 
-def _samples(
-    method: QuantizedMethod, reference: FrozenGraph, from_file: Sequence[Any]
-) -> tuple[Sequence[Any], SampleSource]:
-    if from_file:
-        return from_file, "file"
-    if method.quantization and (calls := method.quantization.calls):
-        return [flattened(method.reference, call) for call in calls], "calibration"
-    if method.example:
-        return [flattened(method.quantized, method.example)], "example"
-    return [inputs_for(reference, {})], "random"
+class MeasuredMethod:
+    """The measurements of one method. Raises OpFailed or NotComparable if a graph cannot run."""
+
+    def __init__(
+        self, method: QuantizedMethod, from_file: Sequence[Sample], metrics: Mapping[str, Metric]
+    ) -> None:
+        self.method, self.versions = method, versions_of(method)
+        original, unquantized, quantized, final, _ = self.versions
+        self._given, self._samples_from = self._candidates(from_file)
+        first = replay(unquantized, self._given[0])
+        self._state, work = sorted(first.new_state), work_of(first)
+        # Every version starts from the state that the quantized model has, as calibration left it.
+        start = {name: op.held for op, name in final.buffers.items() if name in self._state}
+        del first
+        samples = self._chosen(min(max(_SAMPLES_WORK // work, _FEWEST_SAMPLES), _MOST_SAMPLES))
+        self.layers = layers = Measurement(quantized, unquantized, samples, start)
+
+        self._expected = layers.expected if original is unquantized else self._results(original)
+        self._actual = layers.actual if final is quantized else self._results(final)
+        self.score = Meter(self._expected, (), metrics).score(self._actual)  # checks their outputs
+        expected, actual = ([e.floats for e in side] for side in (self._expected, self._actual))
+        self.meter = Meter(self._expected, lost_slices(expected, actual, layers.segments), metrics)
+        if self.meter.lost:
+            self.score = self.meter.score(self._actual)
+        self._sequences = self._sequences_within(_ALONE_WORK // (work * len(layers.losses) or 1))
+        layers.measure_alone(replace(self.meter, expected=layers.expected), self._sequences)
+
+    def score_of(self, plan: FrozenGraph) -> Score:
+        """Score another quantization of the method, on the same samples."""
+        return self.meter.score(results(plan, self.layers.samples, self.layers.start))
+
+    def _results(self, plan: FrozenGraph) -> list[Result]:
+        return list(results(plan, self.layers.samples, self.layers.start))
+
+    def _candidates(self, from_file: Sequence[Sample]) -> tuple[Sequence[Sample], SampleSource]:
+        source = self.method.quantization
+        if from_file:
+            return from_file, "file"
+        if source and source.calls and source.prepared:
+            return [flattened(source.prepared, call) for call in source.calls], "calibration"
+        if self.method.example:
+            return [self.method.example], "example"
+        return [inputs_for(self.versions.unquantized, {})], "random"
+
+    def _chosen(self, most: int) -> Sequence[Sample]:
+        """Return the first samples if each builds on those before, and else an even spread."""
+        given = self._given
+        if self._state or len(given) <= most:
+            return given[:most]
+        return [given[i * len(given) // most] for i in range(most)]
+
+    def _sequences_within(self, most: int) -> list[Sequence[int]]:
+        """Choose the samples on which to quantize each layer alone, at most `most` if possible."""
+        indices = range(len(self.layers.samples))
+        if self._state:
+            return [indices[: max(most, _FEWEST_IN_SEQUENCE)]]
+        count = min(max(most, 1), len(indices))
+        return [[i * len(indices) // count] for i in range(count)]
+
+    def result(self) -> MethodAccuracy:
+        method, layers = self.method, self.layers
+        if method.export and not method.against and _are_unrelated(layers.losses):
+            return MethodAccuracy(method.graph, "no-reference", method.step, _UNRELATED)
+        calibrations = method.quantization.call_count if method.quantization else 0
+        is_calibration = self._samples_from == "calibration"
+        return MethodAccuracy(
+            method.graph,
+            "measured",
+            method.step,
+            outputs=tuple(self.score.outputs),
+            measured_at=tuple(layers.measured_at),
+            lost_slices=tuple(self.meter.lost),
+            layers=tuple(map(self._layer, layers.losses)),
+            unpaired=layers.map.unpaired,
+            samples=len(layers.samples),
+            samples_given=calibrations if is_calibration else len(self._given),
+            samples_from=self._samples_from,
+            calibrations=calibrations,
+            stages=tuple(each for each in self._stages() if each.output_sqnr < _ONLY_ROUNDING),
+            metrics=self.score.metrics,
+            layer_samples=sum(map(len, self._sequences)),
+            state_buffers=tuple(self._state),
+        )
+
+    def module_of(self, loss: LayerLoss) -> str | None:
+        """Return the path of the quantized module that a layer is, if it is one."""
+        export, path = self.method.export, module_of(loss.layer.head)
+        return path if export and path in export.swaps else None
+
+    def _layer(self, loss: LayerLoss) -> LayerAccuracy:
+        head = loss.layer.head
+        # A layer that the samples do not reach can be without error, which is not to be exact.
+        sqnrs = (noise.sqnr for noise in (loss.accumulated, loss.own))
+        accumulated, own = (each if each < EXACT or loss.is_exercised else None for each in sqnrs)
+        return LayerAccuracy(
+            self.method.ids.find(head),
+            head.name,
+            str(head.overload or getattr(head.target, "__name__", head.target)),
+            accumulated,
+            own,
+            loss.output_sqnr,
+            loss.layer.scale,
+            loss.causes,
+            module=self.module_of(loss) or "",
+            exercised=loss.is_exercised,
+            metrics=loss.alone.metrics if loss.alone and loss.is_exercised else {},
+        )
+
+    def _stages(self) -> Iterator[StageLoss]:
+        original, unquantized, quantized, final, _ = self.versions
+        if unquantized is not original:
+            score = self.meter.score(self.layers.expected)
+            kind: StageKind = "source-transformations" if self.method.export else "preparing"
+            name, step = self._preparing_step(score.worst)
+            yield StageLoss(kind, name, step, score.worst, score.metrics)
+        if final is not quantized:
+            score = replace(self.meter, expected=self.layers.actual).score(self._actual)
+            name = "reference_representation_rewrite"
+            yield StageLoss("reference-representation", name, None, score.worst, score.metrics)
+
+    def _preparing_step(self, sqnr: float) -> tuple[str, int | None]:
+        """Return the first step after which the float graph has about all of its error."""
+        source = self.method.quantization
+        for step in self.versions.steps if sqnr < _ONLY_ROUNDING else ():
+            try:
+                if self.score_of(step.after).worst < sqnr + 3:
+                    return step.name, step.id
+            except (OpFailed, NotComparable):
+                break  # this step or a later one may be at fault, so name none
+        if self.method.export or not source:
+            return "source_transform", None
+        return "prepare_qat_pt2e" if source.is_trained else "prepare_pt2e", None
 
 
-def _with_fix(
-    result: MethodAccuracy,
-    source: Quantization,
-    measured: Measurement,
-    prepared: FrozenGraph,
-    trials: int | None,
-) -> MethodAccuracy:
-    # These import torchao, which is slow and is only needed for a quantized model.
-    from passviz.tools.accuracy.live.caching import cached_quantization
-    from passviz.tools.accuracy.live.search import LEAST_GAIN, FixSearch
-    from passviz.tools.accuracy.live.trials import Requantizer
+_UNRELATED = (
+    "its weights do not resemble the float ones that they replaced, as happens when a quantized "
+    "checkpoint is loaded after quantizing"
+)
 
-    requantizer = Requantizer(source, measured, prepared)
-    with cached_quantization():
-        again = requantizer.unchanged()
-        if again is None:
-            return replace(result, no_fix="trial-failed", error=requantizer.error)
-        if len(source.calls) == source.call_count and abs(again.worst - measured.worst) > _SAME:
-            return replace(result, no_fix="unrepeatable")
-        search = FixSearch(measured, requantizer, again.worst, trials)
-        best = search.run()
 
-    layers = list(result.layers)
-    for index, loss in enumerate(measured.losses):
-        if own := search.by_layer.get(loss.layer):
-            names = tuple(layer.head.name for layer in own.in_float)
-            layers[index] = replace(layers[index], gain=search.gain(own), gain_layers=names)
-    tried = len(search.tried)
-    result = replace(result, layers=tuple(layers), trials=tried, trials_ran_out=search.ran_out)
-    if best is None:
-        return replace(result, no_fix="trial-failed", error=requantizer.error)
-    if search.gain(best) < LEAST_GAIN:
-        return replace(result, no_fix="no-gain")
-    names = tuple(layer.head.name for layer in best.in_float)
-    facts = (search.gain(best), best.sqnr, best.worst, len(source.calls))
-    fix = TriedFix(names, best.setting, type(source.quantizer).__name__, *facts)
-    return replace(result, fix=fix)
+def _are_unrelated(losses: Sequence[LayerLoss]) -> bool:
+    """Return whether most weights are further from their float versions than zeros would be."""
+    weighted = [loss.own.sqnr for loss in losses if loss.layer.weights]
+    return sum(sqnr < 0 for sqnr in weighted) * 2 > len(weighted)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 
 import torch
 from torch import Tensor
 
-from passviz.tools.accuracy.result import EXACT, LostSlice
+from passviz.tools.accuracy.result import EXACT, NEARLY_EXACT, LostSlice
 
-Outputs = Mapping[int, Sequence[Tensor]]  # by sample
+Outputs = Sequence[Sequence[Tensor]]  # by sample
+Pairs = Sequence[tuple[Tensor, Tensor]]  # one output of the float model and of the other, by sample
 CatSegments = tuple[int, Sequence[int]]  # a `cat`'s dimension, and its inputs' sizes along it
 
 # A slice counts as lost if its SQNR is under _LOST, and is _BELOW decibels under its output's.
@@ -42,7 +43,8 @@ class Noise:
             return EXACT
         if self.signal == 0 or not math.isfinite(self.error):
             return -EXACT
-        return max(-EXACT, min(EXACT, 10 * (math.log10(self.signal) - math.log10(self.error))))
+        ratio = 10 * (math.log10(self.signal) - math.log10(self.error))
+        return max(-EXACT, min(NEARLY_EXACT, ratio))
 
 
 def _powers(reference: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
@@ -53,78 +55,64 @@ def _powers(reference: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
     return (signal, error) if finite.all() else (signal.where(finite, 0), error.where(finite, 0))
 
 
-class OutputMeter:
-    """Compares outputs with the float model's, both whole and in the slices that were lost."""
+def lost_slices(
+    expected: Outputs, actual: Outputs, segments: Mapping[int, CatSegments]
+) -> list[LostSlice]:
+    """Return the slices of the outputs whose SQNR is far below that of the whole output."""
+    return [
+        lost
+        for index in range(len(expected[0]))
+        for lost in _lost_slices(
+            index,
+            [(a[index], b[index]) for a, b in zip(expected, actual, strict=True)],
+            segments.get(index),
+        )
+    ]
 
-    def __init__(
-        self, reference: Outputs, quantized: Outputs, segments: Mapping[int, CatSegments]
-    ) -> None:
-        self._reference = reference
-        self.lost = [
-            lost
-            for index, whole in enumerate(self.output_sqnrs(quantized))
-            for lost in self._lost_slices(index, quantized, whole, segments.get(index))
-        ]
 
-    def output_sqnrs(self, outputs: Outputs) -> list[float]:
-        count = len(next(iter(self._reference.values())))
+def slice_noise(pairs: Pairs, dim: int, start: int, stop: int) -> Noise:
+    cut = (*[slice(None)] * dim, slice(start, stop))
+    return sum((Noise.of(a[cut], b[cut]) for a, b in pairs), Noise())
+
+
+def _lost_slices(index: int, pairs: Pairs, segments: CatSegments | None) -> list[LostSlice]:
+    whole = sum((Noise.of(*pair) for pair in pairs), Noise()).sqnr
+    limit = min(_LOST, whole - _BELOW)
+    shapes = [tensor.shape for pair in pairs for tensor in pair]
+    fixed = [dim for dim, sizes in enumerate(zip(*shapes, strict=True)) if len(set(sizes)) == 1]
+
+    def lost(dim: int, runs: Sequence[tuple[int, int]]) -> list[LostSlice]:
+        parts = [(run, slice_noise(pairs, dim, *run)) for run in runs]
         return [
-            sum((Noise.of(*pair) for pair in self._pairs(index, outputs)), Noise()).sqnr
-            for index in range(count)
+            LostSlice(index, dim, *run, noise.sqnr)
+            for run, noise in parts
+            if noise.signal and noise.sqnr < limit
         ]
 
-    def worst(self, outputs: Outputs) -> float:
-        """Return the lowest SQNR of any output or lost slice."""
-        parts = [self._part(s.output, outputs, s.dim, s.start, s.stop).sqnr for s in self.lost]
-        return min([*self.output_sqnrs(outputs), *parts])
+    if segments and segments[0] in fixed:
+        ends = list(accumulate(segments[1]))
+        if found := lost(segments[0], list(zip([0, *ends], ends, strict=False))):
+            return found
+    by_dim = [lost(dim, _poor_runs(pairs, dim, limit)) for dim in fixed]
+    return max(
+        by_dim,
+        key=lambda found: sum((s.stop - s.start) / shapes[0][s.dim] for s in found),
+        default=[],
+    )
 
-    def _pairs(self, index: int, outputs: Outputs) -> Iterator[tuple[Tensor, Tensor]]:
-        return ((self._reference[sample][index], each[index]) for sample, each in outputs.items())
 
-    def _part(self, index: int, outputs: Outputs, dim: int, start: int, stop: int) -> Noise:
-        cut = (*[slice(None)] * dim, slice(start, stop))
-        return sum((Noise.of(a[cut], b[cut]) for a, b in self._pairs(index, outputs)), Noise())
-
-    def _lost_slices(
-        self, index: int, outputs: Outputs, whole: float, segments: CatSegments | None
-    ) -> list[LostSlice]:
-        limit = min(_LOST, whole - _BELOW)
-        shapes = [tensor.shape for pair in self._pairs(index, outputs) for tensor in pair]
-        fixed = [dim for dim, sizes in enumerate(zip(*shapes, strict=True)) if len(set(sizes)) == 1]
-
-        def lost(dim: int, runs: Sequence[tuple[int, int]]) -> list[LostSlice]:
-            parts = [(run, self._part(index, outputs, dim, *run)) for run in runs]
-            return [
-                LostSlice(index, dim, *run, noise.sqnr)
-                for run, noise in parts
-                if noise.signal and noise.sqnr < limit
-            ]
-
-        if segments and segments[0] in fixed:
-            ends = list(accumulate(segments[1]))
-            if found := lost(segments[0], list(zip([0, *ends], ends, strict=False))):
-                return found
-        by_dim = [lost(dim, self._poor_runs(index, outputs, dim, limit)) for dim in fixed]
-        return max(
-            by_dim,
-            key=lambda found: sum((s.stop - s.start) / shapes[0][s.dim] for s in found),
-            default=[],
-        )
-
-    def _poor_runs(
-        self, index: int, outputs: Outputs, dim: int, limit: float
-    ) -> list[tuple[int, int]]:
-        """Return the ranges of indices along `dim` whose SQNRs are all below `limit`."""
-        pairs = [pair for pair in self._pairs(index, outputs) if pair[0].numel()]
-        size = pairs[0][0].shape[dim] if pairs else 0
-        if size < 2 or (values := sum(a.numel() for a, _ in pairs) // size) < _FEWEST_VALUES:
-            return []
-        signal, error, nonzero = (
-            sum(tensor.movedim(dim, 0).reshape(size, -1).sum(1) for tensor in column)
-            for column in zip(*((*_powers(a, b), a != 0) for a, b in pairs), strict=True)
-        )
-        poor = torch.logical_and(signal < error * 10 ** (limit / 10), nonzero * 2 > values).tolist()
-        groups = [list(run) for is_poor, run in groupby(range(size), poor.__getitem__) if is_poor]
-        if len(groups) > _MOST_RUNS or sum(poor) < size * _LEAST_SHARE:
-            return []
-        return [(run[0], run[-1] + 1) for run in groups]
+def _poor_runs(pairs: Pairs, dim: int, limit: float) -> list[tuple[int, int]]:
+    """Return the ranges of indices along `dim` whose SQNRs are all below `limit`."""
+    pairs = [pair for pair in pairs if pair[0].numel()]
+    size = pairs[0][0].shape[dim] if pairs else 0
+    if size < 2 or (values := sum(a.numel() for a, _ in pairs) // size) < _FEWEST_VALUES:
+        return []
+    signal, error, nonzero = (
+        sum(tensor.movedim(dim, 0).reshape(size, -1).sum(1) for tensor in column)
+        for column in zip(*((*_powers(a, b), a != 0) for a, b in pairs), strict=True)
+    )
+    poor = torch.logical_and(signal < error * 10 ** (limit / 10), nonzero * 2 > values).tolist()
+    groups = [list(run) for is_poor, run in groupby(range(size), poor.__getitem__) if is_poor]
+    if len(groups) > _MOST_RUNS or sum(poor) < size * _LEAST_SHARE:
+        return []
+    return [(run[0], run[-1] + 1) for run in groups]

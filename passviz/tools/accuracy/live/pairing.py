@@ -9,13 +9,15 @@ from difflib import SequenceMatcher
 from functools import cached_property
 
 import torch
+from torch import fx
 
-from passviz.interpret.frozen import FrozenGraph, Op
+from passviz.interpret.frozen import Op
 from passviz.interpret.replay import Replay
 
 _NORM_FOLD_TARGETS = ("conv", "linear")
 # Quantization-aware training inserts these ops between a convolution and its batch norm.
 _QAT_SCALING_OPS = ("div", "add")
+_MOSTLY_ALIGNED = 0.9
 
 
 def op_kind(op: Op) -> str:
@@ -49,12 +51,13 @@ def source_of(op: Op) -> Op:
 
 
 class Dataflow:
-    """The users of each op in a frozen graph, and the ops that depend on the graph's inputs."""
+    """The users of each op in a run's graph, and the ops that depend on its inputs or its state."""
 
-    def __init__(self, plan: FrozenGraph) -> None:
-        self.plan = plan
+    def __init__(self, run: Replay) -> None:
+        self.plan = plan = run.plan
         self.users: dict[Op, list[Op]] = defaultdict(list)
-        self.varying = set(plan.inputs)
+        self.state = {op: name for op, name in plan.buffers.items() if name in run.written}
+        self.varying = {*plan.inputs, *self.state}
         for op in plan.ops:
             for operand in dict.fromkeys(op.inputs):
                 if not op_kind(op).startswith(("sym_", "assert")):
@@ -74,7 +77,7 @@ def paired(quantized: Replay, reference: Replay) -> dict[Op, Op]:
 
     Quantization preserves the order of ops, so the two sequences are aligned as in a text diff.
     """
-    ours, theirs = Dataflow(quantized.plan), Dataflow(reference.plan)
+    ours, theirs = Dataflow(quantized), Dataflow(reference)
     folds = {} if _norms_to_fold(ours) else _norms_to_fold(theirs)
     gone = {op for chain in folds.values() for op in chain}
     left = [op for op in ours.computing if isinstance(quantized.values[op], torch.Tensor)]
@@ -82,14 +85,19 @@ def paired(quantized: Replay, reference: Replay) -> dict[Op, Op]:
     right = [op for op in right if op not in gone]
 
     def keys(ops: Sequence[Op], run: Replay, by_module: bool) -> list[Hashable]:
-        return [(op_kind(op), run.values[op].shape, by_module and _module_of(op)) for op in ops]
+        return [(op_kind(op), run.values[op].shape, by_module and module_of(op)) for op in ops]
 
     # Module paths distinguish similar layers, unless one of the models was wrapped or renamed.
-    alignments = (
-        _aligned(keys(left, quantized, by), keys(right, reference, by)) for by in (True, False)
-    )
+    aligned = _aligned(keys(left, quantized, True), keys(right, reference, True))
+    if len(aligned) < min(len(left), len(right)) * _MOSTLY_ALIGNED:
+        unnamed = _aligned(keys(left, quantized, False), keys(right, reference, False))
+        aligned = max(aligned, unnamed, key=len)
     pairs = dict(zip(quantized.plan.inputs, reference.plan.inputs, strict=True))
-    for i, j in max(alignments, key=len):
+    buffers = {(name, op.held.dtype): op for op, name in theirs.state.items()}
+    for op, name in ours.state.items():
+        if (name, op.held.dtype) in buffers:
+            pairs[op] = buffers[name, op.held.dtype]
+    for i, j in aligned:
         pairs[left[i]] = folds[right[j]][-1] if right[j] in folds else right[j]
     return pairs
 
@@ -101,9 +109,24 @@ def _aligned(left: list[Hashable], right: list[Hashable]) -> list[tuple[int, int
     return [(i + offset, j + offset) for i, j, size in blocks for offset in range(size)]
 
 
-def _module_of(op: Op) -> str:
+def module_of(op: Op | fx.Node) -> str:
+    """Return the path of the innermost module that an op comes from."""
     paths = [path for path, _ in op.meta.get("nn_module_stack", {}).values()]
     return paths[-1] if paths else ""
+
+
+def module_calls(flow: Dataflow) -> dict[tuple[str, int], list[Op]]:
+    """Return the ops of each call of each submodule, by its path and the number of the call."""
+    calls: dict[str, dict[str, list[Op]]] = defaultdict(lambda: defaultdict(list))
+    for op in flow.computing:
+        for key, (path, _) in op.meta.get("nn_module_stack", {}).items():
+            calls[path][key] += [op] * (not op_kind(op).startswith(("sym_", "assert")))
+    return {
+        (path, number): ops
+        for path, by_key in calls.items()
+        for number, ops in enumerate(by_key.values())
+        if ops
+    }
 
 
 def _norms_to_fold(flow: Dataflow) -> dict[Op, list[Op]]:

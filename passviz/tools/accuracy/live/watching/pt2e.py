@@ -3,53 +3,35 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
-from operator import attrgetter
 from types import ModuleType
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
-from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from passviz.capture.observer import LiveGraph
 from passviz.capture.patches import Patches
-from passviz.capture.snapshots.constants import is_real, outside_modes, version_of
-from passviz.interpret.frozen import FrozenGraph, freeze
+from passviz.capture.snapshots.constants import is_real
+from passviz.interpret.frozen import FrozenGraph
 from passviz.interpret.text import error_text
-from passviz.trace import GraphInfo
-
-Call = tuple[tuple[Any, ...], dict[str, Any]]
+from passviz.tools.accuracy.live.copying import Call, ModuleCopier, cloned
+from passviz.tools.accuracy.live.watching.calls import CallLog, Lineage
 
 _MODULE = "torchao.quantization.pt2e.quantize_pt2e"
-_CALLS_KEPT = 32
+# At least the first number of calibration calls are kept, and more if they are small.
+_FEWEST_CALLS, _MOST_CALLS, _CALL_BYTES = 32, 256, 1 << 20
 
 
-class ModuleCopier:
-    """Deep-copies modules. Successive copies share the weights that have not changed."""
+class PreparingStep(NamedTuple):
+    """A step that changed the float graph while it was being prepared."""
 
-    def __init__(self) -> None:
-        self._clones: dict[tuple[int, int], tuple[torch.Tensor, torch.Tensor]] = {}
-
-    def copy(self, module: fx.GraphModule) -> fx.GraphModule:
-        held = [attrgetter(node.target)(module) for node in module.graph.find_nodes(op="get_attr")]
-        memo = {}
-        with outside_modes():
-            for tensor in filter(is_real, (*module.parameters(), *module.buffers(), *held)):
-                key = id(tensor), version_of(tensor)
-                if key not in self._clones:
-                    # deepcopy refuses a buffer that a call under autograd has written to.
-                    clone = tensor.detach().clone()
-                    if isinstance(tensor, torch.nn.Parameter):
-                        clone = torch.nn.Parameter(clone, tensor.requires_grad)
-                    self._clones[key] = tensor, clone
-                memo[id(tensor)] = self._clones[key][1]
-            return deepcopy(module, memo)
+    name: str
+    id: int
+    after: FrozenGraph
 
 
 @dataclass(eq=False)
@@ -57,38 +39,39 @@ class Quantization:
     """One model's quantization, from `prepare_pt2e` to `convert_pt2e`, as private copies."""
 
     copier: ModuleCopier = field(default_factory=ModuleCopier)
+    lineage: Lineage = field(default_factory=Lineage)
     original: fx.GraphModule | None = None
     quantizer: Any = None  # a copy from before it annotated the model
     is_trained: bool = False
-    example: Call | None = None
+    steps: list[PreparingStep] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)  # the first calibration calls
     call_count: int = 0
-    # Serves as the float model, since replay ignores observers.
+    # Replay ignores observers, so this is a float model whose ops match the quantized ones.
     prepared: fx.GraphModule | None = None
+    # Set if the graph was then rewritten to the reference representation's integer arithmetic.
+    before_rewriting: fx.GraphModule | None = None
     converted: fx.GraphModule | None = None
+    result_id: int = 0  # identifies the user's converted module among the logged calls
     convert_options: Call = ((), {})
     error: str = ""  # why a part of it could not be copied
     stop_watching: Callable[[], None] = lambda: None
 
 
 class QuantizationWatcher:
-    """Hooks torchao's three entry points, and reports each model once it is converted.
+    """Hooks torchao's three entry points, and reports each model once it is converted."""
 
-    The hooks are never removed, because the recorder patches the same functions and its patches
-    outlive every observer.
-    """
-
-    def __init__(self, on_converted: Callable[[Quantization, fx.GraphModule], None]) -> None:
-        self.is_watching = True
-        self._on_converted = on_converted
-        self._examples: WeakKeyDictionary[Any, Call] = WeakKeyDictionary()
+    def __init__(
+        self,
+        patches: Patches,
+        calls: CallLog,
+        on_converted: Callable[[Quantization, fx.GraphModule], None],
+    ) -> None:
+        self.preparing: Quantization | None = None
+        self._converting: Quantization | None = None
+        self._patches, self._calls, self._on_converted = patches, calls, on_converted
         self._open: list[tuple[fx.GraphModule, Quantization]] = []
-        self._patches = Patches()
-        self._patches.intercept(ExportedProgram.module, self._unlift)
-        self._patches.after_import(_MODULE, self._install)
-
-    def example_of(self, module: fx.GraphModule) -> Call | None:
-        return self._examples.get(module)
+        self._results: list[fx.GraphModule] = []  # kept alive, so that their ids stay unique
+        patches.after_import(_MODULE, self._install)
 
     def _install(self, module: ModuleType) -> None:
         for function, hook in (
@@ -97,34 +80,28 @@ class QuantizationWatcher:
             (module.convert_pt2e, self._convert),
         ):
             self._patches.intercept(function, partial(self._outermost, hook))
-
-    def _unlift(self, original: Any, program: ExportedProgram, /, *args: Any, **kwargs: Any) -> Any:
-        module = original(program, *args, **kwargs)
-        if self.is_watching and program.example_inputs is not None:
-            self._examples[module] = program.example_inputs
-        return module
+        self._patches.intercept(module.reference_representation_rewrite, self._rewrite)
 
     def _outermost(self, hook: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run the hook only for the outermost call. These functions recurse into loops."""
         model = args[0] if args else kwargs.get("model")
-        if not self.is_watching or not isinstance(model, fx.GraphModule):
+        if not self._calls.is_watching or not isinstance(model, fx.GraphModule):
             return original(*args, **kwargs)
         rest = args[1:], {name: value for name, value in kwargs.items() if name != "model"}
-        self.is_watching = False
+        self._calls.is_watching = False
         try:
             return hook(partial(original, *args, **kwargs), model, rest)
         finally:
-            self.is_watching = True
+            self._calls.is_watching, self.preparing, self._converting = True, None, None
 
     def _prepare(
         self, is_trained: bool, prepare: Callable[[], Any], model: fx.GraphModule, rest: Call
     ) -> Any:
-        each = Quantization(is_trained=is_trained, example=self.example_of(model))
+        each = Quantization(is_trained=is_trained, lineage=self._calls.lineage_of(model))
+        each.original = _try_copy(each, each.copier.copy, model)
         if not is_trained:
-            each.original = _try_copy(each, each.copier.copy, model)
-            each.quantizer = _try_copy(
-                each, deepcopy, rest[0][0] if rest[0] else rest[1].get("quantizer")
-            )
+            quantizer = rest[0][0] if rest[0] else rest[1].get("quantizer")
+            each.quantizer, self.preparing = _try_copy(each, deepcopy, quantizer), each
         prepared = prepare()
         hook = prepared.register_forward_pre_hook(partial(_remember, each), with_kwargs=True)
         each.stop_watching = hook.remove
@@ -132,14 +109,20 @@ class QuantizationWatcher:
         return prepared
 
     def _convert(self, convert: Callable[[], Any], model: fx.GraphModule, rest: Call) -> Any:
-        each = self._quantization_of(model)
+        each = self._converting = self._quantization_of(model)
         each.convert_options = rest
         each.prepared = _try_copy(each, each.copier.copy, model)
         converted = convert()
         each.converted = _try_copy(each, each.copier.copy, converted)
-        each.copier = ModuleCopier()  # releases the user's weights
+        each.copier, each.result_id = ModuleCopier(), id(converted)  # releases the user's weights
+        self._results.append(converted)
         self._on_converted(each, converted)
         return converted
+
+    def _rewrite(self, rewrite: Any, /, model: fx.GraphModule) -> Any:
+        if each := self._converting:
+            each.before_rewriting = _try_copy(each, each.copier.copy, model)
+        return rewrite(model)
 
     def _quantization_of(self, model: fx.GraphModule) -> Quantization:
         """Find the model's `prepare_pt2e` call. A script may convert a copy of what it prepared."""
@@ -167,13 +150,10 @@ def _remember(each: Quantization, module: Any, args: tuple[Any, ...], kwargs: An
     tensors = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if torch.is_tensor(leaf)]
     if torch.compiler.is_compiling() or not all(map(is_real, tensors)):
         return  # the module is being traced, not calibrated
-    each.call_count += 1
-    if len(each.calls) < _CALLS_KEPT:
+    room = min(_MOST_CALLS, _CALL_BYTES // max(1, sum(tensor.nbytes for tensor in tensors)))
+    if len(each.calls) == each.call_count < max(_FEWEST_CALLS, room):
         each.calls.append(cloned((args, kwargs)))
-
-
-def cloned(call: Call) -> Call:
-    return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), call)
+    each.call_count += 1
 
 
 def flattened(module: fx.GraphModule, call: Call) -> list[Any]:
@@ -181,9 +161,3 @@ def flattened(module: fx.GraphModule, call: Call) -> list[Any]:
     bound = inspect.signature(module.forward).bind(*call[0], **call[1])
     bound.apply_defaults()
     return list(module.graph.process_inputs(*bound.arguments.values()))
-
-
-def frozen(module: fx.GraphModule, ids: Mapping[str, int | None] | None = None) -> FrozenGraph:
-    """Freeze a module for replay. `ids` maps its node names to their ids in the trace."""
-    id_of = (ids or {}).get
-    return freeze(LiveGraph(GraphInfo(0, ""), module, None, {}, lambda node: id_of(node.name)))

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Iterable
 
+from passviz.tools.accuracy.live.fixes.requantizer import Requantized, Requantizer
+from passviz.tools.accuracy.live.fixes.trial import Budget
 from passviz.tools.accuracy.live.layers import QuantizedLayer
 from passviz.tools.accuracy.live.measure import Measurement
-from passviz.tools.accuracy.live.trials import Requantized, Requantizer
+from passviz.tools.accuracy.result import LEAST_GAIN
 
 LayerSet = frozenset[QuantizedLayer]
 
-LEAST_GAIN = 1.0  # a smaller gain, in decibels, does not count as a fix
 _COST_PER_LAYER = 1.5  # the decibels that each additional float layer must gain
 # A smaller set is preferred if it achieves _NEARLY_ALL of the best gain, or if it achieves half of
 # it and reaches an SQNR of _HEALTHY.
@@ -21,7 +21,6 @@ _NEARLY_ALL, _HEALTHY = 0.8, 30.0
 # whole model in float would always win.
 _AMPLE, _AMPLE_GAIN = 45.0, 10.0
 _GAINS_WANTED = 3  # at least this many of the worst layers get their own gain measured
-_MOST_TRIALS, _MOST_SECONDS = 24, 30.0
 
 
 class FixSearch:
@@ -31,21 +30,26 @@ class FixSearch:
     """
 
     def __init__(
-        self, measured: Measurement, requantizer: Requantizer, before: float, limit: int | None
+        self,
+        measured: Measurement,
+        requantizer: Requantizer,
+        before: float,
+        budget: Budget,
+        reserved: int,
     ) -> None:
         self._measured, self._requantizer, self._before = measured, requantizer, before
-        self._limit = _MOST_TRIALS if limit is None else limit
-        self._deadline = time.process_time() + _MOST_SECONDS if limit is None else math.inf
+        self._budget, self._reserved = budget, reserved  # trials to leave for other fixes
         self.tried: dict[LayerSet, Requantized | None] = {}
-        self.ran_out = False
         self.by_layer: dict[QuantizedLayer, Requantized] = {}
 
     def gain(self, result: Requantized) -> float:
-        return result.worst - self._before
+        return result.score.worst - self._before
 
     def run(self) -> Requantized | None:
         """Return the smallest set with most of the possible gain, or None if no trial ran."""
         candidates = self._worst_layers()
+        if not candidates:
+            return None
         self._smallest(candidates)
         for loss in self._measured.losses[: max(_GAINS_WANTED, len(candidates))]:
             if result := self._smallest([loss.layer]):
@@ -99,8 +103,7 @@ class FixSearch:
 
     def _try(self, layers: LayerSet) -> Requantized | None:
         if layers not in self.tried:
-            if len(self.tried) >= self._limit or time.process_time() > self._deadline:
-                self.ran_out = True
+            if not self._budget.spend(self._reserved):
                 return None
             self.tried[layers] = self._requantizer.without(layers)
         return self.tried[layers]

@@ -1,0 +1,74 @@
+"""Makes private copies of the user's modules and graphs, sharing weights where that is safe."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from copy import deepcopy
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch.utils import _pytree as pytree
+
+from passviz.capture.observer import LiveGraph
+from passviz.capture.snapshots.constants import is_real, outside_modes, version_of
+from passviz.interpret.frozen import FrozenGraph, freeze, freeze_program
+from passviz.trace import GraphInfo
+
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class ModuleCopier:
+    """Deep-copies graph modules. Successive copies share the weights that have not changed."""
+
+    def __init__(self) -> None:
+        self._clones: dict[tuple[int, int], tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def copy(self, module: fx.GraphModule) -> fx.GraphModule:
+        held = [attrgetter(node.target)(module) for node in module.graph.find_nodes(op="get_attr")]
+        memo = {}
+        with outside_modes():
+            for tensor in filter(is_real, (*module.parameters(), *module.buffers(), *held)):
+                key = id(tensor), version_of(tensor)
+                if key not in self._clones:
+                    # deepcopy refuses a buffer that a call under autograd has written to.
+                    self._clones[key] = tensor, _like(tensor, tensor.detach().clone())
+                memo[id(tensor)] = self._clones[key][1]
+            return deepcopy(module, memo)
+
+
+def shared_copy(module: nn.Module, replaced: Mapping[nn.Module, nn.Module] | None = None) -> Any:
+    """Copy a tree of modules but not its tensors' memory, with some submodules `replaced`.
+
+    Swapping or converting a weight of one tree leaves the other as it is. Never run the copy,
+    because it would write to the buffers of the original.
+    """
+    memo: dict[int, Any] = {id(old): new for old, new in (replaced or {}).items()}
+    for each in module.modules():
+        for value in (*each._parameters.values(), *each._buffers.values(), *vars(each).values()):
+            if isinstance(value, torch.Tensor):
+                memo[id(value)] = _like(value, value.detach()) if is_real(value) else value
+    return deepcopy(module, memo)
+
+
+def _like(tensor: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
+    return nn.Parameter(data, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else data
+
+
+def cloned(call: Call) -> Call:
+    return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), call)
+
+
+def frozen(module: fx.GraphModule) -> FrozenGraph:
+    return freeze(LiveGraph(GraphInfo(0, ""), module, None, {}, lambda node: None))
+
+
+def frozen_with_state(program: torch.export.ExportedProgram) -> FrozenGraph:
+    """Freeze a program, with its own copy of the buffers, which the script may go on to change."""
+    plan = freeze_program(program)
+    for op in plan.ops:
+        if is_real(op.held):
+            own = op.held.detach()
+            object.__setattr__(op, "held", own.clone() if op in plan.buffers else own)
+    return plan

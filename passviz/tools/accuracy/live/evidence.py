@@ -1,0 +1,67 @@
+"""Decides whether a tensor, a module or a graph is quantized."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from passviz.interpret.frozen import Delegate, FrozenGraph, Op
+
+_PACKING_DTYPES = (torch.int16, torch.int32, torch.uint16, torch.uint32)
+
+
+def is_low_bit(value: Any) -> bool:
+    """Return whether a value can be a quantized weight, going by its type and dtype."""
+    if not isinstance(value, torch.Tensor) or isinstance(value, FakeTensor):
+        return False
+    if is_traceable_wrapper_subclass(value):
+        return any(is_low_bit(getattr(value, name)) for name in value.__tensor_flatten__()[0])
+    if value.dtype in _PACKING_DTYPES:
+        return value.ndim > 1
+    return value.element_size() == 1 and value.dtype != torch.bool and value.ndim > 0
+
+
+def can_dequantize(value: Any) -> bool:
+    """Return whether a value is a quantized tensor subclass that can give its values as floats."""
+    own = getattr(type(value), "dequantize", None)
+    return is_traceable_wrapper_subclass(value) and own is not torch.Tensor.dequantize
+
+
+def has_low_bit_weights(module: nn.Module) -> bool:
+    return any(map(is_low_bit, (*module.parameters(), *module.buffers())))
+
+
+def has_float_matrix(module: nn.Module) -> bool:
+    """Return whether a module has a float weight with data, of the kind that gets quantized."""
+    weights = (each for each in module.parameters() if each.ndim > 1 and not each.is_meta)
+    return any(each.is_floating_point() and not is_low_bit(each) for each in weights)
+
+
+def quantized_op(plan: FrozenGraph) -> Op | None:
+    """Return the first op or weight that shows the graph to be quantized, if there is one."""
+    return next((op for op in _all_ops(plan) if _shows_quantization(op)), None)
+
+
+def _all_ops(plan: FrozenGraph) -> Iterator[Op]:
+    for op in plan.walk():
+        yield op
+        if isinstance(op.held, Delegate):
+            yield from _all_ops(op.held.plan)
+
+
+def _shows_quantization(op: Op) -> bool:
+    if is_low_bit(op.held):
+        return not _is_mask(op.held)
+    # torchao's fake quantization for training is made of plain arithmetic.
+    classes = (str(kind) for _, kind in op.meta.get("nn_module_stack", {}).values())
+    return "quantize" in op.operator or any("FakeQuantize" in name for name in classes)
+
+
+def _is_mask(tensor: torch.Tensor) -> bool:
+    is_plain_byte = tensor.dtype == torch.uint8 and not is_traceable_wrapper_subclass(tensor)
+    return is_plain_byte and not tensor.is_meta and bool((tensor <= 1).all())

@@ -1,0 +1,117 @@
+"""Tries the fixes for a measured method, prices them, and chooses the ones to offer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from passviz.diagnostics import log
+from passviz.interpret.text import error_text
+from passviz.pte.cost import program_cost
+from passviz.pte.program import program_of
+from passviz.tools.accuracy.choice import chosen
+from passviz.tools.accuracy.live.fixes.lowering import NotLowered, Relowering
+from passviz.tools.accuracy.live.fixes.trial import Budget, Candidate, Trials
+from passviz.tools.accuracy.live.method import MeasuredMethod
+from passviz.tools.accuracy.result import LEAST_GAIN, MethodAccuracy, Price, TriedFix
+
+_MOST_LOWERED = 6
+
+
+def with_fixes(
+    result: MethodAccuracy, measured: MeasuredMethod, relowering: Relowering, budget: Budget
+) -> MethodAccuracy:
+    method = measured.method
+    if not (method.quantization or method.export):
+        return replace(result, no_fix="quantized-elsewhere")
+    if budget.limit == 0 or not (result.layers or result.stages):
+        return replace(result, no_fix="not-asked")
+    trials = _search(result, measured, relowering, budget)
+    layers = []
+    for layer, loss in zip(result.layers, measured.layers.losses, strict=True):
+        gain, names = trials.gains.get(loss.layer, (None, ())) if layer.exercised else (None, ())
+        layers.append(replace(layer, gain=gain, gain_layers=names))
+    result = replace(
+        result, layers=tuple(layers), trials=budget.used, trials_ran_out=budget.ran_out
+    )
+    if not trials.candidates:
+        return replace(result, no_fix=trials.no_fix or "trial-failed", error=trials.error)
+
+    useful = [each for each in trials.candidates if each.fix.gain >= LEAST_GAIN]
+    pricing = _Pricing(measured, relowering, budget)
+    fixes = chosen(pricing.priced(trials, useful)) if useful else []
+    fixes += [replace(c.fix, rejection="small-gain") for c in trials.candidates if c not in useful]
+    is_offered = fixes[0].rejection is None
+    return replace(
+        result,
+        fix=fixes[0] if is_offered else None,
+        other_fixes=tuple(fixes[is_offered:]),
+        no_fix=None if is_offered else "unsupported" if useful else "no-gain",
+        price=pricing.price,
+        unpriced=pricing.unpriced,
+        real_file_bytes=relowering.real and _price(relowering.real).file_bytes,
+    )
+
+
+def _search(
+    result: MethodAccuracy, measured: MeasuredMethod, relowering: Relowering, budget: Budget
+) -> Trials:
+    # These import torchao, which is slow and is only needed for a quantized model.
+    from passviz.tools.accuracy.live.fixes.modules import ModuleSearch
+    from passviz.tools.accuracy.live.fixes.pt2e import pt2e_trials
+
+    if source := measured.method.quantization:
+        return pt2e_trials(measured, source, result.stages, relowering.switches, budget)
+    return ModuleSearch(measured, relowering.log.exports).run(budget)
+
+
+class _Pricing:
+    """Lowers the unchanged model and each candidate in the same way, and compares the programs."""
+
+    def __init__(self, measured: MeasuredMethod, relowering: Relowering, budget: Budget) -> None:
+        self._inputs = measured.method.example or measured.layers.samples[0]
+        self._relowering, self._budget = relowering, budget
+        self.price: Price | None = None
+        self.unpriced = ""
+
+    def priced(self, trials: Trials, candidates: Sequence[Candidate]) -> list[TriedFix]:
+        try:
+            unchanged = self._lower(trials.unchanged)
+        except NotLowered:
+            self.unpriced = "passviz did not see this model lowered to a finished program"
+        except Exception as error:
+            log.exception("lowering the unchanged model again failed")
+            self.unpriced = f"lowering the unchanged model again raised {error_text(error)}"
+        if self.unpriced:
+            return [each.fix for each in candidates]
+        self.price, fixes = _price(unchanged), list[TriedFix]()
+        self._budget.begin_lowering()
+        for each in candidates:
+            lowered = sum(fix.price is not None for fix in fixes)
+            if lowered and not (self._budget.has_time and lowered < _MOST_LOWERED):
+                fixes.append(replace(each.fix, rejection="out-of-time"))
+            else:
+                fixes.append(self._priced(each, unchanged))
+        return fixes
+
+    def _priced(self, candidate: Candidate, unchanged: Any) -> TriedFix:
+        try:
+            program = self._lower(candidate.replacements)
+        except Exception as error:
+            log.exception("lowering a fix failed")
+            return replace(
+                candidate.fix,
+                rejection="unsupported",
+                error=f"lowering it raises {error_text(error)}",
+            )
+        return replace(candidate.fix, price=_price(program))
+
+    def _lower(self, replacements: Any) -> Any:
+        return self._relowering.lower(replacements())
+
+
+def _price(manager: Any) -> Price:
+    cost = program_cost(program_of(manager))
+    return Price(cost.file_bytes, cost.memory_bytes, dict(cost.cpu_calls), cost.delegate_calls)

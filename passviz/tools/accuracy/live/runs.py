@@ -1,0 +1,96 @@
+"""Runs a graph on samples in order, carrying its state, and picks the outputs to measure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from passviz.interpret.frozen import FrozenGraph, Op
+from passviz.interpret.replay import Replay, replay
+from passviz.interpret.samples_file import Sample
+
+State = Mapping[str, Tensor]  # the values of buffers, by name
+
+# These weigh a multiply-add and the interpreter's handling of an op against one value read.
+_PRODUCTS_PER_VALUE, _VALUES_PER_OP = 30, 20_000
+
+
+class Result(NamedTuple):
+    """What one call of a model gave."""
+
+    floats: list[Tensor]  # the values that the SQNR is measured on
+    returned: list[Any]
+
+
+def in_order(
+    plan: FrozenGraph, samples: Sequence[Sample], start: State, known: Mapping[Op, Any] = {}
+) -> Iterator[Replay]:
+    """Yield a run for each sample. Each begins with the buffers that the one before has left."""
+    state = fitting(plan, start)
+    for sample in samples:
+        run = replay(plan, sample, state=state, known=known)
+        state = {**state, **run.new_state}
+        yield run
+
+
+def fitting(plan: FrozenGraph, state: State) -> State:
+    """Return the part of another graph's state that this graph has too."""
+    own = {name: (op.held.dtype, op.held.shape) for op, name in plan.buffers.items()}
+    return {name: v for name, v in state.items() if own.get(name) == (v.dtype, v.shape)}
+
+
+def results(plan: FrozenGraph, samples: Sequence[Sample], start: State) -> Iterator[Result]:
+    known: dict[Op, Any] = {}
+    for run in in_order(plan, samples, start, known):
+        known |= _dequantized_weights(run)
+        yield result_of(run)
+
+
+def result_of(run: Replay) -> Result:
+    # An output may have been mutated through a view after its op ran.
+    last = dict(zip(run.plan.outputs, run.outputs, strict=True))
+    floats = [last.get(op, run.values[op]) for op in measured_ops(run)]
+    updates = run.plan.updates or {}
+    return Result(floats, [each for i, each in enumerate(run.outputs) if i not in updates])
+
+
+def measured_ops(run: Replay) -> list[Op]:
+    """Return the float outputs or, if there are none, the last floats before them (logits)."""
+    returned = (op for i, op in enumerate(run.plan.outputs) if i not in (run.plan.updates or {}))
+    outputs = [op for op in returned if isinstance(op, Op)]
+    if floats := [op for op in outputs if _is_float(run.values[op])]:
+        return floats
+    ends = []
+    for op in outputs:
+        while op.inputs and not _is_float(run.values[op]):
+            op = op.inputs[0]
+        ends += [op] * _is_float(run.values[op])
+    return list(dict.fromkeys(ends))
+
+
+def work_of(run: Replay) -> int:
+    """Estimate what a run costs, in values read. Unlike a time, it is the same in every run."""
+    work = 0
+    for op, value in run.values.items():
+        size = value.numel() if isinstance(value, Tensor) else 0
+        weights = [each.held for each in op.inputs if getattr(each.held, "ndim", 0) > 1]
+        depth = max((each[:1].numel() for each in weights), default=0)
+        work += _VALUES_PER_OP + size + size * depth // _PRODUCTS_PER_VALUE
+    return work
+
+
+def _dequantized_weights(run: Replay) -> dict[Op, Any]:
+    """Return the dequantized weights, which can be reused for every sample."""
+    ops = (op for op in run.plan.ops if op.dequantizes)
+    fixed = {op for op in run.plan.ops if run.plan.buffers.get(op) not in run.written}
+    return {
+        op: run.values[op]
+        for op in ops
+        if all(each.held is not None and each in fixed for each in op.inputs)
+    }
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()

@@ -108,7 +108,7 @@ def _through_pt2e(model: nn.Module, way: str, layers: Collection[str]) -> Any:
     """Quantize the given linear layers. Training is only imitated, with the observers running."""
     is_qat, is_dynamic = way == "pt2e-qat", way == "pt2e-dynamic"
     config = get_symmetric_quantization_config(True, is_qat, is_dynamic)
-    quantizer = XNNPACKQuantizer().set_global(config)
+    quantizer = XNNPACKQuantizer().set_operator_type(torch.ops.aten.linear.default, config)
     quantizer.set_filter_function(lambda node: _layer_of(node) in layers)
     module = torch.export.export(deepcopy(model), SAMPLES[0]).module(check_guards=False)
     prepared = (pt2e.prepare_qat_pt2e if is_qat else pt2e.prepare_pt2e)(module, quantizer)

@@ -168,6 +168,11 @@ class Observer:
     def program_finished(self, program: LiveProgram) -> None:
         """Called when a lowering has built a program. A script may build several."""
 
+    def extra_programs(self) -> Mapping[str, Any]:
+        """Called just before the recording ends. Return exported programs, by method name, that no
+        pass has run on but that the trace should have."""
+        return {}
+
     def recording_ends(self, error: BaseException | None) -> None:
         """Called when the recording ends. Findings and notes can still be written."""
 

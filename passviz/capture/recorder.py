@@ -122,6 +122,11 @@ class Recorder:
             return
         with self._exits:
             self._detected.interrupt(error)
+            with self._flow.guard.muted():
+                is_stopped = not isinstance(error, Exception | SystemExit | None)
+                extra = [each.extra_programs() for each in self.observers if not is_stopped]
+            for name, program in (item for each in extra for item in each.items()):
+                self.follow(program, name)
             self._flow.finish(error)
             if error is None:
                 self._flow.guard.run(self.passes.report_idle_extras)

@@ -40,7 +40,7 @@ FLAGS = {
     "debug": "--step --before -y --yes",
     "delegation": "--all -o --output -y --yes --json",
     "profile": "--inputs --etdump --threads --worth --tick-rate --all -o --output -y --yes --json",
-    "accuracy": "--against --inputs --trials --all -o --output -y --yes --json",
+    "accuracy": "--against --inputs --metric --trials --all -o --output -y --yes --json",
     "size": "--all -o --output --json",
 }
 NODE = "id name op target inputs args kwargs dtype shape outputs meta made_at"

@@ -22,9 +22,10 @@ def chosen(fixes: Sequence[TriedFix]) -> list[TriedFix]:
         if not any(_is_as_good(other, fix) for other in offered):
             offered = [*(other for other in offered if not _is_as_good(fix, other)), fix]
     unbeaten = list(offered)
+    best = max(offered, key=lambda each: each.gain, default=None)
     while len(offered) > _MOST_OFFERED:  # drop the one that adds the least to a cheaper one
-        steps = [b.gain - max(a.gain for a in offered[:i]) for i, b in enumerate(offered) if i]
-        del offered[1 + steps.index(min(steps))]
+        later = [(i, fix) for i, fix in enumerate(offered) if i and fix is not best]
+        del offered[min((fix.gain - max(e.gain for e in offered[:i]), i) for i, fix in later)[1]]
     rest = (
         replace(each, rejection=each.rejection or ("surplus" if each in unbeaten else "beaten"))
         for each in fixes

@@ -142,12 +142,12 @@ def slice_text(lost: LostSlice, method: MethodAccuracy) -> str:
 def no_methods(trace: Trace) -> str:
     if any(each.unexported for each in trace.results(Accuracy)):
         return (
-            "The script quantizes a model, but does not export it, so its accuracy was not "
-            "measured. Pass it to torch.export.export and to_edge in the script."
+            "The script quantizes a model, but its accuracy was not measured, because passviz got "
+            "no exported graph of it. Call torch.export.export on it in the script."
         )
     if any(graph.role for graph in trace.graphs.values()):
         return (
-            "This is a run of torch.compile that exports no model, so there is nothing to measure. "
+            "This is a run of torch.compile in which passviz saw no model being quantized, so there is nothing to measure. "
             "`passviz check --numerics` compares it with eager."
         )
     return "No method was recorded, so there is nothing to measure."

@@ -6,6 +6,8 @@ from dataclasses import replace
 from unittest import mock
 
 import torch
+from executorch.backends.arm import quantizer as arm
+from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     XNNPACKQuantizer,
     get_symmetric_quantization_config,
@@ -19,6 +21,7 @@ from passviz.protocol.request import Request
 from passviz.tools.accuracy.live import monitor
 from passviz.tools.accuracy.live.fixes.caching import cached_quantization
 from passviz.tools.accuracy.result import AccuracyTask, methods_of
+from passviz.tools.accuracy.section import section
 from passviz.trace import Recipe
 from passviz.worker.in_process import recording_block
 from tests import models
@@ -31,6 +34,11 @@ def xnnpack(histograms=False, **options):
         spec = replace(config.input_activation, observer_or_fake_quant_ctr=MinMaxObserver)
         config = replace(config, input_activation=spec, output_activation=spec)
     return XNNPACKQuantizer().set_global(config)
+
+
+def tosa():
+    quantizer = arm.TOSAQuantizer(TosaCompileSpec("TOSA-1.0+INT"))
+    return quantizer.set_global(arm.get_symmetric_quantization_config(is_per_channel=False))
 
 
 def prepared_by(quantizer, program):
@@ -49,7 +57,9 @@ def quantized(program, quantizer, calls=()):
 def recording(switches=(), **task):
     """Record in this process, and remove the tool's hooks afterwards."""
     patches = Patches()
-    request = Request(Recipe(backend="", option_switches=dict(switches))).with_task(AccuracyTask(**task))
+    request = Request(Recipe(backend="", option_switches=dict(switches))).with_task(
+        AccuracyTask(**task)
+    )
     try:
         with (
             mock.patch.object(monitor, "Patches", lambda: patches),
@@ -64,6 +74,16 @@ def recorded(work, **task):
     with recording(**task) as block:
         work()
     return block.trace
+
+
+def recorded_without_task(work):
+    with recording_block(None, Request(Recipe(backend=""))) as block:
+        work()
+    return block.trace
+
+
+def said(trace):
+    return " ".join(row.text.plain for row in section(trace, 200).rows)
 
 
 def measured(program, quantizer=None, calls=(), **task):
@@ -120,11 +140,16 @@ def outlier_channel():
     return models.exported(nn.Sequential(*layers), 32, 8)
 
 
-@seeded
-def uneven_weights():
+def uneven_layer():
     layer = nn.Linear(8, 16, bias=False)
     with torch.no_grad():
         layer.weight[3, 0] = 200
+    return layer
+
+
+@seeded
+def uneven_weights():
+    layer = uneven_layer()
     inputs = torch.randn(32, 8)
     inputs[:, 0] = 0
     return torch.export.export(nn.Sequential(layer, nn.Linear(16, 4)), (inputs,))

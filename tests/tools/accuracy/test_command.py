@@ -64,13 +64,24 @@ def test_the_demo_names_its_mask_and_its_rows_lead_to_the_node(runner, sample_tr
 
 
 def test_a_model_is_measured_on_real_samples_and_its_trace_keeps_the_answer(passviz, files):
-    options = "--calibration", files / "samples.pt", "--trials", 2, "-o", "kept.passviz"
+    options = (
+        "--calibration",
+        files / "samples.pt",
+        "--trials",
+        2,
+        "--metric",
+        "Top-1,kl",
+        "-o",
+        "kept.passviz",
+    )
     answer = passviz.json("accuracy", files / "float.pt2", *options)
     worst = answer["layers"][0]
     assert worst.keys() >= {"node", "name", "target", "sqnr", "local_sqnr", "scale", "gain"}
     assert (worst["name"], worst["module"]) == ("linear_1", "1")
     assert answer["sqnr"] < 15 < worst["gain"]
-    assert answer["methods"][0]["samples"] == 3
+    [method] = answer["methods"]
+    assert method["samples"] == 3 and method["metrics"].keys() == {"top1", "kl"}
+    assert method["fixes"] == [method["fix"]] and method["fix"]["price"]["file_bytes"]
     assert passviz.json("accuracy", "kept.passviz") == answer
 
 
@@ -87,6 +98,18 @@ def test_a_model_quantized_elsewhere_needs_its_float_one(passviz, files):
         ("int8.pt2", "also quantized"),
     ):
         assert reason in passviz(*command, "--against", files / wrong, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("metric", "message"),
+    [
+        ("cosin", "Choose from cosine"),
+        ("absent.py:score", "no file"),
+        ("m.py:", "FILE.py:FUNCTION"),
+    ],
+)
+def test_a_wrong_metric_is_refused_before_anything_runs(passviz, files, metric, message):
+    assert message in passviz("accuracy", files / "float.pt2", "--metric", metric, code=2).stderr
 
 
 def test_a_float_model_has_nothing_to_report(passviz, files):

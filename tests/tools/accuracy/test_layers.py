@@ -11,17 +11,12 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt
 
 from passviz.tools.accuracy import text
 from passviz.tools.accuracy.result import methods_of
-from passviz.tools.accuracy.section import section
 from tests import models
 from tests.tools.accuracy import quantizing as q
 
 
 def kinds(layer):
     return [cause.kind for cause in layer.causes]
-
-
-def said(trace):
-    return " ".join(row.text.plain for row in section(trace, 200).rows)
 
 
 def test_a_healthy_model_has_its_true_figures_and_no_cause():
@@ -161,17 +156,43 @@ def test_measuring_changes_neither_the_model_nor_the_generator():
 
 def test_what_cannot_be_measured_says_why():
     program = q.healthy()
-    assert "annotated nothing" in said(q.recorded(lambda: q.quantized(program, XNNPACKQuantizer())))
-    assert "never converted" in said(q.recorded(lambda: q.prepared_by(q.xnnpack(), program)))
+    assert "annotated nothing" in q.said(
+        q.recorded(lambda: q.quantized(program, XNNPACKQuantizer()))
+    )
+    assert "never converted" in q.said(q.recorded(lambda: q.prepared_by(q.xnnpack(), program)))
 
 
 def test_a_lowering_that_fails_in_calibration_says_so():
     program = q.healthy()
     with pytest.raises(RuntimeError), q.recording() as recording:
         q.quantized(program, q.xnnpack(), [(torch.zeros(1),)])
-    assert "The lowering failed before forward was quantized" in said(recording.trace)
+    assert "The lowering failed before forward was quantized" in q.said(recording.trace)
 
 
 def test_a_run_of_torch_compile_has_nothing_to_measure():
     trace = q.recorded(lambda: torch.compile(lambda x: x.view(-1))(torch.ones(2, 2)))
-    assert said(trace).startswith("This is a run of torch.compile")
+    assert q.said(trace).startswith("This is a run of torch.compile")
+
+
+def test_the_reference_representation_is_measured_as_it_is():
+    def work():
+        prepared = q.prepared_by(q.xnnpack(is_per_channel=False), program)
+        prepared(x)
+        results.append(convert_pt2e(prepared, use_reference_representation=True))
+
+    program, results = q.outlier_channel(), []
+    [x] = program.example_inputs[0]
+    [method] = methods_of(q.recorded(work, trials=0))
+    true = q.sqnr(q.outlier_channel().module()(x), results[0](x))
+    assert method.sqnr == pytest.approx(true, abs=0.01) and len(method.layers) == 4
+
+
+def test_an_infinity_that_the_quantized_graph_clamps_does_not_make_a_layer_the_worst():
+    def forward(self, x):
+        return self.out(torch.log(x * x * 1000 + 1e-3))
+
+    torch.manual_seed(0)
+    x = torch.randint(17, (16, 8)) / 16
+    program = torch.export.export(models.Function(forward, out=nn.Linear(8, 8)), (x,))
+    method = q.measured(program, q.tosa(), trials=0)
+    assert min(layer.output_sqnr or 150 for layer in method.layers) > method.sqnr - 3 > 20

@@ -127,6 +127,15 @@ class AccuracyMonitor(Monitor):
                 each,
             )
 
+    def extra_programs(self) -> Mapping[str, Any]:
+        """Return the quantized models of a script that exports or compiles, but lowers nothing."""
+        if self._results:
+            return {}
+        if not self._calls.exports:
+            self._calls.export_compiled_model()
+        numbered = enumerate(self._calls.exports, 1)
+        return {"forward" + f"_{n}" * (n > 1): each.program for n, each in numbered}
+
     def recording_ends(self, error: BaseException | None) -> None:
         self._calls.is_watching = False
         if error is not None and not isinstance(error, Exception | SystemExit):

@@ -103,7 +103,7 @@ class ModuleSearch:
     def _replacements(self, model_of: _ModelOf) -> dict[int, Any]:
         measured = {self._export: self._programs.pop(model_of, None)}
         return {
-            each.result_id: measured.get(each) or each.exported(model_of(each))
+            id(each.program): measured.get(each) or each.exported(model_of(each))
             for each in self._sharing
         }
 

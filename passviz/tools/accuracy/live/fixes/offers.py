@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from passviz.diagnostics import log
 from passviz.interpret.text import error_text
+from passviz.interpret.timing.speed import NotTimed, compare_speed
 from passviz.pte.cost import program_cost
 from passviz.pte.program import program_of
 from passviz.tools.accuracy.choice import chosen
@@ -51,6 +52,7 @@ def with_fixes(
         no_fix=None if is_offered else "unsupported" if useful else "no-gain",
         price=pricing.price,
         unpriced=pricing.unpriced,
+        untimed=pricing.untimed,
         real_file_bytes=relowering.real and _price(relowering.real).file_bytes,
     )
 
@@ -74,7 +76,7 @@ class _Pricing:
         self._inputs = measured.method.example or measured.layers.samples[0]
         self._relowering, self._budget = relowering, budget
         self.price: Price | None = None
-        self.unpriced = ""
+        self.unpriced = self.untimed = ""
 
     def priced(self, trials: Trials, candidates: Sequence[Candidate]) -> list[TriedFix]:
         try:
@@ -106,7 +108,15 @@ class _Pricing:
                 rejection="unsupported",
                 error=f"lowering it raises {error_text(error)}",
             )
-        return replace(candidate.fix, price=_price(program))
+        speed = None
+        if not self.untimed:
+            speed = compare_speed(unchanged, program, self._relowering.method, self._inputs)
+        if isinstance(speed, NotTimed) and speed.program == "other":
+            error = f"its program does not run: {speed.reason}"
+            return replace(candidate.fix, rejection="unsupported", error=error)
+        if isinstance(speed, NotTimed):
+            self.untimed, speed = speed.reason, None
+        return replace(candidate.fix, price=replace(_price(program), slowdown=speed))
 
     def _lower(self, replacements: Any) -> Any:
         return self._relowering.lower(replacements())

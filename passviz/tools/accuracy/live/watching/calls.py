@@ -21,7 +21,7 @@ from passviz.interpret.inputs import model_inputs
 from passviz.interpret.text import error_text
 from passviz.switches import Switches
 from passviz.switches.program import ProgramSwitches
-from passviz.tools.accuracy.live.copying import Call, frozen_with_state, shared_copy
+from passviz.tools.accuracy.live.copying import Call, cloned, frozen_with_state, shared_copy
 from passviz.tools.accuracy.live.watching.exports import ModuleExport
 from passviz.tools.accuracy.live.watching.llm import LlmWatcher
 from passviz.tools.accuracy.live.watching.swaps import SwapWatcher
@@ -72,6 +72,8 @@ class CallLog:
         self._hook(torch.export.export, self._exported)
         self._hook(ExportedProgram.run_decompositions, self._derived)
         self._hook(ExportedProgram.module, self._derived)
+        self._compiled_call: tuple[nn.Module, Call] | None = None
+        patches.after_import("torch._dynamo.eval_frame", self._hook_compile)
         patches.after_import(_LOWERING, self._hook_lowering)
 
     def lineage_of(self, module: fx.GraphModule) -> Lineage:
@@ -81,6 +83,25 @@ class CallLog:
         """Log a pass that the script has run on a graph module, outside any logged call."""
         if self.is_watching:
             self._log(subject, ((before,), {}), after, is_pass=True)
+
+    def export_compiled_model(self) -> None:
+        """Export the quantized model that the program has compiled, if any, as it first called it."""
+        if self._compiled_call:
+            model, call = self._compiled_call
+            try:
+                with torch.no_grad():
+                    torch.export.export(model, *call)
+            except Exception:  # torch.compile takes much that export does not
+                log.exception("exporting the compiled model failed")
+
+    def _hook_compile(self, module: ModuleType) -> None:
+        self._patches.intercept(module.OptimizedModule.__call__, self._call_compiled)
+
+    def _call_compiled(self, original: Any, compiled: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_first = not (torch.compiler.is_compiling() or self._compiled_call)
+        if is_first and self.swaps.within(compiled._orig_mod):
+            self._compiled_call = compiled._orig_mod, cloned((args, kwargs))
+        return original(compiled, *args, **kwargs)
 
     def _hook_lowering(self, module: ModuleType) -> None:
         for name in _STAGES:
@@ -138,5 +159,5 @@ class CallLog:
             own = shared_copy(model)
             plan, example = frozen_with_state(program), model_inputs(program, None)
         grad = torch.is_grad_enabled()
-        self.exports.append(ModuleExport(own, rest, grad, swaps, llm, plan, example, id(program)))
+        self.exports.append(ModuleExport(own, rest, grad, swaps, llm, plan, example, program))
         return self.exports[-1]

@@ -28,7 +28,7 @@ class ModuleExport:
     llm: LlmSource | None
     plan: FrozenGraph
     example: list[Any]
-    result_id: int  # identifies the program among the logged calls
+    program: ExportedProgram  # the user's own, which passes may change
 
     @cached_property
     def _dtypes(self) -> dict[str, torch.dtype]:

@@ -106,10 +106,10 @@ def _blame(method: MethodAccuracy) -> str:
     if not (worst := worst_layers(method)):
         tried = any(each.gain is not None for each in method.layers)
         return " No layer that was tried gains anything from being left in float." * tried
-    if len(worst) > _MOST_WORST:
+    if len(worst) > _MOST_WORST or len(worst) == len(method.layers) > 1:
         share = percent(method.share_of(worst[0]))
         return (
-            f" The loss is spread over many layers. {layer_name(worst[0])} has the most, {share}."
+            f" The loss is spread over the layers. {layer_name(worst[0])} has the most, {share}."
         )
     names = listed(list(dict.fromkeys(map(layer_name, worst))))
     share = percent(sum(method.share_of(each) or 0 for each in worst))

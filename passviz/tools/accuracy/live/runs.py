@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from passviz.interpret.frozen import FrozenGraph, Op
 from passviz.interpret.replay import Replay, replay
 from passviz.interpret.samples_file import Sample
+from passviz.tools.accuracy.live.pairing import source_of
 
 State = Mapping[str, Tensor]  # the values of buffers, by name
 
@@ -74,9 +76,11 @@ def work_of(run: Replay) -> int:
     """Estimate what a run costs, in values read. Unlike a time, it is the same in every run."""
     work = 0
     for op, value in run.values.items():
-        size = value.numel() if isinstance(value, Tensor) else 0
-        weights = [each.held for each in op.inputs if getattr(each.held, "ndim", 0) > 1]
-        depth = max((each[:1].numel() for each in weights), default=0)
+        size = value.numel() if isinstance(value, Tensor) and source_of(op) is op else 0
+        held = [source_of(each).held for each in op.inputs]
+        weights = [each for each in held if isinstance(each, Tensor) and each.ndim > 1]
+        is_product = len(weights) < len(held)  # and not a view or a conversion of a weight
+        depth = max((math.prod(each.shape[1:]) for each in weights if is_product), default=0)
         work += _VALUES_PER_OP + size + size * depth // _PRODUCTS_PER_VALUE
     return work
 

@@ -23,9 +23,11 @@ def better_options(options: Mapping[str, Any]) -> Iterator[tuple[FixKind, dict[s
     """Yield changes to the options, each for one respect."""
     mode, group = str(options.get("quantization_mode")), options.get("group_size")
     if mode.endswith("4w"):
-        # Kernels for 8 bits take one scale for each channel, which a group size of 0 asks for.
-        wider = mode.replace("4w", "8w") if "8da" in mode else "int8"
-        yield "8-bit", {"quantization_mode": wider, "group_size": 0}
+        if "8da" in mode and _is_accepted(wider := mode.replace("4w", "8w")):
+            # Kernels for 8 bits take one scale for each channel, which a group size of 0 asks for.
+            yield "8-bit", {"quantization_mode": wider, "group_size": 0}
+        else:
+            yield "8-bit", {"quantization_mode": "int8"}
         group = _DEFAULT_GROUPS.get(mode) if group is None else group
         if size := smaller_group(group or 2**20):
             yield "smaller-groups", {"group_size": size}
@@ -36,6 +38,17 @@ def better_options(options: Mapping[str, Any]) -> Iterator[tuple[FixKind, dict[s
         yield "float", {"embedding_quantize": None}
     if options.get("quantize_kv_cache"):
         yield "float", {"quantize_kv_cache": False}
+
+
+def _is_accepted(mode: str) -> bool:
+    """Return whether a config may name a mode. The transformations know some that it may not."""
+    from executorch.extension.llm.export.config.llm_config import QuantizationConfig
+
+    try:
+        QuantizationConfig(qmode=mode)
+    except ValueError:
+        return False
+    return True
 
 
 def options_text(options: Mapping[str, Any]) -> str:

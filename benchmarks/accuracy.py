@@ -2,8 +2,8 @@
 
     python -m benchmarks.accuracy [resnet18 | distilgpt2]
 
-A plain script quantizes the model with and without the suggested setting, and must measure the
-same SQNR. The cost is CPU time, relative to `passviz record --quantize`.
+A plain script quantizes the model without and with each suggested setting, and must measure the
+same SQNR. The cost is the CPU time without fix trials, relative to `passviz record --quantize`.
 """
 
 from __future__ import annotations
@@ -47,16 +47,18 @@ for setting in sys.argv[3:]:
 
 def _beside_recording(*given: str | Path) -> tuple[Cost, ...]:
     with tempfile.TemporaryDirectory() as folder:
-        commands = ("accuracy", *given, "--json"), ("record", *given, "-o", Path(folder, "trace"))
+        measure = "accuracy", *given, "--trials", "0"
+        commands = measure, ("record", *given, "-o", Path(folder, "trace"))
         return at_once(*(partial(run_python, "-m", "passviz", *words) for words in commands))
 
 
-def _verify(name: str, model: Path, samples: Path, output: str) -> tuple[list[str], bool]:
+def _verify(name: str, model: Path, samples: Path, *options: str) -> tuple[list[str], bool]:
     """Compare the command's JSON with the plain script. Return a report, and whether they agree."""
-    [method] = json.loads(output)["methods"]
-    stated = {"": method["sqnr"]}
-    if fix := method["fix"]:
-        stated[fix["setting"]] = fix["sqnr"]
+    given = model, "--calibration", samples, *options
+    [method] = json.loads(run_python("-m", "passviz", "accuracy", *given, "--json").output)[
+        "methods"
+    ]
+    stated = {"": method["sqnr"]} | {fix["setting"]: fix["sqnr"] for fix in method["fixes"]}
     plain = run_python("-c", _PLAIN, model, samples, *stated).output.split()
     lines, agrees = [f"\n{name}: {method['text']} Settings tried: {method['trials']}."], True
     for (setting, ours), theirs in zip(stated.items(), map(float, plain), strict=True):
@@ -72,8 +74,7 @@ def smoke() -> None:
     with tempfile.TemporaryDirectory() as folder:
         model, samples = model_path("tiny"), Path(folder, "samples.pt")
         torch.save([(torch.randn(1, 3, 8, 8),) for _ in range(2)], samples)
-        cost, _ = _beside_recording(model, "--calibration", samples)
-        lines, agrees = _verify("tiny", model, samples, cost.output)
+        lines, agrees = _verify("tiny", model, samples, "--trials", "1")
     assert agrees, lines
 
 
@@ -89,7 +90,7 @@ def main(names: list[str]) -> int:
             seconds = cost.cpu_seconds, recording.cpu_seconds
             table.row(f"{name}, {label}: accuracy beside record", *seconds, "s", _MOST_COST)
 
-        report, agrees = _verify(name, model, samples, cost.output)
+        report, agrees = _verify(name, model, samples)
         lines += report
         wrong |= not agrees
     print(*lines, sep="\n")

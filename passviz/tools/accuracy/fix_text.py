@@ -105,7 +105,9 @@ def _price_cells(price: Price | None, base: Price) -> list[Text]:
     cells = [
         line(f"{'-' if by < 0 else '+'}{text(abs(by))}" if by else "same") for by, text in changes
     ]
-    return [*cells, line(f"×{price.slowdown.ratio:.2f}" if price.slowdown else "")]
+    if (time := price.slowdown) is None:
+        return [*cells, line()]
+    return [*cells, line("same" if time.low <= 1 <= time.high else f"×{time.ratio:.2f}")]
 
 
 def instructions(fix: TriedFix, method: MethodAccuracy) -> str:
@@ -119,6 +121,8 @@ def instructions(fix: TriedFix, method: MethodAccuracy) -> str:
         "quantizer": f"Apply this to your {fix.quantizer} before prepare_pt2e:",
         "prepare": "Put this around your call of prepare_pt2e:",
         "config": f"Give this config to quantize_ at {fix.at}:",
+        "config-entry": f"In the FqnToConfig at {fix.at}, use this for the layers that have the "
+        "same config as the worst one:",
         "around": "Put this around the statement that quantizes:",
         "option": "Set this in the config of export_llm:",
     }[fix.placement]

@@ -30,8 +30,9 @@ CauseKind = Literal[
     "weight-rounding",
     "input-rounding",
 ]
-# `no-reference` means that the method was already quantized when the recording first saw it.
-MethodState = Literal["measured", "float", "no-reference", "unconverted", "failed"]
+# `no-reference` means that the method was already quantized when the recording first saw it, and
+# `wraps` that it was exported from a module around another method, which is measured.
+MethodState = Literal["measured", "wraps", "float", "no-reference", "unconverted", "failed"]
 SampleSource = Literal["file", "calibration", "example", "random"]
 NoFixReason = Literal[
     "not-asked",
@@ -57,7 +58,7 @@ FixKind = Literal[
 ]
 # Where a fix's code goes: before `prepare_pt2e`, around it, in place of the config of `quantize_`,
 # around the statement that quantizes modules, or into the config of export_llm.
-Placement = Literal["quantizer", "prepare", "config", "around", "option"]
+Placement = Literal["quantizer", "prepare", "config", "config-entry", "around", "option"]
 # A `surplus` fix is beaten by none, but adds little to those that are offered.
 Rejection = Literal["small-gain", "beaten", "surplus", "unsupported", "out-of-time"]
 

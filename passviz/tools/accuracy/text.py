@@ -108,9 +108,7 @@ def _blame(method: MethodAccuracy) -> str:
         return " No layer that was tried gains anything from being left in float." * tried
     if len(worst) > _MOST_WORST or len(worst) == len(method.layers) > 1:
         share = percent(method.share_of(worst[0]))
-        return (
-            f" The loss is spread over the layers. {layer_name(worst[0])} has the most, {share}."
-        )
+        return f" The loss is spread over the layers. {layer_name(worst[0])} has the most, {share}."
     names = listed(list(dict.fromkeys(map(layer_name, worst))))
     share = percent(sum(method.share_of(each) or 0 for each in worst))
     subject = "layers are" if worst[1:] else "layer is"
@@ -147,8 +145,8 @@ def no_methods(trace: Trace) -> str:
         )
     if any(graph.role for graph in trace.graphs.values()):
         return (
-            "This is a run of torch.compile in which passviz saw no model being quantized, so there is nothing to measure. "
-            "`passviz check --numerics` compares it with eager."
+            "This is a run of torch.compile in which passviz saw no model being quantized, so "
+            "there is nothing to measure. `passviz check --numerics` compares it with eager."
         )
     return "No method was recorded, so there is nothing to measure."
 
@@ -156,6 +154,8 @@ def no_methods(trace: Trace) -> str:
 def unmeasured(name: str, method: MethodAccuracy, trace: Trace) -> str:
     if method.state == "failed":
         return f"{name} is quantized, but could not be measured: {method.error}."
+    if method.state == "wraps":
+        return f"{name} wraps a quantized model that is measured above, without this wrapper."
     if method.state == "no-reference":
         why = method.error or "it was that way when passviz first saw it"
         return (

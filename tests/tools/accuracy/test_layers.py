@@ -196,3 +196,12 @@ def test_an_infinity_that_the_quantized_graph_clamps_does_not_make_a_layer_the_w
     program = torch.export.export(models.Function(forward, out=nn.Linear(8, 8)), (x,))
     method = q.measured(program, q.tosa(), trials=0)
     assert min(layer.output_sqnr or 150 for layer in method.layers) > method.sqnr - 3 > 20
+
+
+def test_a_wrapper_around_a_quantized_model_is_not_a_second_failure():
+    def work():
+        wrapper = nn.Sequential(nn.Tanh(), q.quantized(program, q.xnnpack()))
+        torch.export.export(wrapper, program.example_inputs[0]).run_decompositions({})
+
+    program = q.uneven_weights()
+    assert [each.state for each in methods_of(q.recorded(work, trials=0))] == ["measured", "wraps"]

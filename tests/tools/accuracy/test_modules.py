@@ -31,7 +31,7 @@ class Tagger(nn.Module):
 
     def forward(self, tokens):
         x = self.embed(tokens)
-        return self.head(x + self.up(x).relu())
+        return self.head(x + self.up(self.up(x).relu()))
 
 
 class OwnLinear(nn.Module):
@@ -86,7 +86,7 @@ def test_the_figures_are_those_of_swapping_each_module_by_hand(quantize, names):
 
     expected = original(*TOKENS)
     assert method.sqnr == pytest.approx(q.sqnr(expected, model(*TOKENS)), abs=0.01)
-    assert {layer.module for layer in method.layers} == names
+    assert sorted(layer.module for layer in method.layers) == sorted(names)
     for layer in method.layers:
         alone = Tagger()
         alone.set_submodule(layer.module, model.get_submodule(layer.module))
@@ -114,7 +114,7 @@ def test_the_embedding_is_still_counted_when_pt2e_follows():
     results = []
     [method] = methods_of(q.recorded(work, trials=0))
     assert method.sqnr == pytest.approx(q.sqnr(Tagger()(*TOKENS), results[0](*TOKENS)), abs=0.01)
-    assert method.layers[0].module == "embed" and len(method.layers) == 3
+    assert method.layers[0].module == "embed" and len(method.layers) == 4
 
 
 def test_a_compiled_model_is_measured():
@@ -153,7 +153,18 @@ def test_a_model_that_came_quantized_is_never_called_float(quantize, tmp_path):
     torch.export.save(torch.export.export(Tagger(), TOKENS), tmp_path / "float.pt2")
     [method] = methods_of(q.recorded(lower, against=str(tmp_path / "float.pt2")))
     assert method.sqnr == pytest.approx(q.sqnr(Tagger()(*TOKENS), model(*TOKENS)), abs=0.01)
-    assert len(method.layers) == 2
+    assert len(method.layers) == 3  # one for each call
+
+
+def test_a_config_in_a_table_of_names_gets_its_own_fixes():
+    def table(config):
+        return lambda model: ao.quantize_(model, ao.FqnToConfig({"re:up|head": config}), None)
+
+    [method] = methods_of(q.recorded(lambda: exported(Tagger(), table(GROUPED)), trials=2))
+    [fix] = [each for each in method.tried_fixes if each.placement == "config-entry"]
+    exec(fix.setting, scope := {"torch": torch})
+    table(scope["config"])(model := Tagger())
+    assert fix.sqnr == pytest.approx(q.sqnr(Tagger()(*TOKENS), model(*TOKENS)), abs=0.01)
 
 
 def lowered(model):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
@@ -17,7 +17,7 @@ from passviz.tools.accuracy.live.causes import causes_of
 from passviz.tools.accuracy.live.layers import LayerMap, LocalRun, QuantizedLayer, cat_segments
 from passviz.tools.accuracy.live.meter import Meter, Score
 from passviz.tools.accuracy.live.noise import CatSegments, Noise
-from passviz.tools.accuracy.live.pairing import is_dequantize, source_of
+from passviz.tools.accuracy.live.pairing import is_dequantize, module_of, source_of
 from passviz.tools.accuracy.live.runs import (
     Result,
     State,
@@ -38,6 +38,7 @@ class LayerLoss:
     """One layer's error, accumulated over the samples so far."""
 
     layer: QuantizedLayer
+    calls: list[QuantizedLayer]  # more than the layer itself, for a module that is called again
     accumulated: Noise = field(default_factory=Noise)
     own: Noise = field(default_factory=Noise)
     # The lowest local SQNR on any sample; `causes` come from that sample.
@@ -68,6 +69,7 @@ class Measurement:
         reference: FrozenGraph,
         samples: Sequence[Sample],
         start: State,
+        modules: Collection[str],  # the paths of those that were quantized as a whole
     ) -> None:
         self.samples, self.start, self._reference = samples, start, reference
         self.expected: list[Result] = []
@@ -78,19 +80,19 @@ class Measurement:
             if not self.expected:
                 self.map = LayerMap(ours, theirs)
                 constants |= self.map.constants
-                losses = [LayerLoss(layer) for layer in self.map.layers]
+                losses = _losses(self.map.layers, modules)
                 self.segments = _output_segments(theirs)
                 ends = (op for op in measured_ops(theirs) if op not in reference.outputs)
                 self.measured_at = [source_of(op).name for op in ends]
             self.expected.append(result_of(theirs))
             self.actual.append(result_of(ours))
             for loss in losses:
-                self._add(loss, ours, theirs)
+                for layer in loss.calls:
+                    self._add(loss, layer, ours, theirs)
         self.pass_through = {loss.layer for loss in losses if not loss.adds_noise}
         self.losses = [loss for loss in losses if loss.adds_noise]
 
-    def _add(self, loss: LayerLoss, ours: Replay, theirs: Replay) -> None:
-        layer = loss.layer
+    def _add(self, loss: LayerLoss, layer: QuantizedLayer, ours: Replay, theirs: Replay) -> None:
         run = LocalRun(self.map, layer, theirs.values)
         own = Noise.of(run.expected, run.result)
         loss.own += own
@@ -140,18 +142,26 @@ class Measurement:
         at its next quantize. With `saturate`, this run does so too.
         """
         ranges = {self.map.pairs[each.tail]: each.range for each in self.map.layers if saturate}
-        where, seen = self.map.pairs[loss.layer.tail], {}
+        calls, seen = {self.map.pairs[each.tail]: each for each in loss.calls}, {}
 
         def steer(op: Op, own: Any) -> Any:
             if op in loss.reads:
                 seen[op] = cloned(own)  # the layer itself may write to its input
-            if op is not where:
+            if op not in calls:
                 ends = ranges.get(op)
                 return own.nan_to_num(neginf=ends[0], posinf=ends[1]) if ends else own
             # Keep the float tensor's strides, which later views rely on.
-            return torch.empty_like(own).copy_(LocalRun(self.map, loss.layer, seen).result)
+            return torch.empty_like(own).copy_(LocalRun(self.map, calls[op], seen).result)
 
         return replay(self._reference, sample, steer=steer, state=state, known=known)
+
+
+def _losses(layers: Sequence[QuantizedLayer], modules: Collection[str]) -> list[LayerLoss]:
+    groups: dict[object, list[QuantizedLayer]] = {}
+    for layer in layers:
+        path = module_of(layer.head)
+        groups.setdefault(path if layer.weights and path in modules else layer, []).append(layer)
+    return [LayerLoss(calls[0], calls) for calls in groups.values()]
 
 
 def _has_new_infinities(actual: Result, expected: Result) -> bool:

@@ -50,7 +50,8 @@ class MeasuredMethod:
         start = {name: op.held for op, name in final.buffers.items() if name in self._state}
         del first
         samples = self._chosen(min(max(_SAMPLES_WORK // work, _FEWEST_SAMPLES), _MOST_SAMPLES))
-        self.layers = layers = Measurement(quantized, unquantized, samples, start)
+        modules = method.export.swaps if method.export else ()
+        self.layers = layers = Measurement(quantized, unquantized, samples, start, modules)
 
         self._expected = layers.expected if original is unquantized else self._results(original)
         self._actual = layers.actual if final is quantized else self._results(final)
@@ -122,7 +123,7 @@ class MeasuredMethod:
     def module_of(self, loss: LayerLoss) -> str | None:
         """Return the path of the quantized module that a layer is, if it is one."""
         export, path = self.method.export, module_of(loss.layer.head)
-        return path if export and path in export.swaps else None
+        return path if export and loss.layer.weights and path in export.swaps else None
 
     def _layer(self, loss: LayerLoss) -> LayerAccuracy:
         head = loss.layer.head

@@ -8,11 +8,12 @@ from __future__ import annotations
 import io
 import time
 import warnings
-from collections.abc import Mapping
-from contextlib import redirect_stdout, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 from torch import fx
 from torch.fx.passes.infra.pass_base import PassBase
 
@@ -34,7 +35,7 @@ from passviz.tools.accuracy.live.fixes.lowering import Relowering
 from passviz.tools.accuracy.live.fixes.offers import with_fixes
 from passviz.tools.accuracy.live.fixes.trial import Budget
 from passviz.tools.accuracy.live.method import MeasuredMethod
-from passviz.tools.accuracy.live.metrics import Metric, load_metrics
+from passviz.tools.accuracy.live.metrics import load_metrics
 from passviz.tools.accuracy.live.versions import NodeIds, QuantizedMethod
 from passviz.tools.accuracy.live.watching.calls import CallLog
 from passviz.tools.accuracy.live.watching.pt2e import (
@@ -43,7 +44,13 @@ from passviz.tools.accuracy.live.watching.pt2e import (
     QuantizationWatcher,
     flattened,
 )
-from passviz.tools.accuracy.result import Accuracy, AccuracyTask, MethodAccuracy, is_method
+from passviz.tools.accuracy.result import (
+    Accuracy,
+    AccuracyTask,
+    MethodAccuracy,
+    MethodState,
+    is_method,
+)
 from passviz.trace import GraphInfo
 
 
@@ -74,7 +81,8 @@ class AccuracyMonitor(Monitor):
         if not ((export and export.swaps) or quantized_op(freeze(graph))):
             self._results[number] = MethodAccuracy(number, "float")
             return
-        self._results[number] = MethodAccuracy(number, "no-reference", error=lineage.error)
+        state: MethodState = "wraps" if lineage.wraps else "no-reference"
+        self._results[number] = MethodAccuracy(number, state, error=lineage.error)
         ids = NodeIds.of(graph.module, graph.id_of)
         if export:
             plan, example = export.plan, export.example
@@ -164,37 +172,35 @@ class AccuracyMonitor(Monitor):
         samples = self._samples_for(methods)
         metrics = load_metrics(self._task.metrics, self._context.request.recipe.directory)
         for number, method in methods.items():
-            budget = Budget(self._task.trials, seconds)
-            try:
-                result = self._measured(method, samples.get(number, []), metrics, budget)
-            except (OpFailed, NotComparable) as error:
-                result = MethodAccuracy(number, "failed", method.step, str(error))
-            except InputError:
-                raise
-            except Exception as error:
-                if is_strict():
-                    raise
-                log.exception("accuracy crashed on %s", self._names[number])
-                result = MethodAccuracy(number, "failed", method.step, error_text(error))
-            self._results[number] = result
+            failed = MethodAccuracy(number, "failed", method.step)
+            with self._on_error(failed):
+                measured = MeasuredMethod(method, samples.get(number, []), metrics)
+                result = self._results[number] = measured.result()
+                if result.state == "measured":
+                    self._try_fixes(result, measured, Budget(self._task.trials, seconds))
 
-    def _measured(
-        self,
-        method: QuantizedMethod,
-        samples: list[Any],
-        metrics: Mapping[str, Metric],
-        budget: Budget,
-    ) -> MethodAccuracy:
-        measured, recipe = MeasuredMethod(method, samples, metrics), self._context.request.recipe
-        result = measured.result()
-        if result.state != "measured":
-            return result
+    def _try_fixes(self, result: MethodAccuracy, measured: MeasuredMethod, budget: Budget) -> None:
+        recipe = self._context.request.recipe
         switches = Switches(recipe.file_switches, recipe.option_switches, recipe.switch_file)
-        relowering = Relowering(self._calls, switches, self._names[method.graph])
-        with redirect_stdout(
-            io.StringIO()
-        ):  # or the script would seem to print Vela's report again
-            return with_fixes(result, measured, relowering, budget)
+        relowering = Relowering(self._calls, switches, self._names[result.graph])
+        # What a trial prints, such as Vela's report, would look like the script's own output.
+        with self._on_error(replace(result, no_fix="trial-failed")), redirect_stdout(io.StringIO()):
+            self._results[result.graph] = with_fixes(result, measured, relowering, budget)
+
+    @contextmanager
+    def _on_error(self, result: MethodAccuracy) -> Iterator[None]:
+        """Store a result, with the error's text, if the block raises."""
+        try:
+            yield
+        except InputError:
+            raise
+        except (OpFailed, NotComparable) as error:
+            self._results[result.graph] = replace(result, error=str(error))
+        except Exception as error:
+            if is_strict():
+                raise
+            log.exception("accuracy crashed on %s", self._names[result.graph])
+            self._results[result.graph] = replace(result, error=error_text(error))
 
     def _samples_for(self, methods: Mapping[int, QuantizedMethod]) -> dict[int, list[Any]]:
         if not (self._task.inputs and methods):

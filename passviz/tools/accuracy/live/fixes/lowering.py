@@ -53,7 +53,7 @@ class Relowering:
                 elif hasattr(result, "to_executorch"):
                     edge = result
             if edge is not None:
-                # The program stopped at the edge dialect, so finish in the default way, if that works.
+                # The program stopped at the edge dialect, so try to finish in the default way.
                 with suppress(Exception):
                     import_module("executorch.kernels.quantized")
                     return edge.to_executorch()

@@ -126,7 +126,7 @@ class ModuleSearch:
         if not worst.config and isinstance(worst.float_module, nn.Linear | nn.Embedding):
             configs = [("8-bit", EIGHT_BIT_WEIGHTS)]
         sets = self._worst_sets(alike) if worst.statement.variable and worst.path else []
-        is_global = worst.statement.calls_quantize
+        is_global = worst.statement.placement is not None
         some = [paths for paths in sets if not (is_global and len(paths) == len(alike))]
         for kind, config in configs:
             if kind == "8-bit":
@@ -193,7 +193,9 @@ def _for_all(kind: FixKind, config: Any, swaps: set[Swap], statement: Statement)
         quantize_(holder, _executed(setting)["config"], lambda module, name: name.isdigit())
         return dict(zip(layers, holder, strict=True))
 
-    return _Change(kind, setting, "config", partial(_with_changed, swaps, change), at=statement.at)
+    assert statement.placement
+    model_of = partial(_with_changed, swaps, change)
+    return _Change(kind, setting, statement.placement, model_of, at=statement.at)
 
 
 def _run_around(setting: str, variable: str, layers: _Layers) -> _Layers:

@@ -110,10 +110,12 @@ class _Pricing:
             )
         speed = None
         if not self.untimed:
-            speed = compare_speed(unchanged, program, self._relowering.method, self._inputs)
+            # The quantized model may be lowered inside another, whose method has its own name.
+            names = sorted(unchanged.methods, key=lambda name: name != self._relowering.method)
+            speed = compare_speed(unchanged, program, names[0], self._inputs)
         if isinstance(speed, NotTimed) and speed.program == "other":
-            error = f"its program does not run: {speed.reason}"
-            return replace(candidate.fix, rejection="unsupported", error=error)
+            reason = f"its program does not run: {speed.reason}"
+            return replace(candidate.fix, rejection="unsupported", error=reason)
         if isinstance(speed, NotTimed):
             self.untimed, speed = speed.reason, None
         return replace(candidate.fix, price=replace(_price(program), slowdown=speed))

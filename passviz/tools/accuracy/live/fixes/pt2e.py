@@ -85,11 +85,15 @@ def _trials(
     budget.begin_search()
     worst = best.in_float if best else ()
     nodes, modules = requantizer.members(worst), [module_of(layer.head) for layer in worst]
-    for kind, setting, is_global in config_settings(
+    names = {
+        "global": (),
+        "node": best.names if best else (),
+        "module": tuple(dict.fromkeys(modules)),
+    }
+    for kind, setting, scope in config_settings(
         source.quantizer, requantizer.prepared, nodes, modules
     ):
         if budget.spend() and (result := requantizer.attempt(setting)):
-            names = best.names if best and not is_global else ()
-            trials.candidates.append(candidate(kind, result, names))
+            trials.candidates.append(candidate(kind, result, names[scope]))
     trials.error = requantizer.error
     return trials

@@ -8,13 +8,15 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import networkx
 import torch
 
 from passviz.interpret.frozen import FrozenGraph
 from passviz.tools.accuracy.result import FixKind
+
+Scope = Literal["global", "node", "module"]
 
 _FEW, _ROW_WIDTH = 2, 72  # more names than a few get lines of their own
 _ANNOTATION = "quantization_annotation"
@@ -63,10 +65,10 @@ def float_settings(
 
 def config_settings(
     quantizer: Any, prepared: FrozenGraph, nodes: Sequence[str], modules: Sequence[str]
-) -> Iterator[tuple[FixKind, str, bool]]:
-    """Yield settings for more accurate configs of the backend's, and whether each is global.
+) -> Iterator[tuple[FixKind, str, Scope]]:
+    """Yield settings for more accurate configs of the backend's, and what each applies to.
 
-    Those that are not apply to the worst layers, which are given by their nodes and their modules.
+    Some apply only to the worst layers, which are given by their nodes and by their modules.
     """
     target = "quantizer"
     if len(parts := getattr(quantizer, "quantizers", [])) == 1 and not hasattr(
@@ -89,17 +91,18 @@ def config_settings(
 
     same = f"{config(_INT16 if is_16_bit else _INT8, is_dynamic)}{target}.set_global(config)"
     if any(0 < (spec.quant_max or 0) < 127 for spec in specs):
-        yield "8-bit", same, True
+        yield "8-bit", same, "global"
     elif not any(spec.qscheme == torch.per_channel_symmetric for spec in specs):
-        yield "per-channel", same, True
+        yield "per-channel", same, "global"
     if is_dynamic or is_16_bit:
         return
     kind: FixKind = "16-bit" if hasattr(home, _INT16) else "dynamic"
     wider = config(_INT16, False) if kind == "16-bit" else config(_INT8, True)
-    yield kind, f"{wider}{target}.set_global(config)", True
-    setter, names = ("node", nodes) if hasattr(quantizer, "set_node_name") else ("module", modules)
+    yield kind, f"{wider}{target}.set_global(config)", "global"
+    setter: Scope = "node" if hasattr(quantizer, "set_node_name") else "module"
+    names = nodes if setter == "node" else modules
     if names and all(names):
-        yield kind, wider + _for_each(names, f"{target}.set_{setter}_name({{}}, config)"), False
+        yield kind, wider + _for_each(names, f"{target}.set_{setter}_name({{}}, config)"), setter
 
 
 def _for_each(names: Sequence[str], call: str) -> str:

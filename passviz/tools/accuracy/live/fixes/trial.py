@@ -66,9 +66,9 @@ class Trials:
 
 
 def tried_fix(kind: FixKind, setting: str, score: Score, before: float, **facts: Any) -> TriedFix:
-    facts = {"layers": (), "quantizer": "", "calibrated_on": 0} | facts
+    defaults: dict[str, Any] = {"layers": (), "quantizer": "", "calibrated_on": 0}
     return TriedFix(
-        **facts,
+        **defaults | facts,
         setting=setting,
         gain=score.worst - before,
         sqnr=min(score.outputs),

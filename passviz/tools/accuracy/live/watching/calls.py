@@ -55,6 +55,7 @@ class Lineage:
 
     example: Call | None = None
     export: ModuleExport | None = None  # set if its model had quantized modules
+    wraps: bool = False  # its model has a submodule that `convert_pt2e` returned
     error: str = ""  # why such a model could not be copied
 
 
@@ -66,6 +67,8 @@ class CallLog:
         self.is_watching = True  # false inside a call, so that only the outermost is logged
         self.calls: list[LoggedCall] = []
         self.exports: list[ModuleExport] = []
+        # The results of `convert_pt2e`. They are kept alive, so that their ids stay unique.
+        self.converted: set[nn.Module] = set()
         self.swaps, self._llm = SwapWatcher(patches), LlmWatcher(patches)
         self._keeps_calls, self._patches = keeps_calls, patches
         self._lineages: WeakKeyDictionary[fx.GraphModule, Lineage] = WeakKeyDictionary()
@@ -85,7 +88,7 @@ class CallLog:
             self._log(subject, ((before,), {}), after, is_pass=True)
 
     def export_compiled_model(self) -> None:
-        """Export the quantized model that the program has compiled, if any, as it first called it."""
+        """Export the quantized model that the program compiled, if any, with its first inputs."""
         if self._compiled_call:
             model, call = self._compiled_call
             try:
@@ -140,13 +143,14 @@ class CallLog:
         model = args[0] if args else kwargs["mod"]
         rest = args[1:], {name: value for name, value in kwargs.items() if name != "mod"}
         known = self._lineages.get(model)
+        wraps = any(each is not model and each in self.converted for each in model.modules())
         try:
             export = known.export if known else self._module_export(model, rest, program)
         except Exception as error:  # a failed copy must not stop the user's export
             log.exception("copying the exported model failed")
             lineage = Lineage(error=f"copying the model raised {error_text(error)}")
         else:
-            lineage = Lineage(program.example_inputs, export)
+            lineage = Lineage(program.example_inputs, export, wraps)
         self._lineages[program.graph_module] = lineage
 
     def _module_export(

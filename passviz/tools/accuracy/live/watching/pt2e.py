@@ -70,7 +70,6 @@ class QuantizationWatcher:
         self._converting: Quantization | None = None
         self._patches, self._calls, self._on_converted = patches, calls, on_converted
         self._open: list[tuple[fx.GraphModule, Quantization]] = []
-        self._results: list[fx.GraphModule] = []  # kept alive, so that their ids stay unique
         patches.after_import(_MODULE, self._install)
 
     def _install(self, module: ModuleType) -> None:
@@ -115,7 +114,7 @@ class QuantizationWatcher:
         converted = convert()
         each.converted = _try_copy(each, each.copier.copy, converted)
         each.copier, each.result_id = ModuleCopier(), id(converted)  # releases the user's weights
-        self._results.append(converted)
+        self._calls.converted.add(converted)
         self._on_converted(each, converted)
         return converted
 

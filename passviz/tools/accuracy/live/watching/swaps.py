@@ -13,7 +13,7 @@ import os
 import sys
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 import torch
@@ -34,7 +34,8 @@ class Statement:
 
     at: str  # its file and line
     variable: str  # the variable that holds the model
-    calls_quantize: bool  # it calls `quantize_` itself, with one config for all the layers
+    # If it calls `quantize_` itself, whether it gives a layer's config directly or in a table.
+    placement: Literal["config", "config-entry"] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +136,8 @@ def _statement(frames: list[FrameType], module: nn.Module) -> tuple[Statement | 
     ]
     variable, path = max(paths, key=lambda pair: len(pair[1]), default=("", ""))
     is_quantize = _module_name(called).startswith(_TORCHAO) and called.f_code.co_name == "quantize_"
-    is_direct = is_quantize and called.f_locals.get("config") is _config(frames)
+    given = called.f_locals.get("config") if is_quantize else None
     at = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
-    return Statement(at, variable, is_direct), path
+    if hasattr(given, "fqn_to_config"):
+        return Statement(at, variable, "config-entry"), path
+    return Statement(at, variable, "config" if given and given is _config(frames) else None), path

@@ -54,7 +54,7 @@ def _beside_recording(*given: str | Path) -> tuple[Cost, ...]:
 
 def _verify(name: str, model: Path, samples: Path, *options: str) -> tuple[list[str], bool]:
     """Compare the command's JSON with the plain script. Return a report, and whether they agree."""
-    given = model, "--calibration", samples, *options
+    given: list[str | Path] = [model, "--calibration", samples, *options]
     [method] = json.loads(run_python("-m", "passviz", "accuracy", *given, "--json").output)[
         "methods"
     ]

@@ -17,6 +17,7 @@ from passviz.render.labels import printable
 from passviz.session.recording import Recording
 from passviz.session.terminal import Terminal
 from passviz.trace import Recipe, Trace
+from passviz.trace.tool_result import Activity
 
 _STDIN, _STDERR = 0, 2
 
@@ -28,7 +29,9 @@ def progress_line(
     with status_line(f"{recipe.title}: {at_first}") as show:
 
         def update(trace: Trace | None) -> None:
-            if trace and trace.steps:
+            if trace and (activities := trace.results(Activity)):
+                show(activities[-1].text)
+            elif trace and trace.steps:
                 last = trace.steps[-1]
                 show(f"step {last.id}: {owning_step(trace, last).key}")
 

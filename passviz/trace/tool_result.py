@@ -14,3 +14,10 @@ class ToolResult(Data, frozen=True):
     """
 
     tool: ClassVar[str]
+
+
+class Activity(ToolResult, frozen=True):
+    """What a tool has begun to do after the lowering, for the line that shows progress."""
+
+    tool: ClassVar[str] = "activity"
+    text: str

@@ -45,7 +45,7 @@ def introduction(method: MethodAccuracy) -> str:
     if method.no_fix == "trial-failed":
         return f"{_NO_FIX[method.no_fix]}: {method.error or 'no setting changed the worst layers'}."
     if method.no_fix or not method.fix:
-        return _NO_FIX[method.no_fix or "not-asked"]
+        return _NO_FIX[method.no_fix] if method.no_fix else "The search for a fix was stopped."
     how = "quantized, measured and lowered" if method.price else "quantized and measured"
     return f"Fixes, each of which was {how}:"
 

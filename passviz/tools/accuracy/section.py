@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -143,6 +144,9 @@ class _MethodRows:
         for spare in (_CUMULATIVE, _LOCAL):  # on a narrow screen, these give way to the names
             if self._room_beside(columns) < wanted:
                 columns = [each for each in columns if each.heading != spare]
+        if max(map(len, names)) > self._room_beside(columns):
+            shared = os.path.commonprefix(names).rpartition(".")[0]
+            names = [f"…{name[len(shared) + 1 :]}" if shared else name for name in names]
         cells = [line(_ending(name, max(self._room_beside(columns), wanted))) for name in names]
         lines = columns_table([Column(("layer",), cells, "<"), *columns])
         places = [dict[str, Any]()] * (len(lines) - len(parts)) + list(map(self._place, parts))

@@ -52,6 +52,7 @@ from passviz.tools.accuracy.result import (
     is_method,
 )
 from passviz.trace import GraphInfo
+from passviz.trace.tool_result import Activity
 
 
 class AccuracyMonitor(Monitor):
@@ -148,7 +149,7 @@ class AccuracyMonitor(Monitor):
         self._calls.is_watching = False
         if error is not None and not isinstance(error, Exception | SystemExit):
             return  # the user interrupted the lowering, and does not want to wait for measuring
-        shown = [n for n in self._results if self._context.request.method in (None, self._names[n])]
+        wanted = {n: self._quantized[n] for n in self._shown() if n in self._quantized}
         try:
             # Observers are called with `__torch_function__` off, which torchao's weights rely on.
             with (
@@ -158,11 +159,23 @@ class AccuracyMonitor(Monitor):
                 torch._C._EnableTorchFunction(),
             ):
                 warnings.simplefilter("ignore")  # the lowering has shown them already
-                self._measure({n: self._quantized[n] for n in shown if n in self._quantized})
+                self._measure(wanted)
         except InputError as refusal:
             self._context.refuse(str(refusal))
+        self._store()
+
+    def _shown(self) -> list[int]:
+        focus = self._context.request.method
+        return [number for number in self._results if focus in (None, self._names[number])]
+
+    def _store(self) -> None:
         unexported = self._calls.swaps.has_seen_any and not self._calls.exports
-        self._context.writer.result(Accuracy(tuple(self._results[n] for n in shown), unexported))
+        methods = tuple(self._results[number] for number in self._shown())
+        self._context.writer.result(Accuracy(methods, unexported))
+
+    def _announce(self, text: str) -> None:
+        self._context.writer.result(Activity(text))
+        self._context.writer.flush()
 
     def _measure(self, methods: Mapping[int, QuantizedMethod]) -> None:
         seconds = time.process_time() - self._began
@@ -171,13 +184,18 @@ class AccuracyMonitor(Monitor):
         methods = {number: each for number, each in methods.items() if each.has_reference}
         samples = self._samples_for(methods)
         metrics = load_metrics(self._task.metrics, self._context.request.recipe.directory)
+        measurements = []
         for number, method in methods.items():
-            failed = MethodAccuracy(number, "failed", method.step)
-            with self._on_error(failed):
+            self._announce(f"measuring the accuracy of {self._names[number]}")
+            with self._on_error(MethodAccuracy(number, "failed", method.step)):
                 measured = MeasuredMethod(method, samples.get(number, []), metrics)
-                result = self._results[number] = measured.result()
-                if result.state == "measured":
-                    self._try_fixes(result, measured, Budget(self._task.trials, seconds))
+                self._results[number] = result = measured.result()
+                measurements += [(result, measured)] * (result.state == "measured")
+        if measurements and self._task.trials != 0:
+            self._store()  # so that Ctrl-C during the trials, which take long, loses only these
+        for result, measured in measurements:
+            self._announce(f"trying fixes for {self._names[result.graph]}")
+            self._try_fixes(result, measured, Budget(self._task.trials, seconds))
 
     def _try_fixes(self, result: MethodAccuracy, measured: MeasuredMethod, budget: Budget) -> None:
         recipe = self._context.request.recipe

@@ -74,11 +74,13 @@ def metric_name(name: str) -> str:
 def worst_layers(method: MethodAccuracy) -> list[LayerAccuracy]:
     """Return the layers that degrade the outputs about as much as the worst one does.
 
-    If any layer was tried in float, only those count whose fix gained something.
+    If any layer was tried in float, only those count whose fix gained something. The first row
+    also counts if it could not be tried.
     """
     layers = [each for each in method.layers if each.output_sqnr is not None]
     if any(each.gain is not None for each in layers):
-        layers = [each for each in layers if (each.gain or 0) >= _SOME_GAIN]
+        untried = [each for each in layers[:1] if each.gain is None]
+        layers = untried + [each for each in layers if (each.gain or 0) >= _SOME_GAIN]
     limit = (layers[0].output_sqnr or 0) + _NEAR_WORST if layers else 0
     return [each for each in layers if (each.output_sqnr or 0) <= limit]
 

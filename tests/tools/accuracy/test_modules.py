@@ -15,6 +15,7 @@ from torchao.quantization.qat import QATConfig
 from torchao.utils import unwrap_tensor_subclass
 
 from passviz.tools.accuracy.result import methods_of
+from tests import models
 from tests.tools.accuracy import quantizing as q
 
 GROUPED = ao.Int8DynamicActivationIntxWeightConfig(torch.int4, ao.PerGroup(32))
@@ -112,8 +113,10 @@ def test_the_embedding_is_still_counted_when_pt2e_follows():
         results.append(q.quantized(program, q.xnnpack(is_dynamic=True)))
 
     results = []
-    [method] = methods_of(q.recorded(work, trials=0))
+    trace = q.recorded(work, trials=4)
+    [method] = methods_of(trace)
     assert method.sqnr == pytest.approx(q.sqnr(Tagger()(*TOKENS), results[0](*TOKENS)), abs=0.01)
+    assert "The worst layer is embed" in q.said(trace)
     assert method.layers[0].module == "embed" and len(method.layers) == 4
 
 
@@ -154,6 +157,16 @@ def test_a_model_that_came_quantized_is_never_called_float(quantize, tmp_path):
     [method] = methods_of(q.recorded(lower, against=str(tmp_path / "float.pt2")))
     assert method.sqnr == pytest.approx(q.sqnr(Tagger()(*TOKENS), model(*TOKENS)), abs=0.01)
     assert len(method.layers) == 3  # one for each call
+
+
+def test_masks_and_index_tables_do_not_make_a_model_quantized():
+    def forward(self, x):
+        return x[self.order] * self.mask
+
+    tables = {"order": torch.arange(4).view(2, 2).int(), "mask": torch.ones(2, 2, 4).byte().tril()}
+    model = models.Function(forward, **{name: nn.Buffer(each) for name, each in tables.items()})
+    trace = q.recorded(lambda: models.exported(model, 4, 4).run_decompositions({}))
+    assert methods_of(trace)[0].state == "float"
 
 
 def test_a_config_in_a_table_of_names_gets_its_own_fixes():

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from passviz.interpret.frozen import Delegate, FrozenGraph, Op
 
 _PACKING_DTYPES = (torch.int16, torch.int32, torch.uint16, torch.uint32)
+_LARGEST_INDEX = {torch.uint8: 1, torch.int16: 2**12, torch.int32: 2**24}
 
 
 def is_low_bit(value: Any) -> bool:
@@ -56,12 +57,15 @@ def _all_ops(plan: FrozenGraph) -> Iterator[Op]:
 
 def _shows_quantization(op: Op) -> bool:
     if is_low_bit(op.held):
-        return not _is_mask(op.held)
+        return not _is_mask_or_index(op.held)
     # torchao's fake quantization for training is made of plain arithmetic.
     classes = (str(kind) for _, kind in op.meta.get("nn_module_stack", {}).values())
     return "quantize" in op.operator or any("FakeQuantize" in name for name in classes)
 
 
-def _is_mask(tensor: torch.Tensor) -> bool:
-    is_plain_byte = tensor.dtype == torch.uint8 and not is_traceable_wrapper_subclass(tensor)
-    return is_plain_byte and not tensor.is_meta and bool((tensor <= 1).all())
+def _is_mask_or_index(tensor: torch.Tensor) -> bool:
+    """Return whether integers are too small to be a weight, which uses its dtype's whole range."""
+    if is_traceable_wrapper_subclass(tensor) or tensor.is_meta or not tensor.numel():
+        return False
+    largest = _LARGEST_INDEX.get(tensor.dtype)
+    return largest is not None and int(tensor.min()) >= -largest and int(tensor.max()) <= largest

@@ -11,7 +11,9 @@ import copy
 import dataclasses
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
@@ -21,6 +23,7 @@ from torch import nn
 
 from passviz.capture.locations import frames_from
 from passviz.capture.patches import Patches
+from passviz.diagnostics import log
 from passviz.ownership import is_users_file
 from passviz.tools.accuracy.live.copying import shared_copy
 from passviz.tools.accuracy.live.evidence import has_float_matrix, has_low_bit_weights, is_low_bit
@@ -59,7 +62,7 @@ class SwapWatcher:
             ("_global_parameter_registration_hooks", self._weight_set),
             ("_global_module_registration_hooks", self._module_set),
         ):
-            patches.set_item(getattr(hooks, name), self, hook)
+            patches.set_item(getattr(hooks, name), self, partial(_harmlessly, hook))
         patches.intercept(copy._reconstruct, self._copied)  # type: ignore[attr-defined]
 
     def within(self, model: nn.Module) -> dict[str, Swap]:
@@ -72,14 +75,10 @@ class SwapWatcher:
         return found
 
     def _weight_set(self, module: nn.Module, name: str, new: Any) -> None:
-        if torch.compiler.is_compiling():
-            return
         if module._parameters.get(name) is not None and is_low_bit(new):
             self._note(module, module)
 
     def _module_set(self, parent: nn.Module, name: str, new: nn.Module | None) -> None:
-        if torch.compiler.is_compiling():
-            return
         old = parent._modules.get(name)
         if old is not None and new is not None and new is not old and has_low_bit_weights(new):
             self._note(old, new)
@@ -89,7 +88,7 @@ class SwapWatcher:
             self.swaps[new] = self.swaps[old]
         elif has_float_matrix(old) and not (new is not old and self.within(new)):
             self.has_seen_any = True
-            frames = list(frames_from(sys._getframe(2)))
+            frames = list(frames_from(sys._getframe(3)))
             self.swaps[new] = Swap(_float_copy(old), _config(frames), *_statement(frames, old))
 
     def _copied(self, reconstruct: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -97,6 +96,15 @@ class SwapWatcher:
         if self.swaps and isinstance(original, nn.Module) and original in self.swaps:
             self.swaps[result] = self.swaps[original]
         return result
+
+
+def _harmlessly(hook: Callable[..., None], *arguments: Any) -> None:
+    """Run a hook, whose failure must not stop the user's program. That module is then unknown."""
+    if not torch.compiler.is_compiling():
+        try:
+            hook(*arguments)
+        except Exception:
+            log.exception("noting a quantized module failed")
 
 
 def _float_copy(module: nn.Module) -> nn.Module:

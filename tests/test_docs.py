@@ -24,8 +24,8 @@ from passviz.cli.script_arguments import without_script_arguments
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 READERS_FILES = {"model.pt2", "export.py"}
-# Three commands, a sample, and the option that makes `compare` a gate.
-MAY_FIND_FAULTS = {"check", "bisect", "reduce", "crash", "--limit"}
+# Four commands, a sample, and the option that makes `compare` a gate.
+MAY_FIND_FAULTS = {"check", "bisect", "reduce", "fuzz", "crash", "--limit"}
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

@@ -1,8 +1,11 @@
 import contextlib
+import zipfile
+from pathlib import Path
 
 import pytest
 import torch
 
+from passviz import samples
 from passviz.trace import load
 from tests.models import Function, exported
 from tests.tools.check.test_checks import mine
@@ -69,3 +72,24 @@ def test_what_the_reruns_settle_is_kept_in_the_trace(cli, tmp_path):
 )
 def test_bad_options_are_refused(cli, story, words, complaint):
     assert complaint in cli("check", story, *words, code=2).stderr
+
+
+def test_several_models_get_one_summary(cli):
+    passes = f"{Path(samples.__path__[0], 'wrong_numbers.py')}:FoldNegationIntoAdd"
+    models = {"right.pt2": lambda _, x: x.sin() + -x, "wrong.pt2": lambda _, x: -x + x.sin()}
+    for name, function in models.items():
+        torch.export.save(torch.export.export(Function(function), (torch.randn(3),)), name)
+    with zipfile.ZipFile("right.pt2") as whole, zipfile.ZipFile("broken.pt2", "w") as broken:
+        for name in (name for name in whole.namelist() if not name.endswith("model.json")):
+            broken.writestr(name, whole.read(name))
+    options = "--backend", "none", "--pass", passes, "--numerics"
+
+    lines = cli("check", *models, *options, code=1).stdout.splitlines()
+    assert [each.split() for each in lines[:2]] == [["clean", "right.pt2"], ["error", "wrong.pt2"]]
+    assert lines[-1].endswith("1 with errors, 0 inconclusive. At fault: FoldNegationIntoAdd in 1.")
+
+    # A model that cannot be loaded stops no other, and --allow-unchecked does not excuse it.
+    document = cli.json("check", "broken.pt2", "right.pt2", *options, "--allow-unchecked", code=2)
+    assert [each["verdict"] for each in document["sources"]] == ["inconclusive", "clean"]
+    assert document["unchecked"][0].startswith("broken.pt2: ")
+    assert "drop -o" in cli("check", *models, "-o", "one.passviz", code=2).stderr

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import click
@@ -99,8 +100,8 @@ def command(
         single = {"-o": output, "--time": timed, "--fusion-result": options.fusion_result}
         if flags := [flag for flag, value in single.items() if value]:
             raise InputError(f"Name one source, or drop {' and '.join(flags)}.")
-        subjects = {str(source): _subject(source, options, wanted, yes) for source in sources}
-        results = _check_several(subjects, options, jobs or usable_cores(), full, as_json)
+        subject_of = partial(_subject, options=options, wanted=wanted, yes=yes)
+        results = _check_several(sources, subject_of, options, jobs, full, as_json)
         answer = overall_verdict(results)
         if answer != "error" and any(each.problem for each in results):
             raise click.exceptions.Exit(_BAD_INPUT)
@@ -141,30 +142,42 @@ def _subject(
 
 
 def _check_several(
-    subjects: dict[str, Trace | Request],
+    sources: Sequence[Path],
+    subject_of: Callable[[Path], Trace | Request],
     options: RecordingOptions,
-    jobs: int,
+    jobs: int | None,
     full: bool,
     as_json: bool,
 ) -> list[Checked]:
     """Check the sources and print their summary. After Ctrl-C, it says which were not reached."""
+    named = {str(source): source for source in sources}
     done: dict[str, Checked] = {}
+    subjects = {}
+    for name, source in named.items():
+        try:
+            subjects[name] = subject_of(source)
+        except InputError as error:
+            done[name] = Checked(name, problem=str(error))
+    if not subjects:
+        raise InputError("\n".join(dict.fromkeys(each.problem for each in done.values())))
+    typed = parse_option(options.switch)
     try:
         with (
             Runner() as runner,
-            status_line(f"0 of {len(subjects)} checked") as show,
-            closing(check_all(runner, subjects, jobs, parse_option(options.switch))) as checks,
+            status_line(f"0 of {len(named)} checked") as show,
+            closing(check_all(runner, subjects, jobs or usable_cores(), typed)) as checks,
         ):
             for each in checks:
                 done[each.source] = each
-                show(f"{len(done)} of {len(subjects)} checked")
+                show(f"{len(done)} of {len(named)} checked")
     except KeyboardInterrupt:
-        _print_summary(subjects, done, full, as_json)
+        _print_summary(named, done, full, as_json)
         raise
     # A pass may run on only some of the models.
-    if all(each.unknown_switch for each in done.values()):
-        raise InputError(next(iter(done.values())).unknown_switch)
-    _print_summary(subjects, done, full, as_json)
+    complaints = [each.unknown_switch for each in done.values() if each.document]
+    if complaints and all(complaints):
+        raise InputError(complaints[0])
+    _print_summary(named, done, full, as_json)
     return list(done.values())
 
 

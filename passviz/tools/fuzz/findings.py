@@ -104,21 +104,24 @@ def in_users_files(text: str, setup: Setup) -> str:
     flow, model = setup.lowering.flow, setup.lowering.model
     if not (flow and flow.script and model):
         return text
-    copy = Path(model.trial_script).read_text(encoding="utf-8")
-    script = Path(flow.script.path)
-    original = script.read_text(encoding="utf-8", errors="replace")
+    script, copy = Path(flow.script.path), Path(model.trial_script)
+    files = [each.read_text(encoding="utf-8", errors="replace") for each in (script, copy)]
 
     def moved(found: re.Match[str]) -> str:
-        for each in (each.text for each in flow.definitions if each.in_script):
-            if each in copy and each in original:
-                offset = int(found[1]) - copy.count("\n", 0, copy.index(each))
-                if 0 < offset <= each.count("\n") + 1:
-                    return (
-                        f"{script.name}:{original.count(chr(10), 0, original.index(each)) + offset}"
-                    )
+        for definition in (each.text for each in flow.definitions if each.in_script):
+            start, copied_start = (_lines_before(definition, file) for file in files)
+            offset = int(found[1]) - copied_start
+            if min(start, copied_start) >= 0 and 0 < offset <= len(definition.splitlines()):
+                return f"{script.name}:{start + offset}"
         return script.name
 
     return _COPIED_LINE.sub(moved, text)
+
+
+def _lines_before(part: str, text: str) -> int:
+    """Return how many lines of a text come before a part of it, or -1 if it is not there."""
+    part, text = ("\n".join(map(str.rstrip, each.splitlines())) for each in (part, text))
+    return text.count("\n", 0, text.index(part)) if part in text else -1
 
 
 def _shorter_flows(finding: Finding) -> Iterator[Flow]:

@@ -85,11 +85,13 @@ def _prepared(
             # The match alone gives the plainest faults, and its context those that need more.
             parts = (ready(part, target, screen, flow, stem) for part in (seed[:1], seed[1:]))
             found = [each for each in parts if each]
+            if [each.is_faulty for each in found] == [True, False]:
+                found[0] = found[0]._replace(is_bare=True)
             longest = max(longest, _cpu_seconds() - start)
-            kept += [each for each in found if each.is_fast] or found[-1:]
+            kept += [each for each in found if each.is_fast or each.is_bare or each is found[-1]]
             tally.seeds += bool(found)
             tally.lost_seeds += not found
-            tally.slow_seeds += bool(found) and not kept[-1].is_fast
+            tally.slow_seeds += bool(found) and not any(each.is_fast for each in found)
         for fast in [seed for seed in kept if seed.is_fast][:1]:
             # This fills torch's caches and compiles the probes, which each fork would do anew.
             with screen.probe.watching(), suppress(Invalid):

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from torch import fx
 from torch._decomp import decomposition_table
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from passviz.errors import InputError
 from passviz.interpret.closeness import Tolerance, gap
@@ -164,26 +165,31 @@ class _FlowTarget(Target):
 
 
 def is_well_defined(sketch: Sketch) -> bool:
-    """Return whether each op agrees with torch's own definition of it in terms of others.
+    """Return whether each private op agrees with torch's definition of it in terms of others.
 
-    Some kernels do not check their operands, and read beyond a tensor that is too small.
+    Their kernels do not check their operands, and may read beyond a tensor that is too small.
     """
     values = sketch.run()
     for name, call in sketch.each(Call):
-        definition = decomposition_table.get(call.target) if not call.is_in_place else None
-        if definition is None or any(each.is_in_place for _, each in sketch.each(Call)):
-            continue
-        try:
-            with torch.no_grad():
-                defined = called(Call(definition, call.args, call.kwargs), values)
-        except Exception:
-            return False
-        if defined is NotImplemented or torch.Tag.nondeterministic_seeded in call.target.tags:
-            continue
-        first, second = (pytree.tree_leaves(each)[0] for each in (values[name], defined))
-        if gap(first, second, Tolerance(slack=10.0)):
-            return False
+        if call.is_private and call.target in decomposition_table:
+            try:
+                with torch.no_grad(), _Decomposing():
+                    defined = called(call, values)
+            except Exception:
+                return False
+            first, second = (pytree.tree_leaves(each)[0] for each in (values[name], defined))
+            is_random = torch.Tag.nondeterministic_seeded in call.target.tags
+            if not is_random and gap(first, second, Tolerance(slack=10.0)):
+                return False
     return True
+
+
+class _Decomposing(TorchDispatchMode):
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op in decomposition_table and Call(op, ()).is_private:
+            with self:
+                return decomposition_table[op](*args, **(kwargs or {}))
+        return op(*args, **(kwargs or {}))
 
 
 def _restore_memory_format(node: fx.Node) -> None:

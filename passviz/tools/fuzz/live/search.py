@@ -27,6 +27,7 @@ _BATCH = 100  # variants for each fork
 _SLOW_BATCH = 2
 _DRAWS = 6  # for each variant of a batch, since many draws are invalid or were tried before
 _FATAL = "dies: "  # starts the symptom of a variant that ended its process
+_BARE = Mutation("context", "the ops around the match are left out", ())
 _DEEPEST = 4  # mutations in one variant
 _TRIES = 2  # how often a kind of suspect gets the real flow before it is taken for unreachable
 _AUDIT_EVERY = 4  # batches
@@ -80,13 +81,14 @@ class TargetSearch:
         self.is_exhausted = False
         for number, seed in enumerate(seeds):
             if seed.is_faulty:
-                self._suspect(Variant(number), seed.symptom)
+                self._suspect(Variant(number, (_BARE,) * seed.is_bare), seed.symptom)
 
     def step(self, deadline: float, most: int) -> None:
         """Try one batch of at most `most` variants, and give a few of them the real flow."""
         batch, tried = next(self._batches), len(self._tried)
-        fast = [number for number, seed in enumerate(self._seeds) if seed.is_fast]
-        slow = [number for number, seed in enumerate(self._seeds) if not seed.is_fast]
+        seeds = [(number, seed) for number, seed in enumerate(self._seeds) if not seed.is_bare]
+        fast = [number for number, seed in seeds if seed.is_fast]
+        slow = [number for number, seed in seeds if not seed.is_fast]
         self.confirm_some(most_rejections=0)
         if fast:
             self._screen_batch(fast, deadline, min(most, _BATCH))
@@ -291,7 +293,7 @@ class TargetSearch:
         if verdict.symptom.startswith("crash"):
             return variant.cause(self._target, verdict.symptom)
         # A graph that is wrong in its shapes may be found invalid, stale or merely different.
-        return variant.cause(self._target, "wrong")
+        return variant.cause(self._target, "alias" if "alias" in verdict.symptom else "wrong")
 
     def _is_found(self, cause: Cause) -> bool:
         return any(each.cause.explains(cause) for each in self.found)

@@ -30,6 +30,7 @@ class ReadySeed(NamedTuple):
     symptom: str
     taken: frozenset[Branch]
     unchecked: set[tuple[str, int, int]]  # as `unchecked_operands` gives them
+    is_bare: bool = False  # it has its fault only because it lacks its context
 
 
 def runnable(seed: Sequence[Sketch]) -> Iterator[Sketch]:

@@ -103,6 +103,11 @@ class Call:
         name = self.function
         return (name.endswith("_") and not name.endswith("__")) or name == "setitem"
 
+    @property
+    def is_private(self) -> bool:
+        """Whether it is one of the ATen ops that a model calls only through a public function."""
+        return self.function.startswith(("_", "native_")) and not self.function.endswith("__")
+
     def rewired(self, new: Callable[[str], Any]) -> Call:
         args, kwargs = map_refs((self.args, self.kwargs), new)
         return Call(self.target, args, kwargs)
@@ -207,7 +212,7 @@ def unchecked_operands(sketch: Sketch, values: Mapping[str, Any]) -> set[tuple[s
     return {
         (call.function, at, getattr(values[each.name], "ndim", 0))
         for _, call in sketch.each(Call)
-        if call.function.startswith(("_", "native_")) and not call.function.endswith("__")
+        if call.is_private
         for at, each in enumerate(call.args)
         if at and isinstance(each, Ref)
     }

@@ -131,7 +131,9 @@ def is_confirmed(fault: dict[str, Any]) -> bool:
     if not fault["test"] or "import passviz" in Path(fault["test"]).read_text():
         return False
     command = [sys.executable, "-m", "pytest", "--noconftest", "-c", "/dev/null", fault["test"]]
-    return subprocess.run(command, capture_output=True, check=False).returncode == 1
+    done = subprocess.run([*command, "--tb=line"], capture_output=True, text=True, check=False)
+    print(*[text for text in done.stdout.splitlines() if text.startswith("E ")][:1])
+    return done.returncode == 1
 
 
 def smoke() -> None:

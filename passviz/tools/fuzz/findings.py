@@ -62,7 +62,13 @@ class Finding:
     @property
     def message(self) -> str:
         summary = in_users_files(self.fault.summary, self.setup)
-        return summary if self.target in summary else f"{self.target}: {summary}"
+        if self.target in summary:
+            return summary
+        if culprit := self.fault.culprit:
+            if culprit != self.target and summary.startswith(culprit):  # the pass that holds it
+                return f"{self.target}, in {culprit},{summary.removeprefix(culprit)}"
+            return f"{summary.rstrip('.')}. The cause is in {self.target}."
+        return f"{summary.rstrip('.')}. That does not happen with {self.target} off."
 
     @property
     def difference(self) -> str:

@@ -29,6 +29,7 @@ class SeedFile(Struct, frozen=True):
     step: int  # the outermost pass in which the first of them was rewritten
     setting: str  # equal for seeds that came from the same stage, and a pass built in the same way
     is_quantized: bool
+    has_failed: bool  # the target raised an exception in the source itself
 
 
 class Search(Task, frozen=True):

@@ -23,6 +23,7 @@ _BRANCH_LINES = 8
 _NOTES = {
     "alias": "it lets an output share memory with an input or another output. Only "
     "torch.compile promises otherwise, so that does not count as a fault here.",
+    "unrepeatable": "a seed was dropped, since it fails though its source does not:",
     "elsewhere": "a variant had a fault that this pass could not be blamed for:",
 }
 
@@ -57,6 +58,8 @@ class Report:
             )
         if not any(file.target == target for each in self.setups.all for file in each.seeds):
             return f"{target} was not tested: {self.setups.problems[target]}"
+        if "unrepeatable" in tally.notes and not tally.seeds:
+            return f"{target} was not tested: it needs something else that its source does."
         if tally.lost_seeds and not tally.seeds:
             return (
                 f"{target} was not tested: it leaves its matches alone once they are cut out and "

@@ -87,6 +87,9 @@ def _prepared(
             found = [each for each in parts if each]
             if [each.is_faulty for each in found] == [True, False]:
                 found[0] = found[0]._replace(is_bare=True)
+            if found and found[-1].crash and not any(each.has_failed for each in task.seeds):
+                # The source got through, so this is likelier a gap in how its calls are repeated.
+                tally.notes["unrepeatable"], found = found[-1].crash, []
             longest = max(longest, _cpu_seconds() - start)
             kept += [each for each in found if each.is_fast or each.is_bare or each is found[-1]]
             tally.seeds += bool(found)

@@ -63,6 +63,7 @@ class SeedCutter(Monitor):
         self._before: FrozenGraph | None = None
         self._subjects: dict[str, Any] = {}  # the passes that have begun in the current step
         self._groups: dict[tuple[str, str, bool], _Group] = {}
+        self._failed: set[str] = set()  # the targets that raised
         self._waiting: list[_Firing] = []  # for a call of the graph, which will show its shapes
         self._modules: dict[int, list[Any]] = {}  # by graph, every module that has held it
 
@@ -89,6 +90,7 @@ class SeedCutter(Monitor):
             parts = [part for part in step.parts if is_pass or part.step.pattern == target]
             if not (places := list(_places(parts))):
                 continue
+            self._failed.update([target] if error else [])
             stage = "compile" if graph.compile else step.stage
             setting = f"{stage} {_plain_attributes(self._subjects.get(target))}"
             firing = _Firing(target, step.id, setting, plan, places, graph)
@@ -109,7 +111,8 @@ class SeedCutter(Monitor):
         for number, ((target, setting, is_quantized), group) in enumerate(self._groups.items()):
             path = answer.with_suffix(f".{number}.seeds")
             path.write_bytes(dumps(list(group.seeds.values())))
-            files.append(SeedFile(target, str(path), group.step, setting, is_quantized))
+            facts = group.step, setting, is_quantized, target in self._failed
+            files.append(SeedFile(target, str(path), *facts))
         answer.write_bytes(json.encode(files))
 
     def _cut(self, firing: _Firing, value_of: Callable[[Op], Any]) -> None:

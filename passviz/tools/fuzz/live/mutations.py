@@ -104,7 +104,7 @@ class Mutator:
     sketch: Sketch
     values: Mapping[str, Any]  # from running it
     vocabulary: Vocabulary
-    is_functional: bool  # the pass never sees an in-place op
+    is_functional: bool  # no variant may have an in-place op
     takes_scalars: bool  # a number can stand where the schema has a tensor
 
     def readers(self) -> Iterator[Mutation]:
@@ -150,6 +150,7 @@ class Mutator:
 
     def arguments(self) -> Iterator[Mutation]:
         slots = [slot for slot in self._slots() if not _has_refs(slot.value)]
+        slots = [s for s in slots if s.parameter.name != "inplace" or not self.is_functional]
         for slot in slots:
             name, numbers = slot.parameter.name, self.vocabulary.numbers
             alike = [s for s in slots if (s.parameter.name, s.value) == (name, slot.value)]
@@ -323,6 +324,7 @@ class Mutator:
             earlier = list(self.sketch.items)
             for other in earlier[: earlier.index(slot.name)]:
                 is_alike = getattr(self.values[other], "ndim", -1) == self._rank(value.name)
+                is_alike &= self._is_weight(other) == self._is_weight(value.name)
                 if other != value.name and is_alike:
                     yield self._label(other), Ref(other), []
             for number in (2, 0.5) if self.takes_scalars else ():
@@ -402,6 +404,9 @@ class Mutator:
 
     def _call(self, name: str) -> Any:
         return self.sketch.items[name]
+
+    def _is_weight(self, name: str) -> bool:
+        return getattr(self.sketch.items[name], "role", "input") != "input"
 
     def _rank(self, name: str) -> int | None:
         return getattr(self.values[name], "ndim", None)

@@ -39,6 +39,7 @@ class Verdict(NamedTuple):
     ending: str = ""
     elsewhere: str = ""  # a fault that the target cannot be blamed for
     is_aliased: bool = False
+    summary: str = ""  # of the target's fault
     is_lowered: bool = True  # False if it could not even be exported
 
 
@@ -109,7 +110,12 @@ class RealFlow:
             )
         index, fault = blamed[0]
         error_type, at, symptom = fault.signature[2:]
-        return Verdict(True, f"{fault.kind} {symptom or error_type} at {at or ''}", index)
+        return Verdict(
+            True,
+            f"{fault.kind} {symptom or error_type} at {at or ''}",
+            index,
+            summary=fault.summary,
+        )
 
     def _is_cured(self, stem: Path, target: str) -> bool:
         """Return whether the lowering has no fault with the target switched off."""

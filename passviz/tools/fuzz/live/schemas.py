@@ -40,13 +40,16 @@ class Vocabulary(NamedTuple):
 
     names: tuple[str, ...] = ()
     numbers: tuple[float, ...] = ()
+    knows_in_place: bool = False  # it mentions in-place ops
 
     @classmethod
     def of(cls, source: str) -> Vocabulary:
         source = re.sub(r'(?s)""".*?"""|#[^\n]*', "", source)
         names = dict.fromkeys(a or b for a, b in _NAMED_OP.findall(source))
         numbers = (int(n) if n.lstrip("-").isdigit() else float(n) for n in _NUMBER.findall(source))
-        return cls(tuple(names), tuple(dict.fromkeys(n for n in numbers if abs(n) <= 256)))
+        small = dict.fromkeys(number for number in numbers if abs(number) <= 256)
+        knows_in_place = "inplace" in source or any(n.endswith("_") and overloads(n) for n in names)
+        return cls(tuple(names), tuple(small), knows_in_place)
 
 
 def parameters(call: Call) -> list[Parameter]:

@@ -21,13 +21,14 @@ from passviz.tools.fuzz.live.mutations import FAMILIES, Mutation, Mutator, mutat
 from passviz.tools.fuzz.live.real_flow import RealFlow, Verdict
 from passviz.tools.fuzz.live.screen import Outcome, Screen
 from passviz.tools.fuzz.live.seeds import ReadySeed
-from passviz.tools.fuzz.live.sketch import Call, Invalid, Sketch, unchecked_operands
+from passviz.tools.fuzz.live.sketch import Call, Invalid, Sketch
 
 _BATCH = 100  # variants for each fork
 _SLOW_BATCH = 2
 _DRAWS = 6  # for each variant of a batch, since many draws are invalid or were tried before
 _FATAL = "dies: "  # starts the symptom of a variant that ended its process
 _BARE = Mutation("context", "the ops around the match are left out", ())
+_REFILL = 5  # variants
 _DEEPEST = 4  # mutations in one variant
 _TRIES = 2  # how often a kind of suspect gets the real flow before it is taken for unreachable
 _AUDIT_EVERY = 4  # batches
@@ -46,9 +47,9 @@ class Variant(NamedTuple):
     def cause(self, target: str, symptom: str) -> Cause:
         """Return its cause. A symptom may end in " at " and the line that raised."""
         kind, _, place = symptom.partition(" at ")
-        is_ending = symptom == HANG or symptom.startswith(_FATAL)
+        is_one_fault = symptom in (HANG, "alias") or symptom.startswith(_FATAL)
         topics = frozenset(each.topic for each in self.mutations)
-        return Cause(target, kind, topics, symptom if is_ending else place)
+        return Cause(target, kind, topics, symptom if is_one_fault else place)
 
 
 class TargetSearch:
@@ -70,6 +71,7 @@ class TargetSearch:
         self._vocabulary = screen.subject.vocabulary()
         self._seconds = 10 * screen.seconds  # for one piece of work in a fork
         self._corpus: list[Variant] = []
+        self._reserve: list[Variant] = []  # healthy ones that took no new way
         self._unaudited: list[Variant] = []
         self._features: set[Any] = {branch for seed in seeds for branch in seed.taken}
         self._tried: set[str] = set()
@@ -85,7 +87,7 @@ class TargetSearch:
 
     def step(self, deadline: float, most: int) -> None:
         """Try one batch of at most `most` variants, and give a few of them the real flow."""
-        batch, tried = next(self._batches), len(self._tried)
+        batch, tried, before = next(self._batches), len(self._tried), self.tally.variants
         seeds = [(number, seed) for number, seed in enumerate(self._seeds) if not seed.is_bare]
         fast = [number for number, seed in seeds if seed.is_fast]
         slow = [number for number, seed in seeds if not seed.is_fast]
@@ -94,7 +96,10 @@ class TargetSearch:
             self._screen_batch(fast, deadline, min(most, _BATCH))
         if slow and (not fast or batch % _AUDIT_EVERY == 1):
             self._slow_batch(slow, deadline, min(most, _SLOW_BATCH))
-        self.is_exhausted = len(self._tried) == tried and time.monotonic() < deadline
+        self.is_exhausted = len(self._tried) == tried and not self._reserve
+        if self.tally.variants - before < _BATCH:  # the variants at hand have few neighbours left
+            self._random.shuffle(self._reserve)
+            self._corpus += [self._reserve.pop() for _ in self._reserve[:_REFILL]]
         # A kind of suspect that keeps being rejected is still tried now and then.
         self.confirm_some(_TRIES if batch % _AUDIT_EVERY != 2 else batch)
         if self._unaudited and batch % _AUDIT_EVERY == 0:
@@ -197,8 +202,7 @@ class TargetSearch:
             try:
                 sketch = self._sketch(variant)
                 values = sketch.run()
-                if not unchecked_operands(sketch, values) <= self._seeds[base.seed].unchecked:
-                    raise Invalid("a private op gets an operand that it may not check")
+                self._seeds[base.seed].check_plausible(sketch, values)
             except Invalid:
                 yield variant, self._seeds[variant.seed].sketch, None
             else:
@@ -207,9 +211,11 @@ class TargetSearch:
 
     def _mutations(self, base: Variant, family: int, random: Random) -> list[Mutation]:
         sketch, style = self._sketch(base), self._screen.subject.style
-        mutator = Mutator(
-            sketch, sketch.run(), self._vocabulary, style.is_functional, not style.is_edge
-        )
+        # Nearly every pass that removes an op is wrong if that op's result is then written to.
+        # That is of interest only where the pass or its model has to do with in-place ops.
+        writes = self._vocabulary.knows_in_place or self._seeds[base.seed].sketch.has_write
+        is_functional = style.is_functional or not writes
+        mutator = Mutator(sketch, sketch.run(), self._vocabulary, is_functional, not style.is_edge)
         found = list(FAMILIES[family](mutator))
         random.shuffle(found)
         untried = (
@@ -227,12 +233,15 @@ class TargetSearch:
         features: set[Any] = {*outcome.taken}
         if outcome.is_rewritten and len(variant.mutations) == 1:
             features.add((variant.seed, last.topic, *{edit.what for edit in last.edits[-1:]}))
+        # Ops skip their checks on an empty tensor, so its variants need not be models at all.
+        is_empty = any(edit.what == "shape" and 0 in edit.value for edit in last.edits)
+        can_grow = len(variant.mutations) < _DEEPEST and not is_empty
         if not outcome.symptom and not features <= self._features:
             self._features |= features
-            # Ops skip their checks on an empty tensor, so its variants need not be models at all.
-            is_empty = any(edit.what == "shape" and 0 in edit.value for edit in last.edits)
-            self._corpus += [variant] * (len(variant.mutations) < _DEEPEST and not is_empty)
+            self._corpus += [variant] * can_grow
             self._unaudited += [variant] * outcome.is_rewritten
+        elif outcome.is_rewritten and not outcome.symptom and len(self._reserve) < 10 * _BATCH:
+            self._reserve += [variant] * can_grow
 
     def _suspect(self, variant: Variant, symptom: str) -> None:
         cause = variant.cause(self._target, symptom)

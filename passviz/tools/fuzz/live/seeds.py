@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from passviz.tools.fuzz.jobs import Branch
 from passviz.tools.fuzz.live.forks import Died, in_fork
@@ -30,7 +30,15 @@ class ReadySeed(NamedTuple):
     symptom: str
     taken: frozenset[Branch]
     unchecked: set[tuple[str, int, int]]  # as `unchecked_operands` gives them
+    crash: str  # what the real flow raises on it, if anything
     is_bare: bool = False  # it has its fault only because it lacks its context
+
+    def check_plausible(self, variant: Sketch, values: dict[str, Any]) -> None:
+        """Raise Invalid for a variant that runs, but that is no model which anybody could have."""
+        if not unchecked_operands(variant, values) <= self.unchecked:
+            raise Invalid("a private op gets an operand that it may not check")
+        if self.sketch.has_input and not variant.has_input:
+            raise Invalid("it has no input")
 
 
 def runnable(seed: Sequence[Sketch]) -> Iterator[Sketch]:
@@ -73,7 +81,8 @@ def ready(
                 is_judged = outcome.is_rewritten and outcome.is_compared
                 is_fast = is_judged and bool(outcome.symptom) <= bool(verdict.symptom)
                 facts = outcome.symptom, outcome.taken, unchecked_operands(sketch, sketch.run())
-                return ReadySeed(sketch, is_fast, bool(verdict.symptom), *facts)
+                crash = verdict.summary if verdict.symptom.startswith("crash") else ""
+                return ReadySeed(sketch, is_fast, bool(verdict.symptom), *facts, crash)
     return None
 
 

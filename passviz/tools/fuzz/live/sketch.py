@@ -126,6 +126,16 @@ class Sketch:
     def each(self, kind: type[Any]) -> Iterator[tuple[str, Any]]:
         return ((name, item) for name, item in self.items.items() if isinstance(item, kind))
 
+    @property
+    def has_input(self) -> bool:
+        return any(leaf.role == "input" for _, leaf in self.each(Leaf))
+
+    @property
+    def has_write(self) -> bool:
+        settings = (getattr(e, "settings", getattr(e, "kwargs", {})) for e in self.items.values())
+        calls = (call for _, call in self.each(Call))
+        return any(each.get("inplace") for each in settings) or any(c.is_in_place for c in calls)
+
     def readers(self, name: str) -> list[str]:
         return [reader for reader, call in self.each(Call) if name in call.operands]
 

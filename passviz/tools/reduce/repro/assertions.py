@@ -140,9 +140,10 @@ class BodyWriter:
             ]
         if kind == "aliasing":
             pairs = "[torch._C._is_alias_of(x, y) for x in {} for y in {}]"
+            now, was = self._listed("actual"), self._listed("expected")
             return [
-                f"aliases = {pairs.format(self._listed('actual'), 'args')}",
-                f"assert aliases == {pairs.format(self._listed('expected'), eager_args)}",
+                f"aliases = {pairs.format(now, f'(*args, *{now})')}",
+                f"assert aliases == {pairs.format(was, f'(*{eager_args}, *{was})')}",
             ]
         return [self._assert_close("actual", "expected")]
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import linecache
+import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,7 @@ from passviz.tools.reduce.live.source.literals import NotExpressible
 from passviz.tools.reduce.live.source.names import Names, users_modules
 from passviz.tools.reduce.live.source.private_values import PrivateValues
 
+_OPERATOR = re.compile(r"ops\.(?:edge\.|backend\.)?(\w+)\.(\w+)")
 _TRACERS = ("torch.export._trace:_export", "torch._dynamo.convert_frame:_compile")
 
 
@@ -58,7 +61,7 @@ class Extractor(Monitor):
 
     def _completed(self, flow: Flow, names: Names, operators: Iterable[str]) -> Flow:
         """Add the definitions that the flow needs, including those of custom operators."""
-        operators = set(operators)
+        operators = {*operators, *_operators_named(names)}
         custom = {each for each in operators if not each.startswith(("aten::", "prims::"))}
         custom = {each for each in custom if "::" in each}
         for namespace in users_modules() if custom else ():
@@ -75,6 +78,15 @@ class Extractor(Monitor):
             if file.path
             else None,
         )
+
+
+def _operators_named(names: Names) -> Iterator[str]:
+    """Yield the operators that the passes' source names, since a pass may insert a custom one."""
+    sources = [each.text for each in names.definitions]
+    imported = {each.text.split()[1] for each in names.definitions if each.kind == "user-import"}
+    files = (each["__file__"] for each in users_modules() if each["__name__"] in imported)
+    for source in (*sources, *("".join(linecache.getlines(file)) for file in files)):
+        yield from ("::".join(found) for found in _OPERATOR.findall(source))
 
 
 def name_users_parts(module: fx.GraphModule, names: Names) -> None:

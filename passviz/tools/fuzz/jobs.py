@@ -105,7 +105,6 @@ class Progress(Struct):
     found: list[Confirmed] = []
     seconds: float = 0.0
     cpu_seconds: float = 0.0
-    is_done: bool = False
 
 
 def distinct(found: Iterable[Confirmed]) -> list[Confirmed]:

@@ -24,6 +24,7 @@ _NOTES = {
     "alias": "it lets an output share memory with an input or another output. Only "
     "torch.compile promises otherwise, so that does not count as a fault here.",
     "unrepeatable": "a seed was dropped, since it fails though its source does not:",
+    "bug": "passviz itself failed on some variants, which were skipped:",
     "elsewhere": "a variant had a fault that this pass could not be blamed for:",
 }
 
@@ -187,13 +188,14 @@ def _target_lines(report: Report, target: str) -> Iterator[Text]:
         yield line("  These branches were never taken:")
     elif tally.branches and not has_fault:
         yield line("  Every branch was taken.")
-    for at, branch in untaken[:_BRANCH_LINES]:
-        condition = printable(textwrap.shorten(branch.condition, 70, placeholder=" …"))
-        yield line(
-            f"    {printable(at)}  {condition}  ", (f"never {branch.outcome}".lower(), "muted")
-        )
-    if untaken[_BRANCH_LINES:]:
-        yield line((f"    {len(untaken) - _BRANCH_LINES} more, which --json lists", "muted"))
+    conditions: dict[tuple[str, str], str] = {}
+    for at, branch in untaken:
+        key = at, textwrap.shorten(branch.condition, 70, placeholder=" …")
+        conditions[key] = "reached" if key in conditions else str(branch.outcome).lower()
+    for (at, condition), never in list(conditions.items())[:_BRANCH_LINES]:
+        yield line(printable(f"    {at}  {condition}  "), (f"never {never}", "muted"))
+    if len(conditions) > _BRANCH_LINES:
+        yield line((f"    {len(conditions) - _BRANCH_LINES} more, which --json lists", "muted"))
 
 
 def _last_line(report: Report) -> Text:

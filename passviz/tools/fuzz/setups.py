@@ -26,6 +26,7 @@ from passviz.tools.reduce import (
 )
 from passviz.trace import Step, Trace
 
+_A_WEEK = 7 * 24 * 3600.0
 _MOST_SETTINGS = 3  # of one target in one script, since each takes another run of the script
 
 
@@ -61,7 +62,10 @@ class Setups:
         answer = runner.folder / f"seeds_{next(self._numbers)}.json"
         inputs = request.numerics.inputs if request.numerics else None
         task = CutSeeds(self._targets, str(answer), self._keep_values, inputs)
-        trace = runner.lower(replace(request, numerics=None, inputs=inputs).with_task(task))
+        # The first source sets the time limit of trials, and a later source is no trial of it.
+        timeout = request.timeout or (runner.timeout and _A_WEEK)
+        recorded = replace(request, numerics=None, inputs=inputs, timeout=timeout)
+        trace = runner.lower(recorded.with_task(task))
         if trace.outcome and trace.outcome.status != "done":
             runner.watcher.say(f"{title} did not finish. {trace.outcome.message}")
         self._names |= {name.partition("#")[0] for name in switchable_names(trace)}

@@ -25,6 +25,10 @@ class Died(Exception):
     """The process ended before its work did. The message is `HANG`, or says how it died."""
 
 
+class WorkFailed(Exception):
+    """The work raised an exception, which is a bug in passviz. The message is its traceback."""
+
+
 class Overdue(BaseException):
     """Interrupts code that has run beyond its `time_limit`."""
 
@@ -71,7 +75,7 @@ def forked(work: Callable[[], Iterable[Any]], seconds: float) -> Iterator[Any]:
                 return
             item, failure = pickle.loads(message)
             if failure:
-                raise RuntimeError(f"A fork of the search failed.\n{failure}")
+                raise WorkFailed(failure)
             yield item
     except EOFError:
         code, pid = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), 0
@@ -90,3 +94,8 @@ def in_fork(work: Callable[[], Any], seconds: float) -> Any:
     """Return the result of `work` from a fork. Raises Died."""
     (result,) = forked(lambda: [work()], seconds)
     return result
+
+
+def cpu_seconds() -> float:
+    """Return the CPU time of this process, and of the forks that have ended."""
+    return sum(os.times()[:4])

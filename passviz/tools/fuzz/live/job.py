@@ -6,29 +6,30 @@ import os
 import pickle
 import time
 import traceback
-from contextlib import suppress
 from pathlib import Path
 from random import Random
 from typing import BinaryIO
 
 from msgspec import json
 
+from passviz.diagnostics import is_strict, log
 from passviz.files import write_whole
 from passviz.interpret.closeness import Tolerance
 from passviz.protocol.request import Numerics, Request
 from passviz.tools.fuzz.jobs import Progress, Search, Tally
+from passviz.tools.fuzz.live.forks import WorkFailed, cpu_seconds
 from passviz.tools.fuzz.live.real_flow import RealFlow
 from passviz.tools.fuzz.live.screen import Screen
 from passviz.tools.fuzz.live.search import TargetSearch
-from passviz.tools.fuzz.live.seeds import ReadySeed, ready, runnable
-from passviz.tools.fuzz.live.sketch import Invalid, Sketch
+from passviz.tools.fuzz.live.seeds import MOST_LOST, ReadySeed, ready_seeds, runnable
+from passviz.tools.fuzz.live.sketch import Sketch
 from passviz.tools.fuzz.live.subject import Subject
 from passviz.trace import Outcome
 from passviz.trace.writer import TraceWriter
 from passviz.worker.containment import Containment
 
-_MOST_SEEDS, _MOST_LOST = 8, 4  # of one target, since each costs a lowering
 _LAST_SUSPECTS = 4  # kinds of suspects that still get the real flow when the time is up
+_MOST_FAILURES = 10
 _HANG_FACTOR, _LEAST_HANG_SECONDS = 5, 10.0
 
 _Prepared = dict[str, tuple[Screen, list[ReadySeed]]]
@@ -57,55 +58,26 @@ def run_job(request: Request, file: BinaryIO) -> None:
 def _prepared(
     task: Search, flow: RealFlow, numerics: Numerics
 ) -> tuple[_Prepared, dict[str, Tally]]:
-    seeds: dict[str, list[list[Sketch]]] = {}
+    places: dict[str, list[list[Sketch]]] = {}
     for each in task.seeds:
-        seeds.setdefault(each.target, []).extend(pickle.loads(Path(each.path).read_bytes()))
+        places.setdefault(each.target, []).extend(pickle.loads(Path(each.path).read_bytes()))
     stem, subjects = Path(task.folder, "seed"), dict[str, Subject]()
     prepared: _Prepared = {}
-    tallies = {target: Tally() for target in seeds}
-    longest = 0.0
-    for target, own in seeds.items():
+    tallies = {target: Tally() for target in places}
+    has_failed = any(each.has_failed for each in task.seeds)
+    for target, own in places.items():
         Random(0).shuffle(own)  # so that they do not all come from the first source
-        for sketch in (each for seed in own[:_MOST_LOST] for each in runnable(seed)):
+        for sketch in (each for seed in own[:MOST_LOST] for each in runnable(seed)):
             if target in subjects:
                 break
-            subjects = flow.catch(sketch, list(seeds), stem) | subjects
+            subjects = flow.catch(sketch, list(places), stem) | subjects
         if target not in subjects:
             tallies[target].lost_seeds = len(own)
             continue
-        screen, tally = (
-            Screen(subjects[target], Tolerance(numerics.atol, numerics.rtol)),
-            tallies[target],
-        )
-        kept: list[ReadySeed] = []
-        for seed in own:
-            if tally.seeds == _MOST_SEEDS or tally.lost_seeds >= _MOST_LOST + tally.seeds:
-                break
-            start = _cpu_seconds()
-            # The match alone gives the plainest faults, and its context those that need more.
-            parts = (ready(part, target, screen, flow, stem) for part in (seed[:1], seed[1:]))
-            found = [each for each in parts if each]
-            if [each.is_faulty for each in found] == [True, False]:
-                found[0] = found[0]._replace(is_bare=True)
-            if found and found[-1].crash and not any(each.has_failed for each in task.seeds):
-                # The source got through, so this is likelier a gap in how its calls are repeated.
-                tally.notes["unrepeatable"], found = found[-1].crash, []
-            longest = max(longest, _cpu_seconds() - start)
-            kept += [each for each in found if each.is_fast or each.is_bare or each is found[-1]]
-            tally.seeds += bool(found)
-            tally.lost_seeds += not found
-            tally.slow_seeds += bool(found) and not any(each.is_fast for each in found)
-        for fast in [seed for seed in kept if seed.is_fast][:1]:
-            # This fills torch's caches and compiles the probes, which each fork would do anew.
-            with screen.probe.watching(), suppress(Invalid):
-                screen.outcome(fast.sketch)
-                start = _cpu_seconds()
-                screen.outcome(fast.sketch)
-                screen.seconds = max(1.0, _HANG_FACTOR**2 * (_cpu_seconds() - start))
-        tally.taken = {branch for seed in kept if seed.is_fast for branch in seed.taken}
-        if kept:
-            prepared[target] = screen, kept
-    flow.seconds = max(_LEAST_HANG_SECONDS, _HANG_FACTOR * longest)
+        screen = Screen(subjects[target], Tolerance(numerics.atol, numerics.rtol))
+        if seeds := ready_seeds(own, target, screen, flow, stem, tallies[target], has_failed):
+            prepared[target] = screen, seeds
+    flow.seconds = max(_LEAST_HANG_SECONDS, _HANG_FACTOR * flow.longest_seconds)
     return prepared, tallies
 
 
@@ -132,10 +104,10 @@ def _run_lane(
         for name, (screen, seeds) in prepared.items()
     ]
 
-    def publish(is_done: bool = False) -> None:
+    def publish() -> None:
         assert Containment.active
         found = [each for search in searches for each in search.found]
-        progress = Progress(tallies, found, time.monotonic() - began, _cpu_seconds(), is_done)
+        progress = Progress(tallies, found, time.monotonic() - began, cpu_seconds())
         text = Containment.active.view.real_path(json.encode(progress).decode())
         write_whole(folder.with_suffix(".json"), text.encode())
 
@@ -148,13 +120,21 @@ def _run_lane(
             break
         for search in going:
             if time.monotonic() < deadline and room() > 0:
-                search.step(deadline, room())
+                _step(search, deadline, room())
                 publish()
     for search in searches:
         for _ in range(_LAST_SUSPECTS):
             search.confirm_some(most_rejections=0)
-    publish(is_done=True)
+    publish()
 
 
-def _cpu_seconds() -> float:
-    return sum(os.times()[:4])
+def _step(search: TargetSearch, deadline: float, most: int) -> None:
+    """A variant that passviz itself fails on costs only the rest of its batch."""
+    try:
+        search.step(deadline, most)
+    except WorkFailed as failure:
+        search.failures += 1
+        if is_strict() or search.failures == _MOST_FAILURES:
+            raise
+        log.exception("a batch of variants failed")
+        search.tally.notes["bug"] = str(failure).strip().splitlines()[-1]

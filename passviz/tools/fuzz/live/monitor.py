@@ -137,6 +137,7 @@ class _Cutter:
         for op in self._ops:
             for source in op.inputs:
                 self._users[source].append(op)
+        self._bounds: dict[Op, tuple[float, float]] = {}  # reading a large weight takes time
         self._calls = set(filter(self._can_be_cut, self._ops))
 
     def cores(self, places: Iterable[set[int | None]]) -> Iterator[set[Op]]:
@@ -237,7 +238,7 @@ class _Cutter:
             key = self._plan.buffers.get(op, "") + op.name
             is_literal = "tensor_constant" in key or "lifted_tensor" in key
             role = "buffer" if is_literal or op in self._plan.buffers else "parameter"
-            bounds = _bounds(op.held, is_literal)
+            bounds = self._bounds[op] = self._bounds.get(op) or _bounds(op.held, is_literal)
             kept = op.held.detach().cpu().clone() if self._keep_values else None
         return Leaf(shape, value.dtype, role, bounds, tuple(order) if is_permuted else (), kept)
 
@@ -247,7 +248,8 @@ def _bounds(weight: torch.Tensor, is_literal: bool) -> tuple[float, float]:
 
     A tensor of zeros or ones stays what it is, and so does a number from the model's source.
     """
-    values = weight.detach().double()
+    values = weight.detach().real if weight.is_complex() else weight.detach()
+    values = values if values.dtype in (torch.float32, torch.int64) else values.double()
     low, high = (float(values.min()), float(values.max())) if values.numel() else (0.0, 0.0)
     if low == high and (is_literal or low in (0, 1)):
         return low, high

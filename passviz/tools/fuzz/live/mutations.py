@@ -216,8 +216,8 @@ class Mutator:
                     yield Mutation("shape", text, [*edits, *shorter])
         for name, leaf in leaves.items():  # shapes that broadcast against what it is combined with
             calls = map(self._call, self.sketch.readers(name))
-            others = (self.values[each] for call in calls for each in call.operands if each != name)
-            whole = [tuple(each.shape) for each in others if torch.is_tensor(each)]
+            peers = (self.values[each] for call in calls for each in call.operands if each != name)
+            whole = [tuple(each.shape) for each in peers if torch.is_tensor(each)]
             parts = (part for s in whole for at in range(len(s)) for part in _broadcasts(s, at))
             for shape in (each for each in dict.fromkeys(parts) if each != leaf.shape):
                 text = f"{self._label(name)} has the shape {list(shape)}, not {list(leaf.shape)}"

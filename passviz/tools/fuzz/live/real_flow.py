@@ -18,7 +18,7 @@ from passviz.errors import InputError
 from passviz.interpret.closeness import Tolerance, gap
 from passviz.protocol.request import Request
 from passviz.tools.check import Fault, faults
-from passviz.tools.fuzz.live.forks import Died, forked
+from passviz.tools.fuzz.live.forks import Died, cpu_seconds, forked
 from passviz.tools.fuzz.live.sketch import Call, Sketch, called
 from passviz.tools.fuzz.live.subject import Subject, SubjectCatcher
 from passviz.tools.reduce import ScriptModel
@@ -51,6 +51,7 @@ class RealFlow:
         self._kind = model.kind if model else "exported"
         self._lower = load_flow(model) if model else None
         self.seconds = 60.0  # of CPU time, after which a lowering counts as hung
+        self.longest_seconds = 0.0
 
     def catch(self, sketch: Sketch, targets: Sequence[str], stem: Path) -> dict[str, Subject]:
         """Lower a seed in this process, which also makes later forks faster. Return the targets."""
@@ -69,7 +70,7 @@ class RealFlow:
                 with suppress(InputError):
                     yield self._judged(self._record(stem, self._request), target, subject, stem)
 
-        last = Verdict(is_lowered=False)
+        last, start = Verdict(is_lowered=False), cpu_seconds()
         try:
             for each in forked(work, self.seconds):
                 last = each
@@ -77,6 +78,7 @@ class RealFlow:
             if last.is_lowered and _was_running(stem, (target, subject.host)):
                 return Verdict(True, str(death), None, str(death))
             return last._replace(elsewhere=f"A lowering ends with {death}." * last.is_lowered)
+        self.longest_seconds = max(self.longest_seconds, cpu_seconds() - start)
         return last
 
     def _judged(self, trace: Trace, target: str, subject: Subject, stem: Path) -> Verdict:
@@ -90,13 +92,8 @@ class RealFlow:
         blamed = [(i, f) for i, f in found if _blames(f, trace, target)]
         # What goes wrong before the target runs may be the reason for whatever follows.
         start = min((step.id for step in own), default=0)
-        if any(
-            fault.step
-            and fault.step < start
-            and not _blames(fault, trace, target)
-            and fault.culprit != subject.host
-            for _, fault in found
-        ):
+        earlier = (f for _, f in found if f.step and f.step < start and f.culprit != subject.host)
+        if any(not _blames(fault, trace, target) for fault in earlier):
             blamed = []
         elif found and is_rewritten and not blamed:
             # A wrong program from right graphs is the fault of the backend, and so only of a pass
@@ -105,17 +102,12 @@ class RealFlow:
             later = [(i, f) for i, f in found if f.kind in late and not f.culprit]
             blamed = later if later and self._is_cured(stem, target) else []
         if not blamed:
-            return Verdict(
-                is_rewritten, elsewhere=found[0][1].summary if found else "", is_aliased=is_aliased
-            )
+            elsewhere = found[0][1].summary if found else ""
+            return Verdict(is_rewritten, elsewhere=elsewhere, is_aliased=is_aliased)
         index, fault = blamed[0]
         error_type, at, symptom = fault.signature[2:]
-        return Verdict(
-            True,
-            f"{fault.kind} {symptom or error_type} at {at or ''}",
-            index,
-            summary=fault.summary,
-        )
+        symptom_text = f"{fault.kind} {symptom or error_type} at {at or ''}"
+        return Verdict(True, symptom_text, index, summary=fault.summary)
 
     def _is_cured(self, stem: Path, target: str) -> bool:
         """Return whether the lowering has no fault with the target switched off."""

@@ -46,6 +46,8 @@ from passviz.tools.fuzz.live.sketch import Invalid, Leaf, Sketch
 from passviz.tools.fuzz.live.subject import Subject
 from passviz.trace import GraphInfo
 
+STALE = "stale meta"
+
 _KINDS = {"parameter": InputKind.PARAMETER, "buffer": InputKind.BUFFER}
 _SHARED_META = ("stack_trace", "nn_module_stack", "debug_handle")  # passes may expect these
 
@@ -66,6 +68,7 @@ class Screen:
         self.subject, self._style, self._tolerance = subject, subject.style, tolerance
         self.probe = BranchProbe(subject.functions)
         self.seconds = 30.0  # of CPU time, after which the pass counts as hung
+        self.checks_meta = True  # False if the flow repairs what the pass leaves stale
         self._files = {each.__code__.co_filename for each in subject.functions}
 
     def outcome(self, sketch: Sketch, values: dict[str, Any] | None = None) -> Outcome:
@@ -116,7 +119,7 @@ class Screen:
             return Outcome(True, found.kind)
         stated = ((op.meta["val"], value) for op, value in after.values.items() if "val" in op.meta)
         is_stale = any(differ(described(val, {}), described(value, {})) for val, value in stated)
-        return Outcome(True, "stale meta" if is_stale else "")
+        return Outcome(True, STALE if is_stale and self.checks_meta else "")
 
     def _built(
         self, sketch: Sketch, values: dict[str, Any], mode: FakeTensorMode

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
@@ -30,7 +30,7 @@ _FATAL = "dies: "  # starts the symptom of a variant that ended its process
 _BARE = Mutation("context", "the ops around the match are left out", ())
 _REFILL = 5  # variants
 _DEEPEST = 4  # mutations in one variant
-_TRIES = 2  # how often a kind of suspect gets the real flow before it is taken for unreachable
+_TRIES = 2  # how often a kind of suspect is rejected before it is taken for unreachable
 _AUDIT_EVERY = 4  # batches
 
 
@@ -80,7 +80,7 @@ class TargetSearch:
         self._known: list[Cause] = []  # the suspects' causes that have been confirmed
         self._batches, self._stems = count(), count()
         self._began = time.monotonic()
-        self.is_exhausted = False
+        self.is_exhausted, self.failures = False, 0
         for number, seed in enumerate(seeds):
             if seed.is_faulty:
                 self._suspect(Variant(number, (_BARE,) * seed.is_bare), seed.symptom)
@@ -104,9 +104,8 @@ class TargetSearch:
         self.confirm_some(_TRIES if batch % _AUDIT_EVERY != 2 else batch)
         if self._unaudited and batch % _AUDIT_EVERY == 0:
             # Some faults show only in later passes, or on the runtime.
-            self._lower_unscreened(
-                self._unaudited.pop(self._random.randrange(len(self._unaudited)))
-            )
+            chosen = self._random.randrange(len(self._unaudited))
+            self._lower_unscreened(self._unaudited.pop(chosen))
 
     def confirm_some(self, most_rejections: int) -> None:
         """Lower suspects, of kinds that were rejected at most so often, until one is rejected."""
@@ -151,7 +150,7 @@ class TargetSearch:
                     self.tally.branches |= message[0]
         except Died as death:
             if running:
-                self._count(running, Outcome(True, str(death)))
+                self._count(running, Outcome(True, _FATAL))
                 if self._is_open(running.cause(self._target, symptom := f"{_FATAL}{death}")):
                     self._suspect(self._fewest(running, self._shows(symptom)), symptom)
 
@@ -221,7 +220,7 @@ class TargetSearch:
         untried = (
             m for m in found if Variant(base.seed, (*base.mutations, m)).key not in self._tried
         )
-        return [mutation for mutation, _ in zip(untried, range(_BATCH // 4), strict=False)]
+        return list(islice(untried, _BATCH // 4))
 
     def _count(self, variant: Variant, outcome: Outcome) -> None:
         tally = self.tally
@@ -290,11 +289,11 @@ class TargetSearch:
     def _report(self, variant: Variant, sketch: Sketch, verdict: Verdict, stem: Path) -> None:
         cause = self._real_cause(variant, verdict)
         if verdict.symptom and not self._is_found(cause):
-            files = str(stem.with_suffix(".pt2")), str(stem.with_suffix(".passviz"))
+            model, trace = str(stem.with_suffix(".pt2")), str(stem.with_suffix(".passviz"))
             changes = tuple(mutation.text for mutation in variant.mutations)
             size, seconds = len(list(sketch.each(Call))), time.monotonic() - self._began
             facts = verdict.fault, verdict.ending, size, seconds
-            self.found.append(Confirmed(cause, changes, *files, *facts))
+            self.found.append(Confirmed(cause, changes, model, trace, *facts))
 
     def _real_cause(self, variant: Variant, verdict: Verdict) -> Cause:
         if verdict.ending:

@@ -9,13 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from passviz.tools.fuzz.jobs import Branch
-from passviz.tools.fuzz.live.forks import Died, in_fork
+from passviz.tools.fuzz.jobs import Branch, Tally
+from passviz.tools.fuzz.live.forks import Died, cpu_seconds, in_fork
 from passviz.tools.fuzz.live.mutations import Edit, Mutation, mutated, resized
 from passviz.tools.fuzz.live.real_flow import RealFlow
-from passviz.tools.fuzz.live.screen import Outcome, Screen
+from passviz.tools.fuzz.live.screen import STALE, Outcome, Screen
 from passviz.tools.fuzz.live.sketch import Invalid, Layer, Leaf, Sketch, unchecked_operands
 
+MOST_LOST = 4  # how many more places may give no seed than give one
+
+_MOST_SEEDS = 8  # of one target, since each costs lowerings
+_HANG_FACTOR = 25
 _LARGE = 16
 _SMALL_SIZES = (6, 8, 10, 12, 14, 16, 18, 20)
 _SETUP_SECONDS = 60.0
@@ -56,7 +60,45 @@ def runnable(seed: Sequence[Sketch]) -> Iterator[Sketch]:
                     break
 
 
-def ready(
+def ready_seeds(
+    places: Sequence[Sequence[Sketch]],
+    target: str,
+    screen: Screen,
+    flow: RealFlow,
+    stem: Path,
+    tally: Tally,
+    has_failed: bool,  # a target raised an exception in the source itself
+) -> list[ReadySeed]:
+    """Return the seeds of the first places that the target still rewrites, and count them."""
+    kept: list[ReadySeed] = []
+    for place in places:
+        if tally.seeds == _MOST_SEEDS or tally.lost_seeds >= MOST_LOST + tally.seeds:
+            break
+        # The match alone gives the plainest faults, and its context those that need more.
+        parts = (_ready(part, target, screen, flow, stem) for part in (place[:1], place[1:]))
+        found = [each for each in parts if each]
+        if [each.is_faulty for each in found] == [True, False]:
+            found[0] = found[0]._replace(is_bare=True)
+        if found and found[-1].crash and not has_failed:
+            # The source got through, so this is likelier a gap in how its calls are repeated.
+            tally.notes["unrepeatable"], found = found[-1].crash, []
+        kept += [each for each in found if each.is_fast or each.is_bare or each is found[-1]]
+        tally.seeds += bool(found)
+        tally.lost_seeds += not found
+        tally.slow_seeds += bool(found) and not any(each.is_fast for each in found)
+    fast = [seed for seed in kept if seed.is_fast and not seed.is_bare]
+    tally.taken = {branch for seed in fast for branch in seed.taken}
+    for seed in fast[:1]:
+        # The first run fills torch's caches and compiles the probes, which each fork would repeat.
+        with screen.probe.watching():
+            screen.outcome(seed.sketch)
+            start = cpu_seconds()
+            screen.outcome(seed.sketch)
+            screen.seconds = max(1.0, _HANG_FACTOR * (cpu_seconds() - start))
+    return kept
+
+
+def _ready(
     seed: Sequence[Sketch], target: str, screen: Screen, flow: RealFlow, stem: Path
 ) -> ReadySeed | None:
     """Return the smallest version of a seed that the target rewrites, if there is any."""
@@ -78,6 +120,8 @@ def ready(
         for sketch in dict.fromkeys((simple, whole)):
             verdict = flow.verdict(sketch, target, screen.subject, stem)
             if verdict.is_rewritten:
+                if outcome.symptom == STALE and not verdict.symptom:
+                    screen.checks_meta, outcome = False, outcome._replace(symptom="")
                 is_judged = outcome.is_rewritten and outcome.is_compared
                 is_fast = is_judged and bool(outcome.symptom) <= bool(verdict.symptom)
                 facts = outcome.symptom, outcome.taken, unchecked_operands(sketch, sketch.run())

@@ -367,7 +367,8 @@ def _only_computes(op: Op) -> bool:
     if op.overload is None or op.may_draw or _may_write(op):
         return False
     # A composite op, such as dropout, may return its operand without its schema saying so.
-    is_composite = op.overload._can_decompose() and op.operator not in _ALWAYS_NEW
+    is_new = op.operator in _ALWAYS_NEW or op.quantizes or op.dequantizes
+    is_composite = op.overload._can_decompose() and not is_new
     return not (is_composite or any(each.alias_info for each in op.overload._schema.returns))
 
 

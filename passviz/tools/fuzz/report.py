@@ -114,7 +114,7 @@ def report_document(report: Report) -> Document:
             "kind": each.fault.kind,
             "pass": each.pass_name,
             "pattern": each.pattern,
-            "message": f"{each.message} {each.difference}",
+            "message": f"{each.message.rstrip('.')}. {each.difference}",
             "model": str(each.model) if each.model else None,
             "test": str(each.test) if each.test else None,
             "changes": list(each.confirmed.changes),

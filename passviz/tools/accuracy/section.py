@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -145,8 +144,10 @@ class _MethodRows:
             if self._room_beside(columns) < wanted:
                 columns = [each for each in columns if each.heading != spare]
         if max(map(len, names)) > self._room_beside(columns):
-            shared = os.path.commonprefix(names).rpartition(".")[0]
-            names = [f"…{name[len(shared) + 1 :]}" if shared else name for name in names]
+            while len({name.partition(".")[0] for name in names}) == 1 and "." in min(
+                names, key=len
+            ):
+                names = [f"…{name.partition('.')[2]}" for name in names]
         cells = [line(_ending(name, max(self._room_beside(columns), wanted))) for name in names]
         lines = columns_table([Column(("layer",), cells, "<"), *columns])
         places = [dict[str, Any]()] * (len(lines) - len(parts)) + list(map(self._place, parts))

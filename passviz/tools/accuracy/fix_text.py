@@ -120,8 +120,8 @@ def instructions(fix: TriedFix, method: MethodAccuracy) -> str:
     where = {
         "quantizer": f"Apply this to your {fix.quantizer} before prepare_pt2e:",
         "prepare": "Put this around your call of prepare_pt2e:",
-        "config": f"Give this config to quantize_ at {fix.at}:",
-        "config-entry": f"In the FqnToConfig at {fix.at}, use this for the layers that have the "
+        "config": f"Give `better` to quantize_ at {fix.at}, as its config:",
+        "config-entry": f"In the FqnToConfig at {fix.at}, use `better` for the layers with the "
         "same config as the worst one:",
         "around": "Put this around the statement that quantizes:",
         "option": "Set this in the config of export_llm:",

@@ -11,7 +11,7 @@ from executorch.examples.models.llama.source_transformation.quantize import (
 from executorch.exir import to_edge_transform_and_lower
 from torch import nn
 from torchao import quantization as ao
-from torchao.quantization.qat import QATConfig
+from torchao.quantization.qat import Int8DynActInt4WeightQATQuantizer, QATConfig
 from torchao.utils import unwrap_tensor_subclass
 
 from passviz.tools.accuracy.result import methods_of
@@ -60,6 +60,11 @@ def trained(model):
     ao.quantize_(model, QATConfig(GROUPED, step="convert"))
 
 
+def trained_with_a_class(model):
+    quantizer = Int8DynActInt4WeightQATQuantizer(groupsize=32)
+    quantizer.convert(quantizer.prepare(model))
+
+
 def embedding_too(model):
     get_quant_embedding_transform("4,32")(model)
     ao.quantize_(model, ao.Int8WeightOnlyConfig())
@@ -76,6 +81,7 @@ def exported(model, quantize):
         (lambda model: ao.quantize_(model, ao.Int8WeightOnlyConfig()), {"up", "head"}),
         (lambda model: ao.quantize_(model, GROUPED), {"up", "head"}),
         (unwrapped, {"up", "head"}),
+        (trained_with_a_class, {"up", "head"}),
         (trained, {"up", "head"}),
         (by_hand, {"up", "head"}),
         (embedding_too, {"embed", "up", "head"}),
@@ -93,6 +99,19 @@ def test_the_figures_are_those_of_swapping_each_module_by_hand(quantize, names):
         alone.set_submodule(layer.module, model.get_submodule(layer.module))
         assert layer.output_sqnr == pytest.approx(q.sqnr(expected, alone(*TOKENS)), abs=0.01)
     assert sum(map(method.share_of, method.layers)) == pytest.approx(1)
+
+
+def test_layers_inside_no_grad_are_found():
+    class Frozen(Tagger):
+        @torch.no_grad()
+        def forward(self, tokens):
+            return super().forward(tokens)
+
+    def sqnrs(model):
+        trace = q.recorded(lambda: exported(model, embedding_too), trials=0)
+        return {layer.module: layer.output_sqnr for layer in methods_of(trace)[0].layers}
+
+    assert sqnrs(Frozen()) == sqnrs(Tagger()) != {}
 
 
 def test_a_copy_of_a_quantized_model_in_another_dtype_is_still_known():
@@ -176,7 +195,7 @@ def test_a_config_in_a_table_of_names_gets_its_own_fixes():
     [method] = methods_of(q.recorded(lambda: exported(Tagger(), table(GROUPED)), trials=2))
     [fix] = [each for each in method.tried_fixes if each.placement == "config-entry"]
     exec(fix.setting, scope := {"torch": torch})
-    table(scope["config"])(model := Tagger())
+    table(scope["better"])(model := Tagger())
     assert fix.sqnr == pytest.approx(q.sqnr(Tagger()(*TOKENS), model(*TOKENS)), abs=0.01)
 
 
@@ -200,7 +219,7 @@ def test_each_offered_fix_gives_its_gain_and_its_file_size_when_pasted():
         if fix.placement == "around":
             exec(fix.setting.replace("...", "ao.quantize_(model, GROUPED)"), scope)
         else:
-            exec(f"{fix.setting}\nao.quantize_(model, config)", scope)
+            exec(f"{fix.setting}\nao.quantize_(model, better)", scope)
         true = q.sqnr(Tagger()(*TOKENS), scope["model"](*TOKENS))
         assert (fix.sqnr, fix.gain) == pytest.approx((true, true - method.sqnr), abs=0.01)
         assert fix.price.file_bytes == len(lowered(scope["model"]).buffer)

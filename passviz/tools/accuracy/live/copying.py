@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 from passviz.capture.observer import LiveGraph
 from passviz.capture.snapshots.constants import is_real, outside_modes, version_of
 from passviz.interpret.frozen import FrozenGraph, freeze, freeze_program
+from passviz.tools.accuracy.live.inlining import inlined
 from passviz.trace import GraphInfo
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -61,12 +62,16 @@ def cloned(call: Call) -> Call:
 
 
 def frozen(module: fx.GraphModule) -> FrozenGraph:
-    return freeze(LiveGraph(GraphInfo(0, ""), module, None, {}, lambda node: None))
+    return inlined(freeze(LiveGraph(GraphInfo(0, ""), module, None, {}, lambda node: None)))
+
+
+def frozen_program(program: torch.export.ExportedProgram) -> FrozenGraph:
+    return inlined(freeze_program(program))
 
 
 def frozen_with_state(program: torch.export.ExportedProgram) -> FrozenGraph:
     """Freeze a program, with its own copy of the buffers, which the script may go on to change."""
-    plan = freeze_program(program)
+    plan = frozen_program(program)
     for op in plan.ops:
         if is_real(op.held):
             own = op.held.detach()

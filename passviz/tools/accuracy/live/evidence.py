@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from passviz.interpret.frozen import Delegate, FrozenGraph, Op
 
+FAKE_QUANTIZER = "FakeQuantizer"  # a part of the name of each such class in torchao
 _PACKING_DTYPES = (torch.int16, torch.int32, torch.uint16, torch.uint32)
 _LARGEST_INDEX = {torch.uint8: 1, torch.int16: 2**12, torch.int32: 2**24}
 
@@ -60,7 +61,7 @@ def _shows_quantization(op: Op) -> bool:
         return not _is_mask_or_index(op.held)
     # torchao's fake quantization for training is made of plain arithmetic.
     classes = (str(kind) for _, kind in op.meta.get("nn_module_stack", {}).values())
-    return "quantize" in op.operator or any("FakeQuantize" in name for name in classes)
+    return "quantize" in op.operator or any(FAKE_QUANTIZER in name for name in classes)
 
 
 def _is_mask_or_index(tensor: torch.Tensor) -> bool:

@@ -263,7 +263,9 @@ class LocalRun:
             if is_dequantize(op) and (
                 op.inputs[0] in self._map.attributed or not self._rounds_inputs
             ):
-                return self.value(source_of(op))
+                source = self.value(source_of(op))
+                if source.is_floating_point():  # or else it was quantized by other ops
+                    return source
         operands = op.arguments(self.value)
         if op.overload and op.overload._schema.is_mutable:
             operands = pytree.tree_map_only(torch.Tensor, torch.clone, operands)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from torch import fx
 
-from passviz.interpret.frozen import FrozenGraph, Op, freeze_program
-from passviz.tools.accuracy.live.copying import frozen
+from passviz.interpret.frozen import FrozenGraph, Op
+from passviz.tools.accuracy.live.copying import frozen, frozen_program
 from passviz.tools.accuracy.live.pairing import module_of
 from passviz.tools.accuracy.live.watching.exports import ModuleExport
 from passviz.tools.accuracy.live.watching.pt2e import PreparingStep, Quantization
@@ -79,12 +79,12 @@ def versions_of(method: QuantizedMethod) -> Versions:
     if method.against:
         return Versions(method.against, method.against, quantized, final)
     if export and (export.swaps or not source):
-        unquantized = freeze_program(export.exported(export.float_model()))
+        unquantized = frozen_program(export.exported(export.float_model()))
     else:
         assert source and source.prepared
         unquantized = frozen(source.prepared)
     if export and export.llm:
-        original = freeze_program(export.exported(export.loaded_model()))
+        original = frozen_program(export.exported(export.loaded_model()))
     elif source and source.original and not export:
         return Versions(frozen(source.original), unquantized, quantized, final, source.steps)
     else:

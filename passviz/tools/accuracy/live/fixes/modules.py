@@ -16,9 +16,8 @@ from torchao.quantization import quantize_
 
 from passviz.diagnostics import log
 from passviz.errors import InputError
-from passviz.interpret.frozen import freeze_program
 from passviz.interpret.text import error_text
-from passviz.tools.accuracy.live.copying import shared_copy
+from passviz.tools.accuracy.live.copying import frozen_program, shared_copy
 from passviz.tools.accuracy.live.fixes.configs import EIGHT_BIT_WEIGHTS, ConfigCode, better_configs
 from passviz.tools.accuracy.live.fixes.llm import better_options, options_text
 from passviz.tools.accuracy.live.fixes.trial import Budget, Candidate, Trials, tried_fix
@@ -92,7 +91,7 @@ class ModuleSearch:
         try:
             program = self._export.exported(model_of(self._export))
             self._programs[model_of] = program
-            return self._measured.score_of(freeze_program(program))
+            return self._measured.score_of(frozen_program(program))
         except InputError:
             raise
         except Exception as error:  # such as a group size that does not divide a weight's rows
@@ -186,11 +185,11 @@ def _with_changed(
 
 def _for_all(kind: FixKind, config: Any, swaps: set[Swap], statement: Statement) -> _Change:
     code = ConfigCode(config)
-    setting = "\n".join([*code.imports, f"config = {code.expression}"])
+    setting = "\n".join([*code.imports, f"better = {code.expression}"])
 
     def change(layers: _Layers) -> _Layers:
         holder = nn.ModuleList(layers.values())
-        quantize_(holder, _executed(setting)["config"], lambda module, name: name.isdigit())
+        quantize_(holder, _executed(setting)["better"], lambda module, name: name.isdigit())
         return dict(zip(layers, holder, strict=True))
 
     assert statement.placement

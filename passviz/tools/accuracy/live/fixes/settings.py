@@ -86,10 +86,10 @@ def config_settings(
     def config(function: str, dynamic: bool) -> str:
         arguments = "is_per_channel=True" + ", is_dynamic=True" * dynamic
         return (
-            f"from {home.__name__} import (\n    {function},\n)\nconfig = {function}({arguments})\n"
+            f"from {home.__name__} import (\n    {function},\n)\nbetter = {function}({arguments})\n"
         )
 
-    same = f"{config(_INT16 if is_16_bit else _INT8, is_dynamic)}{target}.set_global(config)"
+    same = f"{config(_INT16 if is_16_bit else _INT8, is_dynamic)}{target}.set_global(better)"
     if any(0 < (spec.quant_max or 0) < 127 for spec in specs):
         yield "8-bit", same, "global"
     elif not any(spec.qscheme == torch.per_channel_symmetric for spec in specs):
@@ -98,11 +98,11 @@ def config_settings(
         return
     kind: FixKind = "16-bit" if hasattr(home, _INT16) else "dynamic"
     wider = config(_INT16, False) if kind == "16-bit" else config(_INT8, True)
-    yield kind, f"{wider}{target}.set_global(config)", "global"
+    yield kind, f"{wider}{target}.set_global(better)", "global"
     setter: Scope = "node" if hasattr(quantizer, "set_node_name") else "module"
     names = nodes if setter == "node" else modules
     if names and all(names):
-        yield kind, wider + _for_each(names, f"{target}.set_{setter}_name({{}}, config)"), setter
+        yield kind, wider + _for_each(names, f"{target}.set_{setter}_name({{}}, better)"), setter
 
 
 def _for_each(names: Sequence[str], call: str) -> str:

@@ -26,7 +26,12 @@ from passviz.capture.patches import Patches
 from passviz.diagnostics import log
 from passviz.ownership import is_users_file
 from passviz.tools.accuracy.live.copying import shared_copy
-from passviz.tools.accuracy.live.evidence import has_float_matrix, has_low_bit_weights, is_low_bit
+from passviz.tools.accuracy.live.evidence import (
+    FAKE_QUANTIZER,
+    has_float_matrix,
+    has_low_bit_weights,
+    is_low_bit,
+)
 
 _TORCHAO = "torchao.quantization."
 
@@ -108,12 +113,19 @@ def _harmlessly(hook: Callable[..., None], *arguments: Any) -> None:
 
 
 def _float_copy(module: nn.Module) -> nn.Module:
-    """Copy a module and its weights, but not its other attributes, which may not be copyable."""
+    """Copy a module and its weights, but not its other attributes, which may not be copyable.
+
+    The fake quantizers of quantization-aware training are left out, which its modules allow.
+    """
     shell = nn.Module()
     shell._parameters, shell._buffers = module._parameters, module._buffers
     own, twin = shared_copy(shell), object.__new__(type(module))
     fields = {"_parameters": own._parameters, "_buffers": own._buffers}
-    vars(twin).update(vars(module), **fields, _modules=dict(module._modules))
+    children = {
+        name: None if FAKE_QUANTIZER in type(child).__name__ else child
+        for name, child in module._modules.items()
+    }
+    vars(twin).update(vars(module), **fields, _modules=children)
     return twin
 
 

@@ -20,11 +20,13 @@ CALL = torch.tensor([[2, 3, 4]]), {"input_pos": torch.tensor([0])}
 def test_the_loaded_model_is_the_reference_and_a_fix_is_a_change_of_options(tmp_path):
     def prepared(*changes):
         config = OmegaConf.merge(OmegaConf.structured(LlmConfig), options, *changes)
-        return export_llama_lib._prepare_for_llama_export(OmegaConf.to_object(config))
+        config = OmegaConf.to_object(config)
+        _, quantizers, _ = export_llama_lib.get_quantizer_and_quant_params(config)
+        return export_llama_lib._prepare_for_llama_export(config).export().pt2e_quantize(quantizers)
 
     def true(*changes):
         with torch.no_grad():
-            return q.sqnr(original(*CALL), prepared(*changes).model(*CALL))
+            return q.sqnr(original(*CALL), prepared(*changes).pre_autograd_graph_module(*CALL))
 
     torch.manual_seed(0)
     original = construct_transformer(
@@ -37,7 +39,7 @@ def test_the_loaded_model_is_the_reference_and_a_fix_is_a_change_of_options(tmp_
         "model": {"use_kv_cache": True, "use_sdpa_with_kv_cache": True, "quantize_kv_cache": True},
         "quantization": {"qmode": "8da4w", "group_size": 32, "use_hqq": False},
     }
-    [method] = methods_of(q.recorded(lambda: prepared().export(), trials=1))
+    [method] = methods_of(q.recorded(prepared, trials=1))
 
     assert method.sqnr == pytest.approx(true(), abs=0.01)
     assert len(method.layers) == 8 and method.layers[0].module == "output"

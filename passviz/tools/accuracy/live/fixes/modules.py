@@ -19,7 +19,7 @@ from passviz.errors import InputError
 from passviz.interpret.text import error_text
 from passviz.tools.accuracy.live.copying import frozen_program, shared_copy
 from passviz.tools.accuracy.live.fixes.configs import EIGHT_BIT_WEIGHTS, ConfigCode, better_configs
-from passviz.tools.accuracy.live.fixes.llm import better_options, options_text
+from passviz.tools.accuracy.live.fixes.llm import better_options, options_text, with_options
 from passviz.tools.accuracy.live.fixes.trial import Budget, Candidate, Trials, tried_fix
 from passviz.tools.accuracy.live.meter import Score
 from passviz.tools.accuracy.live.method import MeasuredMethod
@@ -110,7 +110,7 @@ class ModuleSearch:
         """Yield the changes that the user has a way to make, the most promising first."""
         if (llm := self._export.llm) and llm.transforms_for:
             for kind, options in better_options(llm.options):
-                yield _Change(kind, options_text(options), "option", partial(_transformed, options))
+                yield _Change(kind, options_text(options), "option", partial(with_options, options))
         swaps = self._export.swaps
         worst = next((swaps[path] for path in self._noise if swaps[path].statement), None)
         if worst is None or worst.statement is None:
@@ -214,11 +214,3 @@ def _executed(setting: str, **names: Any) -> dict[str, Any]:
     scope = {"torch": torch, **names}
     exec(setting, scope)
     return scope
-
-
-def _transformed(options: dict[str, Any], export: ModuleExport) -> nn.Module:
-    assert export.llm and export.llm.transforms_for
-    model = shared_copy(export.llm.model)
-    for transform in export.llm.transforms_for(**export.llm.options | options):
-        model = transform(model)
-    return model

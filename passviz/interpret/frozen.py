@@ -225,12 +225,16 @@ def freeze(
 
 def freeze_program(program: Any) -> FrozenGraph:
     """Return a frozen copy of an ExportedProgram that is not being recorded."""
-    stored = {**program.constants, **program.state_dict}
-    placeholders = program.graph.find_nodes(op="placeholder")
-    specs = zip(placeholders, program.graph_signature.input_specs, strict=False)
-    weights = {node: stored[spec.target] for node, spec in specs if spec.target in stored}
-    frozen = _Freezer().freeze(program.graph_module, weights)
+    frozen = _Freezer().freeze(program.graph_module, lifted_weights(program, program.graph))
     return _with_state(frozen, program.graph_module, program)
+
+
+def lifted_weights(program: Any, graph: fx.Graph) -> dict[fx.Node, Any]:
+    """Return the weight that an ExportedProgram holds for each placeholder of a graph."""
+    stored = {**program.constants, **program.state_dict}
+    placeholders = graph.find_nodes(op="placeholder")
+    specs = zip(placeholders, program.graph_signature.input_specs, strict=False)
+    return {node: stored[spec.target] for node, spec in specs if spec.target in stored}
 
 
 def freeze_match(

@@ -29,7 +29,11 @@ def columns_table(columns: Sequence[Column]) -> list[Text]:
     return table(rows, "".join(each.align for each in columns))
 
 
+def gain_text(gain: float) -> str:
+    return f"{round(gain, 1) + 0:+.1f}"  # adding zero drops the sign of -0.0
+
+
 def gain_cell(gain: float | None) -> Text:
     if gain is None:
         return line()
-    return line((f"{round(gain, 1) + 0:+.1f}", "added" if gain >= LEAST_GAIN else ""))
+    return line((gain_text(gain), "added" if gain >= LEAST_GAIN else ""))

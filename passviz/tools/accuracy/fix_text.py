@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from passviz.render.ink import bytes_text, line
-from passviz.tools.accuracy.columns import Column, columns_table, gain_cell
+from passviz.render.ink import bytes_text, counted, line
+from passviz.tools.accuracy.columns import Column, columns_table, gain_cell, gain_text
 from passviz.tools.accuracy.result import FixKind, MethodAccuracy, NoFixReason, Price, TriedFix
 from passviz.tools.accuracy.text import decibels, listed, metric_name, metric_text
 
@@ -88,8 +88,8 @@ def comparison(method: MethodAccuracy, width: int) -> list[Text]:
 def _short_title(fix: TriedFix, width: int) -> str:
     if len(title(fix)) <= width:
         return title(fix)
-    counted = f"{_CHANGES[fix.kind]}, {len(fix.layers)} layer{'s' * (len(fix.layers) > 1)}"
-    return textwrap.shorten(counted, width, placeholder="…")
+    shorter = _CHANGES[fix.kind] + f", {counted(len(fix.layers), 'layer')}" * bool(fix.layers)
+    return textwrap.shorten(shorter, width, placeholder="…")
 
 
 def _price_cells(price: Price | None, base: Price) -> list[Text]:
@@ -135,7 +135,7 @@ def _effects(price: Price | None, base: Price | None) -> Iterator[str]:
     if (ratio := price.file_bytes / base.file_bytes) >= 1.5:
         yield f"The file becomes {ratio:.1f} times as large."
     if base.delegate_calls and (added := Counter(price.cpu_ops) - Counter(base.cpu_ops)):
-        # Moving an op off a delegate brings conversions with it, which say the least.
+        # Moving an op off a delegate also adds quantize ops, which matter less and go last.
         ordered = sorted(added.most_common(), key=lambda each: "quantize" in each[0])
         names = [f"{count} {name.rpartition('::')[2]}" for name, count in ordered]
         yield f"The CPU must now also run {listed(names)}, outside any delegate."
@@ -165,7 +165,7 @@ def notes(method: MethodAccuracy) -> Iterator[str]:
 
 
 def _why_not(fix: TriedFix) -> str:
-    gain = f"{round(fix.gain, 1) + 0:+.1f} dB"
+    gain = f"{gain_text(fix.gain)} dB"
     match fix.rejection:
         case "beaten":
             return f"{gain}, no better than one above"

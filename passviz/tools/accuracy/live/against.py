@@ -11,7 +11,7 @@ from passviz.errors import InputError
 from passviz.interpret.frozen import FrozenGraph
 from passviz.interpret.text import tensor_text
 from passviz.tools.accuracy.live.copying import frozen
-from passviz.tools.accuracy.live.evidence import quantized_op
+from passviz.tools.accuracy.live.evidence import is_quantized
 from passviz.tools.accuracy.live.versions import QuantizedMethod
 from passviz.worker.model import load_file
 
@@ -37,7 +37,7 @@ def with_references(
 def _why_no_reference(theirs: FrozenGraph | None, ours: FrozenGraph) -> str:
     if theirs is None:
         return "it has no method of that name"
-    if quantized_op(theirs):
+    if is_quantized(theirs):
         return "it is also quantized"
     if len(ours.inputs) != len(theirs.inputs) or len(ours.outputs) != len(theirs.outputs):
         return "it has a different number of inputs or outputs"

@@ -57,7 +57,7 @@ def _like(tensor: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
     return nn.Parameter(data, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else data
 
 
-def cloned(call: Call) -> Call:
+def cloned_call(call: Call) -> Call:
     return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), call)
 
 

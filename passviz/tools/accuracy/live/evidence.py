@@ -44,9 +44,9 @@ def has_float_matrix(module: nn.Module) -> bool:
     return any(each.is_floating_point() and not is_low_bit(each) for each in weights)
 
 
-def quantized_op(plan: FrozenGraph) -> Op | None:
-    """Return the first op or weight that shows the graph to be quantized, if there is one."""
-    return next((op for op in _all_ops(plan) if _shows_quantization(op)), None)
+def is_quantized(plan: FrozenGraph) -> bool:
+    """Return whether a graph, or a partition in it, has a quantized weight or a quantize op."""
+    return any(map(_shows_quantization, _all_ops(plan)))
 
 
 def _all_ops(plan: FrozenGraph) -> Iterator[Op]:

@@ -30,7 +30,7 @@ from passviz.interpret.text import error_text
 from passviz.switches import Switches
 from passviz.tools.accuracy.live.against import with_references
 from passviz.tools.accuracy.live.copying import ModuleCopier, frozen
-from passviz.tools.accuracy.live.evidence import quantized_op
+from passviz.tools.accuracy.live.evidence import is_quantized
 from passviz.tools.accuracy.live.fixes.lowering import Relowering
 from passviz.tools.accuracy.live.fixes.offers import with_fixes
 from passviz.tools.accuracy.live.fixes.trial import Budget
@@ -79,7 +79,7 @@ class AccuracyMonitor(Monitor):
             return
         number, lineage = graph.info.id, self._calls.lineage_of(graph.module)
         self._names[number], export = graph.info.name, lineage.export
-        if not ((export and export.swaps) or quantized_op(freeze(graph))):
+        if not ((export and export.swaps) or is_quantized(freeze(graph))):
             self._results[number] = MethodAccuracy(number, "float")
             return
         state: MethodState = "wraps" if lineage.wraps else "no-reference"
@@ -118,7 +118,7 @@ class AccuracyMonitor(Monitor):
         if self._latest is None or not is_method(self._latest[0].info):
             return
         (graph, step), number = self._latest, self._latest[0].info.id
-        if not quantized_op(frozen(converted)):
+        if not is_quantized(frozen(converted)):
             self._results[number] = MethodAccuracy(number, "float", step)
         elif each.converted is None or each.prepared is None:
             self._results[number] = MethodAccuracy(number, "failed", step, each.error)

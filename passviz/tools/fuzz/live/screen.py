@@ -34,7 +34,15 @@ from passviz.capture.snapshots.meta_text import BOOKKEEPING
 from passviz.capture.tracebacks import real_cause
 from passviz.interpret.closeness import Tolerance
 from passviz.interpret.comparison import find_mismatch
-from passviz.interpret.frozen import BrokenGraph, FrozenGraph, Interface, Op, Output, freeze
+from passviz.interpret.frozen import (
+    BrokenGraph,
+    FrozenGraph,
+    Interface,
+    Op,
+    Output,
+    freeze,
+    lifted_weights,
+)
 from passviz.interpret.replay import OpFailed, Replay, replay
 from passviz.interpret.semantics.base import NotComparable
 from passviz.interpret.semantics.inductor import INDUCTOR
@@ -181,12 +189,7 @@ class Screen:
     def _frozen(
         self, module: Any, program: Any, is_copy: bool = False, graph: fx.Graph | None = None
     ) -> FrozenGraph:
-        weights = {}
-        if program:
-            stored = {**program.constants, **program.state_dict}
-            nodes = (graph or module.graph).find_nodes(op="placeholder")
-            specs = zip(nodes, program.graph_signature.input_specs, strict=False)
-            weights = {node: stored[spec.target] for node, spec in specs if spec.target in stored}
+        weights = lifted_weights(program, graph or module.graph) if program else {}
         info = GraphInfo(1, "variant", backend=self._style.backend)
         plan = freeze(LiveGraph(info, module, program, weights, id, graph=graph), is_copy)
         if self._style.config is None:

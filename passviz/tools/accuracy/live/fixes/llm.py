@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from passviz.tools.accuracy.live.copying import ModuleCopier, cloned, shared_copy
+from passviz.tools.accuracy.live.copying import ModuleCopier, cloned_call, shared_copy
 from passviz.tools.accuracy.live.fixes.configs import smaller_group
 from passviz.tools.accuracy.live.watching.exports import ModuleExport
 from passviz.tools.accuracy.result import FixKind
@@ -70,7 +70,7 @@ def with_options(changes: Mapping[str, Any], export: ModuleExport) -> nn.Module:
     )
     program = export.exported(model).run_decompositions({})
     prepared = prepare_pt2e(ModuleCopier().copy(program.module(check_guards=False)), quantizer)
-    args, kwargs = cloned(program.example_inputs)
+    args, kwargs = cloned_call(program.example_inputs)
     prepared(*args, **kwargs)
     return DuplicateDynamicQuantChainPass()(convert_pt2e(prepared)).graph_module
 

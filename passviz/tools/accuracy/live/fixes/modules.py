@@ -20,7 +20,13 @@ from passviz.interpret.text import error_text
 from passviz.tools.accuracy.live.copying import frozen_program, shared_copy
 from passviz.tools.accuracy.live.fixes.configs import EIGHT_BIT_WEIGHTS, ConfigCode, better_configs
 from passviz.tools.accuracy.live.fixes.llm import better_options, options_text, with_options
-from passviz.tools.accuracy.live.fixes.trial import Budget, Candidate, Trials, tried_fix
+from passviz.tools.accuracy.live.fixes.trial import (
+    GAINS_WANTED,
+    Budget,
+    Candidate,
+    Trials,
+    tried_fix,
+)
 from passviz.tools.accuracy.live.meter import Score
 from passviz.tools.accuracy.live.method import MeasuredMethod
 from passviz.tools.accuracy.live.watching.exports import ModuleExport
@@ -29,7 +35,6 @@ from passviz.tools.accuracy.result import FixKind, Placement
 
 # A fix for a few layers takes the worst ones, up to this share of the noise and this number.
 _MOST_OF_THE_NOISE, _MOST_LAYERS = 0.75, 8
-_GAINS_WANTED = 3
 
 _ModelOf = Callable[[ModuleExport], nn.Module]
 _Layers = dict[Swap, nn.Module]
@@ -61,7 +66,7 @@ class ModuleSearch:
         self._noise: dict[str, float] = {}  # by path, the worst first
         for loss in measured.layers.losses:
             if (path := measured.module_of(loss)) is not None and loss.output_sqnr is not None:
-                self._noise[path] = self._noise.get(path, 0) + 10 ** (-loss.output_sqnr / 10)
+                self._noise[path] = 10 ** (-loss.output_sqnr / 10)
 
     def run(self, budget: Budget) -> Trials:
         before, trials = self._measured.score.worst, self._trials
@@ -75,7 +80,7 @@ class ModuleSearch:
                     Candidate(fix, partial(self._replacements, change.model_of))
                 )
                 floats |= {change.layers: score} if change.kind == "float" else {}
-        for loss in self._measured.layers.losses[:_GAINS_WANTED]:
+        for loss in self._measured.layers.losses[:GAINS_WANTED]:
             if (path := self._measured.module_of(loss)) in self._noise:
                 in_float = partial(_with_changed, {self._export.swaps[path]}, lambda layers: layers)
                 if score := floats.get((path,)) or self._score(in_float, budget):

@@ -80,7 +80,7 @@ class _Pricing:
 
     def priced(self, trials: Trials, candidates: Sequence[Candidate]) -> list[TriedFix]:
         try:
-            unchanged = self._lower(trials.unchanged)
+            unchanged = self._relowering.lower(trials.unchanged())
         except NotLowered:
             self.unpriced = "passviz did not see this model lowered to a finished program"
         except Exception as error:
@@ -100,7 +100,7 @@ class _Pricing:
 
     def _priced(self, candidate: Candidate, unchanged: Any) -> TriedFix:
         try:
-            program = self._lower(candidate.replacements)
+            program = self._relowering.lower(candidate.replacements())
         except Exception as error:
             log.exception("lowering a fix failed")
             return replace(
@@ -119,9 +119,6 @@ class _Pricing:
         if isinstance(speed, NotTimed):
             self.untimed, speed = speed.reason, None
         return replace(candidate.fix, price=replace(_price(program), slowdown=speed))
-
-    def _lower(self, replacements: Any) -> Any:
-        return self._relowering.lower(replacements())
 
 
 def _price(manager: Any) -> Price:

@@ -13,7 +13,7 @@ from passviz.diagnostics import log
 from passviz.errors import InputError
 from passviz.interpret.text import error_text
 from passviz.switches import Switches
-from passviz.tools.accuracy.live.copying import ModuleCopier, cloned, frozen
+from passviz.tools.accuracy.live.copying import ModuleCopier, cloned_call, frozen
 from passviz.tools.accuracy.live.fixes.lowering import switched
 from passviz.tools.accuracy.live.fixes.settings import float_settings, specs_of
 from passviz.tools.accuracy.live.layers import QuantizedLayer
@@ -110,7 +110,7 @@ class Requantizer:
             return prepare_pt2e(ModuleCopier().copy(self._source.original), quantizer)
 
     def _convert(self, prepared: fx.GraphModule) -> fx.GraphModule:
-        for args, kwargs in map(cloned, self._source.calls):
+        for args, kwargs in map(cloned_call, self._source.calls):
             prepared(*args, **kwargs)
         args, kwargs = self._source.convert_options
         with switched(self._switches):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 
 from passviz.tools.accuracy.live.fixes.requantizer import Requantized, Requantizer
-from passviz.tools.accuracy.live.fixes.trial import Budget
+from passviz.tools.accuracy.live.fixes.trial import GAINS_WANTED, Budget
 from passviz.tools.accuracy.live.layers import QuantizedLayer
 from passviz.tools.accuracy.live.measure import Measurement
 from passviz.tools.accuracy.result import LEAST_GAIN
@@ -20,7 +20,6 @@ _NEARLY_ALL, _HEALTHY = 0.8, 30.0
 # Gains are capped at an SQNR of _AMPLE, or at _AMPLE_GAIN if that is more. Otherwise leaving the
 # whole model in float would always win.
 _AMPLE, _AMPLE_GAIN = 45.0, 10.0
-_GAINS_WANTED = 3  # at least this many of the worst layers get their own gain measured
 
 
 class FixSearch:
@@ -51,7 +50,7 @@ class FixSearch:
         if not candidates:
             return None
         self._smallest(candidates)
-        for loss in self._measured.losses[: max(_GAINS_WANTED, len(candidates))]:
+        for loss in self._measured.losses[: max(GAINS_WANTED, len(candidates))]:
             if result := self._smallest([loss.layer]):
                 self.by_layer[loss.layer] = result
         results = [each for each in self.tried.values() if each]

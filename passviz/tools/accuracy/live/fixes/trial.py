@@ -1,4 +1,4 @@
-"""What the searches for a fix have in common: their budget, and the form of their results."""
+"""Defines the budget and the result types that both searches for a fix use."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ from passviz.tools.accuracy.live.layers import QuantizedLayer
 from passviz.tools.accuracy.live.meter import Score
 from passviz.tools.accuracy.result import FixKind, NoFixReason, TriedFix
 
-# It makes what a fix changes: new modules or programs, by the id of those that they replace.
+# Builds a fix's modules or exported programs, keyed by the `id` of the user's object
+# that each replaces.
 Replacements = Callable[[], dict[int, Any]]
 
+GAINS_WANTED = 3  # at least this many of the worst layers get their own gain measured
 _MOST_TRIALS, _SEARCH_SECONDS, _LOWERING_SECONDS = 24, 30.0, 60.0
 
 

@@ -21,7 +21,7 @@ from passviz.interpret.inputs import model_inputs
 from passviz.interpret.text import error_text
 from passviz.switches import Switches
 from passviz.switches.program import ProgramSwitches
-from passviz.tools.accuracy.live.copying import Call, cloned, frozen_with_state, shared_copy
+from passviz.tools.accuracy.live.copying import Call, cloned_call, frozen_with_state, shared_copy
 from passviz.tools.accuracy.live.watching.exports import ModuleExport
 from passviz.tools.accuracy.live.watching.llm import LlmWatcher
 from passviz.tools.accuracy.live.watching.swaps import SwapWatcher
@@ -103,7 +103,7 @@ class CallLog:
     def _call_compiled(self, original: Any, compiled: Any, /, *args: Any, **kwargs: Any) -> Any:
         is_first = not (torch.compiler.is_compiling() or self._compiled_call)
         if is_first and self.swaps.within(compiled._orig_mod):
-            self._compiled_call = compiled._orig_mod, cloned((args, kwargs))
+            self._compiled_call = compiled._orig_mod, cloned_call((args, kwargs))
         return original(compiled, *args, **kwargs)
 
     def _hook_lowering(self, module: ModuleType) -> None:

@@ -18,7 +18,7 @@ from passviz.capture.patches import Patches
 from passviz.capture.snapshots.constants import is_real
 from passviz.interpret.frozen import FrozenGraph
 from passviz.interpret.text import error_text
-from passviz.tools.accuracy.live.copying import Call, ModuleCopier, cloned
+from passviz.tools.accuracy.live.copying import Call, ModuleCopier, cloned_call
 from passviz.tools.accuracy.live.watching.calls import CallLog, Lineage
 
 _MODULE = "torchao.quantization.pt2e.quantize_pt2e"
@@ -151,7 +151,7 @@ def _remember(each: Quantization, module: Any, args: tuple[Any, ...], kwargs: An
         return  # the module is being traced, not calibrated
     room = min(_MOST_CALLS, _CALL_BYTES // max(1, sum(tensor.nbytes for tensor in tensors)))
     if len(each.calls) == each.call_count < max(_FEWEST_CALLS, room):
-        each.calls.append(cloned((args, kwargs)))
+        each.calls.append(cloned_call((args, kwargs)))
     each.call_count += 1
 
 

@@ -1,1 +1,1 @@
-"""Times programs on this machine: one op by op, or two against each other."""
+"""Times the ops of a program on this machine, or compares the speed of two programs."""

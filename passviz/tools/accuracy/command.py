@@ -88,7 +88,7 @@ def command(
     as_json: bool,
     options: RecordingOptions,
 ) -> None:
-    """Find the layers that lose accuracy to quantization, and try and price fixes.
+    """Find the layers that lose accuracy to quantization, try fixes, and show what each costs.
 
     Exits with 1 if the lowering failed, or a quantized method could not be measured.
     """

@@ -141,7 +141,7 @@ class LostSlice(Data, frozen=True):
 
 
 class Price(Data, frozen=True):
-    """What a lowered program takes."""
+    """The file size, memory, CPU ops and speed of a lowered program."""
 
     file_bytes: int
     memory_bytes: int  # planned arenas, and the SRAM of an NPU

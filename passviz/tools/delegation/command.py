@@ -69,7 +69,7 @@ def command(
     """List the ops that were not delegated, grouped by cause, with the slowest first.
 
     If SOURCE is a trace without the partitioners' reasons, passviz offers to record it again. If
-    you decline, it lists only the ops. So it does for a .pte.
+    you decline, it lists only the ops, as it does for a .pte.
     """
     width = min(shutil.get_terminal_size((100, 0)).columns, _WIDEST)
     if file := program_file(source, data, options, output, runs=not no_time):

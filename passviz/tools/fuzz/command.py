@@ -147,7 +147,7 @@ def fuzz(
 
 
 def _search(runner: TrialRunner, setups: Setups, budget: Budget) -> Totals:
-    """Run the search, with its progress on one line, or in a log on a new line now and then."""
+    """Run the search. Show progress on a status line, or print it regularly without a terminal."""
     runner.watcher.say("Preparing the seeds.")
     logged = 0.0
     with status_line() as status:

@@ -86,7 +86,7 @@ def summarize(trace: Trace) -> SizeSummary:
 
 
 def summarize_file(program: Program, method: str | None) -> tuple[Trace, SizeSummary]:
-    """Summarize a .pte as a lowering whose trace has no graphs, and return that trace too."""
+    """Return the size summary of a .pte, with an empty trace for the code that formats it."""
     trace = Trace(Recipe(), (), {}, (), {}, (), (), Outcome("done"), focus=method)
     summary = _summary(trace, [file_layout(program)])
     return trace, replace(summary, is_from_file=True, missing_data=len(missing_keys(program)))

@@ -1,4 +1,4 @@
-"""Gives the methods that need one their float model from --against."""
+"""Loads the float model that --against names, and matches it with the quantized methods."""
 
 from __future__ import annotations
 

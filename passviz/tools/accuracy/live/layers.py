@@ -113,7 +113,7 @@ class LayerMap:
             yield from self._consumers(user) if source_of(user) is not user else [user]
 
     def _quantized_weights(self, reference: Replay) -> dict[Op, list[Op]]:
-        """Return the quantized constants that each op reads, for the ops that read any."""
+        """Map each op that reads quantized weights to those weights."""
         held = (op.held for op in reference.plan.ops if is_low_bit(op.held))
         in_both = {(each.dtype, each.shape) for each in held}  # such as a mask or a table
         sources: dict[Op, Op] = {}  # what each constant is computed from
@@ -126,7 +126,7 @@ class LayerMap:
         return {op: found for op, found in read if found and not op_kind(op).startswith("assert")}
 
     def _pair_modules(self, heads: Collection[Op], ours: Replay, theirs: Replay) -> dict[Op, Op]:
-        """Pair a quantized module with the float one as a whole, if it has other ops than that.
+        """Pair the outputs of a quantized module and its float version, if their ops differ.
 
         Return the last op of each such module, by the op that reads its weight.
         """

@@ -1,4 +1,4 @@
-"""Builds the versions of a method that are compared, from the float model to the quantized one."""
+"""Builds a method's float graph, its quantized graph, and any graphs in between to compare."""
 
 from __future__ import annotations
 

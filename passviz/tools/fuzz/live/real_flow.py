@@ -1,4 +1,4 @@
-"""Exports a variant, lowers it as the user does, and asks `check` if the target is at fault."""
+"""Exports and lowers a mutated model under `check`, to confirm a fault in the fuzzed pass."""
 
 from __future__ import annotations
 

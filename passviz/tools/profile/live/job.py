@@ -1,4 +1,4 @@
-"""Times a .pte that comes without its script. The trace gets the times, and no graphs."""
+"""Times a .pte file on its own, and stores the times in a trace that has no graphs."""
 
 from __future__ import annotations
 

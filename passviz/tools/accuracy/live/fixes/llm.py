@@ -28,7 +28,7 @@ _DEFAULT_GROUPS = {"8da4w": 128, "4w": 256}
 
 
 def better_options(options: Mapping[str, Any]) -> Iterator[tuple[FixKind, dict[str, Any]]]:
-    """Yield changes to the options, each for one respect."""
+    """Yield changes to the options that should improve accuracy, one change at a time."""
     mode, group = str(options.get("quantization_mode")), options.get("group_size")
     if mode.endswith("4w"):
         if "8da" in mode and _is_accepted(wider := mode.replace("4w", "8w")):

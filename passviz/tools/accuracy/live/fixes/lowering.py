@@ -1,4 +1,4 @@
-"""Lowers a fixed model by repeating the calls with which the program lowered its own."""
+"""Lowers a model that has a fix applied, by repeating the script's own lowering calls."""
 
 from __future__ import annotations
 

@@ -66,7 +66,7 @@ def float_settings(
 def config_settings(
     quantizer: Any, prepared: FrozenGraph, nodes: Sequence[str], modules: Sequence[str]
 ) -> Iterator[tuple[FixKind, str, Scope]]:
-    """Yield settings for more accurate configs of the backend's, and what each applies to.
+    """Yield code that sets one of the backend's more accurate configs, and its scope.
 
     Some apply only to the worst layers, which are given by their nodes and by their modules.
     """

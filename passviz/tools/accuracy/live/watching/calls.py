@@ -1,4 +1,7 @@
-"""Logs the calls that export and lower a model, to trace a graph back and to lower it again."""
+"""Logs the script's calls of `torch.export.export` and of ExecuTorch's lowering functions.
+
+The log tells which model a graph was exported from, and lets a fix be lowered with the same calls.
+"""
 
 from __future__ import annotations
 

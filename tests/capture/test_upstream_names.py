@@ -17,6 +17,7 @@ HOMES = {
     "ExportPass": f"{EXIR}.pass_base",
     "ExportedProgramPassBase": f"{EXIR}.pass_base",
     "ExportedProgramPassManager": f"{EXIR}.pass_manager",
+    "FakeQuantizerBase": "torchao.quantization.qat.fake_quantizer",
     "GradAOTOutput": DESCRIPTORS,
     "GraphPatternEntry": "torch._inductor.pattern_matcher",
     "InputMutationAOTOutput": DESCRIPTORS,

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from passviz.interpret.frozen import Delegate, FrozenGraph, Op
 
-FAKE_QUANTIZER = "FakeQuantizer"  # a part of the name of each such class in torchao
+_FAKE_QUANTIZERS = "torchao.quantization.qat.fake_quantizer."  # the module that defines them
 _PACKING_DTYPES = (torch.int16, torch.int32, torch.uint16, torch.uint32)
 _LARGEST_INDEX = {torch.uint8: 1, torch.int16: 2**12, torch.int32: 2**24}
 
@@ -32,6 +32,11 @@ def can_dequantize(value: Any) -> bool:
     """Return whether a value is a quantized tensor subclass that can give its values as floats."""
     own = getattr(type(value), "dequantize", None)
     return is_traceable_wrapper_subclass(value) and own is not torch.Tensor.dequantize
+
+
+def is_fake_quantizer(module: nn.Module | None) -> bool:
+    """Return whether a module simulates quantization for torchao's quantization-aware training."""
+    return any(base.__name__ == "FakeQuantizerBase" for base in type(module).__mro__)
 
 
 def has_low_bit_weights(module: nn.Module) -> bool:
@@ -61,7 +66,7 @@ def _shows_quantization(op: Op) -> bool:
         return not _is_mask_or_index(op.held)
     # torchao's fake quantization for training is made of plain arithmetic.
     classes = (str(kind) for _, kind in op.meta.get("nn_module_stack", {}).values())
-    return "quantize" in op.operator or any(FAKE_QUANTIZER in name for name in classes)
+    return "quantize" in op.operator or any(_FAKE_QUANTIZERS in name for name in classes)
 
 
 def _is_mask_or_index(tensor: torch.Tensor) -> bool:

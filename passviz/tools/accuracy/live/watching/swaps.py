@@ -27,9 +27,9 @@ from passviz.diagnostics import log
 from passviz.ownership import is_users_file
 from passviz.tools.accuracy.live.copying import shared_copy
 from passviz.tools.accuracy.live.evidence import (
-    FAKE_QUANTIZER,
     has_float_matrix,
     has_low_bit_weights,
+    is_fake_quantizer,
     is_low_bit,
 )
 
@@ -122,8 +122,7 @@ def _float_copy(module: nn.Module) -> nn.Module:
     own, twin = shared_copy(shell), object.__new__(type(module))
     fields = {"_parameters": own._parameters, "_buffers": own._buffers}
     children = {
-        name: None if FAKE_QUANTIZER in type(child).__name__ else child
-        for name, child in module._modules.items()
+        name: None if is_fake_quantizer(child) else child for name, child in module._modules.items()
     }
     vars(twin).update(vars(module), **fields, _modules=children)
     return twin

@@ -126,7 +126,7 @@ class Instrumenter:
 
     def _branch(self, node: Any, where: ast.AST, text: str) -> None:
         site = self._site("test", where, text)
-        site.lines = site.lines[0], site.lines[0]
+        site.lines, site.is_clause = (site.lines[0], site.lines[0]), True
         describe_branches(site, node.body, ())
         with self._within(_guard=site):
             node.body = [ast.Expr(_probe("branch", site)), *self._block(node.body)]

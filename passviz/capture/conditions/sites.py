@@ -55,6 +55,7 @@ class ConditionSite:
     constant: bool = False  # a return or an assignment that decides nothing itself
     operand: ConditionSite | None = None  # for a value, the operand that contains it
     is_base: bool = False  # a value that is evaluated only for its attribute or item
+    is_clause: bool = False  # an `except` or a `case`, whose only outcome is that it is entered
     searches: bool = False  # a loop over a whole graph
 
 

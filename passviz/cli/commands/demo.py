@@ -47,10 +47,11 @@ def command(
         rows = [[line((key, "title")), sample.summary] for key, sample in SAMPLES.items()]
         print_lines(table(rows, "<<"))
         return
-    request = replace(options.request(recipe(name)), check=True)  # several samples are faults
-    if name == "fuzz" and output is None:  # it is a search, with nothing to step through
-        tool_module(name, "command").demo(request, options)
+    request = options.request(recipe(name))
+    if name in tools_with("demo") and output is None:
+        tool_module(name, "demo").run(request, options)
         return
+    request = replace(request, check=True)  # several samples are faults
     tool = name if name in tools_with("section") else None  # the sample that shows that tool
     if output is None:
         view(request, options, dataclasses.replace(viewing, tool=tool))

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
-from msgspec.structs import replace
 
 from passviz.cli.consent import yes_option
 from passviz.cli.options import FILE, json_option, numerics_options
@@ -28,7 +26,6 @@ from passviz.tools.fuzz.report import Report, progress_text, report_document, re
 from passviz.tools.fuzz.setups import Setups
 
 _DEFAULT_SECONDS, _DEFAULT_FOLDER = 60.0, Path("fuzz-findings")
-_DEMO_BUDGET = Budget(seconds=600, variants=300, random_seed=0, jobs=1)
 _LOG_SECONDS = 15.0
 _EXAMPLES = """\b
 Examples:
@@ -99,12 +96,6 @@ def command(
     requests = [request_for(source, options, yes, tolerances) for source in sources]
     budget = Budget(seconds, variants, seed, jobs or usable_cores())
     fuzz(requests, list(dict.fromkeys(targets)), budget, output, options, keep_values, as_json)
-
-
-def demo(request: Request, options: RecordingOptions) -> None:
-    """Fuzz the sample's pass, and leave the files in a new temporary folder."""
-    folder = Path(tempfile.mkdtemp(prefix="passviz-fuzz-"))
-    fuzz([replace(request, check=False)], ["FuseClamps"], _DEMO_BUDGET, folder, options)
 
 
 def fuzz(

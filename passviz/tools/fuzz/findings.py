@@ -37,12 +37,13 @@ class Finding:
     @classmethod
     def of(cls, setup: Setup, confirmed: Confirmed) -> Finding:
         trace, target = load(Path(confirmed.trace)), confirmed.cause.target
+        symptom = confirmed.cause.symptom
         if confirmed.fault is not None:
             fault = faults(trace)[confirmed.fault]
-        elif confirmed.ending == "hang":
+        elif symptom.kind == "hang":
             fault = Fault("hang", f"{target} does not finish.")
         else:
-            fault = Fault("crash", f"{target} ends the process with {confirmed.ending}.")
+            fault = Fault("crash", f"{target} ends the process with {symptom.detail}.")
         return cls(setup, confirmed, fault, trace)
 
     @property

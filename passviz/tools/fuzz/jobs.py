@@ -47,17 +47,40 @@ class Search(Task, frozen=True):
     variants: int | None  # the most that one lane tries
 
 
+class Symptom(Struct, frozen=True):
+    """How a pass fails on a variant."""
+
+    # One of those that `check` has, or "overdue" if the pass had to be interrupted, "hang" if its
+    # process had to be killed, or "death" if that ended by itself.
+    kind: str
+    detail: str = ""  # such as the exception's type, or how the process ended
+    place: str = ""  # the line that raised
+
+    @property
+    def is_fatal(self) -> bool:
+        return self.kind in ("hang", "death")
+
+    @property
+    def is_specific(self) -> bool:
+        """Whether all variants with this symptom are taken to have one fault."""
+        return bool(self.place) or self.is_fatal or self.kind in ("overdue", "alias")
+
+    def resembles(self, other: Symptom) -> bool:
+        return (self.kind, self.detail) == (other.kind, other.detail)
+
+
 class Cause(Struct, frozen=True):
     """What two failing variants must share to count as one fault."""
 
     target: str
-    symptom: str  # for a crash, this includes the exception's type
-    topics: frozenset[str] = frozenset()  # what the mutations that it needs are about
-    place: str = ""  # the line that raised, or else how the process ended
+    symptom: Symptom
+    topics: frozenset[str]  # what the mutations that it needs are about
 
     def explains(self, other: Cause) -> bool:
-        same = (self.target, self.symptom) == (other.target, other.symptom)
-        return same and (self.topics <= other.topics or "" != self.place == other.place)
+        if self.target != other.target or not self.symptom.resembles(other.symptom):
+            return False
+        is_same = self.symptom.is_specific and self.symptom == other.symptom
+        return is_same or self.topics <= other.topics
 
 
 class Confirmed(Struct, frozen=True):
@@ -68,7 +91,6 @@ class Confirmed(Struct, frozen=True):
     model: str
     trace: str
     fault: int | None  # its index in the trace's faults, or None if the lowering never ended
-    ending: str  # in that case, "hang" or how the process died
     ops: int
     after_seconds: float
 

@@ -9,9 +9,10 @@ from contextlib import suppress
 import pytest
 import torch
 
-from passviz.tools.fuzz.jobs import Cause, Confirmed, distinct
-from passviz.tools.fuzz.live.forks import HANG, Died, Overdue, forked, time_limit
-from passviz.tools.fuzz.live.mutations import FAMILIES, Mutator, mutated
+from passviz.tools.fuzz.jobs import Cause, Confirmed, Symptom, distinct
+from passviz.tools.fuzz.live.edits import mutated
+from passviz.tools.fuzz.live.forks import Died, Overdue, forked, time_limit
+from passviz.tools.fuzz.live.mutations import FAMILIES, Mutator
 from passviz.tools.fuzz.live.real_flow import is_well_defined
 from passviz.tools.fuzz.live.schemas import Vocabulary
 from passviz.tools.fuzz.live.sketch import (
@@ -113,7 +114,7 @@ def spin():
 
 @pytest.mark.parametrize(
     ("end", "said"),
-    [(spin, HANG), (lambda: time.sleep(60), HANG), (lambda: os._exit(7), "exit code 7")],
+    [(spin, "hang"), (lambda: time.sleep(60), "hang"), (lambda: os._exit(7), "exit code 7")],
 )
 def test_a_fork_that_ends_badly_keeps_what_it_had_yielded(end, said):
     def work():
@@ -132,11 +133,15 @@ def test_a_time_limit_interrupts_a_loop():
 
 
 def test_each_cause_is_reported_by_its_simplest_variant():
-    def found(symptom, topics, place=""):
-        cause = Cause("MyPass", symptom, frozenset(topics), place)
-        return Confirmed(cause, tuple(topics), "", "", 0, "", 2, 0.0)
+    def found(symptom, topics):
+        cause = Cause("MyPass", symptom, frozenset(topics))
+        return Confirmed(cause, tuple(topics), "", "", 0, 2, 0.0)
 
-    alpha, shared = found("wrong", ["alpha"]), found("wrong", ["sharing"])
-    crash = found("crash IndexError", ["min"], "my.py:9")
-    repeats = [found("wrong", ["dtype", "alpha"]), found("crash IndexError", ["max"], "my.py:9")]
+    wrong, raised = Symptom("wrong"), Symptom("crash", "IndexError", "my.py:9")
+    alpha, shared, crash = (
+        found(wrong, ["alpha"]),
+        found(wrong, ["sharing"]),
+        found(raised, ["min"]),
+    )
+    repeats = [found(wrong, ["dtype", "alpha"]), found(raised, ["max"])]
     assert distinct([repeats[0], alpha, shared, crash, repeats[1]]) == [alpha, shared, crash]

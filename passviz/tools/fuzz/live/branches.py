@@ -46,12 +46,10 @@ class BranchProbe:
     def branches(self) -> set[Branch]:
         """Return both outcomes of every `if` in the functions that have been instrumented."""
         tests = (site for site in self._probes.sites if site.kind == "test" and site.function)
-        # An `except` or a `case` has only the outcome in which it is entered.
-        is_entered = ("was caught", "`")
         return {
             _branch(site, outcome)
             for site in tests
-            for outcome in ((True,) if site.text.endswith(is_entered) else (True, False))
+            for outcome in ((True,) if site.is_clause else (True, False))
         }
 
     def _follows(self, thing: FunctionType | type) -> bool:

@@ -14,15 +14,20 @@ from typing import Any
 import torch
 
 from passviz import signals
+from passviz.tools.fuzz.jobs import Symptom
 from passviz.tools.fuzz.live.sketch import dumps
 
-HANG = "hang"
+HANG = Symptom("hang")
 
 _WALL_FACTOR = 3  # a limit is in CPU time, so that a busy machine does not look like a hang
 
 
 class Died(Exception):
-    """The process ended before its work did. The message is `HANG`, or says how it died."""
+    """The process ended before its work did."""
+
+    def __init__(self, symptom: Symptom) -> None:
+        super().__init__(symptom.detail or "a hang")
+        self.symptom = symptom
 
 
 class WorkFailed(Exception):
@@ -82,7 +87,7 @@ def forked(work: Callable[[], Iterable[Any]], seconds: float) -> Iterator[Any]:
         if code == -signal.SIGPROF:
             raise Died(HANG) from None
         how = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
-        raise Died(how) from None
+        raise Died(Symptom("death", how)) from None
     finally:
         ours.close()
         if pid:

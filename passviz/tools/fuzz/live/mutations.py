@@ -7,7 +7,7 @@ a model that eager mode rejects, which is then not tried.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 from operator import getitem
@@ -16,8 +16,10 @@ from typing import Any, NamedTuple
 import torch
 
 from passviz.tools.fuzz.live import schemas
+from passviz.tools.fuzz.live.edits import Edit, Mutation, resized
+from passviz.tools.fuzz.live.labels import label_of, op_name, op_text, value_text, with_article
 from passviz.tools.fuzz.live.schemas import DTYPES, REQUIRED, Parameter, Vocabulary
-from passviz.tools.fuzz.live.sketch import Call, Invalid, Item, Layer, Leaf, Ref, Sketch, unused
+from passviz.tools.fuzz.live.sketch import Call, Layer, Leaf, Ref, Sketch, unused
 
 _BOUNDS = {
     "positive": (0.5, 2.0),
@@ -28,62 +30,6 @@ _BOUNDS = {
     "all zero": (0.0, 0.0),
     "all one": (1.0, 1.0),
 }
-
-
-class Edit(NamedTuple):
-    """One change to one item. Edits are small, so that any mutation of several can be left out."""
-
-    name: str
-    what: str  # "add", "argument", "setting", "redirect", "output", or a field of the item
-    value: Any = None
-    key: Any = None  # for "add", the item to follow; for "argument", a position or a keyword
-
-
-class Mutation(NamedTuple):
-    """One step away from a seed."""
-
-    topic: str  # variants whose mutations have the same topics are taken to have the same fault
-    text: str  # completes "Unlike in the seed, ..."
-    edits: Sequence[Edit]
-
-
-def mutated(sketch: Sketch, mutations: Iterable[Mutation]) -> Sketch:
-    """Apply mutations. Raises Invalid if one needs an item that is not there."""
-    try:
-        for mutation in mutations:
-            items, outputs = dict(sketch.items), list(sketch.outputs)
-            for edit in mutation.edits:
-                items = _edited(items, outputs, edit)
-            sketch = Sketch(items, tuple(outputs)).pruned()
-    except (LookupError, ValueError, TypeError, AttributeError) as error:
-        raise Invalid(str(error)) from error
-    return sketch
-
-
-def _edited(items: dict[str, Any], outputs: list[str], edit: Edit) -> dict[str, Item]:
-    name, what, value, key = edit
-    if what == "add":
-        pairs = list(items.items())
-        pairs.insert(list(items).index(key) + 1 if key else len(pairs), (name, value))
-        return dict(pairs)
-    item = items[name]
-    if what == "output":
-        (outputs.append if value else outputs.remove)(name)
-    elif what == "redirect":  # whatever read the item reads `value` instead, except `value` itself
-        outputs[:] = [value if each == name else each for each in outputs]
-        for reader, call in items.items():
-            if isinstance(call, Call) and reader != value:
-                items[reader] = call.rewired(lambda old: Ref(value if old == name else old))
-    elif what == "setting":
-        items[name] = dataclasses.replace(item, settings={**item.settings, key: value})
-    elif what == "argument" and isinstance(key, str):
-        items[name] = dataclasses.replace(item, kwargs={**item.kwargs, key: value})
-    elif what == "argument":
-        args = (*item.args[:key], value, *item.args[key + 1 :])
-        items[name] = dataclasses.replace(item, args=args)
-    else:
-        items[name] = dataclasses.replace(item, **{what: value})
-    return items
 
 
 class _Slot(NamedTuple):
@@ -117,7 +63,7 @@ class Mutator:
                     edits = self._returned(self._unary(name), after)
                     yield Mutation("sharing", f"{self._label(name)} has a second reader", edits)
                 for reader in readers:
-                    text = f"a second {self._bare(reader)} reads {self._label(name)}"
+                    text = f"a second {op_name(self.sketch, reader)} reads {self._label(name)}"
                     yield Mutation("sharing", text, self._returned(self._call(reader), None))
             for source in call.operands:
                 if isinstance(self.sketch.items[source], Leaf):
@@ -155,7 +101,7 @@ class Mutator:
             name, numbers = slot.parameter.name, self.vocabulary.numbers
             alike = [s for s in slots if (s.parameter.name, s.value) == (name, slot.value)]
             for new in schemas.other_values(slot.parameter, slot.value, slot.rank, numbers):
-                change = f"{name}={_shown(new)} instead of {_shown(slot.value)}"
+                change = f"{name}={value_text(new)} instead of {value_text(slot.value)}"
                 edits = slot.edits(new)
                 is_dropped = edits[0].what == "args"
                 what = f"leaves `{name}` at its default" if is_dropped else f"has {change}"
@@ -183,7 +129,8 @@ class Mutator:
         for name, leaf in self.sketch.each(Leaf):
             for role in ("input", "parameter", "buffer"):
                 if role != leaf.role:
-                    text = f"{self._label(name)} is {_a(role)}, not {_a(leaf.role)}"
+                    new, old = with_article(role), with_article(leaf.role)
+                    text = f"{self._label(name)} is {new}, not {old}"
                     yield Mutation("structure", text, [Edit(name, "role", role)])
 
     def shapes(self) -> Iterator[Mutation]:
@@ -235,11 +182,12 @@ class Mutator:
         floats += [name for name, _ in self.sketch.each(Layer)]
         for dtype in DTYPES:
             for name in (name for name, leaf in leaves.items() if leaf.dtype != dtype):
-                text = f"{self._label(name)} is {_shown(dtype)}, not {_shown(leaves[name].dtype)}"
+                new, old = value_text(dtype), value_text(leaves[name].dtype)
+                text = f"{self._label(name)} is {new}, not {old}"
                 yield Mutation("dtype", text, [Edit(name, "dtype", dtype)])
             if len(floats) > 1 and self.sketch.items[floats[0]].dtype != dtype:  # type: ignore[union-attr]
                 edits = [Edit(name, "dtype", dtype) for name in floats]
-                yield Mutation("dtype", f"the model is in {_shown(dtype)}", edits)
+                yield Mutation("dtype", f"the model is in {value_text(dtype)}", edits)
 
     def values_and_modes(self) -> Iterator[Mutation]:
         for (name, leaf), (words, bounds) in product(self.sketch.each(Leaf), _BOUNDS.items()):
@@ -267,7 +215,7 @@ class Mutator:
             own += [f"{own[0]}_"] * (not self.is_functional)
             for target in (t for each in (*own, *self.vocabulary.names) for t in self._ops(each)):
                 if target != call.target and not isinstance(call.target, Ref):
-                    text = f"{label} is {_op_text(target)}, not {_op_text(call.target)}"
+                    text = f"{label} is {op_text(target)}, not {op_text(call.target)}"
                     yield Mutation("structure", text, [Edit(name, "target", target)])
             if not isinstance(call.target, torch._ops.OpOverload | Ref) and len(call.args) > 1:
                 last = schemas.parameters(call)[len(call.args) - 1]
@@ -282,9 +230,9 @@ class Mutator:
         names = dict.fromkeys(("sigmoid", *used, *self.vocabulary.names))
         tensors = [name for name in self.sketch.items if torch.is_tensor(self.values[name])]
         for name, function in product(tensors, names):
-            text = f"{self._label(name)} goes through {_a(function)} first"
+            text = f"{self._label(name)} goes through {with_article(function)} first"
             if name in self.sketch.outputs:
-                text = f"{_a(function)} follows {self._label(name)}"
+                text = f"{with_article(function)} follows {self._label(name)}"
             for call, added in self._new_calls(function, name):
                 yield Mutation("structure", text, [*added, *self._after(name, call)])
 
@@ -349,7 +297,11 @@ class Mutator:
             shapes = dict.fromkeys([(), tuple(result.shape), *((size,) for size in result.shape)])
             for shape, role in product(shapes, ("input", "parameter")):
                 leaf, new = Leaf(shape, result.dtype, role, (0.5, 2.0)), self._new(role[0])
-                yield f"{_a(role)} of shape {list(shape)}", Ref(new), [Edit(new, "add", leaf)]
+                yield (
+                    f"{with_article(role)} of shape {list(shape)}",
+                    Ref(new),
+                    [Edit(new, "add", leaf)],
+                )
 
     def _new_calls(self, function: str, operand: str) -> Iterator[tuple[Call, list[Edit]]]:
         tensor, other = self.values[operand], self._new("x")
@@ -425,28 +377,8 @@ class Mutator:
         new = self._new(call.function)
         return [Edit(new, "add", call, name), Edit(name, "redirect", new)]
 
-    def _bare(self, name: str) -> str:
-        item = self.sketch.items[name]
-        if isinstance(item, Call) and isinstance(item.target, Ref):
-            item = self.sketch.items[item.target.name]
-        return item.kind.__name__ if isinstance(item, Layer) else getattr(item, "function", "")
-
     def _label(self, name: str) -> str:
-        """Name an item as its reader would: "the clamp", "the second add", "the conv's `bias`"."""
-        item = self.sketch.items[name]
-        if isinstance(item, Leaf):
-            reader = self._call(next(iter(self.sketch.readers(name))))
-            label = self._label(self.sketch.readers(name)[0])
-            pairs = zip(schemas.parameters(reader), reader.args, strict=False)
-            key = next((p.name for p, value in pairs if value == Ref(name)), "")
-            is_first = reader.args[:1] == (Ref(name),)
-            return f"{label}'s input" if is_first or not key else f"{label}'s `{key}`"
-        if isinstance(item, Call) and item.target is getitem and item.operands:
-            return f"the result of {self._label(item.operands[0])}"
-        alike = [e for e, _ in self.sketch.each(type(item)) if self._bare(e) == self._bare(name)]
-        ordinals = dict(enumerate(("first ", "second ", "third ", "fourth ")))
-        ordinal = ordinals.get(alike.index(name), f"{alike.index(name) + 1}th ")
-        return f"the {ordinal if len(alike) > 1 else ''}{self._bare(name).strip('_')}"
+        return label_of(self.sketch, name)
 
 
 FAMILIES: tuple[Callable[[Mutator], Iterator[Mutation]], ...] = (
@@ -462,42 +394,6 @@ FAMILIES: tuple[Callable[[Mutator], Iterator[Mutation]], ...] = (
     Mutator.insertions,
     Mutator.writes,
 )
-
-
-def resized(sketch: Sketch, sizes: Mapping[int, int]) -> Mutation:
-    """Replace sizes wherever they occur: in shapes, in lists of sizes and in layers' settings."""
-
-    def changed(value: Any) -> Any:
-        is_list = isinstance(value, list | tuple) and all(type(each) is int for each in value)
-        return type(value)(sizes.get(each, each) for each in value) if is_list else value
-
-    edits = [Edit(name, "shape", changed(leaf.shape)) for name, leaf in sketch.each(Leaf)]
-    for name, call in sketch.each(Call):
-        for at, (parameter, value) in enumerate(
-            zip(schemas.parameters(call), call.args, strict=False)
-        ):
-            if "size" in parameter.name or "shape" in parameter.name:
-                edits.append(Edit(name, "argument", changed(value), at))
-    for name, layer in sketch.each(Layer):
-        numbers = ((key, n) for key, n in layer.settings.items() if type(n) is int and n in sizes)
-        edits += [Edit(name, "setting", sizes[number], key) for key, number in numbers]
-    text = ", ".join(f"every size of {old} is {new}" for old, new in sizes.items())
-    return Mutation("shape", text, edits)
-
-
-def reductions(sketch: Sketch, values: Mapping[str, Any]) -> Iterator[Mutation]:
-    """Yield the edits that make a sketch smaller by one output or one op."""
-    for name in sketch.outputs if len(sketch.outputs) > 1 else ():
-        yield Mutation("", "", [Edit(name, "output", False)])
-    for name, call in reversed(list(sketch.each(Call))):
-        computed = [each for each in call.operands if isinstance(sketch.items[each], Call)]
-        for source in computed:
-            yield Mutation("", "", [Edit(name, "redirect", source)])
-        if torch.is_tensor(value := values[name]) and name not in sketch.outputs:
-            low, high = value.double().aminmax() if value.numel() else (0, 0)
-            leaf = Leaf(tuple(value.shape), value.dtype, bounds=(float(low), float(high)))
-            new = unused("x", sketch.items)
-            yield Mutation("", "", [Edit(new, "add", leaf), Edit(name, "redirect", new)])
 
 
 def _setter(
@@ -538,18 +434,3 @@ def _with_size(shape: tuple[int, ...], dim: int, size: int) -> tuple[int, ...]:
 def _has_refs(value: Any) -> bool:
     values = value if isinstance(value, list | tuple) else [value]
     return any(isinstance(each, Ref) for each in values)
-
-
-def _shown(value: Any) -> str:
-    return repr(list(value) if isinstance(value, tuple) else value).removeprefix("torch.")
-
-
-def _op_text(target: Any) -> str:
-    if isinstance(target, str | torch._ops.OpOverload):
-        return f"Tensor.{target}" if isinstance(target, str) else str(target)
-    return f"{str(target.__module__).strip('_')}.{target.__name__}"
-
-
-def _a(noun: str) -> str:
-    noun = noun.strip("_")
-    return f"{'an' if noun[:1].lower() in 'aeiou' else 'a'} {noun}"

@@ -18,6 +18,7 @@ from passviz.errors import InputError
 from passviz.interpret.closeness import Tolerance, gap
 from passviz.protocol.request import Request
 from passviz.tools.check import Fault, faults
+from passviz.tools.fuzz.jobs import Symptom
 from passviz.tools.fuzz.live.forks import Died, cpu_seconds, forked
 from passviz.tools.fuzz.live.sketch import Call, Sketch, called
 from passviz.tools.fuzz.live.subject import Subject, SubjectCatcher
@@ -34,9 +35,8 @@ class Verdict(NamedTuple):
     """What the real flow showed of one variant."""
 
     is_rewritten: bool = False
-    symptom: str = ""  # set if the target is at fault
+    symptom: Symptom | None = None  # set if the target is at fault
     fault: int | None = None  # as in `Confirmed`
-    ending: str = ""
     elsewhere: str = ""  # a fault that the target cannot be blamed for
     is_aliased: bool = False
     summary: str = ""  # of the target's fault
@@ -76,7 +76,7 @@ class RealFlow:
                 last = each
         except Died as death:
             if last.is_lowered and _was_running(stem, (target, subject.host)):
-                return Verdict(True, str(death), None, str(death))
+                return Verdict(True, death.symptom)
             return last._replace(elsewhere=f"A lowering ends with {death}." * last.is_lowered)
         self.longest_seconds = max(self.longest_seconds, cpu_seconds() - start)
         return last
@@ -105,9 +105,9 @@ class RealFlow:
             elsewhere = found[0][1].summary if found else ""
             return Verdict(is_rewritten, elsewhere=elsewhere, is_aliased=is_aliased)
         index, fault = blamed[0]
-        error_type, at, symptom = fault.signature[2:]
-        symptom_text = f"{fault.kind} {symptom or error_type} at {at or ''}"
-        return Verdict(True, symptom_text, index, summary=fault.summary)
+        error_type, at, kind = fault.signature[2:]
+        symptom = Symptom(fault.kind, kind or error_type or "", at or "")
+        return Verdict(True, symptom, index, summary=fault.summary)
 
     def _is_cured(self, stem: Path, target: str) -> bool:
         """Return whether the lowering has no fault with the target switched off."""

@@ -47,14 +47,14 @@ from passviz.interpret.replay import OpFailed, Replay, replay
 from passviz.interpret.semantics.base import NotComparable
 from passviz.interpret.semantics.inductor import INDUCTOR
 from passviz.interpret.value_types import described, differ
-from passviz.tools.fuzz.jobs import Branch
+from passviz.tools.fuzz.jobs import Branch, Symptom
 from passviz.tools.fuzz.live.branches import BranchProbe
-from passviz.tools.fuzz.live.forks import HANG, Overdue, time_limit
+from passviz.tools.fuzz.live.forks import Overdue, time_limit
 from passviz.tools.fuzz.live.sketch import Invalid, Leaf, Sketch
 from passviz.tools.fuzz.live.subject import Subject
 from passviz.trace import GraphInfo
 
-STALE = "stale meta"
+STALE = Symptom("stale meta")
 
 _KINDS = {"parameter": InputKind.PARAMETER, "buffer": InputKind.BUFFER}
 _SHARED_META = ("stack_trace", "nn_module_stack", "debug_handle")  # passes may expect these
@@ -64,7 +64,7 @@ class Outcome(NamedTuple):
     """What a pass did with one variant."""
 
     is_rewritten: bool = False
-    symptom: str = ""  # such as "values", or the exception and its line; empty if all seems well
+    symptom: Symptom | None = None  # None if all seems well
     is_compared: bool = True
     taken: frozenset[Branch] = frozenset()
 
@@ -94,7 +94,7 @@ class Screen:
             with self.subject.surroundings(mode), time_limit(self.seconds):
                 result = self.subject.call(module, program)
         except Overdue:
-            return Outcome(True, HANG)
+            return Outcome(True, Symptom("overdue"))
         except (Exception, SystemExit) as error:
             return Outcome(True, self._crash(error), taken=self.probe.take())
         return self._judged(before, result, module, program)._replace(taken=self.probe.take())
@@ -114,7 +114,7 @@ class Screen:
                 (graph or module.graph).lint()
             after = replay(plan, before.inputs, before.plan, draws=before.draws)
         except (BrokenGraph, OpFailed, RuntimeError):
-            return Outcome(True, "invalid graph")
+            return Outcome(True, Symptom("invalid graph"))
         except NotComparable:
             return Outcome(True, is_compared=False)
         try:
@@ -124,10 +124,10 @@ class Screen:
         except NotComparable:
             return Outcome(True, is_compared=False)
         if found and found.kind != "rounding":
-            return Outcome(True, found.kind)
+            return Outcome(True, Symptom(found.kind))
         stated = ((op.meta["val"], value) for op, value in after.values.items() if "val" in op.meta)
         is_stale = any(differ(described(val, {}), described(value, {})) for val, value in stated)
-        return Outcome(True, STALE if is_stale and self.checks_meta else "")
+        return Outcome(True, STALE if is_stale and self.checks_meta else None)
 
     def _built(
         self, sketch: Sketch, values: dict[str, Any], mode: FakeTensorMode
@@ -198,11 +198,11 @@ class Screen:
         interface = Interface({op.id: op.name for op in plan.inputs}, outputs)
         return replace(plan, backend=INDUCTOR, interface=interface)
 
-    def _crash(self, error: BaseException) -> str:
+    def _crash(self, error: BaseException) -> Symptom:
         cause = real_cause(error)
         frames = list(traceback.walk_tb(cause.__traceback__))
         own = [line for frame, line in frames if frame.f_code.co_filename in self._files]
-        return f"{type(cause).__name__} at line {own[-1] if own else 0}"
+        return Symptom("crash", type(cause).__name__, f"line {own[-1] if own else 0}")
 
 
 def _form(plan: FrozenGraph) -> Counter[int]:

@@ -15,9 +15,10 @@ from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
-from passviz.tools.fuzz.jobs import Cause, Confirmed, Tally
-from passviz.tools.fuzz.live.forks import HANG, Died, forked, in_fork
-from passviz.tools.fuzz.live.mutations import FAMILIES, Mutation, Mutator, mutated, reductions
+from passviz.tools.fuzz.jobs import Cause, Confirmed, Symptom, Tally
+from passviz.tools.fuzz.live.edits import Mutation, mutated, reductions
+from passviz.tools.fuzz.live.forks import Died, forked, in_fork
+from passviz.tools.fuzz.live.mutations import FAMILIES, Mutator
 from passviz.tools.fuzz.live.real_flow import RealFlow, Verdict
 from passviz.tools.fuzz.live.screen import Outcome, Screen
 from passviz.tools.fuzz.live.seeds import ReadySeed
@@ -26,7 +27,6 @@ from passviz.tools.fuzz.live.sketch import Call, Invalid, Sketch
 _BATCH = 100  # variants for each fork
 _SLOW_BATCH = 2
 _DRAWS = 6  # for each variant of a batch, since many draws are invalid or were tried before
-_FATAL = "dies: "  # starts the symptom of a variant that ended its process
 _BARE = Mutation("context", "the ops around the match are left out", ())
 _REFILL = 5  # variants
 _DEEPEST = 4  # mutations in one variant
@@ -44,12 +44,8 @@ class Variant(NamedTuple):
     def key(self) -> str:
         return repr(self)
 
-    def cause(self, target: str, symptom: str) -> Cause:
-        """Return its cause. A symptom may end in " at " and the line that raised."""
-        kind, _, place = symptom.partition(" at ")
-        is_one_fault = symptom in (HANG, "alias") or symptom.startswith(_FATAL)
-        topics = frozenset(each.topic for each in self.mutations)
-        return Cause(target, kind, topics, symptom if is_one_fault else place)
+    def cause(self, target: str, symptom: Symptom) -> Cause:
+        return Cause(target, symptom, frozenset(each.topic for each in self.mutations))
 
 
 class TargetSearch:
@@ -75,14 +71,14 @@ class TargetSearch:
         self._unaudited: list[Variant] = []
         self._features: set[Any] = {branch for seed in seeds for branch in seed.taken}
         self._tried: set[str] = set()
-        self._suspects: dict[Cause, list[tuple[Variant, str]]] = {}
+        self._suspects: dict[Cause, list[tuple[Variant, Symptom]]] = {}
         self._rejected: Counter[Cause] = Counter()
         self._known: list[Cause] = []  # the suspects' causes that have been confirmed
         self._batches, self._stems = count(), count()
         self._began = time.monotonic()
         self.is_exhausted, self.failures = False, 0
         for number, seed in enumerate(seeds):
-            if seed.is_faulty:
+            if seed.symptom:
                 self._suspect(Variant(number, (_BARE,) * seed.is_bare), seed.symptom)
 
     def step(self, deadline: float, most: int) -> None:
@@ -121,7 +117,7 @@ class TargetSearch:
         """Return the kinds of suspects to try, starting with those least often rejected."""
 
         def rank(cause: Cause) -> tuple[int, int, int]:
-            alike = {e: n for e, n in self._rejected.items() if e.symptom == cause.symptom}
+            alike = {e: n for e, n in self._rejected.items() if e.symptom.resembles(cause.symptom)}
             own = sum(number for each, number in alike.items() if each.explains(cause))
             return own, len(cause.topics), sum(alike.values())
 
@@ -150,8 +146,8 @@ class TargetSearch:
                     self.tally.branches |= message[0]
         except Died as death:
             if running:
-                self._count(running, Outcome(True, _FATAL))
-                if self._is_open(running.cause(self._target, symptom := f"{_FATAL}{death}")):
+                self._count(running, Outcome(True, symptom := death.symptom))
+                if self._is_open(running.cause(self._target, symptom)):
                     self._suspect(self._fewest(running, self._shows(symptom)), symptom)
 
     def _screened(
@@ -242,7 +238,7 @@ class TargetSearch:
         elif outcome.is_rewritten and not outcome.symptom and len(self._reserve) < 10 * _BATCH:
             self._reserve += [variant] * can_grow
 
-    def _suspect(self, variant: Variant, symptom: str) -> None:
+    def _suspect(self, variant: Variant, symptom: Symptom) -> None:
         cause = variant.cause(self._target, symptom)
         waiting = self._suspects.setdefault(cause, [])
         if len(waiting) < _TRIES and (key := f"suspect {variant.key}") not in self._tried:
@@ -264,13 +260,13 @@ class TargetSearch:
 
     def _lower_unscreened(self, variant: Variant) -> Verdict:
         verdict, _ = self._lower(self._sketch(variant))
-        if verdict.symptom and not self._is_found(self._real_cause(variant, verdict)):
+        if verdict.symptom and not self._is_found(self._real_cause(variant, verdict.symptom)):
             variant = self._fewest(variant, lambda v: self._keeps(self._sketch(v), verdict))
             sketch = _smallest(self._sketch(variant), lambda each: self._keeps(each, verdict))
             self._report(variant, sketch, *self._lower(sketch))
         return verdict
 
-    def _confirm(self, variant: Variant, symptom: str) -> bool:
+    def _confirm(self, variant: Variant, symptom: Symptom) -> bool:
         """Lower a suspect: first as small as its symptom allows, and then as it is."""
         whole = smallest = self._sketch(variant)
         with suppress(Died):
@@ -287,21 +283,18 @@ class TargetSearch:
         return False
 
     def _report(self, variant: Variant, sketch: Sketch, verdict: Verdict, stem: Path) -> None:
-        cause = self._real_cause(variant, verdict)
-        if verdict.symptom and not self._is_found(cause):
+        cause = self._real_cause(variant, verdict.symptom) if verdict.symptom else None
+        if cause and not self._is_found(cause):
             model, trace = str(stem.with_suffix(".pt2")), str(stem.with_suffix(".passviz"))
             changes = tuple(mutation.text for mutation in variant.mutations)
             size, seconds = len(list(sketch.each(Call))), time.monotonic() - self._began
-            facts = verdict.fault, verdict.ending, size, seconds
-            self.found.append(Confirmed(cause, changes, model, trace, *facts))
+            self.found.append(Confirmed(cause, changes, model, trace, verdict.fault, size, seconds))
 
-    def _real_cause(self, variant: Variant, verdict: Verdict) -> Cause:
-        if verdict.ending:
-            return variant.cause(self._target, f"{_FATAL}{verdict.ending}")
-        if verdict.symptom.startswith("crash"):
-            return variant.cause(self._target, verdict.symptom)
-        # A graph that is wrong in its shapes may be found invalid, stale or merely different.
-        return variant.cause(self._target, "alias" if "alias" in verdict.symptom else "wrong")
+    def _real_cause(self, variant: Variant, symptom: Symptom) -> Cause:
+        if not (symptom.is_fatal or symptom.kind == "crash"):
+            # A graph that is wrong in its shapes may be found invalid, stale or merely different.
+            symptom = Symptom("alias" if symptom.detail == "alias" else "wrong")
+        return variant.cause(self._target, symptom)
 
     def _is_found(self, cause: Cause) -> bool:
         return any(each.cause.explains(cause) for each in self.found)
@@ -324,23 +317,23 @@ class TargetSearch:
     def _sketch(self, variant: Variant) -> Sketch:
         return mutated(self._seeds[variant.seed].sketch, variant.mutations)
 
-    def _shows(self, symptom: str) -> Callable[[Any], bool]:
+    def _shows(self, symptom: Symptom) -> Callable[[Any], bool]:
         """Return a test of whether a variant or a sketch has a symptom, with the pass alone."""
 
-        def symptom_of(thing: Variant | Sketch) -> str:
+        def symptom_of(thing: Variant | Sketch) -> Symptom | None:
             with suppress(Invalid):
                 sketch = self._sketch(thing) if isinstance(thing, Variant) else thing
                 return self._screen.outcome(sketch).symptom
-            return ""
+            return None
 
         def kills(thing: Variant | Sketch) -> bool:
             try:
                 in_fork(lambda: symptom_of(thing), self._seconds)
             except Died as death:
-                return f"{_FATAL}{death}" == symptom
+                return death.symptom == symptom
             return False
 
-        return kills if symptom.startswith(_FATAL) else lambda thing: symptom_of(thing) == symptom
+        return kills if symptom.is_fatal else lambda thing: symptom_of(thing) == symptom
 
     def _fewest(self, variant: Variant, is_faulty: Callable[[Variant], bool]) -> Variant:
         """Leave out each mutation that the fault does not need. It needs the last one."""

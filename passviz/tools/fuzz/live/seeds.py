@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from passviz.tools.fuzz.jobs import Branch, Tally
+from passviz.tools.fuzz.jobs import Branch, Symptom, Tally
+from passviz.tools.fuzz.live.edits import Edit, Mutation, mutated, resized
 from passviz.tools.fuzz.live.forks import Died, cpu_seconds, in_fork
-from passviz.tools.fuzz.live.mutations import Edit, Mutation, mutated, resized
 from passviz.tools.fuzz.live.real_flow import RealFlow
 from passviz.tools.fuzz.live.screen import STALE, Outcome, Screen
 from passviz.tools.fuzz.live.sketch import Invalid, Layer, Leaf, Sketch, unchecked_operands
@@ -30,8 +30,7 @@ class ReadySeed(NamedTuple):
 
     sketch: Sketch
     is_fast: bool  # the target also does so alone, with the same result
-    is_faulty: bool
-    symptom: str
+    symptom: Symptom | None  # set if the seed itself is faulty
     taken: frozenset[Branch]
     unchecked: set[tuple[str, int, int]]  # as `unchecked_operands` gives them
     crash: str  # what the real flow raises on it, if anything
@@ -77,7 +76,7 @@ def ready_seeds(
         # The match alone gives the plainest faults, and its context those that need more.
         parts = (_ready(part, target, screen, flow, stem) for part in (place[:1], place[1:]))
         found = [each for each in parts if each]
-        if [each.is_faulty for each in found] == [True, False]:
+        if [bool(each.symptom) for each in found] == [True, False]:
             found[0] = found[0]._replace(is_bare=True)
         if found and found[-1].crash and not has_failed:
             # The source got through, so this is likelier a gap in how its calls are repeated.
@@ -121,12 +120,14 @@ def _ready(
             verdict = flow.verdict(sketch, target, screen.subject, stem)
             if verdict.is_rewritten:
                 if outcome.symptom == STALE and not verdict.symptom:
-                    screen.checks_meta, outcome = False, outcome._replace(symptom="")
+                    screen.checks_meta, outcome = False, outcome._replace(symptom=None)
                 is_judged = outcome.is_rewritten and outcome.is_compared
                 is_fast = is_judged and bool(outcome.symptom) <= bool(verdict.symptom)
-                facts = outcome.symptom, outcome.taken, unchecked_operands(sketch, sketch.run())
-                crash = verdict.summary if verdict.symptom.startswith("crash") else ""
-                return ReadySeed(sketch, is_fast, bool(verdict.symptom), *facts, crash)
+                symptom = verdict.symptom and (outcome.symptom or verdict.symptom)
+                unchecked = unchecked_operands(sketch, sketch.run())
+                has_crashed = verdict.symptom is not None and verdict.symptom.kind == "crash"
+                crash = verdict.summary if has_crashed else ""
+                return ReadySeed(sketch, is_fast, symptom, outcome.taken, unchecked, crash)
     return None
 
 

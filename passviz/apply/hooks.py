@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from passviz.capture.hooks.fx import pass_lists
 from passviz.capture.hooks.fx import passes as fx_passes
 from passviz.capture.hooks.inductor import caches
 from passviz.capture.hooks.installer import HookInstaller
+from passviz.capture.injected import InjectedPass
 from passviz.capture.patches import Patches
 from passviz.switches.program import ProgramSwitches
 
@@ -41,8 +42,8 @@ _FIRST_STAGES = (f"{_PROGRAM}:to_edge", f"{_PROGRAM}:ExirExportedProgram.to_edge
 
 
 @contextmanager
-def hooked(program: ProgramSwitches) -> Iterator[None]:
-    patches, runner = Patches(), SwitchingRunner(program)
+def hooked(program: ProgramSwitches, extras: Sequence[InjectedPass] = ()) -> Iterator[None]:
+    patches, runner = Patches(), SwitchingRunner(program, extras)
     try:
         _install(HookInstaller(patches, warnings.warn), runner)
         yield

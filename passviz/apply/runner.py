@@ -6,13 +6,19 @@ is too slow for production, so the hooks here mute the calls that build helper g
 
 from __future__ import annotations
 
+import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
-from passviz.capture.pass_objects import handle_of, name_of
+from torch.export import ExportedProgram
+
+from passviz.capture.injected import InjectedPass, anchored_at, run_around
+from passviz.capture.locations import frames_from
+from passviz.capture.pass_objects import GraphHandle, handle_of, name_of, programs_of
 from passviz.capture.pass_runner import PassFacts, PassRunner, Skip
 from passviz.capture.required import is_required
 from passviz.ownership import is_upstream
@@ -28,10 +34,11 @@ class _Thread(threading.local):
 
 
 class SwitchingRunner(PassRunner):
-    """Consults the switches before each pass that runs on the model."""
+    """Consults the switches before each pass that runs on the model, and runs the extras that are
+    placed beside it."""
 
-    def __init__(self, program: ProgramSwitches) -> None:
-        self.program = program
+    def __init__(self, program: ProgramSwitches, extras: Sequence[InjectedPass]) -> None:
+        self.program, self._extras = program, extras
         self.thread = _Thread()
 
     @property
@@ -63,11 +70,19 @@ class SwitchingRunner(PassRunner):
         if is_same or self.thread.muted or handle is None:
             return proceed()
         required = facts.required or is_required(facts.name, subject, handle.module)
-        if not self.program.decide_pass(facts.name, required, bool(skip)).enabled and skip:
-            return skip()
-        is_function = facts.is_function or isinstance(subject, FunctionType)
-        with self.setting(subject=subject, is_function=is_function):
-            return proceed()
+        is_on = self.program.decide_pass(facts.name, required, bool(skip)).enabled
+
+        def run_or_skip(_: GraphHandle) -> Any:
+            if skip and not is_on:
+                return skip()
+            is_function = facts.is_function or isinstance(subject, FunctionType)
+            with self.setting(subject=subject, is_function=is_function):
+                return proceed()
+
+        if not (extras := anchored_at(self._extras, facts.name, self.program.runs[facts.name])):
+            return run_or_skip(handle)
+        handle = handle._replace(programs=programs_of(subject) + handle.programs)
+        return run_around(extras, handle, run_or_skip, self.call, partial(_callers_program, handle))
 
     @contextmanager
     def setting(self, **state: Any) -> Iterator[None]:
@@ -78,3 +93,11 @@ class SwitchingRunner(PassRunner):
             yield
         finally:
             vars(self.thread).update(outer)
+
+
+def _callers_program(handle: GraphHandle) -> ExportedProgram | None:
+    """Return the program that the pipeline is lowering, which only its own variables tell."""
+    values = (value for frame in frames_from(sys._getframe(1)) for value in frame.f_locals.values())
+    programs = [value for value in values if isinstance(value, ExportedProgram)]
+    owners = [each for each in programs if each.graph_module is handle.module]
+    return next(iter(owners or programs), None)

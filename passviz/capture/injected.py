@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,42 @@ class InjectedPass:
     anchor: str
 
 
-def run_beside(
+def anchored_at(extras: Sequence[InjectedPass], name: str, run: int) -> list[InjectedPass]:
+    """Return the passes that are placed beside one run of a pass."""
+    return [extra for extra in extras if extra.anchor in (name, f"{name}#{run}")]
+
+
+def run_around(
+    extras: Sequence[InjectedPass],
+    handle: GraphHandle,
+    run_anchor: Callable[[GraphHandle], Any],
+    call: Callable[[Any, Any], Any],
+    known_program: Callable[[], Any],
+    after_each: Callable[[GraphHandle], object] = lambda handle: None,
+) -> Any:
+    """Run a pass with the extras that are placed beside it, and return the pass's result.
+
+    `known_program` gives the exported program, for a pass that gets only a graph module.
+    """
+
+    def run_extras(where: str, handle: GraphHandle) -> bool:
+        changed = False
+        for extra in (each for each in extras if each.where == where):
+            program = handle.programs[-1] if handle.programs else known_program()
+            for each in extra.build(program):
+                changed |= _run_beside(each, handle, program, call)
+                handle = handle._replace(graph=handle.module.graph)
+                after_each(handle)
+        return changed
+
+    if changed := run_extras("before", handle):
+        handle = handle._replace(graph=handle.module.graph)
+    result = run_anchor(handle)
+    changed |= run_extras("after", handle_of(result) or handle)
+    return _as_modified(result) if changed else result
+
+
+def _run_beside(
     extra: Any, handle: GraphHandle, program: Any, call: Callable[[Any, Any], Any]
 ) -> bool:
     """Run `extra`, and return whether it may have changed the graph. The pipeline does not know
@@ -45,7 +80,7 @@ def run_beside(
     return True
 
 
-def as_modified(result: Any) -> Any:
+def _as_modified(result: Any) -> Any:
     """Mark a result as modified, so that its manager keeps the graph and updates the signature."""
     if isinstance(result, PassResult):
         return PassResult(result.graph_module, True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
+from passviz.capture.injected import InjectedPass
 from passviz.capture.observer import Observer
 from passviz.protocol.request import Request
 from passviz.trace.recipe import StopCause
@@ -20,6 +21,7 @@ class MonitorContext:
     writer: TraceWriter  # for the monitor's findings, coverage and results
     stop: Callable[[StopCause], NoReturn]  # ends the run here, and keeps its trace
     refuse: Callable[[str], NoReturn]  # ends the run with a message on the user's bad input
+    injected: Sequence[InjectedPass] = ()  # the user's passes that run inside the pipeline
 
 
 class Monitor(Observer):

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from passviz.capture.failures import is_stop
 from passviz.capture.flow_steps import FlowSteps
 from passviz.capture.guard import guarded
-from passviz.capture.injected import InjectedPass, as_modified, run_beside
+from passviz.capture.injected import InjectedPass, anchored_at, run_around
 from passviz.capture.loops.events import NestedStep
 from passviz.capture.loops.loop_probes import LoopProbes
 from passviz.capture.loops.previews import Previews
@@ -97,13 +97,16 @@ class PassSteps(PassRunner):
             if track is None or handle is None:
                 return self._unrecorded(subject, proceed, skip)
             facts = facts or PassFacts(name_of(subject))
-            extras = self._extras_for(facts.name)
-            changed = self._run_extras(extras, "before", track, handle)
-            if changed:
-                handle = handle._replace(graph=handle.module.graph)
-            result = self._recorded(subject, facts, track, handle, proceed, skip)
-            changed |= self._run_extras(extras, "after", track, handle_of(result) or handle)
-            return as_modified(result) if changed else result
+            extras = anchored_at(self._extras, facts.name, self._switcher.next_run(facts.name))
+            self._anchored.update(extras)
+            return run_around(
+                extras,
+                handle,
+                lambda current: self._recorded(subject, facts, track, current, proceed, skip),
+                self.call,
+                lambda: next(iter(track.programs), None),
+                self._flow.locate,
+            )
 
     def begin(self, subject: Any, handle: GraphHandle, facts: PassFacts) -> RunningPass | None:
         """Begin the step of a function that is already running, and so cannot be skipped."""
@@ -328,22 +331,3 @@ class PassSteps(PassRunner):
             code = code_of(subject)
             self._codes[key] = code, self._probes.install(code.functions)
         return self._codes[key]
-
-    def _extras_for(self, name: str) -> list[InjectedPass]:
-        anchors = (name, f"{name}#{self._switcher.next_run(name)}")
-        extras = [extra for extra in self._extras if extra.anchor in anchors]
-        self._anchored.update(extras)
-        return extras
-
-    def _run_extras(
-        self, extras: list[InjectedPass], where: str, track: TrackedGraph, handle: GraphHandle
-    ) -> bool:
-        changed = False
-        for extra in extras:
-            if extra.where == where:
-                program = next(iter(handle.programs[::-1] or track.programs), None)
-                for each in extra.build(program):
-                    changed |= run_beside(each, handle, program, self.call)
-                    handle = handle._replace(graph=handle.module.graph)
-                    self._flow.locate(handle)
-        return changed

@@ -67,6 +67,11 @@ class Replay:
         }
 
     @property
+    def returned(self) -> list[Any]:
+        """The outputs that a caller gets, without those that update a buffer or an input."""
+        return [each for i, each in enumerate(self.outputs) if i not in (self.plan.updates or {})]
+
+    @property
     def new_state(self) -> dict[str, Any]:
         """The buffers that the run wrote, by name."""
         return {key: self.written[key] for key in self.plan.buffers.values() if key in self.written}

@@ -251,7 +251,9 @@ class Run:
         if self._leave:
             # A worker has no standard input, so a breakpoint() needs this monitor.
             wanted.add("debug")
-        context = MonitorContext(request, self.writer, self.stop, self._refuse)
+        context = MonitorContext(
+            request, self.writer, self.stop, self._refuse, self.target.injected
+        )
         names = [name for name, tool in TOOLS.items() if name in wanted or tool.monitors_every_run]
         return [tool_module(name, "live.monitor").MONITOR(context) for name in names]
 

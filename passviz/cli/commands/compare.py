@@ -21,7 +21,7 @@ from passviz.render.documents.runs import comparison_document
 from passviz.render.ink import line
 from passviz.render.text.compare import comparison_lines, comparison_markdown
 from passviz.tools import TOOLS, tool_module, tools_with
-from passviz.tools.accuracy.result import methods_of
+from passviz.tools.accuracy.result import AccuracyTask, methods_of
 from passviz.tools.check import findings, open_gaps
 from passviz.trace import Trace
 from passviz.trace.privacy import Redactor
@@ -118,6 +118,8 @@ def _asking(subject: Trace | Request, tools: Collection[str], numerics: bool) ->
     """Add to a request what the cheap tools and the given ones need to have recorded."""
     if isinstance(subject, Trace):
         return subject
+    if "accuracy" in tools:  # a comparison shows no fixes, and trying them takes minutes
+        subject = subject.with_task(AccuracyTask(trials=0))
     for tool in tools_with("section"):
         if TOOLS[tool].cheap or tool in tools:
             subject = tool_module(tool, "section").asking(subject)

@@ -199,6 +199,7 @@ class MethodAccuracy(Data, frozen=True):
     metrics: dict[str, float] = field(default_factory=dict)
     layer_samples: int | None = None  # how many samples are behind each layer's `output_sqnr`
     state_buffers: tuple[str, ...] = ()  # those that were carried from one sample to the next
+    state_inputs: tuple[str, ...] = ()  # those that were given a result of the sample before
 
     @property
     def tried_fixes(self) -> tuple[TriedFix, ...]:

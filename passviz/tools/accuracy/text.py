@@ -252,17 +252,16 @@ def caveats(method: MethodAccuracy, is_script: bool) -> Iterator[str]:
         else:
             alone = " The model was calibrated on only one." * (method.calibrations == 1)
             yield f"Measured on {samples} given.{alone}"
-    if method.state_buffers and method.samples > 1:
+    has_state = bool(method.state_buffers or method.state_inputs)
+    if has_state and method.samples > 1:
         yield f"They ran in order, each with the {_state(method)} that the one before left."
-    elif method.state_buffers:
+    elif has_state:
         yield f"One call says little about a model that keeps {_state(method)}, so give a sequence."
     if method.layer_samples and method.layer_samples < method.samples:
-        part = f"{'the first ' * bool(method.state_buffers)}{method.layer_samples} of these samples"
+        part = f"{'the first ' * has_state}{method.layer_samples} of these samples"
         yield f"To save time, the shares and the figures for one layer alone come from {part}."
     if idle := [layer_name(each) for each in method.layers if not each.exercised]:
-        example = " (one token on an empty cache attends only to itself)" * bool(
-            method.state_buffers
-        )
+        example = " (one token on an empty cache attends only to itself)" * has_state
         yield (
             f"Not rated: {listed(idle)}. The outputs do not depend on "
             f"{'their' if idle[1:] else 'its'} rounding for these samples{example}."
@@ -285,4 +284,5 @@ def caveats(method: MethodAccuracy, is_script: bool) -> Iterator[str]:
 
 
 def _state(method: MethodAccuracy) -> str:
-    return f"state ({counted(len(method.state_buffers), 'buffer')})"
+    buffers = [counted(len(method.state_buffers), "buffer")] * bool(method.state_buffers)
+    return f"state ({listed([*buffers, *method.state_inputs])})"

@@ -1,5 +1,7 @@
 """`passviz accuracy` on models, scripts and traces."""
 
+import json
+
 import pytest
 import torch
 from torch import nn
@@ -127,3 +129,30 @@ def test_a_script_is_measured_by_method_even_if_it_then_fails(passviz, tmp_path,
     assert states == [("bad", "measured"), ("good", "measured"), ("plain", "float")]
     assert (answer["layers"][0]["method"], answer["layers"][0]["name"]) == ("bad", "add")
     assert answer["lowering"] == "failed"
+
+
+PLACED_PASS = """
+import torch
+from executorch.exir.dialects._ops import ops
+from executorch.exir.pass_base import ExportPass
+
+class AddSine(ExportPass):
+    def __init__(self, exported_program):
+        super().__init__()
+        assert exported_program.graph_signature.user_outputs
+
+    def output(self, results, meta):
+        sine = ops.edge.aten.sin.default
+        return super().output([self.call_operator(sine, (x,), {}, meta) for x in results], meta)
+"""
+
+
+def test_the_price_of_a_fix_includes_a_pass_that_is_placed_in_the_pipeline(
+    passviz, files, tmp_path
+):
+    (tmp_path / "sine.py").write_text(PLACED_PASS)
+    placed = f"{tmp_path}/sine.py:AddSine@before:SpecPropPass#1"
+    arguments = files / "float.pt2", "--quantize", "--pass", placed, "--trials", "3", "--json"
+    [method] = json.loads(passviz("accuracy", *arguments).stdout)["methods"]
+    assert method["price"]["file_bytes"] == method["real_file_bytes"]
+    assert all(each["price"]["cpu_ops"]["aten::sin"] == 1 for each in (method, method["fix"]))

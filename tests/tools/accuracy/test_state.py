@@ -88,6 +88,86 @@ def test_pt2e_carries_the_state_too(calls):
     assert method.sqnr == pytest.approx(q.sqnr(decoded(original, calls), actual), abs=0.01)
 
 
+class Streaming(nn.Module):
+    """Takes its state as an input, and either returns the next state or writes it in place."""
+
+    def __init__(self, in_place=False):
+        super().__init__()
+        torch.manual_seed(0)
+        self.embed, self.mix, self.head = (nn.Linear(32, 32) for _ in range(3))
+        self.in_place = in_place
+        self.eval().requires_grad_(False)
+
+    def forward(self, x, hidden):
+        new = self.mix(hidden) * 0.3 + hidden * 0.8 + self.embed(x)
+        return self.head(hidden.copy_(new)) if self.in_place else (self.head(new), new)
+
+
+def streaming(in_place, *names):
+    config, model = ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(32)), Streaming(in_place)
+    ao.quantize_(model, config, lambda module, name: name in names)
+    return model
+
+
+def streamed(model, frames, restart=None):
+    """Return the calls that a loop over the frames makes, and the outputs."""
+    made, outputs, hidden = [], [], torch.zeros(1, 32)
+    for index, frame in enumerate(frames):
+        hidden = torch.zeros(1, 32) if index == restart else hidden
+        made.append((frame, hidden.clone()))
+        result = model(frame, hidden)
+        output, hidden = result if isinstance(result, tuple) else (result, hidden)
+        outputs.append(output)
+    return made, torch.cat(outputs)
+
+
+def recorded_stream(made, folder, *model):
+    torch.save(made, path := folder / "stream.pt")
+    return q.recorded(
+        lambda: torch.export.export(streaming(*model), made[1]), trials=0, inputs=str(path)
+    )
+
+
+@pytest.mark.parametrize(
+    ("in_place", "restart", "saved"),
+    [
+        (False, None, "from the float model"),
+        (False, 7, "from the quantized model"),
+        (True, None, "from the float model"),
+        (True, None, "with one cache"),
+    ],
+)
+def test_state_that_is_an_input_is_carried(calls, tmp_path, in_place, restart, saved):
+    frames, layers = [x for x, _ in calls], ("embed", "mix", "head")
+    model = streaming(in_place, *layers)
+    made, expected = streamed(Streaming(in_place), frames, restart)
+    if saved == "from the quantized model":
+        made = streamed(model, frames, restart)[0]
+    elif saved == "with one cache":
+        made = [(frame, made[0][1]) for frame in frames]
+    trace = recorded_stream(made, tmp_path, in_place, *layers)
+    [method] = methods_of(trace)
+
+    def true(model):
+        return q.sqnr(expected, streamed(model, frames, restart)[1])
+
+    assert method.outputs[0] == pytest.approx(true(model), abs=0.01)
+    [head] = [layer for layer in method.layers if layer.module == "head"]
+    assert head.output_sqnr == pytest.approx(true(streaming(in_place, "head")), abs=0.01)
+    for layer in method.layers if in_place else ():  # with one output, that is also the worst
+        alone = streaming(in_place, layer.module)
+        assert layer.output_sqnr == pytest.approx(true(alone), abs=0.01)
+    assert "each with the state (hidden) that the one before left" in q.said(trace)
+
+
+def test_inputs_that_only_resemble_the_outputs_are_not_taken_for_state(calls, tmp_path):
+    model, made = streaming(False, "mix"), [(x, x.flip(1)) for x, _ in calls]
+    [method] = methods_of(recorded_stream(made, tmp_path, False, "mix"))
+    expected, actual = (torch.cat([m(*call)[0] for call in made]) for m in (Streaming(), model))
+    assert method.outputs[0] == pytest.approx(q.sqnr(expected, actual), abs=0.01)
+    assert not method.state_inputs
+
+
 def test_metrics_agree_with_torchs_own(calls, tmp_path):
     (tmp_path / "my metrics.py").write_text("def gap(a, b):\n    return (a - b).abs().max()\n")
     metrics = "cosine", "top1", "kl", f"{tmp_path}/my metrics.py:gap"

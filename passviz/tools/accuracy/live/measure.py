@@ -14,6 +14,7 @@ from passviz.interpret.replay import Replay, replay
 from passviz.interpret.samples_file import Sample
 from passviz.interpret.tensors import cloned
 from passviz.tools.accuracy.live.causes import causes_of
+from passviz.tools.accuracy.live.feedback import filled, handed_back
 from passviz.tools.accuracy.live.layers import LayerMap, LocalRun, QuantizedLayer, cat_segments
 from passviz.tools.accuracy.live.meter import Meter, Score
 from passviz.tools.accuracy.live.noise import CatSegments, Noise
@@ -116,15 +117,16 @@ class Measurement:
         for sequence in sequences if self.losses else ():
             first = replay(self._reference, self.samples[sequence[0]], state=start)
             for loss in self.losses:
-                where, state = self.map.pairs[loss.layer.tail], start
+                where, state, before = self.map.pairs[loss.layer.tail], start, list[Any]()
                 earlier = takewhile(lambda op: op is not where, self._reference.ops)  # noqa: B023
                 known = {op: first.values[op] for op in (*earlier, where)}
                 loss.alone = loss.alone or Score(meter)
                 for index in sequence:
-                    run = self._run_alone(loss, self.samples[index], state, known)
+                    sample = filled(self.samples[index], before)
+                    run = self._run_alone(loss, sample, state, known)
                     if _has_new_infinities(result_of(run), meter.expected[index]):
-                        run = self._run_alone(loss, self.samples[index], state, known, True)
-                    state, known = {**state, **run.new_state}, {}
+                        run = self._run_alone(loss, sample, state, known, True)
+                    state, before, known = {**state, **run.new_state}, handed_back(run), {}
                     loss.alone.add(index, result_of(run))
         self.losses.sort(key=lambda each: (each.output_sqnr is None, each.output_sqnr or 0))
 

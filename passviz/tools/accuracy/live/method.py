@@ -10,12 +10,13 @@ from passviz.interpret.inputs import inputs_for
 from passviz.interpret.replay import OpFailed, replay
 from passviz.interpret.samples_file import Sample
 from passviz.interpret.semantics.base import NotComparable
+from passviz.tools.accuracy.live.feedback import fed_back, marked, may_continue
 from passviz.tools.accuracy.live.measure import LayerLoss, Measurement
 from passviz.tools.accuracy.live.meter import Meter, Score
 from passviz.tools.accuracy.live.metrics import Metric
 from passviz.tools.accuracy.live.noise import lost_slices
 from passviz.tools.accuracy.live.pairing import module_of
-from passviz.tools.accuracy.live.runs import Result, results, work_of
+from passviz.tools.accuracy.live.runs import Result, State, in_order, results, work_of
 from passviz.tools.accuracy.live.versions import QuantizedMethod, versions_of
 from passviz.tools.accuracy.live.watching.pt2e import flattened
 from passviz.tools.accuracy.result import (
@@ -48,8 +49,11 @@ class MeasuredMethod:
         self._state, work = sorted(first.new_state), work_of(first)
         # Every version starts from the state that the quantized model has, as calibration left it.
         start = {name: op.held for op, name in final.buffers.items() if name in self._state}
+        may_feed_back = any(may_continue(first, sample) for sample in self._given[1:2])
         del first
-        samples = self._chosen(min(max(_SAMPLES_WORK // work, _FEWEST_SAMPLES), _MOST_SAMPLES))
+        most = min(max(_SAMPLES_WORK // work, _FEWEST_SAMPLES), _MOST_SAMPLES)
+        samples = (may_feed_back and self._with_feedback(most, start)) or self._chosen(most)
+        self._state_inputs = [final.inputs[index].name for index in fed_back(samples)]
         modules = method.export.swaps if method.export else ()
         self.layers = layers = Measurement(quantized, unquantized, samples, start, modules)
 
@@ -80,6 +84,15 @@ class MeasuredMethod:
             return [self.method.example], "example"
         return [inputs_for(self.versions.unquantized, {})], "random"
 
+    def _with_feedback(self, most: int, start: State) -> list[Sample] | None:
+        """Return the first samples with their state marked, if each continues the one before.
+
+        The user may have collected them from the float model or from the quantized one.
+        """
+        samples, plans = self._given[:most], (self.versions.original, self.versions.final)
+        found = (marked(samples, in_order(plan, samples, start)) for plan in plans)
+        return next(filter(None, found), None)
+
     def _chosen(self, most: int) -> Sequence[Sample]:
         """Return the first samples if each builds on those before, and else an even spread."""
         given = self._given
@@ -90,7 +103,7 @@ class MeasuredMethod:
     def _sequences_within(self, most: int) -> list[Sequence[int]]:
         """Choose the samples on which to quantize each layer alone, at most `most` if possible."""
         indices = range(len(self.layers.samples))
-        if self._state:
+        if self._state or self._state_inputs:
             return [indices[: max(most, _FEWEST_IN_SEQUENCE)]]
         count = min(max(most, 1), len(indices))
         return [[i * len(indices) // count] for i in range(count)]
@@ -118,6 +131,7 @@ class MeasuredMethod:
             metrics=self.score.metrics,
             layer_samples=sum(map(len, self._sequences)),
             state_buffers=tuple(self._state),
+            state_inputs=tuple(self._state_inputs),
         )
 
     def module_of(self, loss: LayerLoss) -> str | None:

@@ -31,7 +31,7 @@ from passviz.switches import Switches
 from passviz.tools.accuracy.live.against import with_references
 from passviz.tools.accuracy.live.copying import ModuleCopier, frozen
 from passviz.tools.accuracy.live.evidence import is_quantized
-from passviz.tools.accuracy.live.fixes.lowering import Relowering
+from passviz.tools.accuracy.live.fixes.lowering import PipelineChanges, Relowering
 from passviz.tools.accuracy.live.fixes.offers import with_fixes
 from passviz.tools.accuracy.live.fixes.trial import Budget
 from passviz.tools.accuracy.live.method import MeasuredMethod
@@ -200,7 +200,8 @@ class AccuracyMonitor(Monitor):
     def _try_fixes(self, result: MethodAccuracy, measured: MeasuredMethod, budget: Budget) -> None:
         recipe = self._context.request.recipe
         switches = Switches(recipe.file_switches, recipe.option_switches, recipe.switch_file)
-        relowering = Relowering(self._calls, switches, self._names[result.graph])
+        changes = PipelineChanges(switches, self._context.injected)
+        relowering = Relowering(self._calls, changes, self._names[result.graph])
         # What a trial prints, such as Vela's report, would look like the script's own output.
         with self._on_error(replace(result, no_fix="trial-failed")), redirect_stdout(io.StringIO()):
             self._results[result.graph] = with_fixes(result, measured, relowering, budget)

@@ -11,6 +11,7 @@ from torch import Tensor
 from passviz.interpret.frozen import FrozenGraph, Op
 from passviz.interpret.replay import Replay, replay
 from passviz.interpret.samples_file import Sample
+from passviz.tools.accuracy.live.feedback import filled, handed_back
 from passviz.tools.accuracy.live.pairing import source_of
 
 State = Mapping[str, Tensor]  # the values of buffers, by name
@@ -29,11 +30,11 @@ class Result(NamedTuple):
 def in_order(
     plan: FrozenGraph, samples: Sequence[Sample], start: State, known: Mapping[Op, Any] = {}
 ) -> Iterator[Replay]:
-    """Yield a run for each sample. Each begins with the buffers that the one before has left."""
-    state = fitting(plan, start)
+    """Yield a run for each sample. Each begins with the state that the one before has left."""
+    state, before = fitting(plan, start), list[Any]()
     for sample in samples:
-        run = replay(plan, sample, state=state, known=known)
-        state = {**state, **run.new_state}
+        run = replay(plan, filled(sample, before), state=state, known=known)
+        state, before = {**state, **run.new_state}, handed_back(run)
         yield run
 
 
@@ -54,8 +55,7 @@ def result_of(run: Replay) -> Result:
     # An output may have been mutated through a view after its op ran.
     last = dict(zip(run.plan.outputs, run.outputs, strict=True))
     floats = [last.get(op, run.values[op]) for op in measured_ops(run)]
-    updates = run.plan.updates or {}
-    return Result(floats, [each for i, each in enumerate(run.outputs) if i not in updates])
+    return Result(floats, run.returned)
 
 
 def measured_ops(run: Replay) -> list[Op]:

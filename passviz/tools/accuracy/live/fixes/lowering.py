@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from passviz.apply.hooks import hooked
+from passviz.capture.injected import InjectedPass
 from passviz.switches import Switches
 from passviz.switches.program import ProgramSwitches
 from passviz.tools.accuracy.live.copying import shared_copy
@@ -23,22 +25,34 @@ class NotLowered(Exception):
     """No logged calls lead from the model to an ExecuTorch program."""
 
 
-def switched(switches: Switches | None) -> AbstractContextManager[None]:
-    """Return a context in which the passes that the user has switched off are skipped."""
-    return hooked(ProgramSwitches(switches, hooked)) if switches else nullcontext()
+@dataclass(frozen=True)
+class PipelineChanges:
+    """The passes that the user has switched off, and those placed inside the pipeline."""
+
+    switches: Switches
+    injected: Sequence[InjectedPass] = ()
+
+    def applied(self) -> AbstractContextManager[None]:
+        if not (self.switches or self.injected):
+            return nullcontext()
+        return hooked(ProgramSwitches(self.switches, hooked), self.injected)
+
+    def skipping(self, name: str) -> PipelineChanges:
+        own = self.switches
+        return PipelineChanges(Switches(own.file, {**own.option, name: False}), self.injected)
 
 
 class Relowering:
     """Repeats each logged call that depends on a replaced module or program."""
 
-    def __init__(self, log: CallLog, switches: Switches, method: str) -> None:
-        self.log, self.switches, self.method = log, switches, method
+    def __init__(self, log: CallLog, changes: PipelineChanges, method: str) -> None:
+        self.log, self.changes, self.method = log, changes, method
         self.real: Any = None  # the program's own result of the call that `lower` last ended with
 
     def lower(self, replacements: Mapping[int, Any]) -> Any:
         """Return the ExecutorchProgramManager. Raises NotLowered, or whatever lowering raises."""
         new, edge = dict(replacements), None
-        with switched(self.switches):
+        with self.changes.applied():
             for call in self.log.calls:
                 result = replacements.get(id(call.result)) if not call.is_pass else None
                 result = _repeated(call, new) if result is None else result
@@ -74,7 +88,8 @@ def _repeated(call: LoggedCall, new: Mapping[int, Any]) -> Any:
     if all(a is b for a, b in zip(leaves, changed, strict=True)):
         return None
     args, kwargs = pytree.tree_unflatten(changed, structure)
-    with torch.set_grad_enabled(call.grad_enabled), switched(call.switches):
+    scripts_switches = PipelineChanges(call.switches or Switches())
+    with torch.set_grad_enabled(call.grad_enabled), scripts_switches.applied():
         if not call.is_pass:
             return call.function(*args, **kwargs)
         # A function may need other arguments. Without it the size differs, which is reported.

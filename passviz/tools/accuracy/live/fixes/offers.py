@@ -65,7 +65,7 @@ def _search(
     from passviz.tools.accuracy.live.fixes.pt2e import pt2e_trials
 
     if source := measured.method.quantization:
-        return pt2e_trials(measured, source, result.stages, relowering.switches, budget)
+        return pt2e_trials(measured, source, result.stages, relowering.changes, budget)
     return ModuleSearch(measured, relowering.log.exports).run(budget)
 
 

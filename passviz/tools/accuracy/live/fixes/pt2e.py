@@ -8,8 +8,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from passviz.switches import Switches
 from passviz.tools.accuracy.live.fixes.caching import cached_quantization
+from passviz.tools.accuracy.live.fixes.lowering import PipelineChanges
 from passviz.tools.accuracy.live.fixes.requantizer import Requantized, Requantizer
 from passviz.tools.accuracy.live.fixes.search import FixSearch
 from passviz.tools.accuracy.live.fixes.settings import config_settings
@@ -31,7 +31,7 @@ def pt2e_trials(
     measured: MeasuredMethod,
     source: Quantization,
     stages: Sequence[StageLoss],
-    switches: Switches,
+    changes: PipelineChanges,
     budget: Budget,
 ) -> Trials:
     if source.is_trained:
@@ -39,7 +39,7 @@ def pt2e_trials(
     if source.error:
         return Trials(no_fix="trial-failed", error=source.error)
     with cached_quantization():
-        return _trials(measured, source, stages, Requantizer(source, measured, switches), budget)
+        return _trials(measured, source, stages, Requantizer(source, measured, changes), budget)
 
 
 def _trials(

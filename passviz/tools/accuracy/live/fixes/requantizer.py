@@ -12,9 +12,8 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from passviz.diagnostics import log
 from passviz.errors import InputError
 from passviz.interpret.text import error_text
-from passviz.switches import Switches
 from passviz.tools.accuracy.live.copying import ModuleCopier, cloned_call, frozen
-from passviz.tools.accuracy.live.fixes.lowering import switched
+from passviz.tools.accuracy.live.fixes.lowering import PipelineChanges
 from passviz.tools.accuracy.live.fixes.settings import float_settings, specs_of
 from passviz.tools.accuracy.live.layers import QuantizedLayer
 from passviz.tools.accuracy.live.meter import Score
@@ -40,20 +39,18 @@ class Requantizer:
     """Runs the user's own quantizer and calibration again, on a copy of the float model."""
 
     def __init__(
-        self, quantization: Quantization, measured: MeasuredMethod, switches: Switches
+        self, quantization: Quantization, measured: MeasuredMethod, changes: PipelineChanges
     ) -> None:
         assert quantization.prepared
         self._source, self._measured, self._map = quantization, measured, measured.layers.map
-        self._switches = switches
+        self._changes = changes
         self.prepared = frozen(quantization.prepared)
         self._ops = {op.name: op for op in self.prepared.ops}
         self.error = ""  # of the last setting that raised
 
     def skipping(self, name: str) -> Requantizer:
         """Return a requantizer that also switches a pass off."""
-        own = self._switches
-        switches = Switches(own.file, {**own.option, name: False})
-        return Requantizer(self._source, self._measured, switches)
+        return Requantizer(self._source, self._measured, self._changes.skipping(name))
 
     def without(self, layers: Collection[QuantizedLayer]) -> Requantized | None:
         """Quantize with the first setting that succeeds in leaving these layers in float."""
@@ -106,14 +103,14 @@ class Requantizer:
         assert self._source.original
         quantizer = deepcopy(self._source.quantizer)
         exec(setting, {"quantizer": quantizer})
-        with switched(self._switches):
+        with self._changes.applied():
             return prepare_pt2e(ModuleCopier().copy(self._source.original), quantizer)
 
     def _convert(self, prepared: fx.GraphModule) -> fx.GraphModule:
         for args, kwargs in map(cloned_call, self._source.calls):
             prepared(*args, **kwargs)
         args, kwargs = self._source.convert_options
-        with switched(self._switches):
+        with self._changes.applied():
             return convert_pt2e(prepared, *args, **kwargs)
 
     def _left_in_float(self, prepared: fx.GraphModule) -> tuple[QuantizedLayer, ...]:

@@ -9,9 +9,9 @@ from executorch.backends.xnnpack.serialization import xnnpack_graph_serialize
 from executorch.exir import schema
 from executorch.exir._serialize._program import deserialize_pte_binary
 
-from passviz.pte.cost import program_cost
 from passviz.pte.program import program_of
 from passviz.pte.xnnpack import OP_NAMES
+from passviz.tools.accuracy.price import price_of
 from tests.tools.size import lowerings
 
 
@@ -35,8 +35,8 @@ def test_methods_data_and_cost_are_those_that_executorch_reads(name):
                 assert tensor.data.read() == stored[: tensor.bytes]
         blobs = [theirs.backend_delegate_data[each.processed.index].data for each in plan.delegates]
         assert [each.blob.read() for each in method.delegates] == blobs
-    cost = program_cost(ours)
-    assert (cost.cpu_calls, cost.memory_bytes) == (kernels, arenas)
+    cost = price_of(ours)
+    assert (cost.cpu_ops, cost.memory_bytes) == (kernels, arenas)
     assert cost.file_bytes == len(manager.buffer) + sum(map(len, manager._tensor_data.values()))
 
 

@@ -116,35 +116,40 @@ class ModuleSearch:
         if (llm := self._export.llm) and llm.transforms_for:
             for kind, options in better_options(llm.options):
                 yield _Change(kind, options_text(options), "option", partial(with_options, options))
-        swaps = self._export.swaps
-        worst = next((swaps[path] for path in self._noise if swaps[path].statement), None)
-        if worst is None or worst.statement is None:
-            return
-        # One statement and one config go into a fix, so it is for the layers that share them.
-        alike = [
-            path
-            for path, swap in swaps.items()
-            if (swap.statement, swap.config) == (worst.statement, worst.config)
-        ]
-        configs = list(better_configs(worst.config)) if worst.config else []
-        if not worst.config and isinstance(worst.float_module, nn.Linear | nn.Embedding):
-            configs = [("8-bit", EIGHT_BIT_WEIGHTS)]
-        sets = self._worst_sets(alike) if worst.statement.variable and worst.path else []
-        is_global = worst.statement.placement is not None
-        some = [paths for paths in sets if not (is_global and len(paths) == len(alike))]
-        for kind, config in configs:
-            if kind == "8-bit":
-                yield from (
-                    self._around(kind, config, paths, worst.statement) for paths in some[:1]
-                )
-            if is_global:
-                yield _for_all(kind, config, {swaps[path] for path in alike}, worst.statement)
+        swaps = (self._export.swaps[path] for path in self._noise)
+        if worst := next((swap for swap in swaps if swap.statement), None):
+            yield from self._statement_changes(worst)
+
+    def _statement_changes(self, worst: Swap) -> Iterator[_Change]:
+        """Yield changes to the statement that quantizes the worst layer.
+
+        A fix has one statement and one config, so it is for the layers that share them.
+        """
+        swaps, statement = self._export.swaps, worst.statement
+        assert statement
+        key = statement, worst.config
+        alike = [path for path, swap in swaps.items() if (swap.statement, swap.config) == key]
+        configs = _configs_to_try(worst)
+        sets = self._worst_sets(alike) if statement.variable and worst.path else []
+        takes_config = statement.placement is not None
+        # If the statement takes the config, changing all of its layers needs no code around it.
+        parts = [paths for paths in sets if not takes_config or len(paths) < len(alike)]
         # Leaving every layer in float would be exact, and no fix.
         floats = [paths for paths in sets if len(paths) < len(swaps)]
-        yield from (self._around("float", None, paths, worst.statement) for paths in floats[:1])
-        for kind, config in configs[:1]:
-            yield from (self._around(kind, config, paths, worst.statement) for paths in some[1:])
-        yield from (self._around("float", None, paths, worst.statement) for paths in floats[1:])
+
+        def around(kind: FixKind, config: Any, each: list[tuple[str, ...]]) -> list[_Change]:
+            return [self._around(kind, config, paths, statement) for paths in each]
+
+        for kind, config in configs:
+            if kind == "8-bit":
+                yield from around(kind, config, parts[:1])
+            if takes_config:
+                yield _for_all(kind, config, {swaps[path] for path in alike}, statement)
+        yield from around("float", None, floats[:1])
+        # The same fixes for the worst layer alone gain less, so they come last.
+        if configs:
+            yield from around(*configs[0], parts[1:])
+        yield from around("float", None, floats[1:])
 
     def _worst_sets(self, among: Sequence[str]) -> list[tuple[str, ...]]:
         """Return the few layers that make most of the noise, and then the worst one alone."""
@@ -176,6 +181,13 @@ class ModuleSearch:
         setting = "\n".join(lines)
         model_of = partial(_with_changed, set(swaps), partial(_run_around, setting, model))
         return _Change(kind, setting, "around", model_of, paths, statement.at)
+
+
+def _configs_to_try(swap: Swap) -> list[tuple[FixKind, Any]]:
+    if swap.config:
+        return list(better_configs(swap.config))
+    is_supported = isinstance(swap.float_module, nn.Linear | nn.Embedding)
+    return [("8-bit", EIGHT_BIT_WEIGHTS)] if is_supported else []
 
 
 def _with_changed(

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from passviz.diagnostics import log
 from passviz.interpret.text import error_text
 from passviz.interpret.timing.speed import NotTimed, compare_speed
-from passviz.pte.cost import program_cost
 from passviz.pte.program import program_of
 from passviz.tools.accuracy.choice import chosen
 from passviz.tools.accuracy.live.fixes.lowering import NotLowered, Relowering
 from passviz.tools.accuracy.live.fixes.trial import Budget, Candidate, Trials
 from passviz.tools.accuracy.live.method import MeasuredMethod
+from passviz.tools.accuracy.price import price_of
 from passviz.tools.accuracy.result import LEAST_GAIN, MethodAccuracy, Price, TriedFix
 
 _MOST_LOWERED = 6
@@ -122,5 +122,4 @@ class _Pricing:
 
 
 def _price(manager: Any) -> Price:
-    cost = program_cost(program_of(manager))
-    return Price(cost.file_bytes, cost.memory_bytes, dict(cost.cpu_calls), cost.delegate_calls)
+    return price_of(program_of(manager))

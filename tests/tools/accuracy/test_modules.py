@@ -70,6 +70,11 @@ def embedding_too(model):
     ao.quantize_(model, ao.Int8WeightOnlyConfig())
 
 
+def all_in_4_bits(model):
+    config = ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(32))
+    ao.quantize_(model, config, lambda module, name: hasattr(module, "weight"))
+
+
 def exported(model, quantize):
     quantize(model)
     return torch.export.export(model, TOKENS)
@@ -99,6 +104,27 @@ def test_the_figures_are_those_of_swapping_each_module_by_hand(quantize, names):
         alone.set_submodule(layer.module, model.get_submodule(layer.module))
         assert layer.output_sqnr == pytest.approx(q.sqnr(expected, alone(*TOKENS)), abs=0.01)
     assert sum(map(method.share_of, method.layers)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("quantize", [embedding_too, all_in_4_bits])
+def test_a_layer_whose_input_is_fixed_has_its_own_row(quantize):
+    class WithPositions(Tagger):
+        def __init__(self):
+            super().__init__()
+            self.positions, self.project = nn.Embedding(16, 64), nn.Linear(64, 64)
+            self.requires_grad_(False)
+
+        def forward(self, tokens):
+            places = self.project(self.positions(torch.arange(16)))[None]
+            return self.head(self.up(self.embed(tokens) + places))
+
+    model, expected = WithPositions(), WithPositions()(*TOKENS)
+    [method] = methods_of(q.recorded(lambda: exported(model, quantize), trials=0))
+    assert {layer.module for layer in method.layers} == set(dict(model.named_children()))
+    for layer in method.layers:
+        alone = WithPositions()
+        alone.set_submodule(layer.module, model.get_submodule(layer.module))
+        assert layer.output_sqnr == pytest.approx(q.sqnr(expected, alone(*TOKENS)), abs=0.01)
 
 
 def test_layers_inside_no_grad_are_found():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from difflib import SequenceMatcher
@@ -18,6 +19,8 @@ _NORM_FOLD_TARGETS = ("conv", "linear")
 # Quantization-aware training inserts these ops between a convolution and its batch norm.
 _QAT_SCALING_OPS = ("div", "add")
 _MOSTLY_ALIGNED = 0.9
+# These are layers even if their inputs are fixed, as those of a position embedding are.
+_LAYER_OPS = re.compile(r"embedding(_\w+)?|linear|conv(olution|\dd)")
 
 
 def op_kind(op: Op) -> str:
@@ -51,7 +54,8 @@ def source_of(op: Op) -> Op:
 
 
 class Dataflow:
-    """The users of each op in a run's graph, and the ops that depend on its inputs or its state."""
+    """The users of each op in a run's graph, and the ops that depend on its inputs, its state or
+    one of its layers. The other ops are constants, or only unpack a weight."""
 
     def __init__(self, run: Replay) -> None:
         self.plan = plan = run.plan
@@ -62,7 +66,7 @@ class Dataflow:
             for operand in dict.fromkeys(op.inputs):
                 if not op_kind(op).startswith(("sym_", "assert")):
                     self.users[operand].append(op)
-            if not self.varying.isdisjoint(op.inputs):
+            if not self.varying.isdisjoint(op.inputs) or _LAYER_OPS.fullmatch(op_kind(op)):
                 self.varying.add(op)
 
     @cached_property

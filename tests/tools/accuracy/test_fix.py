@@ -11,6 +11,7 @@ from executorch.exir import to_edge_transform_and_lower
 from torch import nn
 
 from passviz.tools.accuracy.live.fixes.caching import cached_quantization
+from passviz.tools.accuracy.live.fixes.lowering import Relowering
 from passviz.tools.accuracy.result import methods_of
 from passviz.tools.accuracy.section import section
 from tests import models
@@ -122,6 +123,21 @@ def test_a_search_that_is_cut_short_says_so():
     method = q.measured(q.outlier_channel(), trials=1)
     assert (method.trials, method.trials_ran_out) == (1, True)
     assert method.layers[-1].gain is None
+
+
+def test_stopping_before_the_fixes_are_lowered_keeps_them():
+    def script():
+        lowered(q.quantized(q.masked(), q.xnnpack()), q.masked(), XnnpackPartitioner())
+
+    with (
+        mock.patch.object(Relowering, "lower", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+        q.recording(trials=3) as block,
+    ):
+        script()
+    [method] = methods_of(block.trace)
+    assert method.fix.gain > 15 and method.fix.price is None
+    assert "no price, because the run was stopped" in q.said(block.trace)
 
 
 def test_no_fix_is_offered_for_a_quantization_that_cannot_be_repeated():

@@ -51,6 +51,7 @@ from passviz.tools.accuracy.result import (
     MethodState,
     is_method,
 )
+from passviz.tools.accuracy.text import decibels
 from passviz.trace import GraphInfo
 from passviz.trace.tool_result import Activity
 
@@ -63,6 +64,7 @@ class AccuracyMonitor(Monitor):
         self._task = context.request.task(AccuracyTask) or AccuracyTask()
         self._names: dict[int, str] = {}
         self._results: dict[int, MethodAccuracy] = {}  # provisional until the methods are measured
+        self._stored: Accuracy | None = None
         self._quantized: dict[int, QuantizedMethod] = {}
         # The current graph and its latest step.
         self._latest: tuple[LiveGraph, int | None] | None = None
@@ -171,7 +173,9 @@ class AccuracyMonitor(Monitor):
     def _store(self) -> None:
         unexported = self._calls.swaps.has_seen_any and not self._calls.exports
         methods = tuple(self._results[number] for number in self._shown())
-        self._context.writer.result(Accuracy(methods, unexported))
+        if (result := Accuracy(methods, unexported)) != self._stored:
+            self._context.writer.result(result)
+            self._stored = result
 
     def _announce(self, text: str) -> None:
         self._context.writer.result(Activity(text))
@@ -191,20 +195,26 @@ class AccuracyMonitor(Monitor):
                 measured = MeasuredMethod(method, samples.get(number, []), metrics)
                 self._results[number] = result = measured.result()
                 measurements += [(result, measured)] * (result.state == "measured")
-        if measurements and self._task.trials != 0:
-            self._store()  # so that Ctrl-C during the trials, which take long, loses only these
         for result, measured in measurements:
-            self._announce(f"trying fixes for {self._names[result.graph]}")
-            self._try_fixes(result, measured, Budget(self._task.trials, seconds))
+            self._try_fixes(result, measured, seconds)
 
-    def _try_fixes(self, result: MethodAccuracy, measured: MeasuredMethod, budget: Budget) -> None:
+    def _try_fixes(self, result: MethodAccuracy, measured: MeasuredMethod, seconds: float) -> None:
+        def announce(activity: str) -> None:
+            self._store()  # trials take long, and Ctrl-C must lose only the one that is running
+            self._announce(f"{name} has {decibels(result.sqnr)}; {activity} (Ctrl-C to stop here)")
+
+        name = self._names[result.graph]
+        budget = Budget(self._task.trials, seconds, announce)
+        if self._task.trials != 0:
+            announce("looking for fixes")
         recipe = self._context.request.recipe
         switches = Switches(recipe.file_switches, recipe.option_switches, recipe.switch_file)
         changes = PipelineChanges(switches, self._context.injected)
-        relowering = Relowering(self._calls, changes, self._names[result.graph])
+        relowering = Relowering(self._calls, changes, name)
         # What a trial prints, such as Vela's report, would look like the script's own output.
         with self._on_error(replace(result, no_fix="trial-failed")), redirect_stdout(io.StringIO()):
-            self._results[result.graph] = with_fixes(result, measured, relowering, budget)
+            for so_far in with_fixes(result, measured, relowering, budget):
+                self._results[result.graph] = so_far
 
     @contextmanager
     def _on_error(self, result: MethodAccuracy) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -23,12 +23,15 @@ _MOST_LOWERED = 6
 
 def with_fixes(
     result: MethodAccuracy, measured: MeasuredMethod, relowering: Relowering, budget: Budget
-) -> MethodAccuracy:
+) -> Iterator[MethodAccuracy]:
+    """Yield the result before each lowering, in case the user stops there, and then complete."""
     method = measured.method
     if not (method.quantization or method.export):
-        return replace(result, no_fix="quantized-elsewhere")
+        yield replace(result, no_fix="quantized-elsewhere")
+        return
     if budget.limit == 0 or not (result.layers or result.stages):
-        return replace(result, no_fix="not-asked")
+        yield replace(result, no_fix="not-asked")
+        return
     trials = _search(result, measured, relowering, budget)
     layers = []
     for layer, loss in zip(result.layers, measured.layers.losses, strict=True):
@@ -38,23 +41,28 @@ def with_fixes(
         result, layers=tuple(layers), trials=budget.used, trials_ran_out=budget.ran_out
     )
     if not trials.candidates:
-        return replace(result, no_fix=trials.no_fix or "trial-failed", error=trials.error)
+        yield replace(result, no_fix=trials.no_fix or "trial-failed", error=trials.error)
+        return
 
     useful = [each for each in trials.candidates if each.fix.gain >= LEAST_GAIN]
+    useless = [replace(c.fix, rejection="small-gain") for c in trials.candidates if c not in useful]
+    if not useful:
+        yield replace(result, other_fixes=tuple(useless), no_fix="no-gain")
+        return
     pricing = _Pricing(measured, relowering, budget)
-    fixes = chosen(pricing.priced(trials, useful)) if useful else []
-    fixes += [replace(c.fix, rejection="small-gain") for c in trials.candidates if c not in useful]
-    is_offered = fixes[0].rejection is None
-    return replace(
-        result,
-        fix=fixes[0] if is_offered else None,
-        other_fixes=tuple(fixes[is_offered:]),
-        no_fix=None if is_offered else "unsupported" if useful else "no-gain",
-        price=pricing.price,
-        unpriced=pricing.unpriced,
-        untimed=pricing.untimed,
-        real_file_bytes=relowering.real and _price(relowering.real).file_bytes,
-    )
+    for priced in pricing.stages(trials, useful):
+        fixes = [*chosen(priced), *useless]
+        is_offered = fixes[0].rejection is None
+        yield replace(
+            result,
+            fix=fixes[0] if is_offered else None,
+            other_fixes=tuple(fixes[is_offered:]),
+            no_fix=None if is_offered else "unsupported",
+            price=pricing.price,
+            unpriced=pricing.unpriced,
+            untimed=pricing.untimed,
+            real_file_bytes=pricing.real_file_bytes,
+        )
 
 
 def _search(
@@ -76,9 +84,29 @@ class _Pricing:
         self._inputs = measured.method.example or measured.layers.samples[0]
         self._relowering, self._budget = relowering, budget
         self.price: Price | None = None
-        self.unpriced = self.untimed = ""
+        self.real_file_bytes: int | None = None
+        self.unpriced, self.untimed = "the run was stopped before they were lowered", ""
 
-    def priced(self, trials: Trials, candidates: Sequence[Candidate]) -> list[TriedFix]:
+    def stages(self, trials: Trials, candidates: Sequence[Candidate]) -> Iterator[list[TriedFix]]:
+        """Yield all the fixes, at first without prices, and again as each gets its own."""
+        yield (unpriced := [each.fix for each in candidates])
+        if (unchanged := self._lower_unchanged(trials)) is None:
+            yield unpriced
+            return
+        fixes = [replace(each, rejection="out-of-time") for each in unpriced]
+        self._budget.begin_lowering()
+        for index, candidate in enumerate(candidates):
+            lowered = sum(fix.price is not None for fix in fixes)
+            if lowered and not (self._budget.has_time and lowered < _MOST_LOWERED):
+                break
+            self._budget.announce(f"lowering fix {index + 1} of {len(candidates)}")
+            fixes[index] = self._priced(candidate, unchanged)
+            if any(fix.price for fix in fixes) or candidate is candidates[-1]:
+                yield fixes
+
+    def _lower_unchanged(self, trials: Trials) -> Any:
+        """Return the program that the fixes are compared with, or None if there is none."""
+        self._budget.announce("lowering it again, unchanged")
         try:
             unchanged = self._relowering.lower(trials.unchanged())
         except NotLowered:
@@ -86,17 +114,11 @@ class _Pricing:
         except Exception as error:
             log.exception("lowering the unchanged model again failed")
             self.unpriced = f"lowering the unchanged model again raised {error_text(error)}"
-        if self.unpriced:
-            return [each.fix for each in candidates]
-        self.price, fixes = _price(unchanged), list[TriedFix]()
-        self._budget.begin_lowering()
-        for each in candidates:
-            lowered = sum(fix.price is not None for fix in fixes)
-            if lowered and not (self._budget.has_time and lowered < _MOST_LOWERED):
-                fixes.append(replace(each.fix, rejection="out-of-time"))
-            else:
-                fixes.append(self._priced(each, unchanged))
-        return fixes
+        else:
+            self.price, self.unpriced, real = _price(unchanged), "", self._relowering.real
+            self.real_file_bytes = real and _price(real).file_bytes
+            return unchanged
+        return None
 
     def _priced(self, candidate: Candidate, unchanged: Any) -> TriedFix:
         try:

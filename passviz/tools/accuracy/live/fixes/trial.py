@@ -24,7 +24,10 @@ class Budget:
     """Limits the trials. Without the user's `limit`, each phase also has a time limit, which for a
     large model is as long as the recording took."""
 
-    def __init__(self, limit: int | None, recording_seconds: float) -> None:
+    def __init__(
+        self, limit: int | None, recording_seconds: float, announce: Callable[[str], None]
+    ) -> None:
+        self.announce = announce  # shows the user what the time is being spent on
         self.limit = _MOST_TRIALS if limit is None else limit
         self.used, self.ran_out = 0, False
         self._least_seconds = recording_seconds if limit is None else math.inf
@@ -46,6 +49,7 @@ class Budget:
             self.ran_out = True
             return False
         self.used += 1
+        self.announce(f"trying fix {self.used}")
         return True
 
 

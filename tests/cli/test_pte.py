@@ -119,6 +119,12 @@ def test_profile_times_each_method_on_the_inputs_that_fit_it(cli, folder):
     assert {op["target"] for op in squash["ops"] if op["where"] == "cpu"} == {"aten::erf.out"}
 
 
+def test_profile_says_when_ops_are_too_brief_for_the_delegates_timer(cli, folder):
+    [score] = cli.json("profile", "model.pte", "--method", "score")["methods"]
+    assert any(op["where"] == "delegate" and op["seconds"] == 0 for op in score["ops"])
+    assert "ran too briefly" in cli("profile", "model.pte", "--method", "score").stdout
+
+
 def test_profile_reads_a_devices_dump_against_the_file(cli, folder):
     pte = (folder / "inline.pte").read_bytes()
     program = Runtime.get().load_program(pte, enable_etdump=True, debug_buffer_size=0)

@@ -17,6 +17,7 @@ from passviz.trace.timings import MethodTimes
 
 _BLANK = SectionRow(line())
 _BUSY = 0.1  # the fraction of the time spent waiting for a core that is worth a remark
+_MUCH_IN_CALLS = 0.1
 _INPUTS_SHOWN, _FUSED_SHOWN, _TOTALS_SHOWN = 4, 2, 6
 _WIDEST_LABEL = 32
 _PLACES = {"cpu": "CPU", "delegate": "delegate", "npu": "NPU", "kernel": "kernel"}
@@ -47,6 +48,7 @@ def profile_rows(
         rows += _wrapped(headline(method), "title", width)
         if method.times.basis:
             rows += _wrapped(conditions_text(method.times), "muted", width)
+            rows += _resolution_rows(method, width)
             rows += _cause_rows(method, width, most and _TOTALS_SHOWN)
             rows += _op_rows(method, width, most)
             rows += _module_rows(method.by_module(), width, most and _TOTALS_SHOWN)
@@ -144,6 +146,17 @@ def _why_nothing(trace: Trace, was_asked: bool) -> str:
     if trace.outcome and trace.outcome.status != "done":
         return "The lowering did not finish, so nothing was timed."
     return "The run built no program and compiled no graph, so nothing was timed."
+
+
+def _resolution_rows(method: MethodProfile, width: int) -> Iterator[SectionRow]:
+    """Say so if ops that show no time are the likely reason for much of a delegate call's own."""
+    unresolved = [op for op in method.ops if op.time.where == "delegate" and not op.time.seconds]
+    if unresolved and sum(op.share for op in method.ops if op.is_delegate_call) > _MUCH_IN_CALLS:
+        text = (
+            f"{counted(len(unresolved), 'op')} ran too briefly for the delegate's timer, so that "
+            "time is counted under the delegate's calls."
+        )
+        yield from _wrapped(text, "muted", width)
 
 
 def _cause_rows(method: MethodProfile, width: int, most: int | None) -> Iterator[SectionRow]:

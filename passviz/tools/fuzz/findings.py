@@ -68,14 +68,20 @@ class Finding:
         if culprit := self.fault.culprit:
             if culprit != self.target and summary.startswith(culprit):  # the pass that holds it
                 return f"{self.target}, in {culprit},{summary.removeprefix(culprit)}"
-            return f"{summary.rstrip('.')}. The cause is in {self.target}."
-        return f"{summary.rstrip('.')}. That does not happen with {self.target} off."
+            return f"{sentence(summary)} The cause is in {self.target}."
+        return f"{sentence(summary)} That does not happen with {self.target} off."
 
     @property
     def difference(self) -> str:
         if not (changes := self.confirmed.changes):
             return "The seed itself has this fault."
         return f"It differs from the healthy seed in that {', and '.join(changes)}."
+
+
+def sentence(text: str) -> str:
+    """End a text with a full stop, unless it ends with an exception's own punctuation."""
+    text = text.rstrip(".")
+    return text if text.endswith(("!", "?")) else f"{text}."
 
 
 def check_folder(folder: Path) -> None:

@@ -9,6 +9,8 @@ from msgspec import Struct
 from passviz.protocol.request import Task
 from passviz.tools.reduce import ScriptModel
 
+STRUCTURE = "structure"  # the topic of a mutation that adds, removes or replaces an op or operand
+
 
 class CutSeeds(Task, frozen=True):
     """Cuts seeds out of a lowering. The answer is a list of `SeedFile`."""
@@ -91,8 +93,16 @@ class Confirmed(Struct, frozen=True):
     model: str
     trace: str
     fault: int | None  # its index in the trace's faults, or None if the lowering never ended
-    ops: int
+    ops: tuple[str, ...]  # of the reduced model, each with the arguments that it is given
     after_seconds: float
+
+    def explains(self, other: Confirmed) -> bool:
+        """Return whether another variant is taken to have the same fault as this one."""
+        ours, theirs = self.cause, other.cause
+        # A change of structure that reduces to the same ops was only another way to get them.
+        if theirs.topics == {STRUCTURE} and self.ops == other.ops:
+            return ours.target == theirs.target and ours.symptom.resembles(theirs.symptom)
+        return ours.explains(theirs)
 
 
 class Branch(Struct, frozen=True, order=True):
@@ -131,8 +141,13 @@ class Progress(Struct):
 
 def distinct(found: Iterable[Confirmed]) -> list[Confirmed]:
     """Return the simplest variant of each cause."""
+
+    def complexity(each: Confirmed) -> tuple[int, ...]:
+        topics = each.cause.topics
+        return len(topics), len(each.changes), len(each.ops), STRUCTURE in topics
+
     kept: list[Confirmed] = []
-    for each in sorted(found, key=lambda f: (len(f.cause.topics), len(f.changes), f.ops)):
-        if not any(other.cause.explains(each.cause) for other in kept):
+    for each in sorted(found, key=complexity):
+        if not any(other.explains(each) for other in kept):
             kept.append(each)
     return kept

@@ -14,7 +14,7 @@ from passviz.render.ink import counted, line
 from passviz.render.labels import printable
 from passviz.tools.check import Verdict
 from passviz.tools.fuzz.campaign import Budget, Totals
-from passviz.tools.fuzz.findings import Finding, in_users_files
+from passviz.tools.fuzz.findings import Finding, in_users_files, sentence
 from passviz.tools.fuzz.jobs import Branch, Tally
 from passviz.tools.fuzz.setups import Setups
 
@@ -114,7 +114,7 @@ def report_document(report: Report) -> Document:
             "kind": each.fault.kind,
             "pass": each.pass_name,
             "pattern": each.pattern,
-            "message": f"{each.message.rstrip('.')}. {each.difference}",
+            "message": f"{sentence(each.message)} {each.difference}",
             "model": str(each.model) if each.model else None,
             "test": str(each.test) if each.test else None,
             "changes": list(each.confirmed.changes),

@@ -133,9 +133,9 @@ def test_a_time_limit_interrupts_a_loop():
 
 
 def test_each_cause_is_reported_by_its_simplest_variant():
-    def found(symptom, topics):
+    def found(symptom, topics, ops=("add(2, [])",)):
         cause = Cause("MyPass", symptom, frozenset(topics))
-        return Confirmed(cause, tuple(topics), "", "", 0, 2, 0.0)
+        return Confirmed(cause, tuple(topics), "", "", 0, ops, 0.0)
 
     wrong, raised = Symptom("wrong"), Symptom("crash", "IndexError", "my.py:9")
     alpha, shared, crash = (
@@ -145,3 +145,5 @@ def test_each_cause_is_reported_by_its_simplest_variant():
     )
     repeats = [found(wrong, ["dtype", "alpha"]), found(raised, ["max"])]
     assert distinct([repeats[0], alpha, shared, crash, repeats[1]]) == [alpha, shared, crash]
+    inserted, stacked = found(wrong, ["structure"]), found(wrong, ["structure"], ("add", "add"))
+    assert distinct([inserted, stacked, alpha]) == [alpha, stacked]

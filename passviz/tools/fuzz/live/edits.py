@@ -68,8 +68,8 @@ def _edited(items: dict[str, Any], outputs: list[str], edit: Edit) -> dict[str, 
     return items
 
 
-def resized(sketch: Sketch, sizes: Mapping[int, int]) -> Mutation:
-    """Replace sizes wherever they occur: in shapes, in lists of sizes and in layers' settings."""
+def resizing(sketch: Sketch, sizes: Mapping[int, int]) -> list[Edit]:
+    """Return the edits that replace sizes in shapes, in lists of sizes and in layers' settings."""
 
     def changed(value: Any) -> Any:
         is_list = isinstance(value, list | tuple) and all(type(each) is int for each in value)
@@ -85,8 +85,7 @@ def resized(sketch: Sketch, sizes: Mapping[int, int]) -> Mutation:
     for name, layer in sketch.each(Layer):
         numbers = ((key, n) for key, n in layer.settings.items() if type(n) is int and n in sizes)
         edits += [Edit(name, "setting", sizes[number], key) for key, number in numbers]
-    text = ", ".join(f"every size of {old} is {new}" for old, new in sizes.items())
-    return Mutation("shape", text, edits)
+    return edits
 
 
 def reductions(sketch: Sketch, values: Mapping[str, Any]) -> Iterator[Mutation]:

@@ -15,12 +15,14 @@ from typing import Any, NamedTuple
 
 import torch
 
+from passviz.tools.fuzz.jobs import STRUCTURE
 from passviz.tools.fuzz.live import schemas
-from passviz.tools.fuzz.live.edits import Edit, Mutation, resized
+from passviz.tools.fuzz.live.edits import Edit, Mutation, resizing
 from passviz.tools.fuzz.live.labels import label_of, op_name, op_text, value_text, with_article
 from passviz.tools.fuzz.live.schemas import DTYPES, REQUIRED, Parameter, Vocabulary
 from passviz.tools.fuzz.live.sketch import Call, Layer, Leaf, Ref, Sketch, unused
 
+_LIKEWISE = ", and other tensors likewise"
 _BOUNDS = {
     "positive": (0.5, 2.0),
     "negative": (-2.0, -0.5),
@@ -118,27 +120,30 @@ class Mutator:
         for slot in self._slots():
             for words, new, added in self._other_operands(slot):
                 text = f"{slot.label} has {words} as `{slot.parameter.name}`"
-                topic = "sharing" if isinstance(new, Ref) and not added else "structure"
+                topic = "sharing" if isinstance(new, Ref) and not added else STRUCTURE
                 yield Mutation(topic, text, [*added, *slot.edits(new)])
         for name, call in self.sketch.each(Call):
             for a, b in combinations(range(len(call.args)), 2):
                 if isinstance(call.args[a], Ref) and (b == 1 or isinstance(call.args[b], Ref)):
                     edits = [Edit(name, "argument", call.args[i], j) for i, j in ((a, b), (b, a))]
                     text = f"operands {a + 1} and {b + 1} of {self._label(name)} are swapped"
-                    yield Mutation("structure", text, edits)
+                    yield Mutation(STRUCTURE, text, edits)
         for name, leaf in self.sketch.each(Leaf):
             for role in ("input", "parameter", "buffer"):
                 if role != leaf.role:
                     new, old = with_article(role), with_article(leaf.role)
                     text = f"{self._label(name)} is {new}, not {old}"
-                    yield Mutation("structure", text, [Edit(name, "role", role)])
+                    yield Mutation(STRUCTURE, text, [Edit(name, "role", role)])
 
     def shapes(self) -> Iterator[Mutation]:
         leaves = dict(self.sketch.each(Leaf))
         sizes = sorted({size for leaf in leaves.values() for size in leaf.shape})
         for old, new in product(sizes, dict.fromkeys((0, 1, 2, 5, *sizes))):
             if old not in (1, new):
-                yield resized(self.sketch, {old: new})
+                name, leaf = next(each for each in leaves.items() if old in each[1].shape)
+                text = self._reshaped(name, [new if size == old else size for size in leaf.shape])
+                text += _LIKEWISE * (sum(old in each.shape for each in leaves.values()) > 1)
+                yield Mutation("shape", text, resizing(self.sketch, {old: new}))
         inputs = {name: leaf for name, leaf in leaves.items() if leaf.role == "input"}
         groups = [{name: leaf} for name, leaf in leaves.items()]
         groups += [each for each in (inputs, leaves) if len(each) > 1]
@@ -153,10 +158,7 @@ class Mutator:
                 if not changed:
                     continue
                 (name, shape), *others = changed.items()
-                text = (
-                    f"{self._label(name)} has the shape {list(shape)}, not {[*group[name].shape]}"
-                )
-                text += ", and other tensors likewise" * bool(others)
+                text = self._reshaped(name, shape) + _LIKEWISE * bool(others)
                 edits = [Edit(name, "shape", shape) for name, shape in changed.items()]
                 yield Mutation("shape", text, edits)
                 if len(shape) < rank and others and (shorter := self._shorter_lists()):
@@ -167,8 +169,7 @@ class Mutator:
             whole = [tuple(each.shape) for each in peers if torch.is_tensor(each)]
             parts = (part for s in whole for at in range(len(s)) for part in _broadcasts(s, at))
             for shape in (each for each in dict.fromkeys(parts) if each != leaf.shape):
-                text = f"{self._label(name)} has the shape {list(shape)}, not {list(leaf.shape)}"
-                yield Mutation("shape", text, [Edit(name, "shape", shape)])
+                yield Mutation("shape", self._reshaped(name, shape), [Edit(name, "shape", shape)])
         for name, leaf in inputs.items():
             dims = tuple(range(len(leaf.shape)))
             for order in {(0, *dims[2:], 1), dims[::-1], dims} - {leaf.order or dims}:
@@ -205,18 +206,18 @@ class Mutator:
             label, operands = self._label(name), call.operands
             if not operands:
                 continue
-            yield Mutation(
-                "structure", f"{label} is left out", [Edit(name, "redirect", operands[0])]
-            )
+            yield Mutation(STRUCTURE, f"{label} is left out", [Edit(name, "redirect", operands[0])])
             if call.args[0] == Ref(operands[0]):
                 again = dataclasses.replace(call, args=(Ref(name), *call.args[1:]))
-                yield Mutation("structure", f"{label} is applied twice", self._after(name, again))
+                has_weights = isinstance(call.target, Ref) or any(map(self._is_weight, operands))
+                topic = "sharing" if has_weights else STRUCTURE
+                yield Mutation(topic, f"{label} is applied twice", self._after(name, again))
             own = [call.function.rstrip("_")]
             own += [f"{own[0]}_"] * (not self.is_functional)
             for target in (t for each in (*own, *self.vocabulary.names) for t in self._ops(each)):
                 if target != call.target and not isinstance(call.target, Ref):
                     text = f"{label} is {op_text(target)}, not {op_text(call.target)}"
-                    yield Mutation("structure", text, [Edit(name, "target", target)])
+                    yield Mutation(STRUCTURE, text, [Edit(name, "target", target)])
             if not isinstance(call.target, torch._ops.OpOverload | Ref) and len(call.args) > 1:
                 last = schemas.parameters(call)[len(call.args) - 1]
                 if not _has_refs(call.args[-1]):
@@ -234,7 +235,7 @@ class Mutator:
             if name in self.sketch.outputs:
                 text = f"{with_article(function)} follows {self._label(name)}"
             for call, added in self._new_calls(function, name):
-                yield Mutation("structure", text, [*added, *self._after(name, call)])
+                yield Mutation(STRUCTURE, text, [*added, *self._after(name, call)])
 
     def writes(self) -> Iterator[Mutation]:
         """Write to a value in place once everything else has run."""
@@ -376,6 +377,9 @@ class Mutator:
     def _after(self, name: str, call: Call) -> list[Edit]:
         new = self._new(call.function)
         return [Edit(new, "add", call, name), Edit(name, "redirect", new)]
+
+    def _reshaped(self, name: str, shape: Sequence[int]) -> str:
+        return f"{self._label(name)} has the shape {[*shape]}, not {[*self.values[name].shape]}"
 
     def _label(self, name: str) -> str:
         return label_of(self.sketch, name)

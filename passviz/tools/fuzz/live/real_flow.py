@@ -40,6 +40,7 @@ class Verdict(NamedTuple):
     elsewhere: str = ""  # a fault that the target cannot be blamed for
     is_aliased: bool = False
     summary: str = ""  # of the target's fault
+    has_raised: bool = False  # the target itself raised an exception
     is_lowered: bool = True  # False if it could not even be exported
 
 
@@ -107,7 +108,8 @@ class RealFlow:
         index, fault = blamed[0]
         error_type, at, kind = fault.signature[2:]
         symptom = Symptom(fault.kind, kind or error_type or "", at or "")
-        return Verdict(True, symptom, index, summary=fault.summary)
+        has_raised = any(step.status == "failed" for step in own)
+        return Verdict(True, symptom, index, summary=fault.summary, has_raised=has_raised)
 
     def _is_cured(self, stem: Path, target: str) -> bool:
         """Return whether the lowering has no fault with the target switched off."""

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from passviz.tools.fuzz.jobs import Cause, Confirmed, Symptom, Tally
 from passviz.tools.fuzz.live.edits import Mutation, mutated, reductions
 from passviz.tools.fuzz.live.forks import Died, forked, in_fork
+from passviz.tools.fuzz.live.labels import op_name
 from passviz.tools.fuzz.live.mutations import FAMILIES, Mutator
 from passviz.tools.fuzz.live.real_flow import RealFlow, Verdict
 from passviz.tools.fuzz.live.screen import Outcome, Screen
@@ -260,7 +261,7 @@ class TargetSearch:
 
     def _lower_unscreened(self, variant: Variant) -> Verdict:
         verdict, _ = self._lower(self._sketch(variant))
-        if verdict.symptom and not self._is_found(self._real_cause(variant, verdict.symptom)):
+        if verdict.symptom and not self._is_found(self._real_cause(variant, verdict)):
             variant = self._fewest(variant, lambda v: self._keeps(self._sketch(v), verdict))
             sketch = _smallest(self._sketch(variant), lambda each: self._keeps(each, verdict))
             self._report(variant, sketch, *self._lower(sketch))
@@ -283,17 +284,21 @@ class TargetSearch:
         return False
 
     def _report(self, variant: Variant, sketch: Sketch, verdict: Verdict, stem: Path) -> None:
-        cause = self._real_cause(variant, verdict.symptom) if verdict.symptom else None
+        cause = self._real_cause(variant, verdict) if verdict.symptom else None
         if cause and not self._is_found(cause):
             model, trace = str(stem.with_suffix(".pt2")), str(stem.with_suffix(".passviz"))
             changes = tuple(mutation.text for mutation in variant.mutations)
-            size, seconds = len(list(sketch.each(Call))), time.monotonic() - self._began
-            self.found.append(Confirmed(cause, changes, model, trace, verdict.fault, size, seconds))
+            ops, seconds = _outline(sketch), time.monotonic() - self._began
+            self.found.append(Confirmed(cause, changes, model, trace, verdict.fault, ops, seconds))
 
-    def _real_cause(self, variant: Variant, symptom: Symptom) -> Cause:
-        if not (symptom.is_fatal or symptom.kind == "crash"):
-            # A graph that is wrong in its shapes may be found invalid, stale or merely different.
-            symptom = Symptom("alias" if symptom.detail == "alias" else "wrong")
+    def _real_cause(self, variant: Variant, verdict: Verdict) -> Cause:
+        symptom = verdict.symptom
+        assert symptom
+        if symptom.detail == "alias":
+            symptom = Symptom("alias")
+        elif not (symptom.is_fatal or verdict.has_raised):
+            # A wrong graph may be found invalid, stale or merely different, or crash a later pass.
+            symptom = Symptom("wrong", place=symptom.place * (symptom.kind == "crash"))
         return variant.cause(self._target, symptom)
 
     def _is_found(self, cause: Cause) -> bool:
@@ -344,6 +349,12 @@ class TargetSearch:
             with suppress(Invalid):
                 variant = fewer if is_faulty(fewer) else variant
         return variant
+
+
+def _outline(sketch: Sketch) -> tuple[str, ...]:
+    """Describe each op by its name, and by which of its arguments are given."""
+    calls = sketch.each(Call)
+    return tuple(f"{op_name(sketch, name)}{len(c.args), sorted(c.kwargs)}" for name, c in calls)
 
 
 def _smallest(sketch: Sketch, is_faulty: Callable[[Sketch], bool]) -> Sketch:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from passviz.tools.fuzz.jobs import Branch, Symptom, Tally
-from passviz.tools.fuzz.live.edits import Edit, Mutation, mutated, resized
+from passviz.tools.fuzz.live.edits import Edit, Mutation, mutated, resizing
 from passviz.tools.fuzz.live.forks import Died, cpu_seconds, in_fork
 from passviz.tools.fuzz.live.real_flow import RealFlow
 from passviz.tools.fuzz.live.screen import STALE, Outcome, Screen
@@ -49,7 +49,7 @@ def runnable(seed: Sequence[Sketch]) -> Iterator[Sketch]:
     for sketch in seed:
         inputs = [name for name, leaf in sketch.each(Leaf) if leaf.bounds == Leaf(()).bounds]
         positive = Mutation("", "", [Edit(name, "bounds", (0.5, 2.0)) for name in inputs])
-        smaller = resized(sketch, _smaller_sizes(sketch))
+        smaller = Mutation("", "", resizing(sketch, _smaller_sizes(sketch)))
         is_large = any(max(leaf.shape, default=0) > _LARGE for _, leaf in sketch.each(Leaf))
         for start in ([smaller], []) if is_large else ([],):
             for ending in ([], [positive]):

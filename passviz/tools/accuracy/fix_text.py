@@ -38,6 +38,7 @@ _CHANGES: dict[FixKind, str] = {
     "float-activations": "float activations",
     "skip-pass": "without a pass",
 }
+_WIDEST_TITLE = 72  # in the list of rejected fixes
 _SAME_SIZE = 0.01  # a lowering that is repeated may differ by this much from the real one
 
 
@@ -88,7 +89,7 @@ def comparison(method: MethodAccuracy, width: int) -> list[Text]:
 def _short_title(fix: TriedFix, width: int) -> str:
     if len(title(fix)) <= width:
         return title(fix)
-    shorter = _CHANGES[fix.kind] + f", {counted(len(fix.layers), 'layer')}" * bool(fix.layers)
+    shorter = _CHANGES[fix.kind] + f" for {counted(len(fix.layers), 'layer')}" * bool(fix.layers)
     return textwrap.shorten(shorter, width, placeholder="…")
 
 
@@ -144,7 +145,8 @@ def _effects(price: Price | None, base: Price | None) -> Iterator[str]:
 def notes(method: MethodAccuracy) -> Iterator[str]:
     """Yield the fixes that are not offered, and the limits of the figures for those that are."""
     if rejected := [each for each in method.tried_fixes if each.rejection]:
-        yield f"Also tried: {'; '.join(f'{title(each)} ({_why_not(each)})' for each in rejected)}."
+        tried = (f"{_short_title(each, _WIDEST_TITLE)} ({_why_not(each)})" for each in rejected)
+        yield f"Also tried: {'; '.join(tried)}."
     if not (fix := method.fix):
         return
     if method.unpriced:

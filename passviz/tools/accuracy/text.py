@@ -114,7 +114,11 @@ def _blame(method: MethodAccuracy) -> str:
     names = listed(list(dict.fromkeys(map(layer_name, worst))))
     share = percent(sum(method.share_of(each) or 0 for each in worst))
     subject = "layers are" if worst[1:] else "layer is"
-    return f" The worst {subject} {names}, with {share} of the noise."
+    text = f" The worst {subject} {names}, with {share} of the noise."
+    if (first := method.layers[0]) not in worst:
+        more = f"{layer_name(first)} has {percent(method.share_of(first))}"
+        text += f" {more}, but leaving it in float gains nothing."
+    return text
 
 
 def stage_name(stage: StageLoss) -> str:

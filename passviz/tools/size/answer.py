@@ -73,7 +73,7 @@ def program_answer(program: ProgramSize) -> Iterator[str]:
     if copies := sum(each.wasted for each in duplicates):
         about = "" if all(each.is_measured for each in duplicates) else "up to "
         names = first_of([each.names[0] for each in duplicates])
-        yield f"Storing {names} more than once costs {about}{bytes_text(copies)}."
+        yield f"Extra copies of {names} take {about}{bytes_text(copies)}."
     if grown := sum(each.wasted for each in program.widened):
         names = first_of([each.part.names[0] for each in program.widened])
         yield f"Storing {names} in a larger dtype or shape costs {bytes_text(grown)}."

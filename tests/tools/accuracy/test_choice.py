@@ -3,7 +3,8 @@
 import random
 
 from passviz.tools.accuracy.choice import chosen
-from passviz.tools.accuracy.result import Price, TriedFix
+from passviz.tools.accuracy.result import LayerAccuracy, MethodAccuracy, Price, TriedFix
+from passviz.tools.accuracy.text import headline
 from passviz.trace.timings import Slowdown
 
 
@@ -36,3 +37,15 @@ def test_no_offered_fix_is_beaten_and_the_cheapest_and_best_are_kept():
         for one in offered:
             better = (each for each in fixes if each.gain > one.gain)
             assert all(each.price.file_bytes > one.price.file_bytes for each in better)
+
+
+def test_the_summary_says_why_the_first_row_is_not_the_worst_layer():
+    layers = [
+        LayerAccuracy(None, name, "linear", 20, 20, sqnr, gain=gain)
+        for name, sqnr, gain in (("down", 10, -3), ("up", 16, 1.3))
+    ]
+    method = MethodAccuracy(1, "measured", outputs=(11.0,), layers=tuple(layers))
+    assert headline("forward", method).endswith(
+        "The worst layer is up, with 20% of the noise. "
+        "down has 80%, but leaving it in float gains nothing."
+    )

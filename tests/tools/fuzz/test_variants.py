@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from passviz.tools.fuzz.jobs import Cause, Confirmed, Symptom, distinct
+from passviz.tools.fuzz.live.branches import BranchProbe
 from passviz.tools.fuzz.live.edits import mutated
 from passviz.tools.fuzz.live.forks import Died, Overdue, forked, time_limit
 from passviz.tools.fuzz.live.mutations import FAMILIES, Mutator
@@ -105,6 +106,26 @@ def test_a_kernel_that_does_not_check_its_operands_does_not_make_a_model_valid()
     assert is_well_defined(healthy) and not is_well_defined(too_long)
     allowed = unchecked_operands(healthy, healthy.run())
     assert not unchecked_operands(reshaped, reshaped.run()) <= allowed
+
+
+def halved(value):
+    try:
+        if value == "`":
+            return 0
+        return value / 2
+    except TypeError:
+        return None
+
+
+def test_an_except_has_one_outcome_and_an_if_has_two():
+    probe = BranchProbe([halved])
+    with probe.watching():
+        halved(4)
+        untaken = probe.branches() - probe.take()
+    assert {(each.condition, each.outcome) for each in untaken} == {
+        ("value == '`'", True),
+        ("TypeError was caught", True),
+    }
 
 
 def spin():

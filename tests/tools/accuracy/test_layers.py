@@ -142,6 +142,27 @@ def test_a_model_trained_with_its_quantizer_is_measured_and_gets_no_fix():
     assert method.sqnr > 20 and method.no_fix == "trained"
 
 
+def test_a_trained_model_is_compared_with_its_trained_weights_and_statistics():
+    def train():
+        prepared = prepare_qat_pt2e(program.module(check_guards=False), q.xnnpack(is_qat=True))
+        for _ in range(10):
+            prepared.zero_grad()
+            prepared(x).square().mean().backward()
+            for weight in prepared.parameters():
+                weight.data -= 0.1 * weight.grad  # like batch norm's writes, this bumps no version
+        state = prepared.state_dict()
+        trained.load_state_dict({name: state[name] for name in trained.state_dict()})
+        results.append(convert_pt2e(prepared))
+
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 4, 1))
+    x, trained, results = torch.randn(4, 3, 8, 8) * 3, deepcopy(model).eval(), []
+    program = torch.export.export(model, (x,))
+    [method] = methods_of(q.recorded(train))
+    assert method.sqnr == pytest.approx(q.sqnr(trained(x), results[0](x)), abs=0.01)
+    assert not method.stages and not method.state_buffers
+
+
 def test_measuring_changes_neither_the_model_nor_the_generator():
     def work():
         results.append(q.quantized(q.masked(), q.xnnpack()))

@@ -12,7 +12,7 @@ from torch import fx, nn
 from torch.utils import _pytree as pytree
 
 from passviz.capture.observer import LiveGraph
-from passviz.capture.snapshots.constants import is_real, outside_modes, version_of
+from passviz.capture.snapshots.constants import is_real, outside_modes
 from passviz.interpret.frozen import FrozenGraph, freeze, freeze_program
 from passviz.tools.accuracy.live.inlining import inlined
 from passviz.trace import GraphInfo
@@ -24,19 +24,24 @@ class ModuleCopier:
     """Deep-copies graph modules. Successive copies share the weights that have not changed."""
 
     def __init__(self) -> None:
-        self._clones: dict[tuple[int, int], tuple[torch.Tensor, torch.Tensor]] = {}
+        self._clones: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # with their originals
 
     def copy(self, module: fx.GraphModule) -> fx.GraphModule:
         held = [attrgetter(node.target)(module) for node in module.graph.find_nodes(op="get_attr")]
         memo = {}
         with outside_modes():
             for tensor in filter(is_real, (*module.parameters(), *module.buffers(), *held)):
-                key = id(tensor), version_of(tensor)
-                if key not in self._clones:
+                key = id(tensor)
+                if key not in self._clones or not _are_equal(*self._clones[key]):
                     # deepcopy refuses a buffer that a call under autograd has written to.
                     self._clones[key] = tensor, _like(tensor, tensor.detach().clone())
-                memo[id(tensor)] = self._clones[key][1]
+                memo[key] = self._clones[key][1]
             return deepcopy(module, memo)
+
+
+def _are_equal(tensor: torch.Tensor, clone: torch.Tensor) -> bool:
+    """Compare values, since batch norm and writes to `.data` do not raise a tensor's version."""
+    return (tensor.dtype, tensor.device) == (clone.dtype, clone.device) and tensor.equal(clone)
 
 
 def shared_copy(module: nn.Module, replaced: Mapping[nn.Module, nn.Module] | None = None) -> Any:

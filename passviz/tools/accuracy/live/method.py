@@ -16,7 +16,7 @@ from passviz.tools.accuracy.live.meter import Meter, Score
 from passviz.tools.accuracy.live.metrics import Metric
 from passviz.tools.accuracy.live.noise import lost_slices
 from passviz.tools.accuracy.live.pairing import module_of
-from passviz.tools.accuracy.live.runs import Result, State, in_order, results, work_of
+from passviz.tools.accuracy.live.runs import Result, State, in_order, results, state_names, work_of
 from passviz.tools.accuracy.live.versions import QuantizedMethod, versions_of
 from passviz.tools.accuracy.live.watching.pt2e import flattened
 from passviz.tools.accuracy.result import (
@@ -46,9 +46,9 @@ class MeasuredMethod:
         original, unquantized, quantized, final, _ = self.versions
         self._given, self._samples_from = self._candidates(from_file)
         first = replay(unquantized, self._given[0])
-        self._state, work = sorted(first.new_state), work_of(first)
+        self._state, work = state_names(first), work_of(first)
         # Every version starts from the state that the quantized model has, as calibration left it.
-        start = {name: op.held for op, name in final.buffers.items() if name in self._state}
+        start = {name: op.held for op, name in final.buffers.items() if name in first.new_state}
         may_feed_back = any(may_continue(first, sample) for sample in self._given[1:2])
         del first
         most = min(max(_SAMPLES_WORK // work, _FEWEST_SAMPLES), _MOST_SAMPLES)

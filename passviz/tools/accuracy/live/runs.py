@@ -44,6 +44,25 @@ def fitting(plan: FrozenGraph, state: State) -> State:
     return {name: v for name, v in state.items() if own.get(name) == (v.dtype, v.shape)}
 
 
+def state_names(run: Replay) -> list[str]:
+    """Return the buffers that a run writes and that its results depend on.
+
+    That leaves out a counter such as batch norm's `num_batches_tracked`.
+    """
+    updates = run.plan.updates or {}
+    needed = {
+        op for i, op in enumerate(run.plan.outputs) if isinstance(op, Op) and i not in updates
+    }
+    for op in reversed(run.plan.ops):
+        # An op that writes in place feeds whatever reads its first operand later.
+        is_write = op.overload is not None and op.overload._schema.is_mutable
+        if op in needed or (is_write and not needed.isdisjoint(op.inputs[:1])):
+            needed.update(op.inputs)
+    return sorted(
+        {name for op, name in run.plan.buffers.items() if op in needed} & {*run.new_state}
+    )
+
+
 def results(plan: FrozenGraph, samples: Sequence[Sample], start: State) -> Iterator[Result]:
     known: dict[Op, Any] = {}
     for run in in_order(plan, samples, start, known):

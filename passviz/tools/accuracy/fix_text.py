@@ -22,8 +22,8 @@ _NO_FIX: dict[NoFixReason, str] = {
     "nothing-to-try": "No fix was tried, because passviz knows no more accurate setting for these "
     "layers, short of not quantizing them.",
     "trained": "No fix was tried, because the model went through quantization-aware training.",
-    "unrepeatable": "No fix was tried: quantizing again with the same quantizer and samples gave a "
-    "different result, so something else between prepare_pt2e and convert_pt2e affects the model.",
+    "unrepeatable": "No fix was tried: the same quantizer and samples do not give the same result "
+    "again, so something else between prepare_pt2e and convert_pt2e affects the model.",
     "trial-failed": "No fix could be tried",
     "no-gain": "No fix that was tried gains 1 dB, so none is suggested.",
     "unsupported": "No fix that gains 1 dB could be lowered and run, so none is suggested.",

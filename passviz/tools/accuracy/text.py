@@ -277,6 +277,11 @@ def caveats(method: MethodAccuracy, is_script: bool) -> Iterator[str]:
                 f"The rows' noise adds up to {decibels(summed)}, and the model has "
                 f"{decibels(method.worst_sqnr)}, so their errors interact or a cause has no row."
             )
+    if method.has_new_weights:
+        yield (
+            "The weights changed between prepare_pt2e and convert_pt2e, so the float model has the "
+            "new ones. Use --against FLOAT.pt2 to compare with another."
+        )
     if method.measured_at:
         yield f"No output is a float, so the SQNR is measured at {listed(method.measured_at)}."
     if method.unpaired:

@@ -7,6 +7,7 @@ import pytest
 import torch
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuantizer
 from torch import nn
+from torchao.quantization.pt2e import move_exported_model_to_eval
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt2e
 
 from passviz.tools.accuracy import text
@@ -161,6 +162,67 @@ def test_a_trained_model_is_compared_with_its_trained_weights_and_statistics():
     [method] = methods_of(q.recorded(train))
     assert method.sqnr == pytest.approx(q.sqnr(trained(x), results[0](x)), abs=0.01)
     assert not method.stages and not method.state_buffers
+
+
+def with_dropout(seed=0):
+    torch.manual_seed(seed)
+    layers = nn.Conv2d(3, 8, 3), models.norm(8).eval(), nn.ReLU(), nn.Dropout(), nn.Conv2d(8, 4, 1)
+    return nn.Sequential(*layers)
+
+
+IMAGES = torch.randn(4, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("after", ["preparing", "converting"])
+def test_dropout_that_is_switched_off_late_is_not_taken_for_noise(after):
+    def work():
+        prepared = q.prepared_by(q.xnnpack(), torch.export.export(with_dropout(), (IMAGES,)))
+        if after == "preparing":
+            move_exported_model_to_eval(prepared)
+        prepared(IMAGES)
+        results.append(convert_pt2e(prepared))
+        if after == "converting":
+            move_exported_model_to_eval(results[0])
+
+    results = []
+    [method] = methods_of(q.recorded(work, trials=0))
+    true = q.sqnr(with_dropout().eval()(IMAGES), results[0](IMAGES))
+    assert method.sqnr == pytest.approx(true, abs=0.01) and not method.stages
+
+
+def test_a_checkpoint_that_is_loaded_after_preparing_is_the_float_model():
+    def prepared(seed):
+        program = torch.export.export(with_dropout(seed).eval(), (IMAGES,))
+        (module := q.prepared_by(q.xnnpack(), program))(IMAGES)
+        return module
+
+    def work():
+        (module := prepared(1)).load_state_dict(checkpoint)
+        results.append(convert_pt2e(module))
+
+    checkpoint, results = prepared(0).state_dict(), []
+    [method] = methods_of(trace := q.recorded(work))
+    true = q.sqnr(with_dropout().eval()(IMAGES), results[0](IMAGES))
+    assert method.sqnr == pytest.approx(true, abs=0.01) and not method.stages
+    assert method.no_fix == "unrepeatable" and "The weights changed" in q.said(trace)
+
+
+def test_a_model_that_is_converted_after_each_epoch_is_measured_each_time():
+    def train():
+        program = torch.export.export(with_dropout().train(), (IMAGES,))
+        prepared = prepare_qat_pt2e(program.module(check_guards=False), q.xnnpack(is_qat=True))
+        optimizer = torch.optim.SGD(prepared.parameters(), 0.1)
+        for _ in range(2):
+            prepared(IMAGES).square().mean().backward()
+            optimizer.step()
+            trained, state = with_dropout().eval(), prepared.state_dict()
+            trained.load_state_dict({name: state[name] for name in trained.state_dict()})
+            converted = move_exported_model_to_eval(convert_pt2e(deepcopy(prepared)))
+            true.append(q.sqnr(trained(IMAGES), converted(IMAGES)))
+
+    true = []
+    methods = methods_of(q.recorded(train))
+    assert [each.sqnr for each in methods] == pytest.approx(sorted(true), abs=0.01)
 
 
 def test_measuring_changes_neither_the_model_nor_the_generator():

@@ -28,20 +28,26 @@ class ModuleCopier:
 
     def copy(self, module: fx.GraphModule) -> fx.GraphModule:
         held = [attrgetter(node.target)(module) for node in module.graph.find_nodes(op="get_attr")]
-        memo = {}
+        tensors = filter(is_real, (*module.parameters(), *module.buffers(), *held))
         with outside_modes():
-            for tensor in filter(is_real, (*module.parameters(), *module.buffers(), *held)):
-                key = id(tensor)
-                if key not in self._clones or not _are_equal(*self._clones[key]):
-                    # deepcopy refuses a buffer that a call under autograd has written to.
-                    self._clones[key] = tensor, _like(tensor, tensor.detach().clone())
-                memo[key] = self._clones[key][1]
-            return deepcopy(module, memo)
+            return deepcopy(module, {id(tensor): self._clone(tensor) for tensor in tensors})
+
+    def parameters(self, module: nn.Module) -> dict[str, torch.Tensor]:
+        """Copy only a module's parameters, by name."""
+        with outside_modes():
+            return {name: self._clone(v) for name, v in module.named_parameters() if is_real(v)}
+
+    def _clone(self, tensor: torch.Tensor) -> torch.Tensor:
+        known = self._clones.get(id(tensor))
+        if not (known and are_equal(*known)):
+            # deepcopy refuses a buffer that a call under autograd has written to.
+            known = self._clones[id(tensor)] = tensor, _like(tensor, tensor.detach().clone())
+        return known[1]
 
 
-def _are_equal(tensor: torch.Tensor, clone: torch.Tensor) -> bool:
+def are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Compare values, since batch norm and writes to `.data` do not raise a tensor's version."""
-    return (tensor.dtype, tensor.device) == (clone.dtype, clone.device) and tensor.equal(clone)
+    return a is b or ((a.dtype, a.device) == (b.dtype, b.device) and a.equal(b))
 
 
 def shared_copy(module: nn.Module, replaced: Mapping[nn.Module, nn.Module] | None = None) -> Any:

@@ -112,7 +112,8 @@ class MeasuredMethod:
         method, layers = self.method, self.layers
         if method.export and not method.against and _are_unrelated(layers.losses):
             return MethodAccuracy(method.graph, "no-reference", method.step, _UNRELATED)
-        calibrations = method.quantization.call_count if method.quantization else 0
+        source = method.quantization
+        calibrations = source.call_count if source else 0
         is_calibration = self._samples_from == "calibration"
         return MethodAccuracy(
             method.graph,
@@ -132,6 +133,7 @@ class MeasuredMethod:
             layer_samples=sum(map(len, self._sequences)),
             state_buffers=tuple(self._state),
             state_inputs=tuple(self._state_inputs),
+            has_new_weights=bool(source and source.has_new_weights and not method.against),
         )
 
     def module_of(self, loss: LayerLoss) -> str | None:

@@ -73,7 +73,9 @@ def versions_of(method: QuantizedMethod) -> Versions:
     if source:
         assert source.prepared and source.converted
         if source.is_trained:
-            _end_training(source)
+            _copy_trained_weights(source)
+        if source.is_trained or source.was_moved_to_eval:
+            _move_to_eval(source)
             final = frozen(source.converted)
         quantized = frozen(source.before_rewriting) if source.before_rewriting else final
     if method.against:
@@ -85,22 +87,25 @@ def versions_of(method: QuantizedMethod) -> Versions:
         unquantized = frozen(source.prepared)
     if export and export.llm:
         original = frozen_program(export.exported(export.loaded_model()))
-    elif source and source.original and not export:
+    elif source and source.original and not (export or source.has_new_weights):
         return Versions(frozen(source.original), unquantized, quantized, final, source.steps)
     else:
         original = unquantized
     return Versions(original, unquantized, quantized, final)
 
 
-def _end_training(source: Quantization) -> None:
-    """Give the original graph the trained weights, and put every graph in evaluation mode."""
-    from torchao.quantization.pt2e import move_exported_model_to_eval
-
+def _copy_trained_weights(source: Quantization) -> None:
     assert source.prepared
     if source.original:
         trained: Mapping[str, Any] = source.prepared.state_dict()
         own = {name: trained.get(name, v) for name, v in source.original.state_dict().items()}
         source.original.load_state_dict(own, assign=True)
+
+
+def _move_to_eval(source: Quantization) -> None:
+    from torchao.quantization.pt2e import move_exported_model_to_eval
+
     for module in (source.original, source.prepared, source.before_rewriting, source.converted):
         if module:
             move_exported_model_to_eval(module)
+    source.steps = []  # their graphs are still in training mode, and would look like the cause

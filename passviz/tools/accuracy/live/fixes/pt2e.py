@@ -36,6 +36,8 @@ def pt2e_trials(
 ) -> Trials:
     if source.is_trained:
         return Trials(no_fix="trained")
+    if source.has_new_weights:
+        return Trials(no_fix="unrepeatable")
     if source.error:
         return Trials(no_fix="trial-failed", error=source.error)
     with cached_quantization():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from passviz.capture.patches import Patches
 from passviz.capture.snapshots.constants import is_real
 from passviz.interpret.frozen import FrozenGraph
 from passviz.interpret.text import error_text
-from passviz.tools.accuracy.live.copying import Call, ModuleCopier, cloned_call
+from passviz.tools.accuracy.live.copying import Call, ModuleCopier, are_equal, cloned_call
 from passviz.tools.accuracy.live.watching.calls import CallLog, Lineage
 
 _MODULE = "torchao.quantization.pt2e.quantize_pt2e"
@@ -44,6 +44,10 @@ class Quantization:
     quantizer: Any = None  # a copy from before it annotated the model
     is_trained: bool = False
     steps: list[PreparingStep] = field(default_factory=list)
+    weights: dict[str, torch.Tensor] = field(default_factory=dict)  # as `prepare_pt2e` left them
+    # The user's own modules, whose mode the script may change at any time.
+    users_modules: list[fx.GraphModule] = field(default_factory=list)
+    began_in_eval_mode: bool = False
     calls: list[Call] = field(default_factory=list)  # the first calibration calls
     call_count: int = 0
     # Replay ignores observers, so this is a float model whose ops match the quantized ones.
@@ -51,10 +55,27 @@ class Quantization:
     # Set if the graph was then rewritten to the reference representation's integer arithmetic.
     before_rewriting: fx.GraphModule | None = None
     converted: fx.GraphModule | None = None
-    result_id: int = 0  # identifies the user's converted module among the logged calls
     convert_options: Call = ((), {})
     error: str = ""  # why a part of it could not be copied
     stop_watching: Callable[[], None] = lambda: None
+
+    @property
+    def result_id(self) -> int:
+        """Identifies the user's converted module among the logged calls."""
+        return id(self.users_modules[-1])
+
+    @property
+    def was_moved_to_eval(self) -> bool:
+        """Whether the script switched off dropout and the like only after it had prepared."""
+        return not self.began_in_eval_mode and any(map(_is_in_eval_mode, self.users_modules))
+
+    @property
+    def has_new_weights(self) -> bool:
+        """Whether the script loaded or tuned weights between preparing and converting."""
+        now = dict(self.prepared.named_parameters()) if self.prepared else {}
+        return any(
+            not are_equal(now[name], self.weights[name]) for name in now.keys() & self.weights
+        )
 
 
 class QuantizationWatcher:
@@ -98,10 +119,13 @@ class QuantizationWatcher:
     ) -> Any:
         each = Quantization(is_trained=is_trained, lineage=self._calls.lineage_of(model))
         each.original = _try_copy(each, each.copier.copy, model)
+        each.began_in_eval_mode = _is_in_eval_mode(model)
         if not is_trained:
             quantizer = rest[0][0] if rest[0] else rest[1].get("quantizer")
             each.quantizer, self.preparing = _try_copy(each, deepcopy, quantizer), each
         prepared = prepare()
+        if not is_trained:
+            each.weights = _try_copy(each, each.copier.parameters, prepared) or {}
         hook = prepared.register_forward_pre_hook(partial(_remember, each), with_kwargs=True)
         each.stop_watching = hook.remove
         self._open.append((prepared, each))
@@ -113,7 +137,7 @@ class QuantizationWatcher:
         each.prepared = _try_copy(each, each.copier.copy, model)
         converted = convert()
         each.converted = _try_copy(each, each.copier.copy, converted)
-        each.copier, each.result_id = ModuleCopier(), id(converted)  # releases the user's weights
+        each.copier, each.users_modules = ModuleCopier(), [model, converted]
         self._calls.converted.add(converted)
         self._on_converted(each, converted)
         return converted
@@ -124,16 +148,27 @@ class QuantizationWatcher:
         return rewrite(model)
 
     def _quantization_of(self, model: fx.GraphModule) -> Quantization:
-        """Find the model's `prepare_pt2e` call. A script may convert a copy of what it prepared."""
+        """Find the model's `prepare_pt2e` call.
+
+        A script may convert a copy of what it prepared, and go on to train and convert it again.
+        """
+        for entry in self._open:
+            if entry[0] is model:
+                self._open.remove(entry)
+                entry[1].stop_watching()
+                return entry[1]
         names = [node.name for node in model.graph.nodes]
-        same = [entry for entry in self._open if entry[0] is model]
-        alike = [e for e in self._open if [node.name for node in e[0].graph.nodes] == names]
-        if not (same or alike):
+        alike = [each for own, each in self._open if [n.name for n in own.graph.nodes] == names]
+        if not alike:
             return Quantization(error="passviz did not see its prepare_pt2e call")
-        entry = (same or alike)[-1]
-        self._open.remove(entry)
-        entry[1].stop_watching()
-        return entry[1]
+        each = replace(alike[-1], calls=list(alike[-1].calls))
+        each.original = each.original and _try_copy(each, each.copier.copy, each.original)
+        return each
+
+
+def _is_in_eval_mode(module: fx.GraphModule) -> bool:
+    """Return whether `move_exported_model_to_eval` was the last change of a module's mode."""
+    return getattr(module, "_exported_training", None) is False
 
 
 def _try_copy(each: Quantization, copy: Callable[[Any], Any], thing: Any) -> Any:

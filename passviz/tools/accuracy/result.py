@@ -200,6 +200,7 @@ class MethodAccuracy(Data, frozen=True):
     layer_samples: int | None = None  # how many samples are behind each layer's `output_sqnr`
     state_buffers: tuple[str, ...] = ()  # those that were carried from one sample to the next
     state_inputs: tuple[str, ...] = ()  # those that were given a result of the sample before
+    were_rounded_before: bool = False  # the float weights lose nothing by being quantized
     has_new_weights: bool = False  # they changed after prepare_pt2e, other than by training
 
     @property

@@ -23,6 +23,10 @@ _NEAR_WORST = 3.0  # in decibels, so a layer with half the noise of the worst is
 _SOME_GAIN = 0.3  # in decibels
 _MOST_WORST = 3  # with more layers near the worst than this, the loss counts as spread
 _ADDS_UP = 1.5  # decibels by which the layers' summed noise may miss the model's
+_ROUNDED_BEFORE = (
+    " Most weights lose nothing, so they seem to have been rounded before they were quantized, as "
+    "GPTQ does. That loss was not measured. Use --against FLOAT.pt2 to include it."
+)
 
 
 def decibels(value: float | None, unit: str = " dB") -> str:
@@ -86,6 +90,10 @@ def worst_layers(method: MethodAccuracy) -> list[LayerAccuracy]:
 
 
 def headline(name: str, method: MethodAccuracy) -> str:
+    return _verdict(name, method) + _ROUNDED_BEFORE * method.were_rounded_before
+
+
+def _verdict(name: str, method: MethodAccuracy) -> str:
     if method.worst_sqnr >= EXACT:
         return f"{name} gives exactly the float model's outputs on the samples measured."
     which = f" in output {method.outputs.index(min(method.outputs))}" * (len(method.outputs) > 1)

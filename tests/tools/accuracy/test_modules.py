@@ -127,6 +127,18 @@ def test_a_layer_whose_input_is_fixed_has_its_own_row(quantize):
         assert layer.output_sqnr == pytest.approx(q.sqnr(expected, alone(*TOKENS)), abs=0.01)
 
 
+@pytest.mark.parametrize("is_rounded_first", [False, True])
+def test_weights_that_were_rounded_in_place_do_not_pass_for_lossless(is_rounded_first):
+    def quantize(model):
+        for layer in (model.up, model.head) if is_rounded_first else ():
+            own = OwnLinear(layer)
+            layer.weight.data = own.weight * own.scale[:, None]
+        by_hand(model)
+
+    trace = q.recorded(lambda: exported(Tagger(), quantize), trials=0)
+    assert ("That loss was not measured" in q.said(trace)) == is_rounded_first
+
+
 def test_layers_inside_no_grad_are_found():
     class Frozen(Tagger):
         @torch.no_grad()

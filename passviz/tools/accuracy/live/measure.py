@@ -45,6 +45,8 @@ class LayerLoss:
     # The lowest local SQNR on any sample; `causes` come from that sample.
     worst_own: float = EXACT + 1
     causes: tuple[LossCause, ...] = ()
+    # Of its output with only its weights quantized, on the first sample whose input is not zero.
+    weights_sqnr: float | None = None
     adds_noise: bool = False  # false for an op such as a view, which only forwards rounded values
     reads: set[Op] = field(default_factory=set)  # the float ops that its inputs come from
     alone: Score | None = None  # of the model, if only this layer is quantized
@@ -98,6 +100,9 @@ class Measurement:
         own = Noise.of(run.expected, run.result)
         loss.own += own
         loss.reads |= run.reads
+        is_first = layer.weights and loss.weights_sqnr is None
+        if is_first and all(torch.as_tensor(theirs.values[op]).any() for op in run.reads):
+            loss.weights_sqnr = Noise.of(run.expected, run.with_weights_alone()).sqnr
         loss.accumulated += Noise.of(run.expected, ours.values[layer.result])
         rounds = layer.rounds_result and (
             layer.is_cat or not torch.equal(ours.values[layer.tail], ours.values[layer.result])

@@ -33,6 +33,7 @@ from passviz.tools.accuracy.result import (
 _SAMPLES_WORK, _ALONE_WORK = 10**9, 3 * 10**10
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 256
 _FEWEST_IN_SEQUENCE = 3  # with fewer, a model's state has hardly any effect
+_ON_THE_GRID = 54.0  # decibels; rounding ordinary weights to 8 bits keeps at most 50
 _ONLY_ROUNDING = 80.0  # a step that keeps this many decibels has only reordered float arithmetic
 
 
@@ -133,6 +134,7 @@ class MeasuredMethod:
             layer_samples=sum(map(len, self._sequences)),
             state_buffers=tuple(self._state),
             state_inputs=tuple(self._state_inputs),
+            were_rounded_before=not method.against and _were_rounded_before(layers.losses),
             has_new_weights=bool(source and source.has_new_weights and not method.against),
         )
 
@@ -190,6 +192,12 @@ _UNRELATED = (
     "its weights do not resemble the float ones that they replaced, as happens when a quantized "
     "checkpoint is loaded after quantizing"
 )
+
+
+def _were_rounded_before(losses: Sequence[LayerLoss]) -> bool:
+    """Return whether most weights lose nothing, as when GPTQ has overwritten the float ones."""
+    sqnrs = [e.weights_sqnr for e in losses if e.weights_sqnr is not None]
+    return sum(sqnr > _ON_THE_GRID for sqnr in sqnrs) * 2 > len(sqnrs)
 
 
 def _are_unrelated(losses: Sequence[LayerLoss]) -> bool:

@@ -6,6 +6,7 @@ import pytest
 import torch
 from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
 from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
+from executorch.backends.vulkan.quantizer import vulkan_quantizer as vulkan
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import to_edge_transform_and_lower
 from torch import nn
@@ -77,6 +78,19 @@ def test_on_ethos_u_a_fix_says_what_it_moves_off_the_npu():
     assert tried["float"].price.cpu_ops["aten::mm"] == 1 and "aten::mm" not in method.price.cpu_ops
     assert tried["float"].price.file_bytes == len(script(tried["float"].setting).buffer)
     assert "must now also run" in q.said(trace) and "They were not timed" in q.said(trace)
+
+
+def test_vulkans_4_bit_weights_can_become_8_bit():
+    def quantizer():
+        return vulkan.VulkanQuantizer().set_global(
+            vulkan.get_symmetric_quantization_config(weight_bits=4)
+        )
+
+    [method] = methods_of(q.recorded(lambda: q.quantized(q.masked(), quantizer())))
+    [fix], [x] = [f for f in method.tried_fixes if f.kind == "8-bit"], q.masked().example_inputs[0]
+    exec(fix.setting, {"quantizer": (better := quantizer())})
+    true = q.sqnr(q.masked().module()(x), q.quantized(q.masked(), better)(x))
+    assert fix.sqnr == pytest.approx(true, abs=0.05) and fix.gain > 15
 
 
 def test_trials_run_under_the_users_switches():

@@ -11,6 +11,7 @@ from executorch.examples.models.llama.source_transformation.quantize import (
 from executorch.exir import to_edge_transform_and_lower
 from torch import nn
 from torchao import quantization as ao
+from torchao.prototype.smoothquant import SmoothQuantConfig
 from torchao.quantization.qat import Int8DynActInt4WeightQATQuantizer, QATConfig
 from torchao.utils import unwrap_tensor_subclass
 
@@ -65,6 +66,13 @@ def trained_with_a_class(model):
     quantizer.convert(quantizer.prepare(model))
 
 
+def smoothed(model):
+    base = ao.Int8DynamicActivationInt8WeightConfig()
+    ao.quantize_(model, SmoothQuantConfig(base, "prepare"))
+    model(*TOKENS)
+    ao.quantize_(model, SmoothQuantConfig(base, "convert"))
+
+
 def embedding_too(model):
     get_quant_embedding_transform("4,32")(model)
     ao.quantize_(model, ao.Int8WeightOnlyConfig())
@@ -88,6 +96,7 @@ def exported(model, quantize):
         (unwrapped, {"up", "head"}),
         (trained_with_a_class, {"up", "head"}),
         (trained, {"up", "head"}),
+        (smoothed, {"up", "head"}),
         (by_hand, {"up", "head"}),
         (embedding_too, {"embed", "up", "head"}),
     ],
@@ -137,6 +146,17 @@ def test_weights_that_were_rounded_in_place_do_not_pass_for_lossless(is_rounded_
 
     trace = q.recorded(lambda: exported(Tagger(), quantize), trials=0)
     assert ("That loss was not measured" in q.said(trace)) == is_rounded_first
+
+
+def test_one_value_that_an_input_of_zeros_repeats_is_no_lost_slice():
+    def work():
+        ao.quantize_(model, ao.Int8WeightOnlyConfig())
+        torch.export.export(model, (zeros,))
+
+    model, zeros = Tagger(), torch.zeros(1, 16, dtype=torch.long)
+    model.head.bias[3] -= model(zeros)[0, 0, 3] - 1e-5
+    [method] = methods_of(q.recorded(work, trials=0))
+    assert not method.lost_slices
 
 
 def test_layers_inside_no_grad_are_found():

@@ -34,6 +34,12 @@ def can_dequantize(value: Any) -> bool:
     return is_traceable_wrapper_subclass(value) and own is not torch.Tensor.dequantize
 
 
+def dequantized(weight: Any) -> torch.Tensor:
+    """Return the float weight that a subclass acts like. AWQ and SmoothQuant scale its input."""
+    scale = getattr(weight, "act_pre_scale", None)
+    return weight.dequantize() if scale is None else weight.dequantize() * scale
+
+
 def is_fake_quantizer(module: nn.Module | None) -> bool:
     """Return whether a module simulates quantization for torchao's quantization-aware training."""
     return any(base.__name__ == "FakeQuantizerBase" for base in type(module).__mro__)

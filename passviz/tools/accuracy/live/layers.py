@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 from passviz.interpret.frozen import Op
 from passviz.interpret.kernels import call_op
 from passviz.interpret.replay import Replay
-from passviz.tools.accuracy.live.evidence import can_dequantize, is_low_bit
+from passviz.tools.accuracy.live.evidence import can_dequantize, dequantized, is_low_bit
 from passviz.tools.accuracy.live.fixes.settings import specs_of
 from passviz.tools.accuracy.live.pairing import (
     Dataflow,
@@ -252,7 +252,7 @@ class LocalRun:
             value = self._map.constants[op]
             # A weight of a tensor subclass may quantize the input of the op that it is given to.
             return (
-                value.dequantize() if not self._rounds_inputs and can_dequantize(value) else value
+                dequantized(value) if not self._rounds_inputs and can_dequantize(value) else value
             )
         if op not in (layer.head, layer.tail, layer.result):
             if op in pairs:

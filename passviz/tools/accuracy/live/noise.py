@@ -115,4 +115,10 @@ def _poor_runs(pairs: Pairs, dim: int, limit: float) -> list[tuple[int, int]]:
     groups = [list(run) for is_poor, run in groupby(range(size), poor.__getitem__) if is_poor]
     if len(groups) > _MOST_RUNS or sum(poor) < size * _LEAST_SHARE:
         return []
-    return [(run[0], run[-1] + 1) for run in groups]
+    return [(run[0], run[-1] + 1) for run in groups if _varies(pairs, dim, run)]
+
+
+def _varies(pairs: Pairs, dim: int, run: Sequence[int]) -> bool:
+    """Return whether a slice has enough different values. An input of zeros may repeat just one."""
+    values = torch.cat([a.narrow(dim, run[0], len(run)).flatten() for a, _ in pairs])
+    return len(values.unique()) >= _FEWEST_VALUES

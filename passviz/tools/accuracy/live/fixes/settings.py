@@ -5,6 +5,7 @@ The same code is run in the trial and printed to the user.
 
 from __future__ import annotations
 
+import inspect
 import json
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -20,7 +21,7 @@ Scope = Literal["global", "node", "module"]
 
 _FEW, _ROW_WIDTH = 2, 72  # more names than a few get lines of their own
 _ANNOTATION = "quantization_annotation"
-# XNNPACK and Arm keep these functions beside their quantizers. Only Arm has the second.
+# XNNPACK, Vulkan and Arm keep these functions beside their quantizers. Only Arm has the second.
 _INT8, _INT16 = "get_symmetric_quantization_config", "get_symmetric_a16w8_quantization_config"
 
 # This is the last resort. XNNPACK's filter does not apply to `cat`, and some quantizers have no
@@ -84,7 +85,9 @@ def config_settings(
     is_16_bit = any(spec.dtype == torch.int16 for spec in specs)
 
     def config(function: str, dynamic: bool) -> str:
-        arguments = "is_per_channel=True" + ", is_dynamic=True" * dynamic
+        known = inspect.signature(getattr(home, function)).parameters
+        wanted = ("is_per_channel", *["is_dynamic"] * dynamic)
+        arguments = ", ".join(f"{name}=True" for name in wanted if name in known)
         return (
             f"from {home.__name__} import (\n    {function},\n)\nbetter = {function}({arguments})\n"
         )

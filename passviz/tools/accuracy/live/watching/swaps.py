@@ -91,10 +91,21 @@ class SwapWatcher:
     def _note(self, old: nn.Module, new: nn.Module) -> None:
         if old in self.swaps and has_low_bit_weights(old):
             self.swaps[new] = self.swaps[old]
+        elif new is not old and new in self.swaps:
+            self._note_rebuilt(old, new)
         elif has_float_matrix(old) and not (new is not old and self.within(new)):
             self.has_seen_any = True
             frames = list(frames_from(sys._getframe(3)))
             self.swaps[new] = Swap(_float_copy(old), _config(frames), *_statement(frames, old))
+
+    def _note_rebuilt(self, old: nn.Module, new: nn.Module) -> None:
+        """Handle a library that builds a new layer and then gives it a quantized weight, as AWQ and
+        SmoothQuant do. The weight that this replaced was only the new layer's random one."""
+        swap, (statement, path) = self.swaps[new], _statement([*frames_from(sys._getframe(4))], old)
+        is_same_call = statement and swap.statement and statement.at == swap.statement.at
+        if is_same_call and _shapes(old) == _shapes(swap.float_module) and has_float_matrix(old):
+            swap.float_module._parameters = _float_copy(old)._parameters
+            self.swaps[new] = dataclasses.replace(swap, statement=statement, path=path)
 
     def _copied(self, reconstruct: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = reconstruct(original, *args, **kwargs)
@@ -126,6 +137,10 @@ def _float_copy(module: nn.Module) -> nn.Module:
     }
     vars(twin).update(vars(module), **fields, _modules=children)
     return twin
+
+
+def _shapes(module: nn.Module) -> dict[str, torch.Size]:
+    return {name: each.shape for name, each in module.named_parameters(recurse=False)}
 
 
 def _module_name(frame: FrameType) -> str:

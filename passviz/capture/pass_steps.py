@@ -98,6 +98,8 @@ class PassSteps(PassRunner):
                 return self._unrecorded(subject, proceed, skip)
             facts = facts or PassFacts(name_of(subject))
             extras = anchored_at(self._extras, facts.name, self._switcher.next_run(facts.name))
+            if not extras:
+                return self._recorded(subject, facts, track, handle, proceed, skip)
             self._anchored.update(extras)
             return run_around(
                 extras,

@@ -133,6 +133,7 @@ def recorded_stream(made, folder, *model):
     [
         (False, None, "from the float model"),
         (False, 7, "from the quantized model"),
+        (False, 1, "from the float model"),
         (True, None, "from the float model"),
         (True, None, "with one cache"),
     ],

@@ -18,6 +18,7 @@ from passviz.interpret.samples_file import Sample
 from passviz.tools.accuracy.live.noise import Noise
 
 _SAME = 70.0  # decibels; this allows for float rounding, and not for quantization
+_PATIENCE = 4  # samples, since a script may make a few calls before its sequence begins
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,16 @@ def may_continue(run: Replay, sample: Sample) -> bool:
     return any(_are_alike(a, b) for _, a in _results(run) for b in sample)
 
 
-def marked(samples: Sequence[Sample], runs: Iterator[Replay]) -> list[Sample] | None:
-    """Return the samples with markers, or None if the second does not continue the first.
+def marked(samples: Sequence[Sample], runs: Iterator[Replay]) -> Sequence[Sample]:
+    """Return the samples with markers, or as they are if none of the first continues another.
 
     `runs` has a run for each sample. A later sample that starts afresh keeps its own state.
     """
     found = [samples[0]]
     for before, sample, run in zip(samples, samples[1:], runs, strict=False):
         found.append([_marker(run, index, before, sample) or v for index, v in enumerate(sample)])
-        if not fed_back(found):
-            return None
+        if len(found) == _PATIENCE and not fed_back(found):
+            return samples
     return found
 
 

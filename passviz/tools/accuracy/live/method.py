@@ -50,11 +50,12 @@ class MeasuredMethod:
         self._state, work = state_names(first), work_of(first)
         # Every version starts from the state that the quantized model has, as calibration left it.
         start = {name: op.held for op, name in final.buffers.items() if name in first.new_state}
-        may_feed_back = any(may_continue(first, sample) for sample in self._given[1:2])
+        may_feed_back = any(may_continue(first, each) for each in self._given[1:_FEWEST_SAMPLES])
         del first
         most = min(max(_SAMPLES_WORK // work, _FEWEST_SAMPLES), _MOST_SAMPLES)
-        samples = (may_feed_back and self._with_feedback(most, start)) or self._chosen(most)
-        self._state_inputs = [final.inputs[index].name for index in fed_back(samples)]
+        sequence = self._with_feedback(most, start) if may_feed_back else []
+        self._state_inputs = [final.inputs[index].name for index in fed_back(sequence)]
+        samples = sequence if self._state_inputs else self._chosen(most)
         modules = method.export.swaps if method.export else ()
         self.layers = layers = Measurement(quantized, unquantized, samples, start, modules)
 
@@ -85,14 +86,14 @@ class MeasuredMethod:
             return [self.method.example], "example"
         return [inputs_for(self.versions.unquantized, {})], "random"
 
-    def _with_feedback(self, most: int, start: State) -> list[Sample] | None:
-        """Return the first samples with their state marked, if each continues the one before.
+    def _with_feedback(self, most: int, start: State) -> Sequence[Sample]:
+        """Return the first samples, with any state marked that continues the sample before.
 
         The user may have collected them from the float model or from the quantized one.
         """
         samples, plans = self._given[:most], (self.versions.original, self.versions.final)
         found = (marked(samples, in_order(plan, samples, start)) for plan in plans)
-        return next(filter(None, found), None)
+        return max(found, key=lambda each: len(fed_back(each)))
 
     def _chosen(self, most: int) -> Sequence[Sample]:
         """Return the first samples if each builds on those before, and else an even spread."""

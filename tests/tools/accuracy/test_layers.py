@@ -225,6 +225,15 @@ def test_a_model_that_is_converted_after_each_epoch_is_measured_each_time():
     assert [each.sqnr for each in methods] == pytest.approx(sorted(true), abs=0.01)
 
 
+def test_exact_scalars_and_large_biases_are_no_sign_of_weights_that_were_rounded_before():
+    torch.manual_seed(0)
+    layer = nn.Linear(8, 8)
+    layer.bias.data += 10
+    model = models.Function(lambda self, x: (self.layer(x) + 3) * 2, layer=layer)
+    method = q.measured(models.exported(model, 4, 8), trials=0)
+    assert len(method.layers) == 3 and not method.were_rounded_before
+
+
 def test_measuring_changes_neither_the_model_nor_the_generator():
     def work():
         results.append(q.quantized(q.masked(), q.xnnpack()))

@@ -100,7 +100,9 @@ class Measurement:
         own = Noise.of(run.expected, run.result)
         loss.own += own
         loss.reads |= run.reads
-        is_first = layer.weights and loss.weights_sqnr is None
+        # A scalar is often exact in any case.
+        weights = (self.map.constants[op] for op in layer.weights)
+        is_first = loss.weights_sqnr is None and any(map(_is_matrix, weights))
         if is_first and all(torch.as_tensor(theirs.values[op]).any() for op in run.reads):
             loss.weights_sqnr = Noise.of(run.expected, run.with_weights_alone()).sqnr
         loss.accumulated += Noise.of(run.expected, ours.values[layer.result])
@@ -169,6 +171,10 @@ def _losses(layers: Sequence[QuantizedLayer], modules: Collection[str]) -> list[
         path = module_of(layer.head)
         groups.setdefault(path if layer.weights and path in modules else layer, []).append(layer)
     return [LayerLoss(calls[0], calls) for calls in groups.values()]
+
+
+def _is_matrix(value: Any) -> bool:
+    return sum(size > 1 for size in getattr(value, "shape", ())) > 1
 
 
 def _has_new_infinities(actual: Result, expected: Result) -> bool:

@@ -33,7 +33,6 @@ from passviz.tools.accuracy.result import (
 _SAMPLES_WORK, _ALONE_WORK = 10**9, 3 * 10**10
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 256
 _FEWEST_IN_SEQUENCE = 3  # with fewer, a model's state has hardly any effect
-_ON_THE_GRID = 54.0  # decibels; rounding ordinary weights to 8 bits keeps at most 50
 _ONLY_ROUNDING = 80.0  # a step that keeps this many decibels has only reordered float arithmetic
 
 
@@ -198,7 +197,7 @@ _UNRELATED = (
 def _were_rounded_before(losses: Sequence[LayerLoss]) -> bool:
     """Return whether most weights lose nothing, as when GPTQ has overwritten the float ones."""
     sqnrs = [e.weights_sqnr for e in losses if e.weights_sqnr is not None]
-    return sum(sqnr > _ON_THE_GRID for sqnr in sqnrs) * 2 > len(sqnrs)
+    return sum(sqnr > _ONLY_ROUNDING for sqnr in sqnrs) * 2 > len(sqnrs)
 
 
 def _are_unrelated(losses: Sequence[LayerLoss]) -> bool:

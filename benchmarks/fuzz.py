@@ -54,7 +54,9 @@ def fuzz(*words: str | Path) -> dict[str, Any]:
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     if done.returncode not in (0, 1, 3) or not done.stdout:
         raise RuntimeError(done.stderr)
-    return json.loads(done.stdout) | {"wall_seconds": time.monotonic() - start}
+    if failure := (result := json.loads(done.stdout))["failure"]:
+        raise RuntimeError(f"The search ended early. {failure}")
+    return result | {"wall_seconds": time.monotonic() - start}
 
 
 def fuzz_pass(pair: Pair, name: str, *options: str) -> dict[str, Any]:

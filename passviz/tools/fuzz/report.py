@@ -146,6 +146,7 @@ def report_document(report: Report) -> Document:
         "seed": report.budget.random_seed,
         "jobs": report.budget.jobs,
         "verdict": report.verdict,
+        "failure": totals.failure or None,
         "faults": faults,
         "targets": targets,
     }

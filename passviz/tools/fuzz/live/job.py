@@ -17,7 +17,7 @@ from passviz.files import write_whole
 from passviz.interpret.closeness import Tolerance
 from passviz.protocol.request import Numerics, Request
 from passviz.tools.fuzz.jobs import Progress, Search, Tally
-from passviz.tools.fuzz.live.forks import WorkFailed, cpu_seconds
+from passviz.tools.fuzz.live.forks import cpu_seconds
 from passviz.tools.fuzz.live.real_flow import RealFlow
 from passviz.tools.fuzz.live.screen import Screen
 from passviz.tools.fuzz.live.search import TargetSearch
@@ -132,9 +132,9 @@ def _step(search: TargetSearch, deadline: float, most: int) -> None:
     """A variant that passviz itself fails on costs only the rest of its batch."""
     try:
         search.step(deadline, most)
-    except WorkFailed as failure:
+    except Exception as failure:  # in a fork, or here while a suspect is reduced
         search.failures += 1
         if is_strict() or search.failures == _MOST_FAILURES:
             raise
         log.exception("a batch of variants failed")
-        search.tally.notes["bug"] = str(failure).strip().splitlines()[-1]
+        search.tally.notes["bug"] = (str(failure).strip() or repr(failure)).splitlines()[-1]

@@ -1,9 +1,8 @@
 """The tools, one per folder, and the table that lists them for the CLI, the TUI and the worker.
 
 A tool's folder has a `command.py`, and any of these that it needs: `section.py` for its results in
-the TUI, the report and `compare`; `panel.py` for its own keys; `demo.py` if its sample is to be run
-and not stepped through; and `live/` for the part that needs torch. They are imported by name on
-first use, so this module imports none of them.
+the TUI, the report and `compare`; `panel.py` for its own keys; and `live/` for the part that needs
+torch. They are imported by name on first use, so this module imports none of them.
 """
 
 from __future__ import annotations

@@ -15,7 +15,7 @@ from passviz.cli.recording_options import RecordingOptions, recording_options
 from passviz.cli.source import exit_if_failed, obtain
 from passviz.render.ink import line, table
 from passviz.samples import DEFAULT, SAMPLES, recipe
-from passviz.tools import tool_module, tools_with
+from passviz.tools import TOOLS, tool_module, tools_with
 
 _EXAMPLES = """\b
 Examples:
@@ -48,8 +48,9 @@ def command(
         print_lines(table(rows, "<<"))
         return
     request = options.request(recipe(name))
-    if name in tools_with("demo") and output is None:
-        tool_module(name, "demo").run(request, options)
+    own_demo = getattr(tool_module(name, "command"), "demo", None) if name in TOOLS else None
+    if own_demo and output is None:  # that tool's sample is to be run, and not stepped through
+        own_demo(request, options)
         return
     request = replace(request, check=True)  # several samples are faults
     tool = name if name in tools_with("section") else None  # the sample that shows that tool

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from passviz.tools.fuzz.report import Report, progress_text, report_document, re
 from passviz.tools.fuzz.setups import Setups
 
 _DEFAULT_SECONDS, _DEFAULT_FOLDER = 60.0, Path("fuzz-findings")
+_DEMO_BUDGET = Budget(seconds=600, variants=300, random_seed=0, jobs=1)
 _LOG_SECONDS = 15.0
 _EXAMPLES = """\b
 Examples:
@@ -96,6 +98,12 @@ def command(
     requests = [request_for(source, options, yes, tolerances) for source in sources]
     budget = Budget(seconds, variants, seed, jobs or usable_cores())
     fuzz(requests, list(dict.fromkeys(targets)), budget, output, options, keep_values, as_json)
+
+
+def demo(request: Request, options: RecordingOptions) -> None:
+    """Fuzz the sample's pass, and leave the files in a new temporary folder."""
+    folder = Path(tempfile.mkdtemp(prefix="passviz-fuzz-"))
+    fuzz([request], ["FuseClamps"], _DEMO_BUDGET, folder, options)
 
 
 def fuzz(

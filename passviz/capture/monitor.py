@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from passviz.capture.injected import InjectedPass
 from passviz.capture.observer import Observer
 from passviz.protocol.request import Request
 from passviz.trace.recipe import StopCause
 from passviz.trace.writer import TraceWriter
+
+if TYPE_CHECKING:  # that module imports torch, which a script must be the first to do
+    from passviz.capture.injected import InjectedPass
 
 
 @dataclass(frozen=True)

@@ -124,7 +124,7 @@ def test_a_delegate_that_stores_half_precision_as_float32_is_named():
 def test_a_copy_inside_a_blob_is_only_an_upper_bound():
     [twice] = size_of("tied_inside_a_blob")["duplicates"]
     assert [copy["in_blob"] for copy in twice["copies"]] == [False, True]
-    assert "costs up to 6.40 kB" in text(lowered("tied_inside_a_blob")[0])
+    assert "take up to 6.40 kB" in text(lowered("tied_inside_a_blob")[0])
 
 
 @pytest.mark.parametrize(("name", "each"), [("convolutions", 2304), ("quantized", 576)])

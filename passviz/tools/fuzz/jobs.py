@@ -99,7 +99,7 @@ class Confirmed(Struct, frozen=True):
     def explains(self, other: Confirmed) -> bool:
         """Return whether another variant is taken to have the same fault as this one."""
         ours, theirs = self.cause, other.cause
-        # A change of structure that reduces to the same ops was only another way to get them.
+        # If an inserted or replaced op reduces to this variant's model, it shows no new fault.
         if theirs.topics == {STRUCTURE} and self.ops == other.ops:
             return ours.target == theirs.target and ours.symptom.resembles(theirs.symptom)
         return ours.explains(theirs)

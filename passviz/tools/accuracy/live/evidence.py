@@ -35,7 +35,7 @@ def can_dequantize(value: Any) -> bool:
 
 
 def dequantized(weight: Any) -> torch.Tensor:
-    """Return the float weight that a subclass acts like. AWQ and SmoothQuant scale its input."""
+    """Dequantize a tensor subclass, and fold in the input scale that AWQ or SmoothQuant gave it."""
     scale = getattr(weight, "act_pre_scale", None)
     return weight.dequantize() if scale is None else weight.dequantize() * scale
 

@@ -1,4 +1,4 @@
-"""Finds state that a model takes as an input and gives back, as a streaming model's is.
+"""Finds the inputs that hold state, such as a recurrent layer's hidden state in a streaming model.
 
 Nothing in a graph says that an output is to be the next call's input, but the samples show it.
 Such an input is replaced by a marker, so that each version of the model gets its own result back,
@@ -23,7 +23,7 @@ _PATIENCE = 4  # samples, since a script may make a few calls before its sequenc
 
 @dataclass(frozen=True)
 class FedBack:
-    """Stands in a sample for a result of the call before."""
+    """A marker in a sample, which says that this input is a result of the previous call."""
 
     index: int  # in the values of `handed_back`
 

@@ -45,7 +45,7 @@ class LayerLoss:
     # The lowest local SQNR on any sample; `causes` come from that sample.
     worst_own: float = EXACT + 1
     causes: tuple[LossCause, ...] = ()
-    # Of its output with only its weights quantized, on the first sample whose input is not zero.
+    # The layer's SQNR with only its weights quantized, on the first sample with nonzero inputs.
     weights_sqnr: float | None = None
     adds_noise: bool = False  # false for an op such as a view, which only forwards rounded values
     reads: set[Op] = field(default_factory=set)  # the float ops that its inputs come from

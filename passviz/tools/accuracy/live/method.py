@@ -86,7 +86,7 @@ class MeasuredMethod:
         return [inputs_for(self.versions.unquantized, {})], "random"
 
     def _with_feedback(self, most: int, start: State) -> Sequence[Sample]:
-        """Return the first samples, with any state marked that continues the sample before.
+        """Return the first samples, with a marker for each input that the previous call returned.
 
         The user may have collected them from the float model or from the quantized one.
         """

@@ -13,7 +13,10 @@ from passviz.tools.fuzz.live.sketch import Call, Invalid, Item, Layer, Leaf, Ref
 
 
 class Edit(NamedTuple):
-    """One change to one item. Edits are small, so that any mutation of several can be left out."""
+    """One change to one op, layer or tensor.
+
+    Edits are local, so that a variant's other mutations still apply when one is left out.
+    """
 
     name: str
     what: str  # "add", "argument", "setting", "redirect", "output", or a field of the item
@@ -22,15 +25,15 @@ class Edit(NamedTuple):
 
 
 class Mutation(NamedTuple):
-    """One step away from a seed."""
+    """One change to a seed model, such as another argument or a second reader of a value."""
 
     topic: str  # variants whose mutations have the same topics are taken to have the same fault
-    text: str  # completes "Unlike in the seed, ..."
+    text: str  # completes "It differs from the healthy seed in that ..."
     edits: Sequence[Edit]
 
 
 def mutated(sketch: Sketch, mutations: Iterable[Mutation]) -> Sketch:
-    """Apply mutations. Raises Invalid if one needs an item that is not there."""
+    """Return the mutated sketch. Raises Invalid if one edits a missing op or tensor."""
     try:
         for mutation in mutations:
             items, outputs = dict(sketch.items), list(sketch.outputs)

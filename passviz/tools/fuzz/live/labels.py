@@ -20,7 +20,7 @@ def op_name(sketch: Sketch, name: str) -> str:
 
 
 def label_of(sketch: Sketch, name: str) -> str:
-    """Name an item as its reader would: "the clamp", "the second add", "the conv's `bias`"."""
+    """Name an op or a tensor in words: "the clamp", "the second add", "the conv's `bias`"."""
     item = sketch.items[name]
     if isinstance(item, Leaf):
         reader: Any = sketch.items[sketch.readers(name)[0]]

@@ -27,7 +27,7 @@ class NotLowered(Exception):
 
 @dataclass(frozen=True)
 class PipelineChanges:
-    """The passes that the user has switched off, and those placed inside the pipeline."""
+    """The passes that the user has switched off, and those added with `@before` or `@after`."""
 
     switches: Switches
     injected: Sequence[InjectedPass] = ()
